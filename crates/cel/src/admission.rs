@@ -1,4 +1,5 @@
-//! The environment of admission policies and of webhooks' match conditions.
+//! The CEL environment of ValidatingAdmissionPolicies and of webhooks' match conditions: `object`,
+//! `oldObject`, `request`, `params` and the rest.
 
 use std::sync::{Arc, LazyLock};
 
@@ -7,52 +8,58 @@ use skeg_object::{Access, User, Value};
 use crate::library::authorizer::Stage;
 use crate::{CompileError, Env, Form, Identity, Input, Origin, Program, Shape, Type};
 
-/// The index of the first of two inputs.
+/// The index of `authorizer` among the inputs. `authorizer.requestResource` is the next.
 const AUTHORIZER: usize = 5;
 
-/// What an expression is for, which decides its type.
+/// What an expression is for, which decides the type of its result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
-    /// A validation or a match condition.
+    /// A validation or a match condition, which gives a boolean.
     Condition,
-    /// It cannot use the authorizer.
+    /// A `messageExpression`, which gives a string. It cannot use the authorizer.
     Message,
+    /// The `valueExpression` of an audit annotation, which gives a string or null.
     AuditAnnotation,
 }
 
-/// What expressions see of a request. Whatever is absent is null.
+/// The values of an admission request that expressions can read. Any that is absent is null.
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
+    /// `object`.
     pub object: &'a Value,
+    /// `oldObject`.
     pub old_object: &'a Value,
-    /// An `AdmissionRequest`, without the objects.
+    /// `request`: an `AdmissionRequest` without its objects.
     pub request: &'a Value,
+    /// `namespaceObject`.
     pub namespace: &'a Value,
+    /// `params`.
     pub params: &'a Value,
+    /// The user that `authorizer` checks.
     pub user: &'a User,
+    /// The resource that `authorizer.requestResource` checks.
     pub access: &'a Access<'a>,
 }
 
 impl<'a> Request<'a> {
+    /// The inputs for a [`Scope`](crate::Scope), in the order in which [`policy_env`] declares
+    /// them.
     pub fn inputs(&self) -> Vec<Input<'a>> {
-        let trees = [
-            self.object,
-            self.old_object,
-            self.request,
-            self.namespace,
-            self.params,
-        ]
-        .map(Input::Json);
-        let others = [
+        vec![
+            Input::Json(self.object),
+            Input::Json(self.old_object),
+            Input::Json(self.request),
+            Input::Json(self.namespace),
+            Input::Json(self.params),
             Input::Authorizer(self.user, None),
             Input::Authorizer(self.user, Some(self.access)),
             Input::Variables,
-        ];
-        [&trees[..], &others].concat()
+        ]
     }
 }
 
-/// An environment without `variables`. With `params`, they can be referred to.
+/// The environment of match conditions, which has no `variables`. Expressions may refer to `params`
+/// only if that argument is true.
 pub fn env(params: bool) -> Env {
     static SHAPES: LazyLock<[Arc<Shape>; 2]> = LazyLock::new(|| [request(), namespace()]);
     let inputs = vec![
@@ -73,13 +80,15 @@ pub fn env(params: bool) -> Env {
     }
 }
 
-/// An environment with `variables`, which [`Env::define`] adds to.
+/// The environment of a policy's other expressions. It has `variables`, which [`Env::define`] adds
+/// to.
 pub fn policy_env(params: bool) -> Env {
     let mut env = env(params);
     env.inputs.push(("variables", Some(Type::VARIABLES)));
     env
 }
 
+/// Compiles an expression, and checks that it suits its `purpose`.
 pub fn compile(
     env: &Env,
     source: &str,
@@ -94,8 +103,8 @@ pub fn compile(
     let program = env.compile(source, origin, results)?;
     if purpose == Purpose::Message && (program.uses(AUTHORIZER) || program.uses(AUTHORIZER + 1)) {
         let at = source.find("authorizer").unwrap_or(0);
-        return crate::error::flaw(at, "a message cannot use the authorizer")
-            .map_err(|flaw| flaw.locate(source));
+        return crate::error::issue(at, "a message cannot use the authorizer")
+            .map_err(|issue| issue.locate(source));
     }
     Ok(program)
 }
@@ -108,7 +117,8 @@ pub(crate) fn list(item: Arc<Shape>) -> Arc<Shape> {
     shape(Form::List(item, Identity::Position))
 }
 
-/// An object with the `strings` named, and `others`.
+/// The shape of an object whose string fields are named in `strings`, separated by spaces, and
+/// whose other fields are `others`.
 pub(crate) fn object<const N: usize>(strings: &str, others: [(&str, Arc<Shape>); N]) -> Arc<Shape> {
     let strings = strings
         .split_whitespace()

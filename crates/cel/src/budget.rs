@@ -1,19 +1,21 @@
-//! Limits on evaluation.
+//! The limits on evaluation.
 //!
-//! *Cost* is upstream's measure, and decides what real rules may do. It leaves some things nearly
-//! free, such as comparing deep values or doubling a list, so *work* counts what is really done and
-//! bounds time and memory.
+//! There are two measures. *Cost* is upstream's, and decides which rules are allowed to run. It
+//! leaves some things nearly free, such as comparing deep values or doubling a list. *Work* counts
+//! what is really done, and so bounds time and memory.
 
 use crate::EvalError;
-use crate::error::Outcome;
+use crate::error::EvalResult;
 
-/// A unit of work is one value visited, or so many bytes read or allocated.
+/// One unit of work is one value visited, or this many bytes read, or [`BYTES_ALLOCATED`] bytes
+/// allocated.
 const BYTES_READ: usize = 64;
 const BYTES_ALLOCATED: usize = 4;
 const WORK_PER_CALL: u64 = 25_000_000;
 const WORK_PER_COST: u64 = 10;
 
-/// What a series of evaluations may still spend.
+/// The cost and work that a series of evaluations may still spend, in total and in the running
+/// expression.
 #[derive(Clone, Debug)]
 pub struct Budget {
     total: Allowance,
@@ -32,7 +34,7 @@ impl Allowance {
         work: WORK_PER_CALL,
     };
 
-    /// Takes what there is, and says whether it was enough.
+    /// Subtracts as much as is left, and returns whether that was enough.
     #[inline]
     fn take(&mut self, cost: u64, work: u64) -> bool {
         let enough = cost <= self.cost && work <= self.work;
@@ -45,11 +47,12 @@ impl Allowance {
 }
 
 impl Budget {
-    /// The most that one expression may cost.
+    /// The most that one expression may cost (upstream's `PerCallLimit`).
     pub const PER_CALL: u64 = 1_000_000;
-    /// For all rules on one custom object, or for one binding of a policy.
+    /// The budget for all rules on one custom resource, or for one binding of a policy (upstream's
+    /// `RuntimeCELCostBudget`).
     pub const PER_OBJECT: Self = Self::new(10_000_000);
-    /// For the match conditions of one webhook or policy.
+    /// The budget for the match conditions of one webhook or policy.
     pub const PER_MATCH: Self = Self::new(2_500_000);
 
     const fn new(cost: u64) -> Self {
@@ -67,8 +70,8 @@ impl Budget {
         self.total.cost
     }
 
-    /// Starts an expression, and returns what is needed to [`Self::resume`] the one that it
-    /// interrupts.
+    /// Starts an expression with a fresh per-call allowance. Returns what [`Self::resume`] needs to
+    /// continue the expression that it interrupts.
     pub(crate) fn begin(&mut self) -> Self {
         let before = self.clone();
         self.call = Allowance::CALL;
@@ -80,8 +83,9 @@ impl Budget {
     }
 
     #[inline]
-    fn spend(&mut self, cost: u64, work: u64) -> Outcome<()> {
-        // What an expression was stopped from doing is not held against the others.
+    fn spend(&mut self, cost: u64, work: u64) -> EvalResult<()> {
+        // The total is charged only up to this expression's own limit, so that a runaway one does
+        // not exhaust it for the others.
         let paid = self
             .total
             .take(cost.min(self.call.cost), work.min(self.call.work));
@@ -92,20 +96,20 @@ impl Budget {
         }
     }
 
-    pub(crate) fn charge(&mut self, cost: u64) -> Outcome<()> {
+    pub(crate) fn charge(&mut self, cost: u64) -> EvalResult<()> {
         self.spend(cost, 0)
     }
 
-    pub(crate) fn work(&mut self, units: u64) -> Outcome<()> {
+    pub(crate) fn work(&mut self, units: u64) -> EvalResult<()> {
         self.spend(0, units)
     }
 
-    pub(crate) fn read(&mut self, bytes: usize) -> Outcome<()> {
+    pub(crate) fn read(&mut self, bytes: usize) -> EvalResult<()> {
         self.work((bytes / BYTES_READ) as u64)
     }
 
-    /// To be called before allocating.
-    pub(crate) fn allocate(&mut self, bytes: usize) -> Outcome<()> {
+    /// Charges for an allocation. Call it before allocating.
+    pub(crate) fn allocate(&mut self, bytes: usize) -> EvalResult<()> {
         self.work((bytes / BYTES_ALLOCATED) as u64)
     }
 }

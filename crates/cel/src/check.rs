@@ -1,4 +1,5 @@
-//! Resolves names and infers types.
+//! The type checker. It resolves names to inputs and loop variables, infers the type of each node,
+//! and picks the overloads of each call.
 
 mod calls;
 mod infer;
@@ -8,13 +9,14 @@ mod loops;
 use infer::Inference;
 use skeg_object::Str;
 
-use crate::error::{Flaw, flaw};
+use crate::error::{Issue, issue};
 use crate::shape::unescape;
-use crate::syntax::{Expr, Item, Literal, Mode, Node};
+use crate::syntax::{Expr, Item, Literal, Node, SelectMode};
 use crate::{Env, Origin, Program, Type};
 
-type Checked<T = Type> = Result<T, Flaw>;
+type Checked<T = Type> = Result<T, Issue>;
 
+/// Checks a parsed expression, whose type must be one of `results` unless that is empty.
 pub(crate) fn check(
     mut root: Expr,
     env: &Env,
@@ -33,7 +35,7 @@ pub(crate) fn check(
     checker.finish(&mut root, false)?;
     if !results.is_empty() && !results.contains(&root.ty) {
         let wanted: Vec<_> = results.iter().map(Type::to_string).collect();
-        return Err(Flaw::wrong_result(format!(
+        return Err(Issue::wrong_result(format!(
             "must evaluate to {}, but its type is {}",
             wanted.join(" or "),
             root.ty
@@ -55,7 +57,7 @@ struct Checker<'a> {
     pattern_states: u64,
 }
 
-/// The type within an optional one, and whether it was optional.
+/// Unwraps an optional type, and says whether it was one.
 fn unwrap_optional(ty: Type) -> (Type, bool) {
     if let Type::Optional(inner) = ty {
         ((*inner).clone(), true)
@@ -64,7 +66,8 @@ fn unwrap_optional(ty: Type) -> (Type, bool) {
     }
 }
 
-/// Other expressions see only so much of a variable's type.
+/// The type that other expressions see for one of a policy's `variables`. Types that upstream does
+/// not carry over become `dyn`.
 fn published(ty: &Type) -> Type {
     match ty {
         Type::Optional(_) | Type::Of(_) | Type::Object(_) | Type::Opaque(_) => Type::Dyn,
@@ -80,7 +83,7 @@ impl Checker<'_> {
         } else {
             match &mut expr.node {
                 Node::Literal(literal) => Ok(literal_type(literal)),
-                Node::Name(name) => flaw(at, format!("undeclared reference to '{name}'")),
+                Node::Name(name) => issue(at, format!("undeclared reference to '{name}'")),
                 Node::Input(_) | Node::Local(_) => Ok(expr.ty.clone()),
                 Node::Select {
                     operand,
@@ -90,23 +93,23 @@ impl Checker<'_> {
                 Node::Index { parts, optional } => self.index(parts, *optional, at),
                 Node::Call(call) => self.call(call, at),
                 Node::Logic { terms, .. } => self.conditions(terms),
-                Node::Choice(parts) => self.choice(parts, at),
+                Node::Conditional(parts) => self.conditional(parts, at),
                 Node::List { items, .. } => self.list(items),
                 Node::Map(entries) => self.map(entries),
-                Node::Loop(each) => self.fold(each, at),
+                Node::Comprehension(comprehension) => self.fold(comprehension, at),
             }
         };
         expr.ty = self.types.resolve(&ty?, at)?;
         Ok(expr.ty.clone())
     }
 
-    /// Resolves `expr` if it names a variable or a type. Some names have dots in them.
+    /// Resolves `expr` if it names a variable or a type. Some names have dots in them, such as
+    /// `google.protobuf.Duration`.
     fn name(&mut self, expr: &mut Expr) -> Option<Type> {
-        let name = if expr.height <= 3 {
-            expr.qualified_name()?
-        } else {
+        if expr.height > 3 {
             return None;
-        };
+        }
+        let name = expr.qualified_name()?;
         let (node, ty) = if let Some(index) = self.locals.iter().rposition(|local| local.0 == name)
         {
             (Node::Local(index), self.locals[index].1.clone())
@@ -129,18 +132,18 @@ impl Checker<'_> {
         if self.types.unify(&found, wanted) {
             Ok(())
         } else {
-            flaw(expr.at, format!("expected {wanted}, found {found}"))
+            issue(expr.at, format!("expected {wanted}, found {found}"))
         }
     }
 
     fn conditions(&mut self, terms: &mut [Expr]) -> Checked {
-        terms
-            .iter_mut()
-            .try_for_each(|term| self.expect(term, &Type::Bool))
-            .map(|()| Type::Bool)
+        for term in terms {
+            self.expect(term, &Type::Bool)?;
+        }
+        Ok(Type::Bool)
     }
 
-    fn select(&mut self, operand: &mut Expr, field: &str, mode: Mode, at: usize) -> Checked {
+    fn select(&mut self, operand: &mut Expr, field: &str, mode: SelectMode, at: usize) -> Checked {
         let (parent, optional) = unwrap_optional(self.expr(operand)?);
         let found = match &parent {
             Type::Map(pair) => Some(pair[1].clone()),
@@ -155,12 +158,12 @@ impl Checker<'_> {
                         .as_ref()
                         .map_or(Type::Dyn, |program| published(&program.root.ty))
                 }),
-            _ => return flaw(at, format!("a value of type {parent} has no fields")),
+            _ => return issue(at, format!("a value of type {parent} has no fields")),
         };
         match found {
-            None => flaw(at, format!("undefined field '{field}'")),
-            Some(_) if mode == Mode::Test => Ok(Type::Bool),
-            Some(ty) => Ok(if optional || mode == Mode::Optional {
+            None => issue(at, format!("undefined field '{field}'")),
+            Some(_) if mode == SelectMode::Test => Ok(Type::Bool),
+            Some(ty) => Ok(if optional || mode == SelectMode::Optional {
                 Type::optional(ty)
             } else {
                 ty
@@ -175,7 +178,7 @@ impl Checker<'_> {
             Type::Map(pair) => (&pair[0], &pair[1]),
             Type::Dyn | Type::Unknown(_) if !inherited => return self.expr(key).map(|_| Type::Dyn),
             Type::Dyn | Type::Unknown(_) => (&Type::Dyn, &Type::Dyn),
-            _ => return flaw(at, format!("a value of type {parent} cannot be indexed")),
+            _ => return issue(at, format!("a value of type {parent} cannot be indexed")),
         };
         self.expect(key, wanted)?;
         Ok(if optional || inherited {
@@ -185,7 +188,7 @@ impl Checker<'_> {
         })
     }
 
-    fn choice(&mut self, [condition, yes, no]: &mut [Expr; 3], at: usize) -> Checked {
+    fn conditional(&mut self, [condition, yes, no]: &mut [Expr; 3], at: usize) -> Checked {
         self.expect(condition, &Type::Bool)?;
         let yes = self.expr(yes)?;
         let no = self.expr(no)?;
@@ -193,7 +196,7 @@ impl Checker<'_> {
         if self.types.unify(&yes, &both) && self.types.unify(&no, &both) {
             Ok(both)
         } else {
-            flaw(
+            issue(
                 at,
                 format!("the branches have different types: {yes} and {no}"),
             )
@@ -204,7 +207,7 @@ impl Checker<'_> {
         match self.expr(&mut item.value)? {
             Type::Optional(inner) if item.optional => Ok((*inner).clone()),
             ty if item.optional && ty != Type::Dyn => {
-                flaw(item.value.at, format!("expected an optional, found {ty}"))
+                issue(item.value.at, format!("expected an optional, found {ty}"))
             }
             ty => Ok(ty),
         }

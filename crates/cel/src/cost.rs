@@ -1,6 +1,7 @@
-//! What calls cost, by upstream's formulas: at most, before they run, and in fact, when they do.
+//! The cost of calling a function, by upstream's formulas: an upper bound before it runs
+//! ([`Cost::estimate`]), and the actual cost when it does ([`Cost::charge`]).
 
-use crate::error::Outcome;
+use crate::error::EvalResult;
 use crate::library::named_formats;
 use crate::value::Val;
 use crate::{Budget, Type};
@@ -9,44 +10,61 @@ pub(crate) const NEW_LIST: u64 = 10;
 pub(crate) const NEW_MAP: u64 = 30;
 const AUTHORIZATION: u64 = 350_000;
 const ADDRESS_BYTES: u64 = 16;
-/// Before it is known which format is meant, its pattern counts as this long.
+/// The length that an estimate assumes for a named format's pattern, since the format is not known
+/// yet.
 const FORMAT_PATTERN: u64 = 128;
 
-/// How the cost of a function depends on its arguments. A receiver is the first of them.
+/// How the cost of a function depends on its arguments. A method's receiver counts as the first
+/// argument.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Cost {
+    /// A constant cost of 1.
     Unit,
-    /// Reads its first argument so many times.
+    /// Reads its first argument this many times.
     Read(u64),
-    /// Reads its first argument, and gives at most so many times its size.
+    /// Reads its first argument, and returns at most this many times its size.
     Rewrite(u64),
+    /// `startsWith` and `endsWith`.
     Affix,
+    /// Equality, and the order of strings and bytes.
     Compare,
+    /// `+` on strings and bytes.
     Concat,
+    /// `+` on lists.
     Append,
+    /// `in` a list.
     Membership,
+    /// `contains` on a string.
     Substring,
+    /// Matches a regular expression.
     Search,
-    /// `matches` called as a function, which upstream does not price.
+    /// `matches` called as a function rather than a method, which upstream does not price.
     BareSearch,
     Replace,
     Split,
     Join,
+    /// Visits every part of its first argument.
     Traverse,
-    /// Compares each item of one list with each of another, so many times.
+    /// Compares each item of one list with each of another, this many times.
     Pairs(u64),
+    /// Builds a list from the items of another.
     Copy,
+    /// `lists.range`.
     Range,
     Sort,
+    /// `containsCIDR` if `network`, and otherwise `containsIP`.
     Within {
         network: bool,
     },
+    /// Validates a string against a named format.
     Validate,
+    /// Adds a selector to an authorization check.
     Selector,
+    /// Runs an authorization check.
     Authorize,
 }
 
-/// Bounds on the letters, bytes, items or entries of a value.
+/// Bounds on the number of characters, bytes, items or entries in a value.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Size {
     pub min: u64,
@@ -82,7 +100,7 @@ impl Size {
     }
 }
 
-/// What is known of an argument before the call runs.
+/// What an estimate knows about an argument.
 pub(crate) struct Operand<'a> {
     pub ty: &'a Type,
     pub size: Size,
@@ -92,7 +110,8 @@ pub(crate) struct Operand<'a> {
     pub count: Option<u64>,
 }
 
-/// The cost of reading a text. The arithmetic is upstream's, in floating point.
+/// The cost of reading a string of this size. The arithmetic is in floating point, as upstream's
+/// is.
 fn read(size: u64) -> u64 {
     (size as f64 * 0.1).ceil() as u64
 }
@@ -142,8 +161,10 @@ impl Cost {
 
     /// The most that a call can cost, and the size of its result if that is known.
     pub(crate) fn estimate(self, args: &[Operand<'_>]) -> (u64, Option<Size>) {
-        let [first, second, third] =
-            [0, 1, 2].map(|index| args.get(index).map_or(Size::up_to(0), |arg| arg.size));
+        let size = |index: usize| args.get(index).map_or(Size::up_to(0), |arg| arg.size);
+        let first = size(0);
+        let second = size(1);
+        let third = size(2);
         let textual = args
             .get(1)
             .is_some_and(|arg| matches!(arg.ty, Type::String | Type::Dyn));
@@ -211,15 +232,16 @@ impl Cost {
         }
     }
 
-    /// Charges for a call that is about to run. `ambiguous` says that types alone did not choose
-    /// its overload.
+    /// Charges for a call that is about to run. `ambiguous` says that the checker left it more than
+    /// one overload.
     pub(crate) fn charge(
         self,
         args: &[Val<'_>],
         ambiguous: bool,
         budget: &mut Budget,
-    ) -> Outcome<()> {
-        let [first, second] = [0, 1].map(|index| args.get(index).map_or(0, Val::size));
+    ) -> EvalResult<()> {
+        let first = args.first().map_or(0, Val::size);
+        let second = args.get(1).map_or(0, Val::size);
         if !matches!(self, Self::Compare | Self::Affix) {
             budget.read(args.iter().map(|arg| arg.bytes().len()).sum())?;
         }
@@ -234,7 +256,7 @@ impl Cost {
                 let items = list
                     .iter()
                     .map(|item| Ok(item?.size() + second))
-                    .sum::<Outcome<u64>>()?;
+                    .sum::<EvalResult<u64>>()?;
                 read(2 * items.saturating_sub(second))
             }
             _ => self.by_size(first, second, matches!(args.get(1), Some(Val::Str(_)))),
@@ -243,7 +265,7 @@ impl Cost {
     }
 }
 
-fn traversal(value: &Val<'_>, budget: &mut Budget) -> Outcome<u64> {
+fn traversal(value: &Val<'_>, budget: &mut Budget) -> EvalResult<u64> {
     budget.work(1)?;
     match value {
         Val::Str(_) | Val::Bytes(_) => Ok(value.size() / 10),

@@ -1,4 +1,5 @@
-//! The environment of device selectors, in dynamic resource allocation.
+//! The CEL environment of device selectors in dynamic resource allocation (DRA). Its one input is
+//! `device`.
 
 use std::sync::{Arc, LazyLock};
 
@@ -35,16 +36,16 @@ static ENV: LazyLock<Env> = LazyLock::new(|| Env {
     ..Env::new([("device", Type::Object(DEVICE.clone()))])
 });
 
-/// Compiles a selector, and gives the most that it can cost on one device. It may be a lone
-/// attribute.
+/// Compiles a selector, and returns it with the most that it can cost on one device. Its type may
+/// be `dyn`, as that of a lone attribute is.
 pub fn compile(source: &str, origin: Origin) -> Result<(Program, u64), CompileError> {
     let program = ENV.compile(source, origin, &[Type::Bool, Type::Dyn])?;
     let cost = program.max_cost(&DEVICE);
     Ok((program, cost))
 }
 
-/// `device` has a `driver`, and `attributes` and `capacity` by domain and name. A version is
-/// `{"version": TEXT}`.
+/// Whether a selector matches a device. `device` has a `driver`, and `attributes` and `capacity` by
+/// domain and then by name. An attribute that is a version is written `{"version": TEXT}`.
 pub fn selects(selector: &Program, device: &Value) -> Result<bool, EvalError> {
     let mut budget = Budget::PER_MATCH;
     let result = Scope::new(&ENV, [Input::Shaped(device, &DEVICE)]).run(selector, &mut budget)?;

@@ -1,13 +1,13 @@
-//! Why an expression is refused, or fails.
+//! The errors of compiling an expression ([`CompileError`]) and of running it ([`EvalError`]).
 
 use crate::Budget;
 
 /// How much of a text, or of a line of source, a message quotes.
 const MAX_QUOTED: usize = 80;
 
-/// An expression that cannot be compiled.
+/// Why an expression does not compile, and where in its source.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{cause} (at {line}:{column}{})", if excerpt.is_empty() { String::new() } else { format!(": {excerpt}") })]
+#[error("{cause} (at {line}:{column}{}{excerpt})", if excerpt.is_empty() { "" } else { ": " })]
 pub struct CompileError {
     cause: String,
     line: usize,
@@ -16,22 +16,23 @@ pub struct CompileError {
     has_wrong_result: bool,
 }
 
-/// A cause, and the offset in the source where it lies.
-pub(crate) struct Flaw {
+/// A compile error at a byte offset. [`Self::locate`] turns it into a [`CompileError`] with a line
+/// and column.
+pub(crate) struct Issue {
     at: usize,
     cause: String,
     has_wrong_result: bool,
 }
 
-pub(crate) fn flaw<T>(at: usize, cause: impl Into<String>) -> Result<T, Flaw> {
-    Err(Flaw {
+pub(crate) fn issue<T>(at: usize, cause: impl Into<String>) -> Result<T, Issue> {
+    Err(Issue {
         at,
         cause: cause.into(),
         has_wrong_result: false,
     })
 }
 
-impl Flaw {
+impl Issue {
     pub(crate) fn wrong_result(cause: String) -> Self {
         Self {
             at: 0,
@@ -39,6 +40,7 @@ impl Flaw {
             has_wrong_result: true,
         }
     }
+
     pub(crate) fn locate(self, source: &str) -> CompileError {
         let (before, after) = source.split_at(source.floor_char_boundary(self.at));
         CompileError {
@@ -48,12 +50,12 @@ impl Flaw {
             column: before
                 .chars()
                 .rev()
-                .take_while(|&letter| letter != '\n')
+                .take_while(|&character| character != '\n')
                 .count()
                 + 1,
             excerpt: after
                 .chars()
-                .take_while(|&letter| letter != '\n')
+                .take_while(|&character| character != '\n')
                 .take(MAX_QUOTED / 2)
                 .collect(),
         }
@@ -61,35 +63,38 @@ impl Flaw {
 }
 
 impl CompileError {
-    /// Whether the expression is sound, but has another type than is asked for.
+    /// Whether the expression is valid in itself, but its result has the wrong type.
     pub fn has_wrong_result(&self) -> bool {
         self.has_wrong_result
     }
 }
 
-/// An evaluation that gave no result. It does not quote the text that a function refused, which may
-/// be a Secret's.
+/// Why an evaluation gave no result. The message does not quote a string that a function rejected,
+/// which may come from a Secret.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum EvalError {
-    /// The only sort that `&&`, `||`, `all` and `exists` can overlook.
+    /// The expression failed, for example on a missing key. This is the only error that `&&`, `||`,
+    /// `all` and `exists` can absorb.
     #[error("{0}")]
     Failed(String),
+    /// The expression exceeded [`Budget::PER_CALL`].
     #[error(
         "actual cost limit exceeded: one expression may cost {}",
         Budget::PER_CALL
     )]
     TooCostly,
+    /// The [`Budget`] that it shares with other expressions ran out.
     #[error("the cost budget that these expressions share has run out")]
     OutOfBudget,
 }
 
-pub(crate) type Outcome<T> = Result<T, EvalError>;
+pub(crate) type EvalResult<T> = Result<T, EvalError>;
 
-pub(crate) fn fail<T>(why: impl Into<String>) -> Outcome<T> {
+pub(crate) fn fail<T>(why: impl Into<String>) -> EvalResult<T> {
     Err(EvalError::Failed(why.into()))
 }
 
-/// `text` in quotes, cut short if it is long.
+/// Quotes `text` for a message, truncating it if it is long.
 pub(crate) fn quoted(text: &str) -> String {
     let shown = &text[..text.floor_char_boundary(MAX_QUOTED)];
     format!(

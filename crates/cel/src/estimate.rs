@@ -1,9 +1,11 @@
-//! The most that an expression can cost. The figures are upstream's, so that the same rules are
-//! refused.
+//! Estimates the most that an expression can cost, from the size limits in its input's shape. The
+//! figures are upstream's, so that Skeg and upstream reject the same rules.
 
 use crate::cost::{Cost, NEW_LIST, NEW_MAP, Operand, Size};
 use crate::shape::ANY;
-use crate::syntax::{Call, Expr, Fold, Item, Literal, Loop, Mode, Node, is_reserved};
+use crate::syntax::{
+    Call, Comprehension, Expr, Item, Literal, Macro, Node, SelectMode, is_reserved,
+};
 use crate::{Form, Shape, Type};
 
 pub(crate) fn max_cost(root: &Expr, input: &Shape) -> u64 {
@@ -17,25 +19,28 @@ pub(crate) fn max_cost(root: &Expr, input: &Shape) -> u64 {
 
 /// Where in the input a value comes from.
 #[derive(Clone, Copy, Default)]
-enum Source<'a> {
-    /// From no part of it. Upstream takes any step from such a value to lead to the input itself.
+enum Provenance<'a> {
+    /// It is not part of the input. Upstream treats any field or item of such a value as the input
+    /// itself.
     #[default]
     Computed,
+    /// It is a part of the input that has this shape.
     At(&'a Shape),
+    /// It is a part of the input whose shape is unknown.
     Lost,
 }
 
-/// What is known of an expression.
+/// The estimated cost of an expression, and what is known about the size of its value.
 #[derive(Clone, Copy, Default)]
-struct Facts<'a> {
+struct Estimate<'a> {
     cost: u64,
-    source: Source<'a>,
+    provenance: Provenance<'a>,
     size: Option<Size>,
     /// The sizes of the keys and values in a list or map that the expression builds.
     entries: Option<[Size; 2]>,
 }
 
-impl Facts<'_> {
+impl Estimate<'_> {
     fn bounds(&self) -> Size {
         self.size.unwrap_or(Size::UNKNOWN)
     }
@@ -47,7 +52,7 @@ impl Facts<'_> {
     }
 }
 
-impl Source<'_> {
+impl Provenance<'_> {
     fn size(self) -> Option<Size> {
         if let Self::At(shape) = self {
             Some(Size::up_to(shape.max_size))
@@ -61,54 +66,54 @@ fn sum(costs: impl IntoIterator<Item = u64>) -> u64 {
     costs.into_iter().fold(0, u64::saturating_add)
 }
 
-fn costing<'a>(costs: impl IntoIterator<Item = u64>) -> Facts<'a> {
-    Facts {
+fn costing<'a>(costs: impl IntoIterator<Item = u64>) -> Estimate<'a> {
+    Estimate {
         cost: sum(costs),
-        ..Facts::default()
+        ..Estimate::default()
     }
 }
 
-fn widest(members: &[Facts<'_>]) -> Size {
+fn widest(members: &[Estimate<'_>]) -> Size {
     members
         .iter()
-        .map(Facts::bounds)
+        .map(Estimate::bounds)
         .reduce(Size::union)
         .unwrap_or(Size::up_to(0))
 }
 
 struct Estimator<'a> {
     input: &'a Shape,
-    locals: Vec<Facts<'a>>,
+    locals: Vec<Estimate<'a>>,
 }
 
 impl<'a> Estimator<'a> {
     fn step(
         &self,
-        from: Source<'a>,
+        from: Provenance<'a>,
         child: impl FnOnce(&'a Shape) -> Option<&'a Shape>,
-    ) -> Source<'a> {
+    ) -> Provenance<'a> {
         match from {
-            Source::Computed => Source::At(self.input),
-            Source::At(shape) => child(shape).map_or(Source::Lost, Source::At),
-            Source::Lost => Source::Lost,
+            Provenance::Computed => Provenance::At(self.input),
+            Provenance::At(shape) => child(shape).map_or(Provenance::Lost, Provenance::At),
+            Provenance::Lost => Provenance::Lost,
         }
     }
 
-    fn expr(&mut self, expr: &Expr) -> Facts<'a> {
-        let mut facts = match &expr.node {
-            Node::Name(_) | Node::Input(_) | Node::Literal(Literal::Type(_)) => Facts {
-                source: Source::At(self.input),
+    fn expr(&mut self, expr: &Expr) -> Estimate<'a> {
+        let mut estimate = match &expr.node {
+            Node::Name(_) | Node::Input(_) | Node::Literal(Literal::Type(_)) => Estimate {
+                provenance: Provenance::At(self.input),
                 ..costing([1])
             },
-            Node::Literal(Literal::Str(text)) => Facts {
+            Node::Literal(Literal::Str(text)) => Estimate {
                 size: Some(Size::exactly(text.chars().count())),
                 ..costing([])
             },
-            Node::Literal(Literal::Bytes(bytes)) => Facts {
+            Node::Literal(Literal::Bytes(bytes)) => Estimate {
                 size: Some(Size::exactly(bytes.len())),
                 ..costing([])
             },
-            Node::Literal(_) => Facts {
+            Node::Literal(_) => Estimate {
                 size: Some(Size::exactly(1)),
                 ..costing([])
             },
@@ -121,27 +126,27 @@ impl<'a> Estimator<'a> {
             Node::Index { parts, optional } => self.index(parts, *optional),
             Node::Call(call) => self.call(call),
             Node::Logic { terms, .. } => costing(terms.iter().map(|term| self.expr(term).cost)),
-            Node::Choice(parts) => self.choice(parts),
+            Node::Conditional(parts) => self.conditional(parts),
             Node::List { items, .. } => self.list(items),
             Node::Map(entries) => self.map(entries),
-            Node::Loop(each) => self.fold(each),
+            Node::Comprehension(comprehension) => self.fold(comprehension),
         };
-        facts.size = facts
+        estimate.size = estimate
             .size
-            .or(facts.source.size())
+            .or(estimate.provenance.size())
             .or(expr.ty.is_scalar().then(|| Size::exactly(1)));
-        facts
+        estimate
     }
 
-    fn select(&mut self, operand: &Expr, field: &str, mode: Mode) -> Facts<'a> {
+    fn select(&mut self, operand: &Expr, field: &str, mode: SelectMode) -> Estimate<'a> {
         let parent = self.expr(operand);
         match mode {
-            Mode::Test => costing([parent.cost]),
-            Mode::Optional => costing([parent.cost, 1]),
-            Mode::Plain => {
+            SelectMode::Test => costing([parent.cost]),
+            SelectMode::Optional => costing([parent.cost, 1]),
+            SelectMode::Plain => {
                 // Upstream knows the size of `self.__namespace__`, but not that of
                 // `self.namespace`.
-                let source = self.step(parent.source, |shape| match shape.element() {
+                let provenance = self.step(parent.provenance, |shape| match shape.element() {
                     Some(element) => {
                         Some(element).filter(|element| matches!(element.form, Form::Attribute))
                     }
@@ -150,8 +155,8 @@ impl<'a> Estimator<'a> {
                         .filter(|_| !is_reserved(field))
                         .map(|f| &**f),
                 });
-                Facts {
-                    source,
+                Estimate {
+                    provenance,
                     ..costing([
                         parent.cost,
                         matches!(operand.ty, Type::Map(_) | Type::Object(_)).into(),
@@ -161,58 +166,61 @@ impl<'a> Estimator<'a> {
         }
     }
 
-    fn index(&mut self, [operand, key]: &[Expr; 2], optional: bool) -> Facts<'a> {
+    fn index(&mut self, [operand, key]: &[Expr; 2], optional: bool) -> Estimate<'a> {
         let parent = self.expr(operand);
-        let facts = costing([parent.cost, self.expr(key).cost, 1]);
+        let estimate = costing([parent.cost, self.expr(key).cost, 1]);
         if optional || matches!(operand.ty, Type::Optional(_)) {
-            return facts;
+            return estimate;
         }
-        Facts {
-            source: self.step(parent.source, Shape::element),
+        Estimate {
+            provenance: self.step(parent.provenance, Shape::element),
             size: parent.entries.map(|[_, value]| value),
-            ..facts
+            ..estimate
         }
     }
 
-    fn choice(&mut self, parts: &[Expr; 3]) -> Facts<'a> {
-        let [condition, yes, no] = parts.each_ref().map(|part| self.expr(part));
+    fn conditional(&mut self, parts: &[Expr; 3]) -> Estimate<'a> {
+        let [condition, yes, no] = parts;
+        let condition = self.expr(condition);
+        let yes = self.expr(yes);
+        let no = self.expr(no);
         let size = Some(yes.bounds().union(no.bounds()));
-        Facts {
+        Estimate {
             size,
             entries: yes.merged_entries(&no),
             ..costing([condition.cost, yes.cost.max(no.cost)])
         }
     }
 
-    fn list(&mut self, items: &[Item]) -> Facts<'a> {
+    fn list(&mut self, items: &[Item]) -> Estimate<'a> {
         let items: Vec<_> = items.iter().map(|item| self.expr(&item.value)).collect();
-        let facts = costing(items.iter().map(|item| item.cost).chain([NEW_LIST]));
-        Facts {
+        let estimate = costing(items.iter().map(|item| item.cost).chain([NEW_LIST]));
+        Estimate {
             size: Some(Size::exactly(items.len())),
             entries: Some([Size::exactly(1), widest(&items)]),
-            ..facts
+            ..estimate
         }
     }
 
-    fn map(&mut self, entries: &[(Expr, Item)]) -> Facts<'a> {
+    fn map(&mut self, entries: &[(Expr, Item)]) -> Estimate<'a> {
         let (keys, values): (Vec<_>, Vec<_>) = entries
             .iter()
             .map(|(key, item)| (self.expr(key), self.expr(&item.value)))
             .unzip();
-        let facts = costing(
+        let estimate = costing(
             keys.iter()
                 .chain(&values)
                 .map(|part| part.cost)
                 .chain([NEW_MAP]),
         );
-        Facts {
+        Estimate {
             size: Some(Size::exactly(keys.len())),
             entries: Some([widest(&keys), widest(&values)]),
-            ..facts
+            ..estimate
         }
     }
 
-    fn call(&mut self, call: &Call) -> Facts<'a> {
+    fn call(&mut self, call: &Call) -> Estimate<'a> {
         let mut args = Vec::new();
         for arg in &call.args {
             args.push(self.expr(arg));
@@ -220,11 +228,11 @@ impl<'a> Estimator<'a> {
         self.price(call, &args)
     }
 
-    fn price(&self, call: &Call, args: &[Facts<'a>]) -> Facts<'a> {
+    fn price(&self, call: &Call, args: &[Estimate<'a>]) -> Estimate<'a> {
         if call.name == "dyn" {
-            return Facts {
+            return Estimate {
                 cost: sum([args[0].cost, 1]),
-                source: Source::Computed,
+                provenance: Provenance::Computed,
                 ..args[0]
             };
         }
@@ -232,7 +240,7 @@ impl<'a> Estimator<'a> {
             .args
             .iter()
             .zip(args)
-            .map(|(expr, facts)| operand(expr, facts))
+            .map(|(expr, estimate)| operand(expr, estimate))
             .collect();
         let estimates: Vec<_> = call
             .overloads
@@ -243,7 +251,7 @@ impl<'a> Estimator<'a> {
             .overloads
             .iter()
             .any(|overload| overload.cost == Cost::Append);
-        Facts {
+        Estimate {
             size: estimates
                 .iter()
                 .filter_map(|estimate| estimate.1)
@@ -261,20 +269,22 @@ impl<'a> Estimator<'a> {
         }
     }
 
-    fn bind(&mut self, each: &Loop, range: &Facts<'a>) {
-        let variable = |source: Source<'a>, side: usize| Facts {
-            source,
-            size: source.size().or(range.entries.map(|entries| entries[side])),
+    fn bind(&mut self, comprehension: &Comprehension, range: &Estimate<'a>) {
+        let variable = |provenance: Provenance<'a>, side: usize| Estimate {
+            provenance,
+            size: provenance
+                .size()
+                .or(range.entries.map(|entries| entries[side])),
             ..costing([1])
         };
         let key = variable(
-            self.step(range.source, |shape| {
+            self.step(range.provenance, |shape| {
                 matches!(shape.form, Form::Map(_)).then_some(&ANY)
             }),
             0,
         );
-        let value = variable(self.step(range.source, Shape::element), 1);
-        match (&each.range.ty, each.names.len()) {
+        let value = variable(self.step(range.provenance, Shape::element), 1);
+        match (&comprehension.range.ty, comprehension.names.len()) {
             (Type::Optional(_), _) => self.locals.push(costing([1])),
             (Type::List(_), 1) => self.locals.push(value),
             (_, 1) => self.locals.push(key),
@@ -282,40 +292,40 @@ impl<'a> Estimator<'a> {
         }
     }
 
-    fn fold(&mut self, each: &Loop) -> Facts<'a> {
-        let range = self.expr(&each.range);
+    fn fold(&mut self, comprehension: &Comprehension) -> Estimate<'a> {
+        let range = self.expr(&comprehension.range);
         let outer = self.locals.len();
-        self.bind(each, &range);
-        let filter = each
+        self.bind(comprehension, &range);
+        let filter = comprehension
             .filter
             .as_ref()
             .map_or(0, |filter| self.expr(filter).cost);
-        let body = self.expr(&each.body);
+        let body = self.expr(&comprehension.body);
         self.locals.truncate(outer);
-        let (once, per_item) = each.fold.overhead();
+        let (once, per_item) = comprehension.fold.overhead();
         let steps = range
             .bounds()
             .max
             .saturating_mul(sum([filter, body.cost, per_item]));
-        let facts = costing([range.cost, once, steps]);
-        match each.fold {
-            Fold::All | Fold::Exists | Fold::ExistsOne => facts,
-            Fold::OptMap | Fold::OptFlatMap => costing([range.cost, range.cost, once, body.cost]),
-            Fold::Collect => Facts {
+        let estimate = costing([range.cost, once, steps]);
+        match comprehension.fold {
+            Macro::All | Macro::Exists | Macro::ExistsOne => estimate,
+            Macro::OptMap | Macro::OptFlatMap => costing([range.cost, range.cost, once, body.cost]),
+            Macro::Collect => Estimate {
                 size: Some(range.bounds()),
                 entries: Some([Size::exactly(1), Size::up_to(body.bounds().max)]),
-                ..facts
+                ..estimate
             },
-            Fold::TransformMap | Fold::TransformMapEntry | Fold::SortBy => Facts {
+            Macro::TransformMap | Macro::TransformMapEntry | Macro::SortBy => Estimate {
                 size: Some(range.bounds()),
-                ..facts
+                ..estimate
             },
         }
     }
 }
 
-fn operand<'e>(expr: &'e Expr, facts: &Facts<'_>) -> Operand<'e> {
-    let item = if let Source::At(shape) = facts.source {
+fn operand<'e>(expr: &'e Expr, estimate: &Estimate<'_>) -> Operand<'e> {
+    let item = if let Provenance::At(shape) = estimate.provenance {
         shape.element().map(|item| item.max_size)
     } else {
         None
@@ -327,14 +337,15 @@ fn operand<'e>(expr: &'e Expr, facts: &Facts<'_>) -> Operand<'e> {
     };
     Operand {
         ty: &expr.ty,
-        size: facts.bounds(),
+        size: estimate.bounds(),
         item: item.unwrap_or(u64::MAX),
         count,
     }
 }
 
-impl Fold {
-    /// The cost, once and for each item, of the expression that upstream expands the macro into.
+impl Macro {
+    /// The fixed cost and the cost per item of the comprehension that upstream expands the macro
+    /// into.
     pub(crate) fn overhead(self) -> (u64, u64) {
         match self {
             Self::All => (1, 3),

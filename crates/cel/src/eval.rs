@@ -1,4 +1,5 @@
-//! Runs programs.
+//! The evaluator. A [`Scope`] walks a checked expression's tree, and charges each step to a
+//! [`Budget`].
 
 mod access;
 mod loops;
@@ -8,28 +9,31 @@ use std::collections::HashMap;
 use skeg_object::{Access, User, Value};
 
 use crate::cost::{NEW_LIST, NEW_MAP};
-use crate::error::{Outcome, fail};
-use crate::library::authorizer::Inquiry;
+use crate::error::{EvalResult, fail};
+use crate::library::authorizer::CheckBuilder;
 use crate::library::{self, Invocation, MAX_ARGUMENTS, regex};
 use crate::syntax::{Call, Expr, Item, MAX_HEIGHT, Node};
 use crate::value::{List, MapBuilder, Val};
 use crate::{Authorizer, Budget, Env, EvalError, Program, Shape};
 
-/// Variables run within the expression that first needs them. This bounds the stack that they take
-/// together.
+/// A policy's variable is evaluated inside the first expression that needs it. This limit on their
+/// combined height bounds the stack.
 const MAX_STACKED_HEIGHT: usize = 2 * MAX_HEIGHT;
 
 /// The value of one of the inputs of an [`Env`].
 #[derive(Clone, Copy)]
 pub enum Input<'a> {
+    /// A value without a schema.
     Json(&'a Value),
+    /// A value that is read according to its shape.
     Shaped(&'a Value, &'a Shape),
+    /// A CEL optional of such a value, as `oldSelf` is with `optionalOldSelf`.
     Optional(Option<&'a Value>, &'a Shape),
-    /// Asks about a user, and about the resource that the access names, if there is one.
+    /// An authorizer for a user. Given an access, it is a check on that access's resource.
     Authorizer(&'a User, Option<&'a Access<'a>>),
     /// The variables that the environment defines.
     Variables,
-    /// Using it is an error.
+    /// No value. Using the input is an error.
     Missing,
 }
 
@@ -39,23 +43,24 @@ pub struct Scope<'a> {
     env: &'a Env,
     inputs: Vec<Input<'a>>,
     authorizer: Option<&'a dyn Authorizer>,
-    variables: HashMap<&'a str, Outcome<Val<'a>>>,
-    patterns: regex::Recent,
+    variables: HashMap<&'a str, EvalResult<Val<'a>>>,
+    patterns: regex::PatternCache,
     budget: Budget,
-    /// The values of loops' variables. Those of the running program start at `base`.
+    /// The values of comprehensions' variables. Those of the running program start at `base`.
     locals: Vec<Val<'a>>,
     base: usize,
     height: usize,
 }
 
 impl<'a> Scope<'a> {
+    /// A scope with a value for each of the environment's inputs, in the same order.
     pub fn new(env: &'a Env, inputs: impl Into<Vec<Input<'a>>>) -> Self {
         Self {
             env,
             inputs: inputs.into(),
             authorizer: None,
             variables: HashMap::new(),
-            patterns: regex::Recent::default(),
+            patterns: regex::PatternCache::default(),
             budget: Budget::PER_OBJECT,
             locals: Vec::new(),
             base: 0,
@@ -63,6 +68,7 @@ impl<'a> Scope<'a> {
         }
     }
 
+    /// Sets the authorizer that answers the expressions' `check` calls.
     pub fn with_authorizer(self, authorizer: &'a dyn Authorizer) -> Self {
         Self {
             authorizer: Some(authorizer),
@@ -80,7 +86,7 @@ impl<'a> Scope<'a> {
             Val::Bool(flag) => Ok(flag.into()),
             Val::Str(text) => Ok((*text).into()),
             Val::List(list) => {
-                let text = |item: Outcome<Val<'_>>| match item? {
+                let text = |item: EvalResult<Val<'_>>| match item? {
                     Val::Str(text) => Ok(Value::from(&*text)),
                     other => fail(format!(
                         "the result has an item of the unexpected type {}",
@@ -96,12 +102,13 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// Finds out whether an expression without inputs fails.
-    pub(crate) fn try_constant(&mut self, expr: &'a Expr) -> Outcome<()> {
-        self.enter(expr).map(drop)
+    /// Evaluates an expression that has no inputs, to find out whether it fails.
+    pub(crate) fn try_constant(&mut self, expr: &'a Expr) -> EvalResult<()> {
+        self.enter(expr)?;
+        Ok(())
     }
 
-    fn enter(&mut self, root: &'a Expr) -> Outcome<Val<'a>> {
+    fn enter(&mut self, root: &'a Expr) -> EvalResult<Val<'a>> {
         if self.height + root.height > MAX_STACKED_HEIGHT {
             return fail("variables refer to each other too deeply");
         }
@@ -116,7 +123,7 @@ impl<'a> Scope<'a> {
         result
     }
 
-    fn eval(&mut self, expr: &'a Expr) -> Outcome<Val<'a>> {
+    fn eval(&mut self, expr: &'a Expr) -> EvalResult<Val<'a>> {
         self.budget.work(1)?;
         let value = match &expr.node {
             Node::Literal(literal) => Ok(Val::from_literal(literal)),
@@ -134,7 +141,7 @@ impl<'a> Scope<'a> {
             Node::Index { parts, optional } => self.index(parts, *optional),
             Node::Call(call) => self.call(call),
             Node::Logic { decisive, terms } => self.logic(*decisive, terms),
-            Node::Choice(parts) => self
+            Node::Conditional(parts) => self
                 .condition(&parts[0])
                 .and_then(|holds| self.eval(&parts[if holds { 1 } else { 2 }])),
             Node::List {
@@ -143,12 +150,12 @@ impl<'a> Scope<'a> {
             } => Val::from_json(constant),
             Node::List { items, .. } => self.list(items),
             Node::Map(entries) => self.map(entries),
-            Node::Loop(each) => self.fold(each),
+            Node::Comprehension(comprehension) => self.fold(comprehension),
         }?;
         self.budget.read(value.decoded_size()).map(|()| value)
     }
 
-    fn input(&mut self, index: usize) -> Outcome<Val<'a>> {
+    fn input(&mut self, index: usize) -> EvalResult<Val<'a>> {
         self.budget.charge(1)?;
         match self.inputs.get(index).copied().unwrap_or(Input::Missing) {
             Input::Json(value) => Val::from_json(value),
@@ -158,7 +165,7 @@ impl<'a> Scope<'a> {
                     .map(|value| Val::from_tree(value, shape))
                     .transpose()?,
             ),
-            Input::Authorizer(user, access) => Ok(Inquiry::start(user, access)),
+            Input::Authorizer(user, access) => Ok(CheckBuilder::start(user, access)),
             Input::Variables => Ok(Val::Variables),
             Input::Missing => fail(format!(
                 "'{}' has no value here",
@@ -167,7 +174,7 @@ impl<'a> Scope<'a> {
         }
     }
 
-    fn condition(&mut self, expr: &'a Expr) -> Outcome<bool> {
+    fn condition(&mut self, expr: &'a Expr) -> EvalResult<bool> {
         match self.eval(expr)? {
             Val::Bool(flag) => Ok(flag),
             other => fail(format!(
@@ -177,11 +184,11 @@ impl<'a> Scope<'a> {
         }
     }
 
-    fn logic(&mut self, decisive: bool, terms: &'a [Expr]) -> Outcome<Val<'a>> {
+    fn logic(&mut self, decisive: bool, terms: &'a [Expr]) -> EvalResult<Val<'a>> {
         decide(decisive, terms.iter().map(|term| self.condition(term)))
     }
 
-    fn item(&mut self, item: &'a Item) -> Outcome<Option<Val<'a>>> {
+    fn item(&mut self, item: &'a Item) -> EvalResult<Option<Val<'a>>> {
         match self.eval(&item.value)? {
             value if !item.optional => Ok(Some(value)),
             Val::Optional(value) => Ok(value.as_deref().cloned()),
@@ -189,16 +196,18 @@ impl<'a> Scope<'a> {
         }
     }
 
-    fn list(&mut self, items: &'a [Item]) -> Outcome<Val<'a>> {
+    fn list(&mut self, items: &'a [Item]) -> EvalResult<Val<'a>> {
         self.budget.charge(NEW_LIST)?;
         let mut values = Vec::with_capacity(items.len());
         for item in items {
-            values.extend(self.item(item)?);
+            if let Some(value) = self.item(item)? {
+                values.push(value);
+            }
         }
         List::build(values.into_iter().map(Ok), &mut self.budget)
     }
 
-    fn map(&mut self, entries: &'a [(Expr, Item)]) -> Outcome<Val<'a>> {
+    fn map(&mut self, entries: &'a [(Expr, Item)]) -> EvalResult<Val<'a>> {
         let constant = entries
             .iter()
             .all(|(key, item)| key.literal().is_some() && item.value.literal().is_some());
@@ -213,7 +222,7 @@ impl<'a> Scope<'a> {
         Ok(map.finish())
     }
 
-    fn call(&mut self, call: &'a Call) -> Outcome<Val<'a>> {
+    fn call(&mut self, call: &'a Call) -> EvalResult<Val<'a>> {
         let mut args: [Val<'a>; MAX_ARGUMENTS] = Default::default();
         for (index, arg) in call.args.iter().enumerate() {
             // The second argument of `or` and `orValue` is needed only if the first has no value.
@@ -231,7 +240,7 @@ impl<'a> Scope<'a> {
         self.invoke(call, &args[..call.args.len()])
     }
 
-    fn invoke(&mut self, call: &'a Call, args: &[Val<'a>]) -> Outcome<Val<'a>> {
+    fn invoke(&mut self, call: &'a Call, args: &[Val<'a>]) -> EvalResult<Val<'a>> {
         let fitting = call.overloads.iter().find(|overload| {
             args.iter()
                 .zip(&overload.params)
@@ -243,17 +252,17 @@ impl<'a> Scope<'a> {
                 args.iter().map(|arg| arg.type_name().to_owned()),
             ));
         };
-        // Upstream turns a constant list after `in` into a set, and charges nothing for looking
-        // into that.
-        if !(call.name == "in"
+        // Upstream turns a constant list after `in` into a set, and charges nothing for a lookup in
+        // it.
+        let is_free = call.name == "in"
             && matches!(
                 call.args[1].node,
                 Node::List {
                     constant: Some(_),
                     ..
                 }
-            ))
-        {
+            );
+        if !is_free {
             overload
                 .cost
                 .charge(args, call.overloads.len() > 1, &mut self.budget)?;
@@ -274,8 +283,12 @@ impl<'a> Scope<'a> {
     }
 }
 
-/// One `decisive` term settles the matter, even if others fail.
-fn decide<'a>(decisive: bool, terms: impl Iterator<Item = Outcome<bool>>) -> Outcome<Val<'a>> {
+/// Combines the terms of `||` (`decisive` is true) or `&&` (it is false). One term with the
+/// decisive value gives the result, even if others fail.
+fn decide<'a>(
+    decisive: bool,
+    terms: impl Iterator<Item = EvalResult<bool>>,
+) -> EvalResult<Val<'a>> {
     let mut verdict = Ok(Val::Bool(!decisive));
     for term in terms {
         match term {

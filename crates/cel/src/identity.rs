@@ -1,4 +1,5 @@
-//! The expressions in the files that configure authentication and authorization.
+//! The CEL environments of structured authentication and authorization configuration: claim
+//! mappings, validation rules and the match conditions of authorization webhooks.
 
 use std::sync::{Arc, LazyLock};
 
@@ -9,20 +10,20 @@ use crate::{
     Budget, CompileError, Env, EvalError, Form, Input, Origin, Program, Scope, Shape, Type,
 };
 
-/// The one variable that an expression has.
+/// The one variable that an expression can read.
 #[derive(Clone, Copy)]
 pub enum Variable {
-    /// The claims of a token.
+    /// `claims`: the claims of a token.
     Claims,
-    /// The `UserInfo` that was made of them.
+    /// `user`: the `UserInfo` that the claims were mapped to.
     User,
-    /// The `spec` of a SubjectAccessReview.
+    /// `request`: the `spec` of a SubjectAccessReview.
     Request,
 }
 
 impl Variable {
-    fn setting(self) -> &'static (Env, Arc<Shape>) {
-        static SETTINGS: LazyLock<[(Env, Arc<Shape>); 3]> = LazyLock::new(|| {
+    fn environment(self) -> &'static (Env, Arc<Shape>) {
+        static ENVIRONMENTS: LazyLock<[(Env, Arc<Shape>); 3]> = LazyLock::new(|| {
             [
                 ("claims", shape(Form::Claims)),
                 ("user", user()),
@@ -44,32 +45,33 @@ impl Variable {
                 )
             })
         });
-        &SETTINGS[self as usize]
+        &ENVIRONMENTS[self as usize]
     }
 }
 
+/// A compiled expression from a configuration file.
 pub struct Expression {
+    /// The expression as it was written.
     pub source: String,
     variable: Variable,
     program: Program,
 }
 
 impl Expression {
-    /// One that must give a boolean.
+    /// Compiles an expression that must give a boolean.
     pub fn condition(variable: Variable, source: &str) -> Result<Self, CompileError> {
         Self::compile(variable, source, &[Type::Bool])
     }
 
-    /// One that picks from the claims, whose types are not known before it runs.
+    /// Compiles an expression over `claims`. Its type is not checked, since the claims' types are
+    /// not known before it runs.
     pub fn mapping(source: &str) -> Result<Self, CompileError> {
         Self::compile(Variable::Claims, source, &[])
     }
 
     fn compile(variable: Variable, source: &str, results: &[Type]) -> Result<Self, CompileError> {
-        let program = variable
-            .setting()
-            .0
-            .compile(source, Origin::Stored, results)?;
+        let (env, _) = variable.environment();
+        let program = env.compile(source, Origin::Stored, results)?;
         Ok(Self {
             source: source.to_owned(),
             variable,
@@ -77,8 +79,9 @@ impl Expression {
         })
     }
 
+    /// Evaluates the expression with `input` as the value of its variable.
     pub fn run(&self, input: &Value) -> Result<Value, EvalError> {
-        let (env, shape) = self.variable.setting();
+        let (env, shape) = self.variable.environment();
         Scope::new(env, [Input::Shaped(input, shape)])
             .run(&self.program, &mut Budget::PER_MATCH.clone())
     }

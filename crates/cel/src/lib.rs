@@ -1,7 +1,12 @@
-//! The Common Expression Language as Kubernetes has it. Nothing here does I/O.
+//! The Common Expression Language (CEL), with Kubernetes' libraries and cost model. Nothing here
+//! does I/O.
 //!
 //! An [`Env`] compiles source into a [`Program`]: it parses, checks types and validates literals. A
-//! [`Scope`] runs programs over borrowed value trees, within a [`Budget`].
+//! [`Scope`] runs programs over borrowed value trees, within a [`Budget`]. The modules
+//! [`admission`], [`device`] and [`identity`] declare the environments that Kubernetes defines.
+//! That of a CRD's rules is built from its schema, in `skeg-kinds`.
+
+#![warn(missing_docs)]
 
 pub mod admission;
 mod budget;
@@ -30,7 +35,8 @@ pub use shape::{Form, Identity, Shape};
 pub use syntax::is_identifier;
 pub use types::Type;
 
-/// The result of a `messageExpression`, if it is one line of up to 5 KiB.
+/// Trims the result of a `messageExpression`. Returns `None` if it is empty, over 5 KiB or more
+/// than one line, so that a fallback must be used.
 pub fn usable_message(text: &str) -> Option<&str> {
     Some(text.trim()).filter(|text| (1..=5 << 10).contains(&text.len()) && !text.contains('\n'))
 }

@@ -1,4 +1,5 @@
-//! The functions and operators.
+//! The table of all functions and operators. Each module below declares its overloads, with a
+//! signature, a [`Cost`] and an implementation. The checker looks them up by name in [`overloads`].
 
 pub(crate) mod authorizer;
 pub(crate) mod conversions;
@@ -19,7 +20,7 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use crate::cost::Cost;
-use crate::error::Outcome;
+use crate::error::EvalResult;
 use crate::syntax::Call;
 use crate::value::{List, Val};
 use crate::{Authorizer, Budget, Type};
@@ -38,16 +39,17 @@ const ORDERED: [&str; 8] = [
     "bytes",
 ];
 
-type Run = for<'a> fn(&mut Invocation<'_, 'a>) -> Outcome<Val<'a>>;
+type Run = for<'a> fn(&mut Invocation<'_, 'a>) -> EvalResult<Val<'a>>;
 
 /// One signature of a function.
 pub(crate) struct Overload {
+    /// Whether it is called as a method, on its first parameter.
     pub member: bool,
     pub params: Vec<Type>,
     pub result: Type,
-    /// Whether the types above have unknowns in them.
+    /// Whether the signature has type parameters.
     pub generic: bool,
-    /// Whether it is new in this release of Kubernetes.
+    /// Whether it is new in this release of Kubernetes, so that only stored expressions may use it.
     pub recent: bool,
     pub cost: Cost,
     pub run: Run,
@@ -58,7 +60,7 @@ pub(crate) struct Invocation<'c, 'a> {
     pub call: &'a Call,
     pub args: &'c [Val<'a>],
     pub budget: &'c mut Budget,
-    pub patterns: &'c mut regex::Recent,
+    pub patterns: &'c mut regex::PatternCache,
     pub authorizer: Option<&'a dyn Authorizer>,
 }
 
@@ -67,7 +69,7 @@ impl<'c, 'a> Invocation<'c, 'a> {
         &self.call.name
     }
 
-    /// Empty if there is no such argument.
+    /// The string argument at `index`, or `""` if there is none.
     fn text(&self, index: usize) -> &'c str {
         self.args.get(index).map_or("", Val::text)
     }
@@ -88,15 +90,18 @@ impl<'c, 'a> Invocation<'c, 'a> {
         }
     }
 
-    fn string(&mut self, text: &str) -> Outcome<Val<'a>> {
+    fn string(&mut self, text: &str) -> EvalResult<Val<'a>> {
         Val::string(text, self.budget)
     }
 
-    fn strings<T: AsRef<str>>(&mut self, texts: impl IntoIterator<Item = T>) -> Outcome<Val<'a>> {
+    fn strings<T: AsRef<str>>(
+        &mut self,
+        texts: impl IntoIterator<Item = T>,
+    ) -> EvalResult<Val<'a>> {
         let items: Vec<_> = texts
             .into_iter()
             .map(|text| self.string(text.as_ref()))
-            .collect::<Outcome<_>>()?;
+            .collect::<EvalResult<_>>()?;
         List::build(items.into_iter().map(Ok), self.budget)
     }
 }
@@ -104,7 +109,7 @@ impl<'c, 'a> Invocation<'c, 'a> {
 #[derive(Default)]
 struct Library {
     functions: HashMap<String, Vec<Overload>>,
-    /// Whether what is being added is new in this release.
+    /// Whether the overloads that are being added are new in this release.
     recent: bool,
 }
 
@@ -117,7 +122,7 @@ impl Library {
             .split_once('(')
             .expect("a signature has parameters");
         let words = types
-            .split(|letter: char| !letter.is_ascii_alphanumeric())
+            .split(|character: char| !character.is_ascii_alphanumeric())
             .filter(|word| !word.is_empty());
         let generic = words.clone().any(|word| word.len() == 1);
         let mut words = words;
@@ -188,6 +193,7 @@ const OPAQUE_TYPES: [&str; 11] = [
     authorizer::Stage::DECISION,
 ];
 
+/// The overloads of the function or operator `name`. There are none if it does not exist.
 pub(crate) fn overloads(name: &str) -> &'static [Overload] {
     static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
         let mut library = Library::default();
@@ -216,6 +222,7 @@ pub(crate) fn overloads(name: &str) -> &'static [Overload] {
     LIBRARY.functions.get(name).map_or(&[], Vec::as_slice)
 }
 
+/// The message for a call whose argument `types` fit no overload.
 pub(crate) fn no_overload(call: &Call, mut types: impl Iterator<Item = String>) -> String {
     let receiver = if call.member {
         types.next().unwrap_or_default() + "."

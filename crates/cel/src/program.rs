@@ -1,4 +1,5 @@
-//! Compiles expressions.
+//! [`Env`], which declares what expressions can refer to and compiles them, and the resulting
+//! [`Program`].
 
 use std::collections::HashMap;
 
@@ -7,18 +8,21 @@ use skeg_object::Str;
 use crate::syntax::{self, Expr};
 use crate::{CompileError, Shape, Type, check, estimate};
 
-/// Where an expression comes from.
+/// Whether an expression is being written now or was already stored. Upstream has an environment
+/// for each: `NewExpressions` and `StoredExpressions`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
-    /// It may use only what the release before this one has, so that a cluster can be rolled back.
+    /// It may use only the functions that the previous release has, so that a cluster can be rolled
+    /// back.
     New,
+    /// It may use every function.
     Stored,
 }
 
-/// What expressions can refer to.
+/// An environment: the inputs and variables that expressions can refer to.
 #[derive(Default)]
 pub struct Env {
-    /// An input without a type cannot be used.
+    /// The name and type of each input. One without a type keeps its index, but cannot be used.
     pub(crate) inputs: Vec<(&'static str, Option<Type>)>,
     /// The fields of `variables`.
     pub(crate) variables: HashMap<Str, Result<Program, CompileError>>,
@@ -35,7 +39,7 @@ pub struct Program {
 }
 
 impl Env {
-    /// A [`Scope`](crate::Scope) takes the values of the inputs in the same order.
+    /// Declares the inputs. A [`Scope`](crate::Scope) takes their values in the same order.
     pub fn new(inputs: impl IntoIterator<Item = (&'static str, Type)>) -> Self {
         Self {
             inputs: inputs
@@ -46,7 +50,7 @@ impl Env {
         }
     }
 
-    /// Compiles an expression whose type must be one of `results`, unless there are none.
+    /// Compiles an expression. Its type must be one of `results`, unless that is empty.
     pub fn compile(
         &self,
         source: &str,
@@ -55,14 +59,17 @@ impl Env {
     ) -> Result<Program, CompileError> {
         let program = syntax::parse(source, self.has_bind)
             .and_then(|root| check::check(root, self, origin, results));
-        program.map_err(|flaw| flaw.locate(source))
+        program.map_err(|issue| issue.locate(source))
     }
 
-    /// Lets later expressions use this one as `variables.NAME`. If it does not compile, they fail
-    /// when they do.
+    /// Compiles an expression that later ones can use as `variables.NAME`. If it does not compile,
+    /// the name is still defined, and using it fails at run time.
     pub fn define(&mut self, name: &str, source: &str, origin: Origin) -> Result<(), CompileError> {
         let program = self.compile(source, origin, &[]);
-        let outcome = program.as_ref().map(drop).map_err(Clone::clone);
+        let outcome = match &program {
+            Ok(_) => Ok(()),
+            Err(error) => Err(error.clone()),
+        };
         self.variables.insert(name.into(), program);
         outcome
     }

@@ -1,4 +1,5 @@
-//! How a value tree looks to an expression.
+//! [`Shape`], the schema of an input as CEL sees it, like upstream's `DeclType`. It also escapes
+//! field names that are not CEL identifiers.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -16,45 +17,63 @@ const ESCAPES: [(&str, &str); 4] = [
     ("__slash__", "/"),
 ];
 
-/// The declared type of a value in a tree. A shape equals only itself.
+/// The declared type of a value in a tree. Shapes are compared by identity, so one equals only
+/// itself.
 #[derive(Debug)]
 pub struct Shape {
+    /// The type of the value.
     pub form: Form,
     /// The most bytes, items or entries that the value can have. Only cost estimates use it.
     pub max_size: u64,
 }
 
+/// The type of a value in a tree, and how it is converted when an expression reads it.
 #[derive(Debug)]
 pub enum Form {
     /// Any JSON, such as an int-or-string.
     Any,
-    /// A scalar of any type in a map, whose size is known even if its key is written as a field.
+    /// A device's attribute: a scalar of any type in a map. Its size is known even where its key is
+    /// written as a field.
     Attribute,
     /// Any JSON from a token, whose keys an expression may also write escaped.
     Claims,
     /// Any JSON, which expressions cannot name. It still counts when its parents are compared.
     Hidden,
+    /// A boolean.
     Bool,
+    /// An integer.
     Int,
+    /// Any number, read as a double.
     Double,
+    /// A string.
     String,
-    /// Base64 text.
+    /// Base64 text, read as bytes.
     Bytes,
+    /// A string, read as a duration.
     Duration,
+    /// A date, read as the timestamp of its midnight in UTC.
     Date,
+    /// An RFC 3339 time, read as a timestamp.
     DateTime,
+    /// A string, read as a quantity.
     Quantity,
+    /// A list, with the shape of its items.
     List(Arc<Shape>, Identity),
+    /// A map from strings, with the shape of its values.
     Map(Arc<Shape>),
-    /// By their names in JSON.
+    /// An object, with the shapes of its fields by their names in JSON.
     Object(BTreeMap<Str, Arc<Shape>>),
 }
 
-/// What tells the items of a list apart when it is compared or added to.
+/// What tells the items of a list apart when it is compared or concatenated, according to its
+/// `x-kubernetes-list-type`.
 #[derive(Debug)]
 pub enum Identity {
+    /// An atomic list, in which order matters.
     Position,
+    /// A set.
     Value,
+    /// A list of type `map`, with these keys.
     Keys(Vec<Str>),
 }
 
@@ -70,11 +89,12 @@ impl PartialEq for Shape {
 }
 
 impl Shape {
+    /// A new shape, ready to be shared.
     pub fn new(form: Form, max_size: u64) -> Arc<Self> {
         Arc::new(Self { form, max_size })
     }
 
-    /// `None` if expressions cannot refer to such a value.
+    /// The CEL type of such a value, or `None` if expressions cannot refer to it.
     pub fn ty(self: &Arc<Self>) -> Option<Type> {
         Some(match &self.form {
             Form::Any | Form::Attribute | Form::Claims => Type::Dyn,
@@ -101,7 +121,7 @@ impl Shape {
         fields.get(&*unescape(name)?)
     }
 
-    /// What describes the items of a list, or the values of a map.
+    /// The shape of a list's items, or of a map's values.
     pub(crate) fn element(&self) -> Option<&Self> {
         match &self.form {
             Form::List(element, _) | Form::Map(element) => Some(element),
@@ -125,14 +145,14 @@ pub(crate) fn unescape(name: &str) -> Option<Cow<'_, str>> {
     }
     let mut plain = String::new();
     let mut rest = name;
-    while let Some(letter) = rest.chars().next() {
+    while let Some(character) = rest.chars().next() {
         if let Some((escape, meaning)) = ESCAPES.iter().find(|(escape, _)| rest.starts_with(escape))
         {
             plain.push_str(meaning);
             rest = &rest[escape.len()..];
         } else {
-            plain.push(letter);
-            rest = &rest[letter.len_utf8()..];
+            plain.push(character);
+            rest = &rest[character.len_utf8()..];
         }
     }
     (escape(&plain) == name).then_some(plain.into())

@@ -1,5 +1,5 @@
-//! The tree of an expression. The parser builds it, and the checker resolves its names and fills in
-//! its types.
+//! The abstract syntax tree of an expression. The parser builds it, and the checker resolves its
+//! names and fills in its types.
 
 mod lexer;
 mod macros;
@@ -11,14 +11,36 @@ use skeg_object::{Pattern, PatternSize, Str, Value};
 use crate::Type;
 use crate::library::Overload;
 
-/// Upstream's limits on the letters in an expression, and on its nesting.
+/// Upstream's limits on the characters in an expression, and on its nesting.
 pub(crate) const MAX_LENGTH: usize = 100_000;
 pub(crate) const MAX_HEIGHT: usize = 250;
 
+const RESERVED: [&str; 21] = [
+    "as",
+    "break",
+    "const",
+    "continue",
+    "else",
+    "false",
+    "for",
+    "function",
+    "if",
+    "import",
+    "in",
+    "let",
+    "loop",
+    "namespace",
+    "null",
+    "package",
+    "return",
+    "true",
+    "var",
+    "void",
+    "while",
+];
+
 pub(crate) fn is_reserved(word: &str) -> bool {
-    "as break const continue else false for function if import in let loop namespace null package return true var void while"
-        .split(' ')
-        .any(|reserved| reserved == word)
+    RESERVED.contains(&word)
 }
 
 /// Whether `word` can name a variable.
@@ -26,30 +48,32 @@ pub fn is_identifier(word: &str) -> bool {
     word.starts_with(|first: char| !first.is_ascii_digit())
         && word
             .chars()
-            .all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+            .all(|character| character.is_ascii_alphanumeric() || character == '_')
         && !is_reserved(word)
 }
 
 pub(crate) struct Expr {
     pub node: Node,
-    /// An offset in the source.
+    /// The byte offset in the source, for errors.
     pub at: usize,
+    /// The number of levels in this subtree.
     pub height: usize,
     pub ty: Type,
 }
 
 pub(crate) enum Node {
     Literal(Literal),
-    /// The checker turns it into one of the next two, or the name of a type.
+    /// An identifier. The checker replaces it by an input, a local variable or the literal of a
+    /// type.
     Name(Str),
     /// The index of an input.
     Input(usize),
-    /// The index of a loop's variable, counted from the outermost.
+    /// The index of a comprehension's variable, counted from the outermost.
     Local(usize),
     Select {
         operand: Box<Expr>,
         field: Str,
-        mode: Mode,
+        mode: SelectMode,
     },
     /// An operand and a key.
     Index {
@@ -57,20 +81,21 @@ pub(crate) enum Node {
         optional: bool,
     },
     Call(Box<Call>),
-    /// `||` if one term that is true decides it, and `&&` if one that is false does.
+    /// A run of `||` if `decisive` is true, or of `&&` if it is false. One term with that value
+    /// decides the result.
     Logic {
         decisive: bool,
         terms: Vec<Expr>,
     },
-    /// A condition and two branches.
-    Choice(Box<[Expr; 3]>),
-    /// A list of plain literals is built just once, as `constant`.
+    /// `condition ? yes : no`.
+    Conditional(Box<[Expr; 3]>),
+    /// A list literal. If its items are all plain literals, it is built only once, as `constant`.
     List {
         items: Vec<Item>,
         constant: Option<Box<Value>>,
     },
     Map(Vec<(Expr, Item)>),
-    Loop(Box<Loop>),
+    Comprehension(Box<Comprehension>),
 }
 
 pub(crate) enum Literal {
@@ -85,7 +110,8 @@ pub(crate) enum Literal {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Mode {
+pub(crate) enum SelectMode {
+    /// `a.b`
     Plain,
     /// `a.?b`
     Optional,
@@ -105,24 +131,24 @@ pub(crate) struct Call {
     /// Whether the first argument was written before the name.
     pub member: bool,
     pub args: Vec<Expr>,
-    /// Those that the types of the arguments allow.
+    /// The overloads that fit the types of the arguments. The evaluator picks one by their values.
     pub overloads: Vec<&'static Overload>,
     /// The regular expression, if it is a constant.
     pub pattern: Option<(Pattern, PatternSize)>,
 }
 
-/// A macro that binds variables.
-pub(crate) struct Loop {
-    pub fold: Fold,
+/// A macro that binds variables, such as `range.all(name, body)`.
+pub(crate) struct Comprehension {
+    pub fold: Macro,
     pub range: Expr,
-    /// One or two.
+    /// The names of its one or two variables.
     pub names: Vec<Str>,
     pub filter: Option<Expr>,
     pub body: Expr,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Fold {
+pub(crate) enum Macro {
     All,
     Exists,
     ExistsOne,
@@ -152,14 +178,14 @@ impl Expr {
         }
     }
 
-    /// The dotted name that this spells, if it is nothing more.
+    /// The dotted name that the expression spells, such as `a.b.c`, if it is nothing else.
     pub(crate) fn qualified_name(&self) -> Option<String> {
         match &self.node {
             Node::Name(name) => Some(name.to_string()),
             Node::Select {
                 operand,
                 field,
-                mode: Mode::Plain,
+                mode: SelectMode::Plain,
             } => Some(operand.qualified_name()? + "." + field),
             _ => None,
         }
@@ -174,16 +200,18 @@ impl Node {
             Self::Index { parts, .. } => parts.iter_mut().collect(),
             Self::Call(call) => call.args.iter_mut().collect(),
             Self::Logic { terms, .. } => terms.iter_mut().collect(),
-            Self::Choice(parts) => parts.iter_mut().collect(),
+            Self::Conditional(parts) => parts.iter_mut().collect(),
             Self::List { items, .. } => items.iter_mut().map(|item| &mut item.value).collect(),
             Self::Map(entries) => entries
                 .iter_mut()
                 .flat_map(|(key, item)| [key, &mut item.value])
                 .collect(),
-            Self::Loop(each) => [&mut each.range, &mut each.body]
-                .into_iter()
-                .chain(&mut each.filter)
-                .collect(),
+            Self::Comprehension(comprehension) => {
+                [&mut comprehension.range, &mut comprehension.body]
+                    .into_iter()
+                    .chain(&mut comprehension.filter)
+                    .collect()
+            }
         }
     }
 }

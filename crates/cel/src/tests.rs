@@ -1,3 +1,5 @@
+//! Tests of compiling, estimating and running expressions.
+
 use std::sync::Arc;
 
 use skeg_object::{Access, User, Value, value};
@@ -229,11 +231,15 @@ fn admission_expressions_see_the_request_the_authorizer_and_variables() {
         ("unused", "1 / 0"),
     ];
     for source in [
-        "oldObject == null && request.namespace == 'a' && !has(oldObject.spec) && object.?a.b.orValue(1) == 1",
+        "oldObject == null && request.namespace == 'a' && !has(oldObject.spec) && \
+         object.?a.b.orValue(1) == 1",
         "variables.big && variables.n + 1 == 4 && has(variables.n)",
-        "authorizer.requestResource.check('get').allowed() && !authorizer.path('/x').check('put').allowed()",
-        "authorizer.group('').resource('pods').labelSelector('a=b').check('list').reason() == 'ann list pods  a=b'",
-        "authorizer.serviceAccount('a', 'b').path('/').check('get').reason().startsWith('system:serviceaccount:a:b')",
+        "authorizer.requestResource.check('get').allowed() && \
+         !authorizer.path('/x').check('put').allowed()",
+        "authorizer.group('').resource('pods').labelSelector('a=b').check('list').reason() == \
+         'ann list pods  a=b'",
+        "authorizer.serviceAccount('a', \
+         'b').path('/').check('get').reason().startsWith('system:serviceaccount:a:b')",
     ] {
         assert_eq!(
             admit(&variables, source, &mut Budget::PER_OBJECT.clone()),

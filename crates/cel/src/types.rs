@@ -1,4 +1,4 @@
-//! The types that expressions have.
+//! CEL's static types, which the checker infers for expressions.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,27 +8,39 @@ use crate::Shape;
 /// The type of an expression.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Type {
-    /// Not known until the expression runs.
+    /// `dyn`: not known until the expression runs.
     #[default]
     Dyn,
+    /// `null_type`.
     Null,
+    /// `bool`.
     Bool,
+    /// `int`: a signed 64-bit integer.
     Int,
+    /// `uint`: an unsigned 64-bit integer.
     Uint,
+    /// `double`.
     Double,
+    /// `string`.
     String,
+    /// `bytes`.
     Bytes,
+    /// `google.protobuf.Duration`.
     Duration,
+    /// `google.protobuf.Timestamp`.
     Timestamp,
+    /// A list, with the type of its items.
     List(Arc<Type>),
-    /// Of keys, then of values.
+    /// A map, with the types of its keys and of its values.
     Map(Arc<[Type; 2]>),
+    /// An optional, with the type of its value.
     Optional(Arc<Type>),
     /// The type of a value that names this type.
     Of(Arc<Type>),
-    /// Two objects have the same type only if they have the very same shape.
+    /// An object with declared fields. Two objects have the same type only if they have the very
+    /// same shape.
     Object(Arc<Shape>),
-    /// A type that a library defines.
+    /// A type that a library defines, by its name.
     Opaque(&'static str),
     /// Stands for a type that is still being inferred.
     Unknown(usize),
@@ -38,6 +50,7 @@ impl Type {
     /// The type of a policy's `variables`.
     pub(crate) const VARIABLES: Self = Self::Opaque("kubernetes.variables");
 
+    /// The type of an optional `inner`.
     pub fn optional(inner: Self) -> Self {
         Self::Optional(inner.into())
     }
@@ -70,7 +83,7 @@ impl Type {
         }
     }
 
-    /// Without parameters.
+    /// The type's name, without its parameters.
     pub(crate) fn name(&self) -> &'static str {
         match self {
             Self::Dyn | Self::Unknown(_) => "dyn",
@@ -92,7 +105,7 @@ impl Type {
         }
     }
 
-    /// The type that an expression can name so.
+    /// The type that the identifier `name` denotes in an expression.
     pub(crate) fn named(name: &str) -> Option<Self> {
         use Type::*;
         let plain = [

@@ -1,5 +1,5 @@
-//! Values while an expression runs. Those from an input borrow its tree, and are converted as they
-//! are reached.
+//! [`Val`], the values of a running expression. Those from an input borrow its tree, and are
+//! converted only as the expression reaches them.
 
 mod collections;
 mod compare;
@@ -13,10 +13,10 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 pub(crate) use collections::{Entries, List, Map, MapBuilder};
 use skeg_object::{Quantity, Value};
-pub(crate) use time::{Moment, format_duration, parse_duration};
+pub(crate) use time::{Timestamp, format_duration, parse_duration};
 
-use crate::error::{Outcome, fail, quoted};
-use crate::library::authorizer::{Inquiry, Stage};
+use crate::error::{EvalResult, fail, quoted};
+use crate::library::authorizer::{CheckBuilder, Stage};
 use crate::library::named_formats::NamedFormat;
 use crate::library::network::Network;
 use crate::library::semver::Version;
@@ -26,7 +26,7 @@ use crate::{Answer, Budget, Form, Shape, Type};
 
 /// How deeply an expression may nest the lists, maps and optionals that it builds.
 const MAX_DEPTH: usize = 100;
-/// Keeps reading a time or a duration from a tree cheap.
+/// The longest string that is read as a time, duration or quantity, which keeps reading one cheap.
 const MAX_TIME_LENGTH: usize = 256;
 
 #[derive(Clone, Default)]
@@ -41,7 +41,7 @@ pub(crate) enum Val<'a> {
     Bytes(Rc<[u8]>),
     /// In nanoseconds.
     Duration(i64),
-    Timestamp(Moment),
+    Timestamp(Timestamp),
     List(List<'a>),
     Map(Map<'a>),
     Optional(Option<Rc<Val<'a>>>),
@@ -66,7 +66,7 @@ pub(crate) enum Opaque {
     Cidr(Network),
     Format(&'static NamedFormat),
     Semver(Version),
-    Inquiry(Box<Inquiry>),
+    CheckBuilder(Box<CheckBuilder>),
     Decision(Answer),
 }
 
@@ -82,7 +82,7 @@ impl Deref for Text<'_> {
 }
 
 impl<'a> Val<'a> {
-    pub(crate) fn from_tree(value: &'a Value, shape: &'a Shape) -> Outcome<Self> {
+    pub(crate) fn from_tree(value: &'a Value, shape: &'a Shape) -> EvalResult<Self> {
         Ok(match (value, &shape.form) {
             (Value::Null, _) => Self::Null,
             (Value::Bool(flag), _) => Self::Bool(*flag),
@@ -125,12 +125,12 @@ impl<'a> Val<'a> {
                 .parse()
                 .ok()
                 .map(|amount| Opaque::Quantity(amount).into()),
-            Form::Date => Moment::parse(&format!("{text}T00:00:00Z")).map(Self::Timestamp),
-            _ => Moment::parse(text).map(Self::Timestamp),
+            Form::Date => Timestamp::parse(&format!("{text}T00:00:00Z")).map(Self::Timestamp),
+            _ => Timestamp::parse(text).map(Self::Timestamp),
         }
     }
 
-    pub(crate) fn from_json(value: &'a Value) -> Outcome<Self> {
+    pub(crate) fn from_json(value: &'a Value) -> EvalResult<Self> {
         Self::from_tree(value, &ANY)
     }
 
@@ -147,12 +147,12 @@ impl<'a> Val<'a> {
         }
     }
 
-    pub(crate) fn string(text: &str, budget: &mut Budget) -> Outcome<Self> {
+    pub(crate) fn string(text: &str, budget: &mut Budget) -> EvalResult<Self> {
         budget.allocate(text.len() + size_of::<Self>())?;
         Ok(Self::Str(Text::Shared(text.into())))
     }
 
-    pub(crate) fn optional(value: Option<Self>) -> Outcome<Self> {
+    pub(crate) fn optional(value: Option<Self>) -> EvalResult<Self> {
         enclose(&value)?;
         Ok(Self::Optional(value.map(Rc::new)))
     }
@@ -180,13 +180,14 @@ impl<'a> Val<'a> {
                 Opaque::Cidr(_) => "net.CIDR",
                 Opaque::Format(_) => "kubernetes.NamedFormat",
                 Opaque::Semver(_) => "kubernetes.Semver",
-                Opaque::Inquiry(inquiry) => inquiry.stage.type_name(),
+                Opaque::CheckBuilder(builder) => builder.stage.type_name(),
                 Opaque::Decision(_) => Stage::DECISION,
             },
         }
     }
 
-    /// Whether a parameter of type `ty` can take this. Of a list, only the first item is looked at.
+    /// Whether the value can be passed to a parameter of type `ty`. Only the first item of a list
+    /// is checked.
     pub(crate) fn fits(&self, ty: &Type) -> bool {
         match (self, ty) {
             (_, Type::Dyn | Type::Unknown(_)) => true,
@@ -200,7 +201,7 @@ impl<'a> Val<'a> {
         }
     }
 
-    /// The size that costs depend on. That of a text is in bytes.
+    /// The size that costs depend on. A string's is in bytes.
     pub(crate) fn size(&self) -> u64 {
         match self {
             Self::Str(_) | Self::Bytes(_) => self.bytes().len() as u64,
@@ -211,7 +212,7 @@ impl<'a> Val<'a> {
         }
     }
 
-    /// Bytes are decoded anew whenever they are reached, which has to be paid for.
+    /// How many bytes to charge for reaching this value. Bytes are decoded from base64 each time.
     pub(crate) fn decoded_size(&self) -> usize {
         match self {
             Self::Bytes(bytes) => 4 * bytes.len(),
@@ -220,7 +221,7 @@ impl<'a> Val<'a> {
         }
     }
 
-    /// The content of a string or of bytes, and nothing for any other type.
+    /// The content of a string or of bytes, and empty for any other type.
     pub(crate) fn bytes(&self) -> &[u8] {
         match self {
             Self::Bytes(bytes) => bytes,
@@ -228,7 +229,7 @@ impl<'a> Val<'a> {
         }
     }
 
-    /// Nothing, for another type than string.
+    /// The content of a string, and empty for any other type.
     pub(crate) fn text(&self) -> &str {
         if let Self::Str(text) = self { text } else { "" }
     }
@@ -251,8 +252,8 @@ impl<'a> Val<'a> {
     }
 }
 
-/// The depth of a new value that holds `members`.
-fn enclose<'v, 'a: 'v>(members: impl IntoIterator<Item = &'v Val<'a>>) -> Outcome<usize> {
+/// The depth of a new value that holds `members`. Fails if that is too deep.
+fn enclose<'v, 'a: 'v>(members: impl IntoIterator<Item = &'v Val<'a>>) -> EvalResult<usize> {
     let depth = 1 + members.into_iter().map(Val::depth).max().unwrap_or(0);
     if depth > MAX_DEPTH {
         fail(format!("a value is nested more than {MAX_DEPTH} deep"))

@@ -1,7 +1,7 @@
-//! Finds the overloads that a call can mean.
+//! Type-checks a call: finds the overloads whose parameters fit its arguments.
 
 use super::{Checked, Checker};
-use crate::error::flaw;
+use crate::error::issue;
 use crate::library::{self, Overload};
 use crate::syntax::Call;
 use crate::{Origin, Type};
@@ -13,7 +13,8 @@ fn instantiate(ty: &Type, unknowns: &[Type]) -> Type {
     }
 }
 
-/// Turns what looks like a method of `sets` into the function `sets.contains`.
+/// Turns a call that was parsed as a method, such as `sets.contains(a, b)`, into the function of
+/// that dotted name, if there is one.
 fn join_namespace(call: &mut Call) {
     let namespace = call
         .args
@@ -38,9 +39,10 @@ impl Checker<'_> {
         self.choose(call, &args, at)
     }
 
+    /// Rejects a function that is new in this release, unless the expression is already stored.
     pub(super) fn check_released(&self, name: &str, at: usize) -> Checked<()> {
         match self.origin {
-            Origin::New => flaw(
+            Origin::New => issue(
                 at,
                 format!("'{name}' cannot be used in new expressions before Kubernetes 1.35"),
             ),
@@ -49,16 +51,18 @@ impl Checker<'_> {
     }
 
     fn choose(&mut self, call: &mut Call, args: &[Type], at: usize) -> Checked {
-        let known = library::overloads(&call.name);
-        if known.is_empty() {
-            return flaw(at, format!("undeclared reference to '{}'", call.name));
-        } else if known.iter().all(|overload| overload.recent) {
+        let overloads = library::overloads(&call.name);
+        if overloads.is_empty() {
+            return issue(at, format!("undeclared reference to '{}'", call.name));
+        }
+        if overloads.iter().all(|overload| overload.recent) {
             self.check_released(&call.name, at)?;
         }
         let mut result = None;
-        for overload in known.iter().filter(|overload| {
-            overload.member == call.member && overload.params.len() == args.len()
-        }) {
+        for overload in overloads {
+            if overload.member != call.member || overload.params.len() != args.len() {
+                continue;
+            }
             if let Some(ty) = self.apply(overload, args) {
                 let ty = self.types.resolve(&ty, at)?;
                 result = Some(if result.is_none_or(|earlier| earlier == ty) {
@@ -69,18 +73,16 @@ impl Checker<'_> {
                 call.overloads.push(overload);
             }
         }
-        result.map_or_else(
-            || {
-                flaw(
-                    at,
-                    library::no_overload(call, args.iter().map(Type::to_string)),
-                )
-            },
-            Ok,
-        )
+        match result {
+            Some(ty) => Ok(ty),
+            None => issue(
+                at,
+                library::no_overload(call, args.iter().map(Type::to_string)),
+            ),
+        }
     }
 
-    /// The type of the result, if the arguments fit.
+    /// The type of an overload's result, if the arguments fit its parameters.
     fn apply(&mut self, overload: &Overload, args: &[Type]) -> Option<Type> {
         let unknowns = if overload.generic {
             vec![self.types.fresh(), self.types.fresh()]

@@ -1,19 +1,20 @@
-//! Unification, in which `dyn` fits everything.
+//! Type inference by unification. `dyn` unifies with every type.
 
 use std::mem::discriminant;
 
 use super::Checked;
 use crate::Type;
-use crate::error::flaw;
+use crate::error::issue;
 
-/// A few loops can double a type again and again, so no walk of one takes more steps than this.
+/// The most steps in one walk over a type. Nested macros can double a type's size again and again.
 const MAX_STEPS: usize = 400;
 
-/// What is known of each [`Type::Unknown`].
+/// The types that have been inferred for each [`Type::Unknown`].
 #[derive(Default)]
 pub(super) struct Inference {
     bindings: Vec<Option<Type>>,
-    /// The bindings that the current attempt has replaced.
+    /// The bindings that the current unification has replaced, so that it can be undone if it
+    /// fails.
     undo: Vec<(usize, Option<Type>)>,
     steps: usize,
 }
@@ -30,7 +31,7 @@ fn is_nullable(ty: &Type) -> bool {
     )
 }
 
-/// Whether `a` says no more than `b` does.
+/// Whether `a` is at least as general as `b`.
 fn is_looser(a: &Type, b: &Type) -> bool {
     match (a, b) {
         (Type::Dyn | Type::Unknown(_), _) | (Type::Of(_), Type::Of(_)) => true,
@@ -53,7 +54,7 @@ fn looser(a: &Type, b: &Type) -> Type {
     }
 }
 
-/// `ty`, with `dyn` for what was never inferred.
+/// Replaces each part of `ty` that was never inferred by `dyn`.
 pub(super) fn erase(ty: &Type) -> Type {
     if let Type::Unknown(_) = ty {
         Type::Dyn
@@ -68,14 +69,14 @@ impl Inference {
         Type::Unknown(self.bindings.len() - 1)
     }
 
-    /// `ty` with all that is known filled in.
+    /// Replaces each unknown in `ty` by what has been inferred for it.
     pub(super) fn resolve(&mut self, ty: &Type, at: usize) -> Checked {
         self.steps = 0;
         let resolved = self.substitute(ty);
         if self.step() {
             Ok(resolved)
         } else {
-            flaw(at, "the type of this expression is too complex")
+            issue(at, "the type of this expression is too complex")
         }
     }
 
@@ -83,7 +84,7 @@ impl Inference {
         self.unify_all(std::slice::from_ref(a), std::slice::from_ref(b))
     }
 
-    /// Learns nothing unless every pair fits.
+    /// Unifies the types pairwise. If any pair does not fit, nothing is inferred from the others.
     pub(super) fn unify_all(&mut self, these: &[Type], those: &[Type]) -> bool {
         self.steps = 0;
         let fits = these.iter().zip(those).all(|(a, b)| self.fit(a, b));
@@ -95,7 +96,7 @@ impl Inference {
         fits
     }
 
-    /// The type of a collection that has members of these types.
+    /// The element type of a list or map whose members have these types.
     pub(super) fn join(&mut self, types: Vec<Type>) -> Type {
         let joined = types.into_iter().reduce(|a, b| {
             if self.unify(&a, &b) {

@@ -1,10 +1,11 @@
-//! The last pass, which settles types, and checks and prepares what is constant.
+//! The checker's last pass. It fixes the inferred types, and validates and prepares constants:
+//! literal lists and maps, regular expressions, format strings and conversions.
 
 use skeg_object::{Pattern, Value};
 
 use super::infer::erase;
 use super::{Checked, Checker, unwrap_optional};
-use crate::error::{flaw, quoted};
+use crate::error::{issue, quoted};
 use crate::library::{regex, template};
 use crate::syntax::{Call, Expr, Item, Literal, Node};
 use crate::{Env, Program, Scope, Type};
@@ -21,8 +22,8 @@ const CONVERSIONS: [&str; 8] = [
 ];
 
 impl Checker<'_> {
-    /// The arguments of `format` may be `mixed`: lists and maps in them can hold values of several
-    /// types.
+    /// Runs the pass on `expr` and below. `mixed` allows literal lists and maps to hold several
+    /// types, as they may in the arguments of `format`.
     pub(super) fn finish(&mut self, expr: &mut Expr, mixed: bool) -> Checked<()> {
         let mixed = mixed || matches!(&expr.node, Node::Call(call) if call.name == "format");
         for child in expr.node.children() {
@@ -57,7 +58,7 @@ impl Checker<'_> {
             {
                 Scope::new(&Env::default(), [])
                     .try_constant(expr)
-                    .or_else(|why| flaw(expr.at, why.to_string()))
+                    .or_else(|why| issue(expr.at, why.to_string()))
             }
             _ => Ok(()),
         }
@@ -68,14 +69,14 @@ impl Checker<'_> {
             return Ok(());
         };
         let size = Pattern::measure(source).or_else(|why| {
-            flaw(
+            issue(
                 call.args[1].at,
                 format!("invalid regular expression {}: {why}", quoted(source)),
             )
         })?;
         self.pattern_states += size.states;
         if self.pattern_states > Program::MAX_PATTERN_STATES {
-            return flaw(
+            return issue(
                 call.args[1].at,
                 "the regular expressions are too large together",
             );
@@ -111,16 +112,13 @@ fn uniform(mut members: impl Iterator<Item = (Type, usize)>) -> Checked<()> {
     let Some((first, _)) = members.next() else {
         return Ok(());
     };
-    members
-        .find(|(ty, _)| *ty != first)
-        .map_or(Ok(()), |(ty, at)| {
-            flaw(
-                at,
-                format!(
-                    "expected {first}, found {ty}: the members of a literal must have one type"
-                ),
-            )
-        })
+    match members.find(|(ty, _)| *ty != first) {
+        Some((ty, at)) => issue(
+            at,
+            format!("expected {first}, found {ty}: the members of a literal must have one type"),
+        ),
+        None => Ok(()),
+    }
 }
 
 fn format(call: &Call) -> Checked<()> {
@@ -128,5 +126,5 @@ fn format(call: &Call) -> Checked<()> {
         return Ok(());
     };
     template::check(text, items.iter().map(|item| &item.value.ty))
-        .or_else(|why| flaw(call.args[0].at, why))
+        .or_else(|why| issue(call.args[0].at, why.to_string()))
 }

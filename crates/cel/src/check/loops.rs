@@ -1,45 +1,46 @@
-//! The types of the macros that bind variables.
+//! Type-checks comprehensions: the macros that bind variables, such as `all` and `map`.
 
 use super::{Checked, Checker};
 use crate::Type;
-use crate::error::flaw;
-use crate::syntax::{Fold, Loop};
+use crate::error::issue;
+use crate::syntax::{Comprehension, Macro};
 
 impl Checker<'_> {
-    pub(super) fn fold(&mut self, each: &mut Loop, at: usize) -> Checked {
-        let range = self.expr(&mut each.range)?;
-        let bound = self.variables(each, &range)?;
+    pub(super) fn fold(&mut self, comprehension: &mut Comprehension, at: usize) -> Checked {
+        let range = self.expr(&mut comprehension.range)?;
+        let bound = self.variables(comprehension, &range)?;
         let first = bound[0].clone();
         let outer = self.locals.len();
-        self.locals.extend(each.names.iter().cloned().zip(bound));
-        self.conditions(each.filter.as_mut_slice())?;
-        let body = self.expr(&mut each.body)?;
+        self.locals
+            .extend(comprehension.names.iter().cloned().zip(bound));
+        self.conditions(comprehension.filter.as_mut_slice())?;
+        let body = self.expr(&mut comprehension.body)?;
         self.locals.truncate(outer);
-        if each.fold == Fold::SortBy {
+        if comprehension.fold == Macro::SortBy {
             self.check_released("sortBy", at)?;
         }
-        self.folded(each, first, body)
+        self.folded(comprehension, first, body)
     }
 
-    fn variables(&mut self, each: &Loop, range: &Type) -> Checked<Vec<Type>> {
-        let over_optional = matches!(each.fold, Fold::OptMap | Fold::OptFlatMap);
+    fn variables(&mut self, comprehension: &Comprehension, range: &Type) -> Checked<Vec<Type>> {
+        let over_optional = matches!(comprehension.fold, Macro::OptMap | Macro::OptFlatMap);
         Ok(match range {
             Type::Dyn | Type::Unknown(_) if self.types.unify(&Type::Dyn, range) => {
                 vec![Type::Dyn, Type::Dyn]
             }
             Type::Optional(inner) if over_optional => vec![(**inner).clone()],
             _ if over_optional => {
-                return flaw(
-                    each.range.at,
+                return issue(
+                    comprehension.range.at,
                     format!("expected an optional, found {range}"),
                 );
             }
-            Type::List(item) if each.names.len() == 1 => vec![(**item).clone()],
+            Type::List(item) if comprehension.names.len() == 1 => vec![(**item).clone()],
             Type::List(item) => vec![Type::Int, (**item).clone()],
             Type::Map(pair) => pair.to_vec(),
             _ => {
-                return flaw(
-                    each.range.at,
+                return issue(
+                    comprehension.range.at,
                     format!("expected a list or a map, found {range}"),
                 );
             }
@@ -47,20 +48,23 @@ impl Checker<'_> {
     }
 
     /// The type of the result, given those of the first variable and of the body.
-    fn folded(&mut self, each: &Loop, first: Type, body: Type) -> Checked {
-        let wanted = match each.fold {
-            Fold::All | Fold::Exists | Fold::ExistsOne => Type::Bool,
-            Fold::TransformMapEntry => Type::map(self.types.fresh(), self.types.fresh()),
-            Fold::OptFlatMap => Type::optional(self.types.fresh()),
-            Fold::Collect => return Ok(Type::list(body)),
-            Fold::TransformMap => return Ok(Type::map(first, body)),
-            Fold::SortBy => return Ok(Type::list(first)),
-            Fold::OptMap => return Ok(Type::optional(body)),
+    fn folded(&mut self, comprehension: &Comprehension, first: Type, body: Type) -> Checked {
+        let wanted = match comprehension.fold {
+            Macro::All | Macro::Exists | Macro::ExistsOne => Type::Bool,
+            Macro::TransformMapEntry => Type::map(self.types.fresh(), self.types.fresh()),
+            Macro::OptFlatMap => Type::optional(self.types.fresh()),
+            Macro::Collect => return Ok(Type::list(body)),
+            Macro::TransformMap => return Ok(Type::map(first, body)),
+            Macro::SortBy => return Ok(Type::list(first)),
+            Macro::OptMap => return Ok(Type::optional(body)),
         };
         if self.types.unify(&body, &wanted) {
             Ok(wanted)
         } else {
-            flaw(each.body.at, format!("expected {wanted}, found {body}"))
+            issue(
+                comprehension.body.at,
+                format!("expected {wanted}, found {body}"),
+            )
         }
     }
 }

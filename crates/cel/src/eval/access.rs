@@ -1,11 +1,11 @@
-//! Fields, items and variables.
+//! Evaluates field selection, indexing and a policy's `variables`.
 
 use super::Scope;
 use crate::EvalError;
-use crate::error::{Outcome, fail, quoted};
+use crate::error::{EvalResult, fail, quoted};
 use crate::library::conversions::to_text;
 use crate::shape::unescape;
-use crate::syntax::{Expr, Mode};
+use crate::syntax::{Expr, SelectMode};
 use crate::value::{Text, Val};
 
 impl<'a> Scope<'a> {
@@ -13,8 +13,8 @@ impl<'a> Scope<'a> {
         &mut self,
         operand: &'a Expr,
         field: &'a str,
-        mode: Mode,
-    ) -> Outcome<Val<'a>> {
+        mode: SelectMode,
+    ) -> EvalResult<Val<'a>> {
         let parent = self.eval(operand)?;
         self.member(&parent, &Val::Str(Text::Borrowed(field)), mode)
     }
@@ -23,26 +23,23 @@ impl<'a> Scope<'a> {
         &mut self,
         [operand, key]: &'a [Expr; 2],
         optional: bool,
-    ) -> Outcome<Val<'a>> {
+    ) -> EvalResult<Val<'a>> {
         let parent = self.eval(operand)?;
         let key = self.eval(key)?;
-        self.member(
-            &parent,
-            &key,
-            if optional {
-                Mode::Optional
-            } else {
-                Mode::Plain
-            },
-        )
+        let mode = if optional {
+            SelectMode::Optional
+        } else {
+            SelectMode::Plain
+        };
+        self.member(&parent, &key, mode)
     }
 
-    fn member(&mut self, parent: &Val<'a>, key: &Val<'a>, mode: Mode) -> Outcome<Val<'a>> {
-        self.budget.charge((mode != Mode::Test).into())?;
+    fn member(&mut self, parent: &Val<'a>, key: &Val<'a>, mode: SelectMode) -> EvalResult<Val<'a>> {
+        self.budget.charge((mode != SelectMode::Test).into())?;
         let found = self.find(parent, key)?;
         match (mode, found) {
-            (Mode::Test, found) => Ok(found.is_some().into()),
-            (_, found) if mode == Mode::Optional || matches!(parent, Val::Optional(_)) => {
+            (SelectMode::Test, found) => Ok(found.is_some().into()),
+            (_, found) if mode == SelectMode::Optional || matches!(parent, Val::Optional(_)) => {
                 Val::optional(found)
             }
             (_, Some(found)) => Ok(found),
@@ -61,7 +58,7 @@ impl<'a> Scope<'a> {
         }
     }
 
-    fn find(&mut self, parent: &Val<'a>, key: &Val<'a>) -> Outcome<Option<Val<'a>>> {
+    fn find(&mut self, parent: &Val<'a>, key: &Val<'a>) -> EvalResult<Option<Val<'a>>> {
         match parent {
             Val::Map(map) => Ok(map.get(key, &mut self.budget)?.or_else(|| map.fallback())),
             Val::List(list) => match key.whole() {
@@ -80,12 +77,12 @@ impl<'a> Scope<'a> {
         }
     }
 
-    fn variable(&mut self, name: &str) -> Option<Outcome<Val<'a>>> {
+    fn variable(&mut self, name: &str) -> Option<EvalResult<Val<'a>>> {
         let (name, program) = self.env.variables.get_key_value(&*unescape(name)?)?;
-        if let Some(known) = self.variables.get(name.as_str()) {
-            return Some(known.clone());
+        if let Some(cached) = self.variables.get(name.as_str()) {
+            return Some(cached.clone());
         }
-        // This is what the variable finds if it refers to itself.
+        // Cache an error first. The variable finds it if it refers to itself.
         self.variables.insert(name, fail("it depends on itself"));
         let result = match program.as_ref().map(|program| self.enter(&program.root)) {
             Err(why) => fail(format!("variable '{name}' does not compile: {why}")),

@@ -1,21 +1,24 @@
-//! Questions about what a user may do.
+//! The `authorizer` library, with which a policy asks what a user may do:
+//! `authorizer.group('').resource('pods').check('get').allowed()`.
 
 use skeg_object::selector::{FieldSelector, LabelSelector};
 use skeg_object::{Access, Str, User, names};
 
 use super::{Invocation, Library};
 use crate::cost::Cost;
-use crate::error::{Outcome, fail, quoted};
+use crate::error::{EvalResult, fail, quoted};
 use crate::value::{Opaque, Val};
 
-/// Answers the checks that expressions make.
+/// Answers the authorization checks that expressions make.
 pub trait Authorizer {
+    /// Decides one check.
     fn check(&self, question: &Question) -> Answer;
 }
 
-/// Whether a user may do something.
+/// An authorization check that an expression has built.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Question {
+    /// The user to check: the request's, or the service account that the expression named.
     pub user: User,
     field_selector: Str,
     label_selector: Str,
@@ -28,14 +31,19 @@ pub struct Question {
     path: Str,
 }
 
+/// The decision on an authorization check.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Answer {
+    /// What `allowed()` returns.
     pub allowed: bool,
+    /// What `reason()` returns.
     pub reason: String,
+    /// What `error()` returns, if the authorizer failed.
     pub error: Option<String>,
 }
 
 impl Question {
+    /// The request attributes to authorize.
     pub fn access(&self) -> Access<'_> {
         let Self {
             verb,
@@ -62,14 +70,14 @@ impl Question {
     }
 }
 
-/// A question that an expression is still putting together.
+/// A check that an expression is still building, by a chain of method calls.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Inquiry {
+pub(crate) struct CheckBuilder {
     pub stage: Stage,
     question: Question,
 }
 
-/// What an inquiry has named so far.
+/// How far the chain of calls has come, which decides the value's CEL type.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Stage {
     User,
@@ -91,39 +99,24 @@ impl Stage {
     }
 }
 
-impl Inquiry {
+impl CheckBuilder {
     pub(crate) fn start<'a>(user: &User, access: Option<&Access<'_>>) -> Val<'a> {
-        let Access {
-            group,
-            resource,
-            subresource,
-            namespace,
-            name,
-            ..
-        } = access.copied().unwrap_or_default();
-        let [group, resource, subresource, namespace, name] =
-            [group, resource, subresource, namespace, name].map(Str::from);
+        let stage = if access.is_some() {
+            Stage::Resource
+        } else {
+            Stage::User
+        };
+        let access = access.copied().unwrap_or_default();
         let question = Question {
             user: user.clone(),
-            group,
-            resource,
-            subresource,
-            namespace,
-            name,
+            group: access.group.into(),
+            resource: access.resource.into(),
+            subresource: access.subresource.into(),
+            namespace: access.namespace.into(),
+            name: access.name.into(),
             ..Question::default()
         };
-        Opaque::Inquiry(
-            Self {
-                stage: if access.is_some() {
-                    Stage::Resource
-                } else {
-                    Stage::User
-                },
-                question,
-            }
-            .into(),
-        )
-        .into()
+        Opaque::CheckBuilder(Box::new(Self { stage, question })).into()
     }
 }
 
@@ -152,8 +145,8 @@ pub(super) fn declare(library: &mut Library) {
     library.add(".reason|error(Decision) string", Cost::Unit, read_answer);
 }
 
-fn receiver(call: &mut Invocation<'_, '_>) -> Outcome<Box<Inquiry>> {
-    let Some(Opaque::Inquiry(inquiry)) = call.args[0].opaque() else {
+fn receiver(call: &mut Invocation<'_, '_>) -> EvalResult<Box<CheckBuilder>> {
+    let Some(Opaque::CheckBuilder(builder)) = call.args[0].opaque() else {
         return fail("expected an authorizer");
     };
     let Question {
@@ -164,38 +157,47 @@ fn receiver(call: &mut Invocation<'_, '_>) -> Outcome<Box<Inquiry>> {
         name,
         path,
         ..
-    } = &inquiry.question;
+    } = &builder.question;
     let texts: usize = [group, resource, subresource, namespace, name, path]
         .map(Str::len)
         .iter()
         .sum();
     call.budget
-        .allocate(size_of::<Inquiry>() + texts + call.text(1).len())?;
-    Ok(inquiry.clone())
+        .allocate(size_of::<CheckBuilder>() + texts + call.text(1).len())?;
+    Ok(builder.clone())
 }
 
-fn narrow<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
-    let mut inquiry = receiver(call)?;
-    let Inquiry { stage, question } = &mut *inquiry;
+fn narrow<'a>(call: &mut Invocation<'_, 'a>) -> EvalResult<Val<'a>> {
+    let mut builder = receiver(call)?;
+    let CheckBuilder { stage, question } = &mut *builder;
     let text = Str::from(call.text(1));
     match call.name() {
         name @ ("path" | "resource") if text.trim().is_empty() => {
             return fail(format!("the {name} must not be empty"));
         }
         "serviceAccount" => question.user = service_account(&text, call.text(2))?,
-        "path" => (*stage, question.path) = (Stage::Path, text),
-        "group" => (*stage, question.group) = (Stage::Group, text),
-        "resource" => (*stage, question.resource) = (Stage::Resource, text),
+        "path" => {
+            *stage = Stage::Path;
+            question.path = text;
+        }
+        "group" => {
+            *stage = Stage::Group;
+            question.group = text;
+        }
+        "resource" => {
+            *stage = Stage::Resource;
+            question.resource = text;
+        }
         "subresource" => question.subresource = text,
         "namespace" => question.namespace = text,
         "name" => question.name = text,
         "fieldSelector" => question.field_selector = text,
         _ => question.label_selector = text,
     }
-    Ok(Opaque::Inquiry(inquiry).into())
+    Ok(Opaque::CheckBuilder(builder).into())
 }
 
-fn service_account(namespace: &str, name: &str) -> Outcome<User> {
+fn service_account(namespace: &str, name: &str) -> EvalResult<User> {
     if names::dns_label(namespace)
         .and(names::dns_subdomain(name))
         .is_err()
@@ -216,10 +218,10 @@ fn service_account(namespace: &str, name: &str) -> Outcome<User> {
     ))
 }
 
-fn check<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
+fn check<'a>(call: &mut Invocation<'_, 'a>) -> EvalResult<Val<'a>> {
     let mut question = receiver(call)?.question;
     question.verb = call.text(1).into();
-    // A selector that cannot be read narrows nothing.
+    // A selector that does not parse is dropped, so that the check is for the whole collection.
     if question.field_selector.parse::<FieldSelector>().is_err() {
         question.field_selector.clear();
     }
@@ -232,7 +234,7 @@ fn check<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
     Ok(Opaque::Decision(authorizer.check(&question)).into())
 }
 
-fn read_answer<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
+fn read_answer<'a>(call: &mut Invocation<'_, 'a>) -> EvalResult<Val<'a>> {
     let Some(Opaque::Decision(answer)) = call.args[0].opaque() else {
         return fail("expected a decision");
     };

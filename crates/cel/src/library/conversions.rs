@@ -1,9 +1,10 @@
-//! Conversions between types.
+//! The functions that convert between types, such as `int()` and `string()`, with `dyn()` and
+//! `type()`.
 
 use super::{Invocation, Library};
 use crate::cost::Cost;
-use crate::error::{Outcome, fail};
-use crate::value::{Moment, Opaque, Val, format_duration, parse_duration};
+use crate::error::{EvalResult, fail};
+use crate::value::{Opaque, Timestamp, Val, format_duration, parse_duration};
 
 pub(super) fn declare(library: &mut Library) {
     library.add("dyn(A) dyn", Cost::Unit, |call| Ok(call.args[0].clone()));
@@ -61,12 +62,12 @@ pub(super) fn declare(library: &mut Library) {
     });
 }
 
-fn convert<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
+fn convert<'a>(call: &mut Invocation<'_, 'a>) -> EvalResult<Val<'a>> {
     let value = &call.args[0];
     let converted = match (call.name(), value) {
         ("int", Val::Str(text)) => text.parse().ok().map(Val::Int),
         ("int", Val::Duration(nanos)) => Some(Val::Int(*nanos)),
-        ("int", Val::Timestamp(moment)) => Some(Val::Int(moment.unix())),
+        ("int", Val::Timestamp(timestamp)) => Some(Val::Int(timestamp.unix())),
         ("int", Val::Double(number)) => {
             (number.abs() < i64::MAX as f64).then_some(Val::Int(*number as i64))
         }
@@ -88,29 +89,27 @@ fn convert<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
             .map(Val::Uint),
         ("double", Val::Str(text)) => {
             let in_range = |number: &f64| {
-                number.is_finite() || !text.contains(|letter: char| letter.is_ascii_digit())
+                number.is_finite() || !text.contains(|character: char| character.is_ascii_digit())
             };
             text.parse().ok().filter(in_range).map(Val::Double)
         }
         ("double", _) => value.whole().map(|number| Val::Double(number as f64)),
-        ("timestamp", Val::Int(seconds)) => Moment::from_unix(*seconds).map(Val::Timestamp),
-        ("timestamp", _) => Moment::parse(value.text()).map(Val::Timestamp),
+        ("timestamp", Val::Int(seconds)) => Timestamp::from_unix(*seconds).map(Val::Timestamp),
+        ("timestamp", _) => Timestamp::parse(value.text()).map(Val::Timestamp),
         ("duration", _) => parse_duration(value.text()).map(Val::Duration),
         _ => skeg_object::formats::parse_bool(value.text()).map(Val::Bool),
     };
-    converted.map_or_else(
-        || {
-            fail(format!(
-                "type conversion error: the value cannot be converted to {}",
-                call.name()
-            ))
-        },
-        Ok,
-    )
+    match converted {
+        Some(value) => Ok(value),
+        None => fail(format!(
+            "type conversion error: the value cannot be converted to {}",
+            call.name()
+        )),
+    }
 }
 
-/// What `string()` gives.
-pub(crate) fn to_text(value: &Val<'_>) -> Outcome<String> {
+/// Converts a value as `string()` does.
+pub(crate) fn to_text(value: &Val<'_>) -> EvalResult<String> {
     Ok(match (value, value.opaque()) {
         (Val::Bool(flag), _) => flag.to_string(),
         (Val::Int(number), _) => number.to_string(),
@@ -121,7 +120,7 @@ pub(crate) fn to_text(value: &Val<'_>) -> Outcome<String> {
             .or_else(|_| fail("the bytes are not UTF-8"))?
             .to_owned(),
         (Val::Duration(nanos), _) => format_duration(*nanos),
-        (Val::Timestamp(moment), _) => moment.to_string(),
+        (Val::Timestamp(timestamp), _) => timestamp.to_string(),
         (Val::Type(name), _) => (*name).to_owned(),
         (_, Some(Opaque::Ip(address))) => address.to_string(),
         (_, Some(Opaque::Cidr(network))) => network.to_string(),
@@ -134,13 +133,13 @@ pub(crate) fn to_text(value: &Val<'_>) -> Outcome<String> {
     })
 }
 
-/// The digits of a finite number in scientific notation, and its exponent.
+/// Splits a finite number in scientific notation into its digits and its exponent.
 pub(super) fn split_exponent(scientific: &str) -> (&str, i32) {
     let (digits, exponent) = scientific.split_once('e').unwrap_or((scientific, ""));
     (digits, exponent.parse().unwrap_or(0))
 }
 
-/// As Go's `%g`.
+/// Formats a number as Go's `%g` does.
 fn shortest(number: f64) -> String {
     match split_exponent(&format!("{number:e}")) {
         _ if number.is_infinite() => if number > 0.0 { "+Inf" } else { "-Inf" }.to_owned(),

@@ -1,4 +1,5 @@
-//! Functions of lists, and of lists taken as sets.
+//! Kubernetes' list library (`isSorted`, `sum`, `min`, `indexOf`), and the `sets` and `lists`
+//! extensions.
 
 use std::cmp::Ordering;
 
@@ -6,7 +7,7 @@ use super::operators::calculate;
 use super::{Invocation, Library, ORDERED};
 use crate::Budget;
 use crate::cost::Cost;
-use crate::error::{Outcome, fail};
+use crate::error::{EvalResult, fail};
 use crate::value::{List, Val};
 
 pub(super) fn declare(library: &mut Library) {
@@ -77,10 +78,8 @@ pub(super) fn declare_recent(library: &mut Library) {
     });
     library.add(".slice(list<A>, int, int) list<A>", Cost::Copy, |call| {
         let list = call.list(0);
-        match [1, 2].map(|index| {
-            call.int(index)
-                .and_then(|bound| usize::try_from(bound).ok())
-        }) {
+        let bound = |index| usize::try_from(call.int(index)?).ok();
+        match [bound(1), bound(2)] {
             [Some(start), Some(end)] if start <= end && end <= list.len() => List::build(
                 (start..end).filter_map(|index| list.get(index)),
                 call.budget,
@@ -115,16 +114,16 @@ pub(super) fn declare_recent(library: &mut Library) {
         List::build(kept.into_iter().map(Ok), call.budget)
     });
     library.add_each(&ORDERED, ".sort(list<$>) list<$>", Cost::Sort, |call| {
-        let items: Vec<_> = call.list(0).iter().collect::<Outcome<_>>()?;
+        let items: Vec<_> = call.list(0).iter().collect::<EvalResult<_>>()?;
         sort_by_keys(&items, &items, call.budget)
     });
 }
 
 pub(super) fn position<'a>(
-    items: impl Iterator<Item = Outcome<Val<'a>>>,
+    items: impl Iterator<Item = EvalResult<Val<'a>>>,
     wanted: &Val<'a>,
     budget: &mut Budget,
-) -> Outcome<Option<usize>> {
+) -> EvalResult<Option<usize>> {
     for (index, item) in items.enumerate() {
         if item?.equals(wanted, budget)? {
             return Ok(Some(index));
@@ -133,8 +132,9 @@ pub(super) fn position<'a>(
     Ok(None)
 }
 
-/// Whether any item of the list at `side` is `present` in the other list, or else absent from it.
-fn any_has(call: &mut Invocation<'_, '_>, side: usize, present: bool) -> Outcome<bool> {
+/// Whether any item of the argument at `side` is in the other list if `present`, or missing from it
+/// if not.
+fn any_has(call: &mut Invocation<'_, '_>, side: usize, present: bool) -> EvalResult<bool> {
     let other = call.list(1 - side);
     for item in call.list(side).iter() {
         call.budget.work(1)?;
@@ -145,13 +145,13 @@ fn any_has(call: &mut Invocation<'_, '_>, side: usize, present: bool) -> Outcome
     Ok(false)
 }
 
-fn sum<'a>(call: &Invocation<'_, 'a>, zero: Val<'a>) -> Outcome<Val<'a>> {
+fn sum<'a>(call: &Invocation<'_, 'a>, zero: Val<'a>) -> EvalResult<Val<'a>> {
     call.list(0)
         .iter()
         .try_fold(zero, |sum, item| calculate("+", &sum, &item?))
 }
 
-fn extreme<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
+fn extreme<'a>(call: &mut Invocation<'_, 'a>) -> EvalResult<Val<'a>> {
     let better = if call.name() == "min" {
         Ordering::Less
     } else {
@@ -174,7 +174,7 @@ fn flatten<'a>(
     levels: u64,
     flat: &mut Vec<Val<'a>>,
     budget: &mut Budget,
-) -> Outcome<()> {
+) -> EvalResult<()> {
     for item in list.iter() {
         budget.allocate(size_of::<Val<'_>>())?;
         match item? {
@@ -189,7 +189,7 @@ pub(crate) fn sort_by_keys<'a>(
     items: &[Val<'a>],
     keys: &[Val<'a>],
     budget: &mut Budget,
-) -> Outcome<Val<'a>> {
+) -> EvalResult<Val<'a>> {
     for key in keys {
         budget.allocate(key.bytes().len())?;
         key.order(key)?;

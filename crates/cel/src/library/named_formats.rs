@@ -1,4 +1,5 @@
-//! The formats that strings can be validated against.
+//! The `format` library, which validates a string against a named format:
+//! `format.dns1123Label().validate(name)`.
 
 use skeg_object::{formats, names};
 
@@ -8,9 +9,9 @@ use crate::value::{Opaque, Val};
 
 pub(crate) struct NamedFormat {
     name: &'static str,
-    /// Without one, the name is that of a format of OpenAPI.
+    /// The format's rule. Without one, `name` is an OpenAPI format.
     rule: Option<names::Rule>,
-    /// The length of upstream's pattern for it, on which the cost depends.
+    /// The length of upstream's regular expression for the format, on which the cost depends.
     pattern_length: u64,
 }
 
@@ -130,7 +131,7 @@ impl NamedFormat {
             return (formats::allows(self.name, text) != Some(true))
                 .then(|| format!("must be a valid {}", self.name));
         };
-        // A prefix may end in a dash, as letters will follow it.
+        // A prefix may end in a dash, since a suffix will follow it.
         let stem = text
             .strip_suffix('-')
             .filter(|stem| self.name.ends_with("Prefix") && !stem.is_empty());

@@ -1,17 +1,17 @@
-//! IP addresses and networks.
+//! The IP address and CIDR libraries: `ip()`, `cidr()` and their methods.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::{Invocation, Library};
 use crate::cost::Cost;
-use crate::error::{Outcome, fail};
+use crate::error::{EvalResult, fail};
 use crate::value::{Opaque, Val};
 
 const PROPERTIES: &str =
     "isUnspecified|isLoopback|isLinkLocalMulticast|isLinkLocalUnicast|isGlobalUnicast";
 
-/// An address and the length of a prefix. The address may have bits beyond it.
+/// A CIDR: an address, which may have bits set past the prefix, and the prefix's length.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Network {
     address: IpAddr,
@@ -74,28 +74,28 @@ pub(super) fn declare(library: &mut Library) {
     );
 }
 
-/// An IPv4 address that is written as an IPv6 one is refused.
+/// Parses an IP address, rejecting an IPv4-mapped IPv6 address such as `::ffff:1.2.3.4`.
 fn parse_address(text: &str) -> Option<IpAddr> {
     text.parse()
         .ok()
         .filter(|address: &IpAddr| address.to_canonical() == *address)
 }
 
-fn address(value: &Val<'_>) -> Outcome<IpAddr> {
+fn address(value: &Val<'_>) -> EvalResult<IpAddr> {
     match (value.opaque(), parse_address(value.text())) {
         (Some(&Opaque::Ip(address)), _) | (_, Some(address)) => Ok(address),
         _ => fail("the text is not an IP address"),
     }
 }
 
-fn network(value: &Val<'_>) -> Outcome<Network> {
+fn network(value: &Val<'_>) -> EvalResult<Network> {
     match (value.opaque(), Network::parse(value.text())) {
         (Some(&Opaque::Cidr(network)), _) | (_, Some(network)) => Ok(network),
         _ => fail("the text is not a network in CIDR notation"),
     }
 }
 
-fn property<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
+fn property<'a>(call: &mut Invocation<'_, 'a>) -> EvalResult<Val<'a>> {
     let address = address(&call.args[0])?;
     let (local_unicast, local_multicast) = match address {
         IpAddr::V4(address) => (
@@ -122,8 +122,8 @@ impl Network {
         let (address, digits) = text.split_once('/')?;
         let address = parse_address(address)?;
         let bits = digits.parse::<u32>().ok()?;
-        (bits.to_string() == digits && bits <= if address.is_ipv4() { 32 } else { 128 })
-            .then_some(Self { address, bits })
+        let width = if address.is_ipv4() { 32 } else { 128 };
+        (bits.to_string() == digits && bits <= width).then_some(Self { address, bits })
     }
 
     fn masked(self) -> Self {

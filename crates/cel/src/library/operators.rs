@@ -1,11 +1,11 @@
-//! Arithmetic, comparison, membership and size.
+//! CEL's operators for arithmetic, comparison and membership, and `size()`.
 
 use jiff::SignedDuration;
 
 use super::lists::position;
 use super::{Invocation, Library, ORDERED};
 use crate::cost::Cost;
-use crate::error::{Outcome, fail};
+use crate::error::{EvalResult, fail};
 use crate::value::Val;
 
 const NUMBERS: [&str; 3] = ["int", "uint", "double"];
@@ -87,7 +87,7 @@ pub(super) fn declare(library: &mut Library) {
     }
 }
 
-fn compare<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
+fn compare<'a>(call: &mut Invocation<'_, 'a>) -> EvalResult<Val<'a>> {
     call.budget
         .read(call.args[0].bytes().len().min(call.args[1].bytes().len()))?;
     let order = call.args[0].order(&call.args[1])?;
@@ -99,11 +99,11 @@ fn compare<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
     }))
 }
 
-fn arithmetic<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
+fn arithmetic<'a>(call: &mut Invocation<'_, 'a>) -> EvalResult<Val<'a>> {
     calculate(call.name(), &call.args[0], &call.args[1])
 }
 
-pub(super) fn calculate<'a>(sign: &str, a: &Val<'a>, b: &Val<'a>) -> Outcome<Val<'a>> {
+pub(super) fn calculate<'a>(sign: &str, a: &Val<'a>, b: &Val<'a>) -> EvalResult<Val<'a>> {
     let exact = |a: i128, b: i128| match sign {
         "+" => a.checked_add(b),
         "-" => a.checked_sub(b),
@@ -127,10 +127,10 @@ pub(super) fn calculate<'a>(sign: &str, a: &Val<'a>, b: &Val<'a>) -> Outcome<Val
             _ => a / b,
         })),
         (Val::Duration(a), Val::Duration(b)) => signed(a, b).map(Val::Duration),
-        (Val::Timestamp(moment), Val::Duration(nanos))
-        | (Val::Duration(nanos), Val::Timestamp(moment)) => {
+        (Val::Timestamp(timestamp), Val::Duration(nanos))
+        | (Val::Duration(nanos), Val::Timestamp(timestamp)) => {
             let duration = SignedDuration::from_nanos(*nanos);
-            moment
+            timestamp
                 .plus(if sign == "-" { -duration } else { duration })
                 .map(Val::Timestamp)
         }

@@ -1,4 +1,4 @@
-//! Values that may be absent.
+//! The functions of CEL's optional types, such as `optional.of()`, `hasValue()` and `orValue()`.
 
 use super::Library;
 use crate::cost::Cost;
@@ -26,7 +26,8 @@ pub(super) fn declare(library: &mut Library) {
             Ok,
         )
     });
-    // These two run only if the receiver has no value.
+    // `or` and `orValue` get here only if the receiver has no value. The evaluator handles the
+    // other case.
     library.add(
         ".or(optional<A>, optional<A>) optional<A>",
         Cost::Unit,
@@ -68,7 +69,7 @@ fn inner<'a>(optional: &Val<'a>) -> Option<Val<'a>> {
 fn is_zero(value: &Val<'_>) -> bool {
     match value {
         Val::Null | Val::Bool(false) | Val::Duration(0) => true,
-        Val::Timestamp(moment) => moment.utc == jiff::civil::date(1, 1, 1).at(0, 0, 0, 0),
+        Val::Timestamp(timestamp) => timestamp.utc == jiff::civil::date(1, 1, 1).at(0, 0, 0, 0),
         Val::Str(_) | Val::Bytes(_) | Val::List(_) | Val::Map(_) => value.size() == 0,
         _ => value.whole() == Some(0),
     }

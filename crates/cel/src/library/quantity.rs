@@ -1,4 +1,4 @@
-//! Amounts such as `500m` and `2Gi`.
+//! The quantity library: `quantity('500m')` and its methods.
 
 use std::cmp::Ordering;
 
@@ -53,7 +53,7 @@ pub(super) fn declare(library: &mut Library) {
     }
 }
 
-/// The signatures of the methods that [`compared`] answers.
+/// The signatures of the comparison methods of the type `ty`, which [`compared`] implements.
 pub(super) fn comparisons(ty: &str) -> [String; 2] {
     [
         format!(".isGreaterThan|isLessThan({ty}, {ty}) bool"),

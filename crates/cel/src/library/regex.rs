@@ -1,25 +1,26 @@
-//! Regular expressions.
+//! The functions that take a regular expression: `matches`, `find` and `findAll`.
 
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use skeg_object::{Pattern, PatternSize};
+use skeg_object::{Pattern, PatternError, PatternSize};
 
 use super::strings::limit;
 use super::{Invocation, Library};
 use crate::Budget;
 use crate::cost::Cost;
-use crate::error::{Outcome, fail, quoted};
+use crate::error::{EvalResult, fail, quoted};
 use crate::value::Val;
 
-/// Each takes a pattern as its second argument.
+/// The functions whose second argument is a regular expression.
 pub(crate) const FUNCTIONS: [&str; 3] = ["matches", "find", "findAll"];
 
-/// The work of compiling any pattern, and that for each byte of its source and each of its states.
+/// The work of compiling a pattern: a fixed part, and a part for each byte of its source and each
+/// of its states.
 const WORK_PER_PATTERN: u64 = 2000;
 const WORK_PER_BYTE: u64 = 200;
 const WORK_PER_STATE: u64 = 20;
-/// So many steps of the slowest way to match make a unit of work.
+/// This many steps of the slowest matching algorithm make one unit of work.
 const STEPS_PER_WORK: u64 = 8;
 
 pub(super) fn declare(library: &mut Library) {
@@ -34,14 +35,15 @@ pub(super) fn declare(library: &mut Library) {
     );
 }
 
-/// The patterns that were not constants, by their source.
+/// The patterns that were computed at run time, by their source. A constant one is kept in its
+/// call.
 #[derive(Default)]
-pub(crate) struct Recent(HashMap<String, Rc<(Pattern, PatternSize)>>);
+pub(crate) struct PatternCache(HashMap<String, Rc<(Pattern, PatternSize)>>);
 
-impl Recent {
-    fn get(&mut self, source: &str, budget: &mut Budget) -> Outcome<Rc<(Pattern, PatternSize)>> {
-        if let Some(known) = self.0.get(source) {
-            return Ok(known.clone());
+impl PatternCache {
+    fn get(&mut self, source: &str, budget: &mut Budget) -> EvalResult<Rc<(Pattern, PatternSize)>> {
+        if let Some(cached) = self.0.get(source) {
+            return Ok(cached.clone());
         }
         budget.work(WORK_PER_PATTERN + WORK_PER_BYTE * source.len() as u64)?;
         let size = Pattern::measure(source).or_else(|why| unusable(source, &why))?;
@@ -54,14 +56,14 @@ impl Recent {
     }
 }
 
-fn unusable<T>(source: &str, why: &str) -> Outcome<T> {
+fn unusable<T>(source: &str, why: &PatternError) -> EvalResult<T> {
     fail(format!(
         "invalid regular expression {}: {why}",
         quoted(source)
     ))
 }
 
-fn search<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
+fn search<'a>(call: &mut Invocation<'_, 'a>) -> EvalResult<Val<'a>> {
     let computed;
     let text = call.text(0);
     let (pattern, size) = match &call.call.pattern {
@@ -80,14 +82,14 @@ fn search<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
         "matches" => Ok(regex.is_match(text).into()),
         "find" => call.string(regex.find(text).map_or("", |found| found.as_str())),
         _ => {
-            // Finding each match may take a look at all the text after it.
+            // Finding each match may scan all the text after it.
             let matches = regex.find_iter(text).take(limit(call, 2));
             let paid = matches.map(|found| {
                 call.budget
                     .read(text.len() - found.start())
                     .map(|()| found.as_str())
             });
-            let found: Vec<_> = paid.collect::<Outcome<_>>()?;
+            let found: Vec<_> = paid.collect::<EvalResult<_>>()?;
             call.strings(found)
         }
     }

@@ -1,12 +1,13 @@
-//! Semantic versions.
+//! The semver library: `semver('1.2.3')` and its methods.
 
 use super::quantity::{compared, comparisons};
 use super::{Invocation, Library};
 use crate::cost::Cost;
-use crate::error::{Outcome, fail};
+use crate::error::{EvalResult, fail};
 use crate::value::{Opaque, Val};
 
-/// The fields are in order of precedence. Build metadata has none, and is dropped.
+/// A semantic version. The fields are in order of precedence, which the derived order relies on.
+/// Build metadata does not affect precedence, and is dropped.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Version {
     numbers: [u64; 3],
@@ -37,10 +38,11 @@ pub(super) fn declare(library: &mut Library) {
         },
     );
     library.add(".major|minor|patch(Semver) int", Cost::Unit, |call| {
-        let index = ["major", "minor"]
-            .iter()
-            .take_while(|name| **name != call.name())
-            .count();
+        let index = match call.name() {
+            "major" => 0,
+            "minor" => 1,
+            _ => 2,
+        };
         Ok(Val::Int(
             version(&call.args[0])?.numbers[index].cast_signed(),
         ))
@@ -55,7 +57,7 @@ pub(super) fn declare(library: &mut Library) {
     }
 }
 
-fn version<'v>(value: &'v Val<'_>) -> Outcome<&'v Version> {
+fn version<'v>(value: &'v Val<'_>) -> EvalResult<&'v Version> {
     if let Some(Opaque::Semver(version)) = value.opaque() {
         Ok(version)
     } else {
@@ -84,11 +86,12 @@ fn normalize(text: &str) -> Option<String> {
     let trimmed = parts.into_iter().chain(["0", "0"]).take(3).map(|part| {
         let zeros = part.bytes().take_while(|&byte| byte == b'0').count();
         let digit_follows = part.as_bytes().get(zeros).is_some_and(u8::is_ascii_digit);
-        &part[if digit_follows {
+        let surplus = if digit_follows {
             zeros
         } else {
             zeros.saturating_sub(1)
-        }..]
+        };
+        &part[surplus..]
     });
     Some(trimmed.collect::<Vec<_>>().join("."))
 }

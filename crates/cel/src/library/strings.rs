@@ -1,8 +1,9 @@
-//! Functions of strings. Positions count letters, not bytes.
+//! The string functions, such as `contains`, `split` and `replace`. Their positions count
+//! characters, not bytes.
 
 use super::{Invocation, Library};
 use crate::cost::Cost;
-use crate::error::{Outcome, fail};
+use crate::error::{EvalResult, fail};
 use crate::value::Val;
 
 pub(super) fn declare(library: &mut Library) {
@@ -70,8 +71,9 @@ pub(super) fn declare(library: &mut Library) {
     );
 }
 
-/// The byte at which a letter of the receiver starts, or its end if there is no `position`.
-fn offset(call: &mut Invocation<'_, '_>, position: Option<i64>) -> Outcome<usize> {
+/// The byte offset of the receiver's character at `position`, or of its end if there is no
+/// position.
+fn offset(call: &mut Invocation<'_, '_>, position: Option<i64>) -> EvalResult<usize> {
     let text = call.text(0);
     let Some(position) = position else {
         return Ok(text.len());
@@ -84,14 +86,14 @@ fn offset(call: &mut Invocation<'_, '_>, position: Option<i64>) -> Outcome<usize
     }
 }
 
-/// A negative limit is none.
+/// The limit in the argument at `index`. A missing or negative one means no limit.
 pub(super) fn limit(call: &Invocation<'_, '_>, index: usize) -> usize {
     call.int(index)
         .and_then(|limit| limit.try_into().ok())
         .unwrap_or(usize::MAX)
 }
 
-fn find<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
+fn find<'a>(call: &mut Invocation<'_, 'a>) -> EvalResult<Val<'a>> {
     let text = call.text(0);
     let wanted = call.text(1);
     let forward = call.name() == "indexOf";
@@ -111,7 +113,7 @@ fn find<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
     ))
 }
 
-fn replace<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
+fn replace<'a>(call: &mut Invocation<'_, 'a>) -> EvalResult<Val<'a>> {
     let text = call.text(0);
     let old = call.text(1);
     let new = call.text(2);
@@ -125,24 +127,24 @@ fn replace<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
     call.string(&text.replacen(old, new, limit))
 }
 
-fn split<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
+fn split<'a>(call: &mut Invocation<'_, 'a>) -> EvalResult<Val<'a>> {
     let text = call.text(0);
     let separator = call.text(1);
     let limit = limit(call, 2);
     if !separator.is_empty() || limit == 0 {
         return call.strings(text.splitn(limit, separator));
     }
-    let letters = text.char_indices().take(limit).enumerate();
-    call.strings(letters.map(|(index, (at, letter))| {
+    let characters = text.char_indices().take(limit).enumerate();
+    call.strings(characters.map(|(index, (at, character))| {
         if index + 1 == limit {
             &text[at..]
         } else {
-            &text[at..at + letter.len_utf8()]
+            &text[at..at + character.len_utf8()]
         }
     }))
 }
 
-fn join<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
+fn join<'a>(call: &mut Invocation<'_, 'a>) -> EvalResult<Val<'a>> {
     let mut joined = String::new();
     for (index, item) in call.list(0).iter().enumerate() {
         call.budget.work(1)?;
@@ -156,10 +158,10 @@ fn join<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
 
 pub(super) fn quote(text: &str) -> String {
     let mut quoted = String::from('"');
-    for letter in text.chars() {
-        match "\x07\x08\x0C\n\r\t\x0B\\\"".find(letter) {
+    for character in text.chars() {
+        match "\x07\x08\x0C\n\r\t\x0B\\\"".find(character) {
             Some(index) => quoted.extend(['\\', b"abfnrtv\\\""[index].into()]),
-            None => quoted.push(letter),
+            None => quoted.push(character),
         }
     }
     quoted + "\""

@@ -1,10 +1,10 @@
-//! `format`, which fills values into a text such as `%s has %d`.
+//! The string method `format`, which fills values into a template such as `%s has %d`.
 
 use super::conversions::{split_exponent, to_text};
 use super::strings::quote;
 use super::{Invocation, Library};
 use crate::cost::Cost;
-use crate::error::{Outcome, fail};
+use crate::error::{EvalResult, fail};
 use crate::value::Val;
 use crate::{Budget, EvalError, Type};
 
@@ -14,6 +14,28 @@ pub(super) fn declare(library: &mut Library) {
     library.add(".format(string, list<dyn>) string", Cost::Read(1), format);
 }
 
+/// Why a template does not parse, or does not fit its arguments.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum TemplateError {
+    #[error("the format has an unknown clause")]
+    UnknownClause,
+    #[error("a precision must be from 0 to 1000")]
+    InvalidPrecision,
+    #[error("the format has more clauses than there are arguments")]
+    TooFewArguments,
+    #[error("the format has fewer clauses than there are arguments")]
+    TooManyArguments,
+    #[error("%{verb} cannot format a value of type {type_name}")]
+    WrongType { verb: char, type_name: &'static str },
+}
+
+impl From<TemplateError> for EvalError {
+    fn from(error: TemplateError) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+/// A placeholder, such as `%d` or `%.2f`.
 struct Clause {
     verb: char,
     precision: u16,
@@ -36,21 +58,21 @@ impl Clause {
         }
     }
 
-    /// Checks the type of the argument for this clause.
-    fn admit(&self, type_name: Option<&str>) -> Result<(), String> {
+    /// Checks the type of this clause's argument, which is `None` if the arguments have run out.
+    fn check_argument(&self, type_name: Option<&'static str>) -> Result<(), TemplateError> {
         match type_name {
-            None => Err("the format has more clauses than there are arguments".into()),
-            Some(name) if self.takes(name) => Ok(()),
-            Some(name) => Err(format!(
-                "%{} cannot format a value of type {name}",
-                self.verb
-            )),
+            None => Err(TemplateError::TooFewArguments),
+            Some(type_name) if self.takes(type_name) => Ok(()),
+            Some(type_name) => Err(TemplateError::WrongType {
+                verb: self.verb,
+                type_name,
+            }),
         }
     }
 }
 
-/// Each run of plain text, and the clause after it.
-fn parse(mut template: &str) -> Result<Vec<(&str, Option<Clause>)>, String> {
+/// Splits a template into runs of plain text, each with the clause that follows it.
+fn parse(mut template: &str) -> Result<Vec<(&str, Option<Clause>)>, TemplateError> {
     let mut pieces = Vec::new();
     while let Some((plain, rest)) = template.split_once('%') {
         if let Some(rest) = rest.strip_prefix('%') {
@@ -72,12 +94,12 @@ fn parse(mut template: &str) -> Result<Vec<(&str, Option<Clause>)>, String> {
             .chars()
             .next()
             .filter(|verb| "sdfebxXo".contains(*verb))
-            .ok_or("the format has an unknown clause")?;
+            .ok_or(TemplateError::UnknownClause)?;
         pieces.push((
             plain,
             Some(Clause {
                 verb,
-                precision: precision.ok_or("a precision must be from 0 to 1000")?,
+                precision: precision.ok_or(TemplateError::InvalidPrecision)?,
             }),
         ));
         template = &rest[1..];
@@ -86,30 +108,32 @@ fn parse(mut template: &str) -> Result<Vec<(&str, Option<Clause>)>, String> {
     Ok(pieces)
 }
 
-/// Checks a constant format against the types of its arguments.
+/// Checks a constant template against the types of its arguments, at compile time.
 pub(crate) fn check<'t>(
     template: &str,
     mut args: impl Iterator<Item = &'t Type>,
-) -> Result<(), String> {
-    for clause in parse(template)?.into_iter().filter_map(|piece| piece.1) {
-        clause.admit(args.next().map(Type::name))?;
+) -> Result<(), TemplateError> {
+    for clause in parse(template)?
+        .into_iter()
+        .filter_map(|(_, clause)| clause)
+    {
+        clause.check_argument(args.next().map(Type::name))?;
     }
-    args.next().map_or(Ok(()), |_| {
-        Err("the format has fewer clauses than there are arguments".into())
-    })
+    if args.next().is_some() {
+        return Err(TemplateError::TooManyArguments);
+    }
+    Ok(())
 }
 
-fn format<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
+fn format<'a>(call: &mut Invocation<'_, 'a>) -> EvalResult<Val<'a>> {
     let list = call.list(1);
     let mut out = String::new();
     let mut args = list.iter();
-    for (plain, clause) in parse(call.text(0)).map_err(EvalError::Failed)? {
+    for (plain, clause) in parse(call.text(0))? {
         out.push_str(plain);
         if let Some(clause) = clause {
             let arg = args.next().transpose()?;
-            clause
-                .admit(arg.as_ref().map(Val::type_name))
-                .map_err(EvalError::Failed)?;
+            clause.check_argument(arg.as_ref().map(Val::type_name))?;
             let filled = fill(&clause, &arg.unwrap_or_default(), call.budget)?;
             call.budget.allocate(filled.len())?;
             out.push_str(&filled);
@@ -118,7 +142,7 @@ fn format<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
     call.string(&out)
 }
 
-fn fill(clause: &Clause, value: &Val<'_>, budget: &mut Budget) -> Outcome<String> {
+fn fill(clause: &Clause, value: &Val<'_>, budget: &mut Budget) -> EvalResult<String> {
     let whole = value
         .whole()
         .unwrap_or(matches!(value, Val::Bool(true)).into());
@@ -154,7 +178,8 @@ fn fill(clause: &Clause, value: &Val<'_>, budget: &mut Budget) -> Outcome<String
     })
 }
 
-/// Upstream writes numbers for readers of American English.
+/// Formats a number for `%f` or `%e` in the `en-US` locale, as upstream does: with thousands
+/// separators, or a superscript exponent.
 fn decimal(number: f64, clause: &Clause) -> String {
     if !number.is_finite() {
         return number.to_string().replace("inf", "∞");
@@ -186,8 +211,8 @@ fn decimal(number: f64, clause: &Clause) -> String {
     text
 }
 
-/// A value as it is written within a list or map.
-fn literal(value: &Val<'_>, budget: &mut Budget) -> Outcome<String> {
+/// Formats a value as a CEL literal, which is how `%s` writes it inside a list or map.
+fn literal(value: &Val<'_>, budget: &mut Budget) -> EvalResult<String> {
     let text = match value {
         Val::Null => "null".into(),
         Val::Str(text) => quote(text),
@@ -200,18 +225,18 @@ fn literal(value: &Val<'_>, budget: &mut Budget) -> Outcome<String> {
             let items: Vec<_> = list
                 .iter()
                 .map(|item| literal(&item?, budget))
-                .collect::<Outcome<_>>()?;
+                .collect::<EvalResult<_>>()?;
             format!("[{}]", items.join(", "))
         }
         Val::Map(map) => {
-            let entry = |(key, value): (_, Outcome<_>)| {
+            let entry = |(key, value): (_, EvalResult<_>)| {
                 Ok(format!(
                     "{}:{}",
                     literal(&key, budget)?,
                     literal(&value?, budget)?
                 ))
             };
-            let mut entries: Vec<_> = map.iter().map(entry).collect::<Outcome<_>>()?;
+            let mut entries: Vec<_> = map.iter().map(entry).collect::<EvalResult<_>>()?;
             entries.sort();
             format!("{{{}}}", entries.join(", "))
         }

@@ -1,8 +1,8 @@
-//! The parts of timestamps and durations.
+//! The methods that extract a part of a timestamp or duration, such as `getHours()`.
 
 use super::{Invocation, Library};
 use crate::cost::Cost;
-use crate::error::{Outcome, fail, quoted};
+use crate::error::{EvalResult, fail, quoted};
 use crate::value::Val;
 
 const CLOCK: &str = "getHours|getMinutes|getSeconds|getMilliseconds";
@@ -18,13 +18,13 @@ pub(super) fn declare(library: &mut Library) {
     library.add(&format!(".{CLOCK}(duration) int"), Cost::Unit, part);
 }
 
-fn part<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
+fn part<'a>(call: &mut Invocation<'_, 'a>) -> EvalResult<Val<'a>> {
     let time = match (&call.args[0], call.name()) {
         (Val::Duration(nanos), "getHours") => return Ok(Val::Int(nanos / 3_600_000_000_000)),
         (Val::Duration(nanos), "getMinutes") => return Ok(Val::Int(nanos / 60_000_000_000)),
         (Val::Duration(nanos), "getSeconds") => return Ok(Val::Int(nanos / 1_000_000_000)),
         (Val::Duration(nanos), _) => return Ok(Val::Int(nanos / 1_000_000)),
-        (Val::Timestamp(moment), _) => moment.in_zone(call.text(1)),
+        (Val::Timestamp(timestamp), _) => timestamp.in_zone(call.text(1)),
         _ => None,
     };
     let Some(time) = time else {

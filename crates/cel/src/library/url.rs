@@ -1,4 +1,4 @@
-//! URLs.
+//! The URL library: `url('https://example.com')` and its methods.
 
 use std::collections::BTreeMap;
 
@@ -8,10 +8,11 @@ use skeg_object::url::Url;
 
 use super::{Invocation, Library};
 use crate::cost::Cost;
-use crate::error::{Outcome, fail};
+use crate::error::{EvalResult, fail};
 use crate::value::{MapBuilder, Opaque, Val};
 
-/// The marks that Go never escapes in a path, and those that it leaves as it finds them.
+/// The punctuation that Go never escapes in a path. That in [`KEPT_MARKS`] stays as it is, unless
+/// the path needs escaping anyway.
 const PLAIN_MARKS: &str = "-_.~$&+,/:;=@";
 const KEPT_MARKS: &str = "!'()*[]%";
 
@@ -55,7 +56,7 @@ fn is_url(text: &str) -> bool {
     formats::allows("uri", text) == Some(true)
 }
 
-fn receiver<'c>(call: &mut Invocation<'c, '_>) -> Outcome<Url<'c>> {
+fn receiver<'c>(call: &mut Invocation<'c, '_>) -> EvalResult<Url<'c>> {
     let Some(Opaque::Url(text)) = call.args[0].opaque() else {
         return Ok(Url::default());
     };
@@ -63,12 +64,12 @@ fn receiver<'c>(call: &mut Invocation<'c, '_>) -> Outcome<Url<'c>> {
     Ok(Url::parse(text).unwrap_or_default())
 }
 
-fn part<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
+fn part<'a>(call: &mut Invocation<'_, 'a>) -> EvalResult<Val<'a>> {
     let url = receiver(call)?;
-    let is_kept = |letter: char| {
-        letter.is_ascii_alphanumeric()
-            || PLAIN_MARKS.contains(letter)
-            || KEPT_MARKS.contains(letter)
+    let is_kept = |character: char| {
+        character.is_ascii_alphanumeric()
+            || PLAIN_MARKS.contains(character)
+            || KEPT_MARKS.contains(character)
     };
     match call.name() {
         "getScheme" => call.string(&url.scheme.to_ascii_lowercase()),
@@ -93,7 +94,7 @@ fn part<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
     }
 }
 
-fn query<'a>(call: &mut Invocation<'_, 'a>) -> Outcome<Val<'a>> {
+fn query<'a>(call: &mut Invocation<'_, 'a>) -> EvalResult<Val<'a>> {
     let decode = |text: &str| {
         percent_decode_str(&text.replace('+', " "))
             .decode_utf8_lossy()

@@ -1,9 +1,9 @@
-//! Splits source into tokens.
+//! Splits an expression's source into tokens, for the parser.
 
 use super::Literal;
-use crate::error::{Flaw, flaw};
+use crate::error::{Issue, issue};
 
-/// Longer ones first.
+/// The operators and punctuation. Longer ones come first, so that `<=` is not read as `<`.
 const SIGNS: [&str; 24] = [
     "==", "!=", "<=", ">=", "&&", "||", "<", ">", "(", ")", "[", "]", "{", "}", ".", ",", "-", "!",
     "?", ":", "+", "*", "/", "%",
@@ -11,7 +11,7 @@ const SIGNS: [&str; 24] = [
 
 pub(super) enum Token<'a> {
     Word(&'a str),
-    /// An integer without its sign, which the parser needs to judge its range.
+    /// An integer without its sign. The parser adds the sign, and then checks the range.
     Digits(u64),
     Literal(Literal),
     /// Punctuation, or `in`.
@@ -35,13 +35,17 @@ impl<'a> Lexer<'a> {
 
     fn eat(&mut self, prefix: &str) -> bool {
         let found = self.rest().starts_with(prefix);
-        self.at += if found { prefix.len() } else { 0 };
+        if found {
+            self.at += prefix.len();
+        }
         found
     }
 
     fn run(&mut self, belongs: impl Fn(char) -> bool) -> &'a str {
         let rest = self.rest();
-        let length = rest.find(|letter| !belongs(letter)).unwrap_or(rest.len());
+        let length = rest
+            .find(|character| !belongs(character))
+            .unwrap_or(rest.len());
         self.at += length;
         &rest[..length]
     }
@@ -54,11 +58,11 @@ impl<'a> Lexer<'a> {
     }
 
     /// The next token and its offset.
-    pub(super) fn next(&mut self) -> Result<(Token<'a>, usize), Flaw> {
-        self.run(|letter| letter.is_ascii_whitespace());
+    pub(super) fn next(&mut self) -> Result<(Token<'a>, usize), Issue> {
+        self.run(|character| character.is_ascii_whitespace());
         while self.eat("//") {
-            self.run(|letter| letter != '\n');
-            self.run(|letter| letter.is_ascii_whitespace());
+            self.run(|character| character != '\n');
+            self.run(|character| character.is_ascii_whitespace());
         }
         let start = self.at;
         let token = match self.rest().chars().next() {
@@ -67,19 +71,19 @@ impl<'a> Lexer<'a> {
             Some(first) if first.is_ascii_alphabetic() || "_'\"".contains(first) => self.word()?,
             Some(other) => match SIGNS.into_iter().find(|sign| self.eat(sign)) {
                 Some(sign) => Token::Sign(sign),
-                None => return flaw(start, format!("syntax error: unexpected {other:?}")),
+                None => return issue(start, format!("syntax error: unexpected {other:?}")),
             },
         };
         Ok((token, start))
     }
 
-    fn number(&mut self) -> Result<Token<'a>, Flaw> {
+    fn number(&mut self) -> Result<Token<'a>, Issue> {
         let start = self.at;
         let radix = if self.eat("0x") { 16 } else { 10 };
-        let digits = self.run(|letter| letter.is_digit(radix));
+        let digits = self.run(|character| character.is_digit(radix));
         let whole = self.at;
         if radix == 10 && self.digit_follows(1) && self.eat(".") {
-            self.run(|letter| letter.is_ascii_digit());
+            self.run(|character| character.is_ascii_digit());
         }
         let marks = if self
             .rest()
@@ -92,7 +96,7 @@ impl<'a> Lexer<'a> {
         };
         if self.rest().starts_with(['e', 'E']) && self.digit_follows(marks) {
             self.at += marks;
-            self.run(|letter| letter.is_ascii_digit());
+            self.run(|character| character.is_ascii_digit());
         }
         let token = if self.at > whole {
             let number = self.source[start..self.at]
@@ -107,11 +111,11 @@ impl<'a> Lexer<'a> {
         } else {
             u64::from_str_radix(digits, radix).ok().map(Token::Digits)
         };
-        token.map_or_else(|| flaw(start, "the number is out of range"), Ok)
+        token.map_or_else(|| issue(start, "the number is out of range"), Ok)
     }
 
-    fn word(&mut self) -> Result<Token<'a>, Flaw> {
-        let word = self.run(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+    fn word(&mut self) -> Result<Token<'a>, Issue> {
+        let word = self.run(|character| character.is_ascii_alphanumeric() || character == '_');
         let prefix = word.to_ascii_lowercase();
         if self.rest().starts_with(['\'', '"']) && ["", "r", "b", "br"].contains(&&*prefix) {
             return self
@@ -126,7 +130,7 @@ impl<'a> Lexer<'a> {
         })
     }
 
-    fn quoted(&mut self, raw: bool, bytes: bool) -> Result<Literal, Flaw> {
+    fn quoted(&mut self, raw: bool, bytes: bool) -> Result<Literal, Issue> {
         let start = self.at;
         let quote = ["'''", "\"\"\"", "'", "\""]
             .into_iter()
@@ -138,26 +142,26 @@ impl<'a> Lexer<'a> {
                 .rest()
                 .chars()
                 .next()
-                .filter(|letter| quote.len() > 1 || !"\r\n".contains(*letter));
-            let Some(mut letter) = next else {
-                return flaw(start, "syntax error: the string is not closed");
+                .filter(|character| quote.len() > 1 || !"\r\n".contains(*character));
+            let Some(mut character) = next else {
+                return issue(start, "syntax error: the string is not closed");
             };
             let at = self.at;
-            self.at += letter.len_utf8();
-            if letter == '\\' && !raw {
+            self.at += character.len_utf8();
+            if character == '\\' && !raw {
                 let Some(code) = self.escape(bytes) else {
-                    return flaw(at, "syntax error: unknown escape");
+                    return issue(at, "syntax error: unknown escape");
                 };
-                letter = code;
+                character = code;
                 if bytes {
                     content.push(code as u8);
                     continue;
                 }
-            } else if letter == '\r' {
+            } else if character == '\r' {
                 self.eat("\n");
-                letter = '\n';
+                character = '\n';
             }
-            content.extend(letter.encode_utf8(&mut [0; 4]).bytes());
+            content.extend(character.encode_utf8(&mut [0; 4]).bytes());
         }
         Ok(if bytes {
             Literal::Bytes(content)
@@ -175,9 +179,9 @@ impl<'a> Lexer<'a> {
             'U' if !bytes => (1..9, 16),
             '0'..='3' => (0..3, 8),
             other => {
-                let letter = b"\x07\x08\x0C\n\r\t\x0B\\'\"`?"["abfnrtv\\'\"`?".find(other)?];
+                let character = b"\x07\x08\x0C\n\r\t\x0B\\'\"`?"["abfnrtv\\'\"`?".find(other)?];
                 self.at += 1;
-                return Some(letter.into());
+                return Some(character.into());
             }
         };
         let code = rest

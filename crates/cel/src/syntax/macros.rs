@@ -1,26 +1,26 @@
-//! The calls that are syntax: `has`, and those that bind variables.
+//! Expands CEL's macros, which look like calls but are syntax: `has`, and the comprehensions.
 
 use skeg_object::Str;
 
 use super::parser::build;
-use super::{Call, Expr, Fold, Loop, Mode, Node};
-use crate::error::{Flaw, flaw};
+use super::{Call, Comprehension, Expr, Macro, Node, SelectMode};
+use crate::error::{Issue, issue};
 
-/// The macro that `call` spells, or else the call itself.
-pub(super) fn expand(call: Call) -> Result<Node, Flaw> {
+/// Expands `call` if it is a macro, and otherwise returns it as a call.
+pub(super) fn expand(call: Call) -> Result<Node, Issue> {
     let (fold, names) = match (call.member, call.name.as_str(), call.args.len()) {
         (false, "has", 1) => return presence(call),
-        (true, "all", count @ (3 | 4)) => (Fold::All, count - 2),
-        (true, "exists", count @ (3 | 4)) => (Fold::Exists, count - 2),
-        (true, "exists_one", 3) => (Fold::ExistsOne, 1),
-        (true, "exists_one" | "existsOne", 4) => (Fold::ExistsOne, 2),
-        (true, "map", 3 | 4) | (true, "filter", 3) => (Fold::Collect, 1),
-        (true, "transformList", 4 | 5) => (Fold::Collect, 2),
-        (true, "transformMap", 4 | 5) => (Fold::TransformMap, 2),
-        (true, "transformMapEntry", 4 | 5) => (Fold::TransformMapEntry, 2),
-        (true, "sortBy", 3) => (Fold::SortBy, 1),
-        (true, "optMap", 3) => (Fold::OptMap, 1),
-        (true, "optFlatMap", 3) => (Fold::OptFlatMap, 1),
+        (true, "all", count @ (3 | 4)) => (Macro::All, count - 2),
+        (true, "exists", count @ (3 | 4)) => (Macro::Exists, count - 2),
+        (true, "exists_one", 3) => (Macro::ExistsOne, 1),
+        (true, "exists_one" | "existsOne", 4) => (Macro::ExistsOne, 2),
+        (true, "map", 3 | 4) | (true, "filter", 3) => (Macro::Collect, 1),
+        (true, "transformList", 4 | 5) => (Macro::Collect, 2),
+        (true, "transformMap", 4 | 5) => (Macro::TransformMap, 2),
+        (true, "transformMapEntry", 4 | 5) => (Macro::TransformMapEntry, 2),
+        (true, "sortBy", 3) => (Macro::SortBy, 1),
+        (true, "optMap", 3) => (Macro::OptMap, 1),
+        (true, "optFlatMap", 3) => (Macro::OptFlatMap, 1),
         _ => return Ok(Node::Call(call.into())),
     };
     let mut args = call.args;
@@ -30,7 +30,7 @@ pub(super) fn expand(call: Call) -> Result<Node, Flaw> {
         .map(variable)
         .collect::<Result<_, _>>()?;
     if names.get(1) == names.first() {
-        return flaw(
+        return issue(
             args[0].at,
             format!("both variables are named '{}'", names[0]),
         );
@@ -39,8 +39,8 @@ pub(super) fn expand(call: Call) -> Result<Node, Flaw> {
         args.push(build(Node::Name(names[0].clone()), range.at)?);
     }
     let body = args.remove(args.len() - 1);
-    Ok(Node::Loop(
-        Loop {
+    Ok(Node::Comprehension(
+        Comprehension {
             fold,
             range,
             names,
@@ -51,26 +51,26 @@ pub(super) fn expand(call: Call) -> Result<Node, Flaw> {
     ))
 }
 
-fn variable(arg: Expr) -> Result<Str, Flaw> {
+fn variable(arg: Expr) -> Result<Str, Issue> {
     if let Node::Name(name) = arg.node {
         Ok(name)
     } else {
-        flaw(arg.at, "a variable must be a simple name")
+        issue(arg.at, "a variable must be a simple name")
     }
 }
 
-fn presence(mut call: Call) -> Result<Node, Flaw> {
+fn presence(mut call: Call) -> Result<Node, Issue> {
     let arg = call.args.remove(0);
     match arg.node {
         Node::Select {
             operand,
             field,
-            mode: Mode::Plain,
+            mode: SelectMode::Plain,
         } => Ok(Node::Select {
             operand,
             field,
-            mode: Mode::Test,
+            mode: SelectMode::Test,
         }),
-        _ => flaw(arg.at, "has() takes a field, as in has(self.name)"),
+        _ => issue(arg.at, "has() takes a field, as in has(self.name)"),
     }
 }

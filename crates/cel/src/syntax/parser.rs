@@ -1,13 +1,15 @@
-//! Builds the tree of an expression from its tokens.
+//! A recursive-descent parser, which builds the syntax tree of an expression from its tokens.
 
 use super::lexer::{Lexer, Token};
-use super::{Call, Expr, Item, Literal, MAX_HEIGHT, MAX_LENGTH, Mode, Node, is_reserved, macros};
+use super::{
+    Call, Expr, Item, Literal, MAX_HEIGHT, MAX_LENGTH, Node, SelectMode, is_reserved, macros,
+};
 use crate::Type;
-use crate::error::{Flaw, flaw};
+use crate::error::{Issue, issue};
 
-type Parsed<T = Expr> = Result<T, Flaw>;
+type Parsed<T = Expr> = Result<T, Issue>;
 
-/// From the loosest to the tightest.
+/// The binary operators, from the lowest precedence to the highest.
 const OPERATORS: [&[&str]; 5] = [
     &["||"],
     &["&&"],
@@ -18,7 +20,7 @@ const OPERATORS: [&[&str]; 5] = [
 
 pub(crate) fn parse(source: &str, has_bind: bool) -> Parsed {
     if source.chars().nth(MAX_LENGTH).is_some() {
-        return flaw(
+        return issue(
             0,
             format!("the expression has more than {MAX_LENGTH} characters"),
         );
@@ -59,7 +61,7 @@ pub(super) fn build(mut node: Node, at: usize) -> Parsed {
 }
 
 fn too_deep<T>(at: usize) -> Parsed<T> {
-    flaw(
+    issue(
         at,
         format!("the expression is nested more than {MAX_HEIGHT} deep"),
     )
@@ -79,7 +81,7 @@ fn call(name: &str, member: bool, args: Vec<Expr>, at: usize) -> Parsed {
 /// `cel.bind(name, value, body)` means `optional.of(value).optMap(name, body).value()`.
 fn bind(args: Vec<Expr>, at: usize) -> Parsed {
     let Ok([_, name, value, body]) = <[Expr; 4]>::try_from(args) else {
-        return flaw(at, "cel.bind takes a name, its value and an expression");
+        return issue(at, "cel.bind takes a name, its value and an expression");
     };
     let bound = call(
         "optMap",
@@ -90,7 +92,7 @@ fn bind(args: Vec<Expr>, at: usize) -> Parsed {
     call("value", true, vec![bound], at)
 }
 
-/// A run of `&&` or of `||` stays flat, however long it is.
+/// Builds a binary operation. A run of `&&` or of `||` becomes one flat node, however long it is.
 fn join(sign: &str, mut left: Expr, right: Expr, at: usize) -> Parsed {
     match (sign, &mut left.node) {
         (
@@ -168,7 +170,7 @@ impl<'a> Parser<'a> {
         } else {
             ""
         };
-        flaw(self.at, format!("syntax error: expected {what}{ending}"))
+        issue(self.at, format!("syntax error: expected {what}{ending}"))
     }
 
     fn word(&mut self) -> Parsed<&'a str> {
@@ -183,12 +185,12 @@ impl<'a> Parser<'a> {
         if self.depth > MAX_HEIGHT {
             return too_deep(self.at);
         }
-        let parsed = self.binary(0).and_then(|first| self.choice(first));
+        let parsed = self.binary(0).and_then(|first| self.conditional(first));
         self.depth -= 1;
         parsed
     }
 
-    fn choice(&mut self, condition: Expr) -> Parsed {
+    fn conditional(&mut self, condition: Expr) -> Parsed {
         let at = self.at;
         if !self.eat("?")? {
             return Ok(condition);
@@ -196,7 +198,7 @@ impl<'a> Parser<'a> {
         let yes = self.binary(0)?;
         self.expect(":")?;
         build(
-            Node::Choice(Box::new([condition, yes, self.expression()?])),
+            Node::Conditional(Box::new([condition, yes, self.expression()?])),
             at,
         )
     }
@@ -209,7 +211,7 @@ impl<'a> Parser<'a> {
             let sign = self.sign();
             let at = self.at;
             self.advance()?;
-            // Each level that is still open takes stack, as a bracket does.
+            // Each open level of precedence uses stack, as a bracket does.
             self.depth += 1;
             left = join(sign, left, self.binary(level + 1)?, at)?;
             self.depth -= 1;
@@ -246,7 +248,7 @@ impl<'a> Parser<'a> {
         let literal = match self.token {
             Token::Digits(digits) => match i64::try_from(i128::from(digits) * i128::from(sign)) {
                 Ok(number) => Literal::Int(number),
-                Err(_) => return flaw(at, "the number is out of range"),
+                Err(_) => return issue(at, "the number is out of range"),
             },
             Token::Literal(Literal::Double(number)) => Literal::Double(number * f64::from(sign)),
             _ => return Ok(None),
@@ -260,7 +262,7 @@ impl<'a> Parser<'a> {
             operand = match self.sign() {
                 "." => self.member(operand)?,
                 "[" => self.index(operand)?,
-                "{" => return flaw(self.at, "objects cannot be constructed"),
+                "{" => return issue(self.at, "objects cannot be constructed"),
                 _ => return Ok(operand),
             };
         }
@@ -269,13 +271,13 @@ impl<'a> Parser<'a> {
     fn member(&mut self, operand: Expr) -> Parsed {
         self.advance()?;
         let mode = if self.eat("?")? {
-            Mode::Optional
+            SelectMode::Optional
         } else {
-            Mode::Plain
+            SelectMode::Plain
         };
         let at = self.at;
         let field = self.word()?;
-        if mode == Mode::Plain && self.sign() == "(" {
+        if mode == SelectMode::Plain && self.sign() == "(" {
             let is_bind = self.has_bind
                 && field == "bind"
                 && matches!(&operand.node, Node::Name(name) if name == "cel");
@@ -399,7 +401,7 @@ impl<'a> Parser<'a> {
         let at = self.at;
         let name = self.word()?;
         if is_reserved(name) {
-            flaw(at, format!("'{name}' is a reserved word"))
+            issue(at, format!("'{name}' is a reserved word"))
         } else if self.sign() == "(" {
             call(name, false, self.arguments(Vec::new())?, at)
         } else {

@@ -1,4 +1,5 @@
-//! Lists and maps, borrowed from a tree or built by an expression.
+//! The lists and maps of a running expression. Each is either borrowed from an input's tree or
+//! built by the expression.
 
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
@@ -6,13 +7,13 @@ use std::rc::Rc;
 use skeg_object::Value;
 
 use super::{Text, Val, enclose};
-use crate::error::{Outcome, fail};
+use crate::error::{EvalResult, fail};
 use crate::shape::{ANY, escape, unescape};
 use crate::{Budget, Form, Identity, Shape};
 
 #[derive(Clone)]
 pub(crate) enum List<'a> {
-    /// With the shape of the list itself.
+    /// Borrowed items, with the shape of the list itself.
     Tree(&'a [Value], &'a Shape),
     Built(Rc<BuiltList<'a>>),
 }
@@ -26,18 +27,18 @@ pub(crate) struct BuiltList<'a> {
 impl<'a> List<'a> {
     pub(crate) const EMPTY: Self = Self::Tree(&[], &ANY);
 
-    /// Pays for each item as it arrives.
+    /// Builds a list, charging for each item as it arrives.
     pub(crate) fn build(
-        items: impl IntoIterator<Item = Outcome<Val<'a>>>,
+        items: impl IntoIterator<Item = EvalResult<Val<'a>>>,
         budget: &mut Budget,
-    ) -> Outcome<Val<'a>> {
+    ) -> EvalResult<Val<'a>> {
         let paid = items
             .into_iter()
             .map(|item| budget.allocate(size_of::<Val<'_>>()).and(item));
-        Self::wrap(paid.collect::<Outcome<_>>()?, &Identity::Position)
+        Self::wrap(paid.collect::<EvalResult<_>>()?, &Identity::Position)
     }
 
-    fn wrap(items: Vec<Val<'a>>, identity: &'a Identity) -> Outcome<Val<'a>> {
+    fn wrap(items: Vec<Val<'a>>, identity: &'a Identity) -> EvalResult<Val<'a>> {
         Ok(Val::List(Self::Built(
             BuiltList {
                 depth: enclose(&items)?,
@@ -55,7 +56,7 @@ impl<'a> List<'a> {
         }
     }
 
-    pub(crate) fn get(&self, index: usize) -> Option<Outcome<Val<'a>>> {
+    pub(crate) fn get(&self, index: usize) -> Option<EvalResult<Val<'a>>> {
         match self {
             Self::Tree(items, shape) => Some(Val::from_tree(
                 items.get(index)?,
@@ -65,7 +66,9 @@ impl<'a> List<'a> {
         }
     }
 
-    pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = Outcome<Val<'a>>> + use<'_, 'a> {
+    pub(crate) fn iter(
+        &self,
+    ) -> impl DoubleEndedIterator<Item = EvalResult<Val<'a>>> + use<'_, 'a> {
         (0..self.len()).filter_map(|index| self.get(index))
     }
 
@@ -84,22 +87,23 @@ impl<'a> List<'a> {
     }
 
     /// The position of each item, by what identifies it.
-    pub(super) fn positions(&self, budget: &mut Budget) -> Outcome<HashMap<Vec<u8>, usize>> {
+    pub(super) fn positions(&self, budget: &mut Budget) -> EvalResult<HashMap<Vec<u8>, usize>> {
         self.iter()
             .zip(0..)
             .map(|(item, index)| Ok((item?.identify(self.identity(), budget)?, index)))
             .collect()
     }
 
-    /// In a set or a list of type map, an item of `other` replaces the one with the same identity.
-    pub(crate) fn concat(&self, other: &Self, budget: &mut Budget) -> Outcome<Val<'a>> {
+    /// Concatenates two lists. If this one is a set or of type `map`, an item of `other` replaces
+    /// the one with the same identity.
+    pub(crate) fn concat(&self, other: &Self, budget: &mut Budget) -> EvalResult<Val<'a>> {
         let identity = self.identity();
         if matches!(identity, Identity::Position) {
             return Self::build(self.iter().chain(other.iter()), budget);
         }
         budget.allocate((self.len() + other.len()) * size_of::<Val<'_>>())?;
         let mut positions = self.positions(budget)?;
-        let mut items: Vec<_> = self.iter().collect::<Outcome<_>>()?;
+        let mut items: Vec<_> = self.iter().collect::<EvalResult<_>>()?;
         for item in other.iter() {
             let item = item?;
             let position = *positions
@@ -121,24 +125,24 @@ pub(crate) enum Map<'a> {
     Built(Rc<MapBuilder<'a>>),
 }
 
-/// Keys, and values that may not convert.
-pub(crate) type Entries<'m, 'a> = Box<dyn Iterator<Item = (Val<'a>, Outcome<Val<'a>>)> + 'm>;
+/// The entries of a map. Converting a value from the tree may fail.
+pub(crate) type Entries<'m, 'a> = Box<dyn Iterator<Item = (Val<'a>, EvalResult<Val<'a>>)> + 'm>;
 
 #[derive(Default)]
 pub(crate) struct MapBuilder<'a> {
-    /// By the fingerprints of their keys.
+    /// The keys and values, by the fingerprint of each key.
     entries: BTreeMap<Vec<u8>, (Val<'a>, Val<'a>)>,
     pub(super) depth: usize,
 }
 
 impl<'a> MapBuilder<'a> {
-    /// Returns whether the key is new.
+    /// Sets an entry, and returns whether its key is new.
     pub(crate) fn insert(
         &mut self,
         key: Val<'a>,
         value: Val<'a>,
         budget: &mut Budget,
-    ) -> Outcome<bool> {
+    ) -> EvalResult<bool> {
         if !matches!(
             key,
             Val::Bool(_) | Val::Int(_) | Val::Uint(_) | Val::Double(_) | Val::Str(_)
@@ -166,7 +170,7 @@ impl<'a> Map<'a> {
         }
     }
 
-    pub(crate) fn get(&self, key: &Val<'_>, budget: &mut Budget) -> Outcome<Option<Val<'a>>> {
+    pub(crate) fn get(&self, key: &Val<'_>, budget: &mut Budget) -> EvalResult<Option<Val<'a>>> {
         let (map, shape, name) = match (self, key) {
             (Self::Tree(map, shape), Val::Str(name)) => (map, shape, name),
             (Self::Tree(..), _) => return Ok(None),
@@ -198,7 +202,8 @@ impl<'a> Map<'a> {
             .transpose()
     }
 
-    /// A device has every domain of attributes and of capacity, if only as an empty map.
+    /// The value of a missing key, if there is one. A device's `attributes` and `capacity` have an
+    /// empty map for every unknown domain.
     pub(crate) fn fallback(&self) -> Option<Val<'a>> {
         static EMPTY: skeg_object::Map = skeg_object::Map::new();
         let Self::Tree(

@@ -1,10 +1,10 @@
-//! Equality, order and identity.
+//! Equality and order of values, and the fingerprints that identify list items and map keys.
 
 use std::cmp::Ordering;
 use std::rc::Rc;
 
 use super::{List, Map, Val};
-use crate::error::{Outcome, fail};
+use crate::error::{EvalResult, fail};
 use crate::shape::ANY;
 use crate::{Budget, Form, Identity, Shape};
 
@@ -27,7 +27,7 @@ impl Val<'_> {
         }
     }
 
-    /// Numbers of different types compare by value.
+    /// Compares two values, if their types allow it. Numbers of different types compare by value.
     fn partial_order(&self, other: &Self) -> Option<Ordering> {
         match (self, other) {
             (Self::Str(_), Self::Str(_)) | (Self::Bytes(_), Self::Bytes(_)) => {
@@ -43,7 +43,7 @@ impl Val<'_> {
         }
     }
 
-    pub(crate) fn order(&self, other: &Self) -> Outcome<Ordering> {
+    pub(crate) fn order(&self, other: &Self) -> EvalResult<Ordering> {
         match (self.partial_order(other), self, other) {
             (Some(order), ..) => Ok(order),
             (_, Self::Double(number), _) | (_, _, Self::Double(number)) if number.is_nan() => {
@@ -57,7 +57,7 @@ impl Val<'_> {
         }
     }
 
-    pub(crate) fn equals(&self, other: &Self, budget: &mut Budget) -> Outcome<bool> {
+    pub(crate) fn equals(&self, other: &Self, budget: &mut Budget) -> EvalResult<bool> {
         budget.work(1)?;
         budget.read(
             self.text().len().min(other.text().len()) + self.decoded_size() + other.decoded_size(),
@@ -74,49 +74,56 @@ impl Val<'_> {
         }
     }
 
-    /// Bytes that are the same for two items of a list just if they have the same identity.
-    pub(super) fn identify(&self, identity: &Identity, budget: &mut Budget) -> Outcome<Vec<u8>> {
-        let mut print = Vec::new();
+    /// A fingerprint that is the same for two items of a list exactly when they have the same
+    /// identity.
+    pub(super) fn identify(&self, identity: &Identity, budget: &mut Budget) -> EvalResult<Vec<u8>> {
+        let mut fingerprint = Vec::new();
         match (identity, self) {
             (Identity::Keys(keys), Self::Map(Map::Tree(map, _))) => {
                 for key in keys {
                     map.get(key)
                         .map_or(Ok(Val::Null), Val::from_json)?
-                        .fingerprint(&mut print, budget)?;
+                        .fingerprint(&mut fingerprint, budget)?;
                 }
             }
-            _ => self.fingerprint(&mut print, budget)?,
+            _ => self.fingerprint(&mut fingerprint, budget)?,
         }
-        Ok(print)
+        Ok(fingerprint)
     }
 
-    fn fingerprint(&self, print: &mut Vec<u8>, budget: &mut Budget) -> Outcome<()> {
+    fn fingerprint(&self, fingerprint: &mut Vec<u8>, budget: &mut Budget) -> EvalResult<()> {
         budget.allocate(size_of::<Self>() + self.bytes().len())?;
         let (tag, number) = match (self, self.whole()) {
             (_, Some(number)) => ("int", number),
             (Self::Bool(flag), _) => ("bool", (*flag).into()),
             (Self::Double(number), _) => ("double", number.to_bits().into()),
             (Self::Duration(nanos), _) => ("duration", (*nanos).into()),
-            (Self::Timestamp(moment), _) => ("timestamp", moment.since_epoch().as_nanos()),
+            (Self::Timestamp(timestamp), _) => ("timestamp", timestamp.since_epoch().as_nanos()),
             _ => (self.type_name(), self.size().into()),
         };
-        print.extend(tag.bytes().chain(number.to_be_bytes()));
-        print.extend(self.bytes());
+        fingerprint.extend(tag.bytes().chain(number.to_be_bytes()));
+        fingerprint.extend(self.bytes());
         match self {
-            Self::List(list) => list
-                .iter()
-                .try_for_each(|item| item?.fingerprint(print, budget)),
-            Self::Map(map) => map.iter().try_for_each(|(key, value)| {
-                key.fingerprint(print, budget)?;
-                value?.fingerprint(print, budget)
-            }),
-            _ => Ok(()),
+            Self::List(list) => {
+                for item in list.iter() {
+                    item?.fingerprint(fingerprint, budget)?;
+                }
+            }
+            Self::Map(map) => {
+                for (key, value) in map.iter() {
+                    key.fingerprint(fingerprint, budget)?;
+                    value?.fingerprint(fingerprint, budget)?;
+                }
+            }
+            _ => {}
         }
+        Ok(())
     }
 }
 
-/// The list on the left decides whether order counts.
-fn same_items<'a>(a: &List<'a>, b: &List<'a>, budget: &mut Budget) -> Outcome<bool> {
+/// Compares the items of two lists of equal length. The type of the left one decides whether order
+/// matters.
+fn same_items<'a>(a: &List<'a>, b: &List<'a>, budget: &mut Budget) -> EvalResult<bool> {
     let identity = a.identity();
     let positions = if matches!(identity, Identity::Position) {
         None
@@ -139,8 +146,8 @@ fn same_items<'a>(a: &List<'a>, b: &List<'a>, budget: &mut Budget) -> Outcome<bo
     Ok(true)
 }
 
-fn same_entries<'a>(a: &Map<'a>, b: &Map<'a>, budget: &mut Budget) -> Outcome<bool> {
-    // Fields that no schema declares count too.
+fn same_entries<'a>(a: &Map<'a>, b: &Map<'a>, budget: &mut Budget) -> EvalResult<bool> {
+    // Two objects are compared on their trees, so that fields that no schema declares count too.
     if let (
         Map::Tree(
             a,

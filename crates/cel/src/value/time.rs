@@ -1,4 +1,4 @@
-//! Timestamps and durations, in Go's notation.
+//! CEL's timestamps and durations, parsed and printed in Go's notation.
 
 use std::fmt;
 
@@ -10,8 +10,8 @@ const EPOCH: DateTime = date(1970, 1, 1).at(0, 0, 0, 0);
 const SECOND: i64 = 1_000_000_000;
 const HOUR: i64 = 3600 * SECOND;
 
-/// Each unit's nanoseconds, its symbols, and how its name starts. Go itself knows only the first
-/// symbols up to `h`.
+/// For each unit: its nanoseconds, its symbols, and how its name starts. Go's own syntax has only
+/// the symbols up to `h`.
 const UNITS: [(i64, &[&str], &str); 8] = [
     (1, &["ns"], "nano"),
     (1_000, &["us", "µs", "μs"], "micro"),
@@ -23,15 +23,15 @@ const UNITS: [(i64, &[&str], &str); 8] = [
     (168 * HOUR, &["w", "wk"], "week"),
 ];
 
-/// A point in the years 1 to 9999.
+/// A timestamp in the years 1 to 9999.
 #[derive(Clone, Copy)]
-pub(crate) struct Moment {
+pub(crate) struct Timestamp {
     pub utc: DateTime,
-    /// The seconds east of UTC that it was written with.
+    /// The offset that it was written with, in seconds east of UTC.
     offset: i32,
 }
 
-impl Moment {
+impl Timestamp {
     pub(crate) fn from_unix(seconds: i64) -> Option<Self> {
         Self {
             utc: EPOCH,
@@ -88,23 +88,22 @@ impl Moment {
             .saturating_add(SignedDuration::from_secs(offset.into()))
     }
 
-    /// The time on a clock in a zone, which is a name such as `Europe/Paris` or an offset such as
+    /// The local time in a zone, which is a name such as `Europe/Paris` or an offset such as
     /// `-08:00`.
     pub(crate) fn in_zone(self, zone: &str) -> Option<DateTime> {
-        Some(
-            self.shifted(match zone {
-                "" | "UTC" => 0,
-                _ if zone.contains(':') => parse_offset(zone)?,
-                _ => TimeZone::get(zone)
-                    .ok()?
-                    .to_offset(Offset::UTC.to_timestamp(self.utc).ok()?)
-                    .seconds(),
-            }),
-        )
+        let offset = match zone {
+            "" | "UTC" => 0,
+            _ if zone.contains(':') => parse_offset(zone)?,
+            _ => {
+                let timestamp = Offset::UTC.to_timestamp(self.utc).ok()?;
+                TimeZone::get(zone).ok()?.to_offset(timestamp).seconds()
+            }
+        };
+        Some(self.shifted(offset))
     }
 }
 
-impl fmt::Display for Moment {
+impl fmt::Display for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let sign = if self.offset < 0 { '-' } else { '+' };
         let minutes = self.offset.abs() / 60;
@@ -137,7 +136,7 @@ fn split_digits(text: &str) -> (&str, &str) {
     text.split_at(text.bytes().take_while(u8::is_ascii_digit).count())
 }
 
-/// The nanoseconds in a text such as `1h30.5m`.
+/// Parses a duration in Go's syntax, such as `1h30.5m`, into nanoseconds.
 pub(crate) fn parse_duration(text: &str) -> Option<i64> {
     let mut rest = text.strip_prefix(['+', '-']).unwrap_or(text);
     let mut total = 0i128;
@@ -150,7 +149,7 @@ pub(crate) fn parse_duration(text: &str) -> Option<i64> {
         let unit;
         (unit, rest) = after.split_at(
             after
-                .find(|letter: char| letter == '.' || letter.is_ascii_digit())
+                .find(|character: char| character == '.' || character.is_ascii_digit())
                 .unwrap_or(after.len()),
         );
         let nanos = UNITS
@@ -161,10 +160,9 @@ pub(crate) fn parse_duration(text: &str) -> Option<i64> {
             return None;
         }
         let fraction = &fraction[..fraction.len().min(18)];
-        let [count, part] = [whole, fraction]
-            .map(|digits| format!("0{digits}").parse::<u64>().ok().map(i128::from));
-        total += count? * i128::from(nanos)
-            + part? * i128::from(nanos) / 10i128.pow(fraction.len() as u32);
+        let number = |digits: &str| format!("0{digits}").parse::<u64>().ok().map(i128::from);
+        total += number(whole)? * i128::from(nanos);
+        total += number(fraction)? * i128::from(nanos) / 10i128.pow(fraction.len() as u32);
         if rest.is_empty() {
             return (if text.starts_with('-') { -total } else { total })
                 .try_into()
@@ -173,16 +171,17 @@ pub(crate) fn parse_duration(text: &str) -> Option<i64> {
     }
 }
 
-/// The nanoseconds in a text such as `3 days 4h`, which a field of format `duration` may hold.
+/// Parses a text such as `3 days 4h`, which a field of format `duration` may hold, into
+/// nanoseconds.
 pub(super) fn parse_spoken_duration(mut text: &str) -> Option<i64> {
     let mut total = None;
-    while let Some(start) = text.find(|letter: char| letter.is_ascii_digit()) {
+    while let Some(start) = text.find(|character: char| character.is_ascii_digit()) {
         let count;
         (count, text) = split_digits(&text[start..]);
         let word: String = text
             .trim_start()
             .chars()
-            .take_while(|letter| letter.is_alphabetic())
+            .take_while(|character| character.is_alphabetic())
             .collect();
         let word = word.to_lowercase();
         if let Some((nanos, ..)) = UNITS
