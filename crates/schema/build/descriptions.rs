@@ -1,5 +1,5 @@
-//! Takes upstream's descriptions of types and fields from `k8s-openapi`, so that the repository
-//! holds none.
+//! Takes upstream's descriptions of types and fields from the `k8s-openapi` crate, for the OpenAPI
+//! documents. This way the repository holds no copy of them.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Status, WatchEvent};
 use k8s_openapi::schemars::SchemaGenerator;
@@ -11,8 +11,8 @@ macro_rules! add_kinds {
     })+};
 }
 
-/// A line for each description: the type's name in OpenAPI, a space, the field's name if any, a
-/// tab, and JSON text.
+/// Returns a line for each description: the type's name in OpenAPI, a space, the field's name if
+/// any, a tab, and the description as a JSON string.
 pub(crate) fn gather() -> String {
     let mut generator = SchemaGenerator::default();
     add_kinds! { generator;
@@ -20,15 +20,16 @@ pub(crate) fn gather() -> String {
             ValidatingAdmissionPolicyBinding ValidatingWebhookConfiguration;
         api::apps::v1 => ControllerRevision DaemonSet Deployment ReplicaSet StatefulSet;
         api::authentication::v1 => SelfSubjectReview TokenRequest TokenReview;
-        api::authorization::v1 => LocalSubjectAccessReview SelfSubjectAccessReview SelfSubjectRulesReview
-            SubjectAccessReview;
+        api::authorization::v1 => LocalSubjectAccessReview SelfSubjectAccessReview
+            SelfSubjectRulesReview SubjectAccessReview;
         api::autoscaling::v1 => HorizontalPodAutoscaler Scale;
         api::autoscaling::v2 => HorizontalPodAutoscaler;
         api::batch::v1 => CronJob Job;
         api::certificates::v1 => CertificateSigningRequest;
         api::coordination::v1 => Lease;
-        api::core::v1 => Binding ComponentStatus ConfigMap Endpoints Event LimitRange Namespace Node PersistentVolume
-            PersistentVolumeClaim Pod PodTemplate ReplicationController ResourceQuota Secret Service ServiceAccount;
+        api::core::v1 => Binding ComponentStatus ConfigMap Endpoints Event LimitRange Namespace Node
+            PersistentVolume PersistentVolumeClaim Pod PodTemplate ReplicationController
+            ResourceQuota Secret Service ServiceAccount;
         api::discovery::v1 => EndpointSlice;
         api::events::v1 => Event;
         api::flowcontrol::v1 => FlowSchema PriorityLevelConfiguration;
@@ -38,7 +39,8 @@ pub(crate) fn gather() -> String {
         api::rbac::v1 => ClusterRole ClusterRoleBinding Role RoleBinding;
         api::resource::v1 => DeviceClass ResourceClaim ResourceClaimTemplate ResourceSlice;
         api::scheduling::v1 => PriorityClass;
-        api::storage::v1 => CSIDriver CSINode CSIStorageCapacity StorageClass VolumeAttachment VolumeAttributesClass;
+        api::storage::v1 => CSIDriver CSINode CSIStorageCapacity StorageClass VolumeAttachment
+            VolumeAttributesClass;
         apiextensions_apiserver::pkg::apis::apiextensions::v1 => CustomResourceDefinition;
         kube_aggregator::pkg::apis::apiregistration::v1 => APIService;
         apimachinery::pkg::apis::meta::v1 => APIResourceList DeleteOptions Patch Status;

@@ -1,5 +1,5 @@
-//! Generates the typed views from the facts table, and gathers the descriptions that OpenAPI
-//! publishes.
+//! The build script. It generates the typed views in `skeg_schema::api` from `facts.txt`, and
+//! gathers the descriptions that the OpenAPI documents publish.
 
 mod descriptions;
 #[path = "../src/facts.rs"]

@@ -1,4 +1,6 @@
-//! Writes a read view and a write view for each struct that clients see.
+//! Generates `skeg_schema::api`: a read view such as `Pod` and a write view such as `PodMut` for
+//! each struct in the API, with a method for each field. The rest of each view comes from the macro
+//! `view::struct_views!`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Write};
@@ -7,7 +9,7 @@ use crate::facts::{self, Block, Row};
 
 struct Generator {
     structs: BTreeMap<&'static str, Block>,
-    /// Every field name, sorted. A path holds positions in this.
+    /// Every field name, sorted. A view stores its path as indices into this list.
     names: Vec<&'static str>,
 }
 
@@ -43,11 +45,18 @@ pub(crate) fn generate() -> Result<String, fmt::Error> {
         generator.names
     );
     for (group, versions) in groups {
-        writeln!(out, "pub mod {group} {{")?;
+        writeln!(
+            out,
+            "/// The views of the `{group}` API group.\npub mod {group} {{"
+        )?;
         for (version, code) in versions {
             writeln!(
                 out,
-                "pub mod {version} {{\nuse skeg_object::Value;\nuse crate::view::{{self, View}};\n{code}}}"
+                "/// The views of `{group}/{version}`.\npub mod {version} {{"
+            )?;
+            writeln!(
+                out,
+                "use skeg_object::Value;\nuse crate::view::{{self, View}};\n{code}}}"
             )?;
         }
         writeln!(out, "}}")?;
@@ -55,11 +64,13 @@ pub(crate) fn generate() -> Result<String, fmt::Error> {
     Ok(out)
 }
 
+/// List kinds, and types that are only stored and never served, get no views.
 fn has_views(block: Block) -> bool {
     let list_kind = block.head.has("kind") && block.rows().any(|row| row.word(1) == "items");
     !list_kind && !block.head.has("stored-only")
 }
 
+/// Splits a name such as `core.v1.Pod` into its group, version and type.
 fn parts(name: &str) -> [&str; 3] {
     let mut parts = name.split('.');
     [(); 3].map(|()| parts.next().unwrap_or_default())
@@ -80,6 +91,8 @@ impl Generator {
         Ok(())
     }
 
+    /// Appends the methods of a struct's read view to `read`, and those of its write view to
+    /// `write`.
     fn accessors(&self, block: Block, read: &mut String, write: &mut String) -> fmt::Result {
         for row in block.rows() {
             if row.word(0) == "field" {
@@ -89,13 +102,20 @@ impl Generator {
             let method = snake_case(row.word(1));
             let target = struct_path(row.word(2));
             if row.word(1) != "TypeMeta" {
+                let doc = format!(
+                    "/// The inlined fields of `{}`, as a view of their own.",
+                    row.word(1)
+                );
+                writeln!(read, "{doc}")?;
+                writeln!(write, "{doc}")?;
                 writeln!(
                     read,
                     "#[inline] pub fn {method}(self) -> {target}<'a> {{ View::from_node(self.0) }}"
                 )?;
                 writeln!(
                     write,
-                    "#[inline] pub fn {method}(&mut self) -> {target}Mut<'_> {{ {target}Mut::of(self.0) }}"
+                    "#[inline] pub fn {method}(&mut self) -> {target}Mut<'_> {{ \
+                     {target}Mut::of(self.0) }}"
                 )?;
             }
             self.accessors(self.structs[row.word(2)], read, write)?;
@@ -120,9 +140,12 @@ impl Generator {
         .contains(&spelling);
         let step = if scalar { "scalar" } else { "field" };
         let view = view_type(spelling, "'a");
+        writeln!(read, "/// Reads the field `{name}`.")?;
+        writeln!(write, "/// Edits the field `{name}`.")?;
         writeln!(
             read,
-            "#[inline] pub fn {method}(self) -> {view} {{ View::from_node(self.0.{step}({number}, {name:?})) }}"
+            "#[inline] pub fn {method}(self) -> {view} {{ View::from_node(self.0.{step}({number}, \
+             {name:?})) }}"
         )?;
         let slot = format!(
             "view::Slot::<{}>::new(self.0, {name:?}, {scalar})",
@@ -174,33 +197,34 @@ fn view_type(spelling: &str, lifetime: &str) -> String {
     format!("view::{leaf}<{lifetime}>")
 }
 
-/// `hostIPC` gives `host_ipc`, `clusterIPs` gives `cluster_ips`, and `type` gives `r#type`.
+/// Turns a field's name into a method's: `hostIPC` gives `host_ipc`, `clusterIPs` gives
+/// `cluster_ips`, and `type` gives `r#type`.
 fn snake_case(name: &str) -> String {
     let name = match name {
         "$schema" => "schemaURL",
-        // These would clash with `schema()`, which every struct's view has, and with a convention
-        // of Rust.
+        // These would clash with `schema()`, which every struct's view has, and with
+        // `std::ops::Not`.
         "schema" => "validationSchema",
         "not" => "notSchema",
         "openAPIV3Schema" => "openApiV3Schema",
         other => other,
     };
-    let letters: Vec<char> = name.replace('-', "_").chars().collect();
+    let characters: Vec<char> = name.replace('-', "_").chars().collect();
     let mut snake = String::new();
-    for (at, &letter) in letters
+    for (at, &character) in characters
         .iter()
         .enumerate()
-        .filter(|(_, letter)| **letter != '$')
+        .filter(|(_, character)| **character != '$')
     {
-        let lower = |at: usize| letters.get(at).is_some_and(char::is_ascii_lowercase);
-        let plural = letters.get(at + 1) == Some(&'s') && !lower(at + 2);
+        let lower = |at: usize| characters.get(at).is_some_and(char::is_ascii_lowercase);
+        let plural = characters.get(at + 1) == Some(&'s') && !lower(at + 2);
         if at > 0
-            && letter.is_ascii_uppercase()
-            && (!letters[at - 1].is_ascii_uppercase() || lower(at + 1) && !plural)
+            && character.is_ascii_uppercase()
+            && (!characters[at - 1].is_ascii_uppercase() || lower(at + 1) && !plural)
         {
             snake.push('_');
         }
-        snake.push(letter.to_ascii_lowercase());
+        snake.push(character.to_ascii_lowercase());
     }
     if ["type", "ref", "enum", "continue"].contains(&snake.as_str()) {
         format!("r#{snake}")

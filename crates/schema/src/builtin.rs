@@ -1,4 +1,5 @@
-//! The types and resources that upstream serves by default.
+//! The schemas and resources of the built-in kinds: those that upstream serves by default. They are
+//! read from `facts.txt`, and each schema is built on first use.
 
 mod load;
 mod resources;
@@ -19,7 +20,7 @@ struct Entry {
     schema: OnceLock<Box<Schema>>,
 }
 
-/// Sorted by name. A struct's schema is built when it is first reached.
+/// Every built-in struct, sorted by name.
 static STRUCTS: LazyLock<Vec<Entry>> = LazyLock::new(|| {
     facts::blocks("type")
         .map(|block| Entry {
@@ -30,7 +31,8 @@ static STRUCTS: LazyLock<Vec<Entry>> = LazyLock::new(|| {
         .collect()
 });
 
-/// Kind and API version, sorted, with the index of the struct.
+/// Every built-in kind, sorted by kind and API version, with the index of its struct in
+/// [`STRUCTS`].
 static KINDS: LazyLock<Vec<((&str, &str), u16)>> = LazyLock::new(|| {
     let key = |entry: &Entry| {
         Some((
@@ -63,7 +65,7 @@ fn index_of(name: &str) -> Option<u16> {
         .ok()
 }
 
-/// The rows of a struct that the table names.
+/// The rows that describe a struct in the facts table.
 pub(crate) fn block(name: &str) -> Block {
     STRUCTS[usize::from(index_of(name).expect("the table describes every type that it names"))]
         .block
@@ -87,7 +89,7 @@ pub fn by_kind(api_version: &str, kind: &str) -> Option<&'static Schema> {
         .map(|at| by_index(KINDS[at].1))
 }
 
-/// Every built-in kind, with its API version and name.
+/// Every built-in kind, as its API version, its name and its schema.
 pub fn kinds() -> impl Iterator<Item = (&'static str, &'static str, &'static Schema)> {
     KINDS
         .iter()

@@ -1,5 +1,8 @@
-//! Brings a tree to its canonical form: what Go would write after decoding it and storing it as
-//! protobuf.
+//! Brings a value tree into canonical form: what upstream would write after decoding it into a Go
+//! struct and storing that as protobuf.
+//!
+//! This is Skeg's decoding step. It checks types, drops unknown fields and empty `omitempty`
+//! fields, adds the fields that Go always writes, and normalizes quantities, times and base64.
 
 #[cfg(test)]
 mod tests;
@@ -19,7 +22,8 @@ pub(crate) const BASE64: GeneralPurpose = GeneralPurpose::new(
     GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true),
 );
 
-/// Go passes over line breaks, which `base64` and many libraries put into what they encode.
+/// Decodes base64, skipping line breaks as Go does. The `base64` command and many libraries insert
+/// them.
 pub(crate) fn decode_base64(text: &str) -> Result<Vec<u8>, DecodeError> {
     BASE64
         .decode(text)
@@ -41,9 +45,9 @@ impl Schema {
         Conform::new(self).run(value)
     }
 
-    /// As [`Self::conform`], for an object that has yet to be stored. Until then Go tells an empty
-    /// list from none in a field that it always writes, and both field managers and webhooks see
-    /// the difference.
+    /// Like [`Self::conform`], for a request that has not been stored yet. Until then, Go tells an
+    /// empty list from a nil one in a field that it always writes, and both field managers and
+    /// webhooks see the difference.
     pub fn conform_request(&self, value: &mut Value) -> Result<Vec<Path>, Mistyped> {
         Conform {
             keeps_empty: true,
@@ -52,9 +56,9 @@ impl Schema {
         .run(value)
     }
 
-    /// As [`Self::conform`], but a custom field's null stays where it is not allowed, for
-    /// validation to refuse. Upstream drops those when it decodes a body, and so never from the
-    /// result of an apply.
+    /// Like [`Self::conform`], but keeps a null in a custom field that is not nullable, so that
+    /// validation rejects it. Upstream drops such nulls only when it decodes a request body, and so
+    /// never from the result of an apply.
     pub fn conform_but_nulls(&self, value: &mut Value) -> Result<Vec<Path>, Mistyped> {
         Conform {
             keeps_nulls: true,
@@ -64,7 +68,7 @@ impl Schema {
     }
 }
 
-/// What a walk has found so far.
+/// One walk over a value, with the unknown fields and the first type error that it has found.
 pub(crate) struct Conform<'s> {
     root: &'s Schema,
     unknown: Vec<Path>,
@@ -105,7 +109,7 @@ impl<'s> Conform<'s> {
         match (&schema.codec, schema.ty, &mut *value) {
             (Codec::Custom, ..) => self.prune(schema, value, place),
             (_, Type::Str, Value::Str(_)) => {}
-            (Codec::Raw | Codec::FieldSet, ..) => settle_numbers(value),
+            (Codec::Raw | Codec::FieldSet, ..) => normalize_numbers(value),
             (Codec::Wrapped, _, Value::Null) => *value = Value::List(Vec::new()),
             (_, _, Value::Null) => *value = schema.zero(),
             (Codec::Struct(layout), _, Value::Map(map)) => {
@@ -128,7 +132,8 @@ impl<'s> Conform<'s> {
             (Codec::SchemaOr(_, Alternative::Bool), _, Value::Bool(_)) => {}
             (Codec::SchemaOr(inner, _), _, Value::Map(_))
             | (Codec::SchemaOr(_, Alternative::List(inner)), _, Value::List(_)) => {
-                // Upstream's own decoders for these drop unknown fields without a word.
+                // Upstream's decoders for these union types drop unknown fields without reporting
+                // them.
                 let reported = self.unknown.len();
                 self.value(inner, value, place);
                 self.unknown.truncate(reported);
@@ -141,6 +146,7 @@ impl<'s> Conform<'s> {
         }
     }
 
+    /// Conforms a struct. `always` has a bit for each field that must be added if it is missing.
     fn structure(&mut self, schema: &Schema, always: u64, map: &mut Map, place: &Place<'_>) {
         let mut next = 0;
         let mut missing = always;
@@ -159,7 +165,7 @@ impl<'s> Conform<'s> {
         }
     }
 
-    /// Returns whether the field stays.
+    /// Conforms one field of a struct, and returns whether the field is kept.
     fn field(&mut self, field: &Field, value: &mut Value, place: &Place<'_>) -> bool {
         let schema = &*field.schema;
         let go = field.go;
@@ -171,8 +177,8 @@ impl<'s> Conform<'s> {
             (Value::List(items), Type::List | Type::Any) if items.is_empty() => {
                 match schema.codec {
                     Codec::Raw | Codec::FieldSet => false,
-                    // An autoscaler's policies get a default if they are absent, and are refused if
-                    // they are empty.
+                    // An autoscaler's `policies` get a default if they are absent, but are invalid
+                    // if they are empty.
                     _ if self.keeps_empty && field.name == "policies" => false,
                     _ => go.omitted || !(go.keeps_empty || self.keeps_empty),
                 }
@@ -197,14 +203,15 @@ pub(crate) fn is_zero(value: &Value) -> bool {
     }
 }
 
-/// `None` if the value is not of this type.
+/// Conforms a scalar, or returns `None` if it is not of the type `ty`.
 fn scalar(ty: Type, value: &mut Value) -> Option<()> {
     let respelled = match (ty, &*value) {
         (Type::Bool, Value::Bool(_))
         | (Type::Int64 | Type::Float, Value::Int(_))
         | (Type::IntOrString, Value::Str(_)) => None,
         (Type::Int32 | Type::IntOrString, Value::Int(number)) => {
-            i32::try_from(*number).ok().map(|_| None)?
+            i32::try_from(*number).ok()?;
+            None
         }
         (Type::Float, Value::Float(number)) => whole(*number).map(Value::Int),
         (Type::Quantity, Value::Str(text)) if text.trim().len() == text.len() => {
@@ -230,19 +237,23 @@ fn scalar(ty: Type, value: &mut Value) -> Option<()> {
     Some(())
 }
 
-/// The integer that a float is written as, if it is.
+/// The float as an integer, if it has no fractional part and is in range.
 pub(crate) fn whole(number: f64) -> Option<i64> {
     (number.fract() == 0.0 && number.abs() < i64::MAX as f64).then_some(number as i64)
 }
 
 /// Turns each `1.0` into the `1` that would be read back after storing it.
-pub(crate) fn settle_numbers(value: &mut Value) {
+pub(crate) fn normalize_numbers(value: &mut Value) {
     match value {
         Value::Float(number) => *value = whole(*number).map_or(Value::Float(*number), Value::Int),
-        Value::List(items) => items.iter_mut().for_each(settle_numbers),
+        Value::List(items) => {
+            for item in items {
+                normalize_numbers(item);
+            }
+        }
         Value::Map(map) => {
             for (_, item) in map.iter_mut() {
-                settle_numbers(item);
+                normalize_numbers(item);
             }
         }
         _ => {}
@@ -257,7 +268,8 @@ fn quantity(text: &str) -> Option<Value> {
     )
 }
 
-/// The outer `None` is for text that is no time, the inner for one that is canonical already.
+/// Normalizes a time. Returns `None` if the text is not a time, and `Some(None)` if it is already
+/// canonical.
 fn time(text: &str, micro: bool) -> Option<Option<Value>> {
     let time: Time = text.parse().ok()?;
     let decimals = text
@@ -288,7 +300,7 @@ fn is_canonical_base64(text: &[u8]) -> bool {
         [body @ .., b'='] => (body, b"AEIMQUYcgkosw048"),
         body => (body, b""),
     };
-    // Without an early exit, so that the compiler can check many bytes at once.
+    // This has no early exit, so that the compiler can vectorize it.
     let alphabet = body.iter().fold(true, |all, byte| {
         all & (byte.is_ascii_alphanumeric() | matches!(byte, b'+' | b'/'))
     });

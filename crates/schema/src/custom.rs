@@ -1,4 +1,8 @@
-//! Schemas that CRDs define.
+//! The schemas that CRDs define.
+//!
+//! When a CRD is written, [`check_structural`] validates its `openAPIV3Schema`. `load` then turns
+//! that into a [`Schema`], with which custom resources are pruned (`prune`), defaulted (`defaults`)
+//! and validated (`validate` and `members`). CEL rules are left to `skeg-kinds`.
 
 mod defaults;
 mod keywords;
@@ -19,25 +23,30 @@ use crate::{Field, Schema};
 /// The fields that every resource has, whatever its schema says.
 pub(crate) const RESOURCE_FIELDS: [&str; 3] = ["apiVersion", "kind", "metadata"];
 
-/// Validates the `metadata` of the embedded resource that it is given. The errors' paths start at
+/// A function that validates the `metadata` of an embedded resource. The errors' paths start at
 /// that resource.
 pub type MetadataRule = fn(&Value, &mut Errors);
 
-/// The keywords of a schema that restrict a value without describing its structure.
+/// The keywords of a schema that restrict a value without describing its structure. Upstream calls
+/// them value validations.
 #[derive(Debug, Default)]
 pub struct Checks {
-    /// As written, whether or not it is checked.
+    /// The `format` as it was written, whether or not it has a validator.
     pub format: Str,
-    /// `enum`.
+    /// The values in `enum`.
     pub choices: Vec<Value>,
+    /// The names in `required`.
     pub required: Vec<Str>,
+    /// `maxLength`.
     pub max_length: Option<i64>,
+    /// `maxItems`.
     pub max_items: Option<i64>,
+    /// `maxProperties`.
     pub max_properties: Option<i64>,
-    /// What a resource's schema says of `apiVersion`, `kind` and `metadata`, whose own schemas are
-    /// built in.
+    /// What a resource's schema declares about `apiVersion`, `kind` and `metadata`, in addition to
+    /// their built-in schemas.
     pub resource_fields: Vec<Field>,
-    /// A `type` that does not exist, and so has no values.
+    /// A `type` that does not exist, and that therefore no value has.
     unknown_type: Option<Str>,
     min_length: Option<i64>,
     min_items: Option<i64>,
@@ -71,23 +80,19 @@ impl Schema {
         )
     }
 
-    /// What the CRD wrote about the value under `key`.
+    /// The schema that the CRD declares for the value under `key`.
     fn declared_child(&self, key: &str) -> Option<&Schema> {
-        self.child(key)
-            .filter(|child| child.is_custom())
-            .or_else(|| {
-                let field = self
-                    .checks
-                    .as_ref()?
-                    .resource_fields
-                    .iter()
-                    .find(|field| field.name == key)?;
-                Some(&field.schema)
-            })
+        if let Some(child) = self.child(key).filter(|child| child.is_custom()) {
+            return Some(child);
+        }
+        let mut resource_fields = self.checks.as_ref()?.resource_fields.iter();
+        let field = resource_fields.find(|field| field.name == key)?;
+        Some(&field.schema)
     }
 }
 
-/// Gathers errors, up to a number that keeps a large bad object from making a far larger answer.
+/// Collects errors up to a limit, which keeps a large invalid object from producing a far larger
+/// response.
 #[derive(Default)]
 struct Report(Errors);
 
@@ -118,8 +123,8 @@ impl Report {
     }
 }
 
-/// Everything that upstream checks of an `openAPIV3Schema` at `path`, but for compiling its CEL
-/// rules.
+/// Validates the `openAPIV3Schema` at `path` in a CRD, as upstream does, except that it does not
+/// compile CEL rules.
 ///
 /// `schema` must be in canonical form. With the status subresource, [`check_status_root`] applies
 /// too.
@@ -141,7 +146,8 @@ pub fn check_structural(schema: &Value, path: &Path, metadata: MetadataRule) -> 
     report.0
 }
 
-/// Visits the schemas under `allOf`, `anyOf`, `oneOf` and `not`, each with its keyword and index.
+/// Visits the schemas under the junctors `allOf`, `anyOf`, `oneOf` and `not`, each with its keyword
+/// and index.
 fn each_junctor<'a>(
     schema: &'a Value,
     place: &Place<'_>,
@@ -161,7 +167,7 @@ pub(crate) fn is_true(schema: &Value, keyword: &str) -> bool {
     schema[keyword].as_bool() == Some(true)
 }
 
-/// Whether `anyOf` spells out int-or-string, the one way in which a junctor may name types.
+/// Whether `anyOf` is exactly "integer or string", the only case in which a junctor may name types.
 pub(crate) fn spells_int_or_string(schema: &Value) -> bool {
     schema
         .get("anyOf")

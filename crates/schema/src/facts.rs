@@ -1,4 +1,5 @@
-//! Reads `facts.txt`, for the build script and at run time.
+//! Reads `facts.txt`, the table of upstream's types and resources that `tools/facts` generates.
+//! Both the build script and the crate use this file.
 //!
 //! A row is a keyword, its fixed words, then flags and `key=value` pairs. Indented rows belong to
 //! the row above.
@@ -22,7 +23,7 @@ pub(crate) const TABLE: &str = include_str!("../facts.txt");
 pub(crate) struct Row(&'static str);
 
 impl Row {
-    /// The keyword is word 0.
+    /// The word at `index`, or `""`. The keyword is word 0.
     pub(crate) fn word(self, index: usize) -> &'static str {
         self.0
             .split_ascii_whitespace()
@@ -30,7 +31,7 @@ impl Row {
             .unwrap_or_default()
     }
 
-    /// Flags, which have an empty value, and pairs.
+    /// The row's `key=value` pairs, and its flags, which have an empty value.
     pub(crate) fn options(self) -> impl Iterator<Item = (&'static str, &'static str)> {
         self.0
             .split_ascii_whitespace()
@@ -39,9 +40,8 @@ impl Row {
     }
 
     pub(crate) fn get(self, key: &str) -> Option<&'static str> {
-        self.options()
-            .find(|option| option.0 == key)
-            .map(|option| option.1)
+        let (_, value) = self.options().find(|&(name, _)| name == key)?;
+        Some(value)
     }
 
     pub(crate) fn has(self, flag: &str) -> bool {

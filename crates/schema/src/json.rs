@@ -1,4 +1,5 @@
-//! Writes JSON with fields in Go's order.
+//! Writes JSON with the fields of built-in structs in Go's order, as upstream's responses have
+//! them.
 
 use std::cmp::Ordering;
 
@@ -23,7 +24,7 @@ impl Schema {
         }
     }
 
-    /// [`Self::write_json`] into a new buffer.
+    /// Like [`Self::write_json`], but returns a new buffer.
     pub fn to_json(&self, value: &Value) -> Vec<u8> {
         let mut out = Vec::with_capacity(1024);
         self.write_json(value, &mut out);
@@ -60,6 +61,8 @@ impl Schema {
 
     fn write_struct(&self, layout: &Layout, map: &Map, out: &mut Vec<u8>) {
         let entries = map.as_slice();
+        // The map is sorted by name. Find each entry's rank in Go's order, and then write them by
+        // rank.
         let mut entry_of_rank = [0_u32; MAX_STRUCT_FIELDS];
         let mut next = 0;
         let mut ranks = 0_u64;
@@ -117,13 +120,14 @@ fn write_entry(key: &str, schema: Option<&Schema>, value: &Value, out: &mut Vec<
     out.push(b',');
 }
 
-/// Upstream orders the items of a list by their keys' values, so port 80 comes before port 443.
+/// Writes `fieldsV1`. Upstream orders a list's items by the values of their keys, so port 80 comes
+/// before port 443.
 fn write_field_set(value: &Value, out: &mut Vec<u8>) {
     let Some(entries) = value.as_map().map(Map::as_slice) else {
         return json::write(value, out);
     };
     out.push(b'{');
-    let write = |(key, child): &(Str, Value)| {
+    let mut write = |(key, child): &(Str, Value)| {
         json::write_str(key, out);
         out.push(b':');
         write_field_set(child, out);
@@ -132,39 +136,41 @@ fn write_field_set(value: &Value, out: &mut Vec<u8>) {
     if entries.last().is_none_or(|last| last.0.starts_with("f:"))
         || entries.is_sorted_by(|a, b| item_order(&a.0, &b.0).is_le())
     {
-        entries.iter().for_each(write);
+        for entry in entries {
+            write(entry);
+        }
     } else {
         let mut sorted: Vec<_> = entries.iter().collect();
         sorted.sort_by(|a, b| item_order(&a.0, &b.0));
-        sorted.into_iter().for_each(write);
+        for entry in sorted {
+            write(entry);
+        }
     }
     close(b'}', out);
 }
 
-/// Compares as text, but for the numbers that follow a key's name, as in `k:{"port":80}`, or that
-/// are the key.
+/// Compares two keys of `fieldsV1` as text, except that a longer number sorts after a shorter one.
+/// Numbers occur as values, as in `k:{"port":80}`, `v:80` or `i:0`.
 fn item_order(a: &str, b: &str) -> Ordering {
     fn weighed(key: &str) -> impl Iterator<Item = (usize, u8)> {
         let key = key.as_bytes();
         key.iter().enumerate().map(|(at, &byte)| {
             let starts_value = matches!(key[..at], [.., b'"', b':'] | [b'v' | b'i', b':']);
-            (
-                if starts_value {
-                    key[at..]
-                        .iter()
-                        .take_while(|byte| byte.is_ascii_digit())
-                        .count()
-                } else {
-                    0
-                },
-                byte,
-            )
+            let digits = if starts_value {
+                key[at..]
+                    .iter()
+                    .take_while(|byte| byte.is_ascii_digit())
+                    .count()
+            } else {
+                0
+            };
+            (digits, byte)
         })
     }
     weighed(a).cmp(weighed(b))
 }
 
-/// Ends a list or map, in place of the comma after its last member.
+/// Ends a list or map, overwriting the comma after its last member.
 fn close(bracket: u8, out: &mut Vec<u8>) {
     match out.last_mut() {
         Some(last @ b',') => *last = bracket,

@@ -1,5 +1,15 @@
-//! One schema model for built-in and custom kinds, and all that is driven by it. Nothing here does
+//! One schema model for built-in and custom kinds, and everything that it drives. Nothing here does
 //! I/O.
+//!
+//! No kind has a Rust struct. An object is a [`skeg_object::Value`] tree, and a [`Schema`] says how
+//! to decode it ([`Schema::conform`]), write it ([`Schema::to_json`], [`protobuf`], [`yaml`]) and
+//! publish it ([`openapi`]). The schemas of the built-in kinds are in [`builtin`], and a CRD's
+//! comes from [`Schema::from_openapi`].
+//!
+//! Code reads and edits built-in objects through the typed views in [`api`], which [`view`]
+//! explains.
+
+#![warn(missing_docs)]
 
 pub mod builtin;
 mod conform;

@@ -1,5 +1,5 @@
-//! The error for a value that its field cannot hold. It starts as that of Go's decoder does, which
-//! clients match on.
+//! The error for a value of the wrong type. Its message starts like that of Go's JSON decoder,
+//! because clients match on that.
 
 use skeg_object::{Path, Quantity, QuantityError, Value};
 
@@ -11,27 +11,37 @@ use crate::{Schema, Type};
 /// It quotes the value only where a time or a number is expected, so never the contents of a
 /// Secret.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{complaint} (at {}: expected {expected})", if path.as_str().is_empty() { "the top" } else { path.as_str() })]
+#[error("{go_message} (at {}: expected {expected})", describe_path(path))]
 pub struct Mistyped {
+    /// Where the value is.
     pub path: Path,
+    /// What the field can hold, such as "a boolean".
     pub expected: &'static str,
-    complaint: String,
+    go_message: String,
+}
+
+fn describe_path(path: &Path) -> &str {
+    if path.as_str().is_empty() {
+        "the top"
+    } else {
+        path.as_str()
+    }
 }
 
 impl Mistyped {
-    /// `value`, at `place` below `root`, does not fit `schema`.
+    /// Builds the error for a `value` that does not fit `schema`, at `place` below `root`.
     pub(crate) fn new(root: &Schema, schema: &Schema, value: &Value, place: &Place<'_>) -> Self {
-        let complaint = match (schema.ty, value) {
-            (Type::Quantity, _) => quantity_fault(value).to_string(),
+        let go_message = match (schema.ty, value) {
+            (Type::Quantity, _) => quantity_error(value).to_string(),
             (Type::Bytes, Value::Str(text)) => {
                 format!(
                     "illegal base64 data at input byte {}",
                     illegal_base64_offset(text)
                 )
             }
-            (Type::Time, Value::Str(text)) => time_fault(text, "2006-01-02T15:04:05Z07:00"),
+            (Type::Time, Value::Str(text)) => time_error(text, "2006-01-02T15:04:05Z07:00"),
             (Type::MicroTime, Value::Str(text)) => {
-                time_fault(text, "2006-01-02T15:04:05.000000Z07:00")
+                time_error(text, "2006-01-02T15:04:05.000000Z07:00")
             }
             _ => {
                 let found = json_type(value, schema.ty);
@@ -45,12 +55,12 @@ impl Mistyped {
         Self {
             path: place.path(),
             expected: expectation(schema.ty),
-            complaint,
+            go_message,
         }
     }
 }
 
-fn quantity_fault(value: &Value) -> QuantityError {
+fn quantity_error(value: &Value) -> QuantityError {
     let text = value
         .as_str()
         .map_or_else(|| value.to_string(), |text| text.trim().to_owned());
@@ -59,12 +69,12 @@ fn quantity_fault(value: &Value) -> QuantityError {
         .unwrap_or(QuantityError::Malformed)
 }
 
-fn time_fault(text: &str, layout: &str) -> String {
+fn time_error(text: &str, layout: &str) -> String {
     let shown = &text[..text.floor_char_boundary(Path::MAX_SHOWN_KEY)];
     format!("parsing time {shown:?} as {layout:?}")
 }
 
-/// Where Go's decoder gives up on text that is not base64.
+/// The offset at which Go's decoder gives up on text that is not base64.
 fn illegal_base64_offset(text: &str) -> usize {
     let is_symbol = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/');
     let mut bytes = text
@@ -101,7 +111,8 @@ fn json_type(value: &Value, expected: Type) -> String {
     }
 }
 
-/// Go names the innermost struct, and the fields that lead there without indices or map keys.
+/// Names a field as Go does: the innermost struct, and then the fields that lead there, without
+/// indices or map keys.
 fn go_field(root: &Schema, place: &Place<'_>) -> String {
     let mut schema = root;
     let mut holder = root;
@@ -119,7 +130,7 @@ fn go_field(root: &Schema, place: &Place<'_>) -> String {
         };
         schema = child;
     }
-    // A custom resource is no struct, so its metadata is decoded on its own.
+    // A custom resource is not a Go struct, so upstream decodes its metadata on its own.
     if root.name.is_empty() && fields.first() == Some(&"metadata") {
         fields.remove(0);
     }
@@ -183,21 +194,24 @@ mod tests {
                 "Pod",
                 r#"{"spec":{"containers":[{"stdin":"yes"}]}}"#,
                 format!(
-                    "{unmarshal} string into Go struct field Container.spec.containers.stdin of type bool (at spec.containers[0].stdin"
+                    "{unmarshal} string into Go struct field Container.spec.containers.stdin of \
+                     type bool (at spec.containers[0].stdin"
                 ),
             ),
             (
                 "Pod",
                 r#"{"spec":{"containers":{}}}"#,
                 format!(
-                    "{unmarshal} object into Go struct field PodSpec.spec.containers of type []v1.Container"
+                    "{unmarshal} object into Go struct field PodSpec.spec.containers of type \
+                     []v1.Container"
                 ),
             ),
             (
                 "Secret",
                 r#"{"stringData":{"pin":1234}}"#,
                 format!(
-                    "{unmarshal} number into Go struct field Secret.stringData of type string (at stringData.pin"
+                    "{unmarshal} number into Go struct field Secret.stringData of type string (at \
+                     stringData.pin"
                 ),
             ),
             (

@@ -1,4 +1,5 @@
-//! What a value must look like.
+//! [`Schema`], which describes a value of a built-in or custom kind: its type, its fields, how it
+//! merges, and how Go encodes it.
 
 use std::fmt;
 use std::ops::Deref;
@@ -7,63 +8,81 @@ use skeg_object::{Map, Str, Value};
 
 use crate::{Checks, builtin};
 
-/// The sort of value that a schema describes.
+/// The type of value that a schema describes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Type {
     /// Any JSON.
     #[default]
     Any,
+    /// A boolean.
     Bool,
+    /// A 32-bit integer.
     Int32,
+    /// A 64-bit integer.
     Int64,
+    /// Any number.
     Float,
+    /// A string.
     Str,
+    /// An integer or a string.
     IntOrString,
-    /// Base64 text. This and the next three occur in built-in types only; custom ones use a format.
+    /// Base64 text. This and the next three occur only in built-in types, since CRDs use a
+    /// `format`.
     Bytes,
+    /// An RFC 3339 time in whole seconds.
     Time,
+    /// An RFC 3339 time in microseconds.
     MicroTime,
+    /// A resource quantity, such as `500m`.
     Quantity,
-    /// Has [`Schema::items`].
+    /// A list of [`Schema::items`].
     List,
-    /// Has [`Schema::values`].
+    /// A map from strings to [`Schema::values`].
     Map,
-    /// Has [`Schema::fields`].
+    /// An object with [`Schema::fields`].
     Object,
 }
 
-/// How server-side apply tells the items of a list apart.
+/// A list's `x-kubernetes-list-type`: how server-side apply tells its items apart.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum ListType {
+    /// The list is owned and replaced as a whole.
     #[default]
     Atomic,
+    /// Each item is identified by its value.
     Set,
-    /// By these fields. One that an item omits counts as its [`Schema::default`].
+    /// Each item is identified by these fields. One that an item omits counts as its
+    /// [`Schema::default`].
     Map(Vec<Str>),
 }
 
 /// Describes one value of a built-in or custom kind.
 #[derive(Debug, Default)]
 pub struct Schema {
+    /// The type of the value.
     pub ty: Type,
     /// The name of a built-in struct, such as `core.v1.Pod`. Otherwise empty.
     pub name: &'static str,
+    /// The schema of a list's items.
     pub items: Option<Link>,
-    /// Describes every key that is not a field.
+    /// The schema of every entry that is not one of the fields (`additionalProperties`).
     pub values: Option<Link>,
-    /// A built-in list that declares no type has the one that its patch strategy implies.
+    /// How a list's items are told apart. A built-in list that declares no type has the one that
+    /// its patch strategy implies.
     pub list_type: ListType,
     /// Whether server-side apply replaces this map, object or raw JSON as a whole.
     pub atomic: bool,
+    /// Whether a custom value may be null.
     pub nullable: bool,
+    /// Whether fields that the schema does not name are kept rather than pruned.
     pub preserve_unknown_fields: bool,
-    /// Also true at the root of a custom kind. Such a schema has the fields `apiVersion`, `kind`
-    /// and `metadata`.
+    /// Whether the value is a resource, with `apiVersion`, `kind` and `metadata`. This is also true
+    /// at the root of a custom kind.
     pub embedded_resource: bool,
-    /// For a built-in scalar this is what OpenAPI publishes: it completes list keys, and is never
-    /// applied.
+    /// The value's default. For a built-in scalar this is only what OpenAPI publishes: it completes
+    /// list keys, and is never applied.
     pub default: Option<Value>,
-    /// What a CRD demands of the value beyond its type.
+    /// The validation that a CRD asks for beyond the type.
     pub checks: Option<Box<Checks>>,
     /// Whether a custom schema has a default anywhere below it.
     pub(crate) defaults_below: bool,
@@ -78,15 +97,18 @@ pub(crate) enum Codec {
     /// Part of a CRD's schema.
     #[default]
     Custom,
+    /// A built-in scalar, list or map.
     Plain,
+    /// A built-in struct.
     Struct(Layout),
     /// A list in a protobuf message of its own.
     Wrapped,
     /// JSON text in a protobuf message.
     Raw,
-    /// As [`Self::Raw`], for managed fields, whose keys have an order of their own.
+    /// Like [`Self::Raw`], for `fieldsV1`, whose keys have an order of their own.
     FieldSet,
-    /// apiextensions' choice between a JSON schema, which is linked, and something else.
+    /// A union type such as `JSONSchemaPropsOrBool`: either the linked JSON schema, or the
+    /// alternative.
     SchemaOr(Link, Alternative),
 }
 
@@ -118,12 +140,16 @@ pub(crate) enum Part {
 /// A named part of an object.
 #[derive(Debug)]
 pub struct Field {
+    /// The field's name in JSON.
     pub name: Str,
+    /// The schema of its value.
     pub schema: Link,
-    /// Whether a strategic merge patch merges this list.
+    /// Whether a strategic merge patch merges this list (`patchStrategy: merge`).
     pub merge: bool,
-    /// What identifies an item in such a list. Empty for a list of scalars.
+    /// The `patchMergeKey` that identifies an item of such a list. It is empty for a list of
+    /// scalars.
     pub merge_key: &'static str,
+    /// Whether the field has `patchStrategy: retainKeys`.
     pub retain_keys: bool,
     /// Whether a strategic merge patch replaces this field as a whole.
     pub replace: bool,
@@ -136,17 +162,20 @@ pub(crate) struct GoField {
     /// Its place in [`Layout::order`].
     pub(crate) rank: u8,
     pub(crate) pointer: bool,
-    /// Whether it is left out when it is unset.
+    /// Whether it is left out when it is unset (`omitempty` or `omitzero`).
     pub(crate) omitted: bool,
-    /// An empty list stays one, as it is never stored.
+    /// Whether an empty list stays empty rather than becoming null, because it never passes through
+    /// protobuf storage.
     pub(crate) keeps_empty: bool,
 }
 
-/// A child schema.
+/// A reference to a child schema. It dereferences to [`Schema`].
 pub enum Link {
     /// The index of a built-in struct, which is built on first use.
     Builtin(u16),
+    /// A schema that lives for the whole program, such as that of a built-in scalar.
     Shared(&'static Schema),
+    /// A schema that only this parent uses.
     Owned(Box<Schema>),
 }
 
@@ -204,11 +233,12 @@ impl Schema {
         &self.fields
     }
 
+    /// Finds a field by its JSON name.
     pub fn field(&self, name: &str) -> Option<&Field> {
         self.position(name).map(|at| &self.fields[at])
     }
 
-    /// What describes the value under `key` of an object or map.
+    /// The schema of the value under `key` in an object or map.
     pub fn child(&self, key: &str) -> Option<&Schema> {
         self.field(key)
             .map(|field| &field.schema)
@@ -236,8 +266,8 @@ impl Schema {
             .ok()
     }
 
-    /// Finds a field of a built-in struct at or after `next`, and moves that on. Keys come sorted,
-    /// as fields are.
+    /// Finds the index of a field at or after `next`, and advances `next` past it. A map's keys are
+    /// sorted as the fields are, so looking up all of them takes one pass.
     #[inline]
     pub(crate) fn seek(&self, next: &mut usize, key: &str) -> Option<usize> {
         let at = *next

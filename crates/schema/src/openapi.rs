@@ -1,4 +1,5 @@
-//! The OpenAPI documents that describe served resources.
+//! Builds the OpenAPI documents behind `/openapi/v2` and `/openapi/v3`, from the built-in schemas
+//! and from CRDs. kubectl uses them for `explain`, validation and patches.
 
 mod custom;
 mod definitions;
@@ -23,15 +24,16 @@ pub struct Served<'a> {
     kind: &'a str,
     list_kind: String,
     namespaced: bool,
-    source: Source<'a>,
+    definition: ResourceDefinition<'a>,
 }
 
-enum Source<'a> {
+enum ResourceDefinition<'a> {
     Builtin(&'a builtin::Resource),
     Custom(CustomResourceDefinitionVersion<'a>, Vec<Subresource>),
 }
 
 impl<'a> Served<'a> {
+    /// Describes a built-in resource.
     pub fn builtin(resource: &'a builtin::Resource) -> Self {
         let builtin::Resource {
             api_version,
@@ -47,11 +49,11 @@ impl<'a> Served<'a> {
             kind,
             list_kind,
             namespaced,
-            source: Source::Builtin(resource),
+            definition: ResourceDefinition::Builtin(resource),
         }
     }
 
-    /// Each version that a CRD serves.
+    /// Describes each version that a CRD serves.
     pub fn custom(definition: &'a Value) -> impl Iterator<Item = Self> {
         let spec = CustomResourceDefinition::of(definition).spec();
         spec.versions()
@@ -64,16 +66,13 @@ impl<'a> Served<'a> {
                     kind,
                     verbs: vec!["get", "patch", "update"],
                 };
-                let scale = version
-                    .subresources()
-                    .scale()
-                    .is_set()
-                    .then(|| subresource("scale", "autoscaling/v1", "Scale"));
-                let status = version
-                    .subresources()
-                    .status()
-                    .is_set()
-                    .then(|| subresource("status", "", ""));
+                let mut subresources = Vec::new();
+                if version.subresources().scale().is_set() {
+                    subresources.push(subresource("scale", "autoscaling/v1", "Scale"));
+                }
+                if version.subresources().status().is_set() {
+                    subresources.push(subresource("status", "", ""));
+                }
                 Self {
                     api_version: join_api_version(spec.group().get(), version.name().get())
                         .to_string(),
@@ -81,17 +80,18 @@ impl<'a> Served<'a> {
                     kind: spec.names().kind().get(),
                     list_kind: spec.names().list_kind().get().into(),
                     namespaced: spec.scope() == "Namespaced",
-                    source: Source::Custom(version, scale.into_iter().chain(status).collect()),
+                    definition: ResourceDefinition::Custom(version, subresources),
                 }
             })
     }
 
+    /// The resource's group and version.
     pub fn api_version(&self) -> &str {
         &self.api_version
     }
 }
 
-/// The version 3 document for `resources`, which are normally those of one group version.
+/// Builds the OpenAPI v3 document for `resources`, which are normally those of one group version.
 pub fn v3(resources: &[Served<'_>], server_version: &str) -> Value {
     let (paths, schemas) = Document::build(Dialect::V3, resources);
     value!({
@@ -102,7 +102,7 @@ pub fn v3(resources: &[Served<'_>], server_version: &str) -> Value {
     })
 }
 
-/// The version 2 document for `resources`, which are normally all of them.
+/// Builds the OpenAPI v2 document for `resources`, which are normally all that are served.
 pub fn v2(resources: &[Served<'_>], server_version: &str) -> Value {
     let (paths, definitions) = Document::build(Dialect::V2, resources);
     value!({
@@ -125,7 +125,7 @@ enum Dialect {
     V3,
 }
 
-/// A document as it is built. A built-in type is defined when it is first referred to.
+/// A document under construction. A built-in type is defined when it is first referred to.
 struct Document {
     dialect: Dialect,
     paths: BTreeMap<String, Value>,
@@ -157,7 +157,8 @@ impl Document {
         value!({"$ref": (format!("#/{section}/{name}"))})
     }
 
-    /// A reference that other keywords may stand beside. Version 3 ignores those beside a `$ref`.
+    /// Wraps a reference so that other keywords can be added beside it. OpenAPI v3 ignores any that
+    /// are beside a `$ref`.
     fn extensible(&self, reference: Value) -> Value {
         if self.dialect == Dialect::V3 {
             value!({"allOf": [reference]})

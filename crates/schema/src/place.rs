@@ -1,8 +1,9 @@
-//! A position in a tree that costs nothing until it is named.
+//! The current position of a recursive walk over a value. It allocates nothing until an error needs
+//! it as a [`Path`].
 
 use skeg_object::Path;
 
-/// A chain of steps that lives on the stack of a recursive walk.
+/// A field path as a linked list, whose links live in the stack frames of the walk.
 #[derive(Clone, Copy)]
 pub(crate) enum Place<'a> {
     Root(&'a Path),

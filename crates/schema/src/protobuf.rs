@@ -1,4 +1,9 @@
-//! Upstream's protobuf encoding of the built-in kinds, byte for byte.
+//! Upstream's protobuf encoding of the built-in kinds (`application/vnd.kubernetes.protobuf`), byte
+//! for byte.
+//!
+//! A whole object is [`MAGIC`] followed by an envelope, upstream's `runtime.Unknown`, which names
+//! the `apiVersion` and `kind` and holds the object's own message. The tags come from each kind's
+//! [`Schema`].
 
 mod decode;
 mod encode;
@@ -11,7 +16,7 @@ use wire::{put_bytes, put_header, put_message};
 
 use crate::{Mistyped, Schema};
 
-/// The start of every whole object.
+/// The prefix of every whole object.
 pub const MAGIC: &[u8] = b"k8s\0";
 
 /// What follows the message in an envelope: an empty content encoding and content type.
@@ -24,18 +29,25 @@ const LIST_ITEMS: u32 = 2;
 /// Why bytes could not be decoded.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
+    /// The data does not start with [`MAGIC`].
     #[error("it does not start with the prefix k8s\\0")]
     NoMagic,
+    /// The data ends too soon.
     #[error("it ends in the middle of a field")]
     Truncated,
+    /// The field with this tag has the wrong wire type.
     #[error("field {0} has the wrong wire type")]
     WireType(u32),
+    /// Messages are nested too deeply.
     #[error("it is nested more than {} levels deep", skeg_object::json::MAX_DEPTH)]
     TooDeep,
+    /// Lists and maps have too many members in total.
     #[error("it has more than {} list items and map entries", decode::MAX_MEMBERS)]
     TooLarge,
+    /// A field holds an invalid value, which the text describes.
     #[error("a field holds {0}")]
     Content(&'static str),
+    /// The decoded object does not fit its schema.
     #[error(transparent)]
     Mistyped(#[from] Mistyped),
 }
@@ -52,7 +64,7 @@ pub fn decode_message(schema: &Schema, bytes: &[u8]) -> Result<Value, Error> {
     decode::Decoder::default().canonical(schema, bytes, 0)
 }
 
-/// A whole object, in an envelope that names its `apiVersion` and `kind`.
+/// Encodes a whole object, in an envelope that names its `apiVersion` and `kind`.
 pub fn encode(schema: &Schema, object: &Value) -> Vec<u8> {
     let mut out = Vec::new();
     write_envelope(
@@ -64,8 +76,8 @@ pub fn encode(schema: &Schema, object: &Value) -> Vec<u8> {
     out
 }
 
-/// An object without its envelope, as a list holds it. A field of the wrong type is written as
-/// unset.
+/// Encodes an object without its envelope, as a list holds it. A field of the wrong type is written
+/// as unset.
 pub fn message(schema: &Schema, object: &Value) -> Vec<u8> {
     let mut out = Vec::with_capacity(1024);
     encode::body(schema, object, &mut out);
@@ -89,15 +101,18 @@ fn open_envelope(api_version: &str, kind: &str, message_len: usize, out: &mut Ve
     put_header(2, message_len, out);
 }
 
-/// What surrounds the items of a list, each of which [`write_list_item`] writes.
+/// The bytes that surround the items of a list, so that a list can be streamed. [`write_list_item`]
+/// writes each item.
 pub struct ListFrame {
+    /// What goes before the items.
     pub opening: Vec<u8>,
+    /// What goes after the items.
     pub closing: Vec<u8>,
 }
 
 impl ListFrame {
-    /// `list` gives `apiVersion`, `kind` and `metadata`; `item_lens` the length of each item's
-    /// [`message`].
+    /// Builds the frame from a `list` that has `apiVersion`, `kind` and `metadata`, and the length
+    /// of each item's [`message`].
     pub fn new(list: &Value, item_lens: impl IntoIterator<Item = usize>) -> Self {
         let mut metadata = Vec::new();
         put_message(LIST_METADATA, &mut metadata, |out| {

@@ -1,4 +1,5 @@
-//! Equality of meaning, as upstream's rules use it to tell whether a field changed.
+//! Semantic equality, like upstream's `apiequality.Semantic.DeepEqual`. Update rules use it to tell
+//! whether a field changed.
 
 use skeg_object::{Quantity, Value};
 

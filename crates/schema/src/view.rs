@@ -1,8 +1,8 @@
 //! Typed views over the value tree, so that the compiler checks field names.
 //!
-//! A read view, such as `Pod::of(&value)`, is `Copy` and total: an absent parent gives absent
-//! children. It knows its path, and allocates nothing until an error is made. Null counts as
-//! absent, and so does the zero value of a scalar that is not a pointer in Go.
+//! A read view, such as `Pod::of(&value)`, is `Copy`, and reading through it never fails: an absent
+//! parent gives absent children. It knows its path, and allocates nothing until an error is made.
+//! Null counts as absent, and so does the zero value of a scalar that is not a pointer in Go.
 //!
 //! A write view, such as `PodMut::of(&mut value)`, gives a [`Slot`] for each field. It leaves the
 //! tree valid but not canonical: [`Schema::conform`](crate::Schema::conform) restores that.
@@ -25,10 +25,13 @@ pub use node::Node;
 use skeg_object::{FieldError, Path, Value};
 pub use write::{Slot, Writable};
 
-/// What every read view can do.
+/// The methods of every read view: access to its value and path, and constructors of field errors
+/// at that path.
 pub trait View<'a>: Copy {
+    /// Wraps a node in this type of view.
     fn from_node(node: Node<'a>) -> Self;
 
+    /// The node behind the view.
     fn node(self) -> Node<'a>;
 
     /// What an error shows for this view when it is absent.
@@ -41,16 +44,19 @@ pub trait View<'a>: Copy {
         a == b
     }
 
+    /// The value, or `None` if it is absent.
     #[inline]
     fn value(self) -> Option<&'a Value> {
         self.node().value
     }
 
+    /// Whether the value is present.
     #[inline]
     fn is_set(self) -> bool {
         self.value().is_some()
     }
 
+    /// The view itself if its value is present, and otherwise `None`.
     #[inline]
     fn present(self) -> Option<Self> {
         self.is_set().then_some(self)
@@ -61,6 +67,7 @@ pub trait View<'a>: Copy {
         self.value().cloned().unwrap_or_else(Self::zero)
     }
 
+    /// The field path from the root view, such as `spec.containers[0].image`.
     fn path(self) -> Path {
         self.node().path()
     }
@@ -79,34 +86,42 @@ pub trait View<'a>: Copy {
         )
     }
 
+    /// A "Required value" error.
     fn required(self, detail: impl Into<String>) -> FieldError {
         self.path().required(detail)
     }
 
+    /// An "Invalid value" error, which shows the value.
     fn invalid(self, detail: impl Into<String>) -> FieldError {
         self.path().invalid(self.to_value(), detail)
     }
 
+    /// A "Forbidden" error.
     fn forbidden(self, detail: impl Into<String>) -> FieldError {
         self.path().forbidden(detail)
     }
 
+    /// A "Duplicate value" error.
     fn duplicate(self) -> FieldError {
         self.path().duplicate(self.to_value())
     }
 
+    /// A "Not found" error.
     fn not_found(self) -> FieldError {
         self.path().not_found(self.to_value())
     }
 
+    /// An "Unsupported value" error, which lists the supported ones.
     fn not_supported(self, supported: &[&str]) -> FieldError {
         self.path().not_supported(self.to_value(), supported)
     }
 
+    /// A "Too long" error, for a limit of `max` bytes.
     fn too_long(self, max: usize) -> FieldError {
         self.path().too_long(max)
     }
 
+    /// A "Too many" error, for a list or map with more than `max` members.
     fn too_many(self, max: usize) -> FieldError {
         self.path().too_many(
             self.value()
@@ -143,38 +158,47 @@ macro_rules! read_view {
 /// Declares the read and write views of the built-in struct at `$index`.
 macro_rules! struct_views {
     ($name:ident, $write:ident, $index:literal) => {
-        $crate::view::read_view!($name {
-            #[inline]
-            fn equal(a: &Value, b: &Value) -> bool {
-                a.is_null() == b.is_null() && Self::schema().same(a, b)
+        $crate::view::read_view!(
+            #[doc = concat!("A read view of a `", stringify!($name), "`.")]
+            $name {
+                #[inline]
+                fn equal(a: &Value, b: &Value) -> bool {
+                    a.is_null() == b.is_null() && Self::schema().same(a, b)
+                }
             }
-        });
+        );
 
         impl<'a> $name<'a> {
+            /// Views `value` as this type. Paths start here.
             #[inline]
             pub fn of(value: &'a Value) -> Self {
                 Self($crate::view::Node::root(value))
             }
 
+            /// The schema of this type.
             #[inline]
             pub fn schema() -> &'static $crate::Schema {
                 $crate::builtin::by_index($index)
             }
         }
 
+        #[doc = concat!("A write view of a `", stringify!($name), "`.")]
         pub struct $write<'a>(&'a mut Value);
 
         impl<'a> $write<'a> {
+            /// Views `value` as this type, for editing.
             #[inline]
             pub fn of(value: &'a mut Value) -> Self {
                 Self(value)
             }
 
+            /// A read view of the same value.
             #[inline]
             pub fn view(&self) -> $name<'_> {
                 $name::of(self.0)
             }
 
+            /// The untyped value.
             #[inline]
             pub fn raw(&mut self) -> &mut Value {
                 self.0

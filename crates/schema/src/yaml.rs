@@ -1,4 +1,5 @@
-//! YAML as upstream reads it, which is version 1.1 converted to JSON.
+//! Reads and writes YAML. As upstream does, it reads YAML 1.1, in which `on` is true and `0644` is
+//! octal, and converts it to JSON values.
 
 mod read;
 mod scalar;

@@ -1,4 +1,4 @@
-//! Builds schemas from rows of the facts table.
+//! Builds the [`Schema`] of a built-in struct from its rows in the facts table.
 
 use std::sync::LazyLock;
 
@@ -59,6 +59,7 @@ pub(super) fn structure(block: Block) -> Schema {
     }
 }
 
+/// The parts of a struct's protobuf message, sorted by tag.
 fn message(owner: Block, fields: &[Field]) -> Vec<(u32, Part)> {
     let part = |row: Row| match row.word(0) {
         "inline" => Part::Inline(message(block(row.word(2)), fields)),
@@ -95,8 +96,8 @@ fn field(row: Row, owner: Block) -> Field {
     let mut default = None;
     for (key, value) in row.options() {
         match key {
-            // Go never takes a struct for empty, and only structs have a capital letter in their
-            // names.
+            // Go's `omitempty` never omits a struct that is not a pointer. Only the names of
+            // structs have a capital letter.
             "omitempty" => {
                 field.go.omitted |=
                     pointer || spelling.contains(':') || !spelling.contains(char::is_uppercase)
@@ -143,7 +144,8 @@ fn field(row: Row, owner: Block) -> Field {
     field
 }
 
-/// Never follows a link to a struct, which may be the one that is being built.
+/// The schema of a type as the facts table spells it. This never follows a link to a struct, which
+/// may be the one that is being built.
 fn link(spelling: &str, owner: Block) -> Link {
     static SHARED: LazyLock<[Schema; SCALARS.len()]> =
         LazyLock::new(|| SCALARS.map(|(_, ty)| plain(ty)));

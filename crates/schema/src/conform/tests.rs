@@ -1,3 +1,5 @@
+//! Tests of the canonical form of built-in types.
+
 use skeg_object::json;
 
 use crate::builtin;

@@ -1,4 +1,5 @@
-//! Applies the defaults of a custom schema, and checks them when a CRD is written.
+//! Applies the defaults of a CRD's schema to custom resources, and validates them when the CRD is
+//! written.
 
 use skeg_object::{Errors, Value, value};
 
@@ -10,10 +11,11 @@ use crate::place::Place;
 const MAX_ADDED_BYTES: usize = 2 << 20;
 
 impl Schema {
-    /// Gives a custom schema's default to each absent field, and to each null that is not allowed.
+    /// Applies a custom schema's defaults: to each absent field, and to each null that is not
+    /// nullable.
     ///
-    /// Defaults within defaults multiply. It stops once it has added more than any object that is
-    /// stored may have.
+    /// Defaults within defaults can multiply, so this stops once it has added more bytes than any
+    /// stored object may have.
     pub fn apply_defaults(&self, value: &mut Value) {
         let mut room = MAX_ADDED_BYTES;
         self.fill_in(value, &mut room);
@@ -66,7 +68,7 @@ impl Schema {
     }
 }
 
-/// Its JSON takes at least this much.
+/// A lower bound on the length of a value's JSON.
 fn least_bytes(value: &Value) -> usize {
     let entries = value
         .entries()
@@ -80,24 +82,26 @@ fn least_bytes(value: &Value) -> usize {
             .sum::<usize>()
 }
 
+/// Validates every `default` in a schema.
 pub(super) fn check(root: &Schema, place: &Place<'_>, metadata: MetadataRule) -> Report {
-    let mut walk = Walk {
+    let mut checker = DefaultsChecker {
         report: Report::default(),
         metadata,
     };
-    walk.schema(root, place, None);
-    walk.report
+    checker.schema(root, place, None);
+    checker.report
 }
 
-struct Walk {
+struct DefaultsChecker {
     report: Report,
     metadata: MetadataRule,
 }
 
-/// Inside the fields that every resource has: makes a resource that holds the given value there.
+/// Set while the checker is inside `apiVersion`, `kind` or `metadata`. The function wraps a value
+/// in a resource that holds it at the current position, so that it can be validated as metadata.
 type Surround<'a> = Option<&'a dyn Fn(Value) -> Value>;
 
-impl Walk {
+impl DefaultsChecker {
     fn schema(&mut self, schema: &Schema, place: &Place<'_>, surround: Surround<'_>) {
         if let Some(default) = &schema.default {
             self.default(schema, default, &place.field("default"), surround);

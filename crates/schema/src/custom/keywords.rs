@@ -1,4 +1,5 @@
-//! Which keywords a CRD's schema may use, and which go together.
+//! Validates which OpenAPI keywords a CRD's schema uses, and how it combines them. This is the
+//! first step of [`check_structural`](super::check_structural).
 
 use std::collections::HashSet;
 
@@ -52,54 +53,54 @@ const SEPARABLE: [&str; 22] = [
     RULES,
 ];
 
-/// What the root of a schema at `path` must keep to if its version has the status subresource.
+/// Validates the root of the schema at `path`, for a version that has the status subresource.
 pub fn check_status_root(schema: &Value, path: &Path) -> Errors {
     const WHEN: &str = "at the root of the schema if the status subresource is enabled";
-    let wrong_type = schema.get("type").filter(|ty| **ty != "object");
-    let wrong_type = wrong_type.map(|ty| {
-        path.child("type")
-            .invalid(ty, format!("only \"object\" is allowed as the type {WHEN}"))
-    });
-    let keyword = schema
+    if let Some(ty) = schema.get("type").filter(|ty| **ty != "object") {
+        let why = format!("only \"object\" is allowed as the type {WHEN}");
+        return vec![path.child("type").invalid(ty, why)];
+    }
+    match schema
         .entries()
-        .map(|entry| entry.0)
-        .find(|keyword| !SEPARABLE.contains(keyword));
-    wrong_type
-        .or_else(|| Some(path.invalid(keyword?, format!("may not be used {WHEN}"))))
-        .into_iter()
-        .collect()
+        .find(|(keyword, _)| !SEPARABLE.contains(keyword))
+    {
+        Some((keyword, _)) => vec![path.invalid(keyword, format!("may not be used {WHEN}"))],
+        None => Errors::new(),
+    }
 }
 
-/// Also returns whether the schema is plain enough for its structure to be checked.
+/// Validates the keywords of a schema and of all below it. Also returns whether it is free of the
+/// keywords that make it impossible to check its structure.
 pub(super) fn check(root: &Value, place: &Place<'_>) -> (Report, bool) {
-    let mut walk = Walk {
+    let mut checker = KeywordChecker {
         report: Report::default(),
         readable: true,
     };
     if is_true(root, "nullable") {
-        walk.report.forbidden(
+        checker.report.forbidden(
             &place.field("nullable"),
             "nullable cannot be true at the root",
         );
     }
-    walk.schema(root, place, Within::default());
-    (walk.report, walk.readable)
+    checker.schema(root, place, Within::default());
+    (checker.report, checker.readable)
 }
 
-struct Walk {
+struct KeywordChecker {
     report: Report,
     readable: bool,
 }
 
+/// What the checker knows about the schemas that enclose the current one.
 #[derive(Clone, Copy, Default)]
 struct Within {
-    /// Below `apiVersion`, `kind` or `metadata` of a resource.
+    /// Whether this is below `apiVersion`, `kind` or `metadata` of a resource.
     resource_field: bool,
     /// Why a default is forbidden here, if it is.
     no_default: Option<&'static str>,
 }
 
-impl Walk {
+impl KeywordChecker {
     fn schema(&mut self, schema: &Value, place: &Place<'_>, within: Within) {
         self.unsupported(schema, place, within);
         self.topology(schema, place);
@@ -162,7 +163,8 @@ impl Walk {
         forbid(
             "uniqueItems",
             is_true(schema, "uniqueItems"),
-            "uniqueItems cannot be set to true since the runtime complexity becomes quadratic; use a list of type set",
+            "uniqueItems cannot be set to true since the runtime complexity becomes quadratic; \
+             use a list of type set",
         );
         forbid(
             "type",
@@ -210,6 +212,8 @@ impl Walk {
         }
     }
 
+    /// Validates `x-kubernetes-list-type`, `x-kubernetes-list-map-keys` and
+    /// `x-kubernetes-map-type`.
     fn topology(&mut self, schema: &Value, place: &Place<'_>) {
         self.one_of(schema, MAP_TYPE, &["atomic", "granular"], place);
         self.one_of(schema, LIST_TYPE, &["atomic", "set", "map"], place);
@@ -323,7 +327,8 @@ impl Walk {
             if !required.contains(key) && property.get("default").is_none() {
                 self.report.required(
                     &at_key.field("default"),
-                    "this property is in x-kubernetes-list-map-keys, so it must have a default or be required",
+                    "this property is in x-kubernetes-list-map-keys, so it must have a default or \
+                     be required",
                 );
             }
             if is_true(property, "nullable") {
@@ -380,7 +385,8 @@ impl Walk {
     }
 }
 
-/// The field that a rule's `fieldPath` leads to from `schema`, as errors name it.
+/// Resolves a CEL rule's `fieldPath` against `schema`, into the path that errors show. Returns
+/// `None` if there is no such field.
 pub fn rule_field_path(mut schema: &Value, mut path: &str) -> Option<Path> {
     let mut named = Path::default();
     while !path.is_empty() {

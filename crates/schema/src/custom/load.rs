@@ -1,4 +1,4 @@
-//! Builds schemas from a CRD's `openAPIV3Schema`.
+//! Builds a [`Schema`] from a CRD's `openAPIV3Schema`.
 
 use skeg_object::{Pattern, Str, Value};
 
@@ -8,12 +8,12 @@ use super::{
     RESOURCE_FIELDS, is_true,
 };
 use crate::api::meta::v1::PartialObjectMetadata;
-use crate::conform::settle_numbers;
+use crate::conform::normalize_numbers;
 use crate::{Field, Link, ListType, Schema, Type};
 
 impl Schema {
-    /// The schema of a custom kind. What [`check_structural`](crate::check_structural) would refuse
-    /// is left out.
+    /// Builds the schema of a custom kind. Anything that
+    /// [`check_structural`](crate::check_structural) would reject is left out.
     pub fn from_openapi(root: &Value) -> Self {
         load(root, true)
     }
@@ -53,7 +53,7 @@ fn load(source: &Value, is_root: bool) -> Schema {
         default: source
             .get("default")
             .filter(|default| !default.is_null())
-            .map(settled),
+            .map(normalized),
         checks: checks(source),
         ..Schema::default()
     };
@@ -82,9 +82,9 @@ fn load(source: &Value, is_root: bool) -> Schema {
     schema
 }
 
-fn settled(value: &Value) -> Value {
+fn normalized(value: &Value) -> Value {
     let mut value = value.clone();
-    settle_numbers(&mut value);
+    normalize_numbers(&mut value);
     value
 }
 
@@ -121,7 +121,7 @@ fn checks(source: &Value) -> Option<Box<Checks>> {
                 .map(|branch| load(branch, false))
                 .collect()
         };
-        // Only a schema that has one of these keywords pays for the space.
+        // `Checks` is allocated only for a schema that has one of these keywords.
         macro_rules! set {
             ($field:ident, $value:expr) => {
                 checks.get_or_insert_default().$field = $value
@@ -132,7 +132,7 @@ fn checks(source: &Value) -> Option<Box<Checks>> {
                 set!(unknown_type, Some(value.text().into()))
             }
             "format" => set!(format, value.text().into()),
-            "enum" => set!(choices, value.items().iter().map(settled).collect()),
+            "enum" => set!(choices, value.items().iter().map(normalized).collect()),
             "required" => set!(required, names(value)),
             "maxLength" => set!(max_length, value.as_int()),
             "minLength" => set!(min_length, value.as_int()),

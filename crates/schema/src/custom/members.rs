@@ -1,4 +1,5 @@
-//! The checks that Kubernetes adds to OpenAPI's: unique list items, and embedded resources.
+//! The validation that Kubernetes adds to OpenAPI's: unique items in lists of type `set` and `map`,
+//! and valid embedded resources.
 
 use std::collections::HashMap;
 
@@ -64,7 +65,7 @@ pub(super) fn check_lists(schema: &Schema, value: &Value, place: &Place<'_>) -> 
     report.0
 }
 
-/// Each identity is reported once, where it first recurs.
+/// Reports each duplicate once, at its second occurrence.
 fn report_repeats(
     items: &[Value],
     identity: impl Fn(&Value) -> Value,
@@ -84,7 +85,8 @@ fn report_repeats(
     }
 }
 
-/// The object itself, which has the empty path, is not embedded.
+/// Validates the embedded resources in a value. The object itself, whose path is empty, does not
+/// count as one.
 pub(super) fn check_embedded(
     schema: &Schema,
     value: &Value,
@@ -120,7 +122,9 @@ pub(super) fn resource_errors(resource: &Value, metadata: MetadataRule) -> Error
             Some(version) => (version.matches('/').count() > 1)
                 .then(|| format!("unexpected GroupVersion string: {version}")),
         };
-        errors.extend(problem.map(|why| path.invalid(&resource[name], why)));
+        if let Some(why) = problem {
+            errors.push(path.invalid(&resource[name], why));
+        }
     }
     if resource.get("metadata").is_some() {
         metadata(resource, &mut errors);

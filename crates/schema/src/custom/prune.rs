@@ -1,9 +1,10 @@
-//! The canonical form of a custom object: without what its schema does not mention.
+//! Prunes a custom resource: removes the fields that its schema does not mention. This is the part
+//! of [`Schema::conform`] that handles custom schemas.
 
 use skeg_object::Value;
 
 use crate::Schema;
-use crate::conform::{Conform, settle_numbers};
+use crate::conform::{Conform, normalize_numbers};
 use crate::place::Place;
 
 impl Conform<'_> {
@@ -14,7 +15,8 @@ impl Conform<'_> {
         self.prune_below(Some(schema), false, value, place);
     }
 
-    /// `preserve` passes from a list to its items, but not from an object to its fields.
+    /// `preserve` says whether unknown fields are kept. It passes from a list to its items, but not
+    /// from an object to its fields.
     fn prune_below(
         &mut self,
         schema: Option<&Schema>,
@@ -24,7 +26,7 @@ impl Conform<'_> {
     ) {
         let preserve = preserve || schema.is_some_and(|schema| schema.preserve_unknown_fields);
         match value {
-            _ if preserve && schema.is_none() => settle_numbers(value),
+            _ if preserve && schema.is_none() => normalize_numbers(value),
             Value::List(items) => {
                 let schema = schema.and_then(|schema| schema.items.as_deref());
                 for (index, item) in items.iter_mut().enumerate() {
@@ -43,7 +45,7 @@ impl Conform<'_> {
                         self.prune_below(Some(child), false, value, &place)
                     }
                     Some(child) => self.value(child, value, &place),
-                    None if preserve => settle_numbers(value),
+                    None if preserve => normalize_numbers(value),
                     None => {
                         self.unknown(&place);
                         return false;
@@ -51,7 +53,7 @@ impl Conform<'_> {
                 }
                 true
             }),
-            _ => settle_numbers(value),
+            _ => normalize_numbers(value),
         }
     }
 }

@@ -1,5 +1,5 @@
-//! Whether a schema is structural: every value has one type, stated outside `allOf`, `anyOf`,
-//! `oneOf` and `not`.
+//! Checks that a CRD's schema is structural: every value has one type, stated outside the junctors
+//! `allOf`, `anyOf`, `oneOf` and `not`. Upstream's counterpart is `ValidateStructural`.
 
 use skeg_object::{Pattern, Value};
 
@@ -39,7 +39,7 @@ pub(super) fn check(root: &Value, place: &Place<'_>) -> Report {
 }
 
 impl Report {
-    /// Checks a schema outside any junctor. `role` says what it describes.
+    /// Checks a schema outside any junctor. `role` says where it is, for messages.
     fn outline(&mut self, schema: &Value, place: &Place<'_>, role: &str) {
         self.typed(schema, place, role);
         if matches!(place, Place::Root(_)) || is_true(schema, EMBEDDED) {
@@ -54,13 +54,10 @@ impl Report {
             self.outline(child, &place.field("properties").key(name), FIELDS);
         }
         self.pattern(schema, place);
-        each_junctor(schema, place, |position, branch, place| {
-            if !(position.0 == "anyOf" && spells_int_or_string(schema)) {
-                self.restriction(
-                    branch,
-                    place,
-                    position == ("allOf", 0) && spells_int_or_string(branch),
-                );
+        each_junctor(schema, place, |(keyword, index), branch, place| {
+            if !(keyword == "anyOf" && spells_int_or_string(schema)) {
+                let skip_any_of = (keyword, index) == ("allOf", 0) && spells_int_or_string(branch);
+                self.restriction(branch, place, skip_any_of);
             }
         });
     }
@@ -145,7 +142,8 @@ impl Report {
         if !only_names {
             self.forbidden(
                 &at_properties.key("metadata"),
-                "must not specify anything other than name and generateName, but metadata is always there",
+                "must not specify anything other than name and generateName, but metadata is \
+                 always there",
             );
         }
     }
@@ -202,7 +200,8 @@ impl Report {
         }
     }
 
-    /// Checks that `outline`, at `place`, describes all that `restriction` mentions.
+    /// Checks that every field and item that `restriction` mentions inside a junctor is also
+    /// described by `outline` outside it.
     fn covers(
         &mut self,
         outline: Option<&Value>,

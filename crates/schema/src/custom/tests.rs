@@ -1,3 +1,5 @@
+//! Tests of CRD schemas, and of pruning, defaulting and validating with them.
+
 use skeg_object::{Errors, Path, Value};
 
 use super::{check_status_root, check_structural};
@@ -14,10 +16,9 @@ fn around(field: &str) -> Value {
 
 fn lowercase_name(resource: &Value, errors: &mut Errors) {
     let name = resource["metadata"]["name"].text();
-    errors.extend(
-        name.contains(char::is_uppercase)
-            .then(|| Path::from("metadata.name").invalid(name, "")),
-    );
+    if name.contains(char::is_uppercase) {
+        errors.push(Path::from("metadata.name").invalid(name, ""));
+    }
 }
 
 fn summary(errors: &Errors) -> String {
@@ -205,7 +206,8 @@ fn definitions_get_upstreams_reasons_and_paths() {
 #[test]
 fn the_root_has_rules_of_its_own() {
     let root = parse(
-        "{type: object, anyOf: [{properties: {b: {}}}], properties: {metadata: {type: object, required: [c]}}}",
+        "{type: object, anyOf: [{properties: {b: {}}}], properties: {metadata: {type: object, \
+         required: [c]}}}",
     );
     let errors = check_structural(&root, &"s".into(), lowercase_name);
     assert_eq!(

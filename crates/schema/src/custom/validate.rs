@@ -1,4 +1,5 @@
-//! Validates a value against a custom schema, with the reasons and paths that upstream gives.
+//! Validates a custom resource against its OpenAPI schema, with the reasons and paths that upstream
+//! gives.
 
 use std::collections::HashMap;
 
@@ -10,11 +11,11 @@ use crate::place::Place;
 use crate::{ListType, Schema, Type};
 
 impl Schema {
-    /// Every way, up to 1,000, in which the canonical `value` at `path` breaks this custom schema,
-    /// CEL rules aside.
+    /// Validates the canonical `value` at `path` against this custom schema, except for CEL rules.
+    /// It returns up to 1,000 errors.
     ///
-    /// Given the `old` value, it overlooks what was wrong before and has not changed. For a whole
-    /// object, `path` is empty; its own metadata is not checked.
+    /// Given the `old` value, it ratchets: it ignores errors in the parts that have not changed.
+    /// For a whole object `path` is empty, and the object's own metadata is not checked.
     pub fn validate(
         &self,
         value: &Value,
@@ -35,9 +36,9 @@ impl Schema {
     }
 }
 
-/// The checks that OpenAPI defines.
+/// Runs the checks that OpenAPI itself defines.
 pub(super) fn check(schema: &Schema, value: &Value, old: Option<&Value>, root: &Path) -> Errors {
-    let mut walk = Walk {
+    let mut walk = Validator {
         root,
         report: Report::default(),
         visited: 0,
@@ -46,14 +47,15 @@ pub(super) fn check(schema: &Schema, value: &Value, old: Option<&Value>, root: &
     walk.report.0
 }
 
-struct Walk<'a> {
+struct Validator<'a> {
     root: &'a Path,
     report: Report,
-    /// How many values were checked. Of alternatives that all fail, the one that went furthest is
-    /// explained.
+    /// How many values were checked. If all alternatives of a junctor fail, the errors of the one
+    /// that got furthest are reported.
     visited: usize,
 }
 
+/// Names the type that the schema expects, if `value` is not of that type.
 fn expected_type(schema: &Schema, value: &Value) -> Option<&'static str> {
     let is_integer = matches!(value, Value::Int(_)) || value.as_float().and_then(whole).is_some();
     let (name, fits) = match schema.ty {
@@ -71,7 +73,8 @@ fn expected_type(schema: &Schema, value: &Value) -> Option<&'static str> {
     (!(fits || value.is_null() && schema.nullable)).then_some(name)
 }
 
-/// A message names a value from where validation started, such as at `status` or at a default.
+/// The part of `path` below `root`. Messages name a value from where validation started, such as
+/// `status` or a default.
 fn below<'a>(root: &Path, path: &'a Path) -> &'a str {
     path.as_str()
         .strip_prefix(root.as_str())
@@ -79,8 +82,9 @@ fn below<'a>(root: &Path, path: &'a Path) -> &'a str {
         .trim_start_matches('.')
 }
 
-/// What upstream says of a value that is not a string or a list, under a schema that has a format:
-/// it names the format as the type, and the Go type of a number as the value.
+/// The expected and found types that upstream reports for a value that is not a string or a list,
+/// under a schema with a `format`. It gives the format as the expected type, and a number's Go type
+/// as the found one.
 fn format_mismatch<'s>(schema: &'s Schema, value: &Value) -> Option<(&'s str, &'static str)> {
     let format = schema
         .checks
@@ -100,7 +104,7 @@ fn exceeds(count: usize, max: Option<i64>) -> Option<usize> {
         .map(|max| usize::try_from(max).unwrap_or(0))
 }
 
-/// A bound is printed as the same type of number as the value that breaks it.
+/// Prints a bound as an integer or a float, to match the value that violates it.
 fn shown_beside(value: &Value, bound: f64) -> String {
     if value.as_int().is_some() {
         bound.to_string()
@@ -113,8 +117,8 @@ fn lacks(count: usize, min: Option<i64>) -> Option<i64> {
     min.filter(|&min| (count as i64) < min)
 }
 
-impl Walk<'_> {
-    /// Clients match on the form "PATH in body should…".
+impl Validator<'_> {
+    /// Reports an error in the form "PATH in body should…", which clients match on.
     fn fail(
         &mut self,
         problem: Problem,
@@ -165,8 +169,8 @@ impl Walk<'_> {
         }
     }
 
-    /// Returns whether the items are the old ones in another order. Only those of a list of type
-    /// map have a past.
+    /// Validates a list's items, and returns whether they are the old ones in another order. Only
+    /// the items of a list of type `map` can be correlated with old ones.
     fn items(
         &mut self,
         list: &Schema,
@@ -182,17 +186,17 @@ impl Walk<'_> {
             _ => (&[][..], &[][..]),
         };
         let identity = |item| json::to_vec(&members::key_of(item, keys));
-        let past: HashMap<_, _> = old
+        let old_items: HashMap<_, _> = old
             .iter()
             .rev()
             .map(|item| (identity(item), item))
             .collect();
         let mut unchanged = !old.is_empty() && old.len() == items.len();
         for (index, item) in items.iter().enumerate() {
-            let old = if past.is_empty() {
+            let old = if old_items.is_empty() {
                 None
             } else {
-                past.get(&identity(item)).copied()
+                old_items.get(&identity(item)).copied()
             };
             unchanged = unchanged && old == Some(item);
             self.value(schema, item, old, &place.index(index));
@@ -296,23 +300,24 @@ impl Walk<'_> {
 
     fn number(&mut self, checks: &Checks, value: &Value, place: &Place<'_>) {
         let number = value.as_float().unwrap_or_default();
-        for (bound, side, beyond) in [
+        for (bound, side, is_minimum) in [
             (checks.minimum, "greater", true),
             (checks.maximum, "less", false),
         ] {
             let Some(Bound { limit, exclusive }) = bound else {
                 continue;
             };
-            // Large integers differ where their floats do not.
+            // Compare as integers where possible, since large ones lose precision as floats.
             let order = value
                 .as_int()
                 .zip(whole(limit))
                 .map_or_else(|| number.total_cmp(&limit), |(a, b)| a.cmp(&b));
-            if if order.is_eq() {
+            let is_violated = if order.is_eq() {
                 exclusive
             } else {
-                order.is_lt() == beyond
-            } {
+                order.is_lt() == is_minimum
+            };
+            if is_violated {
                 let or_equal = if exclusive { "" } else { " or equal to" };
                 let limit = shown_beside(value, limit);
                 self.fail(
@@ -376,11 +381,11 @@ impl Walk<'_> {
         }
     }
 
-    /// Old values are no excuse within these.
+    /// Checks `anyOf`, `oneOf`, `allOf` and `not`. There is no ratcheting inside them.
     fn junctors(&mut self, checks: &Checks, value: &Value, place: &Place<'_>) {
         let root = self.root;
         let attempt = |schema| {
-            let mut walk = Walk {
+            let mut walk = Validator {
                 root,
                 report: Report::default(),
                 visited: 0,
@@ -388,7 +393,7 @@ impl Walk<'_> {
             walk.value(schema, value, None, place);
             walk
         };
-        let passes = |walk: &&Walk<'_>| walk.report.0.is_empty();
+        let passes = |walk: &&Validator<'_>| walk.report.0.is_empty();
         let choices = [
             (&checks.any_of, usize::MAX, "at least one schema (anyOf)"),
             (&checks.one_of, 1, "one and only one schema (oneOf)"),
@@ -404,7 +409,7 @@ impl Walk<'_> {
                 };
                 self.reject(place, &format!("must validate {demand}{outcome}"));
             }
-            let rank = |walk: &Walk<'_>| (passes(&walk), walk.visited);
+            let rank = |walk: &Validator<'_>| (passes(&walk), walk.visited);
             if let Some(best) = attempts.into_iter().rev().max_by_key(rank) {
                 self.absorb(best);
             }
@@ -433,12 +438,13 @@ impl Walk<'_> {
         }
     }
 
-    fn absorb(&mut self, other: Walk<'_>) {
+    fn absorb(&mut self, other: Validator<'_>) {
         self.visited += other.visited;
         self.report.append(other.report.0);
     }
 
-    /// Upstream reports these at the root, and names the value only in the message.
+    /// Reports a failed junctor. As upstream does, it puts the error at the root and names the
+    /// value only in the message.
     fn reject(&mut self, place: &Place<'_>, demand: &str) {
         self.report.add(place, |path| {
             self.root

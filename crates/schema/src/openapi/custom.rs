@@ -1,4 +1,4 @@
-//! The definitions of custom kinds.
+//! Publishes a CRD's schema as OpenAPI definitions of its kind and its list kind.
 
 use skeg_object::{Value, split_api_version, value};
 
@@ -13,7 +13,7 @@ use crate::custom::{
 const JUNCTORS: [&str; 4] = ["allOf", "anyOf", "oneOf", "not"];
 
 impl Document {
-    /// Defines a custom kind and its list, and refers to them.
+    /// Defines a custom kind and its list kind, and returns a reference to each.
     pub(super) fn custom(
         &mut self,
         resource: &Served<'_>,
@@ -21,7 +21,7 @@ impl Document {
     ) -> (Value, Value) {
         let mut object = version.validation_schema().open_api_v3_schema().to_value();
         if self.dialect == Dialect::V2 && is_true(&object, PRESERVE) {
-            // Older clients would refuse every field that version 2 does not list.
+            // Older clients would reject every field that the v2 schema does not list.
             object = value!({"type": "object"});
         } else {
             self.publish(&mut object);
@@ -38,7 +38,9 @@ impl Document {
             "description": (describe("")),
             "type": "object",
             "required": ["items"],
-            "properties": {"items": {"description": (describe("items")), "type": "array", "items": (&object)}}
+            "properties": {
+                "items": {"description": (describe("items")), "type": "array", "items": (&object)}
+            }
         });
         self.add_type_fields(&mut list, "meta.v1.ListMeta", describe("metadata"));
         (
@@ -118,12 +120,11 @@ impl Document {
         {
             self.add_type_fields(schema, "meta.v1.ObjectMeta", common_description("metadata"));
             let mut required = schema["required"].items().to_vec();
-            required.extend(
-                ["kind", "apiVersion"]
-                    .map(Value::from)
-                    .into_iter()
-                    .filter(|name| !schema["required"].items().contains(name)),
-            );
+            for name in ["kind", "apiVersion"] {
+                if !required.iter().any(|listed| *listed == name) {
+                    required.push(name.into());
+                }
+            }
             schema.set("required", required);
         }
     }
@@ -153,8 +154,8 @@ fn spell_out_int_or_string(schema: &mut Value) {
     schema.set("allOf", all);
 }
 
-/// Drops what version 2 cannot say, and with it whatever would then make a client refuse a valid
-/// object.
+/// Drops the keywords that OpenAPI v2 lacks, and with them any that would then make a client reject
+/// a valid object.
 fn simplify(schema: &mut Value) {
     let may_be_null = |name: &str| {
         is_true(&schema["properties"][name], "nullable")

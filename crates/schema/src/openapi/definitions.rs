@@ -1,4 +1,4 @@
-//! The definitions of built-in types.
+//! Publishes the built-in types as OpenAPI definitions, from their rows in the facts table.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -12,8 +12,8 @@ use crate::facts::{self, Block, Row};
 
 const META: &str = "io.k8s.apimachinery.pkg.apis.meta.v1";
 
-/// Describes `field` of the type that OpenAPI calls `name`, or with an empty `field` the type
-/// itself.
+/// Upstream's description of `field` in the type that OpenAPI calls `name`, or of the type itself
+/// if `field` is empty.
 fn description(name: &str, field: &str) -> Option<Value> {
     static LINES: LazyLock<HashMap<&str, &str>> = LazyLock::new(|| {
         include_str!(concat!(env!("OUT_DIR"), "/descriptions.txt"))
@@ -52,14 +52,15 @@ pub(super) fn field_rows(block: Block) -> Vec<Row> {
 }
 
 impl Document {
-    /// Refers to a struct, or to a type with a codec of its own, as the facts table spells it.
+    /// Returns a reference to a built-in type, given as the facts table spells it, and defines the
+    /// type if it is new.
     pub(super) fn builtin(&mut self, spelling: &str) -> Value {
         let (name, opaque) = self.opaque(spelling).map_or_else(
             || (published_name(spelling), None),
             |(name, schema)| (name, Some(schema)),
         );
         if !self.definitions.contains_key(&name) {
-            // Holds the place, as some types contain themselves.
+            // Insert a placeholder first, since some types contain themselves.
             self.definitions.insert(name.clone(), Value::Null);
             let mut definition =
                 opaque.unwrap_or_else(|| self.structure(builtin::block(spelling), &name));
@@ -71,6 +72,7 @@ impl Document {
         self.reference(&name)
     }
 
+    /// The name and schema of a type that has its own JSON encoding, such as `Quantity`.
     fn opaque(&self, spelling: &str) -> Option<(String, Value)> {
         let v3 = self.dialect == Dialect::V3;
         let (package, schema) = match spelling {
@@ -159,7 +161,7 @@ impl Document {
         if property.get("$ref").is_some() && !row.has("bare-ref") {
             property = self.extensible(property);
         }
-        if spelling.len() == row.word(2).len() {
+        if !row.word(2).starts_with('*') {
             self.default_struct(spelling, &mut property);
         }
         for (key, value) in row.options() {
@@ -179,7 +181,7 @@ impl Document {
         property
     }
 
-    /// Version 3 says that a struct that is not a pointer defaults to an empty one.
+    /// In OpenAPI v3, a struct that is not a pointer defaults to `{}`.
     fn default_struct(&self, spelling: &str, schema: &mut Value) {
         if self.dialect == Dialect::V3 && spelling.contains('.') && !spelling.contains(':') {
             if schema.get("$ref").is_some() {
@@ -189,7 +191,8 @@ impl Document {
         }
     }
 
-    /// `choices` belong to the string at the bottom.
+    /// The schema of a field's type. `choices` is the `enum` of the innermost string, inside any
+    /// lists and maps.
     fn member(&mut self, spelling: &str, choices: Option<&str>) -> Value {
         let Some((container, inner)) = spelling.split_once(':') else {
             let mut schema = scalar(spelling).unwrap_or_else(|| self.builtin(spelling));

@@ -1,4 +1,5 @@
-//! OpenAPI version 2 in the protobuf messages of gnostic, which kubectl and Helm ask for.
+//! Encodes the OpenAPI v2 document as the protobuf messages of Google's gnostic, which kubectl and
+//! Helm ask for. The statics below map each JSON key to its protobuf tag.
 
 use skeg_object::Value;
 
@@ -9,6 +10,7 @@ use crate::yaml;
 enum Form {
     /// A string, a boolean or an integer.
     Plain,
+    /// A floating-point number.
     Double,
     /// Any value, as YAML text.
     Yaml,
@@ -16,10 +18,11 @@ enum Form {
     Each(&'static Form),
     /// Each entry of a map, as a message of its name and its value.
     Named(&'static Form),
-    /// A message that holds only this, under the given tag.
+    /// A message whose only field is this value, under the given tag.
     Inside(u32, &'static Form),
     /// A message with a tag for each key, and perhaps one for all that start with `x-`.
     Message(&'static [(&'static str, u32, &'static Form)], Option<u32>),
+    /// A form that is chosen by looking at the value.
     Depends(fn(&Value) -> &'static Form),
 }
 

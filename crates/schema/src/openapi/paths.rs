@@ -1,9 +1,9 @@
-//! The paths of a resource, and their operations.
+//! Publishes a resource's URL paths and their operations in an OpenAPI document.
 
 use skeg_object::{Map, Value, split_api_version, value};
 
 use super::definitions::{field_rows, scalar};
-use super::{Dialect, Document, KIND_EXTENSION, Served, Source, group_version_kind};
+use super::{Dialect, Document, KIND_EXTENSION, ResourceDefinition, Served, group_version_kind};
 use crate::builtin::{self, Subresource};
 
 const MEDIA_TYPES: [&str; 3] = [
@@ -12,7 +12,7 @@ const MEDIA_TYPES: [&str; 3] = [
     "application/vnd.kubernetes.protobuf",
 ];
 
-/// Custom kinds lack the last of these, as they do of [`MEDIA_TYPES`].
+/// Custom kinds support all but the last of these, and likewise of [`MEDIA_TYPES`].
 const PATCH_TYPES: [&str; 4] = [
     "application/apply-patch+yaml",
     "application/json-patch+json",
@@ -35,16 +35,26 @@ struct Route<'a> {
 struct Operation<'a> {
     method: &'a str,
     action: &'a str,
-    /// What stands before and after the group and version in its identifier.
+    /// The words before and after the group and version in its `operationId`.
     name: (&'a str, &'a str),
     /// The structs whose fields are its query parameters.
     options: &'a [&'a str],
     body: Option<Value>,
-    /// `None` for a stream of bytes.
-    answer: Option<Value>,
-    /// Its status codes of success other than 200.
+    /// The schema of the response, or `None` for a stream of bytes.
+    response: Option<Value>,
+    /// Its success codes other than 200, each with its description.
     codes: &'a [(&'a str, &'a str)],
 }
+
+const CUSTOM_VERBS: &[&str] = &[
+    "create",
+    "delete",
+    "deletecollection",
+    "get",
+    "list",
+    "patch",
+    "update",
+];
 
 const CREATED: (&str, &str) = ("201", "Created");
 const ACCEPTED: (&str, &str) = ("202", "Accepted");
@@ -52,13 +62,11 @@ const LIST_OPTIONS: &str = "meta.v1.ListOptions";
 const DELETE_OPTIONS: &str = "meta.v1.DeleteOptions";
 
 fn capitalized(word: &str) -> String {
-    let mut letters = word.chars();
-    letters
-        .next()
-        .map(|first| first.to_ascii_uppercase())
-        .into_iter()
-        .chain(letters)
-        .collect()
+    let mut characters = word.chars();
+    match characters.next() {
+        Some(first) => format!("{}{}", first.to_ascii_uppercase(), characters.as_str()),
+        None => String::new(),
+    }
 }
 
 /// The words that name a group version in identifiers and tags.
@@ -94,8 +102,8 @@ impl Document {
             kind,
             ..
         } = resource;
-        let (object, list, verbs, subresources) = match &resource.source {
-            Source::Builtin(builtin) => {
+        let (object, list, verbs, subresources) = match &resource.definition {
+            ResourceDefinition::Builtin(builtin) => {
                 let list = builtin
                     .verbs
                     .contains(&"list")
@@ -108,32 +116,17 @@ impl Document {
                     &builtin.subresources,
                 )
             }
-            Source::Custom(version, subresources) => {
+            ResourceDefinition::Custom(version, subresources) => {
                 let (object, list) = self.custom(resource, *version);
-                (
-                    object,
-                    Some(list),
-                    &[
-                        "create",
-                        "delete",
-                        "deletecollection",
-                        "get",
-                        "list",
-                        "patch",
-                        "update",
-                    ][..],
-                    subresources,
-                )
+                (object, Some(list), CUSTOM_VERBS, subresources)
             }
         };
-        let root = format!(
-            "/{}/{api_version}",
-            if api_version.contains('/') {
-                "apis"
-            } else {
-                "api"
-            }
-        );
+        let prefix = if api_version.contains('/') {
+            "apis"
+        } else {
+            "api"
+        };
+        let root = format!("/{prefix}/{api_version}");
         let (scope, prefix) = if resource.namespaced {
             ("/namespaces/{namespace}", "Namespaced")
         } else {
@@ -163,19 +156,7 @@ impl Document {
             match verb {
                 "list" => {
                     for route in everywhere.iter().chain([&collection]) {
-                        let options = &[LIST_OPTIONS][..];
-                        let answer = list.clone();
-                        self.add(
-                            route,
-                            Operation {
-                                method: "get",
-                                action: verb,
-                                name: (verb, ""),
-                                options,
-                                answer,
-                                ..Operation::default()
-                            },
-                        );
+                        self.add_list(route, list.clone());
                     }
                 }
                 "watch" => {
@@ -186,13 +167,13 @@ impl Document {
                         "watchlist",
                         format!("{}List", collection.noun),
                     );
-                    for route in everywhere.iter() {
+                    if let Some(route) = &everywhere {
                         self.add_watch(
                             &root,
                             route,
                             "watchlist",
                             format!("{kind}ListForAllNamespaces"),
-                        )
+                        );
                     }
                 }
                 "create" | "deletecollection" => self.add_verb(&collection, verb),
@@ -202,25 +183,37 @@ impl Document {
         for subresource in subresources.iter() {
             self.add_subresource(&item, subresource);
         }
-        if let Source::Builtin(_) = resource.source {
-            let answer = Some(self.builtin("meta.v1.APIResourceList"));
-            let discovery = collection.with(format!("{root}/"), "APIResources".into());
-            self.add(
-                &discovery,
-                Operation {
-                    method: "get",
-                    name: ("get", ""),
-                    answer,
-                    ..Operation::default()
-                },
-            );
+        if let ResourceDefinition::Builtin(_) = resource.definition {
+            self.add_discovery(&collection.with(format!("{root}/"), "APIResources".into()));
         }
+    }
+
+    fn add_list(&mut self, route: &Route<'_>, response: Option<Value>) {
+        let operation = Operation {
+            method: "get",
+            action: "list",
+            name: ("list", ""),
+            options: &[LIST_OPTIONS],
+            response,
+            ..Operation::default()
+        };
+        self.add(route, operation);
+    }
+
+    fn add_discovery(&mut self, route: &Route<'_>) {
+        let operation = Operation {
+            method: "get",
+            name: ("get", ""),
+            response: Some(self.builtin("meta.v1.APIResourceList")),
+            ..Operation::default()
+        };
+        self.add(route, operation);
     }
 
     fn add_watch(&mut self, root: &str, route: &Route<'_>, action: &str, noun: String) {
         let route = route.with(format!("{root}/watch{}", &route.path[root.len()..]), noun);
         let options = &[LIST_OPTIONS][..];
-        let answer = Some(self.builtin("meta.v1.WatchEvent"));
+        let response = Some(self.builtin("meta.v1.WatchEvent"));
         self.add(
             &route,
             Operation {
@@ -228,7 +221,7 @@ impl Document {
                 action,
                 name: ("watch", ""),
                 options,
-                answer,
+                response,
                 ..Operation::default()
             },
         );
@@ -265,7 +258,7 @@ impl Document {
         }
         if let Some(schema) = schema {
             route.object = self.builtin(schema.name);
-            if let Source::Builtin(_) = item.resource.source {
+            if let ResourceDefinition::Builtin(_) = item.resource.definition {
                 route.kind = group_version_kind(api_version, kind);
             }
         }
@@ -283,12 +276,13 @@ impl Document {
                 format!("{}WithPath", route.noun),
             )
         });
+        let methods = if is_proxy {
+            &methods[..]
+        } else {
+            &methods[..2]
+        };
         for route in below.iter().chain([route]) {
-            for &method in if is_proxy {
-                &methods[..]
-            } else {
-                &methods[..2]
-            } {
+            for &method in methods {
                 let name = ("connect", &*capitalized(method));
                 self.add(
                     route,
@@ -306,8 +300,10 @@ impl Document {
 
     fn add_verb(&mut self, route: &Route<'_>, verb: &str) {
         let object = || Some(route.object.clone());
-        let returns_deleted =
-            matches!(route.resource.source, Source::Builtin(builtin) if builtin.returns_deleted);
+        let returns_deleted = match route.resource.definition {
+            ResourceDefinition::Builtin(builtin) => builtin.returns_deleted,
+            ResourceDefinition::Custom(..) => false,
+        };
         let (method, name, options, codes): (_, _, &[_], &[_]) = match verb {
             "create" => (
                 "post",
@@ -342,8 +338,8 @@ impl Document {
             "delete" => Some(self.builtin(DELETE_OPTIONS)),
             _ => object(),
         };
-        let answers_status = method == "delete" && !(verb == "delete" && returns_deleted);
-        let answer = if answers_status {
+        let returns_status = method == "delete" && !(verb == "delete" && returns_deleted);
+        let response = if returns_status {
             Some(self.builtin("meta.v1.Status"))
         } else {
             object()
@@ -357,7 +353,7 @@ impl Document {
                 name,
                 options,
                 body,
-                answer,
+                response,
                 codes,
             },
         );
@@ -377,10 +373,11 @@ impl Document {
                 .map(|word| capitalized(word))
                 .collect::<String>()
         };
-        let mut entry = value!({
-            "operationId": (format!("{verb}{}{}{infix}{}", rest(&group), capitalized(&version), route.noun)),
-            "tags": [(format!("{}{}_{version}", group[0], rest(&group[1..])))]
-        });
+        let group_name = rest(&group);
+        let version_name = capitalized(&version);
+        let id = format!("{verb}{group_name}{version_name}{infix}{}", route.noun);
+        let tag = format!("{}{}_{version}", group[0], rest(&group[1..]));
+        let mut entry = value!({"operationId": id, "tags": [tag]});
         if !action.is_empty() {
             entry.set("x-kubernetes-action", action);
             entry.set(KIND_EXTENSION, &route.kind);
@@ -390,7 +387,7 @@ impl Document {
             &mut entry,
             &mut parameters,
             operation,
-            matches!(route.resource.source, Source::Custom(..)),
+            matches!(route.resource.definition, ResourceDefinition::Custom(..)),
         );
         if !parameters.is_empty() {
             entry.set("parameters", parameters);
@@ -459,7 +456,7 @@ impl Document {
         } else {
             &["*/*"]
         };
-        let produces = if operation.answer.is_some() {
+        let produces = if operation.response.is_some() {
             offered(&MEDIA_TYPES)
         } else {
             &["*/*"]
@@ -467,7 +464,11 @@ impl Document {
         let holder = |types: &[&str], schema: &Value| match self.dialect {
             Dialect::V2 => value!({"schema": schema}),
             Dialect::V3 => {
-                value!({"content": (Map::from_iter(types.iter().map(|ty| (*ty, value!({"schema": schema})))))})
+                let content: Map = types
+                    .iter()
+                    .map(|ty| (*ty, value!({"schema": schema})))
+                    .collect();
+                value!({"content": content})
             }
         };
         if let Some(schema) = &operation.body {
@@ -486,13 +487,13 @@ impl Document {
             entry.set("consumes", consumes.to_vec());
             entry.set("produces", produces.to_vec());
         }
-        let answer = operation
-            .answer
+        let response = operation
+            .response
             .unwrap_or_else(|| value!({"type": "string"}));
         let responses = entry.entry("responses");
         responses.set("401", value!({"description": "Unauthorized"}));
         for (code, meaning) in [("200", "OK")].iter().chain(operation.codes) {
-            responses.set(code, holder(produces, &answer));
+            responses.set(code, holder(produces, &response));
             responses.entry(code).set("description", *meaning);
         }
     }

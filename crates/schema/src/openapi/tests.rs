@@ -1,3 +1,5 @@
+//! Tests of the OpenAPI documents.
+
 use skeg_object::{Value, value};
 
 use super::{Served, v2, v2_protobuf, v3};

@@ -1,5 +1,5 @@
-//! Reads messages into trees. Unknown fields are skipped, and of a field given twice the last
-//! counts.
+//! Decodes protobuf messages into value trees. Unknown fields are skipped, and if a field is given
+//! twice, the last one wins.
 
 use base64::Engine;
 use skeg_object::{Map, Str, Time, Value, json};
@@ -10,8 +10,8 @@ use crate::conform::{BASE64, is_zero};
 use crate::model::{Alternative, Codec, Part};
 use crate::{Schema, Type, builtin};
 
-/// An item takes two bytes on the wire and far more in a tree, so their number has a limit of its
-/// own.
+/// The most list items and map entries in one object. An item takes two bytes on the wire and far
+/// more in a tree, so the limit on a request's size is not enough.
 pub(super) const MAX_MEMBERS: usize = 500_000;
 
 #[derive(Default)]
@@ -19,7 +19,7 @@ pub(super) struct Decoder {
     members: usize,
 }
 
-/// The fields of one struct, as they come.
+/// The fields of one struct, by their index in its schema, in the order in which they arrive.
 #[derive(Default)]
 struct Gathered {
     values: Vec<(u8, Value)>,
@@ -27,8 +27,8 @@ struct Gathered {
     entries: Vec<(u8, Vec<(Str, Value)>)>,
 }
 
-/// What `key` stands for in `pairs`, added if it is new. A repeated field mostly repeats the
-/// latest.
+/// The value under `key` in `pairs`, which is added if it is new. The search starts at the end,
+/// because a repeated field usually follows itself.
 fn slot<T: Default>(pairs: &mut Vec<(u8, T)>, key: u8) -> &mut T {
     match pairs.iter().rposition(|pair| pair.0 == key) {
         Some(at) => &mut pairs[at].1,
@@ -100,10 +100,13 @@ impl Decoder {
             Type::Bool => (record.int()? != 0).into(),
             Type::Int32 => (record.int()? as i32).into(),
             Type::Int64 => record.int()?.into(),
-            Type::Float => Some(record.float()?)
-                .filter(|number| number.is_finite())
-                .ok_or(Error::Content("a number that is not finite"))?
-                .into(),
+            Type::Float => {
+                let number = record.float()?;
+                if !number.is_finite() {
+                    return Err(Error::Content("a number that is not finite"));
+                }
+                number.into()
+            }
             Type::Bytes => BASE64.encode(record.bytes()?).into(),
             _ => self.message(schema, record.bytes()?, depth)?,
         })
@@ -196,7 +199,7 @@ impl Decoder {
         Ok(())
     }
 
-    /// The list that the fields numbered `tag` make up, or null.
+    /// Collects the repeated field `tag` into a list, or null if it never occurs.
     fn repeated(
         &mut self,
         tag: u32,
@@ -224,11 +227,14 @@ impl Decoder {
         let Some(schema) = list.items.as_deref() else {
             return Ok(());
         };
-        if let Some(mut numbers) = record
+        if let Some(numbers) = record
             .packed()
             .filter(|_| matches!(schema.ty, Type::Int32 | Type::Int64))
         {
-            return numbers.try_for_each(|number| self.append(list, number?, depth, into));
+            for number in numbers {
+                self.append(list, number?, depth, into)?;
+            }
+            return Ok(());
         }
         self.count_member()?;
         let item = self.value(schema, record, depth + 1)?;
@@ -257,7 +263,7 @@ impl Decoder {
     }
 }
 
-/// A scalar that has a message to itself.
+/// Decodes a scalar that is a message of its own: a quantity, an int-or-string or a time.
 fn scalar(ty: Type, data: &[u8]) -> Result<Value, Error> {
     let [first, second, third] = Reader(data).numbered()?;
     Ok(match ty {

@@ -1,4 +1,5 @@
-//! Writes messages as Go does: every field that is not a pointer, zero or not.
+//! Encodes value trees as protobuf messages. As Go does, it writes every field that is not a
+//! pointer, even a zero one.
 
 use base64::Engine;
 use skeg_object::{Time, Value};

@@ -1,3 +1,5 @@
+//! Tests of the protobuf encoding.
+
 use skeg_object::value;
 
 use super::wire::put_bytes;

@@ -1,4 +1,4 @@
-//! Protobuf's wire format.
+//! Protobuf's wire format: varints, tags and length-delimited fields.
 
 use super::Error;
 
@@ -31,7 +31,7 @@ pub(crate) fn put_float(tag: u32, number: f64, out: &mut Vec<u8>) {
     out.extend_from_slice(&number.to_le_bytes());
 }
 
-/// What goes before `len` bytes.
+/// Writes the tag and length that precede `len` bytes.
 #[inline]
 pub(crate) fn put_header(tag: u32, len: usize, out: &mut Vec<u8>) {
     put_varint(u64::from(tag) << 3 | SIZED, out);
@@ -44,8 +44,8 @@ pub(crate) fn put_bytes(tag: u32, bytes: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(bytes);
 }
 
-/// Most messages are short, so this leaves one byte for the length and moves the body only if that
-/// is too little.
+/// Writes a nested message, whose length is known only afterwards. Most are short, so this reserves
+/// one byte for the length and moves the body only if that is too little.
 #[inline]
 pub(crate) fn put_message(tag: u32, out: &mut Vec<u8>, body: impl FnOnce(&mut Vec<u8>)) {
     put_header(tag, 0, out);
@@ -116,7 +116,7 @@ impl<'a> Record<'a> {
     }
 }
 
-/// The fields of a message.
+/// Reads the fields of a message, one by one.
 pub(crate) struct Reader<'a>(pub(crate) &'a [u8]);
 
 impl<'a> Reader<'a> {

@@ -35,10 +35,12 @@ macro_rules! collection {
         }
 
         impl<'a, T: View<'a>> $name<'a, T> {
+            /// The number of members, which is 0 if the value is absent.
             pub fn len(self) -> usize {
                 self.as_slice().len()
             }
 
+            /// Whether the value is absent or has no members.
             pub fn is_empty(self) -> bool {
                 self.as_slice().is_empty()
             }
@@ -56,15 +58,17 @@ collection!(
 );
 
 impl<'a, T: View<'a>> List<'a, T> {
+    /// The untyped items.
     pub fn as_slice(self) -> &'a [Value] {
         self.0.value.map_or(&[], Value::items)
     }
 
-    /// Absent if the list is shorter.
+    /// The item at `index`. The view is absent if the list is shorter.
     pub fn at(self, index: usize) -> T {
         T::from_node(self.0.item(index))
     }
 
+    /// Iterates over views of the items.
     pub fn iter(self) -> Items<'a, T> {
         Items {
             list: self,
@@ -74,10 +78,12 @@ impl<'a, T: View<'a>> List<'a, T> {
 }
 
 impl<'a> List<'a, Text<'a>> {
+    /// Iterates over the items as plain strings.
     pub fn strs(self) -> impl ExactSizeIterator<Item = &'a str> + DoubleEndedIterator + Clone {
         self.as_slice().iter().map(Value::text)
     }
 
+    /// Whether one of the items equals `text`.
     pub fn contains(self, text: &str) -> bool {
         self.strs().any(|item| item == text)
     }
@@ -129,19 +135,22 @@ impl<'a, T: View<'a>> Dict<'a, T> {
             .map_or(&[], Map::as_slice)
     }
 
-    /// The view borrows `key`, for its path.
+    /// The entry under `key`, which may be absent. The view borrows `key` for its path.
     pub fn get(self, key: &'a str) -> T {
         T::from_node(self.0.entry(key, self.0.value.and_then(|map| map.get(key))))
     }
 
+    /// Whether there is an entry under `key`.
     pub fn contains_key(self, key: &str) -> bool {
         self.0.value.is_some_and(|map| map.get(key).is_some())
     }
 
+    /// Iterates over the keys, in order.
     pub fn keys(self) -> impl ExactSizeIterator<Item = &'a str> + Clone {
         self.as_slice().iter().map(|(key, _)| key.as_str())
     }
 
+    /// Iterates over the keys, each with a view of its value.
     pub fn iter(self) -> impl ExactSizeIterator<Item = (&'a str, T)> + Clone {
         self.as_slice()
             .iter()
@@ -155,6 +164,7 @@ impl<'a> Dict<'a, Text<'a>> {
         self.0.value?.get(key)?.as_str()
     }
 
+    /// Iterates over the entries as plain strings.
     pub fn strs(self) -> impl ExactSizeIterator<Item = (&'a str, &'a str)> + Clone {
         self.as_slice()
             .iter()

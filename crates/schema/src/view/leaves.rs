@@ -1,4 +1,5 @@
-//! Views of scalars. `get` gives Go's zero value for one that is absent; `opt` gives `None`.
+//! Read views of scalars. For an absent value, `get` returns Go's zero value and `opt` returns
+//! `None`.
 
 use base64::Engine;
 use skeg_object::{Quantity, Time, Value};
@@ -30,11 +31,13 @@ macro_rules! leaf {
         });
 
         impl<'a> $name<'a> {
+            /// The value, or `None` if it is absent.
             #[inline]
             pub fn opt(self) -> Option<$native> {
                 self.value().and_then($read)
             }
 
+            /// The value, or its type's zero value if it is absent.
             #[inline]
             pub fn get(self) -> $native {
                 self.opt().unwrap_or_default()
@@ -92,6 +95,7 @@ leaf!(
 );
 
 impl Text<'_> {
+    /// Whether the string is absent or empty.
     pub fn is_empty(self) -> bool {
         self.get().is_empty()
     }
@@ -110,39 +114,43 @@ impl Bytes<'_> {
             .map_or(0, |value| value.text().trim_end_matches('=').len() * 3 / 4)
     }
 
+    /// Whether the data is absent or empty.
     pub fn is_empty(self) -> bool {
         self.len() == 0
     }
 
-    /// The data in a tree's value, if that is base64. It may be broken into lines.
+    /// Decodes a base64 string, which may be broken into lines. Returns `None` for any other value.
     pub fn decode(value: &Value) -> Option<Vec<u8>> {
         decode_base64(value.as_str()?).ok()
     }
 
-    /// Data as the tree holds it.
+    /// Encodes data as the base64 string that a value tree holds.
     pub fn encode(data: &[u8]) -> Value {
         BASE64.encode(data).into()
     }
 }
 
 impl<'a> IntOrString<'a> {
-    /// `None` for a string. Go's zero value is the integer 0.
+    /// The integer, or `None` for a string. An absent value counts as the integer 0, as in Go.
     pub fn int(self) -> Option<i64> {
         self.value().map_or(Some(0), Value::as_int)
     }
 
+    /// The string, or `None` for an integer.
     pub fn text(self) -> Option<&'a str> {
         self.value()?.as_str()
     }
 }
 
 impl Timestamp<'_> {
+    /// The time, or `None` if it is absent.
     pub fn opt(self) -> Option<Time> {
         self.value()?.as_str()?.parse().ok()
     }
 }
 
 impl MicroTimestamp<'_> {
+    /// The time, or `None` if it is absent.
     pub fn opt(self) -> Option<Time> {
         self.cast::<Timestamp<'_>>().opt()
     }
@@ -156,10 +164,12 @@ impl Slot<'_, MicroTimestamp<'static>> {
 }
 
 impl<'a> Raw<'a> {
+    /// The value, or `None` if it is absent.
     pub fn opt(self) -> Option<&'a Value> {
         self.value()
     }
 
+    /// The value, or null if it is absent.
     pub fn get(self) -> &'a Value {
         self.value().unwrap_or(&Value::Null)
     }

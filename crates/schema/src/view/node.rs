@@ -1,32 +1,35 @@
-//! What a read view is made of.
+//! [`Node`], which every read view wraps: a value and its field path. The path is packed into a
+//! fixed array, so that views are `Copy` and never allocate.
 
 use skeg_object::{Path, Value};
 
 use crate::api::FIELD_NAMES;
 use crate::conform::is_zero;
 
-/// Only the types that contain themselves nest deeper. A path stops growing there.
+/// The most steps that a path records. Only recursive types nest deeper, and their paths stop
+/// growing here.
 const MAX_STEPS: usize = 23;
 
-/// A step below this is the number of a field name.
+/// The step into a map's entry. Any smaller step is an index into [`FIELD_NAMES`].
 const KEY: u16 = 0x3FFF;
 /// Marks a step that holds the upper bits of the index that follows it.
 const UPPER: u16 = 0x4000;
+/// Marks a step that holds the lower bits of a list index.
 const INDEX: u16 = 0x8000;
 const INDEX_BITS: u32 = 15;
 
-/// A value that may be absent, and the way to it.
+/// A value that may be absent, with its path from the root view.
 #[derive(Clone, Copy)]
 pub struct Node<'a> {
     pub(super) value: Option<&'a Value>,
-    /// The last map key on the way. No type but a JSON schema has maps within maps.
+    /// The last map key in the path. One is enough, since only JSON schemas have maps within maps.
     key: &'a str,
     steps: [u16; MAX_STEPS],
     len: u16,
 }
 
 impl<'a> Node<'a> {
-    /// The start of a path.
+    /// A node with an empty path.
     #[inline]
     pub fn root(value: &'a Value) -> Self {
         Self {
@@ -52,7 +55,7 @@ impl<'a> Node<'a> {
         self.step(number, self.value.and_then(|value| value.get(name)))
     }
 
-    /// A field in which Go cannot tell zero from unset.
+    /// Like [`Self::field`], for a scalar in which Go cannot tell zero from unset.
     #[inline]
     pub(crate) fn scalar(self, number: u16, name: &str) -> Self {
         self.step(

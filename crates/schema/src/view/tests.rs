@@ -1,3 +1,5 @@
+//! Tests of the typed views.
+
 use skeg_object::{Value, value};
 
 use crate::View;

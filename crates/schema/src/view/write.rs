@@ -1,4 +1,4 @@
-//! The fields of write views.
+//! [`Slot`], through which a write view edits one field.
 
 use std::marker::PhantomData;
 
@@ -9,10 +9,13 @@ use crate::conform::is_zero;
 
 /// Links a type, named by its read view, to its views of any lifetime.
 pub trait Writable {
+    /// The type's read view.
     type Read<'a>: View<'a>;
+    /// The type's write view.
     type Write<'a>;
 
-    /// Views `value` for writing. A container is first made of anything that is not one.
+    /// Views `value` for writing. If the type is a list, map or struct and `value` is not, it is
+    /// first replaced by an empty one.
     fn write(value: &mut Value) -> Self::Write<'_>;
 }
 
@@ -66,6 +69,7 @@ impl<'a, T: Writable> Slot<'a, T> {
             .filter(|value| !(value.is_null() || self.zero_is_unset && is_zero(value)))
     }
 
+    /// Whether the field is present.
     pub fn is_set(&self) -> bool {
         self.current().is_some()
     }
@@ -75,6 +79,7 @@ impl<'a, T: Writable> Slot<'a, T> {
         View::from_node(Node::root(self.current().unwrap_or(&Value::Null)))
     }
 
+    /// Sets the field.
     pub fn set(self, value: impl Into<Value>) {
         self.parent.set(self.name, value);
     }
@@ -86,6 +91,7 @@ impl<'a, T: Writable> Slot<'a, T> {
         }
     }
 
+    /// Removes the field.
     pub fn clear(self) {
         self.take();
     }
@@ -97,6 +103,7 @@ impl<'a, T: Writable> Slot<'a, T> {
             .filter(|value| !value.is_null())
     }
 
+    /// Sets the field, or removes it if `value` is `None`.
     pub fn set_raw(self, value: Option<Value>) {
         match value {
             Some(value) => self.set(value),
@@ -123,6 +130,7 @@ impl<'a, T: Writable> Slot<'a, T> {
 }
 
 impl<'a, T: Writable> Slot<'a, List<'static, T>> {
+    /// Iterates over write views of the items. An unset list stays unset.
     pub fn iter(self) -> impl Iterator<Item = T::Write<'a>> {
         self.existing().into_iter().flatten().map(T::write)
     }
@@ -132,7 +140,8 @@ impl<'a, T: Writable> Slot<'a, List<'static, T>> {
         T::write(List::<T>::write(self.parent.entry(self.name)).push_mut(item.into()))
     }
 
-    /// Keeps the items that `keep` likes. The paths of the views that it sees start at the item.
+    /// Keeps the items for which `keep` returns true. The paths of the views that it gets start at
+    /// the item.
     pub fn retain(&mut self, mut keep: impl FnMut(T::Read<'_>) -> bool) {
         if let Some(items) = self.parent.get_mut(self.name).and_then(Value::as_list_mut) {
             items.retain(|item| keep(View::from_node(Node::root(item))));
@@ -141,6 +150,7 @@ impl<'a, T: Writable> Slot<'a, List<'static, T>> {
 }
 
 impl<'a, T: Writable> Slot<'a, Dict<'static, T>> {
+    /// Iterates over the keys, each with a write view of its value. An unset map stays unset.
     pub fn iter(self) -> impl Iterator<Item = (&'a str, T::Write<'a>)> {
         self.existing()
             .into_iter()
@@ -148,14 +158,17 @@ impl<'a, T: Writable> Slot<'a, Dict<'static, T>> {
             .map(|(key, value)| (key, T::write(value)))
     }
 
+    /// A write view of the entry under `key`, if there is one.
     pub fn get(self, key: &str) -> Option<T::Write<'a>> {
         self.existing()?.get_mut(key).map(T::write)
     }
 
+    /// Sets an entry, creating the map if it is unset.
     pub fn insert(&mut self, key: &str, value: impl Into<Value>) {
         self.parent.entry(self.name).set(key, value);
     }
 
+    /// Removes an entry, and returns its value.
     pub fn remove(&mut self, key: &str) -> Option<Value> {
         self.parent.get_mut(self.name)?.remove(key)
     }

@@ -1,4 +1,5 @@
-//! Builds a tree from the events of a YAML parser.
+//! Builds a value tree from the events of a YAML parser, with limits on nesting and on the
+//! expansion of aliases.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -8,10 +9,10 @@ use skeg_object::json::{self, Document, MAX_DEPTH, MAX_INPUT_DEPTH};
 use skeg_object::{Map, Path, Str, Value};
 
 use super::scalar::resolve;
-use crate::conform::{decode_base64, settle_numbers};
+use crate::conform::{decode_base64, normalize_numbers};
 use crate::place::Place;
 
-/// The most memory that copies for anchors and aliases may take, all told.
+/// The most memory that the copies made for anchors and aliases may take in total.
 const MAX_COPIED_BYTES: usize = 16 << 20;
 /// A tree takes up to about eight times the bytes of its text.
 const COPIED_BYTES_PER_BYTE: usize = 16;
@@ -21,20 +22,30 @@ const MAX_REPORTED_DUPLICATES: usize = 100;
 /// Text that is not YAML, or that has no JSON form.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// The text is not well-formed YAML.
     #[error(transparent)]
     Syntax(#[from] ScanError),
+    /// The text is not UTF-8.
     #[error("invalid UTF-8")]
     Encoding(#[from] std::str::Utf8Error),
+    /// Lists and maps are nested too deeply.
     #[error("nested more than {MAX_DEPTH} levels deep")]
     TooDeep,
+    /// The aliases exceed their [`AliasBudget`].
     #[error("excessive aliasing: aliases expand to more than {} MiB", MAX_COPIED_BYTES >> 20)]
     TooManyAliases,
+    /// A value cannot be converted to JSON.
     #[error("line {line}: {problem}")]
-    Content { line: usize, problem: &'static str },
+    Content {
+        /// The line of the value, from 1.
+        line: usize,
+        /// What is wrong with it.
+        problem: &'static str,
+    },
 }
 
-/// The memory that copies for anchors and aliases have taken. Documents that are held together
-/// share one, as many small ones could otherwise fill any memory.
+/// Limits the memory that copies for anchors and aliases take. Documents that are held at the same
+/// time share one budget, since many small ones could otherwise exhaust memory.
 #[derive(Default)]
 pub struct AliasBudget {
     spent: AtomicUsize,
@@ -42,12 +53,13 @@ pub struct AliasBudget {
 }
 
 impl AliasBudget {
-    /// Makes room in proportion to a text that is read, so that many files with ordinary anchors
-    /// fit.
+    /// Raises the limit in proportion to a text that is being read, so that many files with
+    /// ordinary anchors fit.
     pub fn allow_for(&self, text: &str) {
         self.earned
             .fetch_add(text.len() * COPIED_BYTES_PER_BYTE, Ordering::Relaxed);
     }
+
     fn copy(&self, value: &Value) -> Result<Value, Error> {
         let weight = weight(value);
         let spent = self.spent.fetch_add(weight, Ordering::Relaxed) + weight;
@@ -60,26 +72,26 @@ impl AliasBudget {
     }
 }
 
-/// Parses the first document of a user's YAML. A text without one is null.
+/// Parses the first document of a YAML text. A text without any gives null.
 pub fn parse(text: &[u8]) -> Result<Value, Error> {
     parse_document(text).map(|document| document.value)
 }
 
-/// As [`parse`], and reports the keys that were given more than once.
+/// Like [`parse`], but also reports the keys that were given more than once.
 pub fn parse_document(text: &[u8]) -> Result<Document, Error> {
     parse_within(text, &AliasBudget::default())
 }
 
-/// As [`parse_document`], for one of several documents.
+/// Like [`parse_document`], for one of several documents that share a budget.
 pub fn parse_within(text: &[u8], aliases: &AliasBudget) -> Result<Document, Error> {
     let text = str::from_utf8(text)?;
     let mut document = as_json(text).map_or_else(|| as_yaml(text, aliases), Ok)?;
-    settle_numbers(&mut document.value);
+    normalize_numbers(&mut document.value);
     Ok(document)
 }
 
-/// Most applies are JSON, whose own parser is far quicker. YAML reads only unusual characters in
-/// another way.
+/// Tries the JSON parser, which is far quicker, since most apply requests are JSON. It is skipped
+/// for text with the unusual characters that YAML reads differently.
 fn as_json(text: &str) -> Option<Document> {
     let has_unusual = || {
         !text.is_ascii()
@@ -146,8 +158,8 @@ impl Reader<'_> {
         }
     }
 
-    /// `None` at the end of a list, a map or the text. `depth` counts the lists and maps around the
-    /// node.
+    /// Reads the next value, or returns `None` at the end of a list, a map or the text. `depth`
+    /// counts the lists and maps around it.
     fn node(&mut self, place: &Place<'_>, depth: usize) -> Result<Option<Node>, Error> {
         let Some((event, span)) = self.parser.next_event().transpose()? else {
             return Ok(None);
@@ -244,11 +256,13 @@ impl Reader<'_> {
                 .map_or(Value::Null, |node| node.value)
             {
                 value if !key.merges => entries.push((name, value)),
-                // The last of two equal keys counts, and the first map of a merge must win.
-                Value::List(maps) => maps
-                    .into_iter()
-                    .rev()
-                    .try_for_each(|map| self.merge(map, &mut entries))?,
+                // Of two equal keys the later wins, and in a merge the first map must win, so merge
+                // in reverse.
+                Value::List(maps) => {
+                    for map in maps.into_iter().rev() {
+                        self.merge(map, &mut entries)?;
+                    }
+                }
                 map => self.merge(map, &mut entries)?,
             }
         }

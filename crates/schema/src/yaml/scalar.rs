@@ -1,8 +1,8 @@
-//! What an unquoted scalar means.
+//! Resolves an unquoted scalar to null, a boolean or a number, by the rules of YAML 1.1.
 
 use skeg_object::Value;
 
-/// `None` for text that stands for itself.
+/// Returns `None` if the text is just a string.
 pub(super) fn resolve(text: &str) -> Option<Value> {
     Some(match text {
         "" | "~" | "null" | "Null" | "NULL" => Value::Null,
@@ -41,7 +41,8 @@ fn integer(text: &str) -> Option<Value> {
     Some(i64::try_from(number).map_or(Value::Float(number as f64), Value::Int))
 }
 
-/// Rust's own spellings of infinity and NaN, and numbers too large for a float, are text.
+/// Parses a finite float. Rust's own spellings of infinity and NaN, and numbers too large for a
+/// float, stay strings.
 fn float(text: &str) -> Option<Value> {
     text.parse()
         .ok()

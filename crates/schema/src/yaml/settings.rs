@@ -1,10 +1,11 @@
-//! Configuration files, in which a field that is unknown or repeated is an error.
+//! Parses configuration files, such as an audit policy, in which an unknown or repeated field is an
+//! error.
 
 use serde::de::DeserializeOwned;
 use skeg_object::{Value, json};
 
-/// Reads a file of one kind into a struct of its other fields. An error names the path of the
-/// field.
+/// Parses a file that must have the given `apiVersion` and `kind` into a struct of its other
+/// fields. An error names the path of the field.
 pub fn parse_settings<T: DeserializeOwned>(
     text: &[u8],
     api_version: &str,
@@ -26,7 +27,7 @@ pub fn parse_settings<T: DeserializeOwned>(
     let value: serde_json::Value =
         serde_json::from_slice(&json::to_vec(&value)).map_err(|error| error.to_string())?;
     serde_path_to_error::deserialize(value).map_err(|error| {
-        // A misplaced text may be a secret.
+        // Keep a misplaced string out of the message, since it may be a secret.
         let message = error.to_string();
         match (message.find("string \""), message.rfind("\", expected")) {
             (Some(start), Some(end)) if start < end => {
@@ -44,7 +45,11 @@ fn drop_nulls(value: &mut Value) {
             drop_nulls(field);
             !field.is_null()
         }),
-        Value::List(items) => items.iter_mut().for_each(drop_nulls),
+        Value::List(items) => {
+            for item in items {
+                drop_nulls(item);
+            }
+        }
         _ => {}
     }
 }

@@ -1,3 +1,5 @@
+//! Tests of reading and writing YAML.
+
 use skeg_object::value;
 
 use super::*;
@@ -108,6 +110,7 @@ fn alias_bombs_and_deep_nesting_are_refused() {
 #[test]
 fn output_is_in_block_style_and_quotes_only_what_it_must() {
     let value = value!({"a": [{"b": "on", "c": "x\ny\n"}, [], [1, 2]], "d": {"e": "500m", "f": "2024-01-01T00:00:00Z"}});
-    let expected = "a:\n- b: \"on\"\n  c: |\n    x\n    y\n- []\n- - 1\n  - 2\nd:\n  e: 500m\n  f: \"2024-01-01T00:00:00Z\"\n";
+    let expected = "a:\n- b: \"on\"\n  c: |\n    x\n    y\n- []\n- - 1\n  - 2\nd:\n  e: 500m\n  \
+                    f: \"2024-01-01T00:00:00Z\"\n";
     assert_eq!(String::from_utf8(to_vec(&value)).unwrap(), expected);
 }

@@ -6,10 +6,11 @@ use skeg_object::Value;
 
 use super::scalar::resolve;
 
-/// Parsers look only so far for the colon after a key.
+/// The longest key that is written without `? `. Parsers look only this far for the colon after a
+/// key.
 const MAX_SIMPLE_KEY: usize = 128;
 
-/// One YAML document, with sorted keys.
+/// Writes a value as one YAML document, with sorted keys.
 pub fn to_vec(value: &Value) -> Vec<u8> {
     let mut out = String::new();
     node(value, 0, &mut out);
@@ -20,7 +21,7 @@ fn pad(indent: usize, out: &mut String) {
     out.extend(std::iter::repeat_n(' ', indent));
 }
 
-/// Starts where the line stands, indents further lines, and ends the last line.
+/// Writes a value from the current position on, indents its further lines, and ends the last one.
 fn node(value: &Value, indent: usize, out: &mut String) {
     match value {
         Value::List(items) if !items.is_empty() => {
@@ -66,10 +67,10 @@ fn entry(key: &str, value: &Value, indent: usize, out: &mut String) {
     node(value, inner, out);
 }
 
-fn is_printable(letter: char) -> bool {
-    !letter.is_control()
+fn is_printable(character: char) -> bool {
+    !character.is_control()
         && !matches!(
-            letter,
+            character,
             '\u{2028}' | '\u{2029}' | '\u{FEFF}' | '\u{FFFE}' | '\u{FFFF}'
         )
 }
@@ -93,7 +94,7 @@ fn block(text: &str, indent: usize, out: &mut String) {
 }
 
 fn suits_plain(text: &str) -> bool {
-    // Other readers take such text for a date or a number in base 60.
+    // Other parsers read such text as a date, or as a number in base 60.
     let like_a_time = text.starts_with(|first: char| first.is_ascii_digit() || first == '+')
         && (text.contains(':') || text.as_bytes().get(4) == Some(&b'-'));
     !like_a_time
@@ -111,14 +112,14 @@ fn inline(text: &str, out: &mut String) {
         return out.push_str(text);
     }
     out.push('"');
-    for letter in text.chars() {
-        match letter {
-            '"' | '\\' => out.extend(['\\', letter]),
+    for character in text.chars() {
+        match character {
+            '"' | '\\' => out.extend(['\\', character]),
             '\n' => out.push_str("\\n"),
             '\t' => out.push_str("\\t"),
-            _ if is_printable(letter) => out.push(letter),
+            _ if is_printable(character) => out.push(character),
             _ => {
-                let _ = write!(out, "\\u{:04X}", u32::from(letter));
+                let _ = write!(out, "\\u{:04X}", u32::from(character));
             }
         }
     }
