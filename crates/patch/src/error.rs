@@ -1,20 +1,22 @@
+//! The errors of patches and of server-side apply, and the HTTP status that each becomes.
+
 use itertools::Itertools;
-use skeg_object::{Cause, FieldOwner, FieldRefusal, Status};
+use skeg_object::{Cause, FieldOwner, FieldRefusal, Status, Str};
 use thiserror::Error;
 
 /// Why a JSON, merge or strategic patch failed. Converts to the `Status` that upstream gives.
 #[derive(Clone, Debug, Error, PartialEq, Eq)]
 pub enum PatchError {
-    /// 400: it is not a patch of its type.
+    /// 400: the body is not a well-formed patch of its type.
     #[error("{0}")]
     Malformed(String),
-    /// 413: it has too many operations, or would take too much work.
+    /// 413: the patch has too many operations, or would take too much work.
     #[error("{0}")]
     TooLarge(String),
-    /// 422: it does not fit the object.
+    /// 422: the patch does not fit the object.
     #[error("{0}")]
     Inapplicable(String),
-    /// 500: a mistake in a strategic patch that upstream does not classify.
+    /// 500: a strategic merge patch has a mistake that upstream gives no status of its own.
     #[error("{0}")]
     Unmergeable(String),
 }
@@ -36,21 +38,70 @@ pub enum ApplyError {
     /// 400: the configuration is of another kind or version, or has managed fields.
     #[error("{0}")]
     Malformed(String),
-    /// 409: it would change fields that others own. Those of one manager are adjacent.
+    /// 409: the apply would change fields that other managers own. The conflicts with one manager
+    /// are adjacent.
     #[error("{}", summarize(.0))]
     Conflicts(Vec<Conflict>),
     /// 500: the configuration has an unknown field, a wrong type, or a list item with a missing or
     /// repeated key.
     #[error("failed to create typed patch object ({object}): {path}: {why}")]
     Mistyped {
-        /// Such as `shop/web; apps/v1, Kind=Deployment`.
+        /// The object's identity, such as `shop/web; apps/v1, Kind=Deployment`.
         object: String,
+        /// The path of the field at fault, such as `.spec.replicas`.
         path: String,
+        /// What is wrong with the field.
         why: String,
     },
-    /// 500: the live object cannot be merged with, or a conversion failed.
+    /// 500: the live object or its managed fields cannot be read, or a conversion failed.
+    #[error(transparent)]
+    Failed(#[from] ManagedFieldsError),
+}
+
+/// Why the ownership of an object's fields cannot be read or computed.
+#[derive(Clone, Debug, Error, PartialEq, Eq)]
+pub enum ManagedFieldsError {
+    /// An entry has an unknown `operation`.
+    #[error("operation must be `Apply` or `Update`")]
+    InvalidOperation,
+    /// An entry has no `apiVersion`.
+    #[error("apiVersion must not be empty")]
+    MissingApiVersion,
+    /// An entry has an unknown `fieldsType`.
+    #[error("fieldsType must be `FieldsV1`")]
+    InvalidFieldsType,
+    /// An entry's `fieldsV1` holds a value of the named type.
+    #[error("fieldsV1 may hold only objects, not {0}")]
+    InvalidFieldSet(&'static str),
+    /// A key in `fieldsV1` does not parse.
+    #[error("{0:?} is not a path element")]
+    InvalidPathElement(Str),
+    /// An item of a list cannot be told apart from the others.
+    #[error("element {index}: {error}")]
+    IdentifyItem {
+        /// The item's index in its list.
+        index: usize,
+        /// What the item lacks.
+        error: ListItemError,
+    },
+    /// The object cannot be converted to the version of an entry. The text comes from
+    /// [`Versions`](crate::Versions).
     #[error("{0}")]
-    Failed(String),
+    Convert(String),
+}
+
+/// Why an item of a list of type `set` or `map` has no identity.
+#[derive(Clone, Debug, Error, PartialEq, Eq)]
+pub enum ListItemError {
+    /// An item of a set is of the named type.
+    #[error("an item of a set must be a scalar, not {0}")]
+    NotAScalar(&'static str),
+    /// An item of a keyed list is of the named type.
+    #[error("an item of a keyed list must be an object, not {0}")]
+    NotAnObject(&'static str),
+    /// An item of a keyed list has none of these key fields.
+    #[error("the item omits all key fields {0:?}")]
+    MissingKeys(Vec<Str>),
 }
 
 /// A field that an apply would take from its owner.
@@ -58,7 +109,7 @@ pub enum ApplyError {
 pub struct Conflict {
     /// The entry of `managedFields` that owns the field.
     pub owner: FieldOwner,
-    /// Such as `.spec.containers[name="web"].image`.
+    /// The field's path, such as `.spec.containers[name="web"].image`.
     pub field: String,
 }
 
@@ -81,7 +132,7 @@ fn summarize(conflicts: &[Conflict]) -> String {
         format!(
             "conflicts with {}:\n- {}",
             owned[0].owner.description,
-            owned.iter().map(|it| &it.field).join("\n- ")
+            owned.iter().map(|conflict| &conflict.field).join("\n- ")
         )
     });
     format!(

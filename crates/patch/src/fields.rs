@@ -1,4 +1,6 @@
-//! Sets of fields, and the walks over an object and its schema that make and use them.
+//! Sets of fields, and the walks over an object and its schema that build and use them. This is the
+//! counterpart of upstream's `structured-merge-diff` library, and [`crate::FieldManager`] is built
+//! on it.
 
 mod claim;
 mod diff;

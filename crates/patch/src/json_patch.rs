@@ -1,5 +1,5 @@
-//! JSON patch (RFC 6902), as leniently as upstream reads it: an index may count from the end, a
-//! missing key reads as null, and whatever precedes a pointer's first slash is ignored.
+//! JSON patch (RFC 6902), as leniently as upstream applies it: a negative index counts from the
+//! end, a missing key reads as null, and whatever precedes a pointer's first slash is ignored.
 
 use std::borrow::Cow;
 
@@ -11,11 +11,12 @@ use crate::values::{Budget, equivalent};
 
 const MAX_OPERATIONS: usize = 10_000;
 const MAX_COPIED_BYTES: usize = 3 << 20;
-/// Enough for the most operations on lists of several thousand items.
+/// The most values that a patch may visit. It is enough for [`MAX_OPERATIONS`] on lists of several
+/// thousand items.
 const MAX_WORK: usize = 50_000_000;
 const TEXT_FIELDS: [&str; 3] = ["op", "path", "from"];
 
-/// Applies a JSON patch.
+/// Applies a JSON patch (`application/json-patch+json`) to an object.
 pub fn json_patch(object: Value, patch: Value) -> Result<Value, PatchError> {
     let operations = operations(patch)?;
     let mut editor = Editor {
@@ -40,7 +41,7 @@ pub fn json_patch(object: Value, patch: Value) -> Result<Value, PatchError> {
     Ok(editor.root)
 }
 
-/// The fields of a JSON patch that mean nothing, such as `[0].valeu`, for `fieldValidation` to
+/// The unknown fields in a JSON patch's operations, such as `[0].valeu`, for `fieldValidation` to
 /// report.
 pub fn unknown_json_patch_fields(patch: &Value) -> impl Iterator<Item = String> {
     patch
@@ -57,9 +58,9 @@ pub fn unknown_json_patch_fields(patch: &Value) -> impl Iterator<Item = String> 
 
 fn operations(patch: Value) -> Result<Vec<Value>, PatchError> {
     let malformed = || {
-        PatchError::Malformed(
-            "error decoding patch: a JSON patch must be a list of objects whose op, path and from are strings".into(),
-        )
+        let why = "error decoding patch: a JSON patch must be a list of objects whose op, path \
+                   and from are strings";
+        PatchError::Malformed(why.into())
     };
     let operations = match patch {
         Value::List(operations) => operations,
@@ -103,7 +104,10 @@ impl Editor {
         let path = pointer("path")?;
         match operation["op"].text() {
             "add" => self.add(path, value.unwrap_or_default()),
-            "remove" => self.remove(path).map(drop),
+            "remove" => {
+                self.remove(path)?;
+                Ok(())
+            }
             "replace" => self.replace(path, value.unwrap_or_default()),
             "move" => {
                 let moved = self.remove(pointer("from")?)?;
@@ -127,9 +131,10 @@ impl Editor {
                     self.read(path)?
                 };
                 let expected = value.ok_or_else(|| fail("it has no value"))?;
-                equivalent(found, &expected)
-                    .then_some(())
-                    .ok_or_else(|| fail("the value there is different"))
+                if !equivalent(found, &expected) {
+                    return Err(fail("the value there is different"));
+                }
+                Ok(())
             }
             _ => Err(fail("op must be add, remove, replace, move, copy or test")),
         }
@@ -190,7 +195,8 @@ impl Editor {
     }
 }
 
-/// The list or map that holds what `pointer` names, and the pointer's last token.
+/// Finds the list or map that holds the value at `pointer`, and returns it with the pointer's last
+/// token.
 fn parent<'v, 'p>(
     root: &'v mut Value,
     pointer: &'p str,
@@ -221,12 +227,12 @@ fn unescape(token: &str) -> Cow<'_, str> {
     }
 }
 
-/// The index below `length` that a token names.
+/// Parses a token as an index into a list of `length` items.
 fn position(token: &str, length: usize) -> Result<usize, PatchError> {
-    let index = token
-        .parse::<isize>()
-        .ok()
-        .and_then(|index| if index < 0 { length } else { 0 }.checked_add_signed(index));
+    let index = token.parse::<isize>().ok().and_then(|index| {
+        let origin = if index < 0 { length } else { 0 };
+        origin.checked_add_signed(index)
+    });
     index
         .filter(|&index| index < length)
         .ok_or_else(|| fail(format!("the list has no index {token:?}")))

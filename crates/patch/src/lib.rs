@@ -1,5 +1,11 @@
-//! The four kinds of patch, and the record of which manager owns which field. Nothing here names a
-//! kind.
+//! The four types of PATCH, and the tracking of field ownership in `metadata.managedFields`.
+//!
+//! [`json_patch()`], [`merge_patch()`] and [`strategic_merge_patch`] each take an object and a
+//! patch. [`FieldManager`] does server-side apply, and records the owner of each field on every
+//! other write. The registry calls them all. Everything here is driven by a schema, and nothing
+//! names a kind.
+
+#![warn(missing_docs)]
 
 mod error;
 mod fields;
@@ -12,7 +18,7 @@ mod strategic;
 mod tests;
 mod values;
 
-pub use error::{ApplyError, Conflict, PatchError};
+pub use error::{ApplyError, Conflict, ListItemError, ManagedFieldsError, PatchError};
 pub use fields::Tracked;
 pub use json_patch::{json_patch, unknown_json_patch_fields};
 pub use manager::{

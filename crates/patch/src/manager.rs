@@ -1,4 +1,5 @@
-//! Keeps `metadata.managedFields`: who set which field, and by what operation.
+//! The field manager, which keeps `metadata.managedFields` up to date: which manager set which
+//! field, and by what operation. This file records updates, and `apply` does server-side apply.
 
 mod apply;
 mod entry;
@@ -17,11 +18,11 @@ pub use self::entry::{check_managed_fields, keep_times_if_unchanged, preserve_re
 pub use self::scale::ScaleOwnership;
 use self::versions::Diffs;
 pub use self::versions::Versions;
-use crate::Tracked;
 use crate::fields::{FieldSet, collapse_atomic};
 use crate::shape::Shape;
+use crate::{ManagedFieldsError, Tracked};
 
-/// Past this many entries for updates, the oldest are merged.
+/// The most `Update` entries that an object keeps. Beyond that, the oldest are merged into one.
 const MAX_UPDATERS: usize = 10;
 const MERGED_UPDATERS: &str = "ancient-changes";
 
@@ -41,42 +42,48 @@ static UNOWNED: LazyLock<FieldSet> = LazyLock::new(|| {
     let paths = ["apiVersion", "kind", "metadata"]
         .map(String::from)
         .into_iter()
-        .chain(metadata.map(|it| format!("metadata.{it}")));
+        .chain(metadata.map(|name| format!("metadata.{name}")));
     FieldSet::union(paths.map(|path| FieldSet::of_path(&path)))
 });
 
-/// Tracks the ownership of fields through one write. The objects given to it are all of
+/// Tracks the ownership of fields through one write. Every object passed to it must be of
 /// `api_version`.
 #[derive(Clone, Copy)]
 pub struct FieldManager<'a> {
+    /// The schema of the kind in this version.
     pub schema: &'a Schema,
+    /// The `apiVersion` of the request.
     pub api_version: &'a str,
+    /// The kind of the object.
     pub kind: &'a str,
-    /// Who is writing. The empty name is recorded as `unknown`.
+    /// The request's `fieldManager`. An empty name is recorded as `unknown`.
     pub manager: &'a str,
-    /// Empty for the resource itself.
+    /// The subresource that is written, or empty for the resource itself.
     pub subresource: &'a str,
+    /// The time to record in this manager's entry.
     pub now: Time,
+    /// The fields that this write can own.
     pub tracked: Tracked<'a>,
-    /// Without it, entries recorded under other versions of the kind are taken to have this
-    /// version's shape.
+    /// Converts to the kind's other versions. If it is `None`, entries of other versions are
+    /// assumed to have this version's fields.
     pub versions: Option<&'a dyn Versions>,
 }
 
 impl FieldManager<'_> {
     /// Records a create (`live` is `None`), an update or a patch in the managed fields of `new`,
-    /// which must be decoded and defaulted. As upstream does, it leaves an object that cannot be
-    /// tracked without any, and fails no write.
+    /// which must already be decoded and defaulted. This never fails a write: as upstream does, it
+    /// leaves an object that cannot be tracked without managed fields.
     pub fn update(&self, live: Option<&Value>, new: &mut Value) {
         let supplied = entry::take(new).filter(|_| self.subresource.is_empty());
         let entries = match supplied {
             Some(supplied) if entry::is_reset(&supplied) => Some(Vec::new()),
-            supplied => supplied.and_then(|it| entry::decode(it).ok()),
+            // Entries that do not decode are ignored in favour of the live object's.
+            supplied => supplied.and_then(|list| entry::decode(list).ok()),
         };
         let mut entries = entries
             .or_else(|| entry::read(live?).ok())
             .unwrap_or_default();
-        // An object whose record was reset stays untracked until the next apply.
+        // An object whose managed fields were cleared stays untracked until the next apply.
         if entries.is_empty() && live.is_some_and(|live| !live.uid().is_empty()) {
             return;
         }
@@ -94,8 +101,8 @@ impl FieldManager<'_> {
         Shape::of(self.schema)
     }
 
-    /// The object before anything was set. The fields that a built-in kind always has are thus
-    /// nobody's doing.
+    /// An empty object of the kind, which a create is compared with. It has the fields that a
+    /// built-in kind always has, so no manager comes to own those.
     fn blank(&self) -> Value {
         let mut blank = value!({"apiVersion": (self.api_version), "kind": (self.kind)});
         self.schema
@@ -110,7 +117,7 @@ impl FieldManager<'_> {
         old: &Value,
         new: &Value,
         entries: &mut Vec<Entry>,
-    ) -> Result<(), String> {
+    ) -> Result<(), ManagedFieldsError> {
         self.reconcile(entries)?;
         let diffs = Diffs::new(self, old, new, entries)?;
         diffs.disown(entries);
@@ -125,30 +132,34 @@ impl FieldManager<'_> {
         Ok(())
     }
 
-    /// Brings entries up to date with the kind's definition, which may have changed since they were
-    /// written.
-    fn reconcile(&self, entries: &mut Vec<Entry>) -> Result<(), String> {
+    /// Brings entries up to date with the kind's schemas, which may have changed since the entries
+    /// were written. The entries of a version that no longer exists are dropped.
+    fn reconcile(&self, entries: &mut Vec<Entry>) -> Result<(), ManagedFieldsError> {
         for entry in entries.iter() {
             if let Some(versions) = self.converter_for(&entry.api_version) {
-                versions.check(&entry.api_version)?;
+                versions
+                    .check(&entry.api_version)
+                    .map_err(ManagedFieldsError::Convert)?;
             }
         }
         entries.retain_mut(|entry| {
-            self.shape_at(&entry.api_version)
-                .map(|shape| collapse_atomic(&mut entry.fields, shape))
-                .is_some()
+            let Some(shape) = self.shape_at(&entry.api_version) else {
+                return false;
+            };
+            collapse_atomic(&mut entry.fields, shape);
+            true
         });
         Ok(())
     }
 
     fn entry(&self, operation: Operation, fields: FieldSet) -> Entry {
+        let manager = if self.manager.is_empty() {
+            "unknown"
+        } else {
+            self.manager
+        };
         Entry {
-            manager: if self.manager.is_empty() {
-                "unknown"
-            } else {
-                self.manager
-            }
-            .into(),
+            manager: manager.into(),
             operation,
             api_version: self.api_version.into(),
             subresource: self.subresource.into(),
@@ -158,18 +169,20 @@ impl FieldManager<'_> {
     }
 }
 
-/// Merges the oldest updaters of each version until few enough are left.
+/// Merges the oldest `Update` entries of each version into one, until no more than [`MAX_UPDATERS`]
+/// are left. Upstream's counterpart is `capManagersManager`.
 fn cap_updaters(entries: &mut [Entry]) {
     let mut excess = entries
         .iter()
-        .filter(|it| it.operation == Operation::Update)
+        .filter(|entry| entry.operation == Operation::Update)
         .count()
         .saturating_sub(MAX_UPDATERS);
     if excess == 0 {
         return;
     }
     entry::sort(entries);
-    // For each version: the entry that absorbs others, and their fields.
+    // For each version: the index of the entry that absorbs others, and the fields that it has
+    // absorbed.
     let mut buckets = HashMap::new();
     for (index, entry) in entries.iter().enumerate() {
         if entry.operation == Operation::Update
@@ -179,7 +192,8 @@ fn cap_updaters(entries: &mut [Entry]) {
             buckets.insert(entry.api_version.clone(), (index, Vec::new()));
         }
     }
-    for index in entries.partition_point(|it| it.operation == Operation::Apply)..entries.len() {
+    let first_update = entries.partition_point(|entry| entry.operation == Operation::Apply);
+    for index in first_update..entries.len() {
         let (bucket, absorbed) = buckets
             .entry(entries[index].api_version.clone())
             .or_insert((index, Vec::new()));

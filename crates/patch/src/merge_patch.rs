@@ -1,4 +1,5 @@
-//! JSON merge patch (RFC 7386).
+//! JSON merge patch (RFC 7386): maps are merged, null removes a key, and any other value replaces
+//! the old one.
 
 use skeg_object::Value;
 

@@ -1,15 +1,16 @@
-//! What a schema says about how values are merged and owned.
+//! Reads from a schema how values are merged and owned: list types, merge keys and atomic maps.
+//! Both strategic merge patch and server-side apply walk an object with a [`Shape`].
 
 use skeg_object::{Map, Str, Value};
 use skeg_schema::{ListType, Schema, Type};
 
-/// A place in a schema. Where the schema says nothing, maps are owned entry by entry and lists as a
-/// whole.
+/// The schema of one value in an object, if it has one. Without a schema, a map is owned entry by
+/// entry and a list as a whole.
 #[derive(Clone, Copy)]
 pub(crate) struct Shape<'s> {
     schema: Option<&'s Schema>,
-    /// Whether this or an enclosing schema preserves unknown fields. Unlike pruning, ownership
-    /// inherits that.
+    /// Whether this schema or an enclosing one preserves unknown fields. Ownership inherits that
+    /// setting, although pruning does not.
     open: bool,
 }
 
@@ -18,11 +19,10 @@ pub(crate) struct Shape<'s> {
 pub(crate) enum Strategy<'s> {
     /// Maps merge, and lists are replaced.
     Plain,
+    /// The value is replaced, even if it is a map.
     Replace,
-    /// A list merges: by this key, or else as a set.
-    Merge {
-        key: Option<&'s str>,
-    },
+    /// A list is merged by its `patchMergeKey`, or as a set if it has none.
+    Merge { key: Option<&'s str> },
 }
 
 /// The parts of a value that can have owners of their own.
@@ -32,7 +32,9 @@ pub(crate) enum Parts<'v> {
     None,
     /// The value is a scalar, or atomic.
     Whole,
+    /// The entries of a granular map.
     Entries(&'v Map),
+    /// The items of a list of type `set` or `map`.
     Items(&'v [Value]),
 }
 
@@ -68,8 +70,9 @@ impl<'s> Shape<'s> {
     }
 
     fn enter(self, schema: Option<&'s Schema>) -> Self {
-        let open =
-            schema.is_some_and(|it| it.preserve_unknown_fields || self.open && it.is_custom());
+        let open = schema.is_some_and(|schema| {
+            schema.preserve_unknown_fields || (self.open && schema.is_custom())
+        });
         Self { schema, open }
     }
 
@@ -80,7 +83,7 @@ impl<'s> Shape<'s> {
             .map(|field| self.enter(Some(&field.schema)))
     }
 
-    /// The shape of any other entry, if there may be one.
+    /// The shape of an entry that the schema does not name, or `None` if it allows no such entry.
     pub(crate) fn undeclared(self) -> Option<Self> {
         let values = self.schema.and_then(|schema| schema.values.as_deref());
         let closed = values.is_none()
@@ -113,8 +116,9 @@ impl<'s> Shape<'s> {
 
     /// Whether the schema makes this list or map one field without parts.
     pub(crate) fn is_atomic(self) -> bool {
-        self.schema
-            .is_some_and(|it| it.atomic || it.ty == Type::List && it.list_type == ListType::Atomic)
+        self.schema.is_some_and(|schema| {
+            schema.atomic || (schema.ty == Type::List && schema.list_type == ListType::Atomic)
+        })
     }
 
     pub(crate) fn parts(self, value: &Value) -> Parts<'_> {
@@ -128,8 +132,8 @@ impl<'s> Shape<'s> {
         }
     }
 
-    /// What was expected, if `value` is of the wrong sort. Finer checks are left to decoding and
-    /// validation.
+    /// If `value` has the wrong JSON type, names the expected one. Finer checks are left to
+    /// decoding and validation.
     pub(crate) fn mismatch(self, value: &Value) -> Option<&'static str> {
         match (self.schema?.ty, value) {
             (_, Value::Null)

@@ -1,4 +1,5 @@
-//! Strategic merge patch: a merge patch in which lists can merge by key, steered by `$` directives.
+//! Strategic merge patch, the default of `kubectl patch`: a merge patch in which lists can merge by
+//! key, steered by directives such as `$patch` and `$retainKeys`. Only built-in kinds support it.
 
 mod list;
 
@@ -16,8 +17,8 @@ const RETAIN_KEYS: &str = "$retainKeys";
 const SET_ORDER: &str = "$setElementOrder";
 const DELETE_ITEMS: &str = "$deleteFromPrimitiveList";
 
-/// More values than the largest object and patch hold together, so only a patch that repeats a key
-/// can run out.
+/// The most values that a patch may visit. It is more than the largest object and patch hold
+/// together, so only a patch that repeats a key can exceed it.
 const MAX_WORK: usize = 4_000_000;
 
 /// Applies a strategic merge patch to an object of a built-in kind.
@@ -45,7 +46,8 @@ pub fn strategic_merge_patch(
     Ok(object)
 }
 
-/// All that a patch says about one field.
+/// Everything that a patch says about one field: its value, `$setElementOrder` and
+/// `$deleteFromPrimitiveList`.
 #[derive(Default)]
 struct Edit {
     value: Option<Value>,
@@ -167,8 +169,8 @@ fn merge_field(
     })
 }
 
-/// Removes the maps with a `$patch` directive from a value that has nothing to merge with. False if
-/// it is one itself.
+/// Removes the maps that have a `$patch` directive from a value that has nothing to merge with.
+/// Returns false if the value is such a map itself.
 fn drop_directed(value: &mut Value) -> bool {
     match value {
         Value::Map(map) if map.contains_key(DIRECTIVE) => return false,

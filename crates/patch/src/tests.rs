@@ -1,3 +1,5 @@
+//! Tests of the patch types and of field ownership.
+
 mod apply;
 mod owners;
 mod patches;

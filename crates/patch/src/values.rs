@@ -1,4 +1,5 @@
-//! Helpers over values that the patch types share.
+//! Helpers that the patch types share: comparing values, updating maps in one pass, and limiting
+//! work.
 
 use std::convert::Infallible;
 use std::mem::take;
@@ -41,8 +42,8 @@ pub(crate) fn join<K: Ord, A, B>(
         })
 }
 
-/// In one pass, gives each key of `changes` the value that `combine` makes of the old one and the
-/// change, or none.
+/// Updates a map in one pass. For each key in `changes`, which must be sorted, `combine` gets the
+/// old value and the change, and returns the new value, or `None` to remove the key.
 pub(crate) fn try_update_entries<C, E>(
     target: &mut Map,
     changes: impl IntoIterator<Item = (Str, C)>,
@@ -54,7 +55,9 @@ pub(crate) fn try_update_entries<C, E>(
             Some(change) => combine(&key, old, change)?,
             None => old,
         };
-        entries.extend(new.map(|value| (key, value)));
+        if let Some(value) = new {
+            entries.push((key, value));
+        }
     }
     *target = entries.into();
     Ok(())
@@ -74,7 +77,11 @@ pub(crate) fn update_entries(
 /// Removes the null entries of every map in `value`. Lists keep their null items.
 pub(crate) fn drop_nulls(value: &mut Value) {
     match value {
-        Value::List(items) => items.iter_mut().for_each(drop_nulls),
+        Value::List(items) => {
+            for item in items {
+                drop_nulls(item);
+            }
+        }
         Value::Map(map) => map.retain(|_, value| {
             drop_nulls(value);
             !value.is_null()
@@ -83,8 +90,8 @@ pub(crate) fn drop_nulls(value: &mut Value) {
     }
 }
 
-/// How many more values a patch may visit. It stops one that returns to the same large list or map
-/// again and again.
+/// How many more values a patch may visit. It stops a patch that returns to the same large list or
+/// map again and again.
 pub(crate) struct Budget(pub(crate) usize);
 
 impl Budget {

@@ -1,17 +1,18 @@
-//! Checks an applied configuration against its schema, and finds the fields that it claims, in one
-//! walk.
+//! Checks an applied configuration against its schema, and collects the fields that it sets, in one
+//! walk. Upstream's counterpart is `TypedValue.ToFieldSet`.
 
 use skeg_object::{Map, Value};
 
 use super::{FieldSet, step};
 use crate::shape::{Parts, Shape};
 
-pub(crate) struct Mistake {
+/// Where a configuration does not fit its schema, and how.
+pub(crate) struct SchemaViolation {
     pub path: String,
     pub why: String,
 }
 
-impl Mistake {
+impl SchemaViolation {
     fn new(why: impl Into<String>) -> Self {
         Self {
             path: String::new(),
@@ -19,6 +20,7 @@ impl Mistake {
         }
     }
 
+    /// Prefixes the path with the step that led to it, as the walk unwinds.
     fn below(self, step: &str) -> Self {
         Self {
             path: step::describe(step) + &self.path,
@@ -27,14 +29,15 @@ impl Mistake {
     }
 }
 
-/// The fields that applying `config` claims, or its first mistake.
-pub(crate) fn claim(config: &Value, shape: Shape<'_>) -> Result<FieldSet, Mistake> {
+/// The fields that the applier of `config` comes to own, or the first place where it violates the
+/// schema.
+pub(crate) fn claim(config: &Value, shape: Shape<'_>) -> Result<FieldSet, SchemaViolation> {
     walk(config, shape)
 }
 
-fn walk(value: &Value, shape: Shape<'_>) -> Result<FieldSet, Mistake> {
+fn walk(value: &Value, shape: Shape<'_>) -> Result<FieldSet, SchemaViolation> {
     if let Some(expected) = shape.mismatch(value) {
-        return Err(Mistake::new(format!(
+        return Err(SchemaViolation::new(format!(
             "expected {expected}, got {}",
             value.type_name()
         )));
@@ -45,7 +48,8 @@ fn walk(value: &Value, shape: Shape<'_>) -> Result<FieldSet, Mistake> {
         (Value::List(items), Parts::Items(_)) => keyed_items(items, shape),
         (Value::List(items), _) => {
             for (index, item) in items.iter().enumerate() {
-                walk(item, shape.item()).map_err(|mistake| mistake.below(&format!("i:{index}")))?;
+                walk(item, shape.item())
+                    .map_err(|violation| violation.below(&format!("i:{index}")))?;
             }
             Ok(FieldSet::leaf(true))
         }
@@ -53,9 +57,9 @@ fn walk(value: &Value, shape: Shape<'_>) -> Result<FieldSet, Mistake> {
     }
 }
 
-/// A declared field with parts is claimed only through them; any other entry is also claimed
-/// itself.
-fn entries(map: &Map, shape: Shape<'_>) -> Result<FieldSet, Mistake> {
+/// Collects the fields of a map. A field that the schema declares is a member of the set only if it
+/// has no parts. Any other entry is a member in addition to its parts.
+fn entries(map: &Map, shape: Shape<'_>) -> Result<FieldSet, SchemaViolation> {
     let mut set = FieldSet {
         member: map.is_empty(),
         children: Vec::with_capacity(map.len()),
@@ -65,24 +69,22 @@ fn entries(map: &Map, shape: Shape<'_>) -> Result<FieldSet, Mistake> {
         let declared = shape.declared(name);
         let field = declared
             .or_else(|| shape.undeclared())
-            .ok_or_else(|| Mistake::new("field not declared in schema"));
+            .ok_or_else(|| SchemaViolation::new("field not declared in schema"));
         let mut child = field
             .and_then(|field| walk(value, field))
-            .map_err(|mistake| mistake.below(&step))?;
+            .map_err(|violation| violation.below(&step))?;
         child.member |= declared.is_none();
         set.push(|| step, child);
     }
     Ok(set)
 }
 
-fn keyed_items(items: &[Value], shape: Shape<'_>) -> Result<FieldSet, Mistake> {
+fn keyed_items(items: &[Value], shape: Shape<'_>) -> Result<FieldSet, SchemaViolation> {
     let mut children = Vec::with_capacity(items.len());
-    for (step, item) in step::items(items, shape)
-        .map_err(Mistake::new)?
-        .into_iter()
-        .zip(items)
-    {
-        let child = walk(item, shape.item()).map_err(|mistake| mistake.below(&step))?;
+    let steps =
+        step::items(items, shape).map_err(|error| SchemaViolation::new(error.to_string()))?;
+    for (step, item) in steps.into_iter().zip(items) {
+        let child = walk(item, shape.item()).map_err(|violation| violation.below(&step))?;
         children.push((
             step,
             FieldSet {
@@ -93,7 +95,7 @@ fn keyed_items(items: &[Value], shape: Shape<'_>) -> Result<FieldSet, Mistake> {
     }
     children.sort_by(|a, b| a.0.cmp(&b.0));
     match children.windows(2).find(|pair| pair[0].0 == pair[1].0) {
-        Some(pair) => Err(Mistake::new(format!(
+        Some(pair) => Err(SchemaViolation::new(format!(
             "duplicate entries for key {}",
             step::describe(&pair[0].0)
         ))),

@@ -1,14 +1,16 @@
-//! The fields in which two versions of an object differ.
+//! Finds the fields in which two versions of an object differ, like upstream's
+//! `TypedValue.Compare`.
 
 use skeg_object::{Str, Value};
 
 use super::{FieldSet, step};
+use crate::ManagedFieldsError;
 use crate::shape::{Parts, Shape};
 use crate::values::{equivalent, join};
 
 #[derive(Default)]
 pub(crate) struct Diff {
-    /// Added or given another value.
+    /// The fields that were added or given another value.
     pub(crate) changed: FieldSet,
     pub(crate) removed: FieldSet,
 }
@@ -20,12 +22,16 @@ impl Diff {
     }
 }
 
-/// Fails on a list item that has no identity.
-pub(crate) fn diff(old: &Value, new: &Value, shape: Shape<'_>) -> Result<Diff, String> {
+/// Compares two values. Fails if an item of a keyed list has no identity.
+pub(crate) fn diff(old: &Value, new: &Value, shape: Shape<'_>) -> Result<Diff, ManagedFieldsError> {
     walk(Some(old), Some(new), shape)
 }
 
-fn walk(old: Option<&Value>, new: Option<&Value>, shape: Shape<'_>) -> Result<Diff, String> {
+fn walk(
+    old: Option<&Value>,
+    new: Option<&Value>,
+    shape: Shape<'_>,
+) -> Result<Diff, ManagedFieldsError> {
     let parts = |value| Option::map_or(value, Parts::None, |value| shape.parts(value));
     let old_parts = parts(old);
     let new_parts = parts(new);
@@ -33,7 +39,6 @@ fn walk(old: Option<&Value>, new: Option<&Value>, shape: Shape<'_>) -> Result<Di
     diff.removed.member = new.is_none();
     diff.changed.member = match old.zip(new) {
         None => old.is_none(),
-
         Some((old, new)) => {
             let whole = matches!(old_parts, Parts::Whole) || matches!(new_parts, Parts::Whole);
             (whole || old_parts.is_empty() && new_parts.is_empty()) && !equivalent(old, new)
@@ -42,7 +47,8 @@ fn walk(old: Option<&Value>, new: Option<&Value>, shape: Shape<'_>) -> Result<Di
 
     for (name, old, new) in join(old_parts.entries(), new_parts.entries()) {
         // An unchanged scalar or list needs no look at the schema, and no keys written out.
-        if !(old.is_some_and(|it| it.as_map().is_none()) && old == new) {
+        let is_unchanged = old.is_some_and(|old| old.as_map().is_none()) && old == new;
+        if !is_unchanged {
             diff.push(|| step::field(name), walk(old, new, shape.field(name))?);
         }
     }
@@ -65,7 +71,7 @@ fn walk(old: Option<&Value>, new: Option<&Value>, shape: Shape<'_>) -> Result<Di
 
 type Item<'a> = (Str, &'a Value);
 
-fn by_step<'a>(items: &'a [Value], list: Shape<'_>) -> Result<Vec<Item<'a>>, String> {
+fn by_step<'a>(items: &'a [Value], list: Shape<'_>) -> Result<Vec<Item<'a>>, ManagedFieldsError> {
     let mut items: Vec<_> = step::items(items, list)?.into_iter().zip(items).collect();
     items.sort_by(|a, b| a.0.cmp(&b.0));
     Ok(items)
@@ -77,9 +83,13 @@ fn groups<'a>(items: &'a [Item<'a>]) -> impl Iterator<Item = (&'a Str, &'a [Item
         .map(|group| (&group[0].0, group))
 }
 
-/// Compares the items that have one key. Where there are several, they count together as one field
-/// without parts.
-fn same_key<'a>(old: &[Item<'a>], new: &[Item<'a>], shape: Shape<'_>) -> Result<Diff, String> {
+/// Compares the old and new items that share one key. Several items with the same key count
+/// together as one field without parts.
+fn same_key<'a>(
+    old: &[Item<'a>],
+    new: &[Item<'a>],
+    shape: Shape<'_>,
+) -> Result<Diff, ManagedFieldsError> {
     let only = |items: &[Item<'a>]| {
         if let [(_, item)] = items {
             Some(*item)

@@ -1,4 +1,4 @@
-//! Lays an applied configuration over the live object.
+//! Merges an applied configuration into the live object, like upstream's `TypedValue.Merge`.
 
 use std::collections::BTreeMap;
 use std::mem::take;
@@ -6,11 +6,16 @@ use std::mem::take;
 use skeg_object::Value;
 
 use super::step;
+use crate::ManagedFieldsError;
 use crate::shape::{Parts, Shape};
 use crate::values::try_update_entries;
 
-/// Fails on a live list item that has no identity.
-pub(crate) fn merge(live: &mut Value, config: Value, shape: Shape<'_>) -> Result<(), String> {
+/// Merges `config` into `live`. Fails if an item of a live keyed list has no identity.
+pub(crate) fn merge(
+    live: &mut Value,
+    config: Value,
+    shape: Shape<'_>,
+) -> Result<(), ManagedFieldsError> {
     let parts = shape.parts(live);
     if matches!(parts, Parts::Whole) || parts.is_empty() {
         *live = config;
@@ -24,51 +29,53 @@ pub(crate) fn merge(live: &mut Value, config: Value, shape: Shape<'_>) -> Result
             })?
         }
         (Value::List(live), Value::List(config)) => *live = merge_items(take(live), config, shape)?,
-        // Like an empty list or map, null takes no part away.
+        // Null removes nothing, just as an empty list or map would not.
         (_, Value::Null) => {}
         (live, config) => *live = config,
     }
     Ok(())
 }
 
-/// The configuration's items come out in its order. The others stay after the shared item that they
-/// followed, as far as that order allows.
+/// Merges two keyed lists. The configuration's items come out in its order. Each item that only the
+/// live list has stays after the shared item that it followed, as far as that order allows.
 fn merge_items(
     mut live: Vec<Value>,
     mut config: Vec<Value>,
     shape: Shape<'_>,
-) -> Result<Vec<Value>, String> {
+) -> Result<Vec<Value>, ManagedFieldsError> {
     let live_steps = step::items(&live, shape)?;
     let config_steps = step::items(&config, shape)?;
     let config_index: BTreeMap<_, _> = config_steps.iter().zip(0..).collect();
-    let twins: Vec<Option<usize>> = live_steps
+    // For each live item, the index of the configuration's item with the same key.
+    let counterparts: Vec<Option<usize>> = live_steps
         .iter()
         .map(|step| config_index.get(step).copied())
         .collect();
-    let mut twin_counts = vec![0; config.len()];
-    for &twin in twins.iter().flatten() {
-        twin_counts[twin] += 1;
+    let mut live_counts = vec![0; config.len()];
+    for &counterpart in counterparts.iter().flatten() {
+        live_counts[counterpart] += 1;
     }
 
     // Live items that repeat a key are replaced, not merged with.
-    for (item, twin) in live.iter_mut().zip(&twins) {
-        if let Some(twin) = twin.filter(|&twin| twin_counts[twin] == 1) {
-            merge(item, config[twin].take(), shape.item())?;
-            config[twin] = item.take();
+    for (item, counterpart) in live.iter_mut().zip(&counterparts) {
+        if let Some(counterpart) = counterpart.filter(|&counterpart| live_counts[counterpart] == 1)
+        {
+            merge(item, config[counterpart].take(), shape.item())?;
+            config[counterpart] = item.take();
         }
     }
 
     let mut merged = Vec::with_capacity(live.len().max(config.len()));
-    let mut live = live.into_iter().zip(twins).peekable();
+    let mut live = live.into_iter().zip(counterparts).peekable();
     let mut shared = (0..config.len())
-        .filter(|&index| twin_counts[index] > 0)
+        .filter(|&index| live_counts[index] > 0)
         .peekable();
     for (index, item) in config.into_iter().enumerate() {
         let next_shared = shared.peek().copied();
-        while let Some((passed, twin)) =
-            live.next_if(|(_, twin)| twin.is_none() || *twin != next_shared)
+        while let Some((passed, counterpart)) =
+            live.next_if(|(_, counterpart)| counterpart.is_none() || *counterpart != next_shared)
         {
-            match (twin, next_shared) {
+            match (counterpart, next_shared) {
                 (None, _) => merged.push(passed),
                 (Some(_), None) => break,
                 (Some(_), Some(_)) => {}
@@ -80,7 +87,7 @@ fn merge_items(
         merged.push(item);
     }
     merged.extend(
-        live.filter(|(_, twin)| twin.is_none())
+        live.filter(|(_, counterpart)| counterpart.is_none())
             .map(|(item, _)| item),
     );
     Ok(merged)

@@ -1,12 +1,14 @@
-//! Reading a set of fields in the light of a schema, and removing its members from an object.
+//! Adjusts a set of fields to a schema, and removes its members from an object. Server-side apply
+//! uses this to prune the fields that a manager no longer applies.
 
 use skeg_object::Value;
 
 use super::{FieldSet, step};
+use crate::ManagedFieldsError;
 use crate::shape::{Parts, Shape};
 
-/// Makes a member of each declared field that has members below it, so that it lives and dies with
-/// them.
+/// Adds to the set each declared field that has members below it, so that a parent is kept or
+/// pruned together with its children. Upstream calls this `EnsureNamedFieldsAreMembers`.
 pub(crate) fn with_parents(mut set: FieldSet, shape: Shape<'_>) -> FieldSet {
     set.edit_children(|step, child| {
         if !child.is_empty() {
@@ -19,7 +21,8 @@ pub(crate) fn with_parents(mut set: FieldSet, shape: Shape<'_>) -> FieldSet {
     set
 }
 
-/// Whoever owned a part of a field that the schema has since made atomic owns the whole.
+/// Replaces the parts of each field that the schema has since made atomic by the field itself, so
+/// that whoever owned a part now owns the whole.
 pub(crate) fn collapse_atomic(set: &mut FieldSet, shape: Shape<'_>) {
     for (step, child) in set
         .children
@@ -37,28 +40,31 @@ fn below<'s>(shape: Shape<'s>, step: &str) -> Shape<'s> {
     step::field_name(step).map_or_else(|| shape.item(), |name| shape.field(name))
 }
 
-/// Removes the members of `doomed`, with all below them. A list or map that loses its last part
-/// becomes null.
-pub(crate) fn remove(value: &mut Value, doomed: &FieldSet, shape: Shape<'_>) -> Result<(), String> {
+/// Removes the members of `unwanted` from `value`, with everything below them. A list or map that
+/// loses its last part becomes null.
+pub(crate) fn remove(
+    value: &mut Value,
+    unwanted: &FieldSet,
+    shape: Shape<'_>,
+) -> Result<(), ManagedFieldsError> {
     let parts = shape.parts(value);
-    if doomed.is_empty() || parts.is_empty() {
+    if unwanted.is_empty() || parts.is_empty() {
         return Ok(());
     }
-    let mut steps = if let Parts::Items(items) = parts {
-        step::items(items, shape)?
-    } else {
-        Vec::new()
-    }
-    .into_iter();
+    let steps = match parts {
+        Parts::Items(items) => step::items(items, shape)?,
+        _ => Vec::new(),
+    };
+    let mut steps = steps.into_iter();
     let mut outcome = Ok(());
     let mut survives = |step: &str, part: &mut Value| {
-        let Some(doomed) = doomed.child(step) else {
+        let Some(unwanted) = unwanted.child(step) else {
             return true;
         };
-        if !doomed.member && outcome.is_ok() {
-            outcome = remove(part, doomed, below(shape, step));
+        if !unwanted.member && outcome.is_ok() {
+            outcome = remove(part, unwanted, below(shape, step));
         }
-        !doomed.member
+        !unwanted.member
     };
     match value {
         Value::Map(map) => map.retain(|name, part| survives(&step::field(name), part)),

@@ -1,21 +1,25 @@
+//! [`FieldSet`], the set of fields that a manager owns, and its `FieldsV1` encoding. Upstream's
+//! counterpart is `fieldpath.Set`.
+
 use std::mem::take;
 
 use itertools::Itertools;
 use skeg_object::{Str, Value};
 
 use super::step;
+use crate::ManagedFieldsError;
 use crate::values::join;
 
-/// In FieldsV1, marks a field that is a member as well as having members below it.
+/// The `FieldsV1` key which says that a field is a member itself, besides having members below it.
 const SELF: &str = ".";
 
-/// A set of paths, as a tree. A path can be a member without those below it, and the other way
-/// round.
+/// A set of field paths, stored as a tree. A path can be a member although the paths below it are
+/// not, and the other way round.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct FieldSet {
     /// Whether the path that leads here is in the set. It means nothing at the root.
     pub(super) member: bool,
-    /// Sorted by step. None is empty.
+    /// The subtrees, sorted by path element. Each has at least one member.
     pub(super) children: Vec<(Str, FieldSet)>,
 }
 
@@ -27,7 +31,7 @@ impl FieldSet {
         }
     }
 
-    /// The set of one path, given as names with dots between them.
+    /// The set that holds one dotted path, such as `spec.replicas`.
     pub(crate) fn of_path(path: &str) -> Self {
         let names = path.rsplit('.').filter(|name| !name.is_empty());
         names.fold(Self::leaf(true), |child, name| Self {
@@ -55,7 +59,7 @@ impl FieldSet {
 
     pub(super) fn child(&self, step: &str) -> Option<&Self> {
         self.children
-            .binary_search_by(|(it, _)| it.as_str().cmp(step))
+            .binary_search_by(|(candidate, _)| candidate.as_str().cmp(step))
             .ok()
             .map(|index| &self.children[index].1)
     }
@@ -83,7 +87,8 @@ impl FieldSet {
         }
     }
 
-    /// Adds the sets in pairs, so that many small ones do not each cost a pass over the result.
+    /// The union of many sets. They are added in pairs, so that many small sets do not each cost a
+    /// pass over the result.
     pub(crate) fn union(sets: impl Iterator<Item = Self>) -> Self {
         let union = sets.tree_reduce(|mut a, b| {
             a.add(b);
@@ -107,18 +112,15 @@ impl FieldSet {
     pub(crate) fn intersection(&self, other: &Self) -> Self {
         let mut common = Self::leaf(self.member && other.member);
         for (step, child) in &self.children {
-            common.push(
-                || step.clone(),
-                other
-                    .child(step)
-                    .map(|theirs| child.intersection(theirs))
-                    .unwrap_or_default(),
-            );
+            if let Some(theirs) = other.child(step) {
+                common.push(|| step.clone(), child.intersection(theirs));
+            }
         }
         common
     }
 
-    /// Every path, as messages show it. At each level, members come before the paths below them.
+    /// Every path in the set, formatted for messages. At each level, members come before the paths
+    /// below them.
     pub(crate) fn paths(&self) -> Vec<String> {
         let members = self
             .children
@@ -136,16 +138,11 @@ impl FieldSet {
     }
 
     /// Reads FieldsV1.
-    pub(crate) fn decode(value: Value) -> Result<Self, String> {
+    pub(crate) fn decode(value: Value) -> Result<Self, ManagedFieldsError> {
         let entries = match value {
             Value::Map(entries) => entries,
             Value::Null => return Ok(Self::leaf(true)),
-            other => {
-                return Err(format!(
-                    "fieldsV1 may hold only objects, not {}",
-                    other.type_name()
-                ));
-            }
+            other => return Err(ManagedFieldsError::InvalidFieldSet(other.type_name())),
         };
         let mut set = Self {
             member: false,

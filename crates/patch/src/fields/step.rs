@@ -1,10 +1,11 @@
-//! One step of a path to a field, kept as FieldsV1 spells it: `f:name`, `k:{"port":80}`, `v:"item"`
-//! or `i:0`.
+//! One step in the path to a field, which upstream calls a `PathElement`. A step is kept as the
+//! string that `FieldsV1` uses: `f:name`, `k:{"port":80}`, `v:"item"` or `i:0`.
 
 use itertools::Itertools;
 use skeg_object::{Str, Value, json};
 
 use crate::shape::Shape;
+use crate::{ListItemError, ManagedFieldsError};
 
 /// The step to a map's entry. Such steps sort as their names do.
 pub(super) fn field(name: &str) -> Str {
@@ -18,7 +19,7 @@ pub(super) fn field_name(step: &str) -> Option<&str> {
 }
 
 /// The steps to the items of a list that is not atomic, in the list's order.
-pub(super) fn items(items: &[Value], list: Shape<'_>) -> Result<Vec<Str>, String> {
+pub(super) fn items(items: &[Value], list: Shape<'_>) -> Result<Vec<Str>, ManagedFieldsError> {
     let mut text = Vec::new();
     let keys: Vec<_> = list
         .keys()
@@ -35,17 +36,14 @@ pub(super) fn items(items: &[Value], list: Shape<'_>) -> Result<Vec<Str>, String
         };
         written
             .map(|()| Str::from_utf8_lossy(&text))
-            .map_err(|why| format!("element {index}: {why}"))
+            .map_err(|error| ManagedFieldsError::IdentifyItem { index, error })
     });
     steps.collect()
 }
 
-fn write_value(item: &Value, out: &mut Vec<u8>) -> Result<(), String> {
+fn write_value(item: &Value, out: &mut Vec<u8>) -> Result<(), ListItemError> {
     if matches!(item, Value::Null | Value::List(_) | Value::Map(_)) {
-        return Err(format!(
-            "an item of a set must be a scalar, not {}",
-            item.type_name()
-        ));
+        return Err(ListItemError::NotAScalar(item.type_name()));
     }
     out.extend(b"v:");
     json::write(item, out);
@@ -57,13 +55,10 @@ fn write_key(
     keys: &[&str],
     shape: Shape<'_>,
     out: &mut Vec<u8>,
-) -> Result<(), String> {
-    let map = item.as_map().ok_or_else(|| {
-        format!(
-            "an item of a keyed list must be an object, not {}",
-            item.type_name()
-        )
-    })?;
+) -> Result<(), ListItemError> {
+    let Some(map) = item.as_map() else {
+        return Err(ListItemError::NotAnObject(item.type_name()));
+    };
     for &key in keys {
         if let Some(value) = map.get(key).or_else(|| shape.default_of(key)) {
             out.extend_from_slice(if out.is_empty() { b"k:{" } else { b"," });
@@ -73,25 +68,25 @@ fn write_key(
         }
     }
     if out.is_empty() {
-        return Err(format!("the item omits all key fields {keys:?}"));
+        return Err(ListItemError::MissingKeys(
+            keys.iter().copied().map(Str::from).collect(),
+        ));
     }
     out.push(b'}');
     Ok(())
 }
 
-/// The one spelling of a step that a client wrote, or `None` for a type of step that a later
-/// version may add.
-pub(super) fn canonical(step: Str) -> Result<Option<Str>, String> {
-    let invalid = || format!("{step:?} is not a path element");
+/// Rewrites a step from a client in its canonical spelling. Returns `None` for an unknown type of
+/// step, which a later release may have added.
+pub(super) fn canonical(step: Str) -> Result<Option<Str>, ManagedFieldsError> {
+    let invalid = || ManagedFieldsError::InvalidPathElement(step.clone());
     let parse = |text: &str| json::parse(text.as_bytes()).map_err(|_| invalid());
     let (prefix, value) = match step.split_at_checked(2).ok_or_else(invalid)? {
         ("f:", _) => return Ok(Some(step)),
-        ("k:", text) => (
-            "k:",
-            Some(parse(text)?)
-                .filter(|it| it.as_map().is_some())
-                .ok_or_else(invalid)?,
-        ),
+        ("k:", text) => match parse(text)? {
+            key @ Value::Map(_) => ("k:", key),
+            _ => return Err(invalid()),
+        },
         ("v:", text) => ("v:", parse(text)?),
         ("i:", text) => ("i:", Value::Int(text.parse().map_err(|_| invalid())?)),
         (prefix, _) if prefix.ends_with(':') => return Ok(None),
@@ -103,7 +98,7 @@ pub(super) fn canonical(step: Str) -> Result<Option<Str>, String> {
     Ok(Some(Str::from_utf8_lossy(&text)))
 }
 
-/// A step as messages show it: `.name`, `[port=80]`, `[="item"]` or `[0]`.
+/// Formats a step for messages: `.name`, `[port=80]`, `[="item"]` or `[0]`.
 pub(super) fn describe(step: &str) -> String {
     let parse = |text: &str| json::parse(text.as_bytes()).unwrap_or_default();
     let show = |value: &Value| {
@@ -117,7 +112,7 @@ pub(super) fn describe(step: &str) -> String {
             "[{}]",
             parse(key)
                 .entries()
-                .map(|(name, it)| format!("{name}={}", show(it)))
+                .map(|(name, value)| format!("{name}={}", show(value)))
                 .join(",")
         ),
         ("v", value) => format!("[={}]", show(&parse(value))),

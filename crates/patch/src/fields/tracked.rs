@@ -1,6 +1,10 @@
+//! Limits the fields that a write can own, so that a write to `status` never owns `spec`, for
+//! example.
+
 use super::{FieldSet, step};
 
-/// The fields whose ownership an endpoint records: those that it does not reset.
+/// The fields whose ownership is recorded for writes to a resource or subresource. The others are
+/// the ones that such a write cannot change, which upstream calls reset fields.
 ///
 /// A path is names with dots between them, in which `*` stands for any item or entry:
 /// `spec.containers.*.resources`.

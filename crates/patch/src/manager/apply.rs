@@ -1,4 +1,5 @@
-//! Server-side apply.
+//! Server-side apply: merges a manager's configuration into the live object, prunes the fields that
+//! the manager no longer applies, and reports conflicts with other managers.
 
 use itertools::Itertools;
 use skeg_object::{FieldOwner, Value};
@@ -7,15 +8,18 @@ use super::entry::{self, Entry, Operation};
 use super::versions::{Diffs, Versions};
 use super::{FieldManager, UNOWNED, last_applied};
 use crate::fields::{FieldSet, claim, diff, merge, remove, with_parents};
-use crate::{ApplyError, Conflict};
+use crate::{ApplyError, Conflict, ManagedFieldsError};
 
-/// Owns what an untracked object held when it was first applied to.
+/// The manager that is given the fields of an untracked object when it is first applied to.
 const FIRST_OWNER: &str = "before-first-apply";
 
 impl FieldManager<'_> {
-    /// Applies `config`, as the client sent it, to `live`, or to nothing. The result has its
-    /// managed fields, and is yet to be decoded and defaulted: it has null where a list or map lost
-    /// its last part. If nothing changes, it equals `live`.
+    /// Applies `config`, exactly as the client sent it, to `live`, which is `None` for a create.
+    /// With `force`, conflicting fields are taken from their owners.
+    ///
+    /// The result has its managed fields, but must still be decoded and defaulted: it has null
+    /// where a list or map lost its last part. If the apply changes nothing, the result equals
+    /// `live`.
     pub fn apply(
         &self,
         live: Option<&Value>,
@@ -23,7 +27,7 @@ impl FieldManager<'_> {
         force: bool,
     ) -> Result<Value, ApplyError> {
         self.check_envelope(&mut config)?;
-        let mut claimed = claim(&config, self.shape()).map_err(|mistake| {
+        let mut claimed = claim(&config, self.shape()).map_err(|violation| {
             let slash = if self.api_version.contains('/') {
                 ""
             } else {
@@ -38,8 +42,8 @@ impl FieldManager<'_> {
             );
             ApplyError::Mistyped {
                 object,
-                path: mistake.path,
-                why: mistake.why,
+                path: violation.path,
+                why: violation.why,
             }
         })?;
         self.tracked.filter(&mut claimed);
@@ -55,21 +59,18 @@ impl FieldManager<'_> {
             }
         };
         let mut object = live.clone();
-        let mut others = self
-            .owners(live, entry::take(&mut object))
-            .map_err(ApplyError::Failed)?;
+        let mut others = self.owners(live, entry::take(&mut object))?;
         let earlier = own.take_match(&mut others);
-        let earlier_time = earlier.as_ref().and_then(|it| it.time);
+        let earlier_time = earlier.as_ref().and_then(|earlier| earlier.time);
 
-        merge(&mut object, config, self.shape()).map_err(ApplyError::Failed)?;
+        merge(&mut object, config, self.shape())?;
         if let Some(earlier) = earlier {
-            self.prune(&mut object, earlier, &own, &others)
-                .map_err(ApplyError::Failed)?;
+            self.prune(&mut object, earlier, &own, &others)?;
         }
         if entry::same_content(live, &object) {
             own.time = earlier_time;
         } else {
-            let diffs = Diffs::new(self, live, &object, &others).map_err(ApplyError::Failed)?;
+            let diffs = Diffs::new(self, live, &object, &others)?;
             if !force {
                 self.check_conflicts(live, &diffs, &others)?;
             }
@@ -85,6 +86,7 @@ impl FieldManager<'_> {
         Ok(object)
     }
 
+    /// Checks that a configuration has the right `apiVersion` and `kind`, and no managed fields.
     fn check_envelope(&self, config: &mut Value) -> Result<(), ApplyError> {
         let found = (config.api_version(), config.kind());
         let expected = (self.api_version, self.kind);
@@ -94,14 +96,20 @@ impl FieldManager<'_> {
             );
             return Err(ApplyError::Malformed(why));
         }
-        entry::take(config).map_or(Ok(()), |_| {
-            Err(ApplyError::Malformed(
+        if entry::take(config).is_some() {
+            return Err(ApplyError::Malformed(
                 "metadata.managedFields must be nil".into(),
-            ))
-        })
+            ));
+        }
+        Ok(())
     }
 
-    fn owners(&self, live: &Value, recorded: Option<Value>) -> Result<Vec<Entry>, String> {
+    /// Decodes the live object's entries. If it has none, [`FIRST_OWNER`] gets all of its fields.
+    fn owners(
+        &self,
+        live: &Value,
+        recorded: Option<Value>,
+    ) -> Result<Vec<Entry>, ManagedFieldsError> {
         let mut entries = entry::decode(recorded.unwrap_or_default())?;
         if entries.is_empty() {
             Self {
@@ -154,11 +162,11 @@ impl FieldManager<'_> {
         earlier: Entry,
         own: &Entry,
         others: &[Entry],
-    ) -> Result<(), String> {
+    ) -> Result<(), ManagedFieldsError> {
         let owners = || others.iter().chain([own]);
         let versions = owners()
             .chain([&earlier])
-            .find_map(|it| self.converter_for(&it.api_version));
+            .find_map(|entry| self.converter_for(&entry.api_version));
         if let Some(versions) = versions {
             return self.prune_across(versions, object, earlier, &owners().collect_vec());
         }
@@ -167,65 +175,65 @@ impl FieldManager<'_> {
         if dropped.is_empty() {
             return Ok(());
         }
-        let mut doomed = with_parents(dropped, self.shape());
-        doomed.subtract(&with_parents(union(owners()), self.shape()));
-        remove(object, &doomed, self.shape())
+        let mut unwanted = with_parents(dropped, self.shape());
+        unwanted.subtract(&with_parents(union(owners()), self.shape()));
+        remove(object, &unwanted, self.shape())
     }
 
-    /// Sets of fields cannot be converted, but objects can: a trial copy loses all that was applied
-    /// earlier, and then regains in each version what that version's managers own. What it still
-    /// lacks is removed.
+    /// Like [`Self::prune`], for entries of different versions.
+    ///
+    /// Sets of fields cannot be converted between versions, but objects can. So a trial copy first
+    /// loses everything that was applied earlier, and then regains in each version the fields that
+    /// that version's managers own. What it still lacks is removed from the object.
     fn prune_across(
         &self,
         versions: &dyn Versions,
         object: &mut Value,
         earlier: Entry,
         owners: &[&Entry],
-    ) -> Result<(), String> {
-        let view = |object: &Value, version: &str| {
+    ) -> Result<(), ManagedFieldsError> {
+        let convert = |object: &Value, version: &str| {
             if object.api_version() == version {
                 Ok(object.clone())
             } else {
-                versions.convert(object, version)
+                versions
+                    .convert(object, version)
+                    .map_err(ManagedFieldsError::Convert)
             }
         };
-        let home = earlier.api_version.as_str();
-        let Some(home_shape) = self.shape_at(home) else {
+        let earlier_version = earlier.api_version.as_str();
+        let Some(earlier_shape) = self.shape_at(earlier_version) else {
             return Ok(());
         };
-        let applied = with_parents(earlier.fields, home_shape);
-        let mut pruned = view(object, home)?;
+        let applied = with_parents(earlier.fields, earlier_shape);
+        let mut pruned = convert(object, earlier_version)?;
         let mut trial = pruned.clone();
-        remove(&mut trial, &applied, home_shape)?;
+        remove(&mut trial, &applied, earlier_shape)?;
 
-        for version in [home]
+        for version in [earlier_version]
             .into_iter()
-            .chain(owners.iter().map(|it| it.api_version.as_str()))
+            .chain(owners.iter().map(|owner| owner.api_version.as_str()))
             .unique()
         {
             let Some(shape) = self.shape_at(version) else {
                 continue;
             };
-            let mut whole = view(object, version)?;
-            let mut lost = diff(&whole, &view(&trial, version)?, shape)?.removed;
-            lost.subtract(&with_parents(
-                union(
-                    owners
-                        .iter()
-                        .copied()
-                        .filter(|it| it.api_version == version),
-                ),
-                shape,
-            ));
+            let mut whole = convert(object, version)?;
+            let mut lost = diff(&whole, &convert(&trial, version)?, shape)?.removed;
+            let owners_in_version = owners
+                .iter()
+                .copied()
+                .filter(|owner| owner.api_version == version);
+            lost.subtract(&with_parents(union(owners_in_version), shape));
             remove(&mut whole, &lost, shape)?;
             trial = whole;
         }
-        let doomed = diff(&pruned, &view(&trial, home)?, home_shape)?
+        let unwanted = diff(&pruned, &convert(&trial, earlier_version)?, earlier_shape)?
             .removed
             .intersection(&applied);
-        if !doomed.is_empty() {
-            remove(&mut pruned, &doomed, home_shape)?;
-            *object = view(&pruned, self.api_version)?;
+        if !unwanted.is_empty() {
+            remove(&mut pruned, &unwanted, earlier_shape)?;
+            *object = convert(&pruned, self.api_version)?;
         }
         Ok(())
     }

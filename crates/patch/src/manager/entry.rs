@@ -1,9 +1,10 @@
-//! The entries of `metadata.managedFields`.
+//! Reads and writes the entries of `metadata.managedFields`, and compares objects apart from them.
 
 use itertools::Itertools;
 use skeg_object::{Map, Str, Time, Value};
 use skeg_schema::Schema;
 
+use crate::ManagedFieldsError;
 use crate::fields::FieldSet;
 use crate::values::equivalent;
 
@@ -17,6 +18,7 @@ pub(super) enum Operation {
     Update,
 }
 
+/// A decoded `ManagedFieldsEntry`.
 #[derive(Debug, PartialEq)]
 pub(super) struct Entry {
     pub(super) manager: Str,
@@ -28,8 +30,8 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    /// An applier has one entry, whichever version it used last; an updater has one for each
-    /// version.
+    /// What tells this entry from the others. A manager has one `Apply` entry, whichever version it
+    /// used last, but an `Update` entry for each version.
     pub(super) fn identity(&self) -> (&str, Operation, &str, &str) {
         let version = if self.operation == Operation::Update {
             &self.api_version
@@ -43,11 +45,11 @@ impl Entry {
     pub(super) fn take_match(&self, entries: &mut Vec<Self>) -> Option<Self> {
         entries
             .iter()
-            .position(|it| it.identity() == self.identity())
+            .position(|entry| entry.identity() == self.identity())
             .map(|index| entries.remove(index))
     }
 
-    /// The owner, as a conflict names it.
+    /// Names the entry's manager for a conflict's message.
     pub(super) fn describe(&self) -> String {
         let mut text = format!("{:?}", self.manager);
         if !self.subresource.is_empty() {
@@ -59,17 +61,17 @@ impl Entry {
         text
     }
 
-    fn decode(mut value: Value) -> Result<Self, String> {
+    fn decode(mut value: Value) -> Result<Self, ManagedFieldsError> {
         let operation = match value["operation"].text() {
             "Apply" => Operation::Apply,
             "Update" => Operation::Update,
-            _ => return Err("operation must be `Apply` or `Update`".into()),
+            _ => return Err(ManagedFieldsError::InvalidOperation),
         };
         if value["apiVersion"].text().is_empty() {
-            return Err("apiVersion must not be empty".into());
+            return Err(ManagedFieldsError::MissingApiVersion);
         }
         if value["fieldsType"] != FIELDS_TYPE {
-            return Err(format!("fieldsType must be `{FIELDS_TYPE}`"));
+            return Err(ManagedFieldsError::InvalidFieldsType);
         }
         Ok(Self {
             manager: value["manager"].text().into(),
@@ -110,8 +112,8 @@ impl Entry {
     }
 }
 
-/// Reads a list of entries. Of several with one identity, the last stays.
-pub(super) fn decode(list: Value) -> Result<Vec<Entry>, String> {
+/// Decodes a list of entries. If several have the same identity, the last one wins.
+pub(super) fn decode(list: Value) -> Result<Vec<Entry>, ManagedFieldsError> {
     let Value::List(list) = list else {
         return Ok(Vec::new());
     };
@@ -121,7 +123,7 @@ pub(super) fn decode(list: Value) -> Result<Vec<Entry>, String> {
     Ok(entries)
 }
 
-pub(super) fn read(object: &Value) -> Result<Vec<Entry>, String> {
+pub(super) fn read(object: &Value) -> Result<Vec<Entry>, ManagedFieldsError> {
     decode(object[METADATA][MANAGED_FIELDS].clone())
 }
 
@@ -133,7 +135,7 @@ pub(super) fn take(object: &mut Value) -> Option<Value> {
         .filter(|list| !list.is_null())
 }
 
-/// Whether a client asks for the record to be cleared, with `[]` or `[{}]`.
+/// Whether a client asks for the managed fields to be cleared, by sending `[]` or `[{}]`.
 pub(super) fn is_reset(list: &Value) -> bool {
     let blank = |entry: &Value| {
         entry
@@ -143,8 +145,8 @@ pub(super) fn is_reset(list: &Value) -> bool {
     list.items().len() <= 1 && list.items().iter().all(blank)
 }
 
-/// Respells `managedFields: []` as `[{}]`. For a built-in kind both ask for a reset, but decoding
-/// drops the former, so call this before it.
+/// Rewrites `managedFields: []` as `[{}]`. For a built-in kind both clear the managed fields, but
+/// decoding drops an empty list, so call this before decoding.
 pub fn preserve_reset(object: &mut Value, schema: &Schema) {
     if !schema.is_custom()
         && object[METADATA][MANAGED_FIELDS]
@@ -157,7 +159,7 @@ pub fn preserve_reset(object: &mut Value, schema: &Schema) {
     }
 }
 
-/// Appliers first, and then by age.
+/// Sorts entries as upstream does: `Apply` entries first, and then from oldest to newest.
 pub(super) fn sort(entries: &mut [Entry]) {
     fn rank(entry: &Entry) -> impl Ord {
         (
@@ -171,7 +173,7 @@ pub(super) fn sort(entries: &mut [Entry]) {
     entries.sort_by(|a, b| rank(a).cmp(&rank(b)));
 }
 
-/// Replaces an object's entries by those that own something.
+/// Stores entries in an object's `managedFields`, leaving out those that own no field.
 pub(super) fn write(object: &mut Value, mut entries: Vec<Entry>) {
     entries.retain(|entry| !entry.fields.is_empty());
     sort(&mut entries);
@@ -187,13 +189,11 @@ pub(super) fn write(object: &mut Value, mut entries: Vec<Entry>) {
 
 /// Whether two maps are the same apart from one key.
 fn same_but_for(key: &str, a: &Value, b: &Value) -> bool {
-    let pairs = a
-        .entries()
-        .filter(|it| it.0 != key)
-        .zip_longest(b.entries().filter(|it| it.0 != key));
-    pairs.into_iter().all(|pair| {
+    let a = a.entries().filter(|&(name, _)| name != key);
+    let b = b.entries().filter(|&(name, _)| name != key);
+    a.zip_longest(b).all(|pair| {
         pair.both()
-            .is_some_and(|(a, b)| a.0 == b.0 && equivalent(a.1, b.1))
+            .is_some_and(|((a_name, a), (b_name, b))| a_name == b_name && equivalent(a, b))
     })
 }
 
@@ -202,24 +202,22 @@ pub(super) fn same_content(a: &Value, b: &Value) -> bool {
     same_but_for(MANAGED_FIELDS, &a[METADATA], &b[METADATA]) && same_but_for(METADATA, a, b)
 }
 
-/// Says what is wrong with an object's managed fields, which a mutating webhook may have changed.
-pub fn check_managed_fields(object: &Value) -> Result<(), String> {
-    read(object).map(drop)
+/// Checks that an object's managed fields decode. A mutating webhook may have broken them.
+pub fn check_managed_fields(object: &Value) -> Result<(), ManagedFieldsError> {
+    read(object)?;
+    Ok(())
 }
 
-/// Gives `new` the live object's managed fields if only their times set the two apart. Call it last
-/// before storing: defaults and admission may have undone the change that a manager was credited
-/// with.
+/// Gives `new` the live object's managed fields if the two objects differ only in the times there,
+/// so that the write is a no-op. Call it last before storing, since defaults and admission may have
+/// undone the change that a manager was credited with.
 pub fn keep_times_if_unchanged(live: &Value, new: &mut Value) {
     let timeless = |object| {
-        read(object).ok().map(|it| {
-            it.into_iter()
-                .map(|entry| Entry {
-                    time: None,
-                    ..entry
-                })
-                .collect_vec()
-        })
+        let mut entries = read(object).ok()?;
+        for entry in &mut entries {
+            entry.time = None;
+        }
+        Some(entries)
     };
     let recorded = &live[METADATA][MANAGED_FIELDS];
     if same_content(live, new)

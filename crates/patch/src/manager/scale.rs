@@ -1,3 +1,8 @@
+//! Field ownership for the `scale` subresource, like upstream's `ScaleHandler`. A Scale is never
+//! stored, so the owners of its replica count are copied from the parent object and back.
+//!
+//! Entries that do not decode count as none, as they do in any other update.
+
 use std::collections::HashSet;
 
 use skeg_object::{Str, Value};
@@ -11,9 +16,9 @@ const SCALE_REPLICAS: &str = "spec.replicas";
 /// Carries the ownership of a replica count between an object and its `scale` subresource.
 #[derive(Clone, Copy)]
 pub struct ScaleOwnership<'a> {
-    /// The path of the count in the parent, such as `spec.replicas` or `.spec.size`.
+    /// The path of the replica count in the parent, such as `spec.replicas` or `.spec.size`.
     pub replicas: &'a str,
-    /// The versions of the parent in which the path is another, each with that path.
+    /// The parent's versions in which the count has a different path, each with that path.
     pub elsewhere: &'a [(&'a str, &'a str)],
 }
 
@@ -25,15 +30,16 @@ impl ScaleOwnership<'_> {
             .unwrap_or_default()
             .into_iter()
             .filter(|entry| self.owns_count(entry));
-        let entries = owners.map(|it| Entry {
+        let entries = owners.map(|owner| Entry {
             api_version: SCALE_VERSION.into(),
             fields: FieldSet::of_path(SCALE_REPLICAS),
-            ..it
+            ..owner
         });
         entry::write(scale, entries.collect());
     }
 
-    /// Makes the owners of the written Scale's count the owners of the parent's.
+    /// Makes the owners of the Scale's count the owners of the parent's. Call it after tracking a
+    /// write to the Scale.
     pub fn copy_to_parent(&self, scale: &Value, parent: &mut Value) {
         let count = FieldSet::of_path(SCALE_REPLICAS);
         let mut owners = entry::read(scale).unwrap_or_default();

@@ -1,5 +1,5 @@
-//! An entry's fields are those of the version that its manager wrote, so a change is judged in that
-//! version.
+//! Compares objects across API versions. An entry names fields in the version that its manager
+//! wrote, so a change must be converted to that version before it is compared with the entry.
 
 use std::collections::BTreeMap;
 
@@ -8,21 +8,25 @@ use skeg_schema::Schema;
 
 use super::FieldManager;
 use super::entry::Entry;
+use crate::ManagedFieldsError;
 use crate::fields::{Diff, FieldSet, diff};
 use crate::shape::Shape;
 
-/// The other versions of a kind whose versions differ in shape.
+/// Gives the field manager access to a kind's other versions, where their fields differ. The errors
+/// are messages for the client, such as a conversion webhook's.
 pub trait Versions {
-    /// `None` for a version that no longer exists. Its entries are dropped.
+    /// The schema of a version, or `None` if the version no longer exists. Its entries are then
+    /// dropped.
     fn schema(&self, api_version: &str) -> Option<&Schema>;
 
-    /// Fails for a version that no longer exists if its entries must not just be dropped.
+    /// Fails for a version that no longer exists, if the write must fail rather than drop that
+    /// version's entries.
     fn check(&self, _api_version: &str) -> Result<(), String> {
         Ok(())
     }
 
-    /// Converts an object, from the version that it names. It may lack required fields, and gets
-    /// the defaults that the conversion would give any object.
+    /// Converts an object from its own `apiVersion` to `api_version`. The object may lack required
+    /// fields. It gets the defaults that the conversion would give any object.
     fn convert(&self, object: &Value, api_version: &str) -> Result<Value, String>;
 }
 
@@ -34,7 +38,7 @@ impl FieldManager<'_> {
 
     pub(super) fn shape_at(&self, api_version: &str) -> Option<Shape<'_>> {
         self.converter_for(api_version)
-            .map_or(Some(self.schema), |it| it.schema(api_version))
+            .map_or(Some(self.schema), |versions| versions.schema(api_version))
             .map(Shape::of)
     }
 }
@@ -51,12 +55,12 @@ impl Diffs {
         old: &Value,
         new: &Value,
         entries: &[Entry],
-    ) -> Result<Self, String> {
+    ) -> Result<Self, ManagedFieldsError> {
         let tracked_diff = |old: &Value, new: &Value, shape| {
             let mut diff = diff(old, new, shape)?;
             manager.tracked.filter(&mut diff.changed);
             manager.tracked.filter(&mut diff.removed);
-            Ok::<_, String>(diff)
+            Ok::<_, ManagedFieldsError>(diff)
         };
         let mut others = BTreeMap::new();
         for Entry { api_version, .. } in entries {
@@ -65,8 +69,13 @@ impl Diffs {
                 .zip(manager.shape_at(api_version))
                 && !others.contains_key(api_version)
             {
-                let old = versions.convert(old, api_version)?;
-                let new = versions.convert(new, api_version)?;
+                let convert = |object| {
+                    versions
+                        .convert(object, api_version)
+                        .map_err(ManagedFieldsError::Convert)
+                };
+                let old = convert(old)?;
+                let new = convert(new)?;
                 others.insert(api_version.clone(), tracked_diff(&old, &new, shape)?);
             }
         }
@@ -80,7 +89,7 @@ impl Diffs {
         self.others.get(&entry.api_version).unwrap_or(&self.own)
     }
 
-    /// The fields of an entry that changed.
+    /// The fields of an entry that the write changes. In an apply, these are conflicts.
     pub(super) fn contested(&self, entry: &Entry) -> FieldSet {
         entry.fields.intersection(&self.seen_by(entry).changed)
     }

@@ -1,4 +1,5 @@
-//! Merging two lists, and the order of the result.
+//! Merges two lists in a strategic merge patch, and puts the result in the same order as upstream
+//! does.
 
 use std::collections::{HashMap, HashSet};
 use std::mem::discriminant;
@@ -59,8 +60,9 @@ fn check_item_types(old: &[Value], patch: &[Value]) -> Result<(), PatchError> {
 
 pub(super) struct Merged {
     pub(super) items: Vec<Value>,
-    /// The order that `$setElementOrder` takes for the object's own: the items that were kept, and
-    /// then a new item in the place of each deleted one. Upstream's result depends on the latter.
+    /// The original positions that `$setElementOrder` works from: the items that were kept, and
+    /// then a new item in the place of each deleted one. Upstream's result depends on those new
+    /// items.
     former: Positions,
 }
 
@@ -93,7 +95,9 @@ pub(super) fn merge(
     let mut replace = false;
     for item in &directives {
         match item[DIRECTIVE].text() {
-            "delete" => drop(deleted.insert(identity(item, key)?)),
+            "delete" => {
+                deleted.insert(identity(item, key)?);
+            }
             "replace" => replace = true,
             _ => return Err(unknown_directive(&item[DIRECTIVE])),
         }
@@ -108,24 +112,24 @@ pub(super) fn merge(
     if key.is_none() {
         items = items.into_iter().unique_by(json::to_vec).collect();
     } else if !deleted.is_empty() {
-        items.retain(|item| !identity(item, key).is_ok_and(|it| deleted.contains(&it)));
+        items.retain(|item| !identity(item, key).is_ok_and(|id| deleted.contains(&id)));
     }
 
     let kept = positions(&items, key)?;
     let wanted = positions(&patch, key)?;
-    let mut known = kept.clone();
+    let mut indexes = kept.clone();
     for item in patch {
-        let index = *known.entry(identity(&item, key)?).or_insert(items.len());
+        let index = *indexes.entry(identity(&item, key)?).or_insert(items.len());
         match (items.get_mut(index), item) {
             (Some(Value::Map(old)), Value::Map(item)) => merge_map(old, item, shape, budget)?,
             (Some(_), _) => {}
             (None, item) => items.push(item),
         }
     }
-    known.retain(|_, index| *index < length);
+    indexes.retain(|_, index| *index < length);
     Ok(Merged {
         items: arrange(items, key, &wanted, &kept)?,
-        former: known,
+        former: indexes,
     })
 }
 
@@ -175,21 +179,18 @@ pub(super) fn merge_in_order(
     )?)))
 }
 
-/// The items of the patch must all appear in the order, and in the same sequence.
+/// Checks that the patch's items all appear in its `$setElementOrder`, in the same sequence.
 fn check_order(patch: &[Value], order: &[Value], key: Option<&str>) -> Result<(), PatchError> {
     if order.is_empty() {
         return Ok(());
     }
     let mut remaining = order.iter();
     for item in patch.iter().filter(|item| item[DIRECTIVE] != "delete") {
-        let wanted = item
-            .get(DIRECTIVE)
-            .is_none()
-            .then(|| identity(item, key))
-            .transpose()?;
-        let found = match wanted {
-            Some(wanted) => remaining.any(|it| identity(it, key).is_ok_and(|it| it == wanted)),
-            None => remaining.len() > 0,
+        let found = if item.get(DIRECTIVE).is_some() {
+            remaining.len() > 0
+        } else {
+            let wanted = identity(item, key)?;
+            remaining.any(|entry| identity(entry, key).is_ok_and(|id| id == wanted))
         };
         if !found {
             return Err(PatchError::Unmergeable(format!(
@@ -200,30 +201,43 @@ fn check_order(patch: &[Value], order: &[Value], key: Option<&str>) -> Result<()
     Ok(())
 }
 
-/// Sorts the items that `wanted` names by it. Each other item goes before the first of those that
-/// it used to precede.
+/// Sorts the items that are in `wanted` by their position there. Each other item goes before the
+/// first of those that it preceded in `former`.
 fn arrange(
     items: Vec<Value>,
     key: Option<&str>,
     wanted: &Positions,
     former: &Positions,
 ) -> Result<Vec<Value>, PatchError> {
+    struct Placed {
+        rank: Option<usize>,
+        was_at: Option<usize>,
+        item: Value,
+    }
     let mut named = Vec::new();
     let mut others = Vec::new();
     for item in items {
         let identity = identity(&item, key)?;
         let was_at = former.get(&identity).copied();
         match wanted.get(&identity) {
-            Some(&rank) => named.push((Some(rank), was_at, item)),
-            None => others.push((was_at, was_at, item)),
+            Some(&rank) => named.push(Placed {
+                rank: Some(rank),
+                was_at,
+                item,
+            }),
+            None => others.push(Placed {
+                rank: was_at,
+                was_at,
+                item,
+            }),
         }
     }
-    named.sort_by_key(|(rank, ..)| *rank);
-    others.sort_by_key(|(rank, ..)| *rank);
+    named.sort_by_key(|placed| placed.rank);
+    others.sort_by_key(|placed| placed.rank);
     let arranged = others.into_iter().merge_by(named, |other, named| {
-        other.1.zip(named.1).is_some_and(|(a, b)| a < b)
+        other.was_at.zip(named.was_at).is_some_and(|(a, b)| a < b)
     });
-    Ok(arranged.map(|(.., item)| item).collect())
+    Ok(arranged.map(|placed| placed.item).collect())
 }
 
 /// Performs a `$deleteFromPrimitiveList`.

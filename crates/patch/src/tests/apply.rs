@@ -1,3 +1,5 @@
+//! Tests of server-side apply: merging, pruning and conflicts.
+
 use skeg_object::{Status, Value, value};
 use skeg_schema::Schema;
 
@@ -26,7 +28,8 @@ fn appliers_share_equal_values_conflict_on_others_and_remove_what_nobody_owns() 
         map.apply("cy", "{'data':{'shared':'2','own':'2'}}")
             .unwrap_err(),
     );
-    let message = "Apply failed with 3 conflicts: conflicts with \"ann\":\n- .data.own\n- .data.shared\nconflicts with \"bob\":\n- .data.shared";
+    let message = "Apply failed with 3 conflicts: conflicts with \"ann\":\n- .data.own\n- \
+                   .data.shared\nconflicts with \"bob\":\n- .data.shared";
     assert_eq!((conflict.code, &*conflict.message), (409, message));
     let cause = parse(
         r"{'reason':'FieldManagerConflict','message':'conflict with \'ann\'','field':'.data.own'}",

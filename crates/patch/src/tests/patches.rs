@@ -1,3 +1,5 @@
+//! Tests of JSON patch, merge patch and strategic merge patch.
+
 use skeg_object::{Status, Value, value};
 use skeg_schema::builtin;
 

@@ -1,3 +1,5 @@
+//! Tests of the managed fields that creates, updates and patches record.
+
 use skeg_object::value;
 
 use super::owners::Object;
@@ -82,7 +84,7 @@ fn a_client_may_replace_or_reset_the_record_but_not_through_a_subresource() {
     }
     let invalid = parse("{'metadata':{'managedFields':[{'manager':'x'}]}}");
     assert_eq!(
-        check_managed_fields(&invalid),
+        check_managed_fields(&invalid).map_err(|error| error.to_string()),
         Err("operation must be `Apply` or `Update`".into())
     );
 }
