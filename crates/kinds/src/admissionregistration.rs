@@ -1,4 +1,6 @@
-//! `admissionregistration.k8s.io`: the webhooks and policies that admit writes.
+//! The `admissionregistration.k8s.io` group: webhook configurations, and
+//! ValidatingAdmissionPolicies with their bindings. They are only validated here. `skeg-admission`
+//! runs them.
 
 pub(crate) mod binding;
 mod expressions;
@@ -11,6 +13,6 @@ use crate::Traits;
 const TRAITS: Traits = Traits {
     generation: true,
     unconditional_update: false,
-    ..Traits::USUAL
+    ..Traits::DEFAULT
 };
 const FAILURE_POLICIES: &[&str] = &["Fail", "Ignore"];

@@ -1,17 +1,19 @@
-//! Resource names and amounts, and counts that may be percentages.
+//! Validation of resource names and quantities (a `ResourceList`), and of fields such as
+//! `maxUnavailable` that hold a count or a percentage. Pods, quotas and workloads share it.
 
 use skeg_object::{Errors, Quantity, names};
 use skeg_schema::{Amount, Dict, IntOrString, Slot, View};
 
 use crate::check::Check;
 
-/// Amounts by resource name.
+/// Quantities by resource name, as in `resources.requests`.
 pub type ResourceList<'a> = Dict<'a, Amount<'a>>;
 
 pub(crate) const HUGE_PAGES: &str = "hugepages-";
 
 const COMPUTE: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
-const COUNTED: [&str; 9] = [
+/// The resources whose quota is a number of objects, and so must be an integer.
+const OBJECT_COUNTS: [&str; 9] = [
     "pods",
     "resourcequotas",
     "services",
@@ -23,35 +25,36 @@ const COUNTED: [&str; 9] = [
     "services.loadbalancers",
 ];
 
-/// Rounds each amount up to a thousandth, as upstream does with every list of resources.
+/// Rounds each quantity up to a thousandth, as upstream's `SetDefaults_ResourceList` does.
 pub(crate) fn round(list: Slot<'_, Dict<'static, Amount<'static>>>) {
     for (_, amount) in list.iter() {
-        if let Some(exact) = amount
-            .text()
-            .parse::<Quantity>()
-            .ok()
-            .filter(|exact| exact.round_to_millis() != *exact)
-        {
-            *amount = exact.round_to_millis().into();
+        let Ok(exact) = amount.text().parse::<Quantity>() else {
+            continue;
+        };
+        let rounded = exact.round_to_millis();
+        if rounded != exact {
+            *amount = rounded.into();
         }
     }
 }
 
+/// Whether Kubernetes itself defines the resource: it has no domain, or one under `kubernetes.io`.
 pub(crate) fn is_native(name: &str) -> bool {
     !name.contains('/') || name.contains("kubernetes.io/")
 }
 
-/// Whether a resource is one that a device plugin or an operator adds, such as `example.com/gpu`.
+/// Whether this is an extended resource, which a device plugin or an operator adds, such as
+/// `example.com/gpu`.
 pub fn is_extended(name: &str) -> bool {
     !is_native(name)
         && !name.starts_with("requests.")
         && names::qualified_name(&format!("requests.{name}")).is_ok()
 }
 
-/// Whether a quota can limit a resource that has no domain.
+/// Whether `name` is one of the resources without a domain that a ResourceQuota can limit.
 pub(crate) fn is_standard_for_quota(name: &str) -> bool {
     let requested = name.strip_prefix("requests.").unwrap_or(name);
-    COUNTED.contains(&name)
+    OBJECT_COUNTS.contains(&name)
         || name == "requests.storage"
         || requested.starts_with(HUGE_PAGES)
         || COMPUTE.contains(&name.strip_prefix("limits.").unwrap_or(requested))
@@ -59,12 +62,11 @@ pub(crate) fn is_standard_for_quota(name: &str) -> bool {
 
 pub(crate) fn resource_name(name: &str) -> Result<(), &'static str> {
     names::qualified_name(name)?;
-    let known = name.contains('/') || name == "storage" || is_standard_for_quota(name);
-    if known {
-        Ok(())
-    } else {
-        Err("must be a standard resource type or fully qualified")
-    }
+    let is_valid = name.contains('/') || name == "storage" || is_standard_for_quota(name);
+    names::ensure(
+        is_valid,
+        "must be a standard resource type or fully qualified",
+    )
 }
 
 pub(crate) fn container_resource_name(name: &str) -> Result<(), &'static str> {
@@ -80,10 +82,12 @@ pub(crate) fn container_resource_name(name: &str) -> Result<(), &'static str> {
     }
 }
 
-/// Checks each name with `rule`, and each amount.
+/// Validates a `ResourceList`: each name with `rule`, and each quantity.
 pub(crate) fn validate_list(list: ResourceList<'_>, rule: names::Rule, errors: &mut Errors) {
     for (name, amount) in list.iter() {
-        errors.extend(rule(name).err().map(|why| amount.path().invalid(name, why)));
+        if let Err(why) = rule(name) {
+            errors.push(amount.path().invalid(name, why));
+        }
         validate_amount(name, amount, errors);
     }
 }
@@ -95,8 +99,12 @@ pub(crate) fn validate_amount(name: &str, amount: Amount<'_>, errors: &mut Error
         amount,
         "must be greater than or equal to 0",
     );
-    let is_split = !quantity.is_whole() && (COUNTED.contains(&name) || is_extended(name));
-    errors.invalid_if(is_split, amount, "must be an integer");
+    let must_be_integer = OBJECT_COUNTS.contains(&name) || is_extended(name);
+    errors.invalid_if(
+        must_be_integer && !quantity.is_whole(),
+        amount,
+        "must be an integer",
+    );
 }
 
 pub(crate) fn validate_positive(amount: Amount<'_>, errors: &mut Errors) {
@@ -114,30 +122,26 @@ fn percentage(text: &str) -> Option<i64> {
     Some(digits.parse().unwrap_or(i64::MAX))
 }
 
-/// The number in a count or a percentage, or in text that is just a number. Otherwise 0.
-pub(crate) fn count_or_percentage(share: IntOrString<'_>) -> i64 {
-    share
-        .int()
-        .or_else(|| {
-            share
-                .text()
-                .and_then(|text| percentage(text).or(text.parse().ok()))
-        })
-        .unwrap_or(0)
+/// The number in `3`, `"3%"` or `"3"`. Anything else counts as 0.
+pub(crate) fn count_or_percentage(value: IntOrString<'_>) -> i64 {
+    match value.text() {
+        Some(text) => percentage(text).or(text.parse().ok()).unwrap_or(0),
+        None => value.int().unwrap_or(0),
+    }
 }
 
-/// A count or a percentage, which may exceed 100% unless it is `capped`.
-pub(crate) fn validate_share(share: IntOrString<'_>, capped: bool, errors: &mut Errors) {
-    match share.text().map(percentage) {
-        None => errors.non_negative(share.cast()),
+/// Validates a count or a percentage. If it is `capped`, a percentage may not exceed 100%.
+pub(crate) fn validate_int_or_percent(value: IntOrString<'_>, capped: bool, errors: &mut Errors) {
+    match value.text().map(percentage) {
+        None => errors.non_negative(value.cast()),
         Some(None) => {
-            errors.push(share.invalid(
+            errors.push(value.invalid(
                 "a valid percent string must be a numeric string followed by an ending '%'",
             ))
         }
         Some(Some(percent)) => errors.invalid_if(
             capped && percent > 100,
-            share,
+            value,
             "must not be greater than 100%",
         ),
     }

@@ -1,4 +1,6 @@
-//! `apiextensions.k8s.io`: CustomResourceDefinitions.
+//! The strategy of CustomResourceDefinitions (CRDs), in the `apiextensions.k8s.io` group.
+//!
+//! This validates the CRD itself. The objects that a CRD defines use [`crate::CustomStrategy`].
 
 mod approval;
 mod conversion;
@@ -6,28 +8,28 @@ mod rules;
 mod versions;
 
 use skeg_object::{Errors, Time, Value, names};
-use skeg_schema::View;
 use skeg_schema::api::apiextensions::v1::{
     CustomResourceDefinition, CustomResourceDefinitionMut, CustomResourceDefinitionNames,
 };
+use skeg_schema::{Text, View};
 
 pub use self::approval::Approval;
 use crate::check::Check;
 use crate::conditions::{self, Condition};
 use crate::{Ownable, Strategy, Traits, Write};
 
-/// Keeps a deleted definition until its objects are gone.
+/// The finalizer that keeps a deleted CRD until all of its custom resources are gone.
 pub const CLEANUP_FINALIZER: &str = "customresourcecleanup.apiextensions.k8s.io";
 
-pub(crate) struct Definitions;
+pub(crate) struct CustomResourceDefinitions;
 
-impl Strategy for Definitions {
+impl Strategy for CustomResourceDefinitions {
     fn traits(&self) -> Traits {
         Traits {
             generation: true,
             unconditional_update: false,
             qualified_finalizers: false,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
@@ -47,16 +49,10 @@ impl Strategy for Definitions {
         if !spec.view().conversion().is_set() {
             spec.conversion().edit().strategy().set("None");
         }
-        if spec
-            .view()
-            .conversion()
-            .webhook()
-            .client_config()
-            .service()
-            .is_set()
-        {
-            spec.conversion()
-                .edit()
+        let webhook = spec.view().conversion().webhook();
+        if webhook.client_config().service().is_set() {
+            let mut conversion = spec.conversion().edit();
+            conversion
                 .webhook()
                 .edit()
                 .client_config()
@@ -67,13 +63,13 @@ impl Strategy for Definitions {
                 .or(443);
         }
         if definition.view().status().stored_versions().is_empty() {
-            note_storage_version(object);
+            record_storage_version(object);
         }
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
         if !write.is_status() {
-            note_storage_version(object);
+            record_storage_version(object);
         }
     }
 
@@ -87,13 +83,12 @@ impl Strategy for Definitions {
         let spec = definition.spec();
         let group = spec.group();
         let names = spec.names();
-        errors.required_form(group, |group| {
+        errors.required_format(group, |group| {
             names::dns_subdomain(group)?;
-            if group.contains('.') {
-                Ok(())
-            } else {
-                Err("should be a domain with at least one dot")
-            }
+            names::ensure(
+                group.contains('.'),
+                "should be a domain with at least one dot",
+            )
         });
         errors.required_one_of(spec.scope(), &["Cluster", "Namespaced"]);
         for name in [
@@ -110,7 +105,8 @@ impl Strategy for Definitions {
         errors.invalid_if(
             newly_preserves,
             spec.preserve_unknown_fields(),
-            "cannot set to true, set x-kubernetes-preserve-unknown-fields to true in spec.versions[*].schema instead",
+            "cannot set to true, set x-kubernetes-preserve-unknown-fields to true in \
+             spec.versions[*].schema instead",
         );
         versions::validate(definition, old, errors);
         conversion::validate(spec, errors);
@@ -132,10 +128,10 @@ impl Strategy for Definitions {
         };
         errors.immutable(group, old.spec().group());
         errors.immutable(names.plural(), old.spec().names().plural());
-        if write
+        let is_established = write
             .old
-            .is_some_and(|old| conditions::holds(old, "Established"))
-        {
+            .is_some_and(|old| conditions::holds(old, "Established"));
+        if is_established {
             errors.immutable(spec.scope(), old.spec().scope());
             errors.immutable(names.kind(), old.spec().names().kind());
         }
@@ -145,12 +141,10 @@ impl Strategy for Definitions {
         if write.is_status() {
             return;
         }
-        let known = write.old.map(versions::unknown_formats).unwrap_or_default();
-        warnings.extend(
-            versions::unknown_formats(object)
-                .difference(&known)
-                .map(|format| format!("unrecognized format {format:?}")),
-        );
+        let old_formats = write.old.map(versions::unknown_formats).unwrap_or_default();
+        for format in versions::unknown_formats(object).difference(&old_formats) {
+            warnings.push(format!("unrecognized format {format:?}"));
+        }
     }
 
     fn ownable(&self, subresource: &str) -> Option<Ownable> {
@@ -180,7 +174,8 @@ impl Strategy for Definitions {
     }
 }
 
-fn note_storage_version(object: &mut Value) {
+/// Adds the CRD's storage version to `status.storedVersions`, unless it is already there.
+fn record_storage_version(object: &mut Value) {
     let definition = CustomResourceDefinition::of(object);
     let storage = definition
         .spec()
@@ -200,19 +195,21 @@ fn note_storage_version(object: &mut Value) {
 }
 
 fn validate_names(names: CustomResourceDefinitionNames<'_>, errors: &mut Errors) {
-    let given = |name: &skeg_schema::Text<'_>| !name.get().is_empty();
-    for name in [names.plural(), names.singular()]
-        .into_iter()
-        .filter(given)
-        .chain(names.short_names())
-        .chain(names.categories())
-    {
-        errors.form(name, names::dns_1035_label);
+    let is_given = |name: Text<'_>| !name.get().is_empty();
+    for name in [names.plural(), names.singular()] {
+        if is_given(name) {
+            errors.format(name, names::dns_1035_label);
+        }
     }
-    for kind in [names.kind(), names.list_kind()].into_iter().filter(given) {
-        errors.form(kind, names::kind);
+    for name in names.short_names().iter().chain(names.categories()) {
+        errors.format(name, names::dns_1035_label);
     }
-    let same = given(&names.kind()) && names.kind().same(names.list_kind());
+    for kind in [names.kind(), names.list_kind()] {
+        if is_given(kind) {
+            errors.format(kind, names::kind);
+        }
+    }
+    let same = is_given(names.kind()) && names.kind().same(names.list_kind());
     errors.invalid_if(
         same,
         names.list_kind(),

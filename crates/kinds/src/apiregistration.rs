@@ -1,4 +1,5 @@
-//! APIServices.
+//! The strategy of APIServices, in the `apiregistration.k8s.io` group. An APIService says whether a
+//! group version is served locally or by an aggregated API server behind a Service.
 
 use skeg_object::{Errors, Time, Value, names};
 use skeg_schema::View;
@@ -17,7 +18,7 @@ impl Strategy for ApiServices {
             name: names::path_segment,
             unconditional_update: false,
             qualified_finalizers: false,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
@@ -47,10 +48,10 @@ impl Strategy for ApiServices {
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let api = APIService::of(object);
         if write.is_status() {
-            let conditions = api.status().conditions();
-            return conditions
-                .iter()
-                .for_each(|condition| errors.one_of(condition.status(), conditions::STATUSES));
+            for condition in api.status().conditions() {
+                errors.one_of(condition.status(), conditions::STATUSES);
+            }
+            return;
         }
         let expected = format!(
             "{}.{}",
@@ -111,8 +112,8 @@ fn validate_spec(spec: APIServiceSpec<'_>, errors: &mut Errors) {
         spec.group(),
         "only v1 may have an empty group and it better be legacy kube",
     );
-    errors.optional_form(spec.group(), names::dns_subdomain);
-    errors.form(spec.version(), names::dns_1035_label);
+    errors.optional_format(spec.group(), names::dns_subdomain);
+    errors.format(spec.version(), names::dns_1035_label);
     for (priority, max) in [
         (spec.group_priority_minimum(), 20_000),
         (spec.version_priority(), 1000),

@@ -1,4 +1,4 @@
-//! The `apps` group.
+//! The strategies of the `apps` group. What the workload kinds share is in [`crate::workload`].
 
 pub(crate) mod daemon_set;
 pub(crate) mod deployment;

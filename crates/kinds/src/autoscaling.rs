@@ -1,4 +1,5 @@
-//! The `autoscaling` group.
+//! The `autoscaling` group: HorizontalPodAutoscalers in `v2` and `v1`, the conversion between the
+//! two, and the Scale kind.
 
 pub(crate) mod autoscaler;
 pub(crate) mod legacy;

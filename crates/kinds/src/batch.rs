@@ -1,4 +1,5 @@
-//! The `batch` group.
+//! The `batch` group: the strategies of Jobs and CronJobs, and the cron schedules and completion
+//! indexes that their controllers also read.
 
 pub(crate) mod cron_job;
 pub mod indexes;

@@ -1,4 +1,7 @@
-//! CertificateSigningRequests. Approvers write to `approval`, and signers to `status`.
+//! The strategy of CertificateSigningRequests (CSRs), in the `certificates.k8s.io` group.
+//!
+//! The spec never changes after a create. Approvers write to the `approval` subresource, and
+//! signers to `status`.
 
 mod pem;
 mod status;
@@ -10,7 +13,7 @@ use skeg_schema::api::certificates::v1::{
 use skeg_schema::{Text, View};
 
 use crate::check::Check;
-use crate::rules::restore;
+use crate::strategy::restore;
 use crate::table::{self, Column, Row};
 use crate::{Ownable, Strategy, Traits, Write, conditions};
 
@@ -40,13 +43,13 @@ const USAGES: [&str; 23] = [
     "timestamping",
 ];
 
-pub(crate) struct SigningRequests;
+pub(crate) struct CertificateSigningRequests;
 
-impl Strategy for SigningRequests {
+impl Strategy for CertificateSigningRequests {
     fn traits(&self) -> Traits {
         Traits {
             name: |_| Ok(()),
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
@@ -109,41 +112,41 @@ impl Strategy for SigningRequests {
 
     fn row(&self, object: &Value, now: Time) -> Row {
         let request = CertificateSigningRequest::of(object);
-        let has = |kind: &&str| conditions::find(object, kind).is_some();
-        let stages = [
-            Some(
-                ["Denied", "Approved"]
-                    .into_iter()
-                    .find(has)
-                    .unwrap_or("Pending"),
-            ),
-            Some("Failed").filter(has),
-            (!request.status().certificate().is_empty()).then_some("Issued"),
-        ];
+        let has_condition = |kind| conditions::find(object, kind).is_some();
+        let decision = if has_condition("Denied") {
+            "Denied"
+        } else if has_condition("Approved") {
+            "Approved"
+        } else {
+            "Pending"
+        };
+        let mut stages = vec![decision];
+        if has_condition("Failed") {
+            stages.push("Failed");
+        }
+        if !request.status().certificate().is_empty() {
+            stages.push("Issued");
+        }
+        let duration = request
+            .spec()
+            .expiration_seconds()
+            .opt()
+            .map(table::duration);
         table::row![
             object.name(),
             table::age(object, now),
             request.spec().signer_name().get(),
             request.spec().username().get(),
-            table::joined(
-                request
-                    .spec()
-                    .expiration_seconds()
-                    .opt()
-                    .map(table::duration),
-                ""
-            ),
-            table::join(stages.into_iter().flatten(), ","),
+            table::or_none(duration.unwrap_or_default()),
+            stages.join(","),
         ]
     }
 }
 
 fn validate_spec(spec: CertificateSigningRequestSpec<'_>, errors: &mut Errors) {
-    errors.extend(
-        pem::check_request(&spec.request().get())
-            .err()
-            .map(|why| spec.request().invalid(why)),
-    );
+    if let Err(error) = pem::check_request(&spec.request().get()) {
+        errors.push(spec.request().invalid(error.to_string()));
+    }
     errors.required(spec.usages());
     for usage in spec.usages().iter() {
         errors.one_of(usage, &USAGES);
@@ -175,7 +178,9 @@ fn validate_signer(signer: Text<'_>, errors: &mut Errors) {
         signer,
         "the legacy signerName is not allowed via this API version",
     );
-    errors.extend((domain.len() > 253).then(|| signer.too_long(253)));
+    if domain.len() > 253 {
+        errors.push(signer.too_long(253));
+    }
     errors.max_length(signer, 571);
     let well_formed = domain.contains('.')
         && domain

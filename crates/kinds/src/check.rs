@@ -1,4 +1,7 @@
-//! The checks that the rules of many kinds are made of.
+//! The small checks that validation is built from, as methods on a list of field errors.
+//!
+//! A typed view knows its own path, so `errors.required(spec.image())` both tests the field and
+//! reports `spec.image: Required value`.
 
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
@@ -6,73 +9,89 @@ use std::ops::RangeInclusive;
 use skeg_object::{Errors, Path, Value, names};
 use skeg_schema::{Int, List, Raw, Text, View};
 
-/// Whether a field is unset, or is an empty text or list.
+/// Whether a field is unset, an empty string or an empty list.
 pub(crate) fn is_blank<'a>(field: impl View<'a>) -> bool {
     field
         .value()
         .is_none_or(|value| *value == "" || matches!(value, Value::List(items) if items.is_empty()))
 }
 
-/// Each check adds an error, at the field's own path, if it does not hold.
+/// Each method adds an error, at the field's own path, if its check fails. The `why` argument is
+/// the detail of the error's message.
 pub(crate) trait Check {
     fn errors(&mut self) -> &mut Errors;
 
-    /// The field is not blank. Returns whether that holds.
+    /// Requires that the field is not blank, and returns whether it is filled in.
     fn required<'a>(&mut self, field: impl View<'a>) -> bool {
         self.required_because(field, "")
     }
 
+    /// Like [`Self::required`], with a detail for the message.
     fn required_because<'a>(&mut self, field: impl View<'a>, why: &str) -> bool {
         self.required_if(is_blank(field), field, why);
         !is_blank(field)
     }
 
-    /// As [`Self::invalid_if`], for where upstream shows an empty text in place of the value.
+    /// Like [`Self::invalid_if`], but the message shows `""` in place of the value, as some of
+    /// upstream's do.
     fn malformed_if<'a>(&mut self, broken: bool, field: impl View<'a>, why: &str) {
-        self.errors()
-            .extend(broken.then(|| field.path().invalid("", why)));
+        if broken {
+            self.errors().push(field.path().invalid("", why));
+        }
     }
 
+    /// Reports "Required value" if `broken`.
     fn required_if<'a>(&mut self, broken: bool, field: impl View<'a>, why: &str) {
-        self.errors().extend(broken.then(|| field.required(why)));
+        if broken {
+            self.errors().push(field.required(why));
+        }
     }
 
+    /// Reports "Invalid value" if `broken`.
     fn invalid_if<'a>(&mut self, broken: bool, field: impl View<'a>, why: &str) {
-        self.errors().extend(broken.then(|| field.invalid(why)));
+        if broken {
+            self.errors().push(field.invalid(why));
+        }
     }
 
+    /// Reports "Forbidden" if `broken`.
     fn forbidden_if<'a>(&mut self, broken: bool, field: impl View<'a>, why: &str) {
-        self.errors().extend(broken.then(|| field.forbidden(why)));
+        if broken {
+            self.errors().push(field.forbidden(why));
+        }
     }
 
-    /// The field is unset.
+    /// Reports "Forbidden" if the field is set.
     fn forbidden<'a>(&mut self, field: impl View<'a>, why: &str) {
         self.forbidden_if(field.is_set(), field, why);
     }
 
-    /// The text, even if it is empty, has the form that `rule` asks for.
-    fn form(&mut self, text: Text<'_>, rule: names::Rule) {
-        self.errors()
-            .extend(rule(text.get()).err().map(|why| text.invalid(why)));
+    /// Checks the format of a string with `rule`, even if the string is empty.
+    fn format(&mut self, text: Text<'_>, rule: names::Rule) {
+        if let Err(why) = rule(text.get()) {
+            self.errors().push(text.invalid(why));
+        }
     }
 
-    fn required_form(&mut self, text: Text<'_>, rule: names::Rule) {
+    /// Requires a string, and checks its format with `rule`.
+    fn required_format(&mut self, text: Text<'_>, rule: names::Rule) {
         if self.required(text) {
-            self.form(text, rule);
+            self.format(text, rule);
         }
     }
 
-    /// The text is unset, or has the form that `rule` asks for.
-    fn optional_form(&mut self, text: Text<'_>, rule: names::Rule) {
+    /// Checks the format of a string with `rule`, if the string is set.
+    fn optional_format(&mut self, text: Text<'_>, rule: names::Rule) {
         if text.is_set() {
-            self.form(text, rule);
+            self.format(text, rule);
         }
     }
 
-    /// The text, even if it is empty, is one of `choices`.
+    /// Reports "Unsupported value" unless the string, even an empty one, is one of `choices`.
     fn one_of(&mut self, text: Text<'_>, choices: &[&str]) {
-        self.errors()
-            .extend((!choices.contains(&text.get())).then(|| text.not_supported(choices)));
+        if !choices.contains(&text.get()) {
+            self.errors().push(text.not_supported(choices));
+        }
     }
 
     fn required_one_of(&mut self, text: Text<'_>, choices: &[&str]) {
@@ -88,13 +107,15 @@ pub(crate) trait Check {
     }
 
     fn max_length(&mut self, text: Text<'_>, max: usize) {
-        self.errors()
-            .extend((text.get().len() > max).then(|| text.too_long(max)));
+        if text.get().len() > max {
+            self.errors().push(text.too_long(max));
+        }
     }
 
     fn max_items<'a, T: View<'a>>(&mut self, list: List<'a, T>, max: usize) {
-        self.errors()
-            .extend((list.len() > max).then(|| list.too_many(max)));
+        if list.len() > max {
+            self.errors().push(list.too_many(max));
+        }
     }
 
     fn non_negative(&mut self, number: Int<'_>) {
@@ -105,7 +126,7 @@ pub(crate) trait Check {
         );
     }
 
-    /// The number is unset, or above zero.
+    /// Checks that the number is above zero, if it is set.
     fn positive(&mut self, number: Int<'_>) {
         self.invalid_if(
             number.opt().is_some_and(|number| number <= 0),
@@ -114,30 +135,29 @@ pub(crate) trait Check {
         );
     }
 
-    /// The number, which is zero if unset, is in `range`.
+    /// Checks that the number is in `range`. An unset number counts as zero.
     fn within(&mut self, number: Int<'_>, range: RangeInclusive<i64>) {
-        let why = || {
-            format!(
+        if !range.contains(&number.get()) {
+            let why = format!(
                 "must be between {} and {}, inclusive",
                 range.start(),
                 range.end()
-            )
-        };
-        self.errors()
-            .extend((!range.contains(&number.get())).then(|| number.invalid(why())));
+            );
+            self.errors().push(number.invalid(why));
+        }
     }
 
-    /// The number, which is zero if unset, is at least `min`.
+    /// Checks that the number is at least `min`. An unset number counts as zero.
     fn at_least(&mut self, number: Int<'_>, min: i64, why: &str) {
         self.invalid_if(number.get() < min, number, why);
     }
 
-    /// The number is unset, or at least `min`.
+    /// Checks that the number is at least `min`, if it is set.
     fn optional_at_least(&mut self, number: Int<'_>, min: i64, why: &str) {
         self.invalid_if(number.opt().is_some_and(|number| number < min), number, why);
     }
 
-    /// The number of seconds is unset, or fit for the life of a service account's token.
+    /// Checks the `expirationSeconds` of a service account token, if it is set.
     fn token_lifetime(&mut self, seconds: Int<'_>) {
         self.optional_at_least(
             seconds,
@@ -157,18 +177,18 @@ pub(crate) trait Check {
         }
     }
 
-    /// No text repeats an earlier one.
+    /// Reports "Duplicate value" for each string that repeats an earlier one.
     fn unique<'a>(&mut self, texts: impl IntoIterator<Item = Text<'a>>) {
         let mut seen = HashSet::new();
-        self.errors().extend(
-            texts
-                .into_iter()
-                .filter(|text| !seen.insert(text.get()))
-                .map(|text| text.duplicate()),
-        );
+        for text in texts {
+            if !seen.insert(text.get()) {
+                self.errors().push(text.duplicate());
+            }
+        }
     }
 
-    /// The place of the first of `fields` that is set. Any further one is forbidden.
+    /// Checks a union: returns the index of the first of `fields` that is set, and reports any
+    /// later one that is set as forbidden.
     fn first_of<const N: usize>(&mut self, fields: [Raw<'_>; N], why: &str) -> Option<usize> {
         let first = fields.iter().position(|field| field.is_set())?;
         for &field in fields[first + 1..].iter() {
@@ -181,18 +201,20 @@ pub(crate) trait Check {
         self.invalid_if(!field.same(old), field, "field is immutable");
     }
 
-    /// Runs `checks`. An update may fail them if the stored object has a fault of the same `sort`.
-    fn tolerated_if_stored(&mut self, sort: &'static str, checks: impl FnOnce(&mut Errors)) {
+    /// Runs `checks`, and tags their errors with `category`. An update may fail them if the stored
+    /// object already has an error of that category. Upstream calls this ratcheting, and does it
+    /// with options such as `AllowInvalidLabelValueInSelector`.
+    fn tolerated_if_stored(&mut self, category: &'static str, checks: impl FnOnce(&mut Errors)) {
         let errors = self.errors();
-        let known = errors.len();
+        let first_new = errors.len();
         checks(errors);
-        for error in &mut errors[known..] {
-            error.tolerance = Some(sort);
+        for error in &mut errors[first_new..] {
+            error.tolerance = Some(category);
         }
     }
 
-    /// Runs `checks`, and reports what they find at or below `field` under another path, as
-    /// upstream does.
+    /// Runs `checks`, and moves their errors at or below `field` to the path `to`. Some of
+    /// upstream's errors name a path that differs from where the field really is.
     fn relocated<'a>(
         &mut self,
         field: impl View<'a>,
@@ -200,9 +222,9 @@ pub(crate) trait Check {
         checks: impl FnOnce(&mut Errors),
     ) {
         let errors = self.errors();
-        let known = errors.len();
+        let first_new = errors.len();
         checks(errors);
-        for error in &mut errors[known..] {
+        for error in &mut errors[first_new..] {
             if let Some(rest) = error.path.as_str().strip_prefix(field.path().as_str()) {
                 error.path = format!("{}{rest}", to()).into();
             }

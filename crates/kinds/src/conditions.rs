@@ -1,4 +1,5 @@
-//! Reading and setting `status.conditions`.
+//! Reads, sets and validates `status.conditions`. The functions take an object of any kind, since
+//! every kind's conditions have the same `type` and `status` fields.
 
 use skeg_object::{Errors, Time, Value, names, value};
 use skeg_schema::List;
@@ -8,7 +9,7 @@ use crate::check::Check;
 
 pub(crate) const STATUSES: &[&str] = &["False", "True", "Unknown"];
 
-/// The condition of a type, if the object has it.
+/// Finds the condition whose `type` is `kind`.
 pub fn find<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
     object["status"]["conditions"]
         .items()
@@ -21,17 +22,22 @@ pub fn holds(object: &Value, kind: &str) -> bool {
     find(object, kind).is_some_and(|condition| condition["status"] == "True")
 }
 
-/// A condition to report.
+/// A condition to write to an object's status.
 #[derive(Clone, Copy, Debug)]
 pub struct Condition<'a> {
+    /// The condition's `type`, such as `Ready`.
     pub kind: &'a str,
+    /// Whether its `status` is `True` rather than `False`.
     pub holds: bool,
+    /// A CamelCase word for programs.
     pub reason: &'a str,
+    /// A sentence for people.
     pub message: &'a str,
 }
 
 impl Condition<'_> {
-    /// Adds or replaces the condition. Its transition time moves only if its status changes.
+    /// Adds or replaces the condition, like upstream's `meta.SetStatusCondition`. Its
+    /// `lastTransitionTime` moves only if its status changes.
     pub fn set(self, object: &mut Value, now: Time) {
         let status = if self.holds { "True" } else { "False" };
         let since = find(object, self.kind)
@@ -39,7 +45,10 @@ impl Condition<'_> {
             .and_then(|old| old.get("lastTransitionTime"));
         let since = since.map_or_else(|| now.into(), Value::clone);
         let mut condition = value!({
-            "type": (self.kind), "status": status, "reason": (self.reason), "message": (self.message),
+            "type": (self.kind),
+            "status": status,
+            "reason": (self.reason),
+            "message": (self.message),
             "lastTransitionTime": since,
         });
         let mut conditions = object["status"]["conditions"].items().to_vec();
@@ -51,15 +60,15 @@ impl Condition<'_> {
     }
 }
 
-/// Checks conditions of the standard type, which the newer kinds use.
+/// Validates a list of `metav1.Condition`, the standard type that the newer kinds use.
 pub(crate) fn validate(conditions: List<'_, meta::Condition<'_>>, errors: &mut Errors) {
     errors.unique(conditions.iter().map(meta::Condition::r#type));
     for condition in conditions {
-        errors.form(condition.r#type(), names::qualified_name);
+        errors.format(condition.r#type(), names::qualified_name);
         errors.one_of(condition.status(), STATUSES);
         errors.non_negative(condition.observed_generation());
         errors.required(condition.last_transition_time());
-        errors.required_form(condition.reason(), reason);
+        errors.required_format(condition.reason(), reason);
         errors.max_length(condition.reason(), 1024);
         errors.max_length(condition.message(), 32 * 1024);
     }
@@ -75,8 +84,8 @@ fn reason(text: &str) -> Result<(), &'static str> {
         Ok(())
     } else {
         Err(
-            "a condition reason must start with alphabetic character, optionally followed by a string \
-             of letters, digits, '_', ',' and ':'",
+            "a condition reason must start with alphabetic character, optionally followed by a \
+             string of letters, digits, '_', ',' and ':'",
         )
     }
 }

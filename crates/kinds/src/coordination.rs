@@ -1,4 +1,4 @@
-//! The `coordination.k8s.io` group: Leases.
+//! The strategy of Leases, in the `coordination.k8s.io` group.
 
 use skeg_object::{Errors, Time, Value};
 use skeg_schema::api::coordination::v1::Lease;
@@ -8,7 +8,8 @@ use crate::gates::Gate;
 use crate::table::{self, Column, Row};
 use crate::{Strategy, Traits, Write};
 
-/// Each of its fields is kept only if the stored Lease has that one.
+/// The fields of the `CoordinatedLeaderElection` feature gate. They are two entries because an
+/// update keeps each field only if the stored Lease has that same field.
 const COORDINATED_LEADER_ELECTION: [Gate; 2] =
     [Gate(&["spec.strategy"]), Gate(&["spec.preferredHolder"])];
 
@@ -20,7 +21,7 @@ impl Strategy for Leases {
             create_on_update: true,
             unconditional_update: false,
             qualified_finalizers: false,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 

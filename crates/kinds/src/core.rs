@@ -1,4 +1,5 @@
-//! The core group.
+//! The strategies of the core group (`apiVersion: v1`), with a module for each kind or family of
+//! kinds.
 
 pub mod claim;
 pub(crate) mod component;

@@ -1,4 +1,7 @@
-//! The rules of a custom resource, which its definition gives.
+//! The strategy of custom resources, built from one version of their CRD.
+//!
+//! `skeg-schema` applies the OpenAPI schema. This module adds the CEL rules in
+//! `x-kubernetes-validations`, the scale subresource, selectable fields and printer columns.
 
 pub(crate) mod enforce;
 pub(crate) mod rules;
@@ -18,8 +21,7 @@ use skeg_schema::{Schema, Text, View};
 use self::enforce::Enforcement;
 use self::rules::RuleTree;
 use crate::jsonpath::JsonPath;
-use crate::rules::restore;
-use crate::strategy::content;
+use crate::strategy::{content, restore};
 use crate::table::{self, Column, Row};
 use crate::{ScalePaths, Strategy, Traits, Write, metadata};
 
@@ -28,18 +30,19 @@ pub struct CustomStrategy {
     kind: Str,
     schema: Schema,
     rules: Option<RuleTree>,
-    /// Whether an update was ever excused from a rule. Until one is, there is nothing to warn of.
-    has_excused: AtomicBool,
+    /// Whether ratcheting has ever let an update pass a CEL rule that it fails. Until then `warn`
+    /// has nothing to report, and need not evaluate the rules a second time.
+    has_ratcheted: AtomicBool,
     has_status: bool,
     scale: Option<ScalePaths>,
-    /// Without the leading dot.
+    /// The paths in `selectableFields`, without the leading dot.
     selectable: Vec<Str>,
-    /// Those after the name.
+    /// The printer columns that follow the name.
     columns: Vec<(Column, JsonPath)>,
 }
 
 impl CustomStrategy {
-    /// `None` if `definition` has no such version.
+    /// Builds the strategy for `version` of a CRD. Returns `None` if the CRD has no such version.
     pub fn new(definition: &Value, version: &str) -> Option<Self> {
         let definition = CustomResourceDefinition::of(definition);
         let version = definition
@@ -73,7 +76,7 @@ impl CustomStrategy {
             kind: definition.status().accepted_names().kind().get().into(),
             schema: Schema::from_openapi(schema),
             rules: RuleTree::new(schema),
-            has_excused: AtomicBool::new(false),
+            has_ratcheted: AtomicBool::new(false),
             has_status: version.subresources().status().is_set(),
             scale,
             selectable: version
@@ -85,6 +88,7 @@ impl CustomStrategy {
         })
     }
 
+    /// The version's OpenAPI schema.
     pub fn schema(&self) -> &Schema {
         &self.schema
     }
@@ -92,7 +96,8 @@ impl CustomStrategy {
     fn validate_rules(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         use Problem::{NotSupported, Required, TooLong, TooMany, TypeInvalid};
         let Some(rules) = &self.rules else { return };
-        // Rules rely on the types and bounds that the schema promises.
+        // CEL rules rely on the schema's types and bounds, so they do not run if those are
+        // violated.
         if errors.iter().any(|error| {
             matches!(
                 error.problem,
@@ -105,8 +110,8 @@ impl CustomStrategy {
         }
         let outcome = Enforcement::of_object(rules, object, write.old);
         errors.extend(outcome.errors);
-        if !outcome.excused.is_empty() {
-            self.has_excused.store(true, Ordering::Relaxed);
+        if !outcome.ratcheted.is_empty() {
+            self.has_ratcheted.store(true, Ordering::Relaxed);
         }
     }
 
@@ -119,33 +124,53 @@ impl CustomStrategy {
         else {
             return;
         };
-        let mut check = |keys: &[Str], holds: fn(&Value) -> bool, why: &str| {
-            let mut on_the_way = (1..keys.len()).filter_map(|depth| object.at(&keys[..depth]));
-            let obstacle = on_the_way.find(|value| !value.is_null() && value.as_map().is_none());
-            if let Some(value) = obstacle.or(object
-                .at(keys)
-                .filter(|value| !keys.is_empty() && !holds(value)))
-            {
-                errors.push(Path::from(format!(".{}", keys.join("."))).invalid(value, why));
-            }
-        };
-        for keys in [desired, actual].into_iter().skip(write.is_status().into()) {
-            let fits = |value: &Value| {
-                value
-                    .as_int()
-                    .is_some_and(|count| (0..=i32::MAX.into()).contains(&count))
-            };
-            check(keys, fits, "should be a non-negative integer");
+        // A write to `status` cannot change the desired replicas.
+        if !write.is_status() {
+            validate_replica_count(object, desired, errors);
         }
-        check(
-            selector,
-            |value| value.as_str().is_some(),
-            "must be a label selector in the form of text",
-        );
+        validate_replica_count(object, actual, errors);
+        let is_string = |value: &Value| value.as_str().is_some();
+        let why = "must be a label selector in the form of text";
+        validate_scale_field(object, selector, is_string, why, errors);
     }
 }
 
-/// `None` for a path that cannot be read. As upstream does, the table then ends before that column.
+fn validate_replica_count(object: &Value, keys: &[Str], errors: &mut Errors) {
+    let is_count = |value: &Value| {
+        value
+            .as_int()
+            .is_some_and(|count| (0..=i32::MAX.into()).contains(&count))
+    };
+    validate_scale_field(
+        object,
+        keys,
+        is_count,
+        "should be a non-negative integer",
+        errors,
+    );
+}
+
+/// Checks the field that one of the scale subresource's paths leads to. The field may be missing,
+/// but each of its parents that exists must be an object.
+fn validate_scale_field(
+    object: &Value,
+    keys: &[Str],
+    is_valid: fn(&Value) -> bool,
+    why: &str,
+    errors: &mut Errors,
+) {
+    let mut parents = (1..keys.len()).filter_map(|depth| object.at(&keys[..depth]));
+    let bad_parent = parents.find(|value| !value.is_null() && value.as_map().is_none());
+    let bad_field = object
+        .at(keys)
+        .filter(|value| !keys.is_empty() && !is_valid(value));
+    if let Some(value) = bad_parent.or(bad_field) {
+        errors.push(Path::from(format!(".{}", keys.join("."))).invalid(value, why));
+    }
+}
+
+/// Reads one of `additionalPrinterColumns`. Returns `None` if its JSONPath does not parse. The
+/// table then ends before that column, as upstream's does.
 fn column(definition: CustomResourceColumnDefinition<'_>) -> Option<(Column, JsonPath)> {
     let path = definition.json_path().get();
     let column = Column {
@@ -162,16 +187,17 @@ fn column(definition: CustomResourceColumnDefinition<'_>) -> Option<(Column, Jso
     Some((column, JsonPath::parse(path)?))
 }
 
-/// Text as it is, and anything else as JSON.
-fn plain(value: &Value) -> Str {
+/// Renders a string without quotes, and any other value as JSON.
+fn unquoted(value: &Value) -> Str {
     value
         .as_str()
         .map_or_else(|| value.to_string().into(), Str::from)
 }
 
+/// Renders a value for a column of the type `kind`. A value of another type gives an empty cell.
 fn cell(kind: &str, value: &Value, now: Time) -> Value {
     match (kind, value) {
-        ("string", _) => plain(value).into(),
+        ("string", _) => unquoted(value).into(),
         ("integer", Value::Float(number)) => (*number as i64).into(),
         ("integer" | "number", Value::Int(_) | Value::Float(_)) | ("boolean", Value::Bool(_)) => {
             value.clone()
@@ -190,7 +216,7 @@ impl Strategy for CustomStrategy {
             generation: true,
             unconditional_update: false,
             qualified_finalizers: false,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
@@ -239,17 +265,11 @@ impl Strategy for CustomStrategy {
     }
 
     fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
-        if let Some(rules) = self
-            .rules
-            .as_ref()
-            .filter(|_| write.old.is_some() && self.has_excused.load(Ordering::Relaxed))
-        {
-            warnings.extend(
-                Enforcement::of_object(rules, object, write.old)
-                    .excused
-                    .iter()
-                    .map(ToString::to_string),
-            );
+        let may_be_ratcheted = write.old.is_some() && self.has_ratcheted.load(Ordering::Relaxed);
+        if may_be_ratcheted && let Some(rules) = &self.rules {
+            for error in Enforcement::of_object(rules, object, write.old).ratcheted {
+                warnings.push(error.to_string());
+            }
         }
         let known = write
             .old
@@ -264,7 +284,8 @@ impl Strategy for CustomStrategy {
             .take(10)
         {
             warnings.push(format!(
-                "metadata.finalizers: {finalizer}: prefer a name with a domain, such as example.com/cleanup"
+                "metadata.finalizers: {finalizer}: prefer a name with a domain, such as \
+                 example.com/cleanup"
             ));
         }
     }
@@ -285,7 +306,7 @@ impl Strategy for CustomStrategy {
             object
                 .at(field.split('.'))
                 .filter(|value| !value.is_null())
-                .map(plain)
+                .map(unquoted)
         };
         self.selectable
             .iter()

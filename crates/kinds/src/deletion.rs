@@ -1,37 +1,42 @@
-//! What a delete does to an object: grace periods, finalizers and propagation.
+//! Decides what a DELETE does to an object: graceful deletion, finalizers and the propagation
+//! policy. The registry carries out the decision. Upstream's counterparts are `rest.BeforeDelete`
+//! and the generic registry's `Store.Delete`.
 
 use skeg_object::{Time, Value};
 use skeg_schema::View;
 use skeg_schema::api::meta::v1::ObjectMeta;
 
+use crate::metadata::{FOREGROUND, ORPHAN};
 use crate::{Dependents, Rules};
 
-pub(crate) const ORPHAN: &str = "orphan";
-pub(crate) const FOREGROUND: &str = "foregroundDeletion";
-
-/// What becomes of the objects that a deleted one owns.
+/// A delete's `propagationPolicy`: what the garbage collector does with the object's dependents.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Propagation {
+    /// Remove the object now, and its dependents afterwards.
     Background,
+    /// Keep the object until its dependents are gone.
     Foreground,
+    /// Keep the dependents, and remove their owner references.
     Orphan,
 }
 
-/// What the store is to do for a delete.
+/// What the registry must do in the store for a delete.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Disposal {
-    /// Nothing: an earlier delete is taking its course.
+    /// Nothing, since an earlier delete is still in progress.
     Underway,
-    /// Keep the object, marked as being deleted.
+    /// Store the object with its new `deletionTimestamp`.
     Mark,
-    /// Store the mark, so that watchers learn of the grace period of zero, and then remove the
-    /// object.
+    /// Store the `deletionTimestamp`, so that watchers see the grace period of zero, and then
+    /// remove the object.
     MarkAndRemove,
+    /// Remove the object at once.
     Remove,
 }
 
 impl Rules<'_> {
-    /// Decides what a delete does, and marks `object` accordingly.
+    /// Decides what a delete does, and sets the deletion fields and finalizers of `object` to
+    /// match. `grace` is the request's `gracePeriodSeconds`.
     pub fn dispose(
         &self,
         object: &mut Value,
@@ -44,8 +49,8 @@ impl Rules<'_> {
         let period = metadata.deletion_grace_period_seconds().get();
         if due.is_none() && self.strategy.begin_termination(object) {
             object.entry("metadata").set("deletionTimestamp", now);
-            self.propagate(object, propagation);
-            return if self.is_kept(object) {
+            self.set_policy_finalizer(object, propagation);
+            return if self.has_finalizers(object) {
                 Disposal::Mark
             } else {
                 Disposal::MarkAndRemove
@@ -62,7 +67,8 @@ impl Rules<'_> {
                 .grace_period(object, grace)
                 .map(|seconds| (now.plus_seconds(seconds), seconds)),
             (Some(_), _) if period <= 0 => None,
-            // A later delete may shorten the period, which still counts from the first.
+            // A later delete may shorten the grace period, which still counts from the first
+            // delete.
             (Some(due), Some(seconds)) if seconds < period => {
                 match due.plus_seconds(seconds - period) {
                     due if due < now => Some((now, seconds.min(1))),
@@ -71,8 +77,8 @@ impl Rules<'_> {
             }
             (Some(_), _) => return Disposal::Underway,
         };
-        self.propagate(object, propagation);
-        if graceful.is_none() && !self.is_kept(object) {
+        self.set_policy_finalizer(object, propagation);
+        if graceful.is_none() && !self.has_finalizers(object) {
             return Disposal::Remove;
         }
 
@@ -83,28 +89,29 @@ impl Rules<'_> {
         if let Some(generation) = metadata["generation"].as_int().filter(|_| due.is_none()) {
             metadata.set("generation", generation.saturating_add(1));
         }
-        if seconds > 0 || self.is_kept(object) {
+        if seconds > 0 || self.has_finalizers(object) {
             Disposal::Mark
         } else {
             Disposal::MarkAndRemove
         }
     }
 
-    /// Whether an update takes away the last thing that kept a deleted object.
+    /// Whether an update removes the last finalizer of a deleted object whose grace period is over,
+    /// so that the object must now be removed. Upstream calls this `ShouldDeleteDuringUpdate`.
     pub fn is_finalized(&self, object: &Value, old: &Value) -> bool {
         let old = ObjectMeta::of(&old["metadata"]);
         old.deletion_timestamp().is_set()
             && old.deletion_grace_period_seconds().get() == 0
-            && !self.is_kept(object)
+            && !self.has_finalizers(object)
     }
 
-    fn is_kept(&self, object: &Value) -> bool {
+    fn has_finalizers(&self, object: &Value) -> bool {
         !object["metadata"]["finalizers"].items().is_empty() || self.strategy.is_held(object)
     }
 
-    /// Leaves on the object the one finalizer, if any, that tells the garbage collector of the
-    /// policy.
-    fn propagate(&self, object: &mut Value, requested: Option<Propagation>) {
+    /// Records the propagation policy for the garbage collector, as the `orphan` or
+    /// `foregroundDeletion` finalizer. Background deletion has neither.
+    fn set_policy_finalizer(&self, object: &mut Value, requested: Option<Propagation>) {
         let mut finalizers = object["metadata"]["finalizers"].items().to_vec();
         let is_policy = |finalizer: &Value| *finalizer == ORPHAN || *finalizer == FOREGROUND;
         let wanted = match (self.strategy.traits().dependents, requested) {

@@ -1,4 +1,4 @@
-//! EndpointSlices.
+//! The strategy of EndpointSlices, in the `discovery.k8s.io` group.
 
 use skeg_object::{Errors, Time, Value, names};
 use skeg_schema::api::discovery::v1::{
@@ -15,19 +15,20 @@ use crate::{Strategy, Traits, Write, net};
 const MAX_ENDPOINTS: usize = 1000;
 const MAX_PORTS: usize = 20_000;
 const MAX_HINTS: usize = 8;
-/// These copy addresses from elsewhere, so a warning would reach nobody who could act on it.
+/// The controllers that copy addresses from other objects. Their slices get no warnings about
+/// addresses, since nobody who could act on one would see it.
 const CONTROLLERS: [&str; 2] = [
     "endpointslice-controller.k8s.io",
     "endpointslicemirroring-controller.k8s.io",
 ];
 
-pub(crate) struct Slices;
+pub(crate) struct EndpointSlices;
 
-impl Strategy for Slices {
+impl Strategy for EndpointSlices {
     fn traits(&self) -> Traits {
         Traits {
             generation: true,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
@@ -73,11 +74,8 @@ impl Strategy for Slices {
         if write.old.is_none() && slice.address_type() == "FQDN" {
             warnings.push("addressType: FQDN endpoints are deprecated".to_owned());
         }
-        if !CONTROLLERS.contains(
-            &object
-                .label("endpointslice.kubernetes.io/managed-by")
-                .unwrap_or_default(),
-        ) {
+        let manager = object.label("endpointslice.kubernetes.io/managed-by");
+        if !manager.is_some_and(|manager| CONTROLLERS.contains(&manager)) {
             let addresses = slice.endpoints().iter().flat_map(Endpoint::addresses);
             for address in addresses {
                 net::warn_if_ambiguous(address, warnings);
@@ -135,10 +133,10 @@ fn validate_ports(ports: List<'_, EndpointPort<'_>>, errors: &mut Errors) {
     errors.unique(ports.iter().map(EndpointPort::name));
     for port in ports {
         if !port.name().is_empty() {
-            errors.form(port.name(), names::dns_label);
+            errors.format(port.name(), names::dns_label);
         }
         errors.one_of(port.protocol(), net::PROTOCOLS);
-        errors.optional_form(port.app_protocol(), names::qualified_name);
+        errors.optional_format(port.app_protocol(), names::qualified_name);
     }
 }
 
@@ -148,12 +146,12 @@ fn validate_endpoint(endpoint: Endpoint<'_>, address_type: &str, errors: &mut Er
     errors.max_items(addresses, 100);
     for address in addresses {
         if let Some(family) = Family::named(address_type) {
-            let spelling = if family == Family::V4 {
+            let format_rule = if family == Family::V4 {
                 net::ip
             } else {
                 net::canonical_ip
             };
-            if let Err(why) = spelling(address.get()) {
+            if let Err(why) = format_rule(address.get()) {
                 errors.push(address.invalid(why));
                 continue;
             }
@@ -169,8 +167,8 @@ fn validate_endpoint(endpoint: Endpoint<'_>, address_type: &str, errors: &mut Er
             net::validate_qualified_domain(address.get(), 2, || address.path(), errors);
         }
     }
-    errors.optional_form(endpoint.node_name(), names::dns_subdomain);
-    errors.optional_form(endpoint.hostname(), names::dns_label);
+    errors.optional_format(endpoint.node_name(), names::dns_subdomain);
+    errors.optional_format(endpoint.hostname(), names::dns_label);
     if validate_hints(endpoint.hints().for_zones(), names::label_value, errors) {
         validate_hints(
             endpoint.hints().for_nodes().cast(),
@@ -180,13 +178,13 @@ fn validate_endpoint(endpoint: Endpoint<'_>, address_type: &str, errors: &mut Er
     }
 }
 
-/// Returns whether there were few enough to look at.
+/// Validates topology hints. Returns false, without looking at each, if there are too many.
 fn validate_hints(hints: List<'_, ForZone<'_>>, rule: names::Rule, errors: &mut Errors) -> bool {
     errors.max_items(hints, MAX_HINTS);
     if hints.len() <= MAX_HINTS {
         errors.unique(hints.iter().map(ForZone::name));
         for hint in hints.iter() {
-            errors.form(hint.name(), rule);
+            errors.format(hint.name(), rule);
         }
     }
     hints.len() <= MAX_HINTS

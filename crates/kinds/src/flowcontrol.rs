@@ -1,20 +1,21 @@
-//! The group `flowcontrol.apiserver.k8s.io`.
+//! The `flowcontrol.apiserver.k8s.io` group: the FlowSchemas and PriorityLevelConfigurations of API
+//! Priority and Fairness. They are only validated here. `skeg-server` applies them to requests.
 
 mod level;
 mod mandatory;
 mod schema;
 
-pub(crate) use level::Levels;
+pub(crate) use level::PriorityLevels;
 pub use mandatory::mandatory_objects;
-pub(crate) use schema::Schemas;
+pub(crate) use schema::FlowSchemas;
 use skeg_object::{Errors, Value};
 use skeg_schema::api::flowcontrol::v1::FlowSchema;
 
 use crate::check::Check;
-use crate::rules::restore;
+use crate::strategy::restore;
 use crate::{Ownable, Write};
 
-/// A write to `status` changes nothing in `metadata` but who owns what.
+/// Undoes any change that a write to `status` makes to `metadata`, except to `managedFields`.
 fn keep_metadata(object: &mut Value, write: &Write<'_>) {
     if let Some(old) = write.old.filter(|_| write.is_status()) {
         let mut metadata = old["metadata"].clone();
@@ -27,7 +28,7 @@ fn ownable(subresource: &str) -> Option<Ownable> {
     (subresource == "status").then_some(Ownable::AllBut(&["metadata", "spec"]))
 }
 
-/// Both kinds have the same status.
+/// Validates the status of either kind. Both have the same fields, so one view reads both.
 fn validate_status(object: &Value, errors: &mut Errors) {
     let types = FlowSchema::of(object)
         .status()

@@ -1,23 +1,24 @@
-//! Fields behind feature gates that are off by default.
+//! Drops the fields of feature gates that are off, like upstream's `dropDisabledFields` functions.
 //!
-//! They are dropped without a word, as upstream drops them, unless the stored object has one: a
-//! server with other gates may share the etcd or have written the snapshot, and an update must not
-//! lose what it stored.
+//! The fields are dropped silently, unless the stored object already uses the feature. A server
+//! with other gates may share the etcd or have written the snapshot, and an update must not lose
+//! what it stored.
 
 use skeg_object::Value;
 
-/// The fields of one gate, as paths in which `*` stands for every item of a list or entry of a map.
+/// The fields behind one feature gate. In their paths, `*` stands for every item of a list or entry
+/// of a map.
 #[derive(Clone, Copy)]
 pub(crate) struct Gate(pub &'static [&'static str]);
 
 impl Gate {
-    /// Whether `object` has any of the fields.
+    /// Whether `object` sets any of the gate's fields.
     pub(crate) fn is_used_by(self, object: &Value) -> bool {
         self.0.iter().any(|path| has_field(object, path))
     }
 
-    /// Drops the fields from `object`, unless `old` has one of them. Returns whether it dropped
-    /// any.
+    /// Drops the gate's fields from `object`, unless `old` sets one of them. Returns whether any
+    /// field was dropped.
     pub(crate) fn enforce(self, object: &mut Value, old: Option<&Value>) -> bool {
         if !self.is_used_by(object) || old.is_some_and(|old| self.is_used_by(old)) {
             return false;
@@ -45,7 +46,9 @@ fn has_field(value: &Value, path: &str) -> bool {
 
 fn remove_field(value: &mut Value, path: &str) {
     match (path.split_once('.'), value) {
-        (None, value) => drop(value.remove(path)),
+        (None, value) => {
+            value.remove(path);
+        }
         (Some(("*", rest)), Value::List(items)) => {
             for item in items {
                 remove_field(item, rest);

@@ -1,4 +1,4 @@
-//! The JSONPath dialect of kubectl, as far as printer columns use it.
+//! The part of kubectl's JSONPath dialect that a CRD's `additionalPrinterColumns` can use.
 
 use std::cmp::Ordering;
 
@@ -7,17 +7,24 @@ use skeg_object::{Str, Value};
 /// Bounds the work of a path with many wildcards or descents.
 const MAX_MATCHES: usize = 10_000;
 
+/// A parsed path, such as `.status.conditions[?(@.type=="Ready")].status`.
 #[derive(Debug, PartialEq)]
 pub struct JsonPath(Vec<Step>);
 
 #[derive(Debug, PartialEq)]
 enum Step {
+    /// `.name` or `['a','b']`.
     Keys(Vec<Str>),
+    /// `[0,-1]`. A negative index counts from the end.
     Indices(Vec<i64>),
+    /// `[start:end]` or `[*]`.
     Slice(Option<i64>, Option<i64>),
+    /// `.*`: every child.
     Wildcard,
+    /// `..`: the value and everything below it.
     Descent,
-    /// Keeps the items in which the path exists, and compares as given if there is a comparison.
+    /// `[?(@.path == literal)]`: the items in which the path exists and passes the comparison, if
+    /// there is one. A comparison is the orderings that it accepts, and the literal.
     Filter(JsonPath, Option<(&'static [Ordering], Value)>),
 }
 
@@ -31,6 +38,7 @@ const COMPARISONS: [(&str, &[Ordering]); 6] = [
 ];
 
 impl JsonPath {
+    /// Parses a path, or returns `None` if it is malformed.
     pub fn parse(text: &str) -> Option<Self> {
         let mut steps = Vec::new();
         let mut rest = text.trim().trim_start_matches(['$', '@']);
@@ -49,25 +57,30 @@ impl JsonPath {
             } else {
                 parse_field(rest.strip_prefix('.')?)
             };
-            steps.extend(Some(step).filter(|step| *step != Step::Keys(vec![Str::default()])));
+            // A dot with no name after it, as in `.[0]`, selects nothing new.
+            if step != Step::Keys(vec![Str::default()]) {
+                steps.push(step);
+            }
         }
         Some(Self(steps))
     }
 
-    /// The first value that the path leads to.
+    /// Returns the first value under `root` that the path matches.
     pub fn first<'a>(&self, root: &'a Value) -> Option<&'a Value> {
-        let found = self.0.iter().fold(vec![root], |values, step| {
+        let mut matches = vec![root];
+        for step in &self.0 {
             let mut next = Vec::new();
-            for value in values {
+            for value in matches {
                 step.follow(value, &mut next);
             }
-            next
-        });
-        found.first().copied()
+            matches = next;
+        }
+        matches.first().copied()
     }
 }
 
-/// A backslash keeps a dot within a key, as in `.metadata.labels.example\.com/tier`.
+/// Parses one field name, and returns the text after it. A backslash escapes a dot in the name, as
+/// in `.metadata.labels.example\.com/tier`.
 fn parse_field(text: &str) -> (Step, &str) {
     let mut escaped = false;
     let ends = |c| !std::mem::replace(&mut escaped, c == '\\') && matches!(c, '.' | '[');
@@ -125,12 +138,13 @@ fn parse_filter(test: &str) -> Option<Step> {
 }
 
 impl Step {
+    /// Adds to `found` every value that this step reaches from `value`.
     fn follow<'a>(&self, value: &'a Value, found: &mut Vec<&'a Value>) {
         if found.len() >= MAX_MATCHES {
             return;
         }
         let items = value.items();
-        let place = |index: i64| {
+        let position = |index: i64| {
             usize::try_from(if index < 0 {
                 index.saturating_add(items.len() as i64)
             } else {
@@ -141,11 +155,14 @@ impl Step {
         let children = || items.iter().chain(value.entries().map(|(_, child)| child));
         match self {
             Self::Keys(keys) => found.extend(keys.iter().filter_map(|key| value.get(key))),
-            Self::Indices(indices) => {
-                found.extend(indices.iter().filter_map(|&index| items.get(place(index)?)))
-            }
+            Self::Indices(indices) => found.extend(
+                indices
+                    .iter()
+                    .filter_map(|&index| items.get(position(index)?)),
+            ),
             Self::Slice(start, end) => {
-                let bounds = place(start.unwrap_or(0)).zip(end.map_or(Some(items.len()), place));
+                let bounds =
+                    position(start.unwrap_or(0)).zip(end.map_or(Some(items.len()), position));
                 found.extend(
                     bounds
                         .and_then(|(start, end)| items.get(start..end))
@@ -192,7 +209,10 @@ mod tests {
     fn paths_find_their_first_match() {
         let object = value!({
             "labels": {"example.com/tier": "web"},
-            "conditions": [{"type": "Synced", "age": 3}, {"type": "Ready", "status": "True", "age": 9}],
+            "conditions": [
+                {"type": "Synced", "age": 3},
+                {"type": "Ready", "status": "True", "age": 9},
+            ],
         });
         let cases = [
             (r".labels.example\.com/tier", value!("web")),

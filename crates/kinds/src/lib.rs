@@ -1,5 +1,14 @@
 //! What each kind contributes to the request pipeline: defaults, validation, update rules, table
-//! columns and selectable fields. There is a module for each API group. Nothing here does I/O.
+//! columns and selectable fields. Nothing here does I/O.
+//!
+//! Start at [`Strategy`], which each kind implements, and [`Rules`], through which the registry
+//! calls it. [`strategy()`] maps a built-in kind to its implementation, and there is a module for
+//! each API group. Upstream spreads the same rules over `pkg/registry/*/strategy.go`,
+//! `pkg/apis/*/validation`, `defaults.go` and `pkg/printers`.
+//!
+//! The public modules hold pure helpers that admission, the scheduler and the controllers share.
+
+#![warn(missing_docs)]
 
 mod admissionregistration;
 pub mod amounts;
@@ -44,49 +53,51 @@ pub use custom::CustomStrategy;
 pub use deletion::{Disposal, Propagation};
 pub use metadata::{MAX_MANAGER_LENGTH, validate_labelling, validate_manager};
 pub use rules::Rules;
-use skeg_object::{Value, split_api_version, url};
+use skeg_object::{Value, split_api_version};
 pub use strategy::{Dependents, Ownable, ScalePaths, Settings, Strategy, Traits, Write};
 pub use table::{Column, Row};
 
-/// For a kind with no rules of its own.
+/// The strategy of a kind that has no rules of its own.
 struct Plain;
 
 impl Strategy for Plain {}
 
-/// The strategy of a built-in kind.
+/// Returns the strategy of a built-in kind.
 pub fn strategy(api_version: &str, kind: &str) -> &'static dyn Strategy {
     match (split_api_version(api_version).0, kind) {
-        ("", "ComponentStatus") => &core::component::Components,
+        ("", "ComponentStatus") => &core::component::ComponentStatuses,
         ("", "ConfigMap") => &core::config::ConfigMaps,
         ("", "Endpoints") => &core::endpoints::EndpointLists,
         ("", "Event") => &core::event::CoreEvents,
         ("", "LimitRange") => &core::limit_range::LimitRanges,
         ("", "Namespace") => &core::namespace::Namespaces,
         ("", "Node") => &core::node::Nodes,
-        ("", "PersistentVolume") => &core::volume::Volumes,
-        ("", "PersistentVolumeClaim") => &core::claim::Claims,
+        ("", "PersistentVolume") => &core::volume::PersistentVolumes,
+        ("", "PersistentVolumeClaim") => &core::claim::PersistentVolumeClaims,
         ("", "Pod") => &core::pod::Pods,
         ("", "PodTemplate") => &core::template::PodTemplates,
         ("", "ReplicationController") => &core::replication::ReplicationControllers,
-        ("", "ResourceQuota") => &core::quota::Quotas,
+        ("", "ResourceQuota") => &core::quota::ResourceQuotas,
         ("", "Secret") => &core::config::Secrets,
         ("", "Service") => &core::service::Services,
         ("", "ServiceAccount") => &core::config::ServiceAccounts,
         ("admissionregistration.k8s.io", "MutatingWebhookConfiguration") => {
-            &admissionregistration::webhooks::Configurations { mutating: true }
+            &admissionregistration::webhooks::WebhookConfigurations { mutating: true }
         }
         ("admissionregistration.k8s.io", "ValidatingAdmissionPolicy") => {
-            &admissionregistration::policy::Policies
+            &admissionregistration::policy::ValidatingAdmissionPolicies
         }
         ("admissionregistration.k8s.io", "ValidatingAdmissionPolicyBinding") => {
-            &admissionregistration::binding::Bindings
+            &admissionregistration::binding::PolicyBindings
         }
         ("admissionregistration.k8s.io", "ValidatingWebhookConfiguration") => {
-            &admissionregistration::webhooks::Configurations { mutating: false }
+            &admissionregistration::webhooks::WebhookConfigurations { mutating: false }
         }
-        ("apiextensions.k8s.io", "CustomResourceDefinition") => &apiextensions::Definitions,
+        ("apiextensions.k8s.io", "CustomResourceDefinition") => {
+            &apiextensions::CustomResourceDefinitions
+        }
         ("apiregistration.k8s.io", "APIService") => &apiregistration::ApiServices,
-        ("apps", "ControllerRevision") => &apps::revision::Revisions,
+        ("apps", "ControllerRevision") => &apps::revision::ControllerRevisions,
         ("apps", "DaemonSet") => &apps::daemon_set::DaemonSets,
         ("apps", "Deployment") => &apps::deployment::Deployments,
         ("apps", "ReplicaSet") => &apps::replica_set::ReplicaSets,
@@ -98,49 +109,55 @@ pub fn strategy(api_version: &str, kind: &str) -> &'static dyn Strategy {
         ("authorization.k8s.io", "SelfSubjectAccessReview") => &reviews::AccessReviews::Oneself,
         ("authorization.k8s.io", "SubjectAccessReview") => &reviews::AccessReviews::Anyone,
         ("autoscaling", "HorizontalPodAutoscaler") if api_version == "autoscaling/v1" => {
-            &autoscaling::legacy::LegacyAutoscalers
+            &autoscaling::legacy::HorizontalPodAutoscalersV1
         }
-        ("autoscaling", "HorizontalPodAutoscaler") => &autoscaling::autoscaler::Autoscalers,
+        ("autoscaling", "HorizontalPodAutoscaler") => {
+            &autoscaling::autoscaler::HorizontalPodAutoscalers
+        }
         ("autoscaling", "Scale") => &autoscaling::scale::Scales,
         ("batch", "CronJob") => &batch::cron_job::CronJobs,
         ("batch", "Job") => &batch::job::Jobs,
-        ("certificates.k8s.io", "CertificateSigningRequest") => &certificates::SigningRequests,
+        ("certificates.k8s.io", "CertificateSigningRequest") => {
+            &certificates::CertificateSigningRequests
+        }
         ("coordination.k8s.io", "Lease") => &coordination::Leases,
-        ("discovery.k8s.io", "EndpointSlice") => &discovery::Slices,
+        ("discovery.k8s.io", "EndpointSlice") => &discovery::EndpointSlices,
         ("events.k8s.io", "Event") => &core::event::Events,
-        ("flowcontrol.apiserver.k8s.io", "FlowSchema") => &flowcontrol::Schemas,
-        ("flowcontrol.apiserver.k8s.io", "PriorityLevelConfiguration") => &flowcontrol::Levels,
-        ("networking.k8s.io", "IPAddress") => &networking::Addresses,
+        ("flowcontrol.apiserver.k8s.io", "FlowSchema") => &flowcontrol::FlowSchemas,
+        ("flowcontrol.apiserver.k8s.io", "PriorityLevelConfiguration") => {
+            &flowcontrol::PriorityLevels
+        }
+        ("networking.k8s.io", "IPAddress") => &networking::IpAddresses,
         ("networking.k8s.io", "Ingress") => &networking::Ingresses,
         ("networking.k8s.io", "IngressClass") => &networking::IngressClasses,
-        ("networking.k8s.io", "NetworkPolicy") => &networking::Policies,
-        ("networking.k8s.io", "ServiceCIDR") => &networking::ServiceRanges,
+        ("networking.k8s.io", "NetworkPolicy") => &networking::NetworkPolicies,
+        ("networking.k8s.io", "ServiceCIDR") => &networking::ServiceCidrs,
         ("node.k8s.io", "RuntimeClass") => &node::RuntimeClasses,
         ("policy", "Eviction") => &policy::Evictions,
-        ("policy", "PodDisruptionBudget") => &policy::Budgets,
+        ("policy", "PodDisruptionBudget") => &policy::PodDisruptionBudgets,
         ("rbac.authorization.k8s.io", "ClusterRole") => &rbac::Roles { namespaced: false },
         ("rbac.authorization.k8s.io", "ClusterRoleBinding") => {
-            &rbac::Bindings { namespaced: false }
+            &rbac::RoleBindings { namespaced: false }
         }
         ("rbac.authorization.k8s.io", "Role") => &rbac::Roles { namespaced: true },
-        ("rbac.authorization.k8s.io", "RoleBinding") => &rbac::Bindings { namespaced: true },
-        ("resource.k8s.io", "DeviceClass") => &resource::Classes,
-        ("resource.k8s.io", "ResourceClaim") => &resource::Claims,
-        ("resource.k8s.io", "ResourceClaimTemplate") => &resource::Templates,
-        ("resource.k8s.io", "ResourceSlice") => &resource::Slices,
+        ("rbac.authorization.k8s.io", "RoleBinding") => &rbac::RoleBindings { namespaced: true },
+        ("resource.k8s.io", "DeviceClass") => &resource::DeviceClasses,
+        ("resource.k8s.io", "ResourceClaim") => &resource::ResourceClaims,
+        ("resource.k8s.io", "ResourceClaimTemplate") => &resource::ResourceClaimTemplates,
+        ("resource.k8s.io", "ResourceSlice") => &resource::ResourceSlices,
         ("scheduling.k8s.io", "PriorityClass") => &scheduling::PriorityClasses,
-        ("storage.k8s.io", "CSIDriver") => &storage::Drivers,
-        ("storage.k8s.io", "CSINode") => &storage::Nodes,
-        ("storage.k8s.io", "CSIStorageCapacity") => &storage::Capacities,
-        ("storage.k8s.io", "StorageClass") => &storage::Classes,
-        ("storage.k8s.io", "VolumeAttachment") => &storage::Attachments,
-        ("storage.k8s.io", "VolumeAttributesClass") => &storage::AttributeClasses,
+        ("storage.k8s.io", "CSIDriver") => &storage::CsiDrivers,
+        ("storage.k8s.io", "CSINode") => &storage::CsiNodes,
+        ("storage.k8s.io", "CSIStorageCapacity") => &storage::CsiStorageCapacities,
+        ("storage.k8s.io", "StorageClass") => &storage::StorageClasses,
+        ("storage.k8s.io", "VolumeAttachment") => &storage::VolumeAttachments,
+        ("storage.k8s.io", "VolumeAttributesClass") => &storage::VolumeAttributesClasses,
         _ => &Plain,
     }
 }
 
-/// An object of a built-in kind in another of its versions. The result has yet to be brought into
-/// canonical form.
+/// Converts an object of a built-in kind to another of its API versions. The caller must still
+/// bring the result into canonical form, with [`Rules::complete`].
 pub fn convert(object: Value, api_version: &str) -> Value {
     let mut converted = match object.kind() {
         _ if object.api_version() == api_version => object,

@@ -1,4 +1,5 @@
-//! The rules of `metadata`, which every kind has.
+//! Validation of `metadata`, like upstream's `ValidateObjectMeta`. [`crate::Rules`] runs it for
+//! every kind, and strategies reuse parts of it for templates and selectors.
 
 use std::collections::HashSet;
 
@@ -10,18 +11,21 @@ use skeg_schema::{Dict, List, Text, View};
 
 use crate::Traits;
 use crate::check::Check;
-use crate::deletion::{FOREGROUND, ORPHAN};
-use crate::rules::restore;
+use crate::strategy::restore;
 
-/// The most bytes in the name of a field manager.
+/// The finalizers that tell the garbage collector a deleted object's propagation policy.
+pub(crate) const ORPHAN: &str = "orphan";
+pub(crate) const FOREGROUND: &str = "foregroundDeletion";
+
+/// The longest name of a field manager, in bytes.
 pub const MAX_MANAGER_LENGTH: usize = 128;
 pub(crate) const UNQUALIFIED_FINALIZER: &str =
     "name is neither a standard finalizer name nor is it fully qualified";
 const MAX_SUBRESOURCE_LENGTH: usize = 256;
 const MAX_ANNOTATIONS_SIZE: usize = 256 * 1024;
 
-/// Carries over what an update cannot change. A different uid or grace period is left for
-/// validation to report.
+/// Copies the metadata that an update cannot change from the stored object. A `uid` or grace period
+/// that the client changed is left as it is, so that validation reports it.
 pub(crate) fn keep_server_owned(object: &mut Value, old: &Value) {
     let metadata = object.entry("metadata");
     let old = &old["metadata"];
@@ -38,8 +42,8 @@ pub(crate) fn keep_server_owned(object: &mut Value, old: &Value) {
     }
 }
 
-/// For the kinds whose `status` subresource cannot change labels, annotations, owners or
-/// finalizers.
+/// Undoes changes to labels, annotations, owner references and finalizers, for the kinds whose
+/// `status` subresource may not make them. Upstream calls this `ResetObjectMetaForStatus`.
 pub(crate) fn reset_for_status(object: &mut Value, old: &Value) {
     for key in [
         "deletionTimestamp",
@@ -85,18 +89,18 @@ fn validate_content(metadata: ObjectMeta<'_>, errors: &mut Errors) {
     }
 }
 
-/// The metadata of a resource inside a custom one, which need not have a name or a namespace.
+/// Validates the metadata of an `x-kubernetes-embedded-resource`, which needs no name or namespace.
 pub(crate) fn validate_embedded(resource: &Value, errors: &mut Errors) {
     let metadata = PartialObjectMetadata::of(resource).metadata();
-    errors.optional_form(metadata.name(), names::path_segment);
-    errors.optional_form(metadata.generate_name(), |prefix| {
+    errors.optional_format(metadata.name(), names::path_segment);
+    errors.optional_format(metadata.generate_name(), |prefix| {
         names::path_segment(&format!("{prefix}a"))
     });
-    errors.optional_form(metadata.namespace(), names::dns_label);
+    errors.optional_format(metadata.namespace(), names::dns_label);
     validate_content(metadata, errors);
 }
 
-/// The metadata in the template of a claim, which may have only labels and annotations.
+/// Validates the metadata in a claim template, which may have only labels and annotations.
 pub(crate) fn validate_template(metadata: ObjectMeta<'_>, errors: &mut Errors) {
     validate_labels(metadata.labels(), errors);
     validate_annotations(metadata.annotations(), errors);
@@ -109,8 +113,8 @@ pub(crate) fn validate_template(metadata: ObjectMeta<'_>, errors: &mut Errors) {
     }
 }
 
-/// The names of pods and of what makes them end up in host names.
-pub(crate) fn warn_of_name_in_hostnames(object: &Value, warnings: &mut Vec<String>) {
+/// Warns of a name that is not a DNS label. The names of pods and workloads end up in host names.
+pub(crate) fn warn_about_name_in_hostnames(object: &Value, warnings: &mut Vec<String>) {
     if let Err(why) = names::dns_label(object.name()) {
         warnings.push(format!(
             "metadata.name: is used in host names, so a DNS label is recommended: {why}"
@@ -127,24 +131,23 @@ fn validate_identity(
     let name = metadata.name();
     let prefix = metadata.generate_name();
     let namespace = metadata.namespace();
-    // A prefix may end in a dash, as a suffix will follow.
+    // `generateName` may end in a dash, since a random suffix will follow it.
     let completed = prefix
         .get()
         .strip_suffix('-')
         .filter(|stem| !stem.is_empty())
         .map(|stem| format!("{stem}a"));
-    if let (true, Err(why)) = (
-        prefix.is_set(),
-        rule(completed.as_deref().unwrap_or(prefix.get())),
-    ) {
+    if prefix.is_set()
+        && let Err(why) = rule(completed.as_deref().unwrap_or(prefix.get()))
+    {
         errors.push(prefix.invalid(why));
     }
     match name.get() {
         "" => errors.push(name.required("name or generateName is required")),
-        _ => errors.form(name, rule),
+        _ => errors.format(name, rule),
     }
     if namespaced {
-        errors.required_form(namespace, names::dns_label);
+        errors.required_format(namespace, names::dns_label);
     } else if namespace.is_set() {
         errors.push(namespace.forbidden("not allowed on this type"));
     }
@@ -152,15 +155,16 @@ fn validate_identity(
 
 fn validate_update(metadata: ObjectMeta<'_>, old: ObjectMeta<'_>, errors: &mut Errors) {
     if old.deletion_timestamp().is_set() {
-        let known: HashSet<_> = old.finalizers().strs().collect();
+        let old_finalizers: HashSet<_> = old.finalizers().strs().collect();
         let added: Vec<_> = metadata
             .finalizers()
             .strs()
-            .filter(|finalizer| !known.contains(finalizer))
+            .filter(|finalizer| !old_finalizers.contains(finalizer))
             .collect();
         if !added.is_empty() {
             let why = format!(
-                "no new finalizers can be added if the object is being deleted, found new finalizers {added:?}"
+                "no new finalizers can be added if the object is being deleted, found new \
+                 finalizers {added:?}"
             );
             errors.push(metadata.finalizers().forbidden(why));
         }
@@ -175,7 +179,7 @@ fn validate_update(metadata: ObjectMeta<'_>, old: ObjectMeta<'_>, errors: &mut E
     );
 }
 
-/// What is wrong with an object's labels and annotations.
+/// Validates only the labels and annotations of an object.
 pub fn validate_labelling(object: &Value) -> Errors {
     let metadata = PartialObjectMetadata::of(object).metadata();
     let mut errors = Errors::new();
@@ -186,11 +190,11 @@ pub fn validate_labelling(object: &Value) -> Errors {
 
 pub(crate) fn validate_labels(labels: Dict<'_, Text<'_>>, errors: &mut Errors) {
     for (key, value) in labels.iter() {
-        for (text, verdict) in [
-            (key, names::qualified_name(key)),
-            (value.get(), names::label_value(value.get())),
-        ] {
-            errors.extend(verdict.err().map(|why| labels.path().invalid(text, why)));
+        if let Err(why) = names::qualified_name(key) {
+            errors.push(labels.path().invalid(key, why));
+        }
+        if let Err(why) = names::label_value(value.get()) {
+            errors.push(labels.path().invalid(value.get(), why));
         }
     }
 }
@@ -210,7 +214,7 @@ pub(crate) fn validate_annotations(annotations: Dict<'_, Text<'_>>, errors: &mut
     }
 }
 
-/// Upstream's paths leave out the index of an owner, so these do too.
+/// Validates owner references. The errors' paths leave out the index, as upstream's do.
 fn validate_owners(owners: List<'_, OwnerReference<'_>>, errors: &mut Errors) {
     for owner in owners {
         let api_version = owner.api_version().get();
@@ -243,18 +247,17 @@ fn validate_owners(owners: List<'_, OwnerReference<'_>>, errors: &mut Errors) {
         controllers.map(|owner| format!("{}/{}", owner.kind().get(), owner.name().get()));
     if let Some((first, second)) = controllers.next().zip(controllers.next()) {
         errors.push(owners.invalid(format!(
-            "Only one reference can have Controller set to true. Found \"true\" in references for {first} and {second}"
+            "Only one reference can have Controller set to true. Found \"true\" in references \
+             for {first} and {second}"
         )));
     }
 }
 
 fn validate_finalizers(finalizers: List<'_, Text<'_>>, errors: &mut Errors) {
     for finalizer in finalizers.strs() {
-        errors.extend(
-            names::qualified_name(finalizer)
-                .err()
-                .map(|why| finalizers.path().invalid(finalizer, why)),
-        );
+        if let Err(why) = names::qualified_name(finalizer) {
+            errors.push(finalizers.path().invalid(finalizer, why));
+        }
     }
     if finalizers.contains(ORPHAN) && finalizers.contains(FOREGROUND) {
         errors.push(finalizers.invalid(format!(
@@ -263,7 +266,7 @@ fn validate_finalizers(finalizers: List<'_, Text<'_>>, errors: &mut Errors) {
     }
 }
 
-/// Whether a finalizer has a domain, or is one of the few that need none.
+/// Whether a finalizer has a domain, or is one of the standard ones that need none.
 pub(crate) fn is_qualified_finalizer(finalizer: &str) -> bool {
     finalizer.contains('/') || [ORPHAN, FOREGROUND, "kubernetes"].contains(&finalizer)
 }

@@ -1,4 +1,5 @@
-//! Addresses, ranges and ports.
+//! Parsing and validation of IP addresses, CIDRs, ports and domain names. The functions that return
+//! `Result<(), &'static str>` are format rules for `Check::format`.
 
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -11,7 +12,8 @@ use crate::check::Check;
 pub(crate) const PORTS: std::ops::RangeInclusive<i64> = 1..=65535;
 pub(crate) const PROTOCOLS: &[&str] = &["SCTP", "TCP", "UDP"];
 
-/// An address as the older fields take it: leading zeros are decimal, and `::ffff:1.2.3.4` is IPv4.
+/// Parses an IP address leniently, like upstream's `ParseIPSloppy` for the older fields: leading
+/// zeros are decimal, and `::ffff:1.2.3.4` is IPv4.
 pub fn parse_ip(text: &str) -> Option<IpAddr> {
     let padded = || {
         let octets = text
@@ -27,15 +29,17 @@ pub fn parse_ip(text: &str) -> Option<IpAddr> {
         .or_else(padded)
 }
 
-/// A range of addresses, as it was written: `address` may have bits set past the prefix.
+/// A range of IP addresses in CIDR notation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cidr {
+    /// The address as it was written, which may have bits set past the prefix.
     pub address: IpAddr,
+    /// The length of the prefix, in bits.
     pub prefix: u8,
 }
 
 impl Cidr {
-    /// As leniently as [`parse_ip`].
+    /// Parses a CIDR, as leniently as [`parse_ip`].
     pub fn parse(text: &str) -> Option<Self> {
         let (address, prefix) = text
             .split_once('/')
@@ -51,14 +55,14 @@ impl Cidr {
         if self.address.is_ipv4() { 32 } else { 128 }
     }
 
-    /// The bits that tell the addresses in the range apart.
+    /// A mask of the bits after the prefix, which is also the size of the range minus one.
     pub fn host_mask(self) -> u128 {
         1u128
             .checked_shl((self.width() - self.prefix).into())
             .map_or(u128::MAX, |size| size - 1)
     }
 
-    /// The address `offset` places into the range, wrapping round at its end.
+    /// The address at `offset` from the start of the range. An offset past the end wraps around.
     pub fn nth(self, offset: u128) -> IpAddr {
         let number = (bits(self.address) & !self.host_mask()) | (offset & self.host_mask());
         if self.address.is_ipv4() {
@@ -68,7 +72,7 @@ impl Cidr {
         }
     }
 
-    /// How far into the range `address` is, if it is in it.
+    /// The offset of `address` from the start of the range, or `None` if it is outside the range.
     pub fn offset(self, address: IpAddr) -> Option<u128> {
         let offset = bits(address) & self.host_mask();
         (self.nth(offset) == address).then_some(offset)
@@ -89,30 +93,33 @@ fn bits(address: IpAddr) -> u128 {
 }
 
 pub(crate) fn ip(text: &str) -> Result<(), &'static str> {
-    parse_ip(text)
-        .map(drop)
-        .ok_or("must be a valid IP address, (e.g. 10.9.8.7 or 2001:db8::ffff)")
+    ensure(
+        parse_ip(text).is_some(),
+        "must be a valid IP address, (e.g. 10.9.8.7 or 2001:db8::ffff)",
+    )
 }
+
 pub(crate) fn not_ip(text: &str) -> Result<(), &'static str> {
-    if parse_ip(text).is_some() {
-        Err("must be a DNS name, not an IP address")
-    } else {
-        Ok(())
-    }
+    ensure(
+        parse_ip(text).is_none(),
+        "must be a DNS name, not an IP address",
+    )
 }
 
 pub(crate) fn canonical_ip(text: &str) -> Result<(), &'static str> {
     ip(text)?;
-    let canonical = parse_ip(text).filter(|address| address.to_string() == text);
-    canonical
-        .map(drop)
-        .ok_or("must be in canonical form (e.g. 10.9.8.7 or 2001:db8::ffff)")
+    let is_canonical = parse_ip(text).is_some_and(|address| address.to_string() == text);
+    ensure(
+        is_canonical,
+        "must be in canonical form (e.g. 10.9.8.7 or 2001:db8::ffff)",
+    )
 }
 
 pub(crate) fn cidr(text: &str) -> Result<(), &'static str> {
-    Cidr::parse(text)
-        .map(drop)
-        .ok_or("must be a valid CIDR value, (e.g. 10.9.8.0/24 or 2001:db8::/64)")
+    ensure(
+        Cidr::parse(text).is_some(),
+        "must be a valid CIDR value, (e.g. 10.9.8.0/24 or 2001:db8::/64)",
+    )
 }
 
 pub(crate) fn canonical_cidr(text: &str) -> Result<(), &'static str> {
@@ -125,7 +132,8 @@ pub(crate) fn canonical_cidr(text: &str) -> Result<(), &'static str> {
     )
 }
 
-/// An address that other machines could reach.
+/// Checks that other machines could reach an IP address: it is not unspecified, loopback or
+/// link-local.
 pub fn routable_ip(text: &str) -> Result<(), &'static str> {
     ip(text)?;
     let Some(address) = parse_ip(text) else {
@@ -160,11 +168,11 @@ pub(crate) fn validate_routable(address: Text<'_>, errors: &mut Errors) {
     if parse_ip(address.get()).is_some_and(|address| address.is_unspecified()) {
         errors.push(address.invalid(format!("may not be unspecified ({})", address.get())));
     } else {
-        errors.form(address, routable_ip);
+        errors.format(address, routable_ip);
     }
 }
 
-/// Whether addresses or ranges hold at most one of each family.
+/// Whether a list of IP addresses or CIDRs has at most one IPv4 and one IPv6 entry.
 pub(crate) fn is_one_per_family<'a>(texts: impl Iterator<Item = &'a str>) -> bool {
     let families: Vec<_> = texts
         .map(|text| parse_ip(text.split('/').next()?).map(|address| address.is_ipv4()))
@@ -172,7 +180,7 @@ pub(crate) fn is_one_per_family<'a>(texts: impl Iterator<Item = &'a str>) -> boo
     matches!(families[..], [] | [_]) || matches!(families[..], [Some(a), Some(b)] if a != b)
 }
 
-/// `texts`, the addresses or ranges in `list`, are of different families. `what` is `IP` or `CIDR`.
+/// Validates a dual-stack list. `texts` are the entries of `list`, and `what` is `IP` or `CIDR`.
 pub(crate) fn validate_families<'a>(
     list: impl View<'a>,
     what: &str,
@@ -185,7 +193,7 @@ pub(crate) fn validate_families<'a>(
     errors.push(list.invalid(format!(
         "may specify no more than one {what} for each IP family"
     )));
-    // Upstream reports this as a fault of its own.
+    // Upstream adds an internal error when an entry does not parse.
     if texts
         .into_iter()
         .any(|text| parse_ip(text).is_none() && Cidr::parse(text).is_none())
@@ -197,7 +205,8 @@ pub(crate) fn validate_families<'a>(
     }
 }
 
-/// Warns of an address or range that programs disagree about, such as one with leading zeros.
+/// Warns of an IP address or CIDR that programs may read differently, such as one with leading
+/// zeros.
 pub(crate) fn warn_if_ambiguous(field: Text<'_>, warnings: &mut Vec<String>) {
     let text = field.get();
     let canonical = parse_ip(text)
@@ -211,7 +220,7 @@ pub(crate) fn warn_if_ambiguous(field: Text<'_>, warnings: &mut Vec<String>) {
     }
 }
 
-/// An IANA service name.
+/// Checks a port's name, which must be an IANA service name.
 pub(crate) fn port_name(text: &str) -> Result<(), &'static str> {
     let is_allowed =
         |letter: char| letter.is_ascii_lowercase() || letter.is_ascii_digit() || letter == '-';
@@ -233,12 +242,12 @@ pub(crate) fn port_name(text: &str) -> Result<(), &'static str> {
 
 pub(crate) fn validate_port(port: IntOrString<'_>, errors: &mut Errors) {
     match port.text() {
-        Some(_) => errors.form(port.cast(), port_name),
+        Some(_) => errors.format(port.cast(), port_name),
         None => errors.within(port.cast(), PORTS),
     }
 }
 
-/// The port of the Service behind a webhook or an aggregated API.
+/// Validates the port of the Service behind a webhook or an aggregated API.
 pub(crate) fn validate_service_port(port: skeg_schema::Int<'_>, errors: &mut Errors) {
     errors.invalid_if(
         !PORTS.contains(&port.get()),
@@ -247,7 +256,8 @@ pub(crate) fn validate_service_port(port: skeg_schema::Int<'_>, errors: &mut Err
     );
 }
 
-/// A name with at least `labels` parts, which is two or three. It may end in a dot.
+/// Validates a fully qualified domain name of at least `labels` parts (two or three). It may end in
+/// a dot.
 pub(crate) fn validate_qualified_domain(
     name: &str,
     labels: usize,
@@ -270,7 +280,7 @@ pub(crate) fn validate_qualified_domain(
     }
 }
 
-/// A name such as `example.com/controller`.
+/// Checks a name such as `example.com/controller`.
 pub(crate) fn domain_prefixed_path(text: &str) -> Result<(), &'static str> {
     let is_path = |path: &str| {
         !path.is_empty()

@@ -1,4 +1,4 @@
-//! The `node.k8s.io` group: RuntimeClasses.
+//! The strategy of RuntimeClasses, in the `node.k8s.io` group. Nodes are in [`crate::core`].
 
 use std::collections::HashSet;
 
@@ -20,13 +20,13 @@ impl Strategy for RuntimeClasses {
             create_on_update: true,
             unconditional_update: false,
             qualified_finalizers: false,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let class = RuntimeClass::of(object);
-        errors.form(class.handler(), names::dns_label);
+        errors.format(class.handler(), names::dns_label);
         if let Some(old) = write.old {
             errors.immutable(class.handler(), RuntimeClass::of(old).handler());
         }
@@ -39,6 +39,7 @@ impl Strategy for RuntimeClasses {
 
         let tolerations = class.scheduling().tolerations();
         validate_labels(class.scheduling().node_selector(), errors);
+        // Upstream's path repeats the field: `scheduling.tolerations.tolerations`.
         let doubled = || tolerations.path().child("tolerations");
         errors.relocated(tolerations, doubled, |errors| {
             pod::validate_tolerations(tolerations, errors)
@@ -51,16 +52,16 @@ impl Strategy for RuntimeClasses {
                 toleration.value(),
                 toleration.effect(),
             ];
-            errors.extend(
-                (!seen.insert(identity.map(|text| text.get()))).then(|| toleration.duplicate()),
-            );
+            if !seen.insert(identity.map(|text| text.get())) {
+                errors.push(toleration.duplicate());
+            }
         }
     }
 
     fn warn(&self, object: &Value, _write: &Write<'_>, warnings: &mut Vec<String>) {
         let selector = RuntimeClass::of(object).scheduling().node_selector();
         for key in selector.keys() {
-            selectors::warn_of_node_label(key, || selector.path(), warnings);
+            selectors::warn_about_node_label(key, || selector.path(), warnings);
         }
     }
 

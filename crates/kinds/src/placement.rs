@@ -1,4 +1,6 @@
-//! Which nodes a pod, a volume or a device asks for.
+//! Matches nodes against a `nodeSelector` and node affinity, for pods, volumes and devices. The
+//! scheduler and the DaemonSet controller use it. Upstream's counterpart is the `nodeaffinity`
+//! package.
 
 use skeg_object::selector::{Operator, Requirement};
 use skeg_object::{Str, Value};
@@ -7,7 +9,8 @@ use skeg_schema::api::core::v1::{
 };
 use skeg_schema::{List, View};
 
-/// Requirements on a node's labels and on its name. With none, no node matches.
+/// A parsed `NodeSelectorTerm`: requirements on a node's labels and name. An empty term matches no
+/// node.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Term {
     labels: Vec<Requirement>,
@@ -15,6 +18,7 @@ pub struct Term {
 }
 
 impl Term {
+    /// Parses a term. One with an unknown operator matches no node.
     pub fn new(term: NodeSelectorTerm<'_>) -> Self {
         let read = |list: List<'_, NodeSelectorRequirement<'_>>| {
             list.iter().map(requirement).collect::<Option<_>>()
@@ -24,18 +28,19 @@ impl Term {
             .unwrap_or_default()
     }
 
+    /// Whether a node meets all of the term's requirements.
     pub fn matches(&self, node_name: &str, node_labels: &Value) -> bool {
-        !(self.labels.is_empty() && self.name.is_empty())
-            && self
-                .name
-                .iter()
-                .all(|requirement| requirement.accepts(Some(node_name)))
-            && self.labels.iter().all(|requirement| {
-                requirement.accepts(node_labels[requirement.key.as_str()].as_str())
-            })
+        if self.labels.is_empty() && self.name.is_empty() {
+            return false;
+        }
+        let name_meets = |requirement: &Requirement| requirement.accepts(Some(node_name));
+        let labels_meet = |requirement: &Requirement| {
+            requirement.accepts(node_labels[requirement.key.as_str()].as_str())
+        };
+        self.name.iter().all(name_meets) && self.labels.iter().all(labels_meet)
     }
 
-    /// The only nodes that can match, if the term names them.
+    /// The names of the only nodes that can match, if the term has `metadata.name In [...]`.
     fn names(&self) -> Option<impl Iterator<Item = &Str>> {
         let lists = || {
             self.name
@@ -71,15 +76,17 @@ fn requirement(requirement: NodeSelectorRequirement<'_>) -> Option<Requirement> 
     })
 }
 
-/// A choice of nodes, read once to be tried on many. The default takes every node.
+/// A node selector and required node affinity, parsed once to be matched against many nodes. The
+/// default matches every node.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeChoice {
     labels: Vec<(Str, Str)>,
-    /// One of these must match, if there is a list.
+    /// At least one of these terms must match. `None` means that there is no required affinity.
     terms: Option<Vec<Term>>,
 }
 
 impl NodeChoice {
+    /// Parses a `NodeSelector`. An unset one matches every node.
     pub fn new(selector: NodeSelector<'_>) -> Self {
         let terms = selector.is_set().then(|| {
             selector
@@ -94,7 +101,7 @@ impl NodeChoice {
         }
     }
 
-    /// The pod's `nodeSelector` together with its required node affinity.
+    /// Parses a pod's `nodeSelector` together with its required node affinity.
     pub fn of_pod(spec: PodSpec<'_>) -> Self {
         let labels = spec
             .node_selector()
@@ -111,6 +118,7 @@ impl NodeChoice {
         }
     }
 
+    /// Whether a node has all the selected labels and matches one of the terms.
     pub fn matches(&self, node_name: &str, node_labels: &Value) -> bool {
         self.labels
             .iter()
@@ -122,7 +130,7 @@ impl NodeChoice {
             })
     }
 
-    /// The only nodes that can match, sorted, if every term names them.
+    /// The sorted names of the only nodes that can match, if every term lists nodes by name.
     pub fn names(&self) -> Option<Vec<&Str>> {
         let terms = self.terms.as_ref().filter(|terms| !terms.is_empty())?;
         let lists = terms.iter().map(Term::names).collect::<Option<Vec<_>>>()?;
@@ -146,7 +154,13 @@ mod tests {
 
     #[test]
     fn a_node_must_meet_the_selector_and_all_of_one_term() {
-        let label = |operator, values: Value| value!({"key": "size", "operator": operator, "values": values});
+        let label = |operator, values: Value| {
+            value!({
+                "key": "size",
+                "operator": operator,
+                "values": values,
+            })
+        };
         let name = |name| value!({"key": "metadata.name", "operator": "In", "values": [name]});
         for (selector, terms, fits) in [
             (value!({"size": "4"}), value!(null), true),
@@ -173,7 +187,10 @@ mod tests {
             ),
             (
                 value!({}),
-                value!([{"matchExpressions": [(label("Exists", value!([])))], "matchFields": [(name("b"))]}]),
+                value!([{
+                    "matchExpressions": [(label("Exists", value!([])))],
+                    "matchFields": [(name("b"))],
+                }]),
                 false,
             ),
         ] {
@@ -182,7 +199,9 @@ mod tests {
             } else {
                 value!({"nodeSelectorTerms": terms})
             };
-            let affinity = value!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}});
+            let affinity = value!({
+                "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required},
+            });
             let spec = value!({"nodeSelector": selector, "affinity": affinity});
             assert_eq!(
                 fits_node_affinity(PodSpec::of(&spec), "a", &value!({"size": "4"})),

@@ -1,4 +1,5 @@
-//! The `policy` group: PodDisruptionBudgets and Evictions.
+//! The strategies of PodDisruptionBudgets and Evictions, in the `policy` group. The eviction itself
+//! is carried out in `skeg-subresources`.
 
 use skeg_object::{Errors, Time, Value, names};
 use skeg_schema::api::policy::v1::{Eviction, PodDisruptionBudget};
@@ -14,7 +15,7 @@ impl Strategy for Evictions {
     fn traits(&self) -> Traits {
         Traits {
             former_api_version: Some("policy/v1beta1"),
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
@@ -26,16 +27,16 @@ impl Strategy for Evictions {
     }
 }
 
-pub(crate) struct Budgets;
+pub(crate) struct PodDisruptionBudgets;
 
-impl Strategy for Budgets {
+impl Strategy for PodDisruptionBudgets {
     fn traits(&self) -> Traits {
         Traits {
             name: names::path_segment,
             generation: true,
             unconditional_update: false,
             qualified_finalizers: false,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
@@ -53,15 +54,15 @@ impl Strategy for Budgets {
             }
             return conditions::validate(status.conditions(), errors);
         }
-        let least = spec.min_available();
-        let most = spec.max_unavailable();
+        let min_available = spec.min_available();
+        let max_unavailable = spec.max_unavailable();
         errors.invalid_if(
-            least.is_set() && most.is_set(),
+            min_available.is_set() && max_unavailable.is_set(),
             spec,
             "minAvailable and maxUnavailable cannot be both set",
         );
-        amounts::validate_share(least, true, errors);
-        amounts::validate_share(most, true, errors);
+        amounts::validate_int_or_percent(min_available, true, errors);
+        amounts::validate_int_or_percent(max_unavailable, true, errors);
         selectors::validate(spec.selector(), errors);
         errors.optional_one_of(
             spec.unhealthy_pod_eviction_policy(),
@@ -81,10 +82,10 @@ impl Strategy for Budgets {
 
     fn row(&self, object: &Value, now: Time) -> Row {
         let budget = PodDisruptionBudget::of(object);
-        let cell = |share: IntOrString<'_>| match share.value() {
-            Some(share) => share
+        let cell = |count: IntOrString<'_>| match count.value() {
+            Some(count) => count
                 .as_str()
-                .map_or_else(|| share.to_string(), str::to_owned),
+                .map_or_else(|| count.to_string(), str::to_owned),
             None => "N/A".to_owned(),
         };
         table::row![

@@ -1,4 +1,5 @@
-//! `rbac.authorization.k8s.io`: roles and their bindings, in a namespace or for the whole cluster.
+//! The strategies of the `rbac.authorization.k8s.io` group: Roles, ClusterRoles and their bindings.
+//! They are only validated here. `skeg-authz` evaluates them.
 
 use skeg_object::{Errors, Time, Value, names};
 use skeg_schema::View;
@@ -12,9 +13,10 @@ const GROUP: &str = "rbac.authorization.k8s.io";
 const TRAITS: Traits = Traits {
     name: names::path_segment,
     create_on_update: true,
-    ..Traits::USUAL
+    ..Traits::DEFAULT
 };
 
+/// The strategy of Roles if `namespaced`, and otherwise of ClusterRoles.
 pub(crate) struct Roles {
     pub namespaced: bool,
 }
@@ -36,9 +38,13 @@ impl Strategy for Roles {
             "at least one clusterRoleSelector required if aggregationRule is non-nil",
         );
         for selector in selectors {
-            let known = errors.len();
+            let errors_before = errors.len();
             selectors::validate(selector, errors);
-            errors.invalid_if(errors.len() > known, selector, "invalid label selector");
+            errors.invalid_if(
+                errors.len() > errors_before,
+                selector,
+                "invalid label selector",
+            );
         }
     }
 }
@@ -79,11 +85,12 @@ impl Roles {
     }
 }
 
-pub(crate) struct Bindings {
+/// The strategy of RoleBindings if `namespaced`, and otherwise of ClusterRoleBindings.
+pub(crate) struct RoleBindings {
     pub namespaced: bool,
 }
 
-impl Strategy for Bindings {
+impl Strategy for RoleBindings {
     fn traits(&self) -> Traits {
         TRAITS
     }
@@ -112,7 +119,7 @@ impl Strategy for Bindings {
                 &["ClusterRole"]
             },
         );
-        errors.required_form(role.name(), names::path_segment);
+        errors.required_format(role.name(), names::path_segment);
         for subject in binding.subjects().iter() {
             self.validate_subject(subject, errors);
         }
@@ -167,13 +174,13 @@ impl Strategy for Bindings {
     }
 }
 
-impl Bindings {
+impl RoleBindings {
     fn validate_subject(&self, subject: Subject<'_>, errors: &mut Errors) {
         errors.required(subject.name());
         errors.one_of(subject.kind(), &["ServiceAccount", "User", "Group"]);
         match subject.kind().get() {
             "ServiceAccount" => {
-                errors.optional_form(subject.name(), names::dns_subdomain);
+                errors.optional_format(subject.name(), names::dns_subdomain);
                 errors.one_of(subject.api_group(), &[""]);
                 errors.required_if(
                     !self.namespaced && subject.namespace().is_empty(),

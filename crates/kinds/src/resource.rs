@@ -1,4 +1,5 @@
-//! The group `resource.k8s.io`, for dynamic resource allocation.
+//! The `resource.k8s.io` group, for dynamic resource allocation (DRA). This file holds the
+//! validation that ResourceClaims, DeviceClasses and ResourceSlices share.
 
 mod allocation;
 mod claim;
@@ -6,20 +7,20 @@ mod class;
 mod requests;
 mod slice;
 
-pub(crate) use claim::{Claims, Templates};
-pub(crate) use class::Classes;
+pub(crate) use claim::{ResourceClaimTemplates, ResourceClaims};
+pub(crate) use class::DeviceClasses;
 use skeg_cel::Origin;
 use skeg_object::{Errors, FieldError, Path, Value, names};
 use skeg_schema::api::resource::v1::{DeviceSelector, OpaqueDeviceConfiguration};
 use skeg_schema::{List, Raw, Text, View};
-pub(crate) use slice::Slices;
+pub(crate) use slice::ResourceSlices;
 
 use crate::check::Check;
 use crate::core::pod::validate_csi_driver_name as validate_driver;
 
-/// Most lists in the group have this bound.
+/// The limit on the length of most lists in the group.
 const MAX_ITEMS: usize = 32;
-/// The bound on an expression, and on a driver's own data.
+/// The limit, in bytes, on a CEL expression and on a driver's opaque data.
 const MAX_SIZE: usize = 10 * 1024;
 const MAX_COST: u64 = 1_000_000;
 
@@ -53,7 +54,7 @@ fn validate_config(opaque: OpaqueDeviceConfiguration<'_>, errors: &mut Errors) {
     }
 }
 
-/// A JSON object that only the driver understands.
+/// Validates opaque data, which must be a JSON object. Only the driver understands its contents.
 fn validate_data(data: Raw<'_>, errors: &mut Errors) {
     match data.opt() {
         None => errors.push(data.required("")),
@@ -68,12 +69,13 @@ fn validate_data(data: Raw<'_>, errors: &mut Errors) {
 
 fn validate_pool(name: Text<'_>, errors: &mut Errors) {
     errors.max_length(name, 253);
-    errors.required_form(name, |name| {
+    errors.required_format(name, |name| {
         name.split('/').try_for_each(names::dns_subdomain)
     });
 }
 
-/// The name of an attribute or a capacity: an identifier, after an optional domain and slash.
+/// Validates the name of a device's attribute or capacity: a C identifier, after an optional domain
+/// and slash.
 fn attribute_name_errors(name: &str, path: impl Fn() -> Path) -> impl Iterator<Item = FieldError> {
     let identifier: names::Rule = |text| {
         let valid = !text.starts_with(|c: char| c.is_ascii_digit())
@@ -84,14 +86,15 @@ fn attribute_name_errors(name: &str, path: impl Fn() -> Path) -> impl Iterator<I
             Ok(())
         } else {
             Err(
-                "a valid C identifier must start with alphabetic character or '_', followed by letters, digits and '_'",
+                "a valid C identifier must start with alphabetic character or '_', followed by \
+                 letters, digits and '_'",
             )
         }
     };
     let domain: names::Rule = |text| names::dns_subdomain(&text.to_lowercase());
     let parts = match name.split_once('/') {
         None => vec![(name, 32, identifier)],
-        // Upstream finds no fault with a name that has several slashes.
+        // Upstream accepts any name that has several slashes.
         Some((_, rest)) if rest.contains('/') => Vec::new(),
         Some((prefix, rest)) => vec![(prefix, 63, domain), (rest, 32, identifier)],
     };

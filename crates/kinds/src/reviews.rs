@@ -1,5 +1,5 @@
-//! `authentication.k8s.io` and `authorization.k8s.io`: questions that are answered and never
-//! stored.
+//! The strategies of TokenRequests and SubjectAccessReviews, in the `authentication.k8s.io` and
+//! `authorization.k8s.io` groups. These objects are answered and never stored.
 
 use skeg_object::{Errors, Value, names};
 use skeg_schema::View;
@@ -25,11 +25,14 @@ impl Strategy for TokenRequests {
     }
 }
 
-/// The three kinds that ask whether an access is allowed.
+/// The strategy of the three kinds that ask whether a request would be authorized.
 #[derive(PartialEq, Eq)]
 pub(crate) enum AccessReviews {
+    /// SubjectAccessReview.
     Anyone,
+    /// LocalSubjectAccessReview.
     InNamespace,
+    /// SelfSubjectAccessReview.
     Oneself,
 }
 
@@ -37,7 +40,7 @@ impl Strategy for AccessReviews {
     fn traits(&self) -> Traits {
         Traits {
             refused_namelessly: true,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
@@ -57,10 +60,10 @@ impl Strategy for AccessReviews {
             resource,
             "exactly one of nonResourceAttributes or resourceAttributes must be specified",
         );
-        let is_nameless =
+        let lacks_subject =
             *self != Self::Oneself && spec.user().is_empty() && spec.groups().is_empty();
         errors.invalid_if(
-            is_nameless,
+            lacks_subject,
             spec.user(),
             "at least one of user or group must be specified",
         );
@@ -94,7 +97,7 @@ impl Strategy for AccessReviews {
 
 fn validate_selector(
     selector: LabelSelectorAttributes<'_>,
-    is_of_labels: bool,
+    is_label_selector: bool,
     errors: &mut Errors,
 ) {
     let text = selector.raw_selector();
@@ -116,10 +119,10 @@ fn validate_selector(
     for requirement in requirements {
         // An unknown operator is allowed: it may come from a newer client.
         validate_set_operator(requirement.cast(), errors);
-        if is_of_labels {
-            errors.form(requirement.key(), names::qualified_name);
+        if is_label_selector {
+            errors.format(requirement.key(), names::qualified_name);
             for value in requirement.values().iter() {
-                errors.form(value, names::label_value);
+                errors.format(value, names::label_value);
             }
         } else {
             errors.required(requirement.key());

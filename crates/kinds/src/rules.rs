@@ -1,20 +1,25 @@
-//! What every kind's rules share, around its strategy.
+//! The steps that every kind's write goes through around its [`Strategy`]. The registry calls
+//! [`Rules::complete`] after decoding, and [`Rules::enforce`] after mutating admission. Upstream's
+//! counterparts of the latter are `rest.BeforeCreate` and `rest.BeforeUpdate`.
 
 use std::collections::HashSet;
 
 use skeg_object::{Errors, Path, Value, names};
 use skeg_schema::{Mistyped, Schema};
 
-use crate::strategy::content;
+use crate::strategy::{content, restore};
 use crate::{Ownable, Strategy, Write, metadata};
 
 /// All the rules of one kind in one version.
 #[derive(Clone, Copy)]
 pub struct Rules<'a> {
+    /// The kind's fields and their types.
     pub schema: &'a Schema,
+    /// The rules that are particular to the kind.
     pub strategy: &'a dyn Strategy,
+    /// Whether objects live in a namespace.
     pub namespaced: bool,
-    /// Whether `status` has a subresource.
+    /// Whether the kind has a `status` subresource.
     pub has_status: bool,
 }
 
@@ -22,11 +27,12 @@ impl Rules<'_> {
     /// Fills in defaults, and brings the object into canonical form.
     pub fn complete(&self, object: &mut Value) -> Result<(), Mistyped> {
         self.strategy.default(object);
-        self.schema.conform(object).map(drop)
+        self.schema.conform(object)?;
+        Ok(())
     }
 
-    /// Makes a completed object fit to store, and gives the warnings about it, or else all that is
-    /// wrong with it.
+    /// Prepares and validates an object that [`Self::complete`] has defaulted, so that it can be
+    /// stored. Returns the warnings for the client, or else every validation error.
     pub fn enforce(&self, object: &mut Value, write: &Write<'_>) -> Result<Vec<String>, Errors> {
         self.prepare(object, write)
             .map_err(|error| vec![Path::default().type_invalid("", error.to_string())])?;
@@ -39,9 +45,11 @@ impl Rules<'_> {
             &mut errors,
         );
         self.strategy.validate(object, write, &mut errors);
-        self.excuse_stored_faults(write, &mut errors);
+        self.drop_ratcheted_errors(write, &mut errors);
         // Whatever a kind's own rule allows, the name must fit in a URL.
-        if let (true, Err(why)) = (errors.is_empty(), names::path_segment(object.name())) {
+        if errors.is_empty()
+            && let Err(why) = names::path_segment(object.name())
+        {
             errors.push(Path::from("metadata.name").invalid(object.name(), why));
         }
         if !errors.is_empty() {
@@ -53,14 +61,15 @@ impl Rules<'_> {
         Ok(warnings)
     }
 
-    /// Drops the errors that upstream tolerates in an update because the stored object has such a
-    /// fault already.
-    fn excuse_stored_faults(&self, write: &Write<'_>, errors: &mut Errors) {
+    /// Drops the errors that an update may have because the stored object already has one of the
+    /// same category. See `Check::tolerated_if_stored`.
+    fn drop_ratcheted_errors(&self, write: &Write<'_>, errors: &mut Errors) {
         let Some(old) = write.old else { return };
         if errors.iter().all(|error| error.tolerance.is_none()) {
             return;
         }
-        // Some rules run only on a create, and others only on an update.
+        // Validate the stored object twice, since some rules run only on a create and others only
+        // on an update.
         let mut stored = Errors::new();
         self.strategy.validate(
             old,
@@ -71,14 +80,22 @@ impl Rules<'_> {
             &mut stored,
         );
         self.strategy.validate(old, write, &mut stored);
-        let excused: HashSet<_> = stored.iter().filter_map(|fault| fault.tolerance).collect();
-        errors.retain(|error| error.tolerance.is_none_or(|sort| !excused.contains(sort)));
+        let tolerated: HashSet<_> = stored.iter().filter_map(|error| error.tolerance).collect();
+        errors.retain(|error| {
+            error
+                .tolerance
+                .is_none_or(|category| !tolerated.contains(category))
+        });
     }
 
+    /// Keeps writes to the object and to its status apart, runs [`Strategy::prepare`], and sets
+    /// `metadata.generation`.
     fn prepare(&self, object: &mut Value, write: &Write<'_>) -> Result<(), Mistyped> {
         let traits = self.strategy.traits();
         match write.old {
-            None if self.has_status && !traits.status_on_create => drop(object.remove("status")),
+            None if self.has_status && !traits.status_on_create => {
+                object.remove("status");
+            }
             Some(old) if write.is_status() => {
                 object
                     .make_map()
@@ -111,7 +128,8 @@ impl Rules<'_> {
         Ok(())
     }
 
-    /// What a write to `subresource`, or to the object if that is empty, can come to own.
+    /// The fields that a write to `subresource` can own in `managedFields`. An empty `subresource`
+    /// means the object itself.
     pub fn ownable(&self, subresource: &str) -> Ownable {
         self.strategy
             .ownable(subresource)
@@ -120,13 +138,5 @@ impl Rules<'_> {
                 _ if self.has_status => Ownable::AllBut(&["status"]),
                 _ => Ownable::AllBut(&[]),
             })
-    }
-}
-
-/// Gives `key` the value that it has in `old`, or none.
-pub(crate) fn restore(object: &mut Value, old: &Value, key: &str) {
-    match old.get(key) {
-        Some(value) => object.set(key, value),
-        None => drop(object.remove(key)),
     }
 }

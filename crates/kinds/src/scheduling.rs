@@ -1,4 +1,4 @@
-//! The `scheduling.k8s.io` group: PriorityClasses.
+//! The strategy of PriorityClasses, in the `scheduling.k8s.io` group.
 
 use skeg_object::{Errors, Time, Value};
 use skeg_schema::View;
@@ -8,7 +8,7 @@ use crate::check::Check;
 use crate::table::{self, Column, Row};
 use crate::{Strategy, Traits, Write};
 
-/// The classes that every cluster has, with their priorities.
+/// The PriorityClasses that every cluster has, with their values.
 pub const SYSTEM_CLASSES: [(&str, i64); 2] = [
     ("system-cluster-critical", 2_000_000_000),
     ("system-node-critical", 2_000_001_000),
@@ -22,7 +22,7 @@ impl Strategy for PriorityClasses {
     fn traits(&self) -> Traits {
         Traits {
             generation: true,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
@@ -48,10 +48,10 @@ impl Strategy for PriorityClasses {
             return errors.immutable(class.preemption_policy(), old.preemption_policy());
         }
         if object.name().starts_with("system-") {
-            let known = SYSTEM_CLASSES.contains(&(object.name(), priority.get()))
+            let is_system_class = SYSTEM_CLASSES.contains(&(object.name(), priority.get()))
                 && !class.global_default().get();
             errors.forbidden_if(
-                !known,
+                !is_system_class,
                 class.metadata().name(),
                 "priority class names with 'system-' prefix are reserved for system use only",
             );

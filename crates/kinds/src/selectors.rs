@@ -1,4 +1,5 @@
-//! Label selectors and node selectors, as objects hold them.
+//! Validates and prints the label selectors and node selectors inside objects. Matching is done by
+//! `skeg_object::selector` and [`crate::placement`].
 
 use skeg_object::selector::LabelSelector as Compiled;
 use skeg_object::{Errors, names};
@@ -20,7 +21,7 @@ pub(crate) fn validate(selector: LabelSelector<'_>, errors: &mut Errors) {
                     .invalid("not a valid selector operator"),
             );
         }
-        errors.form(expression.key(), names::qualified_name);
+        errors.format(expression.key(), names::qualified_name);
         errors.tolerated_if_stored("value in a label selector", |errors| {
             validate_values(expression.values(), errors)
         });
@@ -29,11 +30,12 @@ pub(crate) fn validate(selector: LabelSelector<'_>, errors: &mut Errors) {
 
 fn validate_values(values: skeg_schema::List<'_, Text<'_>>, errors: &mut Errors) {
     for value in values {
-        errors.form(value, names::label_value);
+        errors.format(value, names::label_value);
     }
 }
 
-/// Returns whether the operator is one of the four that label selectors have.
+/// Validates the values of a requirement whose operator is `In`, `NotIn`, `Exists` or
+/// `DoesNotExist`. Returns false for any other operator, which is left to the caller.
 pub(crate) fn validate_set_operator(
     expression: NodeSelectorRequirement<'_>,
     errors: &mut Errors,
@@ -61,7 +63,8 @@ pub(crate) fn is_empty(selector: LabelSelector<'_>) -> bool {
     selector.match_labels().is_empty() && selector.match_expressions().is_empty()
 }
 
-/// Whether a selector takes `labels`; an unset one takes none. `None` if it is invalid.
+/// Whether a selector matches `labels`, or `None` if the selector is invalid. An unset selector
+/// matches nothing.
 pub(crate) fn matches(selector: LabelSelector<'_>, labels: Dict<'_, Text<'_>>) -> Option<bool> {
     let Some(selector) = selector.value() else {
         return Some(false);
@@ -73,7 +76,7 @@ pub(crate) fn matches(selector: LabelSelector<'_>, labels: Dict<'_, Text<'_>>) -
     )
 }
 
-/// The selector as kubectl takes it, or `<none>`.
+/// Prints a selector in the syntax of `kubectl -l`, or as `<none>`.
 pub(crate) fn describe(selector: LabelSelector<'_>) -> String {
     Compiled::from_value(&selector.to_value()).map_or_else(
         |_| "<error>".to_owned(),
@@ -81,7 +84,7 @@ pub(crate) fn describe(selector: LabelSelector<'_>) -> String {
     )
 }
 
-/// `a=1,b=2`, or `<none>`.
+/// Prints labels as `a=1,b=2`, or as `<none>`.
 pub(crate) fn describe_labels(labels: Dict<'_, Text<'_>>) -> String {
     crate::table::joined(
         labels.strs().map(|(key, value)| format!("{key}={value}")),
@@ -101,7 +104,7 @@ pub(crate) fn validate_node_selector(selector: NodeSelector<'_>, errors: &mut Er
     }
 }
 
-/// The values of a term that is only a preference need not be valid label values.
+/// Validates a node selector term. The values of a preferred term need not be valid label values.
 pub(crate) fn validate_node_term(
     term: NodeSelectorTerm<'_>,
     is_required: bool,
@@ -122,7 +125,7 @@ pub(crate) fn validate_node_term(
                     .invalid("not a valid selector operator"),
             );
         }
-        errors.form(expression.key(), names::qualified_name);
+        errors.format(expression.key(), names::qualified_name);
         if is_required {
             errors.tolerated_if_stored("value in a node selector", |errors| {
                 validate_values(values, errors)
@@ -130,23 +133,27 @@ pub(crate) fn validate_node_term(
         }
     }
     for field in term.match_fields() {
-        let known = matches!(field.operator().get(), "In" | "NotIn");
-        errors.invalid_if(!known, field.operator(), "not a valid selector operator");
+        let is_supported = matches!(field.operator().get(), "In" | "NotIn");
+        errors.invalid_if(
+            !is_supported,
+            field.operator(),
+            "not a valid selector operator",
+        );
         errors.required_if(
-            known && field.values().len() != 1,
+            is_supported && field.values().len() != 1,
             field.values(),
             "must be only one value when `operator` is 'In' or 'NotIn' for node field selector",
         );
         let by_name = field.key() == "metadata.name";
         errors.invalid_if(!by_name, field.key(), "not a valid field selector key");
         for value in field.values().iter().filter(|_| by_name) {
-            errors.form(value, names::dns_subdomain);
+            errors.format(value, names::dns_subdomain);
         }
     }
 }
 
-/// The node label that took the place of a deprecated one.
-pub(crate) fn successor(key: &str) -> Option<&'static str> {
+/// The node label that replaces `key`, if `key` is deprecated.
+pub(crate) fn replacement_label(key: &str) -> Option<&'static str> {
     Some(match key {
         "beta.kubernetes.io/arch" => "kubernetes.io/arch",
         "beta.kubernetes.io/os" => "kubernetes.io/os",
@@ -158,13 +165,13 @@ pub(crate) fn successor(key: &str) -> Option<&'static str> {
     })
 }
 
-/// Warns of a node label that nodes no longer have, or soon will not.
-pub(crate) fn warn_of_node_label(
+/// Warns if `key` is a deprecated node label.
+pub(crate) fn warn_about_node_label(
     key: &str,
     field: impl Fn() -> skeg_object::Path,
     warnings: &mut Vec<String>,
 ) {
-    let Some(successor) = successor(key) else {
+    let Some(successor) = replacement_label(key) else {
         return;
     };
     warnings.push(format!(
@@ -173,9 +180,9 @@ pub(crate) fn warn_of_node_label(
     ));
 }
 
-pub(crate) fn warn_of_node_term(term: NodeSelectorTerm<'_>, warnings: &mut Vec<String>) {
+pub(crate) fn warn_about_node_term(term: NodeSelectorTerm<'_>, warnings: &mut Vec<String>) {
     for expression in term.match_expressions() {
-        warn_of_node_label(expression.key().get(), || expression.key().path(), warnings);
+        warn_about_node_label(expression.key().get(), || expression.key().path(), warnings);
         for value in expression
             .values()
             .iter()

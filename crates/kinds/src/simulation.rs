@@ -1,4 +1,5 @@
-//! How to tell what is simulated.
+//! The annotations, labels and taints that mark simulated nodes and copied objects. They are
+//! defined here because the scheduler, admission, the controllers and `skeg-sim` all read them.
 
 use std::collections::{BTreeSet, HashSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -13,7 +14,7 @@ use crate::net::Cidr;
 /// label and taint.
 pub const MARK: &str = "sim.skeg.dev/node";
 
-/// The addresses of simulated load balancers. Both ranges are set aside for documentation.
+/// The addresses that simulated load balancers get. Both ranges are reserved for documentation.
 pub const BALANCER_RANGES: [Cidr; 2] = [
     Cidr {
         address: IpAddr::V4(Ipv4Addr::new(203, 0, 113, 0)),
@@ -25,11 +26,13 @@ pub const BALANCER_RANGES: [Cidr; 2] = [
     },
 ];
 
+/// Whether a Node is simulated.
 pub fn is_simulated(node: &Value) -> bool {
     node.annotation(MARK) == Some("true")
 }
 
-/// Whether it is a real node that a kubelet has reported on, and not just an object.
+/// Whether a Node is not simulated and a kubelet has reported its status. A Node object that was
+/// merely created runs no pods.
 pub fn runs_real_pods(node: &Value) -> bool {
     let has_version = !Node::of(node)
         .status()
@@ -41,7 +44,8 @@ pub fn runs_real_pods(node: &Value) -> bool {
     !is_simulated(node) && (has_version || has_readiness)
 }
 
-/// Whether it has the taint that a simulated node gets once its cluster has had a real one.
+/// Whether a Node is simulated and has the taint that keeps ordinary pods away. Simulated nodes get
+/// that taint once their cluster has had a real node.
 pub fn is_reserved(node: &Value) -> bool {
     is_simulated(node)
         && Node::of(node)
@@ -51,8 +55,8 @@ pub fn is_reserved(node: &Value) -> bool {
             .any(|taint| taint.key() == MARK)
 }
 
-/// Whether a pod names the label or the taint of simulated nodes. Tolerating every taint is not
-/// enough.
+/// Whether a pod selects the label of simulated nodes or tolerates their taint by its key. A
+/// toleration of every taint does not count.
 pub fn asks_for_simulation(spec: PodSpec<'_>) -> bool {
     let required = spec
         .affinity()
@@ -75,20 +79,22 @@ pub fn asks_for_simulation(spec: PodSpec<'_>) -> bool {
             .any(|toleration| toleration.key() == MARK)
 }
 
-/// A copied pod or claim keeps the state that it had in its source while this annotation equals its
-/// generation.
+/// An annotation on a pod or PVC that was copied from another cluster. While its value equals the
+/// object's generation, the object keeps the status that it had there.
 pub const AS_IS: &str = "sim.skeg.dev/as-is";
 
+/// Whether an object's [`AS_IS`] annotation is still in force.
 pub fn is_left_as_is(object: &Value) -> bool {
     object
         .annotation(AS_IS)
         .is_some_and(|kept| kept.parse().ok() == object["metadata"]["generation"].as_int())
 }
 
-/// What a copy of a cluster does not know of its source, and so must not take for missing.
+/// What was left out when a cluster was copied. The copy must not treat these objects as missing.
 #[derive(Clone, Debug, Default)]
 pub struct Unseen {
+    /// The kinds that were not copied.
     pub kinds: BTreeSet<Str>,
-    /// The uids of owners that objects name, and that were not copied.
+    /// The UIDs in owner references whose owners were not copied.
     pub owners: HashSet<Str>,
 }

@@ -1,16 +1,19 @@
-//! What a kind contributes to the request pipeline.
+//! The [`Strategy`] trait, through which a kind contributes to the request pipeline. It joins what
+//! upstream splits into `RESTCreateStrategy`, `RESTUpdateStrategy`, `RESTDeleteStrategy`,
+//! defaulting functions and a `TableConvertor`.
 
 use skeg_object::{Errors, Str, Time, Value, names};
 
 use crate::table::{self, Column, Row};
 
-/// A write, as a strategy sees it.
+/// What a strategy knows about the create or update in progress.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Write<'a> {
     /// The stored object, unless this is a create.
     pub old: Option<&'a Value>,
-    /// Empty for the object itself, and for its `scale`.
+    /// The subresource that is written. It is empty for the object itself, and for its `scale`.
     pub subresource: &'a str,
+    /// The API server's configuration.
     pub settings: Settings,
     /// Whether this creates an object that was sent without labels, so that any come from defaults
     /// or admission.
@@ -18,14 +21,16 @@ pub struct Write<'a> {
 }
 
 impl Write<'_> {
+    /// Whether this is a write to the `status` subresource.
     pub fn is_status(&self) -> bool {
         self.subresource == "status"
     }
 }
 
-/// The cluster's configuration, as far as rules depend on it.
+/// The API server's flags that validation depends on.
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
+    /// Whether containers may be privileged (`--allow-privileged`).
     pub allow_privileged: bool,
 }
 
@@ -37,31 +42,33 @@ impl Default for Settings {
     }
 }
 
-/// The ways in which the pipeline itself treats kinds differently.
+/// The switches by which the request pipeline treats one kind differently from another.
 #[derive(Clone, Copy, Debug)]
 pub struct Traits {
-    /// The form of `metadata.name`.
+    /// The format of `metadata.name`.
     pub name: names::Rule,
     /// Whether `metadata.generation` starts at 1 and counts changes.
     pub generation: bool,
-    /// Whether a PUT may create the object.
+    /// Whether a PUT may create the object (upstream's `AllowCreateOnUpdate`).
     pub create_on_update: bool,
-    /// Whether an update may leave out `resourceVersion`.
+    /// Whether an update may leave out `resourceVersion` (upstream's `AllowUnconditionalUpdate`).
     pub unconditional_update: bool,
     /// Whether a create may set `status` although there is a subresource for it.
     pub status_on_create: bool,
     /// Whether a delete answers with the object rather than a `Status`.
     pub returns_deleted: bool,
+    /// The default propagation policy.
     pub dependents: Dependents,
     /// The warning for a delete that names no propagation policy.
     pub propagation_warning: Option<&'static str>,
     /// Whether objects are removed some time after their last write, as events are.
     pub expires: bool,
-    /// Whether a cluster has very many that are much alike, so that memory holds them compressed.
+    /// Whether a cluster tends to have many similar objects of the kind, which the store then keeps
+    /// compressed in memory.
     pub numerous: bool,
     /// Whether finalizers must have a domain.
     pub qualified_finalizers: bool,
-    /// The warning that every request gets.
+    /// The deprecation warning that every request for the kind gets.
     pub deprecation: Option<&'static str>,
     /// An `apiVersion` with the same fields that is no longer served, but that a request's body may
     /// still name.
@@ -69,16 +76,16 @@ pub struct Traits {
     /// Annotations that stand for fields that this version lacks. A request for metadata alone does
     /// not get them.
     pub field_annotations: &'static [&'static str],
-    /// Whether the details of a 422 leave out the kind.
+    /// Whether the details of a 422 Invalid response leave out the kind.
     pub refused_namelessly: bool,
-    /// Whether its contents must stay out of messages, even if a mistake has made them part of a
-    /// key.
+    /// Whether the object's contents must stay out of error messages, even where a typo has made
+    /// them part of a key. This is for Secrets.
     pub confidential: bool,
 }
 
 impl Traits {
-    /// What most kinds have.
-    pub const USUAL: Self = Self {
+    /// The traits of most kinds.
+    pub const DEFAULT: Self = Self {
         name: names::dns_subdomain,
         generation: false,
         create_on_update: false,
@@ -101,102 +108,116 @@ impl Traits {
 /// What becomes of an object's dependents when a delete names no propagation policy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dependents {
+    /// The garbage collector deletes them in the background.
     Deleted,
+    /// They stay, and lose their owner reference.
     Orphaned,
     /// The kind cannot own anything, so every policy is ignored.
     Unsupported,
 }
 
-/// The fields that a write through one endpoint can come to own, as paths such as
-/// `spec.containers.*.resources`.
+/// The fields that a write to an object or to one of its subresources can own in `managedFields`,
+/// as paths such as `spec.containers.*.resources`. Upstream's counterpart is `GetResetFields`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ownable {
+    /// Every field except these.
     AllBut(&'static [&'static str]),
+    /// Only these fields.
     Only(&'static [&'static str]),
 }
 
-/// Where a kind keeps what its `scale` subresource shows, each as a chain of keys.
+/// Where the fields of the `scale` subresource are in an object. Each path is a list of keys.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ScalePaths {
+    /// The path to the desired replicas, such as `spec.replicas`.
     pub desired: Vec<Str>,
+    /// The path to the observed replicas, such as `status.replicas`.
     pub actual: Vec<Str>,
-    /// Leads to text, a label selector or a map of labels. Empty if there is none.
+    /// The path to the selector: a string, a `LabelSelector` or a map of labels. Empty if there is
+    /// none.
     pub selector: Vec<Str>,
 }
 
-/// The rules of one kind in one version. Every object that they see is in that version, in
+/// The rules of one kind in one version. Every object passed to a method is in that version, and in
 /// canonical form.
 ///
 /// The pipeline calls `default`, `prepare`, `validate`, `warn` and `canonicalize` in this order. It
 /// does what all kinds share: it validates metadata, keeps `status` out of writes to the object,
 /// and keeps everything but `metadata` and `status` out of writes to its status.
 pub trait Strategy: Send + Sync {
+    /// How the pipeline treats the kind.
     fn traits(&self) -> Traits {
-        Traits::USUAL
+        Traits::DEFAULT
     }
 
     /// Fills in what is unset. It runs after decoding and again before storing, so it must be
     /// idempotent.
     fn default(&self, _object: &mut Value) {}
 
-    /// Sets the fields that the server owns, and drops those that this write may not set.
+    /// Sets the fields that the server owns, and drops those that this write may not set. Upstream
+    /// calls this `PrepareForCreate` and `PrepareForUpdate`.
     fn prepare(&self, _object: &mut Value, _write: &Write<'_>) {}
 
-    /// Whether an update counts as a new generation.
+    /// Whether an update increments `metadata.generation`.
     fn advances_generation(&self, object: &Value, old: &Value) -> bool {
         !content(object).eq(content(old))
     }
 
+    /// Adds everything that is wrong with the object to `errors`, for both creates and updates.
     fn validate(&self, _object: &Value, _write: &Write<'_>, _errors: &mut Errors) {}
 
-    /// Remarks on a valid object, which clients print.
+    /// Adds warnings about a valid object, which reach the client as `Warning` headers.
     fn warn(&self, _object: &Value, _write: &Write<'_>, _warnings: &mut Vec<String>) {}
 
     /// Brings a valid object into the form in which it is stored.
     fn canonicalize(&self, _object: &mut Value) {}
 
-    /// What a write to `subresource` can own, if not the usual: all but `status`, or through
-    /// `status` all but `spec`.
+    /// The fields that a write to `subresource` can own. `None` means the default: everything
+    /// except `status` for the object itself, and everything except `spec` for its status.
     fn ownable(&self, _subresource: &str) -> Option<Ownable> {
         None
     }
 
-    /// Why the object of this name may never be deleted, if that is so.
+    /// Returns a reason if the object of this name may never be deleted.
     fn protection(&self, _name: &str) -> Option<&'static str> {
         None
     }
 
-    /// How many seconds the object gets to shut down, if its kind is deleted gracefully.
+    /// The grace period in seconds, if the kind is deleted gracefully (upstream's
+    /// `CheckGracefulDelete`).
     fn grace_period(&self, _object: &Value, _requested: Option<i64>) -> Option<i64> {
         None
     }
 
-    /// For kinds that are emptied before they go: marks the object on its first delete, and returns
-    /// true.
+    /// Called on the first delete. A kind whose contents must be deleted before it, such as a
+    /// Namespace or a CRD, marks the object as terminating and returns true.
     fn begin_termination(&self, _object: &mut Value) -> bool {
         false
     }
 
-    /// Whether something other than `metadata.finalizers` keeps a deleted object from going.
+    /// Whether something other than `metadata.finalizers` blocks the removal of a deleted object,
+    /// as a Namespace's `spec.finalizers` do.
     fn is_held(&self, _object: &Value) -> bool {
         false
     }
 
+    /// Where the fields of the `scale` subresource are, if the kind has one.
     fn scale(&self) -> Option<ScalePaths> {
         None
     }
 
-    /// The key in [`Self::fields`] of a field that selectors may name, beside `metadata.name` and
-    /// `.namespace`.
+    /// If a field selector may name `field`, returns its key in [`Self::fields`]. Every kind also
+    /// supports `metadata.name` and `metadata.namespace`.
     fn selectable<'a>(&'a self, _field: &'a str) -> Option<&'a str> {
         None
     }
 
-    /// The values of the selectable fields. Those left out are empty.
+    /// The values of the selectable fields. A field that is left out counts as empty.
     fn fields(&self, _object: &Value) -> Vec<(Str, Str)> {
         Vec::new()
     }
 
+    /// The columns that `kubectl get` prints.
     fn columns(&self) -> Vec<Column> {
         vec![
             Column::NAME,
@@ -210,7 +231,7 @@ pub trait Strategy: Send + Sync {
     }
 }
 
-/// For [`Strategy::fields`].
+/// Builds the result of [`Strategy::fields`] from string slices.
 pub(crate) fn fields<const N: usize>(fields: [(&str, &str); N]) -> Vec<(Str, Str)> {
     fields
         .into_iter()
@@ -218,9 +239,19 @@ pub(crate) fn fields<const N: usize>(fields: [(&str, &str); N]) -> Vec<(Str, Str
         .collect()
 }
 
-/// The top-level entries that say what the object should be.
+/// The object's top-level fields other than `metadata` and `status`.
 pub(crate) fn content(object: &Value) -> impl Iterator<Item = (&str, &Value)> {
     object
         .entries()
         .filter(|(key, _)| !matches!(*key, "metadata" | "status"))
+}
+
+/// Resets the field `key` of `object` to its value in `old`, or removes it if `old` lacks it.
+pub(crate) fn restore(object: &mut Value, old: &Value, key: &str) {
+    match old.get(key) {
+        Some(value) => object.set(key, value),
+        None => {
+            object.remove(key);
+        }
+    }
 }

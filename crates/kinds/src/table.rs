@@ -1,23 +1,29 @@
-//! The columns and rows that `kubectl get` prints.
+//! The columns and rows of the `Table` that `kubectl get` prints, and helpers that format cells as
+//! upstream's printers do.
 
 use std::borrow::Cow;
 
 use skeg_object::{Time, Value, value};
 
-/// A column's heading.
+/// The definition of a column.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Column {
+    /// The heading.
     pub name: Cow<'static, str>,
+    /// What the column shows.
     pub description: Cow<'static, str>,
     /// An OpenAPI type, or `date`.
     pub kind: Cow<'static, str>,
+    /// An OpenAPI format. The format `name` marks the column that identifies the object.
     pub format: Cow<'static, str>,
     /// Above 0, the column is shown only by `-o wide`.
     pub priority: i64,
 }
 
 impl Column {
+    /// The first column of most tables.
     pub const NAME: Self = Self::new("Name", "The object's name.", "name");
+    /// The time since `creationTimestamp`.
     pub const AGE: Self = Self::text("Age", "The time since the object was made.");
 
     const fn new(name: &'static str, description: &'static str, format: &'static str) -> Self {
@@ -30,14 +36,17 @@ impl Column {
         }
     }
 
+    /// A column of strings.
     pub const fn text(name: &'static str, description: &'static str) -> Self {
         Self::new(name, description, "")
     }
 
+    /// A column of integers.
     pub fn integer(name: &'static str, description: &'static str) -> Self {
         Self::text(name, description).of_type("integer")
     }
 
+    /// Changes the column's type.
     pub fn of_type(self, kind: &'static str) -> Self {
         Self {
             kind: kind.into(),
@@ -45,6 +54,7 @@ impl Column {
         }
     }
 
+    /// Shows the column only with `-o wide`.
     pub fn wide(self) -> Self {
         Self {
             priority: 1,
@@ -52,7 +62,7 @@ impl Column {
         }
     }
 
-    /// As a `TableColumnDefinition`.
+    /// Renders the column as a `TableColumnDefinition`.
     pub fn to_value(&self) -> Value {
         value!({
             "name": (&*self.name),
@@ -67,15 +77,19 @@ impl Column {
 /// One object's line in a table.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Row {
+    /// One value for each column.
     pub cells: Vec<Value>,
-    /// `TableRowCondition`s.
+    /// The row's `TableRowCondition`s, such as the one that marks a pod as completed.
     pub conditions: Vec<Value>,
 }
 
-/// A [`Row`] of anything that converts to values.
+/// Builds a [`Row`] from cells of any types that convert to [`Value`].
 macro_rules! row {
     ($($cell:expr),* $(,)?) => {
-        $crate::table::Row { cells: vec![$(skeg_object::Value::from($cell)),*], conditions: Vec::new() }
+        $crate::table::Row {
+            cells: vec![$(skeg_object::Value::from($cell)),*],
+            conditions: Vec::new(),
+        }
     };
 }
 pub(crate) use row;
@@ -96,17 +110,17 @@ pub(crate) fn join(texts: impl IntoIterator<Item = impl AsRef<str>>, separator: 
         .join(separator)
 }
 
-/// As [`join`], or `<none>` if there are none.
+/// Like [`join`], but gives `<none>` for an empty result.
 pub(crate) fn joined(texts: impl IntoIterator<Item = impl AsRef<str>>, separator: &str) -> String {
     or_none(join(texts, separator))
 }
 
-/// The first `most` texts, and how many more there are.
+/// Joins the first `most` texts, and says how many more there are.
 pub(crate) fn abridged(texts: &[String], most: usize) -> String {
     first_of(texts, most, texts.len())
 }
 
-/// As [`abridged`], for `count` texts that need not all be made.
+/// Like [`abridged`], for a lazy iterator of `count` texts.
 pub(crate) fn first_of(
     texts: impl IntoIterator<Item = impl AsRef<str>>,
     most: usize,
@@ -118,7 +132,7 @@ pub(crate) fn first_of(
     )
 }
 
-/// Says how many were left out of `shown`, if any were.
+/// Appends ` + N more...` to `shown`, if anything was omitted.
 pub(crate) fn and_more(shown: String, omitted: usize) -> String {
     if omitted > 0 {
         format!("{shown} + {omitted} more...")
@@ -135,7 +149,7 @@ pub(crate) fn age(object: &Value, now: Time) -> String {
     )
 }
 
-/// The time that has passed, in words.
+/// Formats the time that has passed since `time`.
 pub(crate) fn since(time: Option<Time>, now: Time) -> String {
     time.map_or_else(
         || "<unknown>".to_owned(),
@@ -143,13 +157,16 @@ pub(crate) fn since(time: Option<Time>, now: Time) -> String {
     )
 }
 
-/// A length of time with two or three significant figures, such as `95s`, `3m5s` or `12d`.
+/// Formats a duration with two or three significant figures, such as `95s`, `3m5s` or `12d`, like
+/// upstream's `HumanDuration`.
 pub(crate) fn duration(seconds: i64) -> String {
     type Unit = (i64, char);
     const MINUTE: i64 = 60;
     const HOUR: i64 = 60 * MINUTE;
     const DAY: i64 = 24 * HOUR;
     const YEAR: i64 = 365 * DAY;
+    // Each row has the shortest duration that it applies to, a major unit, and an optional minor
+    // unit.
     const SCALES: [(i64, Unit, Option<Unit>); 8] = [
         (8 * YEAR, (YEAR, 'y'), None),
         (2 * YEAR, (YEAR, 'y'), Some((DAY, 'd'))),
@@ -165,7 +182,7 @@ pub(crate) fn duration(seconds: i64) -> String {
             format!("{}{a}{}{b}", seconds / major, seconds % major / minor)
         }
         Some((_, (major, a), _)) => format!("{}{a}", seconds / major),
-        // A second of skew between clocks is not worth a complaint.
+        // Tolerate one second of clock skew.
         None if seconds < -1 => "<invalid>".to_owned(),
         None => format!("{}s", seconds.max(0)),
     }

@@ -1,9 +1,11 @@
-//! What objects count for in a ResourceQuota.
+//! Computes how much of a ResourceQuota an object uses. Quota admission and the quota controller
+//! both call it, so that they agree. Upstream's counterparts are the quota evaluators.
 
 use skeg_object::{GroupName, Quantity, Time, Value};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{
-    PersistentVolumeClaim, Pod, PodAffinity, PodSpec, ResourceQuotaSpec, Service,
+    PersistentVolumeClaim, Pod, PodAffinity, PodSpec, ResourceQuotaSpec,
+    ScopedResourceSelectorRequirement, Service,
 };
 use skeg_schema::api::resource::v1::{DeviceSubRequest, ResourceClaim};
 
@@ -14,15 +16,15 @@ use crate::core::pod::resources::{self, Side, Totals};
 const COMPUTE: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
 const STORAGE_CLASS: &str = ".storageclass.storage.k8s.io/";
 const DEVICES: &str = ".deviceclass.resource.k8s.io/devices";
-/// What a request for all the devices of a class counts for: the most that a claim can get.
+/// What a request with `allocationMode: All` is charged: the most devices that a claim can get.
 const ALL_DEVICES: i64 = 32;
 
-/// Measures the objects of one resource.
+/// The quota evaluator for the objects of one resource.
 #[derive(Clone, Copy)]
 pub struct Meter<'a>(pub GroupName<'a>);
 
 impl Meter<'_> {
-    /// The plural of a resource in the core group.
+    /// The resource's plural name if it is in the core group, and otherwise `""`.
     fn core(&self) -> &str {
         if self.0.group.is_empty() {
             self.0.name
@@ -31,11 +33,11 @@ impl Meter<'_> {
         }
     }
 
-    fn is_of_device_claims(self) -> bool {
+    fn is_resource_claims(self) -> bool {
         self.0.group == "resource.k8s.io" && self.0.name == "resourceclaims"
     }
 
-    /// The names under which each object counts as one.
+    /// The quota names that count these objects, such as `count/pods` and `pods`.
     fn counts(self) -> Vec<String> {
         let aliased = [
             "configmaps",
@@ -46,16 +48,15 @@ impl Meter<'_> {
             "secrets",
             "services",
         ];
-        let alias = aliased
-            .contains(&self.core())
-            .then(|| self.core().to_owned());
-        std::iter::once(format!("count/{}", self.0))
-            .chain(alias)
-            .collect()
+        let mut names = vec![format!("count/{}", self.0)];
+        if aliased.contains(&self.core()) {
+            names.push(self.core().to_owned());
+        }
+        names
     }
 
-    /// Whether an update of a subresource, or of the object if that is empty, can change what it
-    /// counts for.
+    /// Whether an update of `subresource` can change an object's usage. An empty `subresource`
+    /// means the object itself.
     pub fn changes_through(self, subresource: &str) -> bool {
         matches!(
             (self.core(), subresource),
@@ -63,7 +64,7 @@ impl Meter<'_> {
         )
     }
 
-    /// Whether the objects can count towards a quota's limit of this name.
+    /// Whether these objects can count towards the quota limit called `name`.
     pub fn measures(self, name: &str) -> bool {
         let requested = name.strip_prefix("requests.");
         self.counts().iter().any(|count| count == name)
@@ -80,10 +81,11 @@ impl Meter<'_> {
                         .map_or(name, |(_, rest)| rest);
                     matches!(in_any_class, "persistentvolumeclaims" | "requests.storage")
                 }
-                _ => self.is_of_device_claims() && name.ends_with(DEVICES),
+                _ => self.is_resource_claims() && name.ends_with(DEVICES),
             }
     }
 
+    /// The object's usage, by quota name. A finished pod counts only towards `count/pods`.
     pub fn usage(self, object: &Value) -> Totals {
         let mut usage: Totals = self
             .counts()
@@ -91,49 +93,37 @@ impl Meter<'_> {
             .map(|name| (name.into(), 1.into()))
             .collect();
         match self.core() {
-            "pods" if has_finished(Pod::of(object)) => drop(usage.remove("pods")),
+            "pods" if has_finished(Pod::of(object)) => {
+                usage.remove("pods");
+            }
             "pods" => add_pod(Pod::of(object).spec(), &mut usage),
             "services" => add_service(Service::of(object), &mut usage),
             "persistentvolumeclaims" => add_storage(object, &mut usage),
-            _ if self.is_of_device_claims() => add_devices(ResourceClaim::of(object), &mut usage),
+            _ if self.is_resource_claims() => add_devices(ResourceClaim::of(object), &mut usage),
             _ => {}
         }
         usage
     }
 
-    /// Whether a quota's scopes all take the object.
+    /// Whether the object matches all of a quota's `scopes` and its `scopeSelector`.
     pub fn is_in_scope(self, object: &Value, quota: ResourceQuotaSpec<'_>) -> bool {
-        let names = |scope| match self.core() {
+        let values_in = |scope| match self.core() {
             "pods" => pod_scope(Pod::of(object), scope),
             "persistentvolumeclaims" if scope == "VolumeAttributesClass" => {
                 Some(attribute_classes(object))
             }
             _ => None,
         };
-        quota
-            .scopes()
-            .strs()
-            .all(|scope| names(scope).is_some_and(|names| !names.is_empty()))
-            && quota
-                .scope_selector()
-                .match_expressions()
-                .iter()
-                .all(|term| {
-                    names(term.scope_name().get()).is_some_and(|names| {
-                        match term.operator().get() {
-                            "In" => names.iter().any(|name| term.values().contains(name)),
-                            "NotIn" => {
-                                names.is_empty()
-                                    || names.iter().any(|name| !term.values().contains(name))
-                            }
-                            operator => names.is_empty() == (operator == "DoesNotExist"),
-                        }
-                    })
-                })
+        let has_scope = |scope| values_in(scope).is_some_and(|values| !values.is_empty());
+        let mut terms = quota.scope_selector().match_expressions().iter();
+        quota.scopes().strs().all(has_scope)
+            && terms.all(|term| {
+                values_in(term.scope_name().get()).is_some_and(|values| matches_term(term, &values))
+            })
     }
 
-    /// Where processors or memory are limited, each container must say what it needs. Names those
-    /// that do not.
+    /// A quota on CPU or memory requires every container to set that resource. Lists the containers
+    /// that do not, for each name in `limited`, or returns `None` if all do.
     pub fn unspecified(self, object: &Value, limited: &[&str]) -> Option<String> {
         let spec = Pod::of(object).spec();
         if self.core() != "pods"
@@ -151,18 +141,27 @@ impl Meter<'_> {
                 ),
             };
             let containers = spec.containers().iter().chain(spec.init_containers());
-            let silent = containers
+            let unset = containers
                 .filter(|container| !side.of(container.resources()).contains_key(resource));
-            let silent: Vec<_> = silent.map(|container| container.name().get()).collect();
-            (matches!(resource, "cpu" | "memory") && !silent.is_empty())
-                .then(|| format!("{name} for: {}", silent.join(",")))
+            let unset: Vec<_> = unset.map(|container| container.name().get()).collect();
+            (matches!(resource, "cpu" | "memory") && !unset.is_empty())
+                .then(|| format!("{name} for: {}", unset.join(",")))
         });
         Some(gaps.collect::<Vec<_>>().join("; ")).filter(|gaps| !gaps.is_empty())
     }
 }
 
-/// When a deleted pod stops counting, though it is still there. One on a lost node is never
-/// removed.
+fn matches_term(term: ScopedResourceSelectorRequirement<'_>, values: &[&str]) -> bool {
+    match term.operator().get() {
+        "In" => values.iter().any(|value| term.values().contains(value)),
+        "NotIn" => values.is_empty() || values.iter().any(|value| !term.values().contains(value)),
+        "DoesNotExist" => values.is_empty(),
+        _ => !values.is_empty(),
+    }
+}
+
+/// The time at which a terminating pod stops counting towards quota, even if it still exists.
+/// Without this limit a pod on a lost node, which is never removed, would count forever.
 pub fn counts_until(pod: Pod<'_>) -> Option<Time> {
     let deleted = pod.metadata().deletion_timestamp().opt()?;
     Some(deleted.plus_seconds(pod.metadata().deletion_grace_period_seconds().get()))
@@ -208,12 +207,9 @@ fn add_service(service: Service<'_>, usage: &mut Totals) {
 
 fn add_storage(object: &Value, usage: &mut Totals) {
     let claim = PersistentVolumeClaim::of(object);
-    let sizes = [
-        claim.spec().resources().requests(),
-        claim.status().allocated_resources(),
-    ]
-    .map(|list| list.get("storage").get());
-    let size = sizes[0].max(sizes[1]);
+    let requested = claim.spec().resources().requests().get("storage").get();
+    let allocated = claim.status().allocated_resources().get("storage").get();
+    let size = requested.max(allocated);
     let size = if size.is_whole() {
         size
     } else {
@@ -237,20 +233,20 @@ fn add_devices(claim: ResourceClaim<'_>, usage: &mut Totals) {
     for request in claim.spec().devices().requests() {
         // Any one of the alternatives may be chosen, so each class is charged for its largest.
         let mut most = Totals::new();
-        for wish in request
+        for alternative in request
             .first_available()
             .iter()
             .chain(request.exactly().cast::<DeviceSubRequest<'_>>().present())
         {
-            let devices = Quantity::from(if wish.allocation_mode() == "All" {
+            let devices = Quantity::from(if alternative.allocation_mode() == "All" {
                 ALL_DEVICES
             } else {
-                wish.count().get()
+                alternative.count().get()
             });
-            let known = most
-                .entry(format!("{}{DEVICES}", wish.device_class_name().get()).into())
+            let largest = most
+                .entry(format!("{}{DEVICES}", alternative.device_class_name().get()).into())
                 .or_default();
-            *known = devices.max(*known);
+            *largest = devices.max(*largest);
         }
         for (name, devices) in most {
             let total = usage.entry(name).or_default();
@@ -259,7 +255,8 @@ fn add_devices(claim: ResourceClaim<'_>, usage: &mut Totals) {
     }
 }
 
-/// The names that a pod has in a scope, or `None` if the scope is not about pods.
+/// The values that a pod has for a quota scope, or `None` if the scope is not about pods. A scope
+/// such as `BestEffort` has its own name as its value if the pod is in it, and no value otherwise.
 fn pod_scope<'a>(pod: Pod<'a>, scope: &'a str) -> Option<Vec<&'a str>> {
     let spec = pod.spec();
     let holds = match scope {
@@ -268,7 +265,7 @@ fn pod_scope<'a>(pod: Pod<'a>, scope: &'a str) -> Option<Vec<&'a str>> {
             spec.active_deadline_seconds().is_set() == (scope == "Terminating")
         }
         "BestEffort" | "NotBestEffort" => {
-            (resources::quality_of_service(spec) == "BestEffort") == (scope == "BestEffort")
+            (resources::qos_class(spec) == "BestEffort") == (scope == "BestEffort")
         }
         "CrossNamespacePodAffinity" => [
             spec.affinity().pod_affinity(),
@@ -278,7 +275,7 @@ fn pod_scope<'a>(pod: Pod<'a>, scope: &'a str) -> Option<Vec<&'a str>> {
         .any(crosses_namespaces),
         _ => return None,
     };
-    Some(holds.then_some(scope).into_iter().collect())
+    Some(if holds { vec![scope] } else { Vec::new() })
 }
 
 fn crosses_namespaces(affinity: PodAffinity<'_>) -> bool {
@@ -293,7 +290,7 @@ fn crosses_namespaces(affinity: PodAffinity<'_>) -> bool {
     terms.any(|term| !term.namespaces().is_empty() || term.namespace_selector().is_set())
 }
 
-/// Those that a claim has, asks for, or is on its way to.
+/// The VolumeAttributesClasses that a PVC asks for, has now, or is being modified to.
 fn attribute_classes(claim: &Value) -> Vec<&str> {
     let spec = PersistentVolumeClaim::of(claim).spec();
     let status = PersistentVolumeClaim::of(claim).status();

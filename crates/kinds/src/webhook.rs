@@ -1,13 +1,14 @@
-//! Where a webhook is, for admission and for conversion.
+//! Validates the `clientConfig` and review versions of a webhook. Admission webhooks and a CRD's
+//! conversion webhook share it.
 
 use std::collections::HashSet;
 
+use skeg_object::url::Url;
 use skeg_object::{Errors, FieldError, names};
 use skeg_schema::api::admissionregistration::v1::WebhookClientConfig;
 use skeg_schema::{List, Text, View};
 
 use crate::check::Check;
-use crate::url::Url;
 
 const FORMAT: &str = "; desired format: https://host[/path]";
 
@@ -21,13 +22,15 @@ pub(crate) fn validate_client(client: WebhookClientConfig<'_>, errors: &mut Erro
         errors.required(service.name());
         errors.required(service.namespace());
         crate::net::validate_service_port(service.port(), errors);
-        return errors.optional_form(service.path(), path);
+        return errors.optional_format(service.path(), path);
     }
     match Url::parse(url.get()) {
         None => errors.push(url.required(format!("url must be a valid URL{FORMAT}"))),
         Some(parts) => {
             let mut refuse_if = |broken: bool, part: &str, why: String| {
-                errors.extend(broken.then(|| url.path().invalid(part, why)));
+                if broken {
+                    errors.push(url.path().invalid(part, why));
+                }
             };
             let is_https = parts.scheme.eq_ignore_ascii_case("https");
             refuse_if(
@@ -40,7 +43,7 @@ pub(crate) fn validate_client(client: WebhookClientConfig<'_>, errors: &mut Erro
                 "",
                 format!("host must be specified{FORMAT}"),
             );
-            // It may hold a password.
+            // The value is not shown, since it may hold a password.
             refuse_if(
                 parts.has_user,
                 "",
@@ -60,7 +63,8 @@ pub(crate) fn validate_client(client: WebhookClientConfig<'_>, errors: &mut Erro
     }
 }
 
-/// Upstream reports a Service's missing name at `namespace`, and the other way round.
+/// Swaps the paths of errors about a Service's `name` and `namespace`, because upstream reports
+/// each at the other's path.
 pub(crate) fn swap_name_and_namespace(errors: &mut [FieldError]) {
     for error in errors {
         let swapped = match error.path.as_str().rsplit_once(".service.") {
@@ -84,7 +88,7 @@ fn path(path: &str) -> Result<(), &'static str> {
     }
 }
 
-/// The versions of the review that a webhook understands.
+/// Validates `admissionReviewVersions` or `conversionReviewVersions`.
 pub(crate) fn validate_review_versions(
     versions: List<'_, Text<'_>>,
     if_empty: &str,
@@ -96,7 +100,7 @@ pub(crate) fn validate_review_versions(
     let mut seen = HashSet::new();
     for version in versions {
         errors.invalid_if(!seen.insert(version.get()), version, "duplicate version");
-        errors.form(version, names::dns_1035_label);
+        errors.format(version, names::dns_1035_label);
     }
     errors.tolerated_if_stored("unknown review versions", |errors| {
         let is_usable = seen.contains("v1") || seen.contains("v1beta1");

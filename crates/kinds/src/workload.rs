@@ -1,4 +1,5 @@
-//! What the kinds that keep pods running have in common.
+//! Validation, warnings and table columns that the workload kinds share: Deployments, ReplicaSets,
+//! StatefulSets, DaemonSets, Jobs and ReplicationControllers.
 
 use skeg_object::{Errors, Str, Value};
 use skeg_schema::api::core::v1::PodTemplateSpec;
@@ -13,7 +14,7 @@ use crate::{ScalePaths, Traits, Write, selectors};
 
 pub(crate) const TRAITS: Traits = Traits {
     generation: true,
-    ..Traits::USUAL
+    ..Traits::DEFAULT
 };
 
 /// The keys that lead to the pod template.
@@ -31,15 +32,15 @@ pub(crate) fn scale_paths() -> ScalePaths {
     }
 }
 
-/// Whether a write makes the object or a new generation of it. Other writes do not repeat old
-/// warnings.
+/// Whether a write creates the object or changes its generation. Other writes get no warnings, so
+/// that old ones are not repeated.
 pub(crate) fn is_new_generation(object: &Value, write: &Write<'_>) -> bool {
     write
         .old
         .is_none_or(|old| old["metadata"]["generation"] != object["metadata"]["generation"])
 }
 
-/// For the kinds whose name starts those of their pods.
+/// Warns about a workload's pod template, and about its name, which prefixes the names of its pods.
 pub(crate) fn warn(
     object: &Value,
     template: PodTemplateSpec<'_>,
@@ -47,15 +48,15 @@ pub(crate) fn warn(
     warnings: &mut Vec<String>,
 ) {
     if write.old.is_none() {
-        crate::metadata::warn_of_name_in_hostnames(object, warnings);
+        crate::metadata::warn_about_name_in_hostnames(object, warnings);
     }
     if is_new_generation(object, write) {
-        pod::warn_of_template(template, warnings);
+        pod::warn_about_template(template, warnings);
     }
 }
 
-/// Checks that a selector takes the template's pods, and not all pods. Returns whether it could be
-/// evaluated.
+/// Checks that a selector is not empty and matches the template's labels. Returns whether the
+/// selector could be evaluated.
 pub(crate) fn validate_selection(
     kind: &str,
     selector: LabelSelector<'_>,
@@ -72,7 +73,7 @@ pub(crate) fn validate_selection(
     verdict.is_some()
 }
 
-/// As [`validate_selection`], for a selector that must be there and be usable.
+/// Like [`validate_selection`], but a missing or unusable selector is also an error.
 pub(crate) fn require_selection(
     kind: &str,
     selector: LabelSelector<'_>,
@@ -93,8 +94,13 @@ pub(crate) fn require_selection(
     usable
 }
 
-/// The pods are meant to run until they are replaced.
-pub(crate) fn validate_endless(template: PodTemplateSpec<'_>, kind: &str, errors: &mut Errors) {
+/// Validates the template of pods that must run until they are replaced: they always restart, and
+/// have no deadline.
+pub(crate) fn validate_long_running(
+    template: PodTemplateSpec<'_>,
+    kind: &str,
+    errors: &mut Errors,
+) {
     errors.one_of(template.spec().restart_policy(), &["Always"]);
     if let Some(deadline) = template.spec().active_deadline_seconds().present() {
         errors
@@ -102,8 +108,8 @@ pub(crate) fn validate_endless(template: PodTemplateSpec<'_>, kind: &str, errors
     }
 }
 
-/// Checks the counts of pods in a status. All are part of `total`, and the available ones are part
-/// of the ready ones.
+/// Validates the replica counts in a status. None may exceed `total`, and `available` may not
+/// exceed `ready`.
 pub(crate) fn validate_replicas<'a, const N: usize>(
     total: Int<'a>,
     others: [Int<'a>; N],
@@ -127,6 +133,7 @@ pub(crate) fn validate_replicas<'a, const N: usize>(
     );
 }
 
+/// Validates `status.collisionCount`, which may only grow.
 pub(crate) fn validate_collisions(count: Int<'_>, old: Int<'_>, errors: &mut Errors) {
     errors.non_negative(count);
     errors.invalid_if(
@@ -136,7 +143,7 @@ pub(crate) fn validate_collisions(count: Int<'_>, old: Int<'_>, errors: &mut Err
     );
 }
 
-/// `usual`, and then the wide columns: containers, images and selector.
+/// Appends the wide columns of every workload to `usual`: containers, images and selector.
 pub(crate) fn columns<const N: usize>(usual: [Column; N]) -> Vec<Column> {
     let selector = Column::text("Selector", "The labels of the pods that count.").wide();
     usual

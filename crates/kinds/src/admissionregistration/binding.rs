@@ -1,4 +1,5 @@
-//! ValidatingAdmissionPolicyBindings.
+//! The strategy of ValidatingAdmissionPolicyBindings, which put a policy into effect for some
+//! resources.
 
 use skeg_object::{Errors, Time, Value, names};
 use skeg_schema::View;
@@ -11,26 +12,23 @@ use crate::check::Check;
 use crate::table::{self, Column, Row};
 use crate::{Strategy, Traits, Write, selectors};
 
-pub(crate) struct Bindings;
+pub(crate) struct PolicyBindings;
 
-impl Strategy for Bindings {
+impl Strategy for PolicyBindings {
     fn traits(&self) -> Traits {
         TRAITS
     }
 
     fn default(&self, object: &mut Value) {
         let mut binding = ValidatingAdmissionPolicyBindingMut::of(object);
-        binding
-            .spec()
-            .match_resources()
-            .existing()
-            .into_iter()
-            .for_each(matching::default_resources);
+        if let Some(match_resources) = binding.spec().match_resources().existing() {
+            matching::default_resources(match_resources);
+        }
     }
 
     fn validate(&self, object: &Value, _: &Write<'_>, errors: &mut Errors) {
         let spec = Binding::of(object).spec();
-        errors.required_form(spec.policy_name(), names::dns_subdomain);
+        errors.required_format(spec.policy_name(), names::dns_subdomain);
         if let Some(params) = spec.param_ref().present() {
             validate_params(params, errors);
         }
@@ -44,7 +42,8 @@ impl Strategy for Bindings {
         errors.invalid_if(
             actions.contains("Deny") && actions.contains("Warn"),
             actions,
-            "must not contain both Deny and Warn (repeating the same validation failure as a warning tells nothing new)",
+            "must not contain both Deny and Warn (repeating the same validation failure as a \
+             warning tells nothing new)",
         );
     }
 
@@ -79,7 +78,7 @@ impl Strategy for Bindings {
 fn validate_params(params: ParamRef<'_>, errors: &mut Errors) {
     let name = params.name();
     let selector = params.selector();
-    errors.optional_form(name, names::path_segment);
+    errors.optional_format(name, names::path_segment);
     selectors::validate(selector, errors);
     errors.required_if(
         !name.is_set() && !selector.is_set(),

@@ -1,4 +1,5 @@
-//! The CEL in webhooks and policies.
+//! Compiles the CEL expressions in webhooks and policies when they are written, to report their
+//! errors.
 
 use std::collections::HashSet;
 
@@ -12,22 +13,23 @@ use crate::check::Check;
 
 const MAX_MATCH_CONDITIONS: usize = 64;
 
-/// Checks expressions that share an environment.
+/// Compiles expressions that share a CEL environment.
 pub(super) struct Expressions<'a> {
     pub env: Env,
-    /// Those that the object had before this write.
+    /// The expressions that the object had before this write. They are compiled as
+    /// [`Origin::Stored`].
     pub stored: &'a HashSet<&'a str>,
 }
 
-fn report(source: Text<'_>, outcome: Result<(), CompileError>, errors: &mut Errors) {
+fn report<T>(source: Text<'_>, outcome: Result<T, CompileError>, errors: &mut Errors) {
     match outcome {
-        Ok(()) => {}
+        Ok(_) => {}
         Err(why) if why.has_wrong_result() => errors.push(source.invalid(why.to_string())),
         Err(why) => errors.push(source.invalid(format!("compilation failed: {why}"))),
     }
 }
 
-/// Returns whether the text has more than spaces.
+/// Requires a string with more than white space in it, and returns whether it has that.
 pub(super) fn require_text(text: Text<'_>, errors: &mut Errors) -> bool {
     let blank = text.get().trim().is_empty();
     if blank {
@@ -55,14 +57,12 @@ impl Expressions<'_> {
 
     pub(super) fn check(&self, source: Text<'_>, purpose: Purpose, errors: &mut Errors) {
         if require_text(source, errors) {
-            report(
-                source,
-                admission::compile(&self.env, source.get(), purpose, self.origin(source)).map(drop),
-                errors,
-            );
+            let outcome = admission::compile(&self.env, source.get(), purpose, self.origin(source));
+            report(source, outcome, errors);
         }
     }
 
+    /// Compiles one of a policy's `variables`, and makes it available to later expressions.
     pub(super) fn define(&mut self, variable: Variable<'_>, errors: &mut Errors) {
         let name = variable.name();
         let source = variable.expression();
@@ -96,7 +96,7 @@ impl Expressions<'_> {
                 .filter(|name| !name.is_empty()),
         );
         for condition in conditions {
-            errors.required_form(condition.name(), names::qualified_name);
+            errors.required_format(condition.name(), names::qualified_name);
             self.check(condition.expression(), Purpose::Condition, errors);
         }
     }

@@ -1,4 +1,5 @@
-//! Which requests a webhook, policy or binding applies to.
+//! Defaults and validates the rules that say which requests a webhook, policy or binding applies
+//! to.
 
 use std::collections::HashSet;
 
@@ -35,7 +36,7 @@ pub(super) fn validate_resources(resources: MatchResources<'_>, errors: &mut Err
         .chain(resources.exclude_resource_rules())
     {
         for name in rule.resource_names().iter() {
-            errors.form(name, names::path_segment);
+            errors.format(name, names::path_segment);
         }
         errors.unique(rule.resource_names());
         validate_rule(rule.cast(), errors);
@@ -66,13 +67,14 @@ pub(super) fn validate_rule(rule: RuleWithOperations<'_>, errors: &mut Errors) {
     errors.optional_one_of(rule.scope(), &["*", "Cluster", "Namespaced"]);
 }
 
+/// Rejects resources that a wildcard in the same list already covers.
 fn validate_overlaps(resources: List<'_, Text<'_>>, errors: &mut Errors) {
     let mut earlier = HashSet::new();
     for entry in resources {
         if let Some((resource, subresource)) = entry.get().split_once('/') {
             for (resource, subresource) in [(resource, "*"), ("*", subresource)]
                 .iter()
-                .filter(|it| earlier.contains(*it))
+                .filter(|wildcard| earlier.contains(*wildcard))
             {
                 errors.push(entry.invalid(format!(
                     "if '{resource}/{subresource}' is present, must not specify {}",
@@ -87,7 +89,7 @@ fn validate_overlaps(resources: List<'_, Text<'_>>, errors: &mut Errors) {
         resources,
         "if '*/*' is present, must not specify other resources",
     );
-    // Upstream looks only at the last.
+    // Upstream looks only at the last entry without a subresource.
     let last = resources
         .strs()
         .rfind(|entry| !entry.is_empty() && !entry.contains('/'));

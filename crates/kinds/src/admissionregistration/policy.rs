@@ -1,4 +1,4 @@
-//! ValidatingAdmissionPolicies.
+//! The strategy of ValidatingAdmissionPolicies.
 
 use std::collections::HashSet;
 
@@ -20,9 +20,9 @@ use crate::{Ownable, Strategy, Traits, Write, conditions, metadata};
 const MAX_ANNOTATIONS: usize = 20;
 const MAX_ANNOTATION_SOURCE: usize = 5 << 10;
 
-pub(crate) struct Policies;
+pub(crate) struct ValidatingAdmissionPolicies;
 
-impl Strategy for Policies {
+impl Strategy for ValidatingAdmissionPolicies {
     fn traits(&self) -> Traits {
         TRAITS
     }
@@ -30,12 +30,9 @@ impl Strategy for Policies {
     fn default(&self, object: &mut Value) {
         let mut policy = ValidatingAdmissionPolicyMut::of(object);
         policy.spec().failure_policy().or("Fail");
-        policy
-            .spec()
-            .match_constraints()
-            .existing()
-            .into_iter()
-            .for_each(matching::default_resources);
+        if let Some(match_constraints) = policy.spec().match_constraints().existing() {
+            matching::default_resources(match_constraints);
+        }
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
@@ -114,38 +111,33 @@ impl Strategy for Policies {
     }
 }
 
+/// Every CEL expression in a policy.
 fn sources(spec: Spec<'_>) -> HashSet<&str> {
-    (spec
-        .validations()
-        .iter()
-        .flat_map(|validation| [validation.expression(), validation.message_expression()]))
-    .chain(
-        spec.match_conditions()
-            .iter()
-            .map(|condition| condition.expression()),
-    )
-    .chain(
-        spec.variables()
-            .iter()
-            .map(|variable| variable.expression()),
-    )
-    .chain(
-        spec.audit_annotations()
-            .iter()
-            .map(|annotation| annotation.value_expression()),
-    )
-    .map(|source| source.get())
-    .collect()
+    let mut sources = HashSet::new();
+    for validation in spec.validations() {
+        sources.insert(validation.expression().get());
+        sources.insert(validation.message_expression().get());
+    }
+    for condition in spec.match_conditions() {
+        sources.insert(condition.expression().get());
+    }
+    for variable in spec.variables() {
+        sources.insert(variable.expression().get());
+    }
+    for annotation in spec.audit_annotations() {
+        sources.insert(annotation.value_expression().get());
+    }
+    sources
 }
 
 fn validate_param_kind(kind: ParamKind<'_>, errors: &mut Errors) {
-    errors.required_form(kind.api_version(), |api_version| {
+    errors.required_format(kind.api_version(), |api_version| {
         match split_api_version(api_version) {
             ("", version) => names::dns_1035_label(version),
             (group, version) => names::dns_subdomain(group).and(names::dns_1035_label(version)),
         }
     });
-    errors.required_form(kind.kind(), names::kind);
+    errors.required_format(kind.kind(), names::kind);
 }
 
 fn validate_validation(

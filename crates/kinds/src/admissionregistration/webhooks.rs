@@ -1,5 +1,5 @@
-//! Mutating and validating webhook configurations. A validating webhook has a subset of a mutating
-//! one's fields.
+//! The strategy of MutatingWebhookConfigurations and ValidatingWebhookConfigurations. A validating
+//! webhook has a subset of a mutating one's fields, so the mutating views read both.
 
 use skeg_object::{Errors, Time, Value};
 use skeg_schema::View;
@@ -15,11 +15,11 @@ use crate::check::Check;
 use crate::table::{self, Column, Row};
 use crate::{Strategy, Traits, Write, net, selectors, webhook};
 
-pub(crate) struct Configurations {
+pub(crate) struct WebhookConfigurations {
     pub mutating: bool,
 }
 
-impl Strategy for Configurations {
+impl Strategy for WebhookConfigurations {
     fn traits(&self) -> Traits {
         TRAITS
     }
@@ -58,7 +58,8 @@ impl Strategy for Configurations {
             env: skeg_cel::admission::env(false),
             stored: &stored,
         };
-        // Names and side effects that only v1beta1 allowed may stay.
+        // Duplicate names, and side effects that only v1beta1 allowed, may stay if they were
+        // stored.
         let mut repeats = Errors::new();
         repeats.unique(old_hooks.iter().map(Webhook::name));
         if repeats.is_empty() {
@@ -72,8 +73,11 @@ impl Strategy for Configurations {
         let had_effects = old_hooks
             .iter()
             .any(|old| !old.side_effects().get().starts_with("None"));
-        let effects =
-            &["None", "NoneOnDryRun", "Some", "Unknown"][..if had_effects { 4 } else { 2 }];
+        let effects: &[&str] = if had_effects {
+            &["None", "NoneOnDryRun", "Some", "Unknown"]
+        } else {
+            &["None", "NoneOnDryRun"]
+        };
         for hook in hooks {
             validate_hook(hook, effects, errors);
             expressions.check_conditions(hook.match_conditions(), errors);
@@ -112,19 +116,19 @@ fn validate_hook(hook: Webhook<'_>, effects: &[&str], errors: &mut Errors) {
     );
     errors.optional_one_of(hook.side_effects(), effects);
     let timeout = hook.timeout_seconds();
-    let is_off = timeout
+    let is_out_of_range = timeout
         .opt()
         .is_some_and(|seconds| !(1..=30).contains(&seconds));
     errors.invalid_if(
-        is_off,
+        is_out_of_range,
         timeout,
         "the timeout value must be between 1 and 30 seconds",
     );
     selectors::validate(hook.namespace_selector(), errors);
     selectors::validate(hook.object_selector(), errors);
-    let known = errors.len();
+    let errors_before = errors.len();
     webhook::validate_client(hook.client_config(), errors);
-    webhook::swap_name_and_namespace(&mut errors[known..]);
+    webhook::swap_name_and_namespace(&mut errors[errors_before..]);
     webhook::validate_review_versions(
         hook.admission_review_versions(),
         "must specify one of v1, v1beta1",

@@ -1,45 +1,54 @@
-//! Definitions in the Kubernetes project's own groups must say who approved them.
+//! The `api-approved.kubernetes.io` annotation, which a CRD needs if its group is under `k8s.io` or
+//! `kubernetes.io`. Validation checks it, and the CRD controller reports it in a condition.
 
+use skeg_object::url::Url;
 use skeg_object::{Errors, Path, Value};
-
-use crate::url::Url;
+use skeg_schema::api::apiextensions::v1::CustomResourceDefinition;
 
 const ANNOTATION: &str = "api-approved.kubernetes.io";
 
-/// What a definition's annotation says.
+/// The state of a CRD's approval annotation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Approval {
+    /// The annotation is the URL of an API review.
     Approved,
-    /// It admits to being unapproved, which is allowed.
+    /// The annotation starts with `unapproved`, which is allowed.
     Unapproved,
+    /// The annotation has any other value.
     Invalid,
+    /// There is no annotation.
     Missing,
 }
 
 impl Approval {
-    /// `None` if the definition's group needs no approval.
+    /// Reads a CRD's annotation. Returns `None` if its group needs no approval.
     pub fn of(definition: &Value) -> Option<Self> {
-        let group = definition["spec"]["group"].text();
+        let group = CustomResourceDefinition::of(definition)
+            .spec()
+            .group()
+            .get();
         let is_within = |domain| {
             group
                 .strip_suffix(domain)
                 .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
         };
-        (is_within("k8s.io") || is_within("kubernetes.io")).then(|| {
+        if !is_within("k8s.io") && !is_within("kubernetes.io") {
+            return None;
+        }
+        let is_url = |text| {
+            Url::parse(text).is_some_and(|url| !url.scheme.is_empty() && !url.host.is_empty())
+        };
+        Some(
             match definition.annotation(ANNOTATION).unwrap_or_default() {
                 "" => Self::Missing,
                 text if text.starts_with("unapproved") => Self::Unapproved,
-                text if Url::parse(text)
-                    .is_some_and(|url| !url.scheme.is_empty() && !url.host.is_empty()) =>
-                {
-                    Self::Approved
-                }
+                text if is_url(text) => Self::Approved,
                 _ => Self::Invalid,
-            }
-        })
+            },
+        )
     }
 
-    /// The reason and message of the condition that reports it.
+    /// The reason and message of the CRD's condition for this state.
     pub fn describe(self, definition: &Value) -> (&'static str, String) {
         let text = definition.annotation(ANNOTATION).unwrap_or_default();
         let needed = format!("protected groups must have approval annotation {ANNOTATION:?}");

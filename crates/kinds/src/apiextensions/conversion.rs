@@ -1,4 +1,4 @@
-//! How a definition converts between its versions.
+//! Validates a CRD's `spec.conversion`, which says how objects are converted between its versions.
 
 use skeg_object::Errors;
 use skeg_schema::View;
@@ -7,7 +7,7 @@ use skeg_schema::api::apiextensions::v1::CustomResourceDefinitionSpec;
 use crate::check::Check;
 use crate::webhook;
 
-/// Upstream reports these fields at their places in an earlier version of the API.
+/// The errors have the paths that these fields had in `v1beta1`, as upstream's do.
 pub(super) fn validate(spec: CustomResourceDefinitionSpec<'_>, errors: &mut Errors) {
     let conversion = spec.conversion();
     let strategy = conversion.strategy();
@@ -31,9 +31,9 @@ pub(super) fn validate(spec: CustomResourceDefinitionSpec<'_>, errors: &mut Erro
                 errors.push(client.required("required when strategy is set to Webhook"))
             }
             true => {
-                let known = errors.len();
+                let errors_before = errors.len();
                 webhook::validate_client(client.cast(), errors);
-                webhook::swap_name_and_namespace(&mut errors[known..]);
+                webhook::swap_name_and_namespace(&mut errors[errors_before..]);
             }
             false => errors.forbidden(client, unused),
         },

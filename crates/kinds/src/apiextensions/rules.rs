@@ -1,4 +1,5 @@
-//! Checks the CEL rules of a schema when it is written.
+//! Compiles a CRD's `x-kubernetes-validations` when the CRD is written, and estimates their cost.
+//! The rules are run on custom resources by [`crate::custom::enforce`].
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
@@ -11,14 +12,15 @@ use crate::custom::rules::{Compiled, KEYWORD, OLD_SELF, Rule, RuleTree, Step};
 
 const MAX_RULE_COST: u64 = 10_000_000;
 const MAX_SCHEMA_COST: u64 = 100_000_000;
-/// For all rules of a schema together.
+/// The limit on the size of the regular expressions in all of a schema's rules together.
 const MAX_PATTERN_STATES: u64 = Program::MAX_PATTERN_STATES;
-/// After so many expressions that do not compile, the rest are not looked at.
+/// After this many expressions have failed to compile, the rest are skipped.
 const MAX_FAILURES: usize = 20;
 const ADVICE: &str =
     "(try a simpler rule, or give lists, maps and strings a maxItems, maxProperties or maxLength)";
 
-/// `errors` holds what else is wrong with the schema.
+/// Validates the CEL rules in `schema`. `errors` already holds the schema's other errors. If any of
+/// those is not about a rule, the rules are not compiled.
 pub(super) fn validate<'a>(
     schema: &Value,
     path: &Path,
@@ -42,23 +44,24 @@ pub(super) fn validate<'a>(
             );
         });
     }
-    let mut review = Review {
+    let mut checker = RuleChecker {
         stored,
-        flawed: errors,
+        schema_errors: errors,
         errors: Errors::new(),
         costs: Vec::new(),
         pattern_states: 0,
         failures: 0,
     };
-    review.schema(&tree, path, Some(1), None);
-    review.totals(path);
-    let is_complete = !review.has_given_up();
-    let found = review.errors;
+    checker.schema(&tree, path, Some(1), None);
+    checker.totals(path);
+    let is_complete = !checker.has_given_up();
+    let found = checker.errors;
     let mut defaults = Enforcement::new();
     if is_complete {
         check_defaults(&tree, path, &mut defaults);
     }
-    // As upstream does, this reports a rule that does not compile at the default that needs it.
+    // A rule that does not compile is reported at the default that it would check, as upstream
+    // does.
     errors.extend(if defaults.errors.is_empty() {
         found
     } else {
@@ -66,6 +69,7 @@ pub(super) fn validate<'a>(
     });
 }
 
+/// Runs the rules on each `default` in the schema.
 fn check_defaults(tree: &RuleTree, path: &Path, enforcement: &mut Enforcement) {
     if let Some(default) = &tree.default {
         enforcement.check_default(tree, default, &path.child("default"));
@@ -83,42 +87,43 @@ fn exceeds(what: &str, cost: u64, limit: u64) -> String {
     let factor = cost as f64 / limit as f64;
     let factor = if factor > 100.0 {
         "more than 100".into()
+    } else if factor < 1.5 {
+        format!("{factor:.6}")
     } else {
-        if factor < 1.5 {
-            format!("{factor:.6}")
-        } else {
-            format!("{factor:.1}")
-        }
+        format!("{factor:.1}")
     };
     format!("{what} exceeds budget by factor of {factor}x {ADVICE}")
 }
 
-struct Review<'a> {
-    /// The expressions that the definition had before.
+/// Walks a schema, compiling its rules and adding up their costs.
+struct RuleChecker<'a> {
+    /// The expressions that the CRD had before this write.
     stored: HashSet<String>,
-    flawed: &'a Errors,
+    /// The errors found before compiling. Rules of a schema that has one are skipped.
+    schema_errors: &'a Errors,
     errors: Errors,
     costs: Vec<(u64, Path)>,
     pattern_states: u64,
     failures: usize,
 }
 
-impl Review<'_> {
+impl RuleChecker<'_> {
     fn has_given_up(&self) -> bool {
         self.pattern_states > MAX_PATTERN_STATES || self.failures >= MAX_FAILURES
     }
 
-    /// An object has at most `count` such values. Below the list at `unmatched`, they have no old
-    /// values.
+    /// Checks the rules of `tree` and of everything below it. `count` is the most values of this
+    /// schema that one object can hold. `uncorrelatable` is the path of an enclosing list whose
+    /// items cannot be correlated with their old values, which rules out `oldSelf`.
     fn schema(
         &mut self,
         tree: &RuleTree,
         path: &Path,
         count: Option<u64>,
-        unmatched: Option<&Path>,
+        uncorrelatable: Option<&Path>,
     ) {
         let is_flawed = self
-            .flawed
+            .schema_errors
             .iter()
             .any(|error| error.path.as_str().starts_with(path.as_str()));
         match tree.shape.ty() {
@@ -146,7 +151,7 @@ impl Review<'_> {
                         (rule, &compiled),
                         &path.child(KEYWORD).index(index),
                         count,
-                        unmatched,
+                        uncorrelatable,
                     );
                 }
             }
@@ -154,7 +159,7 @@ impl Review<'_> {
         let count = count
             .zip(tree.most_per_child)
             .map(|(count, each)| count.saturating_mul(each));
-        let loses_track = matches!(
+        let is_uncorrelatable = matches!(
             tree.shape.form,
             Form::List(_, Identity::Position | Identity::Value)
         );
@@ -163,7 +168,7 @@ impl Review<'_> {
                 child,
                 &step.after(path),
                 count,
-                unmatched.or(loses_track.then_some(path)),
+                uncorrelatable.or(is_uncorrelatable.then_some(path)),
             );
         }
     }
@@ -174,7 +179,7 @@ impl Review<'_> {
         (rule, compiled): (&Rule, &Compiled),
         path: &Path,
         count: u64,
-        unmatched: Option<&Path>,
+        uncorrelatable: Option<&Path>,
     ) {
         self.expression(tree, (&rule.source, &compiled.test), path, "rule", count);
         if let (Ok(_), Some(message)) = (&compiled.test, &compiled.message) {
@@ -187,7 +192,7 @@ impl Review<'_> {
             );
         }
         let uses_old = compiled.test.as_ref().is_ok_and(|test| test.uses(OLD_SELF));
-        if let Some(list) = unmatched.filter(|_| uses_old) {
+        if let Some(list) = uncorrelatable.filter(|_| uses_old) {
             let why = format!(
                 "oldSelf cannot be used on the uncorrelatable portion of the schema within {list}"
             );
@@ -236,7 +241,8 @@ impl Review<'_> {
                 self.pattern_states += program.pattern_states();
                 if fitted && self.pattern_states > MAX_PATTERN_STATES {
                     let why = format!(
-                        "the regular expressions in all rules may expand to {MAX_PATTERN_STATES} states"
+                        "the regular expressions in all rules may expand to {MAX_PATTERN_STATES} \
+                         states"
                     );
                     self.errors.push(path.forbidden(why));
                 }
@@ -245,6 +251,7 @@ impl Review<'_> {
         }
     }
 
+    /// Checks the total cost, and names the most expensive rules if it is too high.
     fn totals(&mut self, schema: &Path) {
         let total = self
             .costs
@@ -261,7 +268,8 @@ impl Review<'_> {
             .filter(|(cost, _)| *cost >= MAX_SCHEMA_COST / 100)
         {
             self.errors.push(path.forbidden(
-                "contributed to estimated rule cost total exceeding cost limit for entire OpenAPIv3 schema",
+                "contributed to estimated rule cost total exceeding cost limit for entire \
+                 OpenAPIv3 schema",
             ));
         }
         self.errors.push(schema.forbidden(exceeds(

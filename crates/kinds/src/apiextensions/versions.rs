@@ -1,4 +1,5 @@
-//! A definition's versions: their schemas, subresources, columns and selectable fields.
+//! Validates a CRD's `spec.versions`: their names, schemas, subresources, printer columns and
+//! selectable fields.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -23,12 +24,22 @@ pub(super) fn validate(
 ) {
     let versions = definition.spec().versions();
     for version in versions {
-        errors.form(version.name(), names::dns_1035_label);
+        errors.format(version.name(), names::dns_1035_label);
         errors.tolerated_if_stored("no schema", |errors| {
-            _ = errors.required(version.validation_schema().open_api_v3_schema())
+            errors.required(version.validation_schema().open_api_v3_schema());
         });
         validate_deprecation(version, errors);
     }
+    let names = validate_names(versions, errors);
+    validate_schemas(versions, old, errors);
+    validate_subresources(versions, errors);
+    validate_columns(versions, errors);
+    validate_selectable_fields(versions, errors);
+    validate_stored(definition, &names, errors);
+}
+
+/// Checks that names are unique and that one version is the storage version. Returns the names.
+fn validate_names<'a>(versions: List<'a, Version<'a>>, errors: &mut Errors) -> HashSet<&'a str> {
     if let Some(first) = versions
         .iter()
         .next()
@@ -38,7 +49,7 @@ pub(super) fn validate(
         errors.relocated(
             first,
             || "spec.version".into(),
-            |errors| errors.form(first, names::dns_1035_label),
+            |errors| errors.format(first, names::dns_1035_label),
         );
     }
     let names: HashSet<_> = versions
@@ -46,11 +57,13 @@ pub(super) fn validate(
         .map(|version| version.name().get())
         .collect();
     let mut invalid_if = |broken: bool, why: &str| {
-        errors.extend(broken.then(|| {
-            versions
-                .path()
-                .invalid(Value::from_iter(names.iter().copied()), why)
-        }))
+        if broken {
+            errors.push(
+                versions
+                    .path()
+                    .invalid(Value::from_iter(names.iter().copied()), why),
+            );
+        }
     };
     invalid_if(
         names.len() < versions.len(),
@@ -64,7 +77,14 @@ pub(super) fn validate(
             != 1,
         "must have exactly one version marked as storage version",
     );
+    names
+}
 
+fn validate_schemas<'a>(
+    versions: List<'a, Version<'a>>,
+    old: Option<CustomResourceDefinition<'_>>,
+    errors: &mut Errors,
+) {
     let has_status = versions
         .iter()
         .any(|version| version.subresources().status().is_set());
@@ -75,8 +95,8 @@ pub(super) fn validate(
         errors,
         |version, errors| {
             let schema = version.validation_schema().open_api_v3_schema();
-            // A schema that is already stored stays acceptable, and checking a large one takes a
-            // while.
+            // A schema that is already stored is not checked again. It must stay acceptable, and
+            // checking a large one is slow.
             let stored = old.is_some_and(|old| {
                 old.spec().versions().iter().any(|old| {
                     old.validation_schema().same(version.validation_schema())
@@ -100,6 +120,9 @@ pub(super) fn validate(
             }
         },
     );
+}
+
+fn validate_subresources<'a>(versions: List<'a, Version<'a>>, errors: &mut Errors) {
     each_distinct(
         versions,
         "subresources",
@@ -111,6 +134,9 @@ pub(super) fn validate(
             }
         },
     );
+}
+
+fn validate_columns<'a>(versions: List<'a, Version<'a>>, errors: &mut Errors) {
     each_distinct(
         versions,
         "additionalPrinterColumns",
@@ -122,6 +148,9 @@ pub(super) fn validate(
             }
         },
     );
+}
+
+fn validate_selectable_fields<'a>(versions: List<'a, Version<'a>>, errors: &mut Errors) {
     let is_split = is_shared(versions, Version::validation_schema)
         != is_shared(versions, Version::selectable_fields);
     each_distinct(
@@ -132,8 +161,8 @@ pub(super) fn validate(
         |version, errors| {
             if is_split {
                 let fields = version.selectable_fields();
-                // Upstream demands that they be the same in all versions if the schemas are, and
-                // otherwise differ.
+                // Upstream requires the selectable fields to be the same in all versions exactly
+                // when the schemas are.
                 let why = if is_shared(versions, Version::validation_schema) {
                     NO_SCHEMA
                 } else {
@@ -145,9 +174,9 @@ pub(super) fn validate(
             }
         },
     );
-    validate_stored(definition, &names, errors);
 }
 
+/// Whether `part` is the same in all versions.
 fn is_shared<'a, P: View<'a>>(
     versions: List<'a, Version<'a>>,
     part: impl Fn(Version<'a>) -> P,
@@ -158,8 +187,8 @@ fn is_shared<'a, P: View<'a>>(
         .all(|version| part(version).same(part(versions.at(0))))
 }
 
-/// Checks a part of each version. If all have the same, upstream reports it once, as
-/// `spec.SHARED_NAME`.
+/// Runs `check` on each version. If `part` is the same in all of them, it runs only once, and the
+/// errors move to `spec.<shared_name>`, where upstream reports them.
 fn each_distinct<'a, P: View<'a>>(
     versions: List<'a, Version<'a>>,
     shared_name: &str,
@@ -174,13 +203,13 @@ fn each_distinct<'a, P: View<'a>>(
     {
         Some(first) => {
             let shared = Path::from("spec").child(shared_name);
-            let known = errors.len();
+            let errors_before = errors.len();
             errors.relocated(
                 part(first),
                 || shared.clone(),
                 |errors| check(first, errors),
             );
-            for error in &mut errors[known..] {
+            for error in &mut errors[errors_before..] {
                 error.detail = error
                     .detail
                     .replace(part(first).path().as_str(), shared.as_str());
@@ -244,7 +273,7 @@ fn validate_column(column: CustomResourceColumnDefinition<'_>, errors: &mut Erro
         );
         errors.invalid_if(!is_known, column.r#type(), types);
     }
-    errors.optional_form(column.format(), |format| match format {
+    errors.optional_format(column.format(), |format| match format {
         "byte" | "date" | "date-time" | "double" | "float" | "int32" | "int64" | "password" => {
             Ok(())
         }
@@ -254,7 +283,7 @@ fn validate_column(column: CustomResourceColumnDefinition<'_>, errors: &mut Erro
         column.json_path(),
         || column.path().child("JSONPath"),
         |errors| {
-            errors.required_form(column.json_path(), |path| {
+            errors.required_format(column.json_path(), |path| {
                 if path.starts_with('.') {
                     Ok(())
                 } else {
@@ -302,13 +331,16 @@ fn validate_selectable(version: Version<'_>, errors: &mut Errors) {
         errors.invalid_if(
             !scalar,
             path,
-            "must point to a field of type string, boolean or integer. Enum and format make no difference",
+            "must point to a field of type string, boolean or integer. Enum and format make no \
+             difference",
         );
-        errors.extend((!seen.insert(path.get())).then(|| path.duplicate()));
+        if !seen.insert(path.get()) {
+            errors.push(path.duplicate());
+        }
     }
-    errors.extend(
-        (seen.len() > MAX_SELECTABLE_FIELDS).then(|| fields.too_many(MAX_SELECTABLE_FIELDS)),
-    );
+    if seen.len() > MAX_SELECTABLE_FIELDS {
+        errors.push(fields.too_many(MAX_SELECTABLE_FIELDS));
+    }
 }
 
 fn validate_stored(
@@ -317,7 +349,8 @@ fn validate_stored(
     errors: &mut Errors,
 ) {
     let stored = definition.status().stored_versions();
-    // An entry stands for only the first version of its name.
+    // If names repeat, an entry in `storedVersions` accounts for only the first version of its
+    // name.
     let mut unclaimed: HashSet<_> = stored.strs().collect();
     errors.invalid_if(
         stored.is_empty(),
@@ -340,14 +373,15 @@ fn validate_stored(
         .filter(|version| !names.contains(version.get()))
     {
         errors.push(version.invalid(format!(
-            "missing from spec.versions; {} was previously a storage version, and must remain in spec.versions \
-             until its objects are migrated and it is removed from status.storedVersions",
+            "missing from spec.versions; {} was previously a storage version, and must remain in \
+             spec.versions until its objects are migrated and it is removed from \
+             status.storedVersions",
             version.get()
         )));
     }
 }
 
-/// The formats in a definition's schemas that no check is known for.
+/// The string formats in a CRD's schemas that have no validator.
 pub(super) fn unknown_formats(definition: &Value) -> BTreeSet<&str> {
     fn collect<'a>(schema: &'a Value, found: &mut BTreeSet<&'a str>) {
         found.extend(schema["format"].as_str().filter(|format| {
@@ -370,11 +404,9 @@ pub(super) fn unknown_formats(definition: &Value) -> BTreeSet<&str> {
     }
     let mut found = BTreeSet::new();
     for version in CustomResourceDefinition::of(definition).spec().versions() {
-        version
-            .validation_schema()
-            .open_api_v3_schema()
-            .value()
-            .inspect(|schema| collect(schema, &mut found));
+        if let Some(schema) = version.validation_schema().open_api_v3_schema().value() {
+            collect(schema, &mut found);
+        }
     }
     found
 }

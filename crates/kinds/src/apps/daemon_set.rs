@@ -1,16 +1,17 @@
-//! DaemonSets.
+//! The strategy of DaemonSets.
 
 use skeg_object::{Errors, Time, Value};
 use skeg_schema::View;
 use skeg_schema::api::apps::v1::{DaemonSet, DaemonSetMut, DaemonSetUpdateStrategy};
 
-use crate::amounts::{count_or_percentage, validate_share};
+use crate::amounts::{count_or_percentage, validate_int_or_percent};
 use crate::check::Check;
 use crate::core::pod;
 use crate::table::{self, Column, Row};
 use crate::{Strategy, Traits, Write, selectors, workload};
 
-/// Counts the changes to the template. The controller labels pods with it.
+/// An annotation that counts the changes to the pod template. The controller labels pods with its
+/// value.
 const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
 
 pub(crate) struct DaemonSets;
@@ -25,7 +26,8 @@ impl Strategy for DaemonSets {
 
     fn default(&self, object: &mut Value) {
         let mut set = DaemonSetMut::of(object);
-        // Upstream adds this before it tracks fields, so whoever makes the object owns it.
+        // Upstream adds the annotation before it tracks fields, so the manager that creates the
+        // object owns it.
         if !set
             .view()
             .metadata()
@@ -77,7 +79,7 @@ impl Strategy for DaemonSets {
         }
         workload::validate_selection("daemonset", spec.selector(), spec.template(), errors);
         pod::validate_template(spec.template(), write, errors);
-        workload::validate_endless(spec.template(), "DaemonSet", errors);
+        workload::validate_long_running(spec.template(), "DaemonSet", errors);
         errors.non_negative(spec.min_ready_seconds());
         errors.non_negative(spec.revision_history_limit());
         validate_strategy(spec.update_strategy(), errors);
@@ -88,7 +90,7 @@ impl Strategy for DaemonSets {
             .old
             .is_none_or(|old| template_generation(old) != template_generation(object))
         {
-            pod::warn_of_template(DaemonSet::of(object).spec().template(), warnings);
+            pod::warn_about_template(DaemonSet::of(object).spec().template(), warnings);
         }
     }
 
@@ -143,8 +145,8 @@ fn validate_strategy(strategy: DaemonSetUpdateStrategy<'_>, errors: &mut Errors)
     match strategy.r#type().get() {
         "OnDelete" => {}
         "RollingUpdate" => {
-            validate_share(unavailable, true, errors);
-            validate_share(surge, true, errors);
+            validate_int_or_percent(unavailable, true, errors);
+            validate_int_or_percent(surge, true, errors);
             match (count_or_percentage(unavailable), count_or_percentage(surge)) {
                 (0, 0) => errors.push(unavailable.required("cannot be 0 when maxSurge is 0")),
                 (0, _) | (_, 0) => {}

@@ -1,10 +1,10 @@
-//! Deployments.
+//! The strategy of Deployments.
 
 use skeg_object::{Errors, Time, Value};
 use skeg_schema::View;
 use skeg_schema::api::apps::v1::{Deployment, DeploymentMut, DeploymentSpec, DeploymentStrategy};
 
-use crate::amounts::{count_or_percentage, validate_share};
+use crate::amounts::{count_or_percentage, validate_int_or_percent};
 use crate::check::Check;
 use crate::core::pod;
 use crate::table::{self, Column, Row};
@@ -44,7 +44,7 @@ impl Strategy for Deployments {
         }
     }
 
-    /// Annotations count, as the controller copies them to its ReplicaSets.
+    /// A change of annotations also counts, because the controller copies them to its ReplicaSets.
     fn advances_generation(&self, object: &Value, old: &Value) -> bool {
         let new = Deployment::of(object);
         let old = Deployment::of(old);
@@ -137,7 +137,7 @@ fn validate_spec(spec: DeploymentSpec<'_>, write: &Write<'_>, errors: &mut Error
     );
     if workload::require_selection("deployment", spec.selector(), spec.template(), errors) {
         pod::validate_template(spec.template(), write, errors);
-        workload::validate_endless(spec.template(), "ReplicaSet", errors);
+        workload::validate_long_running(spec.template(), "ReplicaSet", errors);
     }
     validate_strategy(spec.strategy(), errors);
 }
@@ -152,8 +152,8 @@ fn validate_strategy(strategy: DeploymentStrategy<'_>, errors: &mut Errors) {
         "RollingUpdate" => {
             let unavailable = rolling.max_unavailable();
             let surge = rolling.max_surge();
-            validate_share(unavailable, true, errors);
-            validate_share(surge, false, errors);
+            validate_int_or_percent(unavailable, true, errors);
+            validate_int_or_percent(surge, false, errors);
             let stuck = count_or_percentage(unavailable) == 0 && count_or_percentage(surge) == 0;
             errors.invalid_if(stuck, unavailable, "may not be 0 when `maxSurge` is 0");
         }

@@ -1,4 +1,4 @@
-//! ReplicaSets.
+//! The strategy of ReplicaSets.
 
 use skeg_object::{Errors, Time, Value};
 use skeg_schema::api::apps::v1::{ReplicaSet, ReplicaSetMut, ReplicaSetStatus};
@@ -33,10 +33,10 @@ impl Strategy for ReplicaSets {
         let spec = ReplicaSet::of(object).spec();
         errors.non_negative(spec.replicas());
         errors.non_negative(spec.min_ready_seconds());
-        // Upstream's message names the wrong kind.
+        // Upstream's message says "deployment" for a ReplicaSet too.
         if workload::require_selection("deployment", spec.selector(), spec.template(), errors) {
             pod::validate_template(spec.template(), write, errors);
-            workload::validate_endless(spec.template(), "ReplicaSet", errors);
+            workload::validate_long_running(spec.template(), "ReplicaSet", errors);
         }
         if let Some(old) = write.old {
             errors.immutable(spec.selector(), ReplicaSet::of(old).spec().selector());
@@ -88,7 +88,8 @@ pub(crate) fn validate_status(status: ReplicaSetStatus<'_>, errors: &mut Errors)
     );
 }
 
-/// Also for ReplicationControllers, which differ only in their selector.
+/// The table row of a ReplicaSet, or of a ReplicationController, which differs only in its
+/// selector.
 pub(crate) fn row(object: &Value, selector: String, now: Time) -> Row {
     let spec = ReplicaSet::of(object).spec();
     let status = ReplicaSet::of(object).status();

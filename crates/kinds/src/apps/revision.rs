@@ -1,4 +1,5 @@
-//! ControllerRevisions.
+//! The strategy of ControllerRevisions, which hold the rollout history of StatefulSets and
+//! DaemonSets.
 
 use skeg_object::{Errors, GroupName, Time, Value, split_api_version};
 use skeg_schema::View;
@@ -8,9 +9,9 @@ use crate::check::Check;
 use crate::table::{self, Column, Row};
 use crate::{Strategy, Write};
 
-pub(crate) struct Revisions;
+pub(crate) struct ControllerRevisions;
 
-impl Strategy for Revisions {
+impl Strategy for ControllerRevisions {
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let revision = ControllerRevision::of(object);
         errors.non_negative(revision.revision());

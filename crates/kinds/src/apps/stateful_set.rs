@@ -1,4 +1,4 @@
-//! StatefulSets.
+//! The strategy of StatefulSets.
 
 use std::collections::BTreeSet;
 
@@ -44,7 +44,7 @@ impl Strategy for StatefulSets {
             Some(old) if write.is_status() => return validate_status(set, old, errors),
             Some(old) => validate_update(spec, old.spec(), errors),
             None => {
-                errors.optional_form(spec.service_name(), names::dns_label);
+                errors.optional_format(spec.service_name(), names::dns_label);
                 for claim in spec.volume_claim_templates().iter() {
                     claim::validate_spec(claim.spec(), errors);
                 }
@@ -69,7 +69,7 @@ impl Strategy for StatefulSets {
         let spec = StatefulSet::of(object).spec();
         workload::warn(object, spec.template(), write, warnings);
         for claim in spec.volume_claim_templates().iter() {
-            claim::warn_of_spec(claim.spec(), warnings);
+            claim::warn_about_spec(claim.spec(), warnings);
         }
         if spec.revision_history_limit().get() < 0 {
             warnings.push(
@@ -128,15 +128,17 @@ fn default_spec(mut spec: StatefulSetSpecMut<'_>) {
     retention.when_deleted().or("Retain");
     retention.when_scaled().or("Retain");
     for mut template in spec.volume_claim_templates().iter() {
-        // Protobuf does not carry these.
+        // Protobuf does not carry a nested object's `apiVersion` and `kind`, so they are always
+        // set.
         template.api_version().set("v1");
         template.kind().set("PersistentVolumeClaim");
         claim::default_claim(template);
     }
 }
 
-/// A StatefulSet with only a template, changed as the controller will change it: it names each pod,
-/// and puts a volume for each claim in place of any that has the same name.
+/// Builds a StatefulSet that holds only the pod template, changed as the controller will change it.
+/// The controller sets each pod's host name, and adds a volume for each claim template, replacing
+/// any volume of the same name.
 fn as_controller_sees(spec: StatefulSetSpec<'_>) -> Value {
     let mut object = Value::map();
     let mut set = StatefulSetMut::of(&mut object);
@@ -168,8 +170,12 @@ fn as_controller_sees(spec: StatefulSetSpec<'_>) -> Value {
 
 fn validate_spec(spec: StatefulSetSpec<'_>, errors: &mut Errors) {
     let policy = spec.pod_management_policy();
-    let known = matches!(policy.get(), "OrderedReady" | "Parallel");
-    errors.invalid_if(!known, policy, "must be 'OrderedReady' or 'Parallel'");
+    let is_supported = matches!(policy.get(), "OrderedReady" | "Parallel");
+    errors.invalid_if(
+        !is_supported,
+        policy,
+        "must be 'OrderedReady' or 'Parallel'",
+    );
     validate_strategy(spec.update_strategy(), errors);
     let retention = spec.persistent_volume_claim_retention_policy();
     errors.one_of(retention.when_deleted(), &["Retain", "Delete"]);
@@ -181,7 +187,7 @@ fn validate_spec(spec: StatefulSetSpec<'_>, errors: &mut Errors) {
     ] {
         errors.non_negative(number);
     }
-    workload::validate_endless(spec.template(), "StatefulSet", errors);
+    workload::validate_long_running(spec.template(), "StatefulSet", errors);
 }
 
 fn validate_strategy(strategy: StatefulSetUpdateStrategy<'_>, errors: &mut Errors) {
@@ -195,7 +201,7 @@ fn validate_strategy(strategy: StatefulSetUpdateStrategy<'_>, errors: &mut Error
         "RollingUpdate" => {
             errors.non_negative(rolling.partition());
             if let Some(unavailable) = rolling.max_unavailable().present() {
-                crate::amounts::validate_share(unavailable, true, errors);
+                crate::amounts::validate_int_or_percent(unavailable, true, errors);
                 errors.invalid_if(
                     crate::amounts::count_or_percentage(unavailable) == 0,
                     unavailable,
@@ -212,7 +218,7 @@ fn validate_strategy(strategy: StatefulSetUpdateStrategy<'_>, errors: &mut Error
 }
 
 fn validate_update(spec: StatefulSetSpec<'_>, old: StatefulSetSpec<'_>, errors: &mut Errors) {
-    let kept = spec.selector().same(old.selector())
+    let is_unchanged = spec.selector().same(old.selector())
         && spec.service_name().same(old.service_name())
         && spec
             .pod_management_policy()
@@ -220,11 +226,11 @@ fn validate_update(spec: StatefulSetSpec<'_>, old: StatefulSetSpec<'_>, errors: 
         && spec
             .volume_claim_templates()
             .same(old.volume_claim_templates());
-    // Operators match on the start of this message, to know that they must make the StatefulSet
-    // anew.
-    let why = "updates to statefulset spec for fields other than 'replicas', 'ordinals', 'template', 'updateStrategy', \
-               'revisionHistoryLimit', 'persistentVolumeClaimRetentionPolicy' and 'minReadySeconds' are forbidden";
-    errors.forbidden_if(!kept, spec, why);
+    // Operators match the start of this message to learn that they must recreate the StatefulSet.
+    let why = "updates to statefulset spec for fields other than 'replicas', 'ordinals', \
+               'template', 'updateStrategy', 'revisionHistoryLimit', \
+               'persistentVolumeClaimRetentionPolicy' and 'minReadySeconds' are forbidden";
+    errors.forbidden_if(!is_unchanged, spec, why);
 }
 
 fn validate_status(set: StatefulSet<'_>, old: StatefulSet<'_>, errors: &mut Errors) {

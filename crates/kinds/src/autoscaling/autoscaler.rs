@@ -1,4 +1,4 @@
-//! HorizontalPodAutoscalers, as `autoscaling/v2` has them.
+//! The strategy of HorizontalPodAutoscalers in `autoscaling/v2`.
 
 use skeg_object::{Errors, Time, Value, value};
 use skeg_schema::View;
@@ -7,7 +7,7 @@ use skeg_schema::api::autoscaling::v2::{
     HorizontalPodAutoscalerSpec,
 };
 
-use super::{legacy, metrics};
+use super::{legacy_json, metrics};
 use crate::check::Check;
 use crate::gates::Gate;
 use crate::table::{self, Column, Row};
@@ -19,12 +19,12 @@ const HPA_CONFIGURABLE_TOLERANCE: Gate = Gate(&[
     "spec.behavior.scaleDown.tolerance",
 ]);
 
-pub(crate) struct Autoscalers;
+pub(crate) struct HorizontalPodAutoscalers;
 
-impl Strategy for Autoscalers {
+impl Strategy for HorizontalPodAutoscalers {
     fn default(&self, object: &mut Value) {
         let mut autoscaler = HorizontalPodAutoscalerMut::of(object);
-        for key in legacy::ANNOTATIONS {
+        for key in legacy_json::ANNOTATIONS {
             autoscaler.metadata().annotations().remove(key);
         }
         let mut spec = autoscaler.spec();
@@ -111,7 +111,8 @@ fn validate_spec(
 ) {
     let min = spec.min_replicas();
     let max = spec.max_replicas();
-    // Only the gate HPAScaleToZero lets an autoscaler start to scale to zero.
+    // Without the HPAScaleToZero feature gate, `minReplicas` may be 0 only if it was stored that
+    // way.
     let least = if old.is_some_and(|old| old.min_replicas().opt() == Some(0)) {
         0
     } else {
@@ -130,8 +131,8 @@ fn validate_spec(
     );
 
     let target = spec.scale_target_ref();
-    let kept = old.map(|old| old.scale_target_ref());
-    let kept = kept.is_some_and(|old| {
+    let old_target = old.map(|old| old.scale_target_ref());
+    let is_same_kind = old_target.is_some_and(|old| {
         old.api_version().same(target.api_version()) && old.kind().same(target.kind())
     });
     metrics::validate_reference(target, errors);
@@ -140,7 +141,7 @@ fn validate_spec(
         .get()
         .split_once('/')
         .is_some_and(|(group, _)| !group.is_empty());
-    let needs_group = !kept && target.kind() != "ReplicationController";
+    let needs_group = !is_same_kind && target.kind() != "ReplicationController";
     errors.invalid_if(
         needs_group && !has_group,
         target.api_version(),

@@ -1,38 +1,28 @@
-//! HorizontalPodAutoscalers as `autoscaling/v1` has them. What it has no field for travels in
-//! annotations.
+//! The strategy of HorizontalPodAutoscalers in `autoscaling/v1`, and the conversion to and from
+//! `v2`.
+//!
+//! `v1` has fields only for a CPU target. Everything else travels as JSON in annotations, so that a
+//! round trip loses nothing. The strategy converts to `v2` and applies that version's rules.
 
 use skeg_object::{Errors, Time, Value, json, value};
 use skeg_schema::api::autoscaling::{v1, v2};
 use skeg_schema::{Schema, View};
 
-use super::autoscaler::Autoscalers;
-use super::legacy_json::{self, CURRENT, TARGETS};
+use super::autoscaler::HorizontalPodAutoscalers;
+use super::legacy_json::{
+    self, ANNOTATIONS, BEHAVIOR, CONDITIONS, CURRENT, CURRENT_METRICS, METRICS, TARGETS,
+};
 use super::metrics::{DEFAULT_CPU_PERCENTAGE, cpu_target};
 use crate::table::{Column, Row};
 use crate::{Strategy, Traits, Write};
 
-const METRICS: &str = "autoscaling.alpha.kubernetes.io/metrics";
-const BEHAVIOR: &str = "autoscaling.alpha.kubernetes.io/behavior";
-const CURRENT_METRICS: &str = "autoscaling.alpha.kubernetes.io/current-metrics";
-const CONDITIONS: &str = "autoscaling.alpha.kubernetes.io/conditions";
+pub(crate) struct HorizontalPodAutoscalersV1;
 
-/// These never show in `autoscaling/v2`.
-pub(super) const ANNOTATIONS: [&str; 6] = [
-    METRICS,
-    BEHAVIOR,
-    CURRENT_METRICS,
-    CONDITIONS,
-    "autoscaling.alpha.kubernetes.io/scale-down-tolerance",
-    "autoscaling.alpha.kubernetes.io/scale-up-tolerance",
-];
-
-pub(crate) struct LegacyAutoscalers;
-
-impl Strategy for LegacyAutoscalers {
+impl Strategy for HorizontalPodAutoscalersV1 {
     fn traits(&self) -> Traits {
         Traits {
             field_annotations: &ANNOTATIONS,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
@@ -45,23 +35,26 @@ impl Strategy for LegacyAutoscalers {
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
-        // These are part of whichever of spec and status this write may not set.
-        for key in if write.is_status() {
+        // These annotations belong to whichever of spec and status this write may not change.
+        let read_only = if write.is_status() {
             [METRICS, BEHAVIOR]
         } else {
             [CURRENT_METRICS, CONDITIONS]
-        } {
+        };
+        for key in read_only {
             let mut autoscaler = v1::HorizontalPodAutoscalerMut::of(object);
             match write.old.and_then(|old| old.annotation(key)) {
                 Some(kept) => autoscaler.metadata().annotations().insert(key, kept),
-                None => drop(autoscaler.metadata().annotations().remove(key)),
+                None => {
+                    autoscaler.metadata().annotations().remove(key);
+                }
             }
         }
         // The behavior may have fields that are behind a gate.
         if object.annotation(BEHAVIOR).is_some() {
             let old = write.old.cloned().map(upgrade);
             let mut upgraded = upgrade(object.take());
-            Autoscalers.prepare(
+            HorizontalPodAutoscalers.prepare(
                 &mut upgraded,
                 &Write {
                     old: old.as_ref(),
@@ -74,7 +67,7 @@ impl Strategy for LegacyAutoscalers {
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let old = write.old.cloned().map(upgrade);
-        Autoscalers.validate(
+        HorizontalPodAutoscalers.validate(
             &upgrade(object.clone()),
             &Write {
                 old: old.as_ref(),
@@ -85,11 +78,11 @@ impl Strategy for LegacyAutoscalers {
     }
 
     fn columns(&self) -> Vec<Column> {
-        Autoscalers.columns()
+        HorizontalPodAutoscalers.columns()
     }
 
     fn row(&self, object: &Value, now: Time) -> Row {
-        Autoscalers.row(&upgrade(object.clone()), now)
+        HorizontalPodAutoscalers.row(&upgrade(object.clone()), now)
     }
 }
 
@@ -101,6 +94,7 @@ pub(crate) fn convert(object: Value, api_version: &str) -> Value {
     }
 }
 
+/// Converts from `v1` to `v2`.
 fn upgrade(mut object: Value) -> Value {
     let mut old = v1::HorizontalPodAutoscalerMut::of(&mut object);
     let target = old
@@ -113,7 +107,7 @@ fn upgrade(mut object: Value) -> Value {
         let text = old.metadata().annotations().remove(key)?;
         json::parse(text.text().as_bytes()).ok()
     });
-    // An annotation that is malformed is ignored, as upstream ignores it.
+    // A malformed annotation is ignored, as upstream does.
     let list = |list: Option<Value>,
                 schema: &Schema,
                 read: &dyn Fn(&Value) -> Value|
@@ -130,12 +124,12 @@ fn upgrade(mut object: Value) -> Value {
         TARGETS.read(metric)
     })
     .unwrap_or_default();
-    // The field holds the first target for CPU, so it goes before any that the annotation has.
-    let place = metrics
+    // The `v1` field holds the first CPU target, so it goes before any other in the annotation.
+    let index = metrics
         .iter()
         .position(|metric| cpu_percentage(v2::MetricSpec::of(metric)).is_some());
     if let Some(percentage) = target.or(metrics.is_empty().then_some(DEFAULT_CPU_PERCENTAGE)) {
-        metrics.insert(place.unwrap_or(metrics.len()), cpu_target(percentage));
+        metrics.insert(index.unwrap_or(metrics.len()), cpu_target(percentage));
     }
     new.spec().metrics().set(metrics);
     let behavior = behavior.map(|behavior| legacy_json::read_behavior(&behavior));
@@ -146,7 +140,8 @@ fn upgrade(mut object: Value) -> Value {
         .set_raw(behavior.filter(|behavior| behavior.entries().next().is_some()));
 
     let cpu = current.map(|share| {
-        vec![value!({"type": "Resource", "resource": {"name": "cpu", "current": {"averageUtilization": share}}})]
+        let resource = value!({"name": "cpu", "current": {"averageUtilization": share}});
+        vec![value!({"type": "Resource", "resource": resource})]
     });
     let current_metrics = list(current_metrics, v2::MetricStatus::schema(), &|metric| {
         CURRENT.read(metric)
@@ -165,7 +160,7 @@ fn upgrade(mut object: Value) -> Value {
     object
 }
 
-/// The target of a metric that `autoscaling/v1` has a field for.
+/// The metric's target, if it is the CPU utilization that `v1` has a field for.
 fn cpu_percentage(metric: v2::MetricSpec<'_>) -> Option<i64> {
     let is_cpu = metric.r#type() == "Resource" && metric.resource().name() == "cpu";
     metric
@@ -180,6 +175,7 @@ fn conformed(mut value: Value, schema: &Schema) -> Option<Value> {
     schema.conform(&mut value).ok().map(|_| value)
 }
 
+/// Converts from `v2` to `v1`.
 fn downgrade(mut object: Value) -> Value {
     let spec = v2::HorizontalPodAutoscaler::of(&object).spec();
     let status = v2::HorizontalPodAutoscaler::of(&object).status();
@@ -194,12 +190,12 @@ fn downgrade(mut object: Value) -> Value {
         .find_map(|metric| metric.resource().current().average_utilization().opt());
 
     let mut others: Vec<_> = spec.metrics().as_slice().iter().collect();
-    if let Some(place) = spec
+    if let Some(index) = spec
         .metrics()
         .iter()
         .position(|metric| cpu_percentage(metric).is_some())
     {
-        others.remove(place);
+        others.remove(index);
     }
     let condition = |condition| {
         legacy_json::in_schema_order(condition, v2::HorizontalPodAutoscalerCondition::schema())

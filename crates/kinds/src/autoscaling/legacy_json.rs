@@ -1,22 +1,38 @@
-//! The JSON in the annotations of an `autoscaling/v1` autoscaler. Its types are in no schema, so
-//! they are tabled here, with their keys in the order in which upstream writes them.
+//! Reads and writes the JSON in the annotations of an `autoscaling/v1` HorizontalPodAutoscaler. No
+//! schema describes its types, so they are listed here, with their keys in the order in which
+//! upstream writes them.
 
 use skeg_object::{Map, Value};
 use skeg_schema::Schema;
 use skeg_schema::api::autoscaling::v2::CrossVersionObjectReference;
 use skeg_schema::api::meta::v1::LabelSelector;
 
+pub(super) const METRICS: &str = "autoscaling.alpha.kubernetes.io/metrics";
+pub(super) const BEHAVIOR: &str = "autoscaling.alpha.kubernetes.io/behavior";
+pub(super) const CURRENT_METRICS: &str = "autoscaling.alpha.kubernetes.io/current-metrics";
+pub(super) const CONDITIONS: &str = "autoscaling.alpha.kubernetes.io/conditions";
+
+/// The annotations that stand for `v2` fields. They never appear in a `v2` object.
+pub(super) const ANNOTATIONS: [&str; 6] = [
+    METRICS,
+    BEHAVIOR,
+    CURRENT_METRICS,
+    CONDITIONS,
+    "autoscaling.alpha.kubernetes.io/scale-down-tolerance",
+    "autoscaling.alpha.kubernetes.io/scale-up-tolerance",
+];
+
 /// A key in the annotation, and the path to its value in `autoscaling/v2`.
 #[derive(Clone, Copy)]
 enum Key {
     Optional(&'static str, &'static str),
-    /// An amount that is written as "0" when there is none.
+    /// A quantity that is written as `"0"` when it is unset.
     Always(&'static str, &'static str),
 }
 
 use Key::{Always, Optional};
 
-/// The keys of each source of metrics.
+/// For each type of metric source, the keys that its JSON has.
 pub(super) struct Layout([(&'static str, &'static [Key]); 5]);
 
 const OBJECT: Key = Optional("target", "describedObject");
@@ -121,7 +137,7 @@ impl Layout {
                     written[name][key].clone();
             }
             if let Some(target) = source.get_mut("target") {
-                name_type(target);
+                infer_target_type(target);
             }
         }
         metric
@@ -145,22 +161,23 @@ impl Key {
     }
 }
 
-/// The annotation does not say which type a target has, but its values tell.
-fn name_type(target: &mut Value) {
+/// Sets a target's `type`. The annotation has no such field, so it is inferred from the values.
+fn infer_target_type(target: &mut Value) {
     let has = |key: &str| !target[key].is_null();
     let kind = match (has("averageUtilization"), has("averageValue"), has("value")) {
         (true, ..) => "Utilization",
         (_, false, true) => "Value",
         _ => "AverageValue",
     };
-    // This zero only stood for an absent value. Upstream keeps it, and then refuses the object.
+    // This zero only stood for an absent value. Upstream keeps it, and then rejects the object.
     if kind == "AverageValue" && target["value"] == "0" {
         target.remove("value");
     }
     target.set("type", kind);
 }
 
-/// A behavior is written with the names of Go's fields, and with null for what is unset.
+/// Writes `spec.behavior` as upstream does: with Go's capitalized field names, and null for unset
+/// fields.
 pub(super) fn write_behavior(behavior: &Value) -> String {
     fn fields(value: &Value, names: &[&str], write: fn(&Value) -> String) -> String {
         object(names.iter().map(|&name| {
@@ -226,7 +243,7 @@ pub(super) fn in_schema_order(value: &Value, schema: &Schema) -> String {
     String::from_utf8_lossy(&schema.to_json(value)).into_owned()
 }
 
-/// `None` if there are no items.
+/// Joins JSON texts into a JSON list, or returns `None` if there are none.
 pub(super) fn list(items: impl Iterator<Item = String>) -> Option<String> {
     let items: Vec<_> = items.collect();
     (!items.is_empty()).then(|| format!("[{}]", items.join(",")))

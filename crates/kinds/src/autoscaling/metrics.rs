@@ -1,4 +1,4 @@
-//! The metrics that an autoscaler follows.
+//! Validates and prints the metrics in a HorizontalPodAutoscaler's spec.
 
 use skeg_object::{Errors, Value, names, value};
 use skeg_schema::api::autoscaling::v2::{
@@ -11,7 +11,7 @@ use crate::check::Check;
 
 pub(super) const DEFAULT_CPU_PERCENTAGE: i64 = 80;
 
-/// In the order in which upstream looks for the one to check.
+/// The types of metric source. If several are set, upstream validates only the first in this order.
 const TYPES: [&str; 5] = [
     "Object",
     "External",
@@ -20,15 +20,15 @@ const TYPES: [&str; 5] = [
     "ContainerResource",
 ];
 
-/// The one metric that `autoscaling/v1` has a field for.
+/// A CPU utilization metric, the only one that `autoscaling/v1` has a field for.
 pub(super) fn cpu_target(percentage: i64) -> Value {
     let target = value!({"type": "Utilization", "averageUtilization": percentage});
     value!({"type": "Resource", "resource": {"name": "cpu", "target": target}})
 }
 
 pub(super) fn validate_reference(reference: CrossVersionObjectReference<'_>, errors: &mut Errors) {
-    errors.required_form(reference.kind(), names::path_segment);
-    errors.required_form(reference.name(), names::path_segment);
+    errors.required_format(reference.kind(), names::path_segment);
+    errors.required_format(reference.name(), names::path_segment);
     let version = reference.api_version();
     if version.get().matches('/').count() > 1 {
         errors.tolerated_if_stored("apiVersion of a reference", |errors| {
@@ -112,15 +112,15 @@ fn validate_source(metric: MetricSpec<'_>, kind: &str, errors: &mut Errors) {
         }
         "Pods" => validate_name(metric.pods().metric().name(), errors),
         "Resource" => {
-            _ = errors.required_because(metric.resource().name(), "must specify a resource name")
+            errors.required_because(metric.resource().name(), "must specify a resource name");
         }
         _ => {
             let source = metric.container_resource();
             if errors.required_because(source.name(), "must specify a resource name") {
-                errors.form(source.name(), amounts::container_resource_name);
+                errors.format(source.name(), amounts::container_resource_name);
             }
             if errors.required_because(source.container(), "must specify a container") {
-                errors.form(source.container(), names::dns_label);
+                errors.format(source.container(), names::dns_label);
             }
         }
     }
@@ -128,7 +128,7 @@ fn validate_source(metric: MetricSpec<'_>, kind: &str, errors: &mut Errors) {
 
 fn validate_name(name: skeg_schema::Text<'_>, errors: &mut Errors) {
     if errors.required_because(name, "must specify a metric name") {
-        errors.form(name, names::path_segment);
+        errors.format(name, names::path_segment);
     }
 }
 
@@ -145,9 +145,9 @@ fn target_of<'a>(metric: MetricSpec<'a>, kind: &str) -> MetricTarget<'a> {
 fn validate_target(target: MetricTarget<'_>, errors: &mut Errors) {
     let kind = target.r#type();
     errors.required_because(kind, "must specify a metric target type");
-    let known = matches!(kind.get(), "Utilization" | "Value" | "AverageValue");
+    let is_supported = matches!(kind.get(), "Utilization" | "Value" | "AverageValue");
     errors.invalid_if(
-        !known,
+        !is_supported,
         kind,
         "must be either Utilization, Value, or AverageValue",
     );
@@ -160,7 +160,7 @@ fn validate_target(target: MetricTarget<'_>, errors: &mut Errors) {
     errors.optional_at_least(target.average_utilization(), 1, "must be greater than 0");
 }
 
-/// Such as `cpu: 70%/80%`.
+/// Prints a metric's current value and target, such as `cpu: 70%/80%`.
 pub(super) fn describe(metric: MetricSpec<'_>, status: MetricStatus<'_>) -> String {
     let kind = metric.r#type().get();
     let (resource, current) = match kind {

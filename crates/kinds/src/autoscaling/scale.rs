@@ -1,4 +1,4 @@
-//! The kind of every `scale` subresource.
+//! The strategy of Scale, the kind that every `scale` subresource reads and writes.
 
 use skeg_object::{Errors, Time, Value};
 use skeg_schema::api::autoscaling::v1::Scale;

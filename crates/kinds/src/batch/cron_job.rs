@@ -1,4 +1,4 @@
-//! CronJobs.
+//! The strategy of CronJobs.
 
 use skeg_object::{Errors, Time, Value};
 use skeg_schema::View;
@@ -11,7 +11,8 @@ use crate::core::pod;
 use crate::table::{self, Column, Row};
 use crate::{Strategy, Traits, Write, metadata, selectors, workload};
 
-/// A Job's name adds 11 characters to it, and must fit in a label.
+/// The longest name of a CronJob. The names of its Jobs are 11 characters longer, and must fit in a
+/// label.
 const MAX_NAME_LENGTH: usize = 52;
 
 pub(crate) struct CronJobs;
@@ -58,20 +59,18 @@ impl Strategy for CronJobs {
             job.selector(),
             "`selector` will be auto-generated",
         );
-        errors.extend(
-            job.manual_selector()
-                .get()
-                .then(|| job.manual_selector().not_supported(&["false"])),
-        );
+        if job.manual_selector().get() {
+            errors.push(job.manual_selector().not_supported(&["false"]));
+        }
     }
 
     fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
         let spec = CronJob::of(object).spec();
         if write.old.is_none() {
-            metadata::warn_of_name_in_hostnames(object, warnings);
+            metadata::warn_about_name_in_hostnames(object, warnings);
         }
         if workload::is_new_generation(object, write) {
-            job::warn_of_spec(spec.job_template().spec(), warnings);
+            job::warn_about_spec(spec.job_template().spec(), warnings);
         }
         if !write.is_status() && split_zone(spec.schedule().get()).0.is_some() {
             warnings.push(
@@ -125,16 +124,14 @@ fn validate_timing(spec: CronJobSpec<'_>, old: Option<CronJobSpec<'_>>, errors: 
     let schedule = spec.schedule();
     let zone = spec.time_zone();
     let (inline_zone, times) = split_zone(schedule.get());
-    if errors.required(schedule) {
-        errors.extend(
-            times
-                .parse::<Schedule>()
-                .err()
-                .map(|why| schedule.invalid(why.to_string())),
-        );
+    if errors.required(schedule)
+        && let Err(why) = times.parse::<Schedule>()
+    {
+        errors.push(schedule.invalid(why.to_string()));
     }
     if let Some(name) = inline_zone {
-        // Only a CronJob from before `timeZone` may keep one.
+        // Only a CronJob that was stored with `TZ=` in its schedule, before `timeZone` existed, may
+        // keep it.
         let had_one = old.is_some_and(|old| split_zone(old.schedule().get()).0.is_some());
         if time_zone(name).is_none() {
             errors.push(schedule.invalid(format!(
@@ -157,11 +154,10 @@ fn validate_timing(spec: CronJobSpec<'_>, old: Option<CronJobSpec<'_>>, errors: 
         match zone.get() {
             "" => errors.push(zone.invalid("timeZone must be nil or non-empty string")),
             name if name.eq_ignore_ascii_case("local") => {
-                errors.push(
-                    zone.invalid(
-                        "timeZone must be an explicit time zone as defined in https://www.iana.org/time-zones",
-                    ),
-                );
+                errors.push(zone.invalid(
+                    "timeZone must be an explicit time zone as defined in \
+                         https://www.iana.org/time-zones",
+                ));
             }
             name if time_zone(name).is_none() => {
                 errors.push(zone.invalid(format!("unknown time zone {name}")))

@@ -1,25 +1,29 @@
-//! Sets of a Job's completion indexes, written like `1,3-5,7`.
+//! Sets of an Indexed Job's completion indexes, written like `1,3-5,7`. Validation and the Job
+//! controller both use them.
 
 use std::fmt;
 use std::ops::RangeInclusive;
 
-/// Ascending ranges that do not overlap.
+/// A set of indexes, kept as ascending ranges that do not overlap.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Indexes(Vec<RangeInclusive<i64>>);
 
 /// Why a text is not a set of indexes.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum IndexesError {
+    /// An index is not an integer.
     #[error("cannot convert string to integer for index: {0:?}")]
     NotANumber(String),
+    /// An index is not below the Job's `completions`.
     #[error("too large index: {0:?}")]
     TooLarge(String),
+    /// The second index is not greater than the first, which precedes it.
     #[error("non-increasing order, previous: {0}, current: {1}")]
     OutOfOrder(i64, i64),
 }
 
 impl Indexes {
-    /// Every index must be below `completions`.
+    /// Parses a set in which every index must be below `completions`.
     pub fn parse(text: &str, completions: i64) -> Result<Self, IndexesError> {
         let index = |text: &str| match text.parse() {
             Ok(index) if (0..completions).contains(&index) => Ok(index),
@@ -42,6 +46,7 @@ impl Indexes {
         Ok(Self(ranges))
     }
 
+    /// The number of indexes in the set.
     pub fn count(&self) -> i64 {
         self.0
             .iter()
@@ -49,13 +54,14 @@ impl Indexes {
             .sum()
     }
 
+    /// Whether `index` is in the set.
     pub fn contains(&self, index: i64) -> bool {
         self.0
             .get(self.0.partition_point(|range| *range.end() < index))
             .is_some_and(|range| range.contains(&index))
     }
 
-    /// Those of both that are below `end`.
+    /// The indexes below `end` that are in either set.
     pub fn union(&self, other: &Self, end: i64) -> Self {
         Self::merged(
             self.0
@@ -87,6 +93,7 @@ impl Indexes {
             .flat_map(move |(from, to)| from..to.min(end))
     }
 
+    /// Whether the two sets have an index in common.
     pub fn overlaps(&self, other: &Self) -> bool {
         self.0.iter().any(|range| {
             let candidate = other.0.partition_point(|other| other.end() < range.start());

@@ -1,4 +1,5 @@
-//! Jobs.
+//! The strategy of Jobs, with their generated selector and their update rules. `spec` and `status`
+//! validate those two parts.
 
 pub(super) mod spec;
 mod status;
@@ -20,8 +21,8 @@ pub(crate) struct Jobs;
 
 impl Strategy for Jobs {
     fn traits(&self) -> Traits {
-        let warning = "a deleted Job leaves its pods behind; set propagationPolicy to Background to remove them, \
-                       or to Orphan to keep them without this warning";
+        let warning = "a deleted Job leaves its pods behind; set propagationPolicy to Background \
+                       to remove them, or to Orphan to keep them without this warning";
         Traits {
             dependents: Dependents::Orphaned,
             propagation_warning: Some(warning),
@@ -71,13 +72,13 @@ impl Strategy for Jobs {
             generate_selector(object);
             // A Job that has taken its template's labels gets the generated ones too.
             if took_labels {
-                let all = Job::of(object)
+                let template_labels = Job::of(object)
                     .spec()
                     .template()
                     .metadata()
                     .labels()
                     .to_value();
-                JobMut::of(object).metadata().labels().set(all);
+                JobMut::of(object).metadata().labels().set(template_labels);
             }
         }
     }
@@ -104,10 +105,10 @@ impl Strategy for Jobs {
 
     fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
         if write.old.is_none() {
-            metadata::warn_of_name_in_hostnames(object, warnings);
+            metadata::warn_about_name_in_hostnames(object, warnings);
         }
         if workload::is_new_generation(object, write) {
-            warn_of_spec(Job::of(object).spec(), warnings);
+            warn_about_spec(Job::of(object).spec(), warnings);
         }
     }
 
@@ -178,7 +179,7 @@ impl Strategy for Jobs {
     }
 }
 
-/// The only defaults that the Job inside a CronJob gets.
+/// Applies the defaults that a CronJob's job template gets. A Job gets these and more.
 pub(super) fn default_template(mut spec: JobSpecMut<'_>) {
     pod::default_template(spec.template());
     if let Some(mut policy) = spec.pod_failure_policy().existing() {
@@ -190,15 +191,17 @@ pub(super) fn default_template(mut spec: JobSpecMut<'_>) {
     }
 }
 
-pub(super) fn warn_of_spec(spec: JobSpec<'_>, warnings: &mut Vec<String>) {
-    if spec::is_vast(spec) && spec.parallelism().get() > spec::MAX_FOR_VAST {
-        let why = "with this many completions and parallel pods, completedIndexes may outgrow the object if many fail";
+pub(super) fn warn_about_spec(spec: JobSpec<'_>, warnings: &mut Vec<String>) {
+    if spec::has_high_completions(spec) && spec.parallelism().get() > spec::MAX_FOR_HIGH_COMPLETIONS
+    {
+        let why = "with this many completions and parallel pods, completedIndexes may outgrow the \
+                   object if many fail";
         warnings.push(format!("{}: {why}", spec.path()));
     }
-    pod::warn_of_template(spec.template(), warnings);
+    pod::warn_about_template(spec.template(), warnings);
 }
 
-/// The labels that tie pods to their Job, in their old and new spellings.
+/// The labels that tie pods to their Job: two legacy keys, then the same two with a prefix.
 fn identifying_labels(object: &Value) -> [(&'static str, Str); 4] {
     let name = object.name();
     let uid = object.uid();
@@ -211,7 +214,8 @@ fn identifying_labels(object: &Value) -> [(&'static str, Str); 4] {
     .map(|(key, value)| (key, value.into()))
 }
 
-/// Labels that are there already stay, for validation to judge.
+/// Adds the identifying labels to the pod template, and the UID label to the selector. A label that
+/// the user has set stays, so that validation can reject a wrong value.
 fn generate_selector(object: &mut Value) {
     let labels = identifying_labels(object);
     let mut job = JobMut::of(object);
@@ -242,7 +246,7 @@ fn validate_selector(object: &Value, old: Option<&Value>, errors: &mut Errors) {
         return;
     };
 
-    // A Job from before the new spellings need not gain them.
+    // A Job that was created before the prefixed labels existed need not gain them.
     let is_modern = old.is_none_or(|old| {
         Job::of(old)
             .spec()
@@ -292,7 +296,8 @@ fn validate_update(spec: JobSpec<'_>, old: Job<'_>, errors: &mut Errors) {
     errors.immutable(spec.managed_by(), before.managed_by());
     errors.immutable(spec.success_policy(), before.success_policy());
     if before.suspend().get() && !old.status().start_time().is_set() {
-        let [new, old] = [spec.template(), before.template()].map(without_placement);
+        let new = without_placement(spec.template());
+        let old = without_placement(before.template());
         errors.invalid_if(
             !PodTemplateSpec::of(&new).same(PodTemplateSpec::of(&old)),
             spec.template(),
@@ -303,7 +308,8 @@ fn validate_update(spec: JobSpec<'_>, old: Job<'_>, errors: &mut Errors) {
     }
 }
 
-/// A template less what a queue may change before it lets the Job start.
+/// A copy of the template without its mutable scheduling directives. A queueing system may change
+/// those while the Job is suspended and has never started.
 fn without_placement(template: PodTemplateSpec<'_>) -> Value {
     let mut rest = template.to_value();
     let mut template = PodTemplateSpecMut::of(&mut rest);

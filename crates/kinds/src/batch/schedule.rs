@@ -1,4 +1,5 @@
-//! The schedules of CronJobs: five cron fields, a name such as `@daily`, or `@every 90m`.
+//! Parses the schedules of CronJobs: five cron fields, a name such as `@daily`, or `@every 90m`.
+//! The syntax and the error messages follow `robfig/cron`, which upstream uses.
 
 mod times;
 
@@ -7,53 +8,62 @@ use std::str::FromStr;
 
 use jiff::tz::TimeZone;
 
-pub use self::times::Timetable;
+pub use self::times::{Timetable, TimetableError};
 
 /// When a CronJob runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Schedule {
     /// The minutes, hours, days of the month, months and days of the week.
     Calendar([Values; 5]),
-    /// At least 1.
+    /// A fixed interval of at least one second.
     EverySeconds(i64),
 }
 
-/// What one field selects.
+/// The values that one cron field selects.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Values {
-    /// A bit for each value.
+    /// Bit `n` is set if the value `n` is selected.
     pub bits: u64,
-    /// Whether it was written as `*`. A day need match only one of the two day fields, unless
-    /// either is a wildcard.
+    /// Whether the field was written as `*`. A date must match both day fields if either is a
+    /// wildcard, and otherwise only one of them.
     pub is_wildcard: bool,
 }
 
-/// Why a text is no schedule. The last part of most is the term that is at fault.
+/// Why a schedule does not parse. The last field of most variants is the term at fault.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ScheduleError {
+    /// There are not five fields.
     #[error("expected exactly 5 fields, found {0}: [{1}]")]
     FieldCount(usize, String),
+    /// A name that starts with `@` is unknown.
     #[error("unrecognized descriptor: {0}")]
     Descriptor(String),
+    /// The interval after `@every` is malformed.
     #[error("failed to parse duration @every {0}: time: invalid duration {0:?}")]
     Duration(String),
+    /// A value is neither a number nor the name of a month or weekday.
     #[error("failed to parse int from {0}: strconv.Atoi: parsing {0:?}: invalid syntax")]
     NotANumber(String),
+    /// A term has too many hyphens or slashes.
     #[error("too many {0}: {1}")]
     TooMany(&'static str, String),
+    /// A range starts below the field's minimum.
     #[error("beginning of range ({0}) below minimum ({1}): {2}")]
     BelowMinimum(u32, u32, String),
+    /// A range ends above the field's maximum.
     #[error("end of range ({0}) above maximum ({1}): {2}")]
     AboveMaximum(u32, u32, String),
+    /// A range ends before it starts.
     #[error("beginning of range ({0}) beyond end of range ({1}): {2}")]
     Backwards(u32, u32, String),
+    /// A step is zero or negative.
     #[error("step of range should be a positive number: {0}")]
     Step(String),
 }
 
 struct Field {
     range: RangeInclusive<u32>,
-    /// For the values from the start of the range on.
+    /// The names of the values, from the start of the range on.
     names: &'static [&'static str],
 }
 
@@ -106,13 +116,13 @@ impl FromStr for Schedule {
         if words.len() != FIELDS.len() {
             return Err(ScheduleError::FieldCount(words.len(), words.join(" ")));
         }
-        let mut all = [Values::default(); 5];
-        for ((field, word), values) in FIELDS.iter().zip(words).zip(&mut all) {
+        let mut selected = [Values::default(); 5];
+        for ((field, word), values) in FIELDS.iter().zip(words).zip(&mut selected) {
             for term in word.split(',').filter(|term| !term.is_empty()) {
                 field.add(term, values)?;
             }
         }
-        Ok(Self::Calendar(all))
+        Ok(Self::Calendar(selected))
     }
 }
 
@@ -188,7 +198,7 @@ impl Field {
     }
 }
 
-/// A duration as Go writes it.
+/// Parses a duration in Go's syntax, such as `1h30m`, into seconds.
 fn seconds(text: &str) -> Option<f64> {
     let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
     let mut rest = text.strip_prefix(['+', '-']).unwrap_or(text);
@@ -220,15 +230,16 @@ fn seconds(text: &str) -> Option<f64> {
     }
 }
 
-/// The zone of an IANA name, in its exact spelling. The database is built in, so every host gives
-/// the same answer.
+/// Looks up a time zone by the exact spelling of its IANA name. The database is built in, so every
+/// host gives the same answer.
 pub fn time_zone(name: &str) -> Option<TimeZone> {
     TimeZone::get(name)
         .ok()
         .filter(|zone| zone.iana_name() == Some(name))
 }
 
-/// Splits off a zone given the old way, as in `CRON_TZ=Asia/Tokyo 0 9 * * *`.
+/// Splits off a time zone that is given in the schedule itself, as in
+/// `CRON_TZ=Asia/Tokyo 0 9 * * *`.
 pub fn split_zone(schedule: &str) -> (Option<&str>, &str) {
     let zoned = schedule
         .strip_prefix("TZ=")

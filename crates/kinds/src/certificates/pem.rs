@@ -1,11 +1,33 @@
-//! The PEM that a request and its answer hold.
+//! Checks the PEM in a CertificateSigningRequest: the request in its spec, and the chain in its
+//! status.
 
 use aws_lc_rs::signature::{self, UnparsedPublicKey, VerificationAlgorithm};
 use x509_parser::certification_request::X509CertificationRequest;
+use x509_parser::error::{PEMError, X509Error};
+use x509_parser::nom;
 use x509_parser::pem::Pem;
 use x509_parser::prelude::FromDer;
 
-/// Upstream verifies these too, and the parser does not.
+/// Why a request or a certificate chain is invalid. The text is the detail of a field error.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum PemError {
+    #[error("PEM block type must be CERTIFICATE REQUEST")]
+    NoRequest,
+    #[error("is not a certificate request: {0}")]
+    ParseRequest(nom::Err<X509Error>),
+    #[error("its signature cannot be verified: {0}")]
+    VerifySignature(X509Error),
+    #[error("must contain at least one CERTIFICATE PEM block")]
+    NoCertificate,
+    #[error("is not plain PEM: {0}")]
+    ParsePem(PEMError),
+    #[error("only CERTIFICATE PEM blocks are allowed, found {0:?}")]
+    WrongLabel(String),
+    #[error("is not a certificate: {0}")]
+    ParseCertificate(nom::Err<X509Error>),
+}
+
+/// Signature algorithms that upstream verifies and `x509_parser` does not.
 static RARE_ALGORITHMS: [&dyn VerificationAlgorithm; 5] = [
     &signature::ECDSA_P521_SHA512_ASN1,
     &signature::ECDSA_P521_SHA256_ASN1,
@@ -14,13 +36,13 @@ static RARE_ALGORITHMS: [&dyn VerificationAlgorithm; 5] = [
     &signature::RSA_PKCS1_1024_8192_SHA256_FOR_LEGACY_USE_ONLY,
 ];
 
-/// The first block must be a request, signed by the key that it names.
-pub(super) fn check_request(pem: &[u8]) -> Result<(), String> {
+/// Checks that the first block is a certificate request, signed by the key that it contains.
+pub(super) fn check_request(pem: &[u8]) -> Result<(), PemError> {
     let block = Pem::iter_from_buffer(pem).next().and_then(Result::ok);
     let block = block.filter(|block| block.label == "CERTIFICATE REQUEST");
-    let block = block.ok_or("PEM block type must be CERTIFICATE REQUEST")?;
-    let (_, request) = X509CertificationRequest::from_der(&block.contents)
-        .map_err(|error| format!("is not a certificate request: {error}"))?;
+    let block = block.ok_or(PemError::NoRequest)?;
+    let (_, request) =
+        X509CertificationRequest::from_der(&block.contents).map_err(PemError::ParseRequest)?;
     let Err(error) = request.verify_signature() else {
         return Ok(());
     };
@@ -28,34 +50,29 @@ pub(super) fn check_request(pem: &[u8]) -> Result<(), String> {
     let mut keys = RARE_ALGORITHMS
         .iter()
         .map(|&rare| UnparsedPublicKey::new(rare, &signed.subject_pki.subject_public_key));
-    let holds = keys.any(|key| {
+    let is_verified = keys.any(|key| {
         key.verify(signed.raw, &request.signature_value.data)
             .is_ok()
     });
-    if holds {
+    if is_verified {
         Ok(())
     } else {
-        Err(format!("its signature cannot be verified: {error}"))
+        Err(PemError::VerifySignature(error))
     }
 }
 
-/// There must be at least one block, and each must be a certificate.
-pub(super) fn check_chain(pem: &[u8]) -> Result<(), String> {
+/// Checks that there is at least one block, and that each is a certificate.
+pub(super) fn check_chain(pem: &[u8]) -> Result<(), PemError> {
     let mut blocks = Pem::iter_from_buffer(pem).peekable();
-    blocks
-        .peek()
-        .ok_or("must contain at least one CERTIFICATE PEM block")?;
-    blocks.try_for_each(|block| {
-        let block = block.map_err(|error| format!("is not plain PEM: {error}"))?;
+    if blocks.peek().is_none() {
+        return Err(PemError::NoCertificate);
+    }
+    for block in blocks {
+        let block = block.map_err(PemError::ParsePem)?;
         if block.label != "CERTIFICATE" {
-            return Err(format!(
-                "only CERTIFICATE PEM blocks are allowed, found {:?}",
-                block.label
-            ));
+            return Err(PemError::WrongLabel(block.label));
         }
-        block
-            .parse_x509()
-            .map(drop)
-            .map_err(|error| format!("is not a certificate: {error}"))
-    })
+        block.parse_x509().map_err(PemError::ParseCertificate)?;
+    }
+    Ok(())
 }

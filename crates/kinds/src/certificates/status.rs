@@ -1,4 +1,5 @@
-//! Who may change what in a signing request's status.
+//! Prepares and validates the status of a CertificateSigningRequest. Only the `approval`
+//! subresource can approve or deny it, and only `status` can set its certificate.
 
 use skeg_object::{Errors, Time, Value};
 use skeg_schema::View;
@@ -10,9 +11,9 @@ use skeg_schema::api::certificates::v1::{
 use crate::check::Check;
 use crate::conditions::STATUSES;
 
-/// Only an approver can add these.
+/// The conditions that only a write to `approval` can add.
 const DECISIONS: [&str; 2] = ["Approved", "Denied"];
-/// These are always true, and never go away.
+/// The conditions that must be `True` and can never be removed.
 const FINAL: [&str; 3] = ["Approved", "Denied", "Failed"];
 
 fn of_type<'a>(status: Status<'a>, kind: &'a str) -> impl Iterator<Item = Condition<'a>> {
@@ -59,7 +60,7 @@ pub(super) fn validate(
     });
     for condition in conditions {
         errors.tolerated_if_stored("condition without a type", |errors| {
-            _ = errors.required(condition.r#type())
+            errors.required(condition.r#type());
         });
         let is_final = FINAL.contains(&condition.r#type().get());
         errors.required_one_of(
@@ -67,12 +68,12 @@ pub(super) fn validate(
             if is_final { &["True"] } else { STATUSES },
         );
     }
-    let is_torn = DECISIONS
+    let has_both_decisions = DECISIONS
         .iter()
         .all(|kind| of_type(status, kind).next().is_some());
     errors.tolerated_if_stored("both decisions", |errors| {
         errors.invalid_if(
-            is_torn,
+            has_both_decisions,
             conditions,
             "Approved and Denied conditions are mutually exclusive",
         );
@@ -99,8 +100,14 @@ pub(super) fn validate(
             certificate,
             "updates may not modify existing certificate content",
         );
-        if let (false, Err(why)) = (issued.is_empty(), super::pem::check_chain(&issued)) {
-            errors.push(certificate.path().invalid("<certificate data>", why));
+        if !issued.is_empty()
+            && let Err(error) = super::pem::check_chain(&issued)
+        {
+            errors.push(
+                certificate
+                    .path()
+                    .invalid("<certificate data>", error.to_string()),
+            );
         }
     }
 }

@@ -1,4 +1,5 @@
-//! PersistentVolumeClaims.
+//! The strategy of PersistentVolumeClaims (PVCs). StatefulSets and ephemeral volumes reuse its
+//! defaults and validation for their claim templates.
 
 use skeg_object::{Errors, Path, Time, Value, names};
 use skeg_schema::api::core::v1::{
@@ -11,7 +12,7 @@ use crate::check::Check;
 use crate::table::{self, Column, Row};
 use crate::{Strategy, Traits, Write, amounts, selectors};
 
-/// Names a storage class in claims that predate the field for it.
+/// The annotation that named a StorageClass before `spec.storageClassName` existed.
 pub const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
 
 const ACCESS_MODES: [(&str, &str); 4] = [
@@ -28,20 +29,20 @@ const RESIZE_STATES: [&str; 5] = [
     "NodeResizeInfeasible",
 ];
 
-/// The storage class of a claim or of a volume.
+/// The StorageClass of a PVC or of a PersistentVolume. The old annotation wins over the field.
 pub fn class_of(object: &Value) -> &str {
     object
         .annotation(CLASS_ANNOTATION)
         .unwrap_or(object["spec"]["storageClassName"].text())
 }
 
-pub(crate) struct Claims;
+pub(crate) struct PersistentVolumeClaims;
 
-impl Strategy for Claims {
+impl Strategy for PersistentVolumeClaims {
     fn traits(&self) -> Traits {
         Traits {
             returns_deleted: true,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
@@ -71,8 +72,8 @@ impl Strategy for Claims {
 
     fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
         if !write.is_status() {
-            warn_of_class_annotation(object, warnings);
-            warn_of_spec(PersistentVolumeClaim::of(object).spec(), warnings);
+            warn_about_class_annotation(object, warnings);
+            warn_about_spec(PersistentVolumeClaim::of(object).spec(), warnings);
         }
     }
 
@@ -141,8 +142,8 @@ pub(crate) fn default_spec(mut spec: PersistentVolumeClaimSpecMut<'_>) {
     amounts::round(spec.resources().requests());
 }
 
-/// `dataSource` and `dataSourceRef` mirror each other. The older one alone can only name a claim or
-/// a snapshot.
+/// Makes `dataSource` and `dataSourceRef` mirror each other. If only the older `dataSource` is set,
+/// it is dropped unless it names a PVC or a VolumeSnapshot.
 fn reconcile_sources(
     mut spec: PersistentVolumeClaimSpecMut<'_>,
     old: Option<PersistentVolumeClaimSpec<'_>>,
@@ -191,7 +192,7 @@ pub(crate) fn validate_spec(spec: PersistentVolumeClaimSpec<'_>, errors: &mut Er
     .into_iter()
     .filter(|class| !class.is_empty())
     {
-        errors.form(class, names::dns_subdomain);
+        errors.format(class, names::dns_subdomain);
     }
     errors.optional_one_of(spec.volume_mode(), &["Block", "Filesystem"]);
 
@@ -210,11 +211,11 @@ pub(crate) fn validate_spec(spec: PersistentVolumeClaimSpec<'_>, errors: &mut Er
                 errors.push(source.kind().invalid(why).at(source.path()));
             }
             _ => errors.tolerated_if_stored("group of a data source", |errors| {
-                errors.form(source.api_group(), names::dns_subdomain);
+                errors.format(source.api_group(), names::dns_subdomain);
             }),
         }
     }
-    errors.optional_form(reference.namespace(), |name| {
+    errors.optional_format(reference.namespace(), |name| {
         if name.is_empty() {
             Ok(())
         } else {
@@ -225,27 +226,25 @@ pub(crate) fn validate_spec(spec: PersistentVolumeClaimSpec<'_>, errors: &mut Er
         && source.api_group().same(reference.api_group())
         && source.kind().same(reference.kind())
         && source.name().same(reference.name()));
-    errors.extend(
-        (source.is_set() && reference.is_set() && differ)
-            .then(|| source.invalid("must match dataSourceRef").at(spec.path())),
-    );
+    if source.is_set() && reference.is_set() && differ {
+        errors.push(source.invalid("must match dataSourceRef").at(spec.path()));
+    }
 }
 
 pub(super) fn validate_access_modes(modes: List<'_, Text<'_>>, errors: &mut Errors) {
-    let known = [
+    let supported = [
         "ReadOnlyMany",
         "ReadWriteMany",
         "ReadWriteOnce",
         "ReadWriteOncePod",
     ];
-    errors.extend(
-        modes
-            .iter()
-            .filter(|mode| !known.contains(&mode.get()))
-            .map(|mode| mode.not_supported(&known).at(modes.path())),
-    );
-    let mixed =
-        modes.contains("ReadWriteOncePod") && known[..3].iter().any(|mode| modes.contains(mode));
+    for mode in modes {
+        if !supported.contains(&mode.get()) {
+            errors.push(mode.not_supported(&supported).at(modes.path()));
+        }
+    }
+    let mixed = modes.contains("ReadWriteOncePod")
+        && supported[..3].iter().any(|mode| modes.contains(mode));
     errors.forbidden_if(
         mixed,
         modes,
@@ -285,6 +284,8 @@ fn validate_update(
         );
     }
 
+    // Apply the permitted changes to a copy of the old spec. The new spec must then equal that
+    // copy.
     let mut allowed = before.to_value();
     let mut edit = PersistentVolumeClaimSpecMut::of(&mut allowed);
     edit.volume_name().or(spec.volume_name().get());
@@ -301,7 +302,8 @@ fn validate_update(
             edit.resources().requests().insert("storage", size);
         }
     }
-    let why = "spec is immutable after creation except resources.requests and volumeAttributesClassName for bound claims";
+    let why = "spec is immutable after creation except resources.requests and \
+               volumeAttributesClassName for bound claims";
     errors.forbidden_if(
         !spec.same(PersistentVolumeClaimSpec::of(&allowed)),
         spec,
@@ -341,10 +343,9 @@ fn validate_status(claim: PersistentVolumeClaim<'_>, errors: &mut Errors) {
     let status = claim.status();
     let mut amounts: Vec<_> = status.capacity().iter().map(|(_, amount)| amount).collect();
     for (name, amount) in status.allocated_resources().iter() {
-        amounts.extend(
-            validate_resource_name(name, &status.allocated_resources().path(), errors)
-                .then_some(amount),
-        );
+        if validate_resource_name(name, &status.allocated_resources().path(), errors) {
+            amounts.push(amount);
+        }
     }
     for amount in amounts {
         errors.invalid_if(
@@ -364,7 +365,7 @@ fn validate_status(claim: PersistentVolumeClaim<'_>, errors: &mut Errors) {
     }
 }
 
-/// Returns whether the name is valid.
+/// Validates the name of a resource in a PVC's status, and returns whether it is valid.
 fn validate_resource_name(name: &str, list: &Path, errors: &mut Errors) -> bool {
     let error = match names::qualified_name(name) {
         Err(why) => list.invalid(name, why),
@@ -377,20 +378,23 @@ fn validate_resource_name(name: &str, list: &Path, errors: &mut Errors) -> bool 
     false
 }
 
-pub(super) fn warn_of_class_annotation(object: &Value, warnings: &mut Vec<String>) {
+pub(super) fn warn_about_class_annotation(object: &Value, warnings: &mut Vec<String>) {
     if object.annotation(CLASS_ANNOTATION).is_some() {
-        warnings
-            .push(format!("metadata.annotations[{CLASS_ANNOTATION}]: is deprecated; use \"storageClassName\" instead"));
+        warnings.push(format!(
+            "metadata.annotations[{CLASS_ANNOTATION}]: is deprecated; use \"storageClassName\" \
+             instead"
+        ));
     }
 }
 
-pub(crate) fn warn_of_spec(spec: PersistentVolumeClaimSpec<'_>, warnings: &mut Vec<String>) {
+pub(crate) fn warn_about_spec(spec: PersistentVolumeClaimSpec<'_>, warnings: &mut Vec<String>) {
     for list in [spec.resources().requests(), spec.resources().limits()] {
         warn_if_fractional(list.get("storage"), warnings);
     }
 }
 
-/// `100m` of memory is a tenth of a byte, and nearly always a slip for `100Mi`.
+/// Warns of a size that is not a whole number of bytes. `100m` is a tenth of a byte, and nearly
+/// always a typo for `100Mi`.
 pub(crate) fn warn_if_fractional(bytes: Amount<'_>, warnings: &mut Vec<String>) {
     if !bytes.get().is_whole() {
         warnings.push(format!(

@@ -1,4 +1,5 @@
-//! ComponentStatuses, which are made on request and not stored.
+//! The strategy of ComponentStatuses. They are computed for each request and never stored, so they
+//! need only table columns.
 
 use skeg_object::{Time, Value};
 use skeg_schema::api::core::v1::ComponentStatus;
@@ -6,13 +7,13 @@ use skeg_schema::api::core::v1::ComponentStatus;
 use crate::table::{self, Column, Row};
 use crate::{Strategy, Traits};
 
-pub(crate) struct Components;
+pub(crate) struct ComponentStatuses;
 
-impl Strategy for Components {
+impl Strategy for ComponentStatuses {
     fn traits(&self) -> Traits {
         Traits {
             deprecation: Some("v1 ComponentStatus is deprecated in v1.19+"),
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 

@@ -1,4 +1,4 @@
-//! ConfigMaps, Secrets and ServiceAccounts.
+//! The strategies of ConfigMaps, Secrets and ServiceAccounts.
 
 use skeg_object::{Errors, Path, Str, Time, Value, json, names};
 use skeg_schema::api::core::v1::{ConfigMap, Secret, SecretMut, ServiceAccount, ServiceAccountMut};
@@ -11,22 +11,24 @@ use crate::{Strategy, Traits, Write};
 const MAX_DATA_SIZE: usize = 1 << 20;
 
 fn validate_keys(data: Dict<'_, Raw<'_>>, errors: &mut Errors) {
-    errors.extend(
-        data.iter().filter_map(|(key, value)| {
-            Some(value.path().invalid(key, names::config_key(key).err()?))
-        }),
-    );
+    for (key, value) in data.iter() {
+        if let Err(why) = names::config_key(key) {
+            errors.push(value.path().invalid(key, why));
+        }
+    }
 }
 
-/// Each of `fields` is a field as it is proposed, and as it is stored.
-fn validate_frozen(
-    immutable: [Flag<'_>; 2],
+/// Validates an update of a ConfigMap or Secret that was stored with `immutable: true`. Each entry
+/// of `fields` contains a field's new value and its old one.
+fn validate_immutable_data(
+    immutable: Flag<'_>,
+    was_immutable: Flag<'_>,
     fields: &[[Dict<'_, Raw<'_>>; 2]],
     errors: &mut Errors,
 ) {
     let why = "field is immutable when `immutable` is set";
-    if immutable[1].get() {
-        errors.forbidden_if(!immutable[0].get(), immutable[0], why);
+    if was_immutable.get() {
+        errors.forbidden_if(!immutable.get(), immutable, why);
         for &[field, old] in fields.iter() {
             errors.forbidden_if(!field.same(old), field, why);
         }
@@ -53,13 +55,16 @@ impl Strategy for ConfigMaps {
             .map(|(_, text)| text.len())
             .chain(blobs.iter().map(|(_, blob)| blob.len()))
             .sum();
-        errors.extend((size > MAX_DATA_SIZE).then(|| Path::from("[]").too_long(MAX_DATA_SIZE)));
+        if size > MAX_DATA_SIZE {
+            // `[]` is how upstream prints the empty path.
+            errors.push(Path::from("[]").too_long(MAX_DATA_SIZE));
+        }
         if let Some(old) = write.old.map(ConfigMap::of) {
             let fields = [
                 [texts.cast(), old.data().cast()],
                 [blobs.cast(), old.binary_data().cast()],
             ];
-            validate_frozen([map.immutable(), old.immutable()], &fields, errors);
+            validate_immutable_data(map.immutable(), old.immutable(), &fields, errors);
         }
     }
 
@@ -87,9 +92,10 @@ impl Strategy for Secrets {
     fn traits(&self) -> Traits {
         Traits {
             confidential: true,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
+
     fn default(&self, object: &mut Value) {
         let mut secret = SecretMut::of(object);
         secret.r#type().or("Opaque");
@@ -112,7 +118,9 @@ impl Strategy for Secrets {
             }
         }
         let size: usize = data.iter().map(|(_, blob)| blob.len()).sum();
-        errors.extend((size > MAX_DATA_SIZE).then(|| data.too_long(MAX_DATA_SIZE)));
+        if size > MAX_DATA_SIZE {
+            errors.push(data.too_long(MAX_DATA_SIZE));
+        }
         let mut require = |keys: &[&'static str]| {
             for key in keys.iter() {
                 errors.required_if(!data.contains_key(key), data.get(key), "");
@@ -125,7 +133,9 @@ impl Strategy for Secrets {
             {
                 require(&["username", "password"])
             }
-            "kubernetes.io/ssh-auth" => _ = errors.required(data.get("ssh-privatekey")),
+            "kubernetes.io/ssh-auth" => {
+                errors.required(data.get("ssh-privatekey"));
+            }
             "kubernetes.io/service-account-token" => {
                 errors.required(
                     secret
@@ -142,8 +152,9 @@ impl Strategy for Secrets {
         }
         if let Some(old) = write.old.map(Secret::of) {
             errors.immutable(secret.r#type(), old.r#type());
-            validate_frozen(
-                [secret.immutable(), old.immutable()],
+            validate_immutable_data(
+                secret.immutable(),
+                old.immutable(),
                 &[[data.cast(), old.data().cast()]],
                 errors,
             );
@@ -152,11 +163,11 @@ impl Strategy for Secrets {
 
     fn warn(&self, object: &Value, _: &Write<'_>, warnings: &mut Vec<String>) {
         let secret = Secret::of(object);
-        let holds = |key, marker: &str| {
+        let contains = |key, marker: &str| {
             String::from_utf8_lossy(&secret.data().get(key).get()).contains(marker)
         };
         if secret.r#type() == "kubernetes.io/tls"
-            && !(holds("tls.crt", "CERTIFICATE-----") && holds("tls.key", "PRIVATE KEY-----"))
+            && !(contains("tls.crt", "CERTIFICATE-----") && contains("tls.key", "PRIVATE KEY-----"))
         {
             warnings.push(
                 "tls: tls.crt and tls.key should hold a certificate and its private key in PEM"
@@ -213,7 +224,7 @@ impl Strategy for ServiceAccounts {
     fn traits(&self) -> Traits {
         Traits {
             returns_deleted: true,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
@@ -229,7 +240,8 @@ impl Strategy for ServiceAccounts {
             && write.old.is_none_or(|old| old.annotation(key).is_none())
         {
             warnings.push(format!(
-                "metadata.annotations[{key}]: is deprecated; use separate namespaces to isolate secrets"
+                "metadata.annotations[{key}]: is deprecated; use separate namespaces to isolate \
+                 secrets"
             ));
         }
     }

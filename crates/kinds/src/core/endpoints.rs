@@ -1,4 +1,4 @@
-//! Endpoints, which EndpointSlices succeed.
+//! The strategy of Endpoints, the deprecated predecessor of EndpointSlices.
 
 use skeg_object::{Errors, Time, Value, names};
 use skeg_schema::View;
@@ -19,7 +19,7 @@ impl Strategy for EndpointLists {
         Traits {
             create_on_update: true,
             deprecation,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
@@ -44,8 +44,8 @@ impl Strategy for EndpointLists {
             errors.required_if(addresses(subset).next().is_none(), subset, why);
             for address in addresses(subset) {
                 net::validate_routable(address.ip(), errors);
-                errors.optional_form(address.hostname(), names::dns_label);
-                errors.optional_form(address.node_name(), names::dns_subdomain);
+                errors.optional_format(address.hostname(), names::dns_label);
+                errors.optional_format(address.node_name(), names::dns_subdomain);
             }
             for port in subset.ports().iter() {
                 validate_port(port, subset.ports().len() > 1, errors);
@@ -55,8 +55,7 @@ impl Strategy for EndpointLists {
 
     fn warn(&self, object: &Value, _write: &Write<'_>, warnings: &mut Vec<String>) {
         if object.label("endpoints.kubernetes.io/managed-by") != Some("endpoint-controller") {
-            let all = Endpoints::of(object).subsets().iter().flat_map(addresses);
-            for address in all {
+            for address in Endpoints::of(object).subsets().iter().flat_map(addresses) {
                 net::warn_if_ambiguous(address.ip(), warnings);
             }
         }
@@ -111,11 +110,12 @@ fn describe(address: EndpointAddress<'_>, port: EndpointPort<'_>) -> String {
     }
 }
 
-/// A port of a Service has these fields too.
+/// Validates an endpoint's port, or the same fields of a Service's port. A port needs a name if it
+/// is one of several.
 pub(super) fn validate_port(port: EndpointPort<'_>, has_siblings: bool, errors: &mut Errors) {
     errors.required_if(has_siblings && !port.name().is_set(), port.name(), "");
-    errors.optional_form(port.name(), names::dns_label);
+    errors.optional_format(port.name(), names::dns_label);
     errors.within(port.port(), net::PORTS);
     errors.one_of(port.protocol(), net::PROTOCOLS);
-    errors.optional_form(port.app_protocol(), names::qualified_name);
+    errors.optional_format(port.app_protocol(), names::qualified_name);
 }

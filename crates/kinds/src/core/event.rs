@@ -1,4 +1,5 @@
-//! Events, which the core group and `events.k8s.io` serve in two forms.
+//! The strategies of Events. The core group and `events.k8s.io` serve the same objects under
+//! different field names, and [`convert`] translates between the two.
 
 use skeg_object::{Errors, Map, Path, Str, Time, Value, names};
 use skeg_schema::api::core::v1::Event;
@@ -8,16 +9,17 @@ use crate::check::Check;
 use crate::table::{self, Column, Row};
 use crate::{Dependents, Strategy, Traits, Write};
 
-/// The fields that the core group and `events.k8s.io` name differently.
-const RENAMED: [[&str; 2]; 7] = [
-    ["involvedObject", "regarding"],
-    ["message", "note"],
-    ["reportingComponent", "reportingController"],
-    ["source", "deprecatedSource"],
-    ["firstTimestamp", "deprecatedFirstTimestamp"],
-    ["lastTimestamp", "deprecatedLastTimestamp"],
-    ["count", "deprecatedCount"],
+/// The fields that the two groups name differently: the core name, then the `events.k8s.io` one.
+const RENAMED: [(&str, &str); 7] = [
+    ("involvedObject", "regarding"),
+    ("message", "note"),
+    ("reportingComponent", "reportingController"),
+    ("source", "deprecatedSource"),
+    ("firstTimestamp", "deprecatedFirstTimestamp"),
+    ("lastTimestamp", "deprecatedLastTimestamp"),
+    ("count", "deprecatedCount"),
 ];
+/// The selectable fields of the object reference: the core name, then the `events.k8s.io` one.
 const REFERENCE_FIELDS: [[&str; 2]; 7] = [
     ["involvedObject.kind", "regarding.kind"],
     ["involvedObject.namespace", "regarding.namespace"],
@@ -37,19 +39,21 @@ const TRAITS: Traits = Traits {
     expires: true,
     numerous: true,
     qualified_finalizers: false,
-    ..Traits::USUAL
+    ..Traits::DEFAULT
 };
 
-/// Gives an event the field names of `api_version`.
+/// Renames an Event's fields to those of `api_version`.
 pub(crate) fn convert(event: Value, api_version: &str) -> Value {
     let Value::Map(fields) = event else {
         return event;
     };
-    let rename = |key: Str| {
-        RENAMED
-            .iter()
-            .find(|names| names.contains(&key.as_str()))
-            .map_or(key, |names| names[usize::from(api_version != "v1")].into())
+    let rename = |key: Str| match RENAMED
+        .iter()
+        .find(|&&(core, newer)| key == core || key == newer)
+    {
+        Some(&(core, _)) if api_version == "v1" => core.into(),
+        Some(&(_, newer)) => newer.into(),
+        None => key,
     };
     fields
         .into_iter()
@@ -58,6 +62,7 @@ pub(crate) fn convert(event: Value, api_version: &str) -> Value {
         .into()
 }
 
+/// The strategy of Events in the core group.
 pub(crate) struct CoreEvents;
 
 impl Strategy for CoreEvents {
@@ -70,9 +75,9 @@ impl Strategy for CoreEvents {
     }
 
     fn selectable<'a>(&'a self, field: &'a str) -> Option<&'a str> {
-        let known = REFERENCE_FIELDS.iter().any(|names| names[0] == field)
+        let is_selectable = REFERENCE_FIELDS.iter().any(|names| names[0] == field)
             || matches!(field, "reason" | "reportingComponent" | "source" | "type");
-        known.then_some(field)
+        is_selectable.then_some(field)
     }
 
     fn fields(&self, object: &Value) -> Vec<(Str, Str)> {
@@ -111,7 +116,7 @@ impl Strategy for CoreEvents {
 
     fn row(&self, object: &Value, now: Time) -> Row {
         let event = Event::of(object);
-        let about = event.involved_object();
+        let involved = event.involved_object();
         let series = event.series();
         let source = event.source();
         let first = event.first_timestamp().opt().or(event.event_time().opt());
@@ -130,12 +135,12 @@ impl Strategy for CoreEvents {
             event.r#type().get(),
             event.reason().get(),
             table::join(
-                [about.kind().get().to_lowercase().as_str()]
+                [involved.kind().get().to_lowercase().as_str()]
                     .into_iter()
-                    .chain(about.name().opt()),
+                    .chain(involved.name().opt()),
                 "/"
             ),
-            about.field_path().get(),
+            involved.field_path().get(),
             table::join([component].into_iter().chain(instance), ", "),
             event.message().get().trim(),
             table::since(first, now),
@@ -150,19 +155,21 @@ impl Strategy for CoreEvents {
 }
 
 fn validate(event: Event<'_>, errors: &mut Errors) {
-    let own = event.metadata().namespace();
-    let about = event.involved_object().namespace();
-    let fits = match (event.event_time().is_set(), about.opt()) {
-        (false, Some(about)) => own == about,
-        (false, None) => own == "default",
-        (true, about) => about.is_some() || matches!(own.get(), "default" | "kube-system"),
+    let namespace = event.metadata().namespace();
+    let involved = event.involved_object().namespace();
+    let fits = match (event.event_time().is_set(), involved.opt()) {
+        (false, Some(involved)) => namespace == involved,
+        (false, None) => namespace == "default",
+        (true, involved) => {
+            involved.is_some() || matches!(namespace.get(), "default" | "kube-system")
+        }
     };
-    errors.invalid_if(!fits, about, "does not match event.namespace");
+    errors.invalid_if(!fits, involved, "does not match event.namespace");
     if !event.event_time().is_set() {
         return;
     }
     errors.required(event.reporting_component());
-    errors.form(event.reporting_component(), names::qualified_name);
+    errors.format(event.reporting_component(), names::qualified_name);
     for text in [event.reporting_instance(), event.action(), event.reason()] {
         errors.required(text);
         errors.malformed_if(
@@ -178,7 +185,8 @@ fn validate(event: Event<'_>, errors: &mut Errors) {
     );
 }
 
-/// The newer form is stricter. Upstream names most of its fields as the older one does.
+/// The strategy of Events in `events.k8s.io`, whose validation is stricter. Upstream's errors
+/// mostly use the core group's field names, so this validates the converted object.
 pub(crate) struct Events;
 
 impl Strategy for Events {
@@ -192,9 +200,9 @@ impl Strategy for Events {
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let core = convert(object.clone(), "v1");
-        let old = write.old.map(|old| convert(old.clone(), "v1"));
+        let old_core = write.old.map(|old| convert(old.clone(), "v1"));
         let event = Event::of(&core);
-        let old = old.as_ref().map(Event::of);
+        let old = old_core.as_ref().map(Event::of);
         errors.relocated(
             event.reporting_component(),
             || "reportingController".into(),
@@ -212,49 +220,9 @@ impl Strategy for Events {
             );
             errors.required(series.last_observed_time());
         }
-        let Some(old) = old else {
-            errors.required(event.event_time());
-            let severity = event.r#type();
-            let is_known = matches!(severity.get(), "Normal" | "Warning");
-            errors.malformed_if(
-                !is_known,
-                severity,
-                &format!("has invalid value: {}", severity.get()),
-            );
-            let has_source = event.source().component().is_set() || event.source().host().is_set();
-            errors.malformed_if(has_source, event.source(), "needs to be unset");
-            let unused: [Raw<'_>; 3] = [
-                event.first_timestamp().cast(),
-                event.last_timestamp().cast(),
-                event.count().cast(),
-            ];
-            return unused
-                .into_iter()
-                .for_each(|field| errors.malformed_if(field.is_set(), field, "needs to be unset"));
-        };
-        let before = old.to_value();
-        let schema = Event::schema();
-        for field in schema
-            .fields()
-            .iter()
-            .filter(|field| !matches!(field.name.as_str(), "metadata" | "series"))
-        {
-            let name = field.name.as_str();
-            if core[name].is_null() != before[name].is_null()
-                || !field.schema.same(&core[name], &before[name])
-            {
-                let shown = if name == "reportingComponent" {
-                    "reportingController"
-                } else {
-                    name
-                };
-                let value = if core[name].is_null() && before[name].as_str().is_some() {
-                    &"".into()
-                } else {
-                    &core[name]
-                };
-                errors.push(Path::from(shown).invalid(value, "field is immutable"));
-            }
+        match &old_core {
+            None => validate_create(event, errors),
+            Some(old) => validate_update(&core, old, errors),
         }
     }
 
@@ -275,5 +243,55 @@ impl Strategy for Events {
 
     fn row(&self, object: &Value, now: Time) -> Row {
         CoreEvents.row(&convert(object.clone(), "v1"), now)
+    }
+}
+
+/// A new `events.k8s.io` Event needs a time and a type, and may not use the deprecated fields.
+fn validate_create(event: Event<'_>, errors: &mut Errors) {
+    errors.required(event.event_time());
+    let severity = event.r#type();
+    let is_known = matches!(severity.get(), "Normal" | "Warning");
+    errors.malformed_if(
+        !is_known,
+        severity,
+        &format!("has invalid value: {}", severity.get()),
+    );
+    let has_source = event.source().component().is_set() || event.source().host().is_set();
+    errors.malformed_if(has_source, event.source(), "needs to be unset");
+    let deprecated: [Raw<'_>; 3] = [
+        event.first_timestamp().cast(),
+        event.last_timestamp().cast(),
+        event.count().cast(),
+    ];
+    for field in deprecated {
+        errors.malformed_if(field.is_set(), field, "needs to be unset");
+    }
+}
+
+/// An update through `events.k8s.io` may change only `metadata` and `series`. Both objects are in
+/// the core group's form.
+fn validate_update(event: &Value, old: &Value, errors: &mut Errors) {
+    for field in Event::schema().fields().iter() {
+        let name = field.name.as_str();
+        if matches!(name, "metadata" | "series") {
+            continue;
+        }
+        if event[name].is_null() == old[name].is_null()
+            && field.schema.same(&event[name], &old[name])
+        {
+            continue;
+        }
+        let shown = if name == "reportingComponent" {
+            "reportingController"
+        } else {
+            name
+        };
+        let is_cleared_string = event[name].is_null() && old[name].as_str().is_some();
+        let value = if is_cleared_string {
+            &"".into()
+        } else {
+            &event[name]
+        };
+        errors.push(Path::from(shown).invalid(value, "field is immutable"));
     }
 }

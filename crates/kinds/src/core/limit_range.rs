@@ -1,4 +1,4 @@
-//! LimitRanges.
+//! The strategy of LimitRanges. The LimitRanger admission plugin applies them to pods and PVCs.
 
 use skeg_object::{Errors, Quantity, Value, names};
 use skeg_schema::api::core::v1::{LimitRange, LimitRangeItem, LimitRangeItemMut, LimitRangeMut};
@@ -14,20 +14,18 @@ impl Strategy for LimitRanges {
     fn traits(&self) -> Traits {
         Traits {
             create_on_update: true,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
     fn default(&self, object: &mut Value) {
-        LimitRangeMut::of(object)
-            .spec()
-            .limits()
-            .iter()
-            .for_each(default_item);
+        for item in LimitRangeMut::of(object).spec().limits().iter() {
+            default_item(item);
+        }
     }
 
     fn prepare(&self, object: &mut Value, _write: &Write<'_>) {
-        // Alone among kinds, it needs no name.
+        // Unlike every other kind, a LimitRange needs no name. It then takes its UID as one.
         let uid = Value::from(object.uid());
         LimitRangeMut::of(object).metadata().name().or(uid);
     }
@@ -41,8 +39,8 @@ impl Strategy for LimitRanges {
     }
 }
 
-/// A container's limit defaults to the maximum, and its request to that limit, or else to the
-/// minimum.
+/// For containers, the default limit falls back to `max`. The default request falls back to the
+/// default limit, and then to `min`.
 fn default_item(mut item: LimitRangeItemMut<'_>) {
     if item.view().r#type() == "Container" {
         let first_of = |lists: &[ResourceList<'_>]| -> Value {
@@ -65,19 +63,16 @@ fn default_item(mut item: LimitRangeItemMut<'_>) {
     amounts::round(item.max_limit_request_ratio());
 }
 
-fn subject(kind: &str) -> Result<(), &'static str> {
+fn limit_type(kind: &str) -> Result<(), &'static str> {
     names::qualified_name(kind)?;
-    let known = kind.contains('/') || matches!(kind, "Pod" | "Container" | "PersistentVolumeClaim");
-    if known {
-        Ok(())
-    } else {
-        Err("must be a standard limit type or fully qualified")
-    }
+    let is_valid =
+        kind.contains('/') || matches!(kind, "Pod" | "Container" | "PersistentVolumeClaim");
+    names::ensure(is_valid, "must be a standard limit type or fully qualified")
 }
 
 fn validate_item(item: LimitRangeItem<'_>, errors: &mut Errors) {
     let kind = item.r#type();
-    errors.form(kind, subject);
+    errors.format(kind, limit_type);
     let mut lists = vec![item.max(), item.min(), item.max_limit_request_ratio()];
     if kind == "Pod" {
         for list in [item.default(), item.default_request()] {
@@ -98,7 +93,9 @@ fn validate_item(item: LimitRangeItem<'_>, errors: &mut Errors) {
         amounts::resource_name
     };
     for (name, amount) in lists.into_iter().flat_map(|list| list.iter()) {
-        errors.extend(rule(name).err().map(|why| amount.path().invalid(name, why)));
+        if let Err(why) = rule(name) {
+            errors.push(amount.path().invalid(name, why));
+        }
     }
     if kind == "PersistentVolumeClaim"
         && !item.min().contains_key("storage")
@@ -110,7 +107,7 @@ fn validate_item(item: LimitRangeItem<'_>, errors: &mut Errors) {
     }
     for (name, min) in item.min().iter() {
         errors.extend(
-            disorder(("min", min), ("max", item.max().get(name))).map(|why| min.invalid(why)),
+            out_of_order(("min", min), ("max", item.max().get(name))).map(|why| min.invalid(why)),
         );
     }
     for (name, ratio) in item.max_limit_request_ratio().iter() {
@@ -121,8 +118,9 @@ fn validate_item(item: LimitRangeItem<'_>, errors: &mut Errors) {
         );
         let min = item.min().get(name);
         let max = item.max().get(name);
-        let [ratio_value, least, most] =
-            [ratio, min, max].map(|amount| amount.get().nanos() as f64);
+        let ratio_value = ratio.get().nanos() as f64;
+        let least = min.get().nanos() as f64;
+        let most = max.get().nanos() as f64;
         let unreachable = min.is_set() && max.is_set() && ratio_value / 1e9 > most / least;
         let why = format!(
             "ratio {} is greater than max/min = {:.6}",
@@ -135,23 +133,23 @@ fn validate_item(item: LimitRangeItem<'_>, errors: &mut Errors) {
 
 fn validate_defaults(item: LimitRangeItem<'_>, errors: &mut Errors) {
     for (name, limit) in item.default().iter() {
-        let min = ("min", item.min().get(name));
-        let max = ("max", item.max().get(name));
-        // Upstream shows the bound here, not the default.
-        errors.extend(
-            disorder(min, ("default", limit)).map(|why| min.1.invalid(why).at(limit.path())),
-        );
-        errors.extend(
-            disorder(("default", limit), max).map(|why| max.1.invalid(why).at(limit.path())),
-        );
+        let min = item.min().get(name);
+        let max = item.max().get(name);
+        // Upstream's errors show the bound as the invalid value, not the default.
+        if let Some(why) = out_of_order(("min", min), ("default", limit)) {
+            errors.push(min.invalid(why).at(limit.path()));
+        }
+        if let Some(why) = out_of_order(("default", limit), ("max", max)) {
+            errors.push(max.invalid(why).at(limit.path()));
+        }
     }
     for (name, request) in item.default_request().iter() {
         let limit = item.default().get(name);
         let named = ("default request", request);
         let faults = [
-            disorder(("min", item.min().get(name)), named),
-            disorder(named, ("max", item.max().get(name))),
-            disorder(named, ("default limit", limit)),
+            out_of_order(("min", item.min().get(name)), named),
+            out_of_order(named, ("max", item.max().get(name))),
+            out_of_order(named, ("default limit", limit)),
         ];
         errors.extend(faults.into_iter().flatten().map(|why| request.invalid(why)));
         let is_exclusive = !amounts::is_native(name) || name.starts_with(HUGE_PAGES);
@@ -166,8 +164,9 @@ fn validate_defaults(item: LimitRangeItem<'_>, errors: &mut Errors) {
     }
 }
 
-/// What is wrong if both amounts, each with its name, are set and the first is the greater.
-fn disorder(
+/// Returns a message if both quantities are set and the first is greater. Each comes with its name
+/// for that message.
+fn out_of_order(
     (low_name, low): (&str, Amount<'_>),
     (high_name, high): (&str, Amount<'_>),
 ) -> Option<String> {

@@ -1,4 +1,6 @@
-//! Namespaces.
+//! The strategy of Namespaces. A deleted Namespace turns `Terminating`, and stays until the
+//! namespace controller has emptied it and cleared `spec.finalizers` through the `finalize`
+//! subresource.
 
 use skeg_object::{Errors, Path, Str, Time, Value, names};
 use skeg_schema::View;
@@ -6,11 +8,11 @@ use skeg_schema::api::core::v1::{Namespace, NamespaceMut};
 
 use crate::check::Check;
 use crate::metadata::{self, is_qualified_finalizer};
-use crate::rules::restore;
+use crate::strategy::restore;
 use crate::table::{self, Column, Row};
 use crate::{Ownable, Strategy, Traits, Write};
 
-/// Keeps a deleted namespace until it has been emptied.
+/// The entry in `spec.finalizers` that keeps a deleted Namespace until it has been emptied.
 const FINALIZER: &str = "kubernetes";
 
 pub(crate) struct Namespaces;
@@ -20,7 +22,7 @@ impl Strategy for Namespaces {
         Traits {
             name: names::dns_label,
             returns_deleted: true,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
@@ -62,7 +64,7 @@ impl Strategy for Namespaces {
                 }
             };
             errors.relocated(finalizer, path, |errors| {
-                errors.form(finalizer, names::qualified_name);
+                errors.format(finalizer, names::qualified_name);
                 errors.invalid_if(
                     !is_qualified_finalizer(finalizer.get()),
                     finalizer,
@@ -72,7 +74,8 @@ impl Strategy for Namespaces {
         }
         let phase = namespace.status().phase();
         let deleted = namespace.metadata().deletion_timestamp().is_set();
-        if write.is_status() && phase != if deleted { "Terminating" } else { "Active" } {
+        let expected = if deleted { "Terminating" } else { "Active" };
+        if write.is_status() && phase != expected {
             let why = if deleted {
                 "may only be 'Terminating' if `deletionTimestamp` is not empty"
             } else {

@@ -1,4 +1,4 @@
-//! Nodes.
+//! The strategy of Nodes.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -15,17 +15,17 @@ use crate::{Strategy, Traits, Write, amounts, conditions, net};
 const AVOID_PODS_ANNOTATION: &str = "scheduler.alpha.kubernetes.io/preferAvoidPods";
 const TAINTS_ANNOTATION: &str = "scheduler.alpha.kubernetes.io/taints";
 
-/// Kubelets no longer take their configuration from the cluster.
+/// The fields of the removed `DynamicKubeletConfig` feature.
 const DYNAMIC_KUBELET_CONFIG: [Gate; 2] = [Gate(&["spec.configSource"]), Gate(&["status.config"])];
 
 pub(crate) struct Nodes;
 
 impl Strategy for Nodes {
     fn traits(&self) -> Traits {
-        // A kubelet registers with its status.
+        // A kubelet sends its status when it registers its Node.
         Traits {
             status_on_create: true,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
@@ -43,8 +43,8 @@ impl Strategy for Nodes {
         {
             status.allocatable().set(capacity);
         }
-        // `podCIDR` is the first of `podCIDRs`. If they differ, it is from a client that knows no
-        // other.
+        // `podCIDR` must equal the first of `podCIDRs`. If they differ, the client is an older one
+        // that knows only `podCIDR`, so that one wins.
         let mut spec = node.spec();
         match (
             spec.view().pod_cidr().opt().map(Value::from),
@@ -74,7 +74,7 @@ impl Strategy for Nodes {
         validate_resources(node.status(), errors);
         if !write.is_status() {
             validate_taints(node.spec().taints(), || "metadata.taints".into(), errors);
-            validate_ranges(node.spec().pod_cidrs(), errors);
+            validate_pod_cidrs(node.spec().pod_cidrs(), errors);
             let swap = node.status().node_info().swap();
             errors.relocated(
                 swap,
@@ -92,11 +92,9 @@ impl Strategy for Nodes {
             return;
         }
         let spec = Node::of(object).spec();
-        warnings.extend(
-            spec.external_id()
-                .is_set()
-                .then(|| "spec.externalID: is deprecated, and has no effect".into()),
-        );
+        if spec.external_id().is_set() {
+            warnings.push("spec.externalID: is deprecated, and has no effect".into());
+        }
         for range in spec.pod_cidrs().iter() {
             net::warn_if_ambiguous(range, warnings);
         }
@@ -182,13 +180,14 @@ impl Strategy for Nodes {
     }
 }
 
-/// Upstream reports taints under `metadata`, wherever they are.
+/// Validates taints, and reports errors under `path`. Upstream's paths start with `metadata`,
+/// wherever the taints really are.
 fn validate_taints(taints: List<'_, Taint<'_>>, path: impl Fn() -> Path, errors: &mut Errors) {
     let mut seen = HashSet::new();
     errors.relocated(taints, path, |errors| {
         for taint in taints {
-            errors.form(taint.key(), names::qualified_name);
-            errors.form(taint.value(), names::label_value);
+            errors.format(taint.key(), names::qualified_name);
+            errors.format(taint.value(), names::label_value);
             errors.required_one_of(taint.effect(), TAINT_EFFECTS);
             if !seen.insert((taint.key().get(), taint.effect().get())) {
                 errors.push(
@@ -231,7 +230,7 @@ fn validate_avoided_pods(annotation: Text<'_>, errors: &mut Errors) {
     let annotations = Path::from("metadata.annotations");
     let parsed = json::parse(annotation.get().as_bytes())
         .ok()
-        .filter(|it| it.is_null() || it.as_map().is_some());
+        .filter(|value| value.is_null() || value.as_map().is_some());
     let Some(parsed) = parsed else {
         return errors.push(
             annotations
@@ -269,9 +268,9 @@ fn validate_resources(status: NodeStatus<'_>, errors: &mut Errors) {
     }
 }
 
-fn validate_ranges(ranges: List<'_, Text<'_>>, errors: &mut Errors) {
+fn validate_pod_cidrs(ranges: List<'_, Text<'_>>, errors: &mut Errors) {
     for range in ranges.iter() {
-        errors.form(range, net::cidr);
+        errors.format(range, net::cidr);
     }
     net::validate_families(ranges, "CIDR", ranges.strs(), errors);
 }

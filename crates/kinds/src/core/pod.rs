@@ -1,4 +1,8 @@
-//! Pods, and the pod templates inside other kinds.
+//! The strategy of Pods, and the rules of the pod templates inside other kinds.
+//!
+//! Validation starts in `spec`, which calls `containers`, `volumes`, `security` and `scheduling`.
+//! Updates are checked in `update`, `status` and `resize`. The public modules answer questions
+//! about a pod for admission, authorization and the scheduler.
 
 mod containers;
 mod defaults;
@@ -17,6 +21,7 @@ mod table;
 mod update;
 mod volumes;
 mod warnings;
+mod windows;
 
 use skeg_object::{Errors, Path, Str, Time, Value, value};
 use skeg_schema::View;
@@ -32,11 +37,11 @@ pub(crate) use self::table::{container_columns, container_names, images};
 pub(crate) use self::volumes::{validate_csi_driver_name, validate_one_source, without_backsteps};
 use crate::check::Check;
 use crate::metadata::{validate_annotations, validate_labels};
-use crate::rules::restore;
+use crate::strategy::restore;
 use crate::table::{Column, Row};
 use crate::{Ownable, Strategy, Traits, Write};
 
-/// The annotation on a pod that only mirrors one that a kubelet runs from a file.
+/// The annotation of a mirror pod, which stands for a static pod that a kubelet runs from a file.
 pub const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
 
 fn is_mirror(pod: Pod<'_>) -> bool {
@@ -51,7 +56,7 @@ pub fn all_containers(spec: PodSpec<'_>) -> impl Iterator<Item = Container<'_>> 
         .chain(spec.ephemeral_containers().iter().map(View::cast))
 }
 
-/// Whether an init container keeps running beside the regular ones.
+/// Whether an init container is a sidecar, which keeps running beside the regular containers.
 pub fn is_sidecar(container: Container<'_>) -> bool {
     container.restart_policy() == "Always"
 }
@@ -60,7 +65,8 @@ pub(crate) fn default_template(mut template: PodTemplateSpecMut<'_>) {
     defaults::default_spec(template.spec());
 }
 
-/// `keys` lead to the template, in the object and in the one that it replaces.
+/// Drops the fields of disabled feature gates from a pod template. `keys` is the path to the
+/// template, in both the new and the old object.
 pub(crate) fn prepare_template(object: &mut Value, write: &Write<'_>, keys: &[&str]) {
     let old = write.old.and_then(|old| old.at(keys)?.get("spec"));
     if let Some(spec) = keys
@@ -96,7 +102,7 @@ pub(crate) fn validate_template(
     );
 }
 
-pub(crate) fn warn_of_template(template: PodTemplateSpec<'_>, warnings: &mut Vec<String>) {
+pub(crate) fn warn_about_template(template: PodTemplateSpec<'_>, warnings: &mut Vec<String>) {
     warnings::collect(template, true, warnings);
 }
 
@@ -108,7 +114,7 @@ impl Strategy for Pods {
             generation: true,
             returns_deleted: true,
             numerous: true,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
@@ -122,7 +128,7 @@ impl Strategy for Pods {
             (None, _) => prepare_new(object),
             (Some(old), "status") => status::prepare(object, old),
             (Some(old), "ephemeralcontainers") => {
-                let mut proposed = take_back(object, old);
+                let mut proposed = reset_to_old(object, old);
                 PodMut::of(object).spec().ephemeral_containers().set_raw(
                     PodMut::of(&mut proposed)
                         .spec()
@@ -142,14 +148,14 @@ impl Strategy for Pods {
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let pod = Pod::of(object);
         let old = write.old.map(Pod::of);
-        let obstacle = old.and_then(|old| match write.subresource {
-            "resize" => resize::obstacle(old),
+        let refusal = old.and_then(|old| match write.subresource {
+            "resize" => resize::why_forbidden(old),
             "ephemeralcontainers" => {
                 is_mirror(old).then_some("static pods do not support ephemeral containers")
             }
             _ => None,
         });
-        if let Some(why) = obstacle {
+        if let Some(why) = refusal {
             return errors.push(Path::from("[]").forbidden(why));
         }
         if let Some(old) = old {
@@ -169,7 +175,7 @@ impl Strategy for Pods {
 
     fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
         if write.old.is_none() {
-            crate::metadata::warn_of_name_in_hostnames(object, warnings);
+            crate::metadata::warn_about_name_in_hostnames(object, warnings);
             warnings::collect(Pod::of(object).cast(), false, warnings);
         } else if write.is_status() {
             status::warn(Pod::of(object).status(), warnings);
@@ -255,14 +261,18 @@ impl Strategy for Pods {
     }
 }
 
+/// Gives a new pod its initial status, merges `matchLabelKeys` into its selectors, and turns
+/// AppArmor annotations into fields.
 fn prepare_new(object: &mut Value) {
     let spec = Pod::of(object).spec();
-    let mut status =
-        value!({"phase": "Pending", "qosClass": (resources::quality_of_service(spec))});
+    let mut status = value!({"phase": "Pending", "qosClass": (resources::qos_class(spec))});
     if !spec.scheduling_gates().is_empty() {
         let message = "Scheduling is blocked due to non-empty scheduling gates";
         let gated = value!({
-            "type": "PodScheduled", "status": "False", "reason": "SchedulingGated", "message": message,
+            "type": "PodScheduled",
+            "status": "False",
+            "reason": "SchedulingGated",
+            "message": message,
             "lastTransitionTime": (Time::now()),
         });
         status.set("conditions", vec![gated]);
@@ -272,8 +282,9 @@ fn prepare_new(object: &mut Value) {
     security::adopt_apparmor_annotations(PodMut::of(object));
 }
 
-/// Makes the object as it was but for its managed fields, and returns what was proposed.
-fn take_back(object: &mut Value, old: &Value) -> Value {
+/// Resets `object` to `old`, except for its `managedFields`, and returns what the client proposed.
+/// A subresource then copies over the few fields that it may change.
+fn reset_to_old(object: &mut Value, old: &Value) -> Value {
     let proposed = std::mem::replace(object, old.clone());
     restore(
         object.entry("metadata"),

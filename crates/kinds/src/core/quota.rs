@@ -1,4 +1,4 @@
-//! ResourceQuotas.
+//! The strategy of ResourceQuotas. What objects use of a quota is computed in [`crate::usage`].
 
 use std::collections::BTreeSet;
 
@@ -13,7 +13,7 @@ use crate::check::Check;
 use crate::table::{self, Column, Row};
 use crate::{Strategy, Traits, Write};
 
-const OF_PODS: &[&str] = &[
+const POD_RESOURCES: &[&str] = &[
     "pods",
     "cpu",
     "memory",
@@ -31,19 +31,19 @@ fn resources_in(scope: &str) -> Option<&'static [&'static str]> {
         | "Terminating"
         | "NotTerminating"
         | "PriorityClass"
-        | "CrossNamespacePodAffinity" => Some(OF_PODS),
+        | "CrossNamespacePodAffinity" => Some(POD_RESOURCES),
         "VolumeAttributesClass" => Some(&["persistentvolumeclaims", "requests.storage"]),
         _ => None,
     }
 }
 
-pub(crate) struct Quotas;
+pub(crate) struct ResourceQuotas;
 
-impl Strategy for Quotas {
+impl Strategy for ResourceQuotas {
     fn traits(&self) -> Traits {
         Traits {
             returns_deleted: true,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
@@ -58,13 +58,13 @@ impl Strategy for Quotas {
         let spec = ResourceQuota::of(object).spec();
         let status = ResourceQuota::of(object).status();
         if write.is_status() {
-            amounts::validate_list(status.hard(), limitable, errors);
-            return amounts::validate_list(status.used(), limitable, errors);
+            amounts::validate_list(status.hard(), quota_resource_name, errors);
+            return amounts::validate_list(status.used(), quota_resource_name, errors);
         }
         validate_spec(spec, errors);
         if let Some(old) = write.old {
-            let [scopes, old] = [spec, ResourceQuota::of(old).spec()]
-                .map(|spec| spec.scopes().strs().collect::<BTreeSet<_>>());
+            let scopes: BTreeSet<_> = spec.scopes().strs().collect();
+            let old: BTreeSet<_> = ResourceQuota::of(old).spec().scopes().strs().collect();
             errors.invalid_if(scopes != old, spec.scopes(), "field is immutable");
         }
     }
@@ -104,18 +104,14 @@ impl Strategy for Quotas {
     }
 }
 
-fn limitable(name: &str) -> Result<(), &'static str> {
+fn quota_resource_name(name: &str) -> Result<(), &'static str> {
     amounts::resource_name(name)?;
-    let known = name.contains('/') || amounts::is_standard_for_quota(name);
-    if known {
-        Ok(())
-    } else {
-        Err("must be a standard resource for quota")
-    }
+    let is_valid = name.contains('/') || amounts::is_standard_for_quota(name);
+    skeg_object::names::ensure(is_valid, "must be a standard resource for quota")
 }
 
 fn validate_spec(spec: ResourceQuotaSpec<'_>, errors: &mut Errors) {
-    amounts::validate_list(spec.hard(), limitable, errors);
+    amounts::validate_list(spec.hard(), quota_resource_name, errors);
     let scopes: BTreeSet<_> = spec.scopes().strs().collect();
     validate_scopes(&scopes, spec.hard(), &spec.scopes().path(), errors);
     for &scope in scopes.iter().filter(|scope| resources_in(scope).is_none()) {
@@ -138,7 +134,8 @@ fn validate_spec(spec: ResourceQuotaSpec<'_>, errors: &mut Errors) {
     }
 }
 
-/// The scopes must fit each other, and each standard resource that is limited.
+/// Checks that the scopes do not conflict, and that each applies to every standard resource in
+/// `hard`.
 fn validate_scopes(
     scopes: &BTreeSet<&str>,
     hard: ResourceList<'_>,
@@ -168,10 +165,17 @@ fn validate_expression(expression: ScopedResourceSelectorRequirement<'_>, errors
     let scope = expression.scope_name();
     let operator = expression.operator();
     let values = expression.values();
-    let known = resources_in(scope.get()).is_some();
-    errors.invalid_if(!known, scope, "unsupported scope");
+    let is_supported = resources_in(scope.get()).is_some();
+    errors.invalid_if(!is_supported, scope, "unsupported scope");
     let has_values = matches!(scope.get(), "PriorityClass" | "VolumeAttributesClass");
-    errors.invalid_if(known && !has_values && operator != "Exists", operator, "must be 'Exists' when scope is any of ResourceQuotaScopeTerminating, ResourceQuotaScopeNotTerminating, ResourceQuotaScopeBestEffort, ResourceQuotaScopeNotBestEffort or ResourceQuotaScopeCrossNamespacePodAffinity");
+    let why = "must be 'Exists' when scope is any of ResourceQuotaScopeTerminating, \
+               ResourceQuotaScopeNotTerminating, ResourceQuotaScopeBestEffort, \
+               ResourceQuotaScopeNotBestEffort or ResourceQuotaScopeCrossNamespacePodAffinity";
+    errors.invalid_if(
+        is_supported && !has_values && operator != "Exists",
+        operator,
+        why,
+    );
     match operator.get() {
         "In" | "NotIn" => errors.required_if(
             values.is_empty(),

@@ -1,4 +1,4 @@
-//! ReplicationControllers, the forerunners of ReplicaSets.
+//! The strategy of ReplicationControllers, the predecessors of ReplicaSets.
 
 use skeg_object::{Errors, Str, Time, Value};
 use skeg_schema::View;
@@ -23,12 +23,9 @@ impl Strategy for ReplicationControllers {
     fn default(&self, object: &mut Value) {
         let mut controller = ReplicationControllerMut::of(object);
         controller.spec().replicas().or(1);
-        controller
-            .spec()
-            .template()
-            .existing()
-            .into_iter()
-            .for_each(pod::default_template);
+        if let Some(template) = controller.spec().template().existing() {
+            pod::default_template(template);
+        }
         let Some(labels) = controller
             .view()
             .spec()
@@ -70,7 +67,7 @@ impl Strategy for ReplicationControllers {
                 .all(|(key, value)| labels.text(key) == Some(value));
             errors.invalid_if(!selected, labels, workload::SELECTOR_MISMATCH);
             pod::validate_template(template, write, errors);
-            workload::validate_endless(template, "ReplicationController", errors);
+            workload::validate_long_running(template, "ReplicationController", errors);
         }
     }
 

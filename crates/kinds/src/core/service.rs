@@ -1,4 +1,5 @@
-//! Services. Their addresses and node ports have been allocated by the time that these rules run.
+//! The strategy of Services. `skeg-allocator` has already assigned their cluster IPs and node ports
+//! when these rules run.
 
 mod addresses;
 mod spec;
@@ -18,14 +19,17 @@ use crate::{Strategy, Traits, Write, net, selectors};
 const TOPOLOGY_HINTS: &str = "service.kubernetes.io/topology-aware-hints";
 const TOPOLOGY_MODE: &str = "service.kubernetes.io/topology-mode";
 
+/// Whether the Service's type is `ExternalName`.
 pub fn is_external_name(spec: ServiceSpec<'_>) -> bool {
     spec.r#type() == "ExternalName"
 }
 
+/// Whether the Service's type is `LoadBalancer`.
 pub fn is_load_balancer(spec: ServiceSpec<'_>) -> bool {
     spec.r#type() == "LoadBalancer"
 }
 
+/// Whether the Service is headless: its cluster IP is `None`.
 pub fn is_headless(spec: ServiceSpec<'_>) -> bool {
     spec.cluster_ips().strs().eq(["None"])
 }
@@ -35,6 +39,7 @@ pub fn takes_node_ports(spec: ServiceSpec<'_>) -> bool {
     spec.r#type() == "NodePort" || is_load_balancer(spec)
 }
 
+/// Whether the Service needs a `healthCheckNodePort`.
 pub fn needs_health_check(spec: ServiceSpec<'_>) -> bool {
     is_load_balancer(spec) && spec.external_traffic_policy() == "Local"
 }
@@ -47,7 +52,8 @@ pub fn node_ports(spec: ServiceSpec<'_>) -> BTreeSet<i64> {
         .collect()
 }
 
-fn is_exposed(spec: ServiceSpec<'_>) -> bool {
+/// Whether the Service takes traffic from outside the cluster.
+fn is_externally_accessible(spec: ServiceSpec<'_>) -> bool {
     takes_node_ports(spec) || (spec.r#type() == "ClusterIP" && !spec.external_ips().is_empty())
 }
 
@@ -59,7 +65,7 @@ impl Strategy for Services {
             name: names::dns_1035_label,
             create_on_update: true,
             returns_deleted: true,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
@@ -87,7 +93,7 @@ impl Strategy for Services {
                 port.target_port().set(number);
             }
         }
-        if is_exposed(spec.view()) {
+        if is_externally_accessible(spec.view()) {
             spec.external_traffic_policy().or("Cluster");
         }
         if spec.view().r#type() == "ClusterIP" || takes_node_ports(spec.view()) {
@@ -123,7 +129,7 @@ impl Strategy for Services {
     fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
         let service = Service::of(object);
         if write.is_status() {
-            return warn_of_ingress(service.status().load_balancer().ingress(), warnings);
+            return warn_about_ingress(service.status().load_balancer().ingress(), warnings);
         }
         if object.annotation(TOPOLOGY_HINTS).is_some() {
             warnings.push(format!(
@@ -259,18 +265,18 @@ fn validate_status(service: Service<'_>, errors: &mut Errors) {
     }
 }
 
-/// Where the load balancer of a Service or of an Ingress takes traffic.
+/// The ingress points of the load balancer of a Service or an Ingress.
 type Entries<'a> = List<'a, LoadBalancerIngress<'a>>;
 
 pub(crate) fn validate_ingress(entries: Entries<'_>, errors: &mut Errors) {
     for entry in entries {
-        errors.optional_form(entry.ip(), net::ip);
-        errors.optional_form(entry.hostname(), names::dns_subdomain);
-        errors.optional_form(entry.hostname(), net::not_ip);
+        errors.optional_format(entry.ip(), net::ip);
+        errors.optional_format(entry.hostname(), names::dns_subdomain);
+        errors.optional_format(entry.hostname(), net::not_ip);
     }
 }
 
-pub(crate) fn warn_of_ingress(entries: Entries<'_>, warnings: &mut Vec<String>) {
+pub(crate) fn warn_about_ingress(entries: Entries<'_>, warnings: &mut Vec<String>) {
     for entry in entries.iter() {
         net::warn_if_ambiguous(entry.ip(), warnings);
     }

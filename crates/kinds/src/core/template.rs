@@ -1,4 +1,4 @@
-//! PodTemplates.
+//! The strategy of PodTemplates. The rules of the template itself are in [`super::pod`].
 
 use skeg_object::{Errors, Time, Value};
 use skeg_schema::api::core::v1::{PodTemplate, PodTemplateMut};
@@ -31,21 +31,21 @@ impl Strategy for PodTemplates {
 
     fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
         if workload::is_new_generation(object, write) {
-            pod::warn_of_template(PodTemplate::of(object).template(), warnings);
+            pod::warn_about_template(PodTemplate::of(object).template(), warnings);
         }
     }
 
     fn columns(&self) -> Vec<Column> {
-        let [containers, images] = pod::container_columns().map(|column| Column {
-            priority: 0,
-            ..column
-        });
-        vec![
-            Column::NAME,
-            containers,
-            images,
-            Column::text("Pod Labels", "The labels that the pods get."),
-        ]
+        let mut columns = vec![Column::NAME];
+        for column in pod::container_columns() {
+            // Other kinds show these only with `-o wide`.
+            columns.push(Column {
+                priority: 0,
+                ..column
+            });
+        }
+        columns.push(Column::text("Pod Labels", "The labels that the pods get."));
+        columns
     }
 
     fn row(&self, object: &Value, _now: Time) -> Row {

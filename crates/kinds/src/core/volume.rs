@@ -1,10 +1,10 @@
-//! PersistentVolumes.
+//! The strategy of PersistentVolumes. A VolumeAttachment's inline volume reuses some of its rules.
 
 use skeg_object::{Errors, Path, Time, Value, names};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{
-    PersistentVolume, PersistentVolumeMut, PersistentVolumeSpec, PersistentVolumeSpecMut,
-    PersistentVolumeStatusMut, VolumeNodeAffinity, VolumeSourceMut,
+    NodeSelectorTerm, PersistentVolume, PersistentVolumeMut, PersistentVolumeSpec,
+    PersistentVolumeSpecMut, PersistentVolumeStatusMut, VolumeNodeAffinity, VolumeSourceMut,
 };
 
 use super::{claim, pod};
@@ -12,10 +12,11 @@ use crate::check::Check;
 use crate::table::{self, Column, Row};
 use crate::{Strategy, Traits, Write, amounts, selectors};
 
-/// Gives mount options in volumes that predate the field for them.
+/// The annotation that held mount options before `spec.mountOptions` existed.
 const MOUNT_OPTIONS_ANNOTATION: &str = "volume.beta.kubernetes.io/mount-options";
 
-/// Upstream's order, in which every source but the first is one too many.
+/// The volume sources, in the order in which upstream checks them. If a volume has several, all but
+/// the first are reported.
 const SOURCES: [&str; 22] = [
     "hostPath",
     "gcePersistentDisk",
@@ -60,13 +61,13 @@ const RETIRED: [&str; 6] = [
     "rbd",
 ];
 
-pub(crate) struct Volumes;
+pub(crate) struct PersistentVolumes;
 
-impl Strategy for Volumes {
+impl Strategy for PersistentVolumes {
     fn traits(&self) -> Traits {
         Traits {
             returns_deleted: true,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
@@ -96,7 +97,7 @@ impl Strategy for Volumes {
         }
         let spec = PersistentVolume::of(object).spec();
         validate_storage(spec, object.name(), errors);
-        validate_offer(spec, errors);
+        validate_binding_terms(spec, errors);
         if object.annotation(MOUNT_OPTIONS_ANNOTATION).is_some()
             && sources(spec).all(|source| WITHOUT_MOUNT_OPTIONS.contains(&source))
         {
@@ -113,16 +114,17 @@ impl Strategy for Volumes {
             return;
         }
         let spec = PersistentVolume::of(object).spec();
-        claim::warn_of_class_annotation(object, warnings);
+        claim::warn_about_class_annotation(object, warnings);
         if object.annotation(MOUNT_OPTIONS_ANNOTATION).is_some() {
             warnings.push(format!(
-                "metadata.annotations[{MOUNT_OPTIONS_ANNOTATION}]: is deprecated; use \"mountOptions\" instead"
+                "metadata.annotations[{MOUNT_OPTIONS_ANNOTATION}]: is deprecated; use \
+                 \"mountOptions\" instead"
             ));
         }
         if spec.persistent_volume_reclaim_policy() == "Recycle" {
-            warnings.push(
-                "spec.persistentVolumeReclaimPolicy: Recycle is deprecated; provision volumes dynamically".into(),
-            );
+            let warning = "spec.persistentVolumeReclaimPolicy: Recycle is deprecated; provision \
+                           volumes dynamically";
+            warnings.push(warning.into());
         }
         let terms = spec.node_affinity().required().node_selector_terms();
         for key in terms
@@ -130,7 +132,7 @@ impl Strategy for Volumes {
             .flat_map(|term| term.match_expressions())
             .map(|expression| expression.key())
         {
-            selectors::warn_of_node_label(key.get(), || key.path(), warnings);
+            selectors::warn_about_node_label(key.get(), || key.path(), warnings);
         }
         for source in sources(spec).filter(|source| RETIRED.contains(source)) {
             warnings.push(format!(
@@ -206,7 +208,8 @@ fn sources(spec: PersistentVolumeSpec<'_>) -> impl Iterator<Item = &str> {
         .filter(|key| SOURCES.contains(key))
 }
 
-/// Records when the phase changed, unless the writer does.
+/// Sets `lastPhaseTransitionTime` when the phase changes, unless the client has set a new time
+/// itself.
 fn stamp_phase(mut status: PersistentVolumeStatusMut<'_>, old: Option<PersistentVolume<'_>>) {
     let Some(old) = old.map(PersistentVolume::status) else {
         status.phase().set("Pending");
@@ -225,15 +228,15 @@ fn stamp_phase(mut status: PersistentVolumeStatusMut<'_>, old: Option<Persistent
     }
 }
 
-/// Where the data is and how it is reached. This holds for the inline volume of a VolumeAttachment
-/// too.
+/// Validates the access modes and the volume source. These rules also apply to the inline volume of
+/// a VolumeAttachment.
 pub(crate) fn validate_storage(spec: PersistentVolumeSpec<'_>, name: &str, errors: &mut Errors) {
     errors.required(spec.access_modes());
     claim::validate_access_modes(spec.access_modes(), errors);
-    // Upstream takes a flexVolume beside a source that comes before it.
+    // Upstream accepts a `flexVolume` beside any source that it checks earlier.
     let first = SOURCES
         .into_iter()
-        .find(|known| sources(spec).any(|source| source == *known));
+        .find(|candidate| sources(spec).any(|source| source == *candidate));
     let exclusive: Vec<_> = SOURCES
         .into_iter()
         .filter(|&source| source != "flexVolume" || first == Some(source))
@@ -243,7 +246,7 @@ pub(crate) fn validate_storage(spec: PersistentVolumeSpec<'_>, name: &str, error
     });
     if let Some(class) = spec.volume_attributes_class_name().present() {
         if errors.required_because(class, "an empty string is disallowed") {
-            errors.form(class, names::dns_subdomain);
+            errors.format(class, names::dns_subdomain);
         }
         errors.required_if(
             !spec.csi().is_set(),
@@ -269,14 +272,14 @@ fn validate_source(spec: PersistentVolumeSpec<'_>, name: &str, errors: &mut Erro
     ] {
         pod::require(secret, &[secret.namespace()], errors);
     }
-    errors.optional_form(spec.glusterfs().endpoints_namespace(), names::dns_label);
+    errors.optional_format(spec.glusterfs().endpoints_namespace(), names::dns_label);
     let namespace = spec.azure_file().secret_namespace();
     pod::require(namespace, &[namespace], errors);
     if let Some(local) = spec.local().present() {
-        errors.required_form(local.path(), pod::without_backsteps);
-        let is_lost = !spec.node_affinity().is_set() && sources(spec).count() == 1;
+        errors.required_format(local.path(), pod::without_backsteps);
+        let lacks_affinity = !spec.node_affinity().is_set() && sources(spec).count() == 1;
         errors.required_if(
-            is_lost,
+            lacks_affinity,
             spec.node_affinity(),
             "Local volume requires node affinity",
         );
@@ -291,21 +294,24 @@ fn validate_source(spec: PersistentVolumeSpec<'_>, name: &str, errors: &mut Erro
             csi.node_expand_secret_ref(),
         ];
         for secret in secrets.into_iter().filter(|secret| secret.is_set()) {
-            errors.required_form(secret.name(), names::dns_subdomain);
-            errors.required_form(secret.namespace(), names::dns_label);
+            errors.required_format(secret.name(), names::dns_subdomain);
+            errors.required_format(secret.namespace(), names::dns_label);
         }
     }
 }
 
-/// What claims are matched against, and what happens after them.
-fn validate_offer(spec: PersistentVolumeSpec<'_>, errors: &mut Errors) {
+/// Validates what PVCs are matched against (capacity, class, mode and node affinity), and the
+/// reclaim policy.
+fn validate_binding_terms(spec: PersistentVolumeSpec<'_>, errors: &mut Errors) {
     let capacity = spec.capacity();
     errors.required_if(capacity.is_empty(), capacity, "");
-    errors.extend((!capacity.keys().eq(["storage"])).then(|| capacity.not_supported(&["storage"])));
+    if !capacity.keys().eq(["storage"]) {
+        errors.push(capacity.not_supported(&["storage"]));
+    }
     for (_, amount) in capacity.iter() {
         amounts::validate_positive(amount, errors);
     }
-    errors.optional_form(spec.storage_class_name(), names::dns_subdomain);
+    errors.optional_format(spec.storage_class_name(), names::dns_subdomain);
     errors.one_of(spec.volume_mode(), &["Block", "Filesystem"]);
     let nodes = spec.node_affinity().required();
     if spec.node_affinity().is_set()
@@ -330,7 +336,7 @@ fn validate_update(
     old: PersistentVolumeSpec<'_>,
     errors: &mut Errors,
 ) {
-    // A secret for expansion may be added later.
+    // The volume source is immutable, except that a `controllerExpandSecretRef` may be added.
     let mut allowed = old.to_value();
     let secret = spec.csi().controller_expand_secret_ref();
     if let (Some(mut csi), Some(secret)) = (
@@ -369,22 +375,21 @@ fn validate_update(
     );
 }
 
+/// Whether node affinity is unchanged, except for deprecated labels that were renamed to their
+/// successors.
 fn is_same_affinity(new: VolumeNodeAffinity<'_>, old: VolumeNodeAffinity<'_>) -> bool {
     let new = new.required().node_selector_terms();
     let old = old.required().node_selector_terms();
-    new.len() == old.len()
-        && new.iter().zip(old).all(|(term, old)| {
-            term.match_fields().same(old.match_fields())
-                && term.match_expressions().len() == old.match_expressions().len()
-                && term
-                    .match_expressions()
-                    .iter()
-                    .zip(old.match_expressions())
-                    .all(|(new, old)| {
-                        (new.key().same(old.key())
-                            || new.key().opt() == selectors::successor(old.key().get()))
-                            && new.operator().same(old.operator())
-                            && new.values().same(old.values())
-                    })
+    new.len() == old.len() && new.iter().zip(old).all(|(new, old)| is_same_term(new, old))
+}
+
+fn is_same_term(new: NodeSelectorTerm<'_>, old: NodeSelectorTerm<'_>) -> bool {
+    let mut pairs = new.match_expressions().iter().zip(old.match_expressions());
+    new.match_fields().same(old.match_fields())
+        && new.match_expressions().len() == old.match_expressions().len()
+        && pairs.all(|(new, old)| {
+            let is_same_key = new.key().same(old.key())
+                || new.key().opt() == selectors::replacement_label(old.key().get());
+            is_same_key && new.operator().same(old.operator()) && new.values().same(old.values())
         })
 }

@@ -1,4 +1,7 @@
-//! Runs a schema's rules on a value.
+//! Runs a CRD's CEL rules on a custom resource, or on a default in its schema.
+//!
+//! On an update, a rule that does not use `oldSelf` may fail if its value has not changed. Upstream
+//! calls this validation ratcheting. Such a failure becomes a warning.
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
@@ -8,13 +11,14 @@ use skeg_object::{Errors, Path, Problem, Value};
 
 use super::rules::{Compiled, OLD_SELF, Rule, RuleTree, Step};
 
-/// Enough to act on, and it keeps a large bad object from making a far larger answer.
+/// The most errors to report. It keeps a large invalid object from producing a far larger response.
 const MAX_ERRORS: usize = 1000;
 
+/// One run of the rules over a value, with its results and its remaining cost budget.
 pub(crate) struct Enforcement {
     pub errors: Errors,
-    /// The failures of values that an update has left as they were.
-    pub excused: Errors,
+    /// The failures that ratcheting lets pass, because the update did not change the value.
+    pub ratcheted: Errors,
     budget: Budget,
     stopped: bool,
 }
@@ -24,16 +28,18 @@ pub(crate) struct Enforcement {
 struct Subject<'a> {
     value: &'a Value,
     old: Option<&'a Value>,
-    /// The nearest value, from this one outwards, that has an old one. If that is unchanged,
-    /// failures are excused.
+    /// The nearest value, from this one outwards, that has an old counterpart. If it is unchanged,
+    /// failures here are ratcheted.
     anchor: Option<&'a Anchor<'a>>,
-    /// Most paths are never needed.
+    /// Builds the value's path. It is lazy because only errors need one.
     path: &'a dyn Fn() -> Path,
 }
 
+/// A value with its old counterpart. They are compared at most once, and only if a rule fails.
 struct Anchor<'a> {
     shape: &'a Shape,
-    values: [&'a Value; 2],
+    value: &'a Value,
+    old: &'a Value,
     unchanged: OnceCell<bool>,
 }
 
@@ -41,7 +47,8 @@ impl<'a> Anchor<'a> {
     fn new(tree: &'a RuleTree, value: &'a Value, old: &'a Value) -> Self {
         Self {
             shape: &tree.shape,
-            values: [value, old],
+            value,
+            old,
             unchanged: OnceCell::new(),
         }
     }
@@ -49,11 +56,11 @@ impl<'a> Anchor<'a> {
     fn is_unchanged(&self) -> bool {
         *self
             .unchanged
-            .get_or_init(|| same(self.shape, self.values[0], self.values[1]))
+            .get_or_init(|| same(self.shape, self.value, self.old))
     }
 }
 
-/// Equality that overlooks the order of lists of type map.
+/// Deep equality that ignores the order of items in a list with `x-kubernetes-list-type: map`.
 fn same(shape: &Shape, a: &Value, b: &Value) -> bool {
     let entries = |child: &dyn Fn(&str, &Value, &Value) -> bool| {
         a.as_map()
@@ -67,10 +74,10 @@ fn same(shape: &Shape, a: &Value, b: &Value) -> bool {
             Form::List(item, Identity::Keys(_))
                 if !a.items().is_empty() && a.items().len() == b.items().len() =>
             {
-                let past = counterparts(shape, Some(b));
+                let old_items = counterparts(shape, Some(b));
                 a.items()
                     .iter()
-                    .all(|a| past(a).is_some_and(|b| same(item, a, b)))
+                    .all(|a| old_items(a).is_some_and(|b| same(item, a, b)))
             }
             Form::Map(value) => entries(&|_, a, b| same(value, a, b)),
             Form::Object(fields) => entries(&|key, a, b| {
@@ -82,7 +89,8 @@ fn same(shape: &Shape, a: &Value, b: &Value) -> bool {
         }
 }
 
-/// Finds the item of an old list that a new item continues. Only a list of type map has such items.
+/// Returns a function that finds the old item with the same keys as a new one. Only a list of type
+/// `map` has keys, so for any other it finds nothing.
 fn counterparts<'a>(
     list: &'a Shape,
     old: Option<&'a Value>,
@@ -99,16 +107,16 @@ fn counterparts<'a>(
                 .to_string(),
         )
     };
-    let past: HashMap<_, _> = items
+    let old_items: HashMap<_, _> = items
         .iter()
         .rev()
         .filter_map(|item| Some((identity(item)?, item)))
         .collect();
     move |item| {
-        if past.is_empty() {
+        if old_items.is_empty() {
             None
         } else {
-            past.get(&identity(item)?).copied()
+            old_items.get(&identity(item)?).copied()
         }
     }
 }
@@ -117,7 +125,7 @@ impl Enforcement {
     pub(crate) fn new() -> Self {
         Self {
             errors: Errors::new(),
-            excused: Errors::new(),
+            ratcheted: Errors::new(),
             budget: Budget::PER_OBJECT,
             stopped: false,
         }
@@ -138,7 +146,8 @@ impl Enforcement {
         enforcement
     }
 
-    /// A default must be valid both when it stays and when it is new.
+    /// Runs the rules on a default twice: as an unchanged value in an update, and as a new value in
+    /// a create.
     pub(crate) fn check_default(&mut self, tree: &RuleTree, value: &Value, path: &Path) {
         let before = self.errors.len();
         for old in [Some(value), None] {
@@ -182,9 +191,11 @@ impl Enforcement {
                     }
                 }
                 Step::Items => {
-                    let past = counterparts(&tree.shape, old);
+                    let old_items = counterparts(&tree.shape, old);
                     for (index, item) in value.items().iter().enumerate() {
-                        self.member(child, subject, item, past(item), &|| path().index(index));
+                        self.member(child, subject, item, old_items(item), &|| {
+                            path().index(index)
+                        });
                     }
                 }
             }
@@ -247,8 +258,8 @@ impl Enforcement {
                         format!("validation failed due to running out of cost budget{ending}")
                     }
                     EvalError::TooCostly => format!(
-                        "'operation cancelled: actual cost limit exceeded': no further validation rules will be run, \
-                         as one expression may cost {}; the rule is: {}",
+                        "'operation cancelled: actual cost limit exceeded': no further validation \
+                         rules will be run, as one expression may cost {}; the rule is: {}",
                         Budget::PER_CALL,
                         rule.title()
                     ),
@@ -259,21 +270,29 @@ impl Enforcement {
                 return self.errors.push(invalid(detail));
             }
         };
+        self.report_failure(tree, rule, subject, message, test.uses(OLD_SELF));
+    }
+
+    /// Records that a rule evaluated to false. `message` is the result of its `messageExpression`.
+    fn report_failure(
+        &mut self,
+        tree: &RuleTree,
+        rule: &Rule,
+        subject: Subject<'_>,
+        message: Option<Result<Value, EvalError>>,
+        uses_old_self: bool,
+    ) {
         let path = (subject.path)();
         let path = rule
             .field_path
             .as_ref()
             .map_or_else(|| path.clone(), |field| path.child(field.as_str()));
         let fallback = || {
-            format!(
-                "{}{}",
-                if rule.message.is_empty() {
-                    "failed rule: "
-                } else {
-                    ""
-                },
-                rule.title()
-            )
+            if rule.message.is_empty() {
+                format!("failed rule: {}", rule.title())
+            } else {
+                rule.title().to_owned()
+            }
         };
         let (problem, detail) = match message {
             Some(Err(why @ (EvalError::TooCostly | EvalError::OutOfBudget))) => (
@@ -296,16 +315,18 @@ impl Enforcement {
         } else {
             error
         };
-        if !test.uses(OLD_SELF) && subject.anchor.is_some_and(Anchor::is_unchanged) {
-            self.excused
-                .extend((self.excused.len() < MAX_ERRORS).then_some(error));
+        if !uses_old_self && subject.anchor.is_some_and(Anchor::is_unchanged) {
+            if self.ratcheted.len() < MAX_ERRORS {
+                self.ratcheted.push(error);
+            }
         } else {
             self.errors.push(error);
             self.stopped |= self.errors.len() >= MAX_ERRORS;
         }
     }
 
-    /// Gives up if an expression has run away, and returns the words that say so.
+    /// Stops the run if `error` is about cost, or if there are too many errors. Returns the words
+    /// to append to the error's message in that case.
     fn stop_after(&mut self, error: &EvalError) -> &'static str {
         self.stopped = !matches!(error, EvalError::Failed(_)) || self.errors.len() >= MAX_ERRORS;
         if self.stopped {

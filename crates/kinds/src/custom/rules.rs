@@ -1,4 +1,5 @@
-//! The `x-kubernetes-validations` of a schema.
+//! Collects the `x-kubernetes-validations` of a CRD's schema into a tree, and compiles them on
+//! demand.
 
 use std::sync::{Arc, OnceLock};
 
@@ -9,29 +10,31 @@ use skeg_schema::api::apiextensions::v1::ValidationRule;
 use super::shape::{self, Measured, REQUEST_BYTES};
 
 pub(crate) const KEYWORD: &str = "x-kubernetes-validations";
-/// Its index among a rule's inputs.
+/// The index of `oldSelf` among a rule's inputs.
 pub(crate) const OLD_SELF: usize = 1;
 
-/// A schema that has rules, itself or further down.
+/// A schema that has CEL rules, or contains one that does. Parts without rules are left out.
 pub(crate) struct RuleTree {
     pub shape: Arc<Shape>,
     pub type_name: Str,
     pub rules: Vec<Rule>,
     pub default: Option<Value>,
-    /// How many such values fit in a request.
+    /// The most values of this schema that fit in one request.
     pub most_per_request: u64,
-    /// How many values each child can have within one of these, if there is a bound.
+    /// The most values that each child schema can have within one value of this one, if that is
+    /// bounded.
     pub most_per_child: Option<u64>,
     pub children: Vec<(Step, RuleTree)>,
 }
 
-/// The way from a schema to one within it.
+/// How a child schema is nested in its parent: as a property, `additionalProperties` or `items`.
 pub(crate) enum Step {
     Field(Str),
     Values,
     Items,
 }
 
+/// One entry of `x-kubernetes-validations`.
 pub(crate) struct Rule {
     pub source: String,
     pub message: String,
@@ -42,6 +45,7 @@ pub(crate) struct Rule {
     compiled: OnceLock<Box<Compiled>>,
 }
 
+/// The programs of a rule's `rule` and `messageExpression`.
 pub(crate) struct Compiled {
     pub env: Env,
     pub test: Result<Program, CompileError>,
@@ -49,7 +53,7 @@ pub(crate) struct Compiled {
 }
 
 impl RuleTree {
-    /// `None` if there are no rules in the schema.
+    /// Builds the tree, or returns `None` if the schema has no rules.
     pub(crate) fn new(root: &Value) -> Option<Self> {
         has_rules(root).then(|| build(root, true).1).flatten()
     }
@@ -64,7 +68,7 @@ impl RuleTree {
 }
 
 impl Step {
-    /// The path of the schema that this leads to from the one at `path`.
+    /// The path of the child schema, given the `path` of its parent.
     pub(crate) fn after(&self, path: &Path) -> Path {
         match self {
             Self::Field(name) => path.child("properties").key(name),
@@ -74,7 +78,7 @@ impl Step {
     }
 }
 
-/// The schemas right within `schema`, each with its name if it is that of a field.
+/// The schemas directly inside `schema`, each with its name if it is a property.
 fn children(schema: &Value) -> impl Iterator<Item = (Option<&str>, &Value)> {
     let elements = [&schema["items"], &schema["additionalProperties"]]
         .into_iter()
@@ -101,7 +105,9 @@ fn build(schema: &Value, is_root: bool) -> (Measured, Option<RuleTree>) {
                 Step::Field(name.into())
             })
         };
-        below.extend(tree.map(|tree| (step(), tree)));
+        if let Some(tree) = tree {
+            below.push((step(), tree));
+        }
         match name {
             Some(name) => fields.push((name, measured)),
             None => element = Some(measured),
@@ -153,7 +159,7 @@ impl Rule {
         self.optional_old_self == Some(true)
     }
 
-    /// What errors call the rule.
+    /// How errors refer to the rule: by its message, or else its source.
     pub(crate) fn title(&self) -> &str {
         if self.message.is_empty() {
             self.source.trim()
@@ -162,7 +168,8 @@ impl Rule {
         }
     }
 
-    /// Compiles for a value of type `ty`. `origin` tells of each expression whether it is new.
+    /// Compiles the rule for a `self` of type `ty`. `origin` says whether an expression is new or
+    /// was stored.
     pub(crate) fn compile(&self, ty: Type, origin: impl Fn(&str) -> Origin) -> Compiled {
         let old = if self.has_optional_old_self() {
             Type::optional(ty.clone())
@@ -177,7 +184,7 @@ impl Rule {
         Compiled { env, test, message }
     }
 
-    /// Compiles on first use.
+    /// The rule's programs, which are compiled on first use.
     pub(super) fn compiled(&self, shape: &Arc<Shape>) -> &Compiled {
         self.compiled.get_or_init(|| {
             self.compile(shape.ty().unwrap_or_default(), |_| Origin::Stored)

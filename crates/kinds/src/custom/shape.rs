@@ -1,4 +1,5 @@
-//! How the values that a schema describes look to its rules, and how large they can be.
+//! Translates a CRD's OpenAPI schema into the [`Shape`] that CEL sees: each value's type, and the
+//! size bounds from which a rule's cost is estimated. Upstream's counterpart is `SchemaDeclType`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,15 +7,15 @@ use std::sync::Arc;
 use skeg_cel::{Form, Identity, Shape};
 use skeg_object::{Str, Value};
 
-/// Upstream sizes whatever has no bound as if it filled a request.
+/// The largest request. Upstream assumes that a value without a size limit fills one.
 pub(super) const REQUEST_BYTES: u64 = 3 << 20;
-/// Without the quotes or brackets around it.
+/// The largest content of a string or list, without its quotes or brackets.
 const CONTENT_BYTES: u64 = REQUEST_BYTES - 2;
 
 #[derive(Clone)]
 pub(super) struct Measured {
     pub shape: Arc<Shape>,
-    /// The length of the shortest JSON of such a value.
+    /// The length of the shortest JSON that such a value can have.
     pub min_bytes: u64,
 }
 
@@ -35,15 +36,16 @@ fn is_true(schema: &Value, keyword: &str) -> bool {
     schema[keyword].as_bool() == Some(true)
 }
 
-/// `element` describes the items of a list or the values of a map.
+/// Measures a schema whose children are already measured. `element` is for the items of a list or
+/// the values of a map.
 pub(super) fn measure(
     schema: &Value,
     is_root: bool,
     element: Option<Measured>,
     fields: Vec<(&str, Measured)>,
 ) -> Measured {
-    let letters = bound(schema, "maxLength");
-    let text_bytes = letters.map(|letters| letters.saturating_mul(4));
+    let max_length = bound(schema, "maxLength");
+    let text_bytes = max_length.map(|max_length| max_length.saturating_mul(4));
     match (schema["type"].text(), element) {
         _ if is_true(schema, "x-kubernetes-int-or-string") => {
             measured(Form::Any, text_bytes.unwrap_or(CONTENT_BYTES), 1)
@@ -63,7 +65,7 @@ pub(super) fn measure(
             fields,
         ),
         ("string", _) => match schema["format"].text() {
-            "byte" => measured(Form::Bytes, letters.unwrap_or(CONTENT_BYTES), 2),
+            "byte" => measured(Form::Bytes, max_length.unwrap_or(CONTENT_BYTES), 2),
             "duration" => measured(Form::Duration, 32, 3),
             "date" => measured(Form::Date, 12, 12),
             "date-time" => measured(Form::DateTime, 32, 21),
@@ -116,7 +118,7 @@ fn object(schema: &Value, is_resource: bool, fields: Vec<(&str, Measured)>) -> M
             ("metadata", metadata),
         ]);
     }
-    let demanded = schema["required"]
+    let required = schema["required"]
         .items()
         .iter()
         .map(Value::text)
@@ -129,7 +131,7 @@ fn object(schema: &Value, is_resource: bool, fields: Vec<(&str, Measured)>) -> M
                 .ty()
                 .map(|_| (name, name.len() as u64 + field.min_bytes + 4))
         });
-    let min_bytes = 2 + demanded.collect::<BTreeMap<_, _>>().values().sum::<u64>();
+    let min_bytes = 2 + required.collect::<BTreeMap<_, _>>().values().sum::<u64>();
     measured(
         Form::Object(
             fields
@@ -142,8 +144,8 @@ fn object(schema: &Value, is_resource: bool, fields: Vec<(&str, Measured)>) -> M
     )
 }
 
-/// Unless a resource's schema declares all that rules can always see, none of its word on those
-/// fields counts.
+/// Whether a resource's schema declares all the fields that rules can always see. If it lacks one,
+/// its own declarations of the others are ignored too.
 fn declares_resource_fields(schema: &Value) -> bool {
     let own = &schema["properties"];
     let metadata = &schema["properties"]["metadata"]["properties"];

@@ -1,8 +1,10 @@
+//! Tests of a CRD's CEL rules: compiling them when it is written, and running them on its objects.
+
 use skeg_object::{Errors, Value, value};
 use skeg_schema::yaml;
 
 use super::CustomStrategy;
-use crate::apiextensions::Definitions;
+use crate::apiextensions::CustomResourceDefinitions;
 use crate::{Strategy, Write};
 
 fn parse(text: &str) -> Value {
@@ -16,12 +18,14 @@ fn definition(schema: &str) -> Value {
     let mut definition = value!({
         "metadata": {"name": "things.example.com"},
         "spec": {
-            "group": "example.com", "scope": "Cluster", "names": {"plural": "things", "kind": "Thing"},
+            "group": "example.com",
+            "scope": "Cluster",
+            "names": {"plural": "things", "kind": "Thing"},
             "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
         },
         "status": {"acceptedNames": {"kind": "Thing"}},
     });
-    Definitions.default(&mut definition);
+    CustomResourceDefinitions.default(&mut definition);
     definition
 }
 
@@ -58,7 +62,8 @@ fn write(schema: &str, new: &str, old: Option<&str>) -> (Errors, Vec<String>) {
 fn rules_are_checked_when_their_definition_is_written() {
     for (schema, expected) in [
         (
-            "{type: integer, RULES: [{rule: self > 0, messageExpression: \"'%d'.format([self])\"}]}",
+            "{type: integer, RULES: [{rule: self > 0, messageExpression: \
+             \"'%d'.format([self])\"}]}",
             "",
         ),
         (
@@ -91,11 +96,13 @@ fn rules_are_checked_when_their_definition_is_written() {
             "Invalid .items[0].rule",
         ),
         (
-            "{type: array, maxItems: 9, items: {type: string, RULES: [{rule: self.contains('a')}]}}",
+            "{type: array, maxItems: 9, items: {type: string, RULES: [{rule: \
+             self.contains('a')}]}}",
             "",
         ),
         (
-            "{type: array, maxItems: 99, items: {type: string, RULES: [{rule: self.contains('a')}]}}",
+            "{type: array, maxItems: 99, items: {type: string, RULES: [{rule: \
+             self.contains('a')}]}}",
             "Forbidden .items[0].rule",
         ),
         (
@@ -104,7 +111,7 @@ fn rules_are_checked_when_their_definition_is_written() {
         ),
     ] {
         let mut errors = Errors::new();
-        Definitions.validate(&definition(schema), &Write::default(), &mut errors);
+        CustomResourceDefinitions.validate(&definition(schema), &Write::default(), &mut errors);
         assert_eq!(summary(&errors), expected, "{schema}");
     }
 }
@@ -187,7 +194,8 @@ fn a_failure_is_told_in_the_words_of_its_rule() {
         ),
     ] {
         let schema = format!(
-            "{{type: object, properties: {{b: {{type: integer}}, c: {{type: integer}}}}, RULES: [{rule}]}}"
+            "{{type: object, properties: {{b: {{type: integer}}, c: {{type: integer}}}}, RULES: \
+             [{rule}]}}"
         );
         assert_eq!(write(&schema, "{b: 1}", None).0[0].to_string(), expected);
     }
@@ -197,7 +205,7 @@ fn a_failure_is_told_in_the_words_of_its_rule() {
 fn the_patterns_of_all_rules_share_a_limit() {
     let rules = [r#"{rule: 'self.matches(r"\pL{500}")'}"#; 100].join(", ");
     let mut errors = Errors::new();
-    Definitions.validate(
+    CustomResourceDefinitions.validate(
         &definition(&format!("{{type: string, RULES: [{rules}]}}")),
         &Write::default(),
         &mut errors,

@@ -1,4 +1,5 @@
-//! PriorityLevelConfigurations.
+//! The strategy of PriorityLevelConfigurations, which divide the API server's concurrency among
+//! requests.
 
 use skeg_object::{Errors, Time, Value};
 use skeg_schema::api::flowcontrol::v1::{
@@ -13,18 +14,18 @@ use crate::check::Check;
 use crate::table::{self, Column, Row};
 use crate::{Ownable, Strategy, Traits, Write};
 
-/// Carried a meaning in `v1beta3`, and so may not appear in `v1`.
+/// An annotation that only `v1beta3` used, and that is forbidden in `v1`.
 const ZERO_SHARES: &str = "flowcontrol.k8s.io/v1beta3-preserve-zero-concurrency-shares";
-/// A hand of queues is dealt from one hash.
+/// Shuffle sharding picks a flow's queues from one hash, and can use this many bits of it.
 const HASH_BITS: f64 = 60.0;
 
-pub(crate) struct Levels;
+pub(crate) struct PriorityLevels;
 
-impl Strategy for Levels {
+impl Strategy for PriorityLevels {
     fn traits(&self) -> Traits {
         Traits {
             generation: true,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
@@ -80,11 +81,11 @@ impl Strategy for Levels {
         }
         if let Some(fixed) = mandatory::level(object.name()) {
             let fixed = Spec::of(&fixed);
-            let holds = spec.r#type().same(fixed.r#type())
+            let is_unchanged = spec.r#type().same(fixed.r#type())
                 && spec.limited().same(fixed.limited())
                 && (fixed.exempt().is_set() || !spec.exempt().is_set());
             errors.invalid_if(
-                !holds,
+                !is_unchanged,
                 spec,
                 &format!(
                     "spec of '{}' except the 'spec.exempt' field must equal the fixed value",

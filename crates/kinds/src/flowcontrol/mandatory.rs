@@ -1,8 +1,9 @@
-//! The schemas and priority levels that every cluster has, and whose `spec` is fixed.
+//! The mandatory FlowSchemas and priority levels, `exempt` and `catch-all`. Every cluster is seeded
+//! with them, and validation keeps their `spec` fixed.
 
 use skeg_object::{Value, value};
 
-/// The kind, name and `spec` of each.
+/// The kind, name and `spec` of each mandatory object.
 pub fn mandatory_objects() -> impl Iterator<Item = (&'static str, &'static str, Value)> {
     let both = |name| {
         [
@@ -15,12 +16,17 @@ pub fn mandatory_objects() -> impl Iterator<Item = (&'static str, &'static str, 
 
 pub(super) fn level(name: &str) -> Option<Value> {
     match name {
-        "exempt" => Some(
-            value!({"type": "Exempt", "exempt": {"nominalConcurrencyShares": 0, "lendablePercent": 0}}),
-        ),
+        "exempt" => Some(value!({
+            "type": "Exempt",
+            "exempt": {"nominalConcurrencyShares": 0, "lendablePercent": 0},
+        })),
         "catch-all" => Some(value!({
             "type": "Limited",
-            "limited": {"nominalConcurrencyShares": 5, "lendablePercent": 0, "limitResponse": {"type": "Reject"}},
+            "limited": {
+                "nominalConcurrencyShares": 5,
+                "lendablePercent": 0,
+                "limitResponse": {"type": "Reject"},
+            },
         })),
         _ => None,
     }
@@ -46,9 +52,13 @@ pub(super) fn schema(name: &str) -> Option<Value> {
         "distinguisherMethod": method,
         "rules": [{
             "subjects": subjects,
-            "resourceRules": [
-                {"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "clusterScope": true, "namespaces": ["*"]},
-            ],
+            "resourceRules": [{
+                "verbs": ["*"],
+                "apiGroups": ["*"],
+                "resources": ["*"],
+                "clusterScope": true,
+                "namespaces": ["*"],
+            }],
             "nonResourceRules": [{"verbs": ["*"], "nonResourceURLs": ["*"]}],
         }],
     }))

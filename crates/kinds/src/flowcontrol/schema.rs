@@ -1,4 +1,4 @@
-//! FlowSchemas.
+//! The strategy of FlowSchemas, which assign requests to a priority level.
 
 use skeg_object::{Errors, Time, Value, names};
 use skeg_schema::api::flowcontrol::v1::{
@@ -23,13 +23,13 @@ const VERBS: [&str; 9] = [
     "watch",
 ];
 
-pub(crate) struct Schemas;
+pub(crate) struct FlowSchemas;
 
-impl Strategy for Schemas {
+impl Strategy for FlowSchemas {
     fn traits(&self) -> Traits {
         Traits {
             generation: true,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
@@ -71,15 +71,15 @@ impl Strategy for Schemas {
         }
         let level = spec.priority_level_configuration().name();
         if errors.required_because(level, "must reference a priority level") {
-            errors.form(level, names::dns_subdomain);
+            errors.format(level, names::dns_subdomain);
         }
         for rule in spec.rules().iter() {
             validate_rule(rule, errors);
         }
-        let strays = mandatory::schema(object.name())
+        let differs_from_mandatory = mandatory::schema(object.name())
             .is_some_and(|fixed| !spec.same(FlowSchemaSpec::of(&fixed)));
         errors.invalid_if(
-            strays,
+            differs_from_mandatory,
             spec,
             &format!("spec of '{}' must equal the fixed value", object.name()),
         );
@@ -175,7 +175,7 @@ fn validate_rule(rule: PolicyRulesWithSubjects<'_>, errors: &mut Errors) {
     }
 }
 
-/// A lone `*`, or texts that follow `rule`.
+/// Validates a list that holds either a lone `*`, or strings that satisfy `rule`.
 fn validate_choices(
     choices: List<'_, Text<'_>>,
     what: &str,
@@ -190,7 +190,7 @@ fn validate_choices(
         );
     } else {
         for choice in choices.iter() {
-            errors.form(choice, rule);
+            errors.format(choice, rule);
         }
     }
 }
@@ -240,7 +240,7 @@ fn validate_subject(subject: Subject<'_>, errors: &mut Errors) {
         }
     }
     if subject.kind() == "ServiceAccount" && account.is_set() {
-        errors.optional_form(account.name(), |name| {
+        errors.optional_format(account.name(), |name| {
             if name == "*" {
                 Ok(())
             } else {
@@ -251,7 +251,7 @@ fn validate_subject(subject: Subject<'_>, errors: &mut Errors) {
             account.namespace(),
             "must specify namespace for service account",
         ) {
-            errors.form(account.namespace(), names::dns_label);
+            errors.format(account.namespace(), names::dns_label);
         }
     }
 }

@@ -1,4 +1,5 @@
-//! IPAddresses and ServiceCIDRs: what is taken, and what there is to take.
+//! The strategies of ServiceCIDRs, the ranges that cluster IPs come from, and of IPAddresses, which
+//! record the addresses in use.
 
 use skeg_object::{Errors, GroupName, Time, Value, names};
 use skeg_schema::api::networking::v1::{IPAddress, ServiceCIDR};
@@ -8,23 +9,23 @@ use crate::check::Check;
 use crate::table::{self, Column, Row};
 use crate::{Ownable, Strategy, Traits, Write, metadata, net};
 
-pub(crate) struct Addresses;
+pub(crate) struct IpAddresses;
 
-impl Strategy for Addresses {
+impl Strategy for IpAddresses {
     fn traits(&self) -> Traits {
         Traits {
             name: net::canonical_ip,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let parent = IPAddress::of(object).spec().parent_ref();
         if errors.required(parent) {
-            errors.optional_form(parent.group(), names::dns_subdomain);
-            errors.required_form(parent.resource(), names::path_segment);
-            errors.required_form(parent.name(), names::path_segment);
-            errors.optional_form(parent.namespace(), names::path_segment);
+            errors.optional_format(parent.group(), names::dns_subdomain);
+            errors.required_format(parent.resource(), names::path_segment);
+            errors.required_format(parent.name(), names::path_segment);
+            errors.optional_format(parent.namespace(), names::path_segment);
         }
         if let Some(old) = write.old {
             errors.immutable(parent, IPAddress::of(old).spec().parent_ref());
@@ -57,13 +58,13 @@ impl Strategy for Addresses {
     }
 }
 
-pub(crate) struct ServiceRanges;
+pub(crate) struct ServiceCidrs;
 
-impl Strategy for ServiceRanges {
+impl Strategy for ServiceCidrs {
     fn traits(&self) -> Traits {
         Traits {
             status_on_create: true,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
@@ -118,7 +119,7 @@ fn validate_ranges(ranges: List<'_, Text<'_>>, errors: &mut Errors) {
         return errors.push(ranges.invalid("may only hold up to 2 values"));
     }
     for range in ranges.iter() {
-        errors.form(range, net::canonical_cidr);
+        errors.format(range, net::canonical_cidr);
     }
     let readable = ranges.strs().filter(|range| net::cidr(range).is_ok());
     errors.invalid_if(

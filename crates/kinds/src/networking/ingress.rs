@@ -1,4 +1,4 @@
-//! Ingresses.
+//! The strategy of Ingresses.
 
 use skeg_object::{Errors, Path, Time, Value, names};
 use skeg_schema::View;
@@ -18,7 +18,7 @@ impl Strategy for Ingresses {
     fn traits(&self) -> Traits {
         Traits {
             generation: true,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
@@ -51,7 +51,10 @@ impl Strategy for Ingresses {
         let only_annotated = object.annotation(CLASS_ANNOTATION).is_some()
             && !ingress.spec().ingress_class_name().is_set();
         if write.is_status() {
-            service::warn_of_ingress(ingress.status().load_balancer().ingress().cast(), warnings);
+            service::warn_about_ingress(
+                ingress.status().load_balancer().ingress().cast(),
+                warnings,
+            );
         } else if write.old.is_none() && only_annotated {
             warnings.push(format!(
                 "metadata.annotations[{CLASS_ANNOTATION}]: is deprecated; use spec.ingressClassName"
@@ -91,7 +94,8 @@ impl Strategy for Ingresses {
     }
 }
 
-/// Rules without a host count among the rest once any rule is left out.
+/// Prints the first three hosts. If any rule is left out, rules without a host count towards "N
+/// more" too.
 fn describe_hosts(spec: IngressSpec<'_>) -> String {
     let mut rules = spec.rules().iter();
     let hosts: Vec<_> = rules
@@ -122,8 +126,8 @@ fn validate_spec(spec: IngressSpec<'_>, errors: &mut Errors) {
         );
     }
     for rule in spec.rules() {
-        errors.optional_form(rule.host(), net::not_ip);
-        errors.optional_form(rule.host(), host_pattern);
+        errors.optional_format(rule.host(), net::not_ip);
+        errors.optional_format(rule.host(), host_pattern);
         let validate_routes = |errors: &mut Errors| {
             if let Some(http) = rule.http().present() {
                 errors.required(http.paths());
@@ -140,16 +144,16 @@ fn validate_spec(spec: IngressSpec<'_>, errors: &mut Errors) {
     }
     for tls in spec.tls() {
         for host in tls.hosts().iter() {
-            errors.form(host, host_pattern);
+            errors.format(host, host_pattern);
         }
         errors.tolerated_if_stored("name of a TLS Secret", |errors| {
-            errors.optional_form(tls.secret_name(), names::dns_subdomain)
+            errors.optional_format(tls.secret_name(), names::dns_subdomain)
         });
     }
-    errors.optional_form(spec.ingress_class_name(), names::dns_subdomain);
+    errors.optional_format(spec.ingress_class_name(), names::dns_subdomain);
 }
 
-/// A host name, whose first label may be `*`.
+/// Checks a host name, whose first label may be `*`.
 fn host_pattern(host: &str) -> Result<(), &'static str> {
     match host.strip_prefix("*.") {
         Some(domain) => names::dns_subdomain(&format!("a.{domain}")),
@@ -172,7 +176,7 @@ fn validate_route(route: HTTPIngressPath<'_>, errors: &mut Errors) {
     match route.path_type().opt() {
         None => return errors.push(route.path_type().required("pathType must be specified")),
         Some("Exact" | "Prefix") => {
-            errors.form(path, absolute);
+            errors.format(path, absolute);
             for part in ["//", "/./", "/../", "%2f", "%2F"]
                 .into_iter()
                 .filter(|part| path.get().contains(part))
@@ -186,7 +190,7 @@ fn validate_route(route: HTTPIngressPath<'_>, errors: &mut Errors) {
                 errors.push(path.invalid(format!("cannot end with '{end}'")));
             }
         }
-        Some("ImplementationSpecific") => errors.optional_form(path, absolute),
+        Some("ImplementationSpecific") => errors.optional_format(path, absolute),
         Some(_) => errors.push(route.path_type().not_supported(&[
             "Exact",
             "ImplementationSpecific",
@@ -211,7 +215,7 @@ fn validate_backend(backend: IngressBackend<'_>, errors: &mut Errors) {
         return validate_reference(backend.resource(), errors);
     }
     let validate_name =
-        |errors: &mut Errors| errors.required_form(service.name(), names::dns_1035_label);
+        |errors: &mut Errors| errors.required_format(service.name(), names::dns_1035_label);
     if names::dns_label(service.name().get()).is_ok() {
         errors.tolerated_if_stored("gate RelaxedServiceNameValidation", validate_name);
     } else {
@@ -223,14 +227,14 @@ fn validate_backend(backend: IngressBackend<'_>, errors: &mut Errors) {
                 .path()
                 .invalid("", "cannot set both port name & port number"),
         ),
-        (true, false) => errors.form(port.name(), net::port_name),
+        (true, false) => errors.format(port.name(), net::port_name),
         (false, true) => errors.within(port.number(), net::PORTS),
         (false, false) => errors.push(backend.required("port name or number is required")),
     }
 }
 
 pub(super) fn validate_reference(reference: TypedLocalObjectReference<'_>, errors: &mut Errors) {
-    errors.optional_form(reference.api_group(), names::dns_subdomain);
-    errors.required_form(reference.kind(), names::path_segment);
-    errors.required_form(reference.name(), names::path_segment);
+    errors.optional_format(reference.api_group(), names::dns_subdomain);
+    errors.required_format(reference.kind(), names::path_segment);
+    errors.required_format(reference.name(), names::path_segment);
 }

@@ -1,4 +1,4 @@
-//! IngressClasses.
+//! The strategy of IngressClasses.
 
 use skeg_object::{Errors, GroupName, Time, Value, names};
 use skeg_schema::View;
@@ -14,7 +14,7 @@ impl Strategy for IngressClasses {
     fn traits(&self) -> Traits {
         Traits {
             generation: true,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
@@ -27,7 +27,7 @@ impl Strategy for IngressClasses {
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let spec = IngressClass::of(object).spec();
         errors.max_length(spec.controller(), 250);
-        errors.required_form(spec.controller(), net::domain_prefixed_path);
+        errors.required_format(spec.controller(), net::domain_prefixed_path);
         if let Some(old) = write.old {
             errors.immutable(spec.controller(), IngressClass::of(old).spec().controller());
         }
@@ -38,7 +38,7 @@ impl Strategy for IngressClasses {
         let namespace = parameters.namespace();
         match parameters.scope().get() {
             "Cluster" => errors.forbidden(namespace, "`parameters.scope` is set to 'Cluster'"),
-            "Namespace" if namespace.is_set() => errors.form(namespace, names::dns_label),
+            "Namespace" if namespace.is_set() => errors.format(namespace, names::dns_label),
             "Namespace" => {
                 errors.push(namespace.required("`parameters.scope` is set to 'Namespace'"))
             }

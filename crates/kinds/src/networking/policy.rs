@@ -1,4 +1,5 @@
-//! NetworkPolicies.
+//! The strategy of NetworkPolicies. They are only stored and validated, since a network plugin
+//! enforces them.
 
 use skeg_object::{Errors, Time, Value};
 use skeg_schema::View;
@@ -12,13 +13,13 @@ use crate::net::{self, Cidr};
 use crate::table::{self, Column, Row};
 use crate::{Strategy, Traits, Write, selectors};
 
-pub(crate) struct Policies;
+pub(crate) struct NetworkPolicies;
 
-impl Strategy for Policies {
+impl Strategy for NetworkPolicies {
     fn traits(&self) -> Traits {
         Traits {
             generation: true,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
@@ -147,17 +148,17 @@ fn validate_peer(peer: NetworkPolicyPeer<'_>, errors: &mut Errors) {
 }
 
 fn validate_block(block: IPBlock<'_>, errors: &mut Errors) {
-    errors.required_form(block.cidr(), net::cidr);
+    errors.required_format(block.cidr(), net::cidr);
     let Some(whole) = Cidr::parse(block.cidr().get()) else {
         return;
     };
     for exception in block.except() {
-        errors.form(exception, net::cidr);
-        let sticks_out =
+        errors.format(exception, net::cidr);
+        let is_not_subset =
             |part: Cidr| part.prefix <= whole.prefix || whole.offset(part.address).is_none();
         let why = "must be a strict subset of `cidr`";
         errors.invalid_if(
-            Cidr::parse(exception.get()).is_some_and(sticks_out),
+            Cidr::parse(exception.get()).is_some_and(is_not_subset),
             exception,
             why,
         );

@@ -1,4 +1,5 @@
-//! A claim's status: the devices that it got, who uses them, and what their drivers report.
+//! Prepares and validates a ResourceClaim's status: its allocated devices, the consumers in
+//! `reservedFor`, and the drivers' reports on each device.
 
 use std::collections::HashSet;
 
@@ -15,10 +16,11 @@ use crate::check::Check;
 use crate::net::Cidr;
 use crate::{conditions, selectors};
 
-/// Driver, pool and device.
+/// A device's driver, pool and name.
 type DeviceId = [String; 3];
 
-/// An allocation's result has these three fields too.
+/// Reads a device's identity. An allocation result has the same three fields, and is cast to this
+/// view.
 fn id(device: AllocatedDeviceStatus<'_>) -> DeviceId {
     [device.driver(), device.pool(), device.device()].map(|part| part.get().to_owned())
 }
@@ -44,7 +46,7 @@ pub(super) fn default(mut status: ResourceClaimStatusMut<'_>) {
     }
 }
 
-/// Drops the reports on devices that have just been given back.
+/// Drops the status of each device that this write deallocates.
 pub(super) fn prepare(mut status: ResourceClaimStatusMut<'_>, old: ResourceClaimStatus<'_>) {
     let released = &allocated(old) - &allocated(status.view());
     status
@@ -58,7 +60,7 @@ pub(super) fn validate(
     errors: &mut Errors,
 ) {
     let status = claim.status();
-    validate_users(claim, old, errors);
+    validate_reserved_for(claim, old, errors);
     let allocated = allocated(status);
     let mut reported = HashSet::new();
     for device in status.devices() {
@@ -88,7 +90,11 @@ pub(super) fn validate(
     }
 }
 
-fn validate_users(claim: ResourceClaim<'_>, old: ResourceClaimStatus<'_>, errors: &mut Errors) {
+fn validate_reserved_for(
+    claim: ResourceClaim<'_>,
+    old: ResourceClaimStatus<'_>,
+    errors: &mut Errors,
+) {
     let users = claim.status().reserved_for();
     errors.max_items(users, 256);
     errors.unique(users.iter().map(|user| user.uid()));
@@ -111,7 +117,8 @@ fn validate_users(claim: ResourceClaim<'_>, old: ResourceClaimStatus<'_>, errors
         errors.forbidden_if(
             grows,
             users,
-            "new entries may not be added while `deallocationRequested` or `deletionTimestamp` are set",
+            "new entries may not be added while `deallocationRequested` or `deletionTimestamp` \
+             are set",
         );
     }
 }
@@ -119,7 +126,7 @@ fn validate_users(claim: ResourceClaim<'_>, old: ResourceClaimStatus<'_>, errors
 fn validate_id(device: AllocatedDeviceStatus<'_>, errors: &mut Errors) {
     validate_driver(device.driver(), errors);
     validate_pool(device.pool(), errors);
-    errors.form(device.device(), names::dns_label);
+    errors.format(device.device(), names::dns_label);
 }
 
 fn validate_allocation(

@@ -1,4 +1,4 @@
-//! ResourceClaims, and the templates that they are made from.
+//! The strategies of ResourceClaims and ResourceClaimTemplates.
 
 use skeg_object::{Errors, Time, Value};
 use skeg_schema::View;
@@ -25,13 +25,13 @@ const DRA_DEVICE_BINDING_CONDITIONS: Gate = Gate(&[
     "status.allocation.devices.results.*.bindingFailureConditions",
 ]);
 
-pub(crate) struct Claims;
+pub(crate) struct ResourceClaims;
 
-impl Strategy for Claims {
+impl Strategy for ResourceClaims {
     fn traits(&self) -> Traits {
         Traits {
             returns_deleted: true,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
@@ -94,13 +94,13 @@ impl Strategy for Claims {
     }
 }
 
-pub(crate) struct Templates;
+pub(crate) struct ResourceClaimTemplates;
 
-impl Strategy for Templates {
+impl Strategy for ResourceClaimTemplates {
     fn traits(&self) -> Traits {
         Traits {
             returns_deleted: true,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
@@ -109,7 +109,7 @@ impl Strategy for Templates {
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
-        // Its `spec` has the shape of a claim.
+        // A template's `spec` has its own `spec`, so the gate's paths apply from there.
         DRA_CONSUMABLE_CAPACITY.enforce(object.entry("spec"), write.old.map(|old| &old["spec"]));
     }
 

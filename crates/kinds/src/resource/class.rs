@@ -1,4 +1,4 @@
-//! DeviceClasses.
+//! The strategy of DeviceClasses.
 
 use skeg_object::{Errors, Time, Value};
 use skeg_schema::api::resource::v1::DeviceClass;
@@ -11,14 +11,14 @@ use crate::{Strategy, Traits, Write};
 
 const DRA_EXTENDED_RESOURCE: Gate = Gate(&["spec.extendedResourceName"]);
 
-pub(crate) struct Classes;
+pub(crate) struct DeviceClasses;
 
-impl Strategy for Classes {
+impl Strategy for DeviceClasses {
     fn traits(&self) -> Traits {
         Traits {
             generation: true,
             returns_deleted: true,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 

@@ -1,4 +1,5 @@
-//! What a claim asks for.
+//! Defaults and validates `spec.devices` of a ResourceClaim: its requests, constraints and
+//! configuration.
 
 use std::collections::HashSet;
 
@@ -12,10 +13,13 @@ use skeg_schema::{List, Text, View};
 use super::{MAX_ITEMS, attribute_name_errors, validate_config, validate_selectors};
 use crate::check::Check;
 
-/// Visits each exact request, and each alternative, which has the same fields.
+/// Calls `edit` on each request's `exactly`, and on each `firstAvailable` subrequest, which has the
+/// same fields.
 fn edit_each(mut claim: DeviceClaimMut<'_>, edit: impl Fn(ExactDeviceRequestMut<'_>)) {
     for mut request in claim.requests().iter() {
-        request.exactly().existing().into_iter().for_each(&edit);
+        if let Some(exact) = request.exactly().existing() {
+            edit(exact);
+        }
         for mut choice in request.first_available().iter() {
             edit(ExactDeviceRequestMut::of(choice.raw()));
         }
@@ -57,10 +61,11 @@ impl<'a> RequestNames<'a> {
         let name = text
             .split_once('/')
             .map_or((text, None), |(request, choice)| (request, Some(choice)));
-        errors.form(reference, |text| {
+        errors.format(reference, |text| {
             text.split('/').try_for_each(names::dns_label)
         });
-        let why = "must be the name of a request in the claim or the names of one and its subrequest, joined by '/'";
+        let why = "must be the name of a request in the claim or the names of one and its \
+                   subrequest, joined by '/'";
         errors.invalid_if(!self.0.contains(&name), reference, why);
     }
 
@@ -107,7 +112,7 @@ pub(super) fn validate(claim: DeviceClaim<'_>, errors: &mut Errors) {
 }
 
 fn validate_request(request: DeviceRequest<'_>, errors: &mut Errors) {
-    errors.form(request.name(), names::dns_label);
+    errors.format(request.name(), names::dns_label);
     let exact = request.exactly();
     let choices = request.first_available();
     let why = "exactly one of `exactly` or `firstAvailable` is required";
@@ -116,7 +121,7 @@ fn validate_request(request: DeviceRequest<'_>, errors: &mut Errors) {
     errors.max_items(choices, 8);
     errors.unique(choices.iter().map(|choice| choice.name()));
     for choice in choices {
-        errors.form(choice.name(), names::dns_label);
+        errors.format(choice.name(), names::dns_label);
         validate_exact(choice.cast(), errors);
     }
     if exact.is_set() {
@@ -125,7 +130,7 @@ fn validate_request(request: DeviceRequest<'_>, errors: &mut Errors) {
 }
 
 fn validate_exact(request: ExactDeviceRequest<'_>, errors: &mut Errors) {
-    errors.required_form(request.device_class_name(), names::dns_subdomain);
+    errors.required_format(request.device_class_name(), names::dns_subdomain);
     validate_selectors(request.selectors(), errors);
     match request.allocation_mode().get() {
         "All" => errors.invalid_if(
@@ -147,10 +152,10 @@ fn validate_exact(request: ExactDeviceRequest<'_>, errors: &mut Errors) {
 
 fn validate_toleration(toleration: DeviceToleration<'_>, errors: &mut Errors) {
     let value = toleration.value();
-    errors.optional_form(toleration.key(), names::qualified_name);
+    errors.optional_format(toleration.key(), names::qualified_name);
     match toleration.operator().get() {
         "Exists" => errors.invalid_if(value.is_set(), value, "must be empty for operator `Exists`"),
-        "Equal" => errors.form(value, names::label_value),
+        "Equal" => errors.format(value, names::label_value),
         _ => errors.push(toleration.operator().not_supported(&["Equal", "Exists"])),
     }
     errors.optional_one_of(toleration.effect(), &["NoExecute", "NoSchedule"]);

@@ -1,4 +1,4 @@
-//! ResourceSlices.
+//! The strategy of ResourceSlices, in which a DRA driver publishes its devices.
 
 use skeg_object::{Errors, Path, Str, Time, Value, names};
 use skeg_schema::View;
@@ -31,14 +31,14 @@ const DRA_CONSUMABLE_CAPACITY: Gate = Gate(&[
     "spec.devices.*.capacity.*.requestPolicy",
 ]);
 
-pub(crate) struct Slices;
+pub(crate) struct ResourceSlices;
 
-impl Strategy for Slices {
+impl Strategy for ResourceSlices {
     fn traits(&self) -> Traits {
         Traits {
             generation: true,
             returns_deleted: true,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
@@ -120,14 +120,14 @@ fn validate_exactly_one<'a>(parent: impl View<'a>, given: &[bool], why: &str, er
 fn validate_nodes(spec: ResourceSliceSpec<'_>, errors: &mut Errors) {
     let name = spec.node_name();
     let selector = spec.node_selector();
-    let all = spec.all_nodes();
+    let all_nodes = spec.all_nodes();
     errors.invalid_if(
         name.opt() == Some(""),
         name,
         "must be either unset or set to a non-empty string",
     );
     if !name.is_empty() {
-        errors.form(name, names::dns_subdomain);
+        errors.format(name, names::dns_subdomain);
     }
     if selector.is_set() {
         selectors::validate_node_selector(selector, errors);
@@ -139,17 +139,18 @@ fn validate_nodes(spec: ResourceSliceSpec<'_>, errors: &mut Errors) {
         );
     }
     errors.invalid_if(
-        all.opt() == Some(false),
-        all,
+        all_nodes.opt() == Some(false),
+        all_nodes,
         "must be either unset or set to true",
     );
-    let why = "exactly one of `nodeName`, `nodeSelector`, `allNodes`, `perDeviceNodeSelection` is required";
+    let why = "exactly one of `nodeName`, `nodeSelector`, `allNodes`, `perDeviceNodeSelection` is \
+               required";
     validate_exactly_one(
         spec,
         &[
             !name.is_empty(),
             selector.is_set(),
-            all.get(),
+            all_nodes.get(),
             spec.per_device_node_selection().get(),
         ],
         why,
@@ -158,7 +159,7 @@ fn validate_nodes(spec: ResourceSliceSpec<'_>, errors: &mut Errors) {
 }
 
 fn validate_device(device: Device<'_>, errors: &mut Errors) {
-    errors.form(device.name(), names::dns_label);
+    errors.format(device.name(), names::dns_label);
     let attributes = device.attributes();
     let capacity = device.capacity();
     let why = "the total number of attributes and capacities must not exceed 32";
@@ -177,7 +178,7 @@ fn validate_device(device: Device<'_>, errors: &mut Errors) {
     }
 }
 
-/// A key that is longer than any valid one loses its middle.
+/// The path of a map entry. A key that is too long to be valid is shortened in the middle.
 fn entry_path(map: Path, key: &str) -> Path {
     if key.len() <= 96 {
         return map.key(key);
@@ -194,7 +195,7 @@ fn validate_attribute(attribute: DeviceAttribute<'_>, errors: &mut Errors) {
     let version = attribute.version();
     errors.max_length(string, MAX_ATTRIBUTE_LENGTH);
     errors.max_length(version, MAX_ATTRIBUTE_LENGTH);
-    errors.optional_form(version, semantic_version);
+    errors.optional_format(version, semantic_version);
     let given = [
         attribute.int().is_set(),
         attribute.bool().is_set(),

@@ -1,4 +1,4 @@
-//! VolumeAttachments.
+//! The strategy of VolumeAttachments, which ask a CSI driver to attach a volume to a node.
 
 use skeg_object::{Errors, Time, Value, names};
 use skeg_schema::View;
@@ -14,20 +14,21 @@ use crate::gates::Gate;
 use crate::table::{self, Column, Row};
 use crate::{Ownable, Strategy, Traits, Write, metadata};
 
-/// Each of its fields is kept only if the stored attachment has that one.
+/// The gate's two fields are separate entries, because an update keeps each only if the stored
+/// object has that same field.
 const MUTABLE_CSI_NODE_ALLOCATABLE_COUNT: [Gate; 2] = [
     Gate(&["status.attachError.errorCode"]),
     Gate(&["status.detachError.errorCode"]),
 ];
 
-pub(crate) struct Attachments;
+pub(crate) struct VolumeAttachments;
 
-impl Strategy for Attachments {
+impl Strategy for VolumeAttachments {
     fn traits(&self) -> Traits {
         Traits {
             unconditional_update: false,
             returns_deleted: true,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
@@ -56,7 +57,7 @@ impl Strategy for Attachments {
         let spec = VolumeAttachment::of(object).spec();
         let status = VolumeAttachment::of(object).status();
         validate_source(spec.source(), errors);
-        errors.form(spec.node_name(), names::dns_subdomain);
+        errors.format(spec.node_name(), names::dns_subdomain);
         super::validate_size(status.attachment_metadata(), errors);
         errors.max_length(status.attach_error().message(), 1024);
         errors.max_length(status.detach_error().message(), 1024);
@@ -65,7 +66,7 @@ impl Strategy for Attachments {
             errors.immutable(spec, VolumeAttachment::of(old).spec());
         } else {
             validate_csi_driver_name(spec.attacher(), errors);
-            errors.optional_form(spec.source().persistent_volume_name(), names::dns_subdomain);
+            errors.optional_format(spec.source().persistent_volume_name(), names::dns_subdomain);
         }
     }
 
@@ -117,8 +118,8 @@ fn validate_source(source: VolumeAttachmentSource<'_>, errors: &mut Errors) {
     }
 }
 
-/// A volume that a pod spells out, translated to CSI. Nothing can claim it, so it says only where
-/// the data is.
+/// Validates a pod's inline volume that was translated to CSI. No PVC can bind to it, so it may
+/// only say where the data is.
 fn validate_inline(spec: PersistentVolumeSpec<'_>, errors: &mut Errors) {
     let why = "may not be specified in the context of inline volumes";
     errors.required_because(

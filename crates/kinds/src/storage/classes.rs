@@ -1,4 +1,4 @@
-//! StorageClasses and VolumeAttributesClasses.
+//! The strategies of StorageClasses and VolumeAttributesClasses.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +13,7 @@ use crate::{Strategy, Traits, Write, selectors};
 
 const MAX_PARAMETERS: usize = 512;
 
-/// Whether a StorageClass is meant for claims that name none.
+/// Whether a StorageClass is marked as the default for PVCs that name no class.
 pub fn is_default_class(class: &Value) -> bool {
     [
         "storageclass.kubernetes.io/is-default-class",
@@ -23,13 +23,13 @@ pub fn is_default_class(class: &Value) -> bool {
     .any(|key| class.annotation(key) == Some("true"))
 }
 
-pub(crate) struct Classes;
+pub(crate) struct StorageClasses;
 
-impl Strategy for Classes {
+impl Strategy for StorageClasses {
     fn traits(&self) -> Traits {
         Traits {
             returns_deleted: true,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
@@ -65,7 +65,7 @@ impl Strategy for Classes {
             .flat_map(|term| term.match_label_expressions())
             .map(|expression| expression.key())
         {
-            selectors::warn_of_node_label(key.get(), || key.path(), warnings);
+            selectors::warn_about_node_label(key.get(), || key.path(), warnings);
         }
     }
 
@@ -104,13 +104,13 @@ impl Strategy for Classes {
     }
 }
 
-pub(crate) struct AttributeClasses;
+pub(crate) struct VolumeAttributesClasses;
 
-impl Strategy for AttributeClasses {
+impl Strategy for VolumeAttributesClasses {
     fn traits(&self) -> Traits {
         Traits {
             returns_deleted: true,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
@@ -146,20 +146,17 @@ impl Strategy for AttributeClasses {
 }
 
 fn forbid_change<'a, V: View<'a>>(field: V, old: V, errors: &mut Errors) {
-    errors.extend(
-        (!field.same(old))
-            .then(|| field.forbidden(format!("updates to {} are forbidden.", field.path()))),
-    );
+    if !field.same(old) {
+        errors.push(field.forbidden(format!("updates to {} are forbidden.", field.path())));
+    }
 }
 
 fn validate_driver(name: Text<'_>, parameters: Dict<'_, Text<'_>>, errors: &mut Errors) {
     if errors.required(name) {
         let lowercase = name.get().to_lowercase();
-        errors.extend(
-            names::qualified_name(&lowercase)
-                .err()
-                .map(|why| name.path().invalid(lowercase, why)),
-        );
+        if let Err(why) = names::qualified_name(&lowercase) {
+            errors.push(name.path().invalid(lowercase, why));
+        }
     }
     if parameters.len() > MAX_PARAMETERS {
         let why = format!("may not have more than {MAX_PARAMETERS} entries");
@@ -174,7 +171,7 @@ fn validate_driver(name: Text<'_>, parameters: Dict<'_, Text<'_>>, errors: &mut 
 }
 
 fn validate_topologies(terms: List<'_, TopologySelectorTerm<'_>>, errors: &mut Errors) {
-    // An empty term counts as a repeat too.
+    // The set starts with the empty term, so that such a term is reported as a duplicate.
     let mut seen = BTreeSet::from([BTreeMap::new()]);
     for expressions in terms
         .iter()
@@ -183,7 +180,7 @@ fn validate_topologies(terms: List<'_, TopologySelectorTerm<'_>>, errors: &mut E
         errors.unique(expressions.iter().map(|expression| expression.key()));
         let mut meaning = BTreeMap::new();
         for expression in expressions {
-            errors.form(expression.key(), names::qualified_name);
+            errors.format(expression.key(), names::qualified_name);
             errors.required(expression.values());
             errors.unique(expression.values());
             meaning.insert(
@@ -191,6 +188,8 @@ fn validate_topologies(terms: List<'_, TopologySelectorTerm<'_>>, errors: &mut E
                 expression.values().strs().collect::<BTreeSet<_>>(),
             );
         }
-        errors.extend((!seen.insert(meaning)).then(|| expressions.path().duplicate("")));
+        if !seen.insert(meaning) {
+            errors.push(expressions.path().duplicate(""));
+        }
     }
 }

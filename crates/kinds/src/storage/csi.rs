@@ -1,4 +1,5 @@
-//! What CSI drivers say about themselves: CSIDrivers, CSINodes and CSIStorageCapacities.
+//! The strategies of the kinds in which CSI drivers describe themselves: CSIDrivers, CSINodes and
+//! CSIStorageCapacities.
 
 use std::collections::{HashMap, HashSet};
 
@@ -16,14 +17,14 @@ use crate::{Strategy, Traits, Write, selectors};
 
 const MUTABLE_CSI_NODE_ALLOCATABLE_COUNT: Gate = Gate(&["spec.nodeAllocatableUpdatePeriodSeconds"]);
 
-pub(crate) struct Drivers;
+pub(crate) struct CsiDrivers;
 
-impl Strategy for Drivers {
+impl Strategy for CsiDrivers {
     fn traits(&self) -> Traits {
         Traits {
             unconditional_update: false,
             returns_deleted: true,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
@@ -41,7 +42,7 @@ impl Strategy for Drivers {
         }
     }
 
-    /// Unlike other generations, this one starts at 0.
+    /// Counts the generation here, because a CSIDriver's starts at 0 and not at 1.
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
         MUTABLE_CSI_NODE_ALLOCATABLE_COUNT.enforce(object, write.old);
         let mut driver = CSIDriverMut::of(object);
@@ -142,14 +143,14 @@ impl Strategy for Drivers {
     }
 }
 
-pub(crate) struct Nodes;
+pub(crate) struct CsiNodes;
 
-impl Strategy for Nodes {
+impl Strategy for CsiNodes {
     fn traits(&self) -> Traits {
         Traits {
             unconditional_update: false,
             returns_deleted: true,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
@@ -203,25 +204,25 @@ fn validate_node_driver(driver: CSINodeDriver<'_>, errors: &mut Errors) {
     found.unique(driver.topology_keys());
     for key in driver.topology_keys() {
         found.required(key);
-        found.form(key, names::qualified_name);
+        found.format(key, names::qualified_name);
     }
     errors.extend(found.into_iter().map(|error| error.at(driver.path())));
 }
 
-pub(crate) struct Capacities;
+pub(crate) struct CsiStorageCapacities;
 
-impl Strategy for Capacities {
+impl Strategy for CsiStorageCapacities {
     fn traits(&self) -> Traits {
         Traits {
             unconditional_update: false,
-            ..Traits::USUAL
+            ..Traits::DEFAULT
         }
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let report = CSIStorageCapacity::of(object);
         selectors::validate(report.node_topology(), errors);
-        errors.form(report.storage_class_name(), names::dns_subdomain);
+        errors.format(report.storage_class_name(), names::dns_subdomain);
         errors.invalid_if(
             report.capacity().get().is_negative(),
             report.capacity(),
@@ -240,10 +241,10 @@ impl Strategy for Capacities {
             .iter()
             .map(|expression| expression.key())
         {
-            selectors::warn_of_node_label(key.get(), || key.path(), warnings);
+            selectors::warn_about_node_label(key.get(), || key.path(), warnings);
         }
         for (key, value) in topology.match_labels().iter() {
-            selectors::warn_of_node_label(key, || value.path(), warnings);
+            selectors::warn_about_node_label(key, || value.path(), warnings);
         }
     }
 }

@@ -1,4 +1,5 @@
-//! What decides whether a volume can be bound to a claim.
+//! Decides whether a PersistentVolume can be bound to a PVC. The volume binding controller and the
+//! scheduler both use it, on these small summaries of the two kinds.
 
 use skeg_object::selector::LabelSelector;
 use skeg_object::{Quantity, Str, Value, value};
@@ -9,71 +10,106 @@ use super::migration;
 use crate::core::claim::class_of;
 use crate::placement::NodeChoice;
 
+/// The annotation on a PVC whose binding is complete.
 pub const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
+/// The annotation that says that the controller made a binding, and not a user.
 pub const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
+/// The annotation by which the scheduler tells a provisioner which node a PVC's pod will run on.
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
-/// The provisioner of a class whose volumes are all made by hand.
+/// The provisioner of a StorageClass whose volumes are all created by hand.
 pub const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
 
-/// What a claim asks for, or a volume offers.
+/// What a PVC asks for, or what a PersistentVolume offers.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Terms {
+    /// The name of the StorageClass.
     pub class: Str,
+    /// The requested storage, or the capacity.
     pub size: Quantity,
+    /// The access modes.
     pub modes: Vec<Str>,
+    /// Whether `volumeMode` is `Block`.
     pub is_block: bool,
+    /// The name of the VolumeAttributesClass.
     pub attributes_class: Str,
 }
 
+/// The identity of a PVC, as in a volume's `claimRef`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reference {
+    /// The PVC's namespace.
     pub namespace: Str,
+    /// The PVC's name.
     pub name: Str,
-    /// Empty in a volume that is kept for a claim by name alone.
+    /// The PVC's UID. It is empty if a user has pre-bound a volume to the PVC by name alone.
     pub uid: Str,
 }
 
+/// The parts of a PVC that binding depends on.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Claim {
+    /// Its namespace, name and UID.
     pub id: Reference,
+    /// Its resourceVersion.
     pub version: Str,
+    /// What it asks for.
     pub terms: Terms,
+    /// The labels that its volume must have.
     pub selector: LabelSelector,
+    /// Its `spec.volumeName`.
     pub volume: Str,
+    /// The value of its [`SELECTED_NODE`] annotation.
     pub selected_node: Str,
-    /// The uid of its controller, such as the pod of an ephemeral volume.
+    /// The UID of its controller, such as the pod of an ephemeral volume.
     pub controller: Str,
+    /// Whether it names a volume and has the [`BIND_COMPLETED`] annotation.
     pub is_bound: bool,
+    /// Whether its phase is `Lost`.
     pub is_lost: bool,
+    /// Whether it has a `deletionTimestamp`.
     pub is_deleted: bool,
 }
 
+/// The parts of a PersistentVolume that binding and scheduling depend on.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Volume {
+    /// Its name.
     pub name: Str,
+    /// Its resourceVersion.
     pub version: Str,
+    /// Its labels.
     pub labels: Value,
+    /// What it offers.
     pub terms: Terms,
+    /// Its `spec.claimRef`.
     pub claim: Option<Reference>,
+    /// The nodes that can reach it.
     pub nodes: NodeChoice,
-    /// The driver, and its handle for the volume. An in-tree disk has those of the driver that took
-    /// over.
+    /// The CSI driver and the volume handle. An in-tree disk has those of the driver that it was
+    /// migrated to.
     pub csi: Option<(Str, Str)>,
+    /// Whether its phase is `Available`.
     pub is_available: bool,
+    /// Whether it has a `deletionTimestamp`.
     pub is_deleted: bool,
 }
 
 impl Reference {
-    /// As a volume's `claimRef`.
+    /// Renders the reference as a volume's `claimRef`.
     pub fn to_value(&self, resource_version: &str) -> Value {
         value!({
-            "apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": (&self.namespace), "name": (&self.name),
-            "uid": (&self.uid), "resourceVersion": resource_version,
+            "apiVersion": "v1",
+            "kind": "PersistentVolumeClaim",
+            "namespace": (&self.namespace),
+            "name": (&self.name),
+            "uid": (&self.uid),
+            "resourceVersion": resource_version,
         })
     }
 }
 
 impl Claim {
+    /// Summarizes a PVC.
     pub fn new(tree: &Value) -> Self {
         let claim = PersistentVolumeClaim::of(tree);
         let spec = claim.spec();
@@ -111,17 +147,15 @@ fn csi_disk(volume: &Value) -> Option<(Str, Str)> {
     if let Some(csi) = spec.csi().present() {
         return Some((csi.driver().get().into(), csi.volume_handle().get().into()));
     }
-    let zones = [
-        "topology.kubernetes.io/zone",
-        "failure-domain.beta.kubernetes.io/zone",
-    ]
-    .map(|key| volume.label(key));
-    let (driver, handle) =
-        migration::disk_of(spec, zones.into_iter().flatten().next().unwrap_or_default())?;
+    let zones = volume
+        .label("topology.kubernetes.io/zone")
+        .or(volume.label("failure-domain.beta.kubernetes.io/zone"));
+    let (driver, handle) = migration::disk_of(spec, zones.unwrap_or_default())?;
     Some((driver.into(), handle))
 }
 
 impl Volume {
+    /// Summarizes a PersistentVolume.
     pub fn new(tree: &Value) -> Self {
         let volume = PersistentVolume::of(tree);
         let spec = volume.spec();
@@ -148,22 +182,17 @@ impl Volume {
         }
     }
 
-    /// Whether it is bound to this claim, or kept for it.
+    /// Whether the volume's `claimRef` names this PVC, so that it is bound or pre-bound to it.
     pub fn is_for(&self, claim: &Claim) -> bool {
-        self.claim.as_ref().is_some_and(
-            |Reference {
-                 namespace,
-                 name,
-                 uid,
-             }| {
-                *namespace == claim.id.namespace
-                    && *name == claim.id.name
-                    && (uid.is_empty() || *uid == claim.id.uid)
-            },
-        )
+        self.claim.as_ref().is_some_and(|bound| {
+            bound.namespace == claim.id.namespace
+                && bound.name == claim.id.name
+                && (bound.uid.is_empty() || bound.uid == claim.id.uid)
+        })
     }
 
-    /// Why it cannot serve a claim, whoever chose it.
+    /// Returns a reason if the volume cannot satisfy the PVC, even where a user has chosen it by
+    /// name.
     pub fn shortcoming(&self, claim: &Claim) -> Option<&'static str> {
         let offered = &self.terms;
         let wanted = &claim.terms;
@@ -188,7 +217,7 @@ impl Volume {
             .find_map(|(fails, why)| fails.then_some(why))
     }
 
-    /// Whether it is free, and may be chosen for this claim.
+    /// Whether the volume is free, and matches the PVC's class, terms and selector.
     pub fn is_open_to(&self, claim: &Claim) -> bool {
         self.claim.is_none()
             && self.is_available
@@ -198,7 +227,8 @@ impl Volume {
     }
 }
 
-/// The name of the claim behind a volume of a pod, if there is one.
+/// The name of the PVC behind a pod's volume: the one that it names, or the one generated for an
+/// ephemeral volume.
 pub fn claim_name(pod_name: &str, volume: core::Volume<'_>) -> Option<Str> {
     let generated = || {
         volume
@@ -214,7 +244,7 @@ pub fn claim_name(pod_name: &str, volume: core::Volume<'_>) -> Option<Str> {
         .or_else(generated)
 }
 
-/// The names of all claims that a pod's volumes stand on.
+/// The names of the PVCs behind all of a pod's volumes.
 pub fn claim_names(pod: &Value) -> impl Iterator<Item = Str> {
     core::Pod::of(pod)
         .spec()

@@ -1,11 +1,11 @@
-//! CSI migration: volumes and classes that name a former in-tree plugin belong to the CSI driver
-//! that replaced it.
+//! CSI migration: a volume or StorageClass that names a former in-tree plugin is handled by the CSI
+//! driver that replaced it. The volume controllers and the scheduler look that driver up here.
 
 use skeg_object::Str;
 use skeg_schema::View;
 use skeg_schema::api::core::v1::PersistentVolumeSpec;
 
-/// On a claim or volume, it tells the driver's sidecars that this is theirs.
+/// The annotation on a PVC or PersistentVolume that tells a CSI driver's sidecars to handle it.
 pub const MIGRATED_TO: &str = "pv.kubernetes.io/migrated-to";
 
 const AWS_EBS: &str = "ebs.csi.aws.com";
@@ -16,7 +16,7 @@ const GCE_PD: &str = "pd.csi.storage.gke.io";
 const PORTWORX: &str = "pxd.portworx.com";
 const VSPHERE: &str = "csi.vsphere.vmware.com";
 
-/// The driver that has taken over from an in-tree provisioner.
+/// The CSI driver that replaces an in-tree provisioner.
 pub fn driver_for(provisioner: &str) -> Option<&'static str> {
     match provisioner.strip_prefix("kubernetes.io/")? {
         "aws-ebs" => Some(AWS_EBS),
@@ -30,7 +30,7 @@ pub fn driver_for(provisioner: &str) -> Option<&'static str> {
     }
 }
 
-/// The driver of a volume with an in-tree source.
+/// The CSI driver that replaces a volume's in-tree source.
 pub fn driver_of(spec: PersistentVolumeSpec<'_>) -> Option<&'static str> {
     if spec.azure_file().is_set() {
         Some(AZURE_FILE)
@@ -39,13 +39,13 @@ pub fn driver_of(spec: PersistentVolumeSpec<'_>) -> Option<&'static str> {
     }
 }
 
-/// The driver of a volume that is attached to nodes, and its handle for that. A kubelet derives the
-/// same handle.
+/// The CSI driver and volume handle of an in-tree volume that is attached to nodes. A kubelet
+/// derives the same handle.
 ///
 /// `zones` is the volume's zone label, in which `__` joins the zones of a regional disk.
 pub fn disk_of(spec: PersistentVolumeSpec<'_>, zones: &str) -> Option<(&'static str, Str)> {
     if let Some(disk) = spec.aws_elastic_block_store().present() {
-        // It may be written as aws://ZONE/ID.
+        // The volume ID may be written as `aws://ZONE/ID`.
         let id = disk
             .volume_id()
             .get()

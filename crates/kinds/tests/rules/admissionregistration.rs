@@ -1,3 +1,5 @@
+//! Tests of the kinds in the `admissionregistration.k8s.io` group.
+
 use crate::harness::Subject;
 
 const RULE: &str = "{operations: [CREATE], apiGroups: [''], apiVersions: [v1], resources: [pods]}";
@@ -17,24 +19,36 @@ fn a_webhook_says_where_it_is_and_what_it_wants() {
     let hook = subject("MutatingWebhookConfiguration", hooks).at("webhooks[0]");
     hook.becomes(&[(
         "{}",
-        "{failurePolicy: Fail, reinvocationPolicy: Never, timeoutSeconds: 10, rules: [{scope: '*'}]}",
+        "{failurePolicy: Fail, reinvocationPolicy: Never, timeoutSeconds: 10, rules: [{scope: \
+         '*'}]}",
     )]);
     hook.creates(&[
-        ("{name: a.b, sideEffects: Some}", "Invalid .name, NotSupported .sideEffects"),
+        (
+            "{name: a.b, sideEffects: Some}",
+            "Invalid .name, NotSupported .sideEffects",
+        ),
         ("timeoutSeconds: 31", "Invalid .timeoutSeconds"),
         (
             "rules: [{operations: ['*', CREATE], apiGroups: [''], resources: ['a/*', a/b]}]",
-            "Invalid .rules[0].operations, Required .rules[0].apiVersions, Invalid .rules[0].resources[1]",
+            "Invalid .rules[0].operations, Required .rules[0].apiVersions, Invalid \
+             .rules[0].resources[1]",
         ),
-        ("matchConditions: [{name: a, expression: request.dryRun}]", ""),
-        ("matchConditions: [{name: a, expression: params == null}]", "Invalid .matchConditions[0].expression"),
+        (
+            "matchConditions: [{name: a, expression: request.dryRun}]",
+            "",
+        ),
+        (
+            "matchConditions: [{name: a, expression: params == null}]",
+            "Invalid .matchConditions[0].expression",
+        ),
     ]);
     hook.shows(&[("{}", "1|5m")]);
 }
 
 #[test]
 fn a_policy_has_expressions_that_compile() {
-    let spec = "spec: {matchConstraints: {resourceRules: [RULE]}, validations: [{expression: object.a == 1}]}";
+    let spec = "spec: {matchConstraints: {resourceRules: [RULE]}, validations: [{expression: \
+                object.a == 1}]}";
     let policy = subject("ValidatingAdmissionPolicy", spec).at("spec");
     policy.creates(&[
         ("validations: []", "Required .validations, Required .auditAnnotations"),
@@ -47,7 +61,8 @@ fn a_policy_has_expressions_that_compile() {
             "Invalid .variables[0].name, Invalid .variables[0].expression",
         ),
         (
-            "validations: [{expression: 'true', messageExpression: authorizer.path('/').check('get').reason()}]",
+            "validations: [{expression: 'true', messageExpression: \
+             authorizer.path('/').check('get').reason()}]",
             "Invalid .validations[0].messageExpression",
         ),
         ("auditAnnotations: [{key: a, valueExpression: '1'}]", "Invalid .auditAnnotations[0].valueExpression"),

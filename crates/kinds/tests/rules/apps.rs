@@ -1,3 +1,5 @@
+//! Tests of Deployments, ReplicaSets, StatefulSets, DaemonSets and ControllerRevisions.
+
 use crate::harness::Subject;
 
 fn workload(kind: &str) -> Subject {

@@ -1,3 +1,5 @@
+//! Tests of the kinds in the `autoscaling` group.
+
 use skeg_object::Value;
 use skeg_schema::builtin;
 
@@ -20,7 +22,8 @@ const STATUS: &str = "status:
   conditions: [{type: AbleToScale, status: 'True', lastTransitionTime: '2024-01-01T00:00:00Z'}]";
 
 fn autoscaler(version: &str) -> Subject {
-    let spec = "spec: {maxReplicas: 3, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: shop}}";
+    let spec = "spec: {maxReplicas: 3, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, \
+                name: shop}}";
     Subject::namespaced(
         &format!("autoscaling/{version} HorizontalPodAutoscaler"),
         spec,

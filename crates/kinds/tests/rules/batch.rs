@@ -1,3 +1,5 @@
+//! Tests of Jobs and CronJobs.
+
 use crate::harness::Subject;
 
 const TEMPLATE: &str =
@@ -34,8 +36,10 @@ fn a_job_runs_once_unless_told_otherwise() {
         ("parallelism: 3", "completions: null"),
         ("{completionMode: Indexed, backoffLimitPerIndex: 1}", "backoffLimit: 2147483647"),
         (
-            "podFailurePolicy: {rules: [{action: Ignore, onPodConditions: [{type: DisruptionTarget}]}]}",
-            "{podReplacementPolicy: Failed, podFailurePolicy: {rules: [{onPodConditions: [{status: 'True'}]}]}}",
+            "podFailurePolicy: {rules: [{action: Ignore, onPodConditions: [{type: \
+             DisruptionTarget}]}]}",
+            "{podReplacementPolicy: Failed, podFailurePolicy: {rules: [{onPodConditions: \
+             [{status: 'True'}]}]}}",
         ),
     ]);
 }

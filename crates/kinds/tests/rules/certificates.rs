@@ -1,3 +1,5 @@
+//! Tests of the kinds in the `certificates.k8s.io` group.
+
 use rcgen::{CertificateParams, KeyPair};
 use skeg_schema::Bytes;
 

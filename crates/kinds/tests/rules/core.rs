@@ -1,3 +1,5 @@
+//! Tests of the core group, with a module for each family of kinds.
+
 mod config;
 mod limits;
 mod node;

@@ -1,3 +1,5 @@
+//! Tests of the kinds in the `discovery.k8s.io` group.
+
 use crate::harness::Subject;
 
 fn slice() -> Subject {

@@ -1,3 +1,5 @@
+//! Tests of FlowSchemas and PriorityLevelConfigurations.
+
 use crate::harness::Subject;
 
 fn subject(kind: &str, fields: &str) -> Subject {
@@ -6,7 +8,8 @@ fn subject(kind: &str, fields: &str) -> Subject {
 
 #[test]
 fn a_schemas_rules_name_subjects_and_requests() {
-    let rule = "{subjects: [{kind: User, user: {name: ann}}], nonResourceRules: [{verbs: [get], nonResourceURLs: [/a/*]}]}";
+    let rule = "{subjects: [{kind: User, user: {name: ann}}], nonResourceRules: [{verbs: [get], \
+                nonResourceURLs: [/a/*]}]}";
     let schema = subject(
         "FlowSchema",
         &format!("spec: {{priorityLevelConfiguration: {{name: low}}, rules: [{rule}]}}"),

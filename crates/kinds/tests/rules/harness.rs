@@ -1,5 +1,5 @@
-//! Runs tables of cases through a kind's rules. A case is a merge patch to a valid object, in YAML,
-//! and what should come of it.
+//! Runs tables of test cases through a kind's rules. Each case is a merge patch to a valid object,
+//! written in YAML, and the expected result.
 
 use std::collections::BTreeSet;
 
@@ -8,10 +8,10 @@ use skeg_object::{Errors, Time, Value, value};
 use skeg_schema::{builtin, yaml};
 
 const CREATED: &str = "2024-01-01T00:00:00Z";
-/// Five minutes later.
+/// Five minutes after [`CREATED`].
 const NOW: &str = "2024-01-01T00:05:00Z";
 
-/// A valid object, and the place in it that patches apply to.
+/// A valid object to test with, and the path in it that patches apply to.
 #[derive(Clone)]
 pub(crate) struct Subject {
     object: Value,
@@ -24,7 +24,8 @@ pub(crate) fn parse(text: &str) -> Value {
 }
 
 impl Subject {
-    /// `kind` is like `apps/v1 Deployment`. The object is called `sample` unless `fields` names it.
+    /// Builds a subject from a `kind` such as `apps/v1 Deployment`. Its name is `sample`, unless
+    /// `fields` gives one.
     pub(crate) fn namespaced(kind: &str, fields: &str) -> Self {
         Self {
             namespaced: true,
@@ -44,7 +45,8 @@ impl Subject {
         .with(fields)
     }
 
-    /// The subject with a patch applied. Its `status` is what updates and rows find stored.
+    /// Returns the subject with a patch applied. A `status` in the patch counts as stored in
+    /// updates and table rows.
     pub(crate) fn with(&self, patch: &str) -> Self {
         Self {
             object: self.patched(&self.object, patch),
@@ -52,8 +54,8 @@ impl Subject {
         }
     }
 
-    /// Aims patches at a place such as `spec.containers[0]`. Expected paths that start with a dot
-    /// are below it.
+    /// Applies later patches at a path such as `spec.containers[0]`. Expected paths that start with
+    /// a dot are relative to it.
     pub(crate) fn at(&self, place: &str) -> Self {
         Self {
             place: place.to_owned(),
@@ -61,8 +63,8 @@ impl Subject {
         }
     }
 
-    /// Each patch, on a create, gives exactly the errors listed, as in `Required spec.a, Invalid
-    /// spec.b`.
+    /// Asserts that creating the object with each patch gives exactly the listed errors, written
+    /// like `Required spec.a, Invalid spec.b`.
     #[track_caller]
     pub(crate) fn creates(&self, cases: &[(&str, &str)]) {
         self.check_errors(cases, |patch| self.create(patch));
@@ -79,8 +81,8 @@ impl Subject {
         self.check_errors(cases, |patch| self.update(subresource, patch));
     }
 
-    /// Each patch, on a create, leaves the fields listed at the place. Null stands for a field that
-    /// is absent.
+    /// Asserts that creating the object with each patch leaves it with the listed fields. Null
+    /// stands for a field that is absent.
     #[track_caller]
     pub(crate) fn becomes(&self, cases: &[(&str, &str)]) {
         self.check_fields(cases, |patch| self.create(patch));
@@ -92,7 +94,8 @@ impl Subject {
         self.check_fields(cases, |patch| self.update(subresource, patch));
     }
 
-    /// Each patch, on a create, gives warnings about exactly the paths listed.
+    /// Asserts that creating the object with each patch gives warnings about exactly the listed
+    /// paths.
     #[track_caller]
     pub(crate) fn warns(&self, cases: &[(&str, &str)]) {
         check(cases, |patch, expected| {
@@ -107,8 +110,8 @@ impl Subject {
         });
     }
 
-    /// Each patch gives a row, five minutes after the create, whose cells after the name are as in
-    /// `1/1|5m`.
+    /// Asserts the table row of the object with each patch, five minutes after its creation. The
+    /// cells after the name are written like `1/1|5m`.
     #[track_caller]
     pub(crate) fn shows(&self, cases: &[(&str, &str)]) {
         check(cases, |patch, expected| {
@@ -132,8 +135,8 @@ impl Subject {
         });
     }
 
-    /// A create drops or refuses what each patch adds, but an object that was stored with it can be
-    /// labelled and keeps it.
+    /// Asserts that each patch's fields are ratcheted: a create drops or rejects them, but an
+    /// object that was stored with them can be updated and keeps them.
     #[track_caller]
     pub(crate) fn keeps_only_if_stored(&self, patches: &[&str]) {
         for patch in patches {
@@ -164,8 +167,8 @@ impl Subject {
         }
     }
 
-    /// The paths of the errors in an update of an object that was stored, unchecked, with another
-    /// patch.
+    /// Stores the object with the patch `stored`, without validation, and returns the paths of the
+    /// errors in an update with the patch `update`.
     pub(crate) fn errors_after_storing(&self, stored: &str, update: &str) -> Vec<String> {
         let old = self.completed(self.patched(&self.stored(), stored));
         let outcome = self.enforce(

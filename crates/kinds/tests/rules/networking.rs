@@ -1,3 +1,5 @@
+//! Tests of the kinds in the `networking.k8s.io` group.
+
 use crate::harness::Subject;
 
 fn ingress() -> Subject {
@@ -66,7 +68,8 @@ fn an_ingress_shows_its_first_hosts() {
 
 #[test]
 fn an_ingress_class_keeps_its_controller_and_scopes_its_parameters() {
-    let fields = "spec: {controller: example.com/proxy, parameters: {apiGroup: example.com, kind: Tuning, name: fast}}";
+    let fields = "spec: {controller: example.com/proxy, parameters: {apiGroup: example.com, kind: \
+                  Tuning, name: fast}}";
     let class = Subject::cluster_wide("networking.k8s.io/v1 IngressClass", fields).at("spec");
     class.creates(&[
         ("controller: proxy", "Invalid .controller"),

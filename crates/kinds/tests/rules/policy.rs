@@ -1,3 +1,5 @@
+//! Tests of the kinds in the `policy` group.
+
 use crate::harness::Subject;
 
 fn budget() -> Subject {

@@ -1,3 +1,5 @@
+//! Tests of roles and their bindings.
+
 use crate::harness::Subject;
 
 #[test]

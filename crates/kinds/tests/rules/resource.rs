@@ -1,3 +1,5 @@
+//! Tests of the kinds in the `resource.k8s.io` group.
+
 use crate::harness::Subject;
 
 const REQUESTS: &str = "requests: [{name: gpu, exactly: {deviceClassName: gpu}}, \
@@ -104,7 +106,8 @@ fn a_template_has_only_labels_and_annotations_and_never_changes() {
 
 #[test]
 fn a_slice_offers_devices_in_one_place() {
-    let fields = "spec: {driver: d, nodeName: one, pool: {name: a/b, resourceSliceCount: 1}, devices: [{name: gpu}]}";
+    let fields = "spec: {driver: d, nodeName: one, pool: {name: a/b, resourceSliceCount: 1}, \
+                  devices: [{name: gpu}]}";
     let slice = Subject::cluster_wide("resource.k8s.io/v1 ResourceSlice", fields);
     slice.at("spec").creates(&[
         ("nodeName: null", "Required spec"),

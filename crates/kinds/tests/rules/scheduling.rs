@@ -1,3 +1,5 @@
+//! Tests of the kinds in the `scheduling.k8s.io` group.
+
 use crate::harness::Subject;
 
 #[test]

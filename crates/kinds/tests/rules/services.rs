@@ -1,6 +1,8 @@
+//! Tests of Services and Endpoints.
+
 use crate::harness::Subject;
 
-/// As it is once it has its address.
+/// A Service as it is after its cluster IP has been allocated.
 fn service(fields: &str) -> Subject {
     let spec = "spec: {ports: [{port: 80}], clusterIP: 10.96.0.9, clusterIPs: [10.96.0.9], ipFamilies: [IPv4], \
                 ipFamilyPolicy: SingleStack}";
@@ -33,20 +35,36 @@ fn a_service_has_only_the_fields_of_its_type() {
     service("{}").creates(&[
         ("ports: []", "Required .ports"),
         ("{ports: [], clusterIP: None, clusterIPs: [None]}", ""),
-        ("{type: NodePort, clusterIP: None, clusterIPs: [None]}", "Invalid .clusterIPs[0]"),
-        ("ports: [{port: 80}, {name: a, port: 80}]", "Required .ports[0].name, Duplicate .ports[1]"),
-        ("ports: [{port: 80, nodePort: 30080}]", "Forbidden .ports[0].nodePort"),
+        (
+            "{type: NodePort, clusterIP: None, clusterIPs: [None]}",
+            "Invalid .clusterIPs[0]",
+        ),
+        (
+            "ports: [{port: 80}, {name: a, port: 80}]",
+            "Required .ports[0].name, Duplicate .ports[1]",
+        ),
+        (
+            "ports: [{port: 80, nodePort: 30080}]",
+            "Forbidden .ports[0].nodePort",
+        ),
         (
             "type: ExternalName",
-            "Forbidden .clusterIPs, Forbidden .ipFamilies, Forbidden .ipFamilyPolicy, Required .externalName",
+            "Forbidden .clusterIPs, Forbidden .ipFamilies, Forbidden .ipFamilyPolicy, Required \
+             .externalName",
         ),
         ("externalIPs: [127.0.0.1]", "Invalid .externalIPs[0]"),
-        ("loadBalancerSourceRanges: [x]", "Forbidden .LoadBalancerSourceRanges, Invalid .LoadBalancerSourceRanges[0]"),
+        (
+            "loadBalancerSourceRanges: [x]",
+            "Forbidden .LoadBalancerSourceRanges, Invalid .LoadBalancerSourceRanges[0]",
+        ),
         (
             "{externalTrafficPolicy: Local, healthCheckNodePort: 1}",
             "Invalid .externalTrafficPolicy, Invalid .healthCheckNodePort",
         ),
-        ("trafficDistribution: Far", "NotSupported .trafficDistribution"),
+        (
+            "trafficDistribution: Far",
+            "NotSupported .trafficDistribution",
+        ),
     ]);
 }
 
@@ -66,7 +84,8 @@ fn addresses_agree_with_their_families() {
 
 #[test]
 fn a_second_address_may_come_and_go_but_none_may_change() {
-    let dual = "{clusterIPs: [10.96.0.9, 'fd00::9'], ipFamilies: [IPv4, IPv6], ipFamilyPolicy: PreferDualStack}";
+    let dual = "{clusterIPs: [10.96.0.9, 'fd00::9'], ipFamilies: [IPv4, IPv6], ipFamilyPolicy: \
+                PreferDualStack}";
     service("{}").updates(&[
         (dual, ""),
         (
@@ -95,10 +114,14 @@ fn a_change_of_type_drops_what_only_the_old_type_needed() {
     balancer().becomes_through(
         "",
         &[
-            ("type: NodePort", "{ports: [{nodePort: 30080}], healthCheckNodePort: null, loadBalancerClass: null}"),
+            (
+                "type: NodePort",
+                "{ports: [{nodePort: 30080}], healthCheckNodePort: null, loadBalancerClass: null}",
+            ),
             (
                 "type: ClusterIP",
-                "{ports: [{nodePort: null}], externalTrafficPolicy: null, allocateLoadBalancerNodePorts: null}",
+                "{ports: [{nodePort: null}], externalTrafficPolicy: null, \
+                 allocateLoadBalancerNodePorts: null}",
             ),
             (
                 "{type: ExternalName, externalName: a.b}",

@@ -1,3 +1,5 @@
+//! Tests of the kinds in the `storage.k8s.io` group.
+
 use crate::harness::Subject;
 
 fn subject(kind: &str, fields: &str) -> Subject {

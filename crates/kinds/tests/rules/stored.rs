@@ -27,7 +27,8 @@ fn pod_specs() -> [Subject; 5] {
 }
 
 fn autoscaler() -> Subject {
-    let spec = "{spec: {maxReplicas: 3, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: a}}}";
+    let spec = "{spec: {maxReplicas: 3, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, \
+                name: a}}}";
     Subject::namespaced("autoscaling/v2 HorizontalPodAutoscaler", spec).at("spec")
 }
 
@@ -37,12 +38,16 @@ fn a_pod_keeps_the_gated_fields_that_are_stored() {
         subject.keeps_only_if_stored(&[
             "{hostnameOverride: mail}",
             "{volumes: [{name: a, image: {reference: app}}]}",
-            "{volumes: [{name: a, projected: {sources: [{clusterTrustBundle: {name: a, path: a}}]}}]}",
-            "{volumes: [{name: a, projected: {sources: [{podCertificate: {signerName: a.example/b, keyPath: a}}]}}]}",
+            "{volumes: [{name: a, projected: {sources: [{clusterTrustBundle: {name: a, path: \
+             a}}]}}]}",
+            "{volumes: [{name: a, projected: {sources: [{podCertificate: {signerName: \
+             a.example/b, keyPath: a}}]}}]}",
             "{containers: [{name: app, image: app, restartPolicy: Never}]}",
             "{initContainers: [{name: first, image: app, restartPolicy: OnFailure}]}",
-            "{os: {name: linux}, containers: [{name: app, image: app, lifecycle: {stopSignal: SIGINT}}]}",
-            "{containers: [{name: app, image: app, env: [{name: A, valueFrom: {fileKeyRef: {key: a, path: a, volumeName: a}}}]}]}",
+            "{os: {name: linux}, containers: [{name: app, image: app, lifecycle: {stopSignal: \
+             SIGINT}}]}",
+            "{containers: [{name: app, image: app, env: [{name: A, valueFrom: {fileKeyRef: {key: \
+             a, path: a, volumeName: a}}}]}]}",
         ]);
     }
 }
@@ -69,7 +74,8 @@ fn other_kinds_keep_the_gated_fields_that_are_stored() {
         "{devices: [{name: a, capacity: {memory: {value: '1', requestPolicy: {default: '1'}}}}]}",
         "{allNodes: null, perDeviceNodeSelection: true, devices: [{name: a, nodeName: a}]}",
     ]);
-    let request = "{devices: {requests: [{name: a, exactly: {deviceClassName: a, capacity: {requests: {memory: '1'}}}}]}}";
+    let request = "{devices: {requests: [{name: a, exactly: {deviceClassName: a, capacity: \
+                   {requests: {memory: '1'}}}}]}}";
     Subject::namespaced("resource.k8s.io/v1 ResourceClaim", "{}")
         .at("spec")
         .keeps_only_if_stored(&[request]);
@@ -106,8 +112,10 @@ fn faults_that_upstream_once_allowed_may_stay() {
     for subject in pod_specs() {
         subject.keeps_only_if_stored(&[
             "{securityContext: {seLinuxChangePolicy: MountOption}}",
-            "{hostNetwork: true, securityContext: {sysctls: [{name: net.core.somaxconn, value: '1'}]}}",
-            "{containers: [{name: app, image: app, resources: {limits: {cpu: '1', hugepages-2Mi: 3Mi}}}]}",
+            "{hostNetwork: true, securityContext: {sysctls: [{name: net.core.somaxconn, value: \
+             '1'}]}}",
+            "{containers: [{name: app, image: app, resources: {limits: {cpu: '1', hugepages-2Mi: \
+             3Mi}}}]}",
             &format!(
                 "{{affinity: {{nodeAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: \
                  {{nodeSelectorTerms: [{{matchExpressions: [{odd_value}]}}]}}}}}}}}"
@@ -125,7 +133,8 @@ fn faults_that_upstream_once_allowed_may_stay() {
             "{defaultBackend: {service: {name: 1st}}}",
         ]);
     autoscaler().keeps_only_if_stored(&[
-        "{minReplicas: 0, metrics: [{type: External, external: {metric: {name: a}, target: {type: Value, value: '1'}}}]}",
+        "{minReplicas: 0, metrics: [{type: External, external: {metric: {name: a}, target: {type: \
+         Value, value: '1'}}}]}",
     ]);
 }
 
@@ -146,7 +155,8 @@ fn one_stored_fault_excuses_no_other() {
 fn a_second_target_for_cpu_survives_autoscaling_v1() {
     let cpu = |share| {
         format!(
-            "{{type: Resource, resource: {{name: cpu, target: {{type: Utilization, averageUtilization: {share}}}}}}}"
+            "{{type: Resource, resource: {{name: cpu, target: {{type: Utilization, \
+             averageUtilization: {share}}}}}}}"
         )
     };
     let stored = autoscaler()

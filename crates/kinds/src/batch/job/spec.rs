@@ -1,4 +1,4 @@
-//! The rules of a Job's spec, in a Job or in a CronJob.
+//! Validates a Job's spec, whether it is in a Job or in a CronJob's template.
 
 use std::collections::HashSet;
 
@@ -16,7 +16,7 @@ use crate::{Write, net};
 
 /// These limits keep the lists of indexes in a Job's status small enough to store.
 const MAX_FOR_INDEXED: i64 = 100_000;
-pub(super) const MAX_FOR_VAST: i64 = 10_000;
+pub(super) const MAX_FOR_HIGH_COMPLETIONS: i64 = 10_000;
 
 const MAX_RULES: usize = 20;
 const NEEDS_INDEXES: &str = "requires indexed completion mode";
@@ -25,7 +25,7 @@ pub(super) fn is_indexed(spec: JobSpec<'_>) -> bool {
     spec.completion_mode() == "Indexed"
 }
 
-pub(super) fn is_vast(spec: JobSpec<'_>) -> bool {
+pub(super) fn has_high_completions(spec: JobSpec<'_>) -> bool {
     is_indexed(spec) && spec.completions().get() > MAX_FOR_INDEXED
 }
 
@@ -42,7 +42,7 @@ pub(crate) fn validate(spec: JobSpec<'_>, write: &Write<'_>, errors: &mut Errors
         errors.non_negative(number);
     }
     if let Some(manager) = spec.managed_by().present() {
-        errors.required_form(manager, net::domain_prefixed_path);
+        errors.required_format(manager, net::domain_prefixed_path);
         errors.max_length(manager, 63);
     }
     validate_indexing(spec, errors);
@@ -63,7 +63,7 @@ pub(crate) fn validate(spec: JobSpec<'_>, write: &Write<'_>, errors: &mut Errors
     pod::validate_template(spec.template(), write, errors);
     let restarts = spec.template().spec().restart_policy();
     match restarts.get() {
-        // The default for pods, so most likely it was left out.
+        // `Always` is the default for pods, so most likely the field was left out.
         "Always" => errors.push(restarts.required(r#"valid values: "OnFailure", "Never""#)),
         "OnFailure" => errors.invalid_if(
             failures.is_set(),
@@ -102,9 +102,9 @@ fn validate_indexing(spec: JobSpec<'_>, errors: &mut Errors) {
                     errors,
                 );
             }
-            let is_tight = is_vast(spec) && retries.is_set();
+            let has_lower_limits = has_high_completions(spec) && retries.is_set();
             errors.required_if(
-                is_tight && !failures.is_set(),
+                has_lower_limits && !failures.is_set(),
                 failures,
                 "must be specified when completions is above 100000",
             );
@@ -115,13 +115,13 @@ fn validate_indexing(spec: JobSpec<'_>, errors: &mut Errors) {
                     format_args!("{MAX_FOR_INDEXED} when completion mode is Indexed"),
                     errors,
                 );
-                if is_tight {
+                if has_lower_limits {
                     let when =
                         "when completions are above 100000 and there is a backoffLimitPerIndex";
                     at_most(
                         number,
-                        MAX_FOR_VAST,
-                        format_args!("{MAX_FOR_VAST} {when}"),
+                        MAX_FOR_HIGH_COMPLETIONS,
+                        format_args!("{MAX_FOR_HIGH_COMPLETIONS} {when}"),
                         errors,
                     );
                 }
@@ -207,7 +207,7 @@ fn validate_failure_rule(rule: PodFailurePolicyRule<'_>, spec: JobSpec<'_>, erro
     }
     errors.max_items(patterns, 20);
     for pattern in patterns {
-        errors.form(pattern.r#type(), skeg_object::names::qualified_name);
+        errors.format(pattern.r#type(), skeg_object::names::qualified_name);
         errors.one_of(pattern.status(), &["False", "True", "Unknown"]);
     }
 }
@@ -221,13 +221,13 @@ fn validate_exit_codes(
         errors.one_of(codes.operator(), &["In", "NotIn"]);
     }
     if let Some(name) = codes.container_name().present() {
-        let known = pod
+        let is_in_template = pod
             .containers()
             .iter()
             .chain(pod.init_containers())
             .any(|container| container.name() == name.get());
         errors.invalid_if(
-            !known,
+            !is_in_template,
             name,
             "must be one of the container or initContainer names in the pod template",
         );
@@ -247,6 +247,8 @@ fn validate_exit_codes(
             code,
             "must not be 0 for the In operator",
         );
-        errors.extend((!seen.insert(code.get())).then(|| code.duplicate()));
+        if !seen.insert(code.get()) {
+            errors.push(code.duplicate());
+        }
     }
 }

@@ -1,7 +1,8 @@
-//! The rules of a Job's status, which any controller named in `managedBy` must keep.
+//! Validates a Job's status. These rules bind the Job controller, and any other named in
+//! `spec.managedBy`.
 //!
-//! Most are checked only when a field that they concern changes, so that a Job that once broke one
-//! is not stuck.
+//! Most are checked only when a field that they concern changes, so that a Job that once broke a
+//! rule can still be updated.
 
 use skeg_object::{Errors, Value};
 use skeg_schema::View;
@@ -14,7 +15,7 @@ use crate::conditions;
 
 const COMPLETE: &str = "Complete";
 const FAILED: &str = "Failed";
-/// These two announce the outcome while pods are still stopping.
+/// This condition and the next announce the outcome while pods are still terminating.
 const SUCCEEDING: &str = "SuccessCriteriaMet";
 const FAILING: &str = "FailureTarget";
 
@@ -30,6 +31,7 @@ impl<'a> Change<'a> {
         Job::of(self.object).spec()
     }
 
+    /// The new status and the old one.
     fn statuses(self) -> (JobStatus<'a>, JobStatus<'a>) {
         (Job::of(self.object).status(), Job::of(self.old).status())
     }
@@ -42,10 +44,12 @@ impl<'a> Change<'a> {
         conditions::holds(self.old, condition)
     }
 
+    /// Whether the write turns a condition on or off.
     fn flips(self, condition: &str) -> bool {
         self.is(condition) != self.was(condition)
     }
 
+    /// Whether the write changes a field of the status.
     fn touches<V: View<'a>>(self, field: fn(JobStatus<'a>) -> V) -> bool {
         let (status, old) = self.statuses();
         !field(status).same(field(old))
@@ -199,11 +203,9 @@ fn validate_indexes(change: Change<'_>, errors: &mut Errors) {
             completed,
             "cannot set non-empty completedIndexes when non-indexed completion mode",
         );
-        errors.extend(
-            parse(completed.get())
-                .err()
-                .map(|why| completed.invalid(format!("error parsing completedIndexes: {why}"))),
-        );
+        if let Err(why) = parse(completed.get()) {
+            errors.push(completed.invalid(format!("error parsing completedIndexes: {why}")));
+        }
     }
     if touches_failed && failed.is_set() {
         errors.invalid_if(
@@ -211,11 +213,9 @@ fn validate_indexes(change: Change<'_>, errors: &mut Errors) {
             failed,
             "cannot set non-null failedIndexes when backoffLimitPerIndex is null",
         );
-        errors.extend(
-            parse(failed.get())
-                .err()
-                .map(|why| failed.invalid(format!("error parsing failedIndexes: {why}"))),
-        );
+        if let Err(why) = parse(failed.get()) {
+            errors.push(failed.invalid(format!("error parsing failedIndexes: {why}")));
+        }
     }
     if (touches_completed || touches_failed)
         && let (Ok(a), Ok(b)) = (parse(completed.get()), parse(failed.get()))
@@ -252,7 +252,7 @@ fn validate_finished(change: Change<'_>, errors: &mut Errors) {
     }
     let uncounted = status.uncounted_terminated_pods();
     if ends || change.touches(JobStatus::uncounted_terminated_pods) {
-        let any = !uncounted.succeeded().is_empty() || !uncounted.failed().is_empty();
-        errors.invalid_if(any, uncounted, "must be empty for finished job");
+        let has_uncounted = !uncounted.succeeded().is_empty() || !uncounted.failed().is_empty();
+        errors.invalid_if(has_uncounted, uncounted, "must be empty for finished job");
     }
 }

@@ -1,15 +1,27 @@
-//! The times that a schedule names, in seconds since 1970.
+//! Finds the times at which a schedule fires, for the CronJob controller. Times are in seconds
+//! since 1970.
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use super::{Schedule, Values, split_zone, time_zone};
+use super::{Schedule, ScheduleError, Values, split_zone, time_zone};
 
-/// The 29th of February may be eight years away.
+/// How far ahead to search. The next 29th of February may be eight years away.
 const HORIZON_SECONDS: i64 = 9 * 366 * 24 * 3600;
 
-/// A schedule in a time zone. A local time that is skipped never comes, and one that is repeated
-/// comes twice.
+/// Why a CronJob's schedule and time zone cannot be used.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum TimetableError {
+    /// The time zone is not in the IANA database.
+    #[error("there is no time zone {0:?}")]
+    UnknownZone(String),
+    /// The schedule does not parse.
+    #[error(transparent)]
+    Parse(#[from] ScheduleError),
+}
+
+/// A schedule in a time zone. When the clocks change, a local time that is skipped never fires, and
+/// one that is repeated fires twice.
 pub struct Timetable {
     schedule: Schedule,
     zone: TimeZone,
@@ -22,30 +34,29 @@ impl Values {
 }
 
 impl Timetable {
-    /// A zone in the schedule itself wins. Without any, it is UTC.
-    pub fn new(schedule: &str, zone: Option<&str>) -> Result<Self, String> {
+    /// Parses a schedule. A zone in the schedule itself wins over `zone`, and the default is UTC.
+    pub fn new(schedule: &str, zone: Option<&str>) -> Result<Self, TimetableError> {
         let (own_zone, schedule) = split_zone(schedule);
         let zone = match own_zone.or(zone) {
             Some(name) => {
-                time_zone(name).ok_or_else(|| format!("there is no time zone {name:?}"))?
+                time_zone(name).ok_or_else(|| TimetableError::UnknownZone(name.to_owned()))?
             }
             None => TimeZone::UTC,
         };
         Ok(Self {
-            schedule: schedule
-                .parse::<Schedule>()
-                .map_err(|why| why.to_string())?,
+            schedule: schedule.parse()?,
             zone,
         })
     }
 
-    /// The first time that is later than `after`.
+    /// The first time later than `after` at which the schedule fires.
     pub fn next(&self, after: i64) -> Option<i64> {
         let [minutes, hours, days, months, weekdays] = match self.schedule {
             Schedule::Calendar(fields) => fields,
             Schedule::EverySeconds(seconds) => return after.checked_add(seconds),
         };
-        // A lone comma names no minute, which the search would find out one minute at a time.
+        // A lone comma selects no minute. Return now, rather than search years one minute at a
+        // time.
         if minutes.bits == 0 {
             return None;
         }
@@ -60,23 +71,24 @@ impl Timetable {
                 day || weekday
             };
             let rest_of_hour = 60 - i64::from(local.minute());
-            time += 60
-                * if !is_day || !months.has(local.month()) {
-                    // Short of midnight, in case the clocks change today.
-                    rest_of_hour + 60 * (21 - i64::from(local.hour())).max(0)
-                } else if !hours.has(local.hour()) {
-                    rest_of_hour
-                } else if !minutes.has(local.minute()) {
-                    1
-                } else {
-                    return Some(time);
-                };
+            let skipped_minutes = if !is_day || !months.has(local.month()) {
+                // Stop short of midnight, in case the clocks change today.
+                rest_of_hour + 60 * (21 - i64::from(local.hour())).max(0)
+            } else if !hours.has(local.hour()) {
+                rest_of_hour
+            } else if !minutes.has(local.minute()) {
+                1
+            } else {
+                return Some(time);
+            };
+            time += 60 * skipped_minutes;
         }
         None
     }
 
-    /// The last time that is later than `after` and not later than `now`. A long gap costs no more
-    /// than a short one.
+    /// The last time at which the schedule fired that is later than `after` and not later than
+    /// `now`. The search goes back from `now` in doubling steps, so a long gap costs no more than a
+    /// short one.
     pub fn latest(&self, after: i64, now: i64) -> Option<i64> {
         let first = self.next(after).filter(|&first| first <= now)?;
         if let Schedule::EverySeconds(seconds) = self.schedule {
@@ -87,7 +99,7 @@ impl Timetable {
         std::iter::successors(recent, |&time| due(time)).last()
     }
 
-    /// As RFC 3339, with the zone's offset.
+    /// Formats a time as RFC 3339, with the zone's offset.
     pub fn local(&self, time: i64) -> String {
         let time = Timestamp::from_second(time).unwrap_or_default();
         match self.zone.to_offset(time) {

@@ -1,4 +1,4 @@
-//! The rules of containers: their names, ports, resources and mounts.
+//! Validates a pod's containers: their names, ports, resources and volume mounts.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -60,11 +60,11 @@ pub(super) fn validate(spec: PodSpec<'_>, volumes: &Volumes<'_>, errors: &mut Er
     }
     for container in spec.init_containers() {
         if is_sidecar(container) {
-            probes::validate(container, spec, errors)
+            probes::validate(container, spec, errors);
         } else {
-            validate_run_once(container, errors)
+            validate_run_once(container, errors);
         }
-        // Init containers run one at a time, so each may use the same ports of the host.
+        // Init containers run one at a time, so they may reuse each other's host ports.
         errors.relocated(
             container,
             || spec.init_containers().at(0).path(),
@@ -77,7 +77,7 @@ pub(super) fn validate(spec: PodSpec<'_>, volumes: &Volumes<'_>, errors: &mut Er
 }
 
 fn validate_container(container: Container<'_>, spec: PodSpec<'_>, errors: &mut Errors) {
-    errors.required_form(container.name(), names::dns_label);
+    errors.required_format(container.name(), names::dns_label);
     errors.required(container.image());
     errors.one_of(
         container.termination_message_policy(),
@@ -97,7 +97,7 @@ fn validate_container(container: Container<'_>, spec: PodSpec<'_>, errors: &mut 
             .filter(|name| net::port_name(name.get()).is_ok()),
     );
     for port in ports {
-        errors.optional_form(port.name(), net::port_name);
+        errors.optional_format(port.name(), net::port_name);
         if errors.required(port.container_port()) {
             errors.within(port.container_port(), net::PORTS);
         }
@@ -109,8 +109,9 @@ fn validate_container(container: Container<'_>, spec: PodSpec<'_>, errors: &mut 
     let mut seen = HashSet::new();
     for policy in policies {
         let resource = policy.resource_name();
-        errors
-            .extend((!seen.insert(resource.get())).then(|| resource.duplicate().at(policy.path())));
+        if !seen.insert(resource.get()) {
+            errors.push(resource.duplicate().at(policy.path()));
+        }
         for (field, choices) in [
             (policy.resource_name(), ["cpu", "memory"]),
             (policy.restart_policy(), ["NotRequired", "RestartContainer"]),
@@ -130,6 +131,7 @@ fn validate_container(container: Container<'_>, spec: PodSpec<'_>, errors: &mut 
     }
 }
 
+/// An init container that is not a sidecar may have no hooks or probes.
 fn validate_run_once(container: Container<'_>, errors: &mut Errors) {
     let why = "may not be set for init containers without restartPolicy=Always";
     errors.forbidden(container.lifecycle(), why);
@@ -178,12 +180,9 @@ fn validate_ephemeral(spec: PodSpec<'_>, errors: &mut Errors) {
     };
     for container in spec.ephemeral_containers() {
         let target = container.target_container_name();
-        errors.extend(
-            target
-                .opt()
-                .filter(|&name| !is_target(name))
-                .map(|_| target.not_found()),
-        );
+        if target.opt().is_some_and(|name| !is_target(name)) {
+            errors.push(target.not_found());
+        }
         errors.forbidden(container.ports(), why);
         errors.forbidden(container.resize_policy(), why);
         errors.forbidden(container.lifecycle(), why);
@@ -271,7 +270,7 @@ fn validate_requirements(
     );
 }
 
-/// Upstream checks overhead as the limits of a container.
+/// Validates a pod's overhead as if it were a container's limits, as upstream does.
 pub(crate) fn validate_overhead(overhead: ResourceList<'_>, errors: &mut Errors) {
     errors.relocated(
         overhead,
@@ -289,7 +288,7 @@ pub(crate) fn validate_overhead(overhead: ResourceList<'_>, errors: &mut Errors)
 
 fn validate_claims(
     resources: ResourceRequirements<'_>,
-    known: &BTreeSet<&str>,
+    pod_claims: &BTreeSet<&str>,
     errors: &mut Errors,
 ) {
     let mut seen: HashSet<(&str, &str)> = HashSet::new();
@@ -309,39 +308,45 @@ fn validate_claims(
                     .duplicate(format!("{name}/{request}").trim_end_matches('/')),
             );
         }
-        errors.optional_form(claim.request(), names::dns_label);
-        if !known.contains(name) {
-            errors.push(claim.path().not_found(name).because(describe_claims(known)));
+        errors.optional_format(claim.request(), names::dns_label);
+        if !pod_claims.contains(name) {
+            errors.push(
+                claim
+                    .path()
+                    .not_found(name)
+                    .because(describe_claims(pod_claims)),
+            );
         }
     }
 }
 
-/// Only the first few, as every container may repeat this.
-fn describe_claims(known: &BTreeSet<&str>) -> String {
+/// Lists only the first few claims, since the message may be repeated for every container.
+fn describe_claims(pod_claims: &BTreeSet<&str>) -> String {
     const START: &str = "must be one of the names in pod.spec.resourceClaims";
-    if known.is_empty() {
+    if pod_claims.is_empty() {
         return format!("{START} which is empty");
     }
     format!(
         "{START}: {}",
-        crate::table::join(known.iter().take(20), ", ")
+        crate::table::join(pod_claims.iter().take(20), ", ")
     )
 }
 
+/// Validates pod-level `spec.resources`, and that the containers fit within them.
 fn validate_pod_resources(spec: PodSpec<'_>, claims: &BTreeSet<&str>, errors: &mut Errors) {
-    let Some(own) = spec.resources().present() else {
+    let Some(pod_level) = spec.resources().present() else {
         return;
     };
     if spec.os().name() == "windows" {
-        return errors.push(own.forbidden("may not be set for a windows pod"));
+        return errors.push(pod_level.forbidden("may not be set for a windows pod"));
     }
     errors.forbidden(
-        own.claims(),
+        pod_level.claims(),
         "claims may not be set for Resources at pod-level",
     );
-    validate_claims(own, claims, errors);
-    validate_requirements(own, amounts::resource_name, errors);
-    for (name, amount) in own.limits().iter().chain(own.requests().iter()) {
+    validate_claims(pod_level, claims, errors);
+    validate_requirements(pod_level, amounts::resource_name, errors);
+    for (name, amount) in pod_level.limits().iter().chain(pod_level.requests().iter()) {
         if amounts::resource_name(name).is_ok() && !resources::is_pod_level(name) {
             errors.push(
                 amount
@@ -353,7 +358,7 @@ fn validate_pod_resources(spec: PodSpec<'_>, claims: &BTreeSet<&str>, errors: &m
     for side in [Side::Requests, Side::Limits] {
         let totals = resources::of_containers(spec, side);
         for (name, amount) in side
-            .of(own)
+            .of(pod_level)
             .iter()
             .filter(|(name, _)| side == Side::Requests || name.starts_with(HUGE_PAGES))
         {
@@ -371,13 +376,13 @@ fn validate_pod_resources(spec: PodSpec<'_>, claims: &BTreeSet<&str>, errors: &m
     }
     for (index, container) in spec.containers().iter().enumerate() {
         for (name, limit) in container.resources().limits().iter() {
-            if let Some(most) = own
+            if let Some(pod_limit) = pod_level
                 .limits()
                 .get(name)
                 .opt()
-                .filter(|most| limit.get() > *most)
+                .filter(|pod_limit| limit.get() > *pod_limit)
             {
-                let path = own
+                let path = pod_level
                     .path()
                     .child("containers")
                     .index(index)
@@ -386,7 +391,7 @@ fn validate_pod_resources(spec: PodSpec<'_>, claims: &BTreeSet<&str>, errors: &m
                 errors.push(
                     limit
                         .invalid(format!(
-                            "must be less than or equal to pod limits of {most}"
+                            "must be less than or equal to pod limits of {pod_limit}"
                         ))
                         .at(path),
                 );
@@ -409,7 +414,9 @@ fn validate_mounts(container: Container<'_>, volumes: &Volumes<'_>, errors: &mut
         let name = mount.name();
         let path = mount.mount_path();
         errors.required(name);
-        errors.extend((!volumes.contains_key(name.get())).then(|| name.not_found()));
+        if !volumes.contains_key(name.get()) {
+            errors.push(name.not_found());
+        }
         errors.required(path);
         mount_names.insert(name.get());
         errors.invalid_if(!mount_paths.insert(path.get()), path, "must be unique");
@@ -435,10 +442,20 @@ fn validate_mounts(container: Container<'_>, volumes: &Volumes<'_>, errors: &mut
             |errors| validate_mount_options(mount, container, errors),
         );
     }
+    validate_devices(container, volumes, &mount_names, &mount_paths, errors);
+}
 
+/// Validates `volumeDevices`, which may not reuse the names or paths of the container's mounts.
+fn validate_devices(
+    container: Container<'_>,
+    volumes: &Volumes<'_>,
+    mount_names: &HashSet<&str>,
+    mount_paths: &HashSet<&str>,
+    errors: &mut Errors,
+) {
     let mut names = HashSet::new();
     let mut paths = HashSet::new();
-    for device in devices {
+    for device in container.volume_devices() {
         let name = device.name();
         let path = device.device_path();
         errors.required(name);
@@ -451,7 +468,8 @@ fn validate_mounts(container: Container<'_>, volumes: &Volumes<'_>, errors: &mut
                 errors.invalid_if(
                     !is_claim,
                     name,
-                    "can only use volume source type of PersistentVolumeClaim or Ephemeral for block mode",
+                    "can only use volume source type of PersistentVolumeClaim or Ephemeral for \
+                     block mode",
                 );
             }
         }
@@ -473,8 +491,8 @@ fn validate_mounts(container: Container<'_>, volumes: &Volumes<'_>, errors: &mut
 }
 
 fn validate_mount_options(mount: VolumeMount<'_>, container: Container<'_>, errors: &mut Errors) {
-    errors.optional_form(mount.sub_path(), local_path);
-    errors.optional_form(mount.sub_path_expr(), local_path);
+    errors.optional_format(mount.sub_path(), local_path);
+    errors.optional_format(mount.sub_path_expr(), local_path);
     let propagation = mount.mount_propagation();
     let recursive = mount.recursive_read_only();
     errors.optional_one_of(propagation, &["Bidirectional", "HostToContainer", "None"]);

@@ -1,4 +1,5 @@
-//! What a pod gets for the fields that it leaves out.
+//! Defaults for pods and pod templates, like upstream's `SetDefaults_Pod` and
+//! `SetDefaults_PodSpec`.
 
 use skeg_object::{Value, value};
 use skeg_schema::View;
@@ -12,20 +13,24 @@ use crate::amounts::{HUGE_PAGES, round};
 
 const FILE_MODE: i64 = 0o644;
 
-/// Templates do not get these, so that a later release can change them without restarting every
-/// workload.
+/// Applies the defaults of a Pod. Templates get only [`default_spec`], so that a later release can
+/// change the others without restarting every workload.
 pub(super) fn default_pod(mut pod: PodMut<'_>) {
     let mut spec = pod.spec();
     let on_host_network = spec.view().host_network().get();
     let complete = |mut container: ContainerMut<'_>| {
-        request_the_limits(container.resources());
+        default_requests_to_limits(container.resources());
         for mut port in container.ports().iter().filter(|_| on_host_network) {
             let number = port.view().container_port().get();
             port.host_port().or(number);
         }
     };
-    spec.containers().iter().for_each(complete);
-    spec.init_containers().iter().for_each(complete);
+    for container in spec.containers().iter() {
+        complete(container);
+    }
+    for container in spec.init_containers().iter() {
+        complete(container);
+    }
     default_pod_resources(&mut spec);
     spec.enable_service_links().or(true);
     if spec.view().termination_grace_period_seconds().get() < 0 {
@@ -34,15 +39,16 @@ pub(super) fn default_pod(mut pod: PodMut<'_>) {
     default_spec(spec);
 
     let mut status = pod.status();
-    status
-        .init_container_statuses()
-        .iter()
-        .for_each(round_status);
-    status.container_statuses().iter().for_each(round_status);
-    status
-        .ephemeral_container_statuses()
-        .iter()
-        .for_each(round_status);
+    for container in status.init_container_statuses().iter() {
+        round_status(container);
+    }
+    for container in status.container_statuses().iter() {
+        round_status(container);
+    }
+    for container in status.ephemeral_container_statuses().iter() {
+        round_status(container);
+    }
+    // `podIP` must equal the first of `podIPs`, and wins if they differ.
     let single = status.view().pod_ip();
     let first = status.view().pod_ips().at(0).ip();
     match (single.opt(), first.opt()) {
@@ -60,14 +66,12 @@ pub(super) fn default_pod(mut pod: PodMut<'_>) {
 
 fn round_status(mut status: ContainerStatusMut<'_>) {
     round(status.allocated_resources());
-    status
-        .resources()
-        .existing()
-        .into_iter()
-        .for_each(round_requirements);
+    if let Some(resources) = status.resources().existing() {
+        round_requirements(resources);
+    }
 }
 
-fn request_the_limits(mut resources: ResourceRequirementsMut<'_>) {
+fn default_requests_to_limits(mut resources: ResourceRequirementsMut<'_>) {
     let limits = resources.view().limits();
     let requests = resources.view().requests();
     let missing: Vec<_> = limits
@@ -81,37 +85,38 @@ fn request_the_limits(mut resources: ResourceRequirementsMut<'_>) {
     }
 }
 
-/// A pod with limits of its own requests what its containers do, or else its limits.
+/// Defaults pod-level `spec.resources`. A pod with limits of its own requests what its
+/// containers request, or else those limits.
 fn default_pod_resources(spec: &mut PodSpecMut<'_>) {
-    let own = spec.view().resources();
-    if own.limits().is_empty() && own.requests().is_empty() {
+    let pod_level = spec.view().resources();
+    if pod_level.limits().is_empty() && pod_level.requests().is_empty() {
         return;
     }
     let mut limits = resources::of_containers(spec.view(), Side::Limits);
     let mut requests = resources::of_containers(spec.view(), Side::Requests);
     limits.retain(|name, _| {
         name.starts_with(HUGE_PAGES)
-            && !own.limits().contains_key(name)
-            && !own.requests().contains_key(name)
+            && !pod_level.limits().contains_key(name)
+            && !pod_level.requests().contains_key(name)
     });
     requests.retain(|name, _| {
-        matches!(name.as_str(), "cpu" | "memory") && !own.requests().contains_key(name)
+        matches!(name.as_str(), "cpu" | "memory") && !pod_level.requests().contains_key(name)
     });
-    let mut own = spec.resources().edit();
-    own.limits().edit().extend(limits);
-    if !own.view().limits().is_empty() {
-        own.requests().edit().extend(requests);
-        let unrequested = own
+    let mut pod_level = spec.resources().edit();
+    pod_level.limits().edit().extend(limits);
+    if !pod_level.view().limits().is_empty() {
+        pod_level.requests().edit().extend(requests);
+        let unrequested = pod_level
             .view()
             .limits()
             .as_slice()
             .iter()
-            .filter(|(name, _)| !own.view().requests().contains_key(name));
+            .filter(|(name, _)| !pod_level.view().requests().contains_key(name));
         let unrequested: Vec<_> = unrequested
             .filter(|(name, _)| resources::is_pod_level(name))
             .cloned()
             .collect();
-        own.requests().edit().extend(unrequested);
+        pod_level.requests().edit().extend(unrequested);
     }
 }
 
@@ -131,14 +136,22 @@ pub(super) fn default_spec(mut spec: PodSpecMut<'_>) {
         spec.service_account_name().set(&account);
         spec.service_account().set(account);
     }
-    spec.volumes().iter().for_each(default_volume);
-    spec.init_containers().iter().for_each(default_container);
-    spec.containers().iter().for_each(default_container);
+    for volume in spec.volumes().iter() {
+        default_volume(volume);
+    }
+    for container in spec.init_containers().iter() {
+        default_container(container);
+    }
+    for container in spec.containers().iter() {
+        default_container(container);
+    }
     for mut container in spec.ephemeral_containers().iter() {
         default_container(ContainerMut::of(container.raw()));
     }
     round(spec.overhead());
-    spec.resources().existing().map(round_requirements);
+    if let Some(resources) = spec.resources().existing() {
+        round_requirements(resources);
+    }
 }
 
 fn round_requirements(mut resources: ResourceRequirementsMut<'_>) {
@@ -163,32 +176,23 @@ fn default_container(mut container: ContainerMut<'_>) {
         port.protocol().or("TCP");
     }
     for mut variable in container.env().iter() {
-        if let Some(mut field) = variable
-            .value_from()
-            .existing()
-            .as_mut()
-            .and_then(|source| source.field_ref().existing())
+        if let Some(mut source) = variable.value_from().existing()
+            && let Some(mut field) = source.field_ref().existing()
         {
             field.api_version().or("v1");
         }
     }
     round_requirements(container.resources());
-    container.liveness_probe().existing().map(default_probe);
-    container.readiness_probe().existing().map(default_probe);
-    container.startup_probe().existing().map(default_probe);
+    default_probe(container.liveness_probe().existing());
+    default_probe(container.readiness_probe().existing());
+    default_probe(container.startup_probe().existing());
     if let Some(mut lifecycle) = container.lifecycle().existing() {
-        lifecycle
-            .post_start()
-            .existing()
-            .as_mut()
-            .and_then(|handler| handler.http_get().existing())
-            .map(default_request);
-        lifecycle
-            .pre_stop()
-            .existing()
-            .as_mut()
-            .and_then(|handler| handler.http_get().existing())
-            .map(default_request);
+        if let Some(mut hook) = lifecycle.post_start().existing() {
+            default_http_get(hook.http_get().existing());
+        }
+        if let Some(mut hook) = lifecycle.pre_stop().existing() {
+            default_http_get(hook.http_get().existing());
+        }
     }
 }
 
@@ -226,23 +230,26 @@ fn is_latest(image: &str) -> bool {
     well_formed && tag.map_or(digest.is_none(), |tag| tag == "latest")
 }
 
-fn default_probe(mut probe: ProbeMut<'_>) {
+fn default_probe(probe: Option<ProbeMut<'_>>) {
+    let Some(mut probe) = probe else { return };
     probe.timeout_seconds().or(1);
     probe.period_seconds().or(10);
     probe.success_threshold().or(1);
     probe.failure_threshold().or(3);
-    probe.http_get().existing().map(default_request);
+    default_http_get(probe.http_get().existing());
     if let Some(mut grpc) = probe.grpc().existing() {
         grpc.service().or("");
     }
 }
 
-fn default_request(mut request: HTTPGetActionMut<'_>) {
+fn default_http_get(request: Option<HTTPGetActionMut<'_>>) {
+    let Some(mut request) = request else { return };
     request.path().or("/");
     request.scheme().or("HTTP");
 }
 
 fn default_volume(mut volume: VolumeMut<'_>) {
+    // A volume without a source is an `emptyDir`.
     if volume.raw().entries().all(|(key, _)| key == "name") {
         volume.empty_dir().edit();
     }
@@ -260,13 +267,17 @@ fn default_volume(mut volume: VolumeMut<'_>) {
     }
     if let Some(mut downward) = volume.downward_api().existing() {
         downward.default_mode().or(FILE_MODE);
-        downward.items().iter().for_each(default_file);
+        for item in downward.items().iter() {
+            default_file(item);
+        }
     }
     if let Some(mut projected) = volume.projected().existing() {
         projected.default_mode().or(FILE_MODE);
         for mut source in projected.sources().iter() {
             if let Some(mut downward) = source.downward_api().existing() {
-                downward.items().iter().for_each(default_file);
+                for item in downward.items().iter() {
+                    default_file(item);
+                }
             }
             if let Some(mut token) = source.service_account_token().existing() {
                 token.expiration_seconds().or(3600);
@@ -283,7 +294,7 @@ fn default_volume(mut volume: VolumeMut<'_>) {
     }
 }
 
-/// The sources that persistent volumes have too, with the same defaults.
+/// Defaults the volume sources that pods and PersistentVolumes have in common.
 pub(crate) fn default_volume_source(mut source: VolumeSourceMut<'_>) {
     if let Some(mut host) = source.host_path().existing() {
         host.r#type().or("");

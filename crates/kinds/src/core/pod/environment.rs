@@ -1,4 +1,4 @@
-//! Environment variables, and the downward API that they share with volumes.
+//! Validates environment variables, and the downward API selectors that they share with volumes.
 
 use skeg_object::{Errors, names};
 use skeg_schema::View;
@@ -37,12 +37,14 @@ fn variable_name(name: &str) -> Result<(), &'static str> {
         Ok(())
     } else {
         Err(
-            "a valid environment variable name must consist only of printable ASCII characters other than '='",
+            "a valid environment variable name must consist only of printable ASCII characters \
+             other than '='",
         )
     }
 }
 
-/// Upstream checks these names as prefixes, so they may end in a dash.
+/// Checks the name of a ConfigMap or Secret in `envFrom`. Upstream checks it as a prefix, so it may
+/// end in a dash.
 fn source_name(name: &str) -> Result<(), &'static str> {
     names::dns_subdomain(
         name.strip_suffix('-')
@@ -57,14 +59,14 @@ pub(super) fn validate(container: Container<'_>, errors: &mut Errors) {
         validate_variable(variable, errors);
     }
     for source in container.env_from() {
-        errors.optional_form(source.prefix(), variable_name);
+        errors.optional_format(source.prefix(), variable_name);
         let map = source.config_map_ref();
         let secret = source.secret_ref();
         for reference in [map, secret.cast()]
             .into_iter()
             .filter(|reference| reference.is_set())
         {
-            errors.required_form(reference.name(), source_name);
+            errors.required_format(reference.name(), source_name);
         }
         if map.is_set() == secret.is_set() {
             let why = if map.is_set() {
@@ -78,7 +80,7 @@ pub(super) fn validate(container: Container<'_>, errors: &mut Errors) {
 }
 
 fn validate_variable(variable: EnvVar<'_>, errors: &mut Errors) {
-    errors.required_form(variable.name(), variable_name);
+    errors.required_format(variable.name(), variable_name);
     let Some(source) = variable.value_from().present() else {
         return;
     };
@@ -87,13 +89,14 @@ fn validate_variable(variable: EnvVar<'_>, errors: &mut Errors) {
     let keys: [ConfigMapKeySelector<'_>; 2] =
         [source.config_map_key_ref(), source.secret_key_ref().cast()];
     for key in keys.into_iter().filter(|key| key.is_set()) {
-        errors.form(key.name(), names::dns_subdomain);
-        errors.required_form(key.key(), names::config_key);
+        errors.format(key.name(), names::dns_subdomain);
+        errors.required_format(key.key(), names::config_key);
     }
     let sources = source.value().map_or(0, |source| source.entries().count());
     let why = match sources {
         0 => {
-            "must specify one of: `fieldRef`, `resourceFieldRef`, `configMapKeyRef` or `secretKeyRef`"
+            "must specify one of: `fieldRef`, `resourceFieldRef`, `configMapKeyRef` or \
+             `secretKeyRef`"
         }
         _ if variable.value().is_set() => "may not be specified when `value` is not empty",
         1 => return,

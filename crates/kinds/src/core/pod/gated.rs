@@ -1,5 +1,5 @@
-//! The fields of a pod that are behind [feature gates](crate::gates), and their rules for a pod
-//! that may keep them.
+//! The fields of a pod that are behind [feature gates](crate::gates). They are normally dropped. A
+//! pod that was stored with them may keep them, so they are also validated here.
 
 use std::collections::HashSet;
 
@@ -100,7 +100,7 @@ fn uses_restart_rules(spec: &Value) -> bool {
             .any(has_own_policy)
 }
 
-/// Their mounts go with them.
+/// Removes image volumes together with their mounts.
 fn drop_image_volumes(spec: &mut Value) {
     let images = PodSpec::of(spec)
         .volumes()
@@ -120,7 +120,7 @@ fn drop_image_volumes(spec: &mut Value) {
 pub(super) fn validate(spec: PodSpec<'_>, errors: &mut Errors) {
     if let Some(hostname) = spec.hostname_override().present() {
         errors.max_length(hostname, 64);
-        errors.form(hostname, names::dns_subdomain);
+        errors.format(hostname, names::dns_subdomain);
         let is_fqdn = spec.set_hostname_as_fqdn().get();
         errors.forbidden_if(
             is_fqdn,
@@ -172,7 +172,7 @@ fn validate_container(container: Container<'_>, spec: PodSpec<'_>, errors: &mut 
         .filter_map(|variable| variable.value_from().file_key_ref().present())
     {
         errors.required(file.key());
-        errors.required_form(file.volume_name(), names::dns_label);
-        errors.required_form(file.path(), super::without_backsteps);
+        errors.required_format(file.volume_name(), names::dns_label);
+        errors.required_format(file.path(), super::without_backsteps);
     }
 }

@@ -1,8 +1,10 @@
-//! Host paths and the storage systems that Kubernetes knew before CSI.
+//! Validates `hostPath` and the in-tree volume sources that predate CSI. Both pods and
+//! PersistentVolumes have them.
 
 use skeg_object::{Errors, Path, names};
 use skeg_schema::api::core::v1::{
-    AzureDiskVolumeSource, FCVolumeSource, ISCSIVolumeSource, QuobyteVolumeSource, VolumeSource,
+    AzureDiskVolumeSource, FCVolumeSource, FlexVolumeSource, FlockerVolumeSource,
+    ISCSIVolumeSource, QuobyteVolumeSource, VolumeSource,
 };
 use skeg_schema::{Text, View};
 
@@ -20,21 +22,21 @@ const HOST_PATH_TYPES: [&str; 8] = [
     "Socket",
 ];
 
-/// The fields are required if `source` is set.
+/// Requires each of `fields` if `source` is set.
 pub(crate) fn require<'a>(source: impl View<'a>, fields: &[Text<'a>], errors: &mut Errors) {
     for &field in fields.iter().filter(|_| source.is_set()) {
         errors.required(field);
     }
 }
 
-/// What holds for the sources of pods and of persistent volumes alike.
+/// Validates the volume sources that pods and PersistentVolumes have in common.
 pub(crate) fn validate_shared_sources(source: VolumeSource<'_>, errors: &mut Errors) {
     if let Some(host) = source
         .host_path()
         .present()
         .filter(|host| errors.required(host.path()))
     {
-        errors.form(host.path(), without_backsteps);
+        errors.format(host.path(), without_backsteps);
         errors.one_of(host.r#type(), &HOST_PATH_TYPES);
     }
     if let Some(nfs) = source.nfs().present() {
@@ -45,6 +47,27 @@ pub(crate) fn validate_shared_sources(source: VolumeSource<'_>, errors: &mut Err
             "must be an absolute path",
         );
     }
+    validate_required_fields(source, errors);
+    validate_flex(source.flex_volume(), errors);
+    if let Some(flocker) = source.flocker().present() {
+        validate_flocker(flocker, errors);
+    }
+    if let Some(iscsi) = source.iscsi().present() {
+        validate_iscsi(iscsi, errors);
+    }
+    if let Some(fc) = source.fc().present() {
+        validate_fibre_channel(fc, errors);
+    }
+    if let Some(quobyte) = source.quobyte().present() {
+        validate_quobyte(quobyte, errors);
+    }
+    if let Some(disk) = source.azure_disk().present() {
+        validate_azure_disk(disk, errors);
+    }
+}
+
+/// Validates the sources that have few rules beyond their required fields.
+fn validate_required_fields(source: VolumeSource<'_>, errors: &mut Errors) {
     let gce = source.gce_persistent_disk();
     let aws = source.aws_elastic_block_store();
     errors.relocated(
@@ -91,8 +114,8 @@ pub(crate) fn validate_shared_sources(source: VolumeSource<'_>, errors: &mut Err
         errors,
     );
     require(storage_os, &[storage_os.volume_name()], errors);
-    errors.optional_form(storage_os.volume_name(), names::dns_label);
-    errors.optional_form(storage_os.volume_namespace(), names::dns_label);
+    errors.optional_format(storage_os.volume_name(), names::dns_label);
+    errors.optional_format(storage_os.volume_namespace(), names::dns_label);
     require(
         source.vsphere_volume(),
         &[source.vsphere_volume().volume_path()],
@@ -108,8 +131,9 @@ pub(crate) fn validate_shared_sources(source: VolumeSource<'_>, errors: &mut Err
         &[source.portworx_volume().volume_id()],
         errors,
     );
+}
 
-    let flex = source.flex_volume();
+fn validate_flex(flex: FlexVolumeSource<'_>, errors: &mut Errors) {
     require(flex, &[flex.driver()], errors);
     for (key, option) in flex.options().iter() {
         let domain = format!(
@@ -123,43 +147,32 @@ pub(crate) fn validate_shared_sources(source: VolumeSource<'_>, errors: &mut Err
             "kubernetes.io and k8s.io namespaces are reserved",
         );
     }
-    if let Some(flocker) = source.flocker().present() {
-        let by_name = flocker.dataset_name();
-        let by_id = flocker.dataset_uuid();
-        errors.required_if(
-            !by_name.is_set() && !by_id.is_set(),
-            flocker,
-            "one of datasetName and datasetUUID is required",
-        );
-        errors.invalid_if(
-            by_name.is_set() && by_id.is_set(),
-            flocker,
-            "datasetName and datasetUUID can not be specified simultaneously",
-        );
-        errors.invalid_if(by_name.get().contains('/'), by_name, "must not contain '/'");
-    }
-    if let Some(iscsi) = source.iscsi().present() {
-        validate_iscsi(iscsi, errors);
-    }
-    if let Some(fc) = source.fc().present() {
-        validate_fibre_channel(fc, errors);
-    }
-    if let Some(quobyte) = source.quobyte().present() {
-        validate_quobyte(quobyte, errors);
-    }
-    if let Some(disk) = source.azure_disk().present() {
-        validate_azure_disk(disk, errors);
-    }
+}
+
+fn validate_flocker(flocker: FlockerVolumeSource<'_>, errors: &mut Errors) {
+    let by_name = flocker.dataset_name();
+    let by_id = flocker.dataset_uuid();
+    errors.required_if(
+        !by_name.is_set() && !by_id.is_set(),
+        flocker,
+        "one of datasetName and datasetUUID is required",
+    );
+    errors.invalid_if(
+        by_name.is_set() && by_id.is_set(),
+        flocker,
+        "datasetName and datasetUUID can not be specified simultaneously",
+    );
+    errors.invalid_if(by_name.get().contains('/'), by_name, "must not contain '/'");
 }
 
 fn validate_iscsi(iscsi: ISCSIVolumeSource<'_>, errors: &mut Errors) {
     errors.required(iscsi.target_portal());
-    errors.required_form(iscsi.iqn(), iscsi_name);
+    errors.required_format(iscsi.iqn(), iscsi_name);
     let initiator = iscsi.initiator_name();
     errors.relocated(
         initiator,
         || iscsi.path().child("initiatorname"),
-        |errors| errors.optional_form(initiator, iscsi_name),
+        |errors| errors.optional_format(initiator, iscsi_name),
     );
     errors.within(iscsi.lun(), 0..=255);
     let authenticates = iscsi.chap_auth_discovery().get() || iscsi.chap_auth_session().get();
@@ -170,8 +183,8 @@ fn validate_iscsi(iscsi: ISCSIVolumeSource<'_>, errors: &mut Errors) {
     );
 }
 
-/// An initiator's interface is named after the volume and the portal. `path` says where to report
-/// that it is too long.
+/// Limits the length of an iSCSI initiator's interface name, which is made from the volume's name
+/// and the target portal. The error is reported at `path`.
 pub(crate) fn validate_iscsi_interface(
     iscsi: ISCSIVolumeSource<'_>,
     volume: &str,
@@ -180,7 +193,8 @@ pub(crate) fn validate_iscsi_interface(
 ) {
     let interface = || format!("{volume}:{}", iscsi.target_portal().get());
     if iscsi.initiator_name().is_set() && interface().len() > 64 {
-        let why = "the volume's name and the target portal may have 63 characters together if initiatorName is set";
+        let why = "the volume's name and the target portal may have 63 characters together if \
+                   initiatorName is set";
         errors.push(path().invalid(interface(), why));
     }
 }
@@ -246,7 +260,7 @@ fn validate_fibre_channel(fc: FCVolumeSource<'_>, errors: &mut Errors) {
 }
 
 fn validate_quobyte(quobyte: QuobyteVolumeSource<'_>, errors: &mut Errors) {
-    errors.required_form(quobyte.registry(), |registry| {
+    errors.required_format(quobyte.registry(), |registry| {
         let is_host =
             |host: &str| !host.contains(':') || (host.starts_with('[') && host.ends_with(']'));
         let valid = registry
@@ -280,7 +294,7 @@ fn validate_azure_disk(disk: AzureDiskVolumeSource<'_>, errors: &mut Errors) {
             "https://ACCOUNT.blob.core.windows.net/CONTAINER/DISK.vhd",
         ),
     };
-    errors.extend(
-        (!disk.disk_uri().get().starts_with(start)).then(|| disk.disk_uri().not_supported(&[form])),
-    );
+    if !disk.disk_uri().get().starts_with(start) {
+        errors.push(disk.disk_uri().not_supported(&[form]));
+    }
 }

@@ -1,4 +1,4 @@
-//! Probes and lifecycle hooks.
+//! Validates a container's probes and lifecycle hooks.
 
 use skeg_object::Errors;
 use skeg_schema::View;
@@ -55,7 +55,8 @@ pub(super) fn validate(container: Container<'_>, spec: PodSpec<'_>, errors: &mut
     errors.invalid_if(grace.is_set(), grace, "must not be set for readinessProbes");
 }
 
-/// A probe is a handler that may have `grpc` where a hook may have `sleep`.
+/// Validates the action of a hook or a probe. They have the same fields, except that only a probe
+/// has `grpc` and only a hook has `sleep`.
 fn validate_handler(handler: LifecycleHandler<'_>, spec: PodSpec<'_>, errors: &mut Errors) {
     let exec = handler.exec();
     let http = handler.http_get();
@@ -70,26 +71,26 @@ fn validate_handler(handler: LifecycleHandler<'_>, spec: PodSpec<'_>, errors: &m
         sleep.cast(),
     ];
     match errors.first_of(actions, "may not specify more than 1 handler type") {
-        Some(0) => drop(errors.required(exec.command())),
-        Some(1) => validate_request(http, errors),
+        Some(0) => {
+            errors.required(exec.command());
+        }
+        Some(1) => validate_http_get(http, errors),
         Some(2) => net::validate_port(tcp.port(), errors),
         Some(3) => errors.within(grpc.port(), net::PORTS),
         Some(_) => {
             let grace = spec.termination_grace_period_seconds().get();
             if !(0..=grace).contains(&sleep.seconds().get()) {
-                errors.push(
-                    sleep
-                        .seconds()
-                        .invalid(format!("must be non-negative and less than terminationGracePeriodSeconds ({grace})"))
-                        .at(sleep.path()),
+                let why = format!(
+                    "must be non-negative and less than terminationGracePeriodSeconds ({grace})"
                 );
+                errors.push(sleep.seconds().invalid(why).at(sleep.path()));
             }
         }
         None => errors.push(handler.required("must specify a handler type")),
     }
 }
 
-fn validate_request(request: HTTPGetAction<'_>, errors: &mut Errors) {
+fn validate_http_get(request: HTTPGetAction<'_>, errors: &mut Errors) {
     net::validate_port(request.port(), errors);
     errors.one_of(request.scheme(), &["HTTP", "HTTPS"]);
     for name in request.http_headers().iter().map(|header| header.name()) {

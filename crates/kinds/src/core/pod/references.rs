@@ -1,10 +1,12 @@
-//! The other objects that a pod names.
+//! Lists the other objects that a pod refers to. The Node authorizer uses these to decide what a
+//! kubelet may read.
 
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{Container, Pod, PodSpec, Volume, VolumeProjection};
 
 use super::all_containers;
 
+/// The sources of all the pod's projected volumes.
 pub fn projections(spec: PodSpec<'_>) -> impl Iterator<Item = VolumeProjection<'_>> {
     spec.volumes()
         .iter()
@@ -26,8 +28,9 @@ pub fn secrets_in_environment(container: Container<'_>) -> impl Iterator<Item = 
         .chain(whole.map(|reference| reference.name().get()))
 }
 
+/// The names of the Secrets that a pod uses for pulling images, in its environment or in volumes.
 pub fn secrets(spec: PodSpec<'_>) -> impl Iterator<Item = &str> {
-    // Each of the many kinds of volume that can have credentials names them by one of these fields.
+    // Every volume source that takes credentials names its Secret in one of these fields.
     let sources = spec
         .volumes()
         .as_slice()
@@ -53,6 +56,7 @@ pub fn secrets(spec: PodSpec<'_>) -> impl Iterator<Item = &str> {
         .chain(projected)
 }
 
+/// The names of the ConfigMaps that a pod uses in its environment or in volumes.
 pub fn config_maps(spec: PodSpec<'_>) -> impl Iterator<Item = &str> {
     let variables = all_containers(spec).flat_map(|container| container.env());
     let single = variables
@@ -72,14 +76,15 @@ pub fn config_maps(spec: PodSpec<'_>) -> impl Iterator<Item = &str> {
         .map(|name| name.get())
 }
 
-/// The ResourceClaims that it names, and those that have been made for it.
+/// The names of a pod's ResourceClaims: those in its spec, and those generated for it from
+/// templates.
 pub fn device_claims(pod: Pod<'_>) -> impl Iterator<Item = &str> {
     let listed = pod
         .spec()
         .resource_claims()
         .iter()
         .filter_map(move |claim| {
-            let made = || {
+            let generated = || {
                 pod.status()
                     .resource_claim_statuses()
                     .iter()
@@ -88,7 +93,7 @@ pub fn device_claims(pod: Pod<'_>) -> impl Iterator<Item = &str> {
             claim
                 .resource_claim_name()
                 .opt()
-                .or_else(|| made()?.resource_claim_name().opt())
+                .or_else(|| generated()?.resource_claim_name().opt())
         });
     listed.chain(
         pod.status()
@@ -98,7 +103,7 @@ pub fn device_claims(pod: Pod<'_>) -> impl Iterator<Item = &str> {
     )
 }
 
-/// Whether running the pod needs any object but the pod itself.
+/// Whether the pod refers to any other API object, such as a ServiceAccount, Secret or PVC.
 pub fn names_any_object(spec: PodSpec<'_>) -> bool {
     let needs_object = |volume: Volume<'_>| {
         let claims = volume.persistent_volume_claim().is_set() || volume.ephemeral().is_set();

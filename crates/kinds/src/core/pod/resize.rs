@@ -4,11 +4,11 @@ use skeg_object::{Errors, Path, Value};
 use skeg_schema::api::core::v1::{Container, ContainerMut, Pod, PodMut};
 use skeg_schema::{List, View};
 
-use super::resources::{Side, quality_of_service};
-use super::{is_mirror, is_sidecar, take_back};
+use super::resources::{Side, qos_class};
+use super::{is_mirror, is_sidecar, reset_to_old};
 use crate::check::Check;
 
-/// Keeps of the proposal only the containers' resources and resize policies.
+/// Discards every change in the request except to the containers' resources and resize policies.
 pub(super) fn prepare(object: &mut Value, old: &Value) {
     // Containers that were added, removed or reordered are left for validation to report.
     let mut errors = Errors::new();
@@ -16,31 +16,33 @@ pub(super) fn prepare(object: &mut Value, old: &Value) {
     if !errors.is_empty() {
         return;
     }
-    let proposed = take_back(object, old);
-    let resize = |(mut container, proposed): (ContainerMut<'_>, Container<'_>)| {
-        *container.resources().raw() = proposed.resources().to_value();
-        container
-            .resize_policy()
-            .copy_from(proposed.resize_policy());
-    };
+    let proposed = reset_to_old(object, old);
     let mut pod = PodMut::of(object);
+    let mut spec = pod.spec();
     let proposed = Pod::of(&proposed).spec();
-    pod.spec()
-        .containers()
-        .iter()
-        .zip(proposed.containers())
-        .for_each(resize);
-    pod.spec()
+    for (container, proposed) in spec.containers().iter().zip(proposed.containers()) {
+        resize(container, proposed);
+    }
+    for (container, proposed) in spec
         .init_containers()
         .iter()
         .zip(proposed.init_containers())
-        .for_each(resize);
+    {
+        resize(container, proposed);
+    }
 }
 
-/// Why the pod cannot be resized at all, if that is so.
-pub(super) fn obstacle(pod: Pod<'_>) -> Option<&'static str> {
-    let own = pod.spec().resources();
-    if !own.requests().is_empty() || !own.limits().is_empty() {
+fn resize(mut container: ContainerMut<'_>, proposed: Container<'_>) {
+    *container.resources().raw() = proposed.resources().to_value();
+    container
+        .resize_policy()
+        .copy_from(proposed.resize_policy());
+}
+
+/// Returns a reason if the pod cannot be resized at all.
+pub(super) fn why_forbidden(pod: Pod<'_>) -> Option<&'static str> {
+    let pod_level = pod.spec().resources();
+    if !pod_level.requests().is_empty() || !pod_level.limits().is_empty() {
         Some("pods with pod-level resources cannot be resized")
     } else if is_mirror(pod) {
         Some("static pods cannot be resized")
@@ -52,9 +54,9 @@ pub(super) fn obstacle(pod: Pod<'_>) -> Option<&'static str> {
 pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
     let spec = pod.spec();
     let before = old.spec();
-    if quality_of_service(spec) != quality_of_service(before) {
+    if qos_class(spec) != qos_class(before) {
         errors.push(spec.path().invalid(
-            quality_of_service(before),
+            qos_class(before),
             "Pod QOS Class may not change as a result of resizing",
         ));
     }
@@ -70,9 +72,9 @@ pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
         "Pod running on node without support for resize",
     );
 
-    let known = errors.len();
+    let errors_before = errors.len();
     validate_order(pod, old, errors);
-    if errors.len() > known {
+    if errors.len() > errors_before {
         return;
     }
     for (container, earlier) in spec.containers().iter().zip(before.containers()) {
@@ -112,7 +114,7 @@ fn validate_order(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
 fn validate_container(container: Container<'_>, earlier: Container<'_>, errors: &mut Errors) {
     let resources = container.resources();
     let before = earlier.resources();
-    let mut changes_more = !container.resize_policy().same(earlier.resize_policy())
+    let mut changes_immutable = !container.resize_policy().same(earlier.resize_policy())
         || !resources.claims().same(before.claims());
     for side in [Side::Requests, Side::Limits] {
         let list = side.of(resources);
@@ -130,10 +132,9 @@ fn validate_container(container: Container<'_>, earlier: Container<'_>, errors: 
             .keys()
             .chain(before.keys())
             .filter(|name| !matches!(*name, "cpu" | "memory"));
-        changes_more |= others.any(|name| !list.get(name).same(before.get(name)));
+        changes_immutable |= others.any(|name| !list.get(name).same(before.get(name)));
     }
-    errors.extend(
-        changes_more
-            .then(|| Path::from("spec").forbidden("only cpu and memory resources are mutable")),
-    );
+    if changes_immutable {
+        errors.push(Path::from("spec").forbidden("only cpu and memory resources are mutable"));
+    }
 }

@@ -1,4 +1,5 @@
-//! What a pod as a whole requests, and is limited to.
+//! Adds up a pod's requests and limits, and derives its QoS class. The scheduler, quota and
+//! validation share it. Upstream's counterparts are `PodRequests`, `PodLimits` and `ComputePodQOS`.
 
 use std::collections::BTreeMap;
 
@@ -9,16 +10,20 @@ use skeg_schema::api::core::v1::{PodSpec, ResourceRequirements};
 use super::is_sidecar;
 use crate::amounts::{HUGE_PAGES, ResourceList};
 
-/// Amounts by resource name.
+/// Total quantities by resource name.
 pub type Totals = BTreeMap<Str, Quantity>;
 
+/// Which half of a `ResourceRequirements` to read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
+    /// `resources.requests`.
     Requests,
+    /// `resources.limits`.
     Limits,
 }
 
 impl Side {
+    /// The requests or the limits in `resources`.
     pub fn of(self, resources: ResourceRequirements<'_>) -> ResourceList<'_> {
         if self == Self::Requests {
             resources.requests()
@@ -35,8 +40,9 @@ fn add(totals: &mut Totals, list: ResourceList<'_>) {
     }
 }
 
-/// The most that the containers need at any one time: each init container runs with only the
-/// sidecars before it.
+/// The most that the containers need at any one time. Each init container runs alone,
+/// beside the sidecars that started before it. The regular containers then run together with all
+/// sidecars.
 pub fn of_containers(spec: PodSpec<'_>, side: Side) -> Totals {
     let mut running = Totals::new();
     let mut peak = Totals::new();
@@ -67,22 +73,22 @@ pub fn of_containers(spec: PodSpec<'_>, side: Side) -> Totals {
     peak
 }
 
-/// The pod's own amounts, or else its containers'.
+/// For each resource, the pod-level quantity if there is one, and otherwise the containers' total.
 pub fn without_overhead(spec: PodSpec<'_>, side: Side) -> Totals {
     let mut totals = of_containers(spec, side);
-    let own = side
+    let pod_level = side
         .of(spec.resources())
         .iter()
         .filter(|(name, _)| is_pod_level(name));
-    totals.extend(own.map(|(name, amount)| (name.into(), amount.get())));
+    totals.extend(pod_level.map(|(name, amount)| (name.into(), amount.get())));
     totals
 }
 
-/// What the pod takes of a node or a quota.
+/// What the pod takes from a node or a quota, including its overhead.
 pub fn of_pod(spec: PodSpec<'_>, side: Side) -> Totals {
     let mut totals = without_overhead(spec, side);
     for (name, overhead) in spec.overhead().iter() {
-        // No limit stays no limit.
+        // A resource without a limit stays unlimited, whatever its overhead.
         let total = totals.get(name).copied().unwrap_or_default();
         if side == Side::Requests || !total.is_zero() {
             totals.insert(name.into(), total + overhead.get());
@@ -91,33 +97,34 @@ pub fn of_pod(spec: PodSpec<'_>, side: Side) -> Totals {
     totals
 }
 
-/// Whether `spec.resources` can name a resource.
+/// Whether a resource may appear in pod-level `spec.resources`.
 pub(super) fn is_pod_level(name: &str) -> bool {
     matches!(name, "cpu" | "memory") || name.starts_with(HUGE_PAGES)
 }
 
-/// `Guaranteed`, `Burstable` or `BestEffort`.
-pub fn quality_of_service(spec: PodSpec<'_>) -> &'static str {
-    let own = spec.resources().is_set();
+/// The pod's QoS class: `Guaranteed`, `Burstable` or `BestEffort`.
+pub fn qos_class(spec: PodSpec<'_>) -> &'static str {
+    let pod_level = spec.resources().is_set();
     let containers = spec
         .init_containers()
         .iter()
         .chain(spec.containers())
         .map(|container| container.resources());
-    let mut any = false;
+    let mut has_resources = false;
     let mut guaranteed = true;
+    // Pod-level resources, if there are any, replace those of the containers.
     for resources in containers
-        .filter(|_| !own)
-        .chain(own.then(|| spec.resources()))
+        .filter(|_| !pod_level)
+        .chain(pod_level.then(|| spec.resources()))
     {
         for name in ["cpu", "memory"] {
             let request = resources.requests().get(name).get();
             let limit = resources.limits().get(name).get();
-            any |= request.max(limit) > Quantity::default();
+            has_resources |= request.max(limit) > Quantity::default();
             guaranteed &= limit > Quantity::default() && request == limit;
         }
     }
-    match (any, guaranteed) {
+    match (has_resources, guaranteed) {
         (false, _) => "BestEffort",
         (true, true) => "Guaranteed",
         (true, false) => "Burstable",

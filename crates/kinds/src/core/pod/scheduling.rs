@@ -1,4 +1,5 @@
-//! Where a pod may run: affinity, spread, tolerations and gates.
+//! Validates the fields that decide where a pod may run: affinity, topology spread constraints,
+//! tolerations and scheduling gates.
 
 use std::collections::HashSet;
 
@@ -50,19 +51,18 @@ pub(super) fn validate(spec: PodSpec<'_>, errors: &mut Errors) {
         errors.relocated(
             gate.name(),
             || gate.path(),
-            |errors| errors.form(gate.name(), names::qualified_name),
+            |errors| errors.format(gate.name(), names::qualified_name),
         );
     }
     let mut seen = HashSet::new();
-    errors.extend(
-        spec.scheduling_gates()
-            .iter()
-            .filter(|gate| !seen.insert(gate.name().get()))
-            .map(|gate| gate.name().duplicate().at(gate.path())),
-    );
+    for gate in spec.scheduling_gates() {
+        if !seen.insert(gate.name().get()) {
+            errors.push(gate.name().duplicate().at(gate.path()));
+        }
+    }
 }
 
-/// The affinity and the anti-affinity, which have the same fields.
+/// The pod affinity and the pod anti-affinity, which have the same fields.
 pub(super) fn pod_affinities(spec: PodSpec<'_>) -> [PodAffinity<'_>; 2] {
     [
         spec.affinity().pod_affinity(),
@@ -88,11 +88,11 @@ fn validate_term(term: PodAffinityTerm<'_>, errors: &mut Errors) {
         errors.relocated(
             namespace,
             || term.path().child("namespace"),
-            |errors| errors.form(namespace, names::dns_label),
+            |errors| errors.format(namespace, names::dns_label),
         );
     }
     errors.required_because(term.topology_key(), "can not be empty");
-    errors.form(term.topology_key(), names::qualified_name);
+    errors.format(term.topology_key(), names::qualified_name);
     validate_label_keys(term.mismatch_label_keys(), term.label_selector(), errors);
     validate_label_keys(term.match_label_keys(), term.label_selector(), errors);
     validate_not_repeated(term.match_label_keys(), term.label_selector(), term, errors);
@@ -112,11 +112,13 @@ fn validate_label_keys(keys: List<'_, Text<'_>>, selector: LabelSelector<'_>, er
         "must not be specified when labelSelector is not set",
     );
     for key in keys.iter().filter(|_| selector.is_set()) {
-        errors.form(key, names::qualified_name);
+        errors.format(key, names::qualified_name);
     }
 }
 
-/// Once a key has been merged into the selector, a second mention there was the user's own.
+/// Rejects a key that is in both `matchLabelKeys` and the selector. [`merge_label_keys`] has
+/// already added each such key to the selector once, so it is a second mention that came from the
+/// user.
 fn validate_not_repeated<'a>(
     keys: List<'_, Text<'_>>,
     selector: LabelSelector<'_>,
@@ -203,11 +205,12 @@ pub(crate) fn validate_tolerations(tolerations: List<'_, Toleration<'_>>, errors
         let operator = toleration.operator();
         let value = toleration.value();
         let effect = toleration.effect();
-        errors.optional_form(key, names::qualified_name);
+        errors.optional_format(key, names::qualified_name);
         errors.invalid_if(
             key.is_empty() && operator != "Exists",
             operator,
-            "operator must be Exists when `key` is empty, which means \"match all values and all keys\"",
+            "operator must be Exists when `key` is empty, which means \"match all values and all \
+             keys\"",
         );
         let timed = toleration.toleration_seconds().is_set();
         errors.invalid_if(
@@ -219,7 +222,7 @@ pub(crate) fn validate_tolerations(tolerations: List<'_, Toleration<'_>>, errors
             "" | "Equal" => errors.relocated(
                 value,
                 || operator.path(),
-                |errors| errors.form(value, names::label_value),
+                |errors| errors.format(value, names::label_value),
             ),
             "Exists" => errors.invalid_if(
                 value.is_set(),
@@ -232,7 +235,8 @@ pub(crate) fn validate_tolerations(tolerations: List<'_, Toleration<'_>>, errors
     }
 }
 
-/// Adds to each selector the values that the new pod has for the selector's label keys.
+/// Turns `matchLabelKeys` and `mismatchLabelKeys` into requirements of their selectors, using the
+/// new pod's own label values.
 pub(super) fn merge_label_keys(mut pod: PodMut<'_>) {
     let spec = pod.view().spec();
     if !spec.affinity().is_set() && spec.topology_spread_constraints().is_empty() {
@@ -257,10 +261,12 @@ pub(super) fn merge_label_keys(mut pod: PodMut<'_>) {
         }
     };
     let merge_all = |mut affinity: PodAffinityMut<'_>| {
-        affinity
+        for term in affinity
             .required_during_scheduling_ignored_during_execution()
             .iter()
-            .for_each(merge);
+        {
+            merge(term);
+        }
         for mut term in affinity
             .preferred_during_scheduling_ignored_during_execution()
             .iter()
@@ -273,11 +279,9 @@ pub(super) fn merge_label_keys(mut pod: PodMut<'_>) {
         merge(PodAffinityTermMut::of(constraint.raw()));
     }
     if let Some(mut affinity) = spec.affinity().existing() {
-        affinity
-            .pod_affinity()
-            .existing()
-            .into_iter()
-            .for_each(merge_all);
+        if let Some(pod_affinity) = affinity.pod_affinity().existing() {
+            merge_all(pod_affinity);
+        }
         if let Some(mut anti) = affinity.pod_anti_affinity().existing() {
             merge_all(PodAffinityMut::of(anti.raw()));
         }

@@ -1,17 +1,16 @@
-//! Security contexts, host namespaces, and what each operating system allows.
+//! Validates security contexts, host namespaces, sysctls, and the seccomp and AppArmor annotations.
+//! The rules of Windows pods are in [`super::windows`].
 
 use std::collections::HashSet;
 
-use skeg_object::names::ensure;
 use skeg_object::{Errors, Value, value};
 use skeg_schema::api::core::v1::{
     AppArmorProfile, ContainerMut, PodMut, PodSpec, SeccompProfile, SecurityContext,
-    WindowsSecurityContextOptions,
 };
-use skeg_schema::{Dict, Raw, Text, View};
+use skeg_schema::{Dict, Text, View};
 
-use super::all_containers;
 use super::volumes::local_path;
+use super::{all_containers, windows};
 use crate::Settings;
 use crate::check::Check;
 
@@ -19,6 +18,7 @@ pub(super) const APPARMOR_ANNOTATION: &str = "container.apparmor.security.beta.k
 pub(super) const SECCOMP_POD_ANNOTATION: &str = "seccomp.security.alpha.kubernetes.io/pod";
 pub(super) const SECCOMP_ANNOTATION: &str = "container.seccomp.security.alpha.kubernetes.io/";
 
+/// The valid user and group IDs.
 pub(super) const IDS: std::ops::RangeInclusive<i64> = 0..=i32::MAX as i64;
 const PROFILE_TYPES: [&str; 3] = ["Localhost", "RuntimeDefault", "Unconfined"];
 
@@ -48,36 +48,38 @@ pub(super) fn validate(spec: PodSpec<'_>, settings: Settings, errors: &mut Error
     }
     validate_sysctls(spec, errors);
 
-    let own_users = spec.host_users().opt() == Some(false);
+    let has_user_namespace = spec.host_users().opt() == Some(false);
     for (flag, name) in [
         (spec.host_network(), "hostNetwork"),
         (spec.host_pid(), "HostPID"),
         (spec.host_ipc(), "HostIPC"),
     ] {
-        errors.extend((own_users && flag.get()).then(|| {
-            spec.path()
-                .child(name)
-                .forbidden("when `hostUsers` is false")
-        }));
+        if has_user_namespace && flag.get() {
+            errors.push(
+                spec.path()
+                    .child(name)
+                    .forbidden("when `hostUsers` is false"),
+            );
+        }
     }
     for container in all_containers(spec) {
         let context = container.security_context();
         errors.tolerated_if_stored("device in a user namespace", |errors| {
             let devices = container.volume_devices();
             errors.forbidden_if(
-                own_users && !devices.is_empty(),
+                has_user_namespace && !devices.is_empty(),
                 devices,
                 "when `hostUsers` is false",
             );
         });
         if context.is_set() {
             validate_shared(context, errors);
-            validate_container(context, own_users, settings, errors);
+            validate_container(context, has_user_namespace, settings, errors);
         }
     }
-    validate_host_process(spec, settings, errors);
+    windows::validate_host_process(spec, settings, errors);
     match spec.os().name().get() {
-        "windows" => validate_windows(spec, errors),
+        "windows" => windows::forbid_linux_fields(spec, errors),
         "linux" => {
             let containers = all_containers(spec).map(|container| container.security_context());
             for context in containers.chain([pod.cast()]) {
@@ -91,7 +93,7 @@ pub(super) fn validate(spec: PodSpec<'_>, settings: Settings, errors: &mut Error
     }
 }
 
-/// What the contexts of pods and of containers have in common.
+/// Validates the fields that a pod's and a container's security contexts have in common.
 fn validate_shared(context: SecurityContext<'_>, errors: &mut Errors) {
     errors.within(context.run_as_user(), IDS);
     errors.within(context.run_as_group(), IDS);
@@ -101,12 +103,12 @@ fn validate_shared(context: SecurityContext<'_>, errors: &mut Errors) {
     if let Some(profile) = context.app_armor_profile().present() {
         validate_apparmor(profile, errors);
     }
-    validate_windows_options(context.windows_options(), errors);
+    windows::validate_options(context.windows_options(), errors);
 }
 
 fn validate_container(
     context: SecurityContext<'_>,
-    own_users: bool,
+    has_user_namespace: bool,
     settings: Settings,
     errors: &mut Errors,
 ) {
@@ -118,7 +120,7 @@ fn validate_container(
     );
     errors.optional_one_of(context.proc_mount(), &["Default", "Unmasked"]);
     errors.invalid_if(
-        context.proc_mount() == "Unmasked" && !own_users,
+        context.proc_mount() == "Unmasked" && !has_user_namespace,
         context.proc_mount(),
         "`hostUsers` must be false to use `Unmasked`",
     );
@@ -149,7 +151,7 @@ fn validate_seccomp(profile: SeccompProfile<'_>, errors: &mut Errors) {
             file,
             "must be set when seccomp type is Localhost",
         );
-        errors.form(file, local_path);
+        errors.format(file, local_path);
     } else {
         errors.invalid_if(
             file.is_set(),
@@ -210,8 +212,12 @@ fn validate_sysctls(spec: PodSpec<'_>, errors: &mut Errors) {
             continue;
         }
         let valid = text.len() <= 253 && text.split('.').all(is_segment);
-        errors.invalid_if(!valid, name, "must have at most 253 characters and match regex ^([a-z0-9]([-_a-z0-9]*[a-z0-9])?[\\./])*[a-z0-9]([-_a-z0-9]*[a-z0-9])?$");
-        errors.extend((valid && repeated).then(|| name.duplicate()));
+        let why = "must have at most 253 characters and match regex \
+                   ^([a-z0-9]([-_a-z0-9]*[a-z0-9])?[\\./])*[a-z0-9]([-_a-z0-9]*[a-z0-9])?$";
+        errors.invalid_if(!valid, name, why);
+        if valid && repeated {
+            errors.push(name.duplicate());
+        }
         let of_network = text.starts_with("net.");
         let of_ipc = text == "kernel.sem"
             || ["kernel.shm", "kernel.msg", "fs.mqueue."]
@@ -229,154 +235,7 @@ fn validate_sysctls(spec: PodSpec<'_>, errors: &mut Errors) {
     }
 }
 
-fn validate_windows_options(options: WindowsSecurityContextOptions<'_>, errors: &mut Errors) {
-    errors.optional_form(
-        options.gmsa_credential_spec_name(),
-        skeg_object::names::dns_subdomain,
-    );
-    errors.optional_form(options.gmsa_credential_spec(), |spec| {
-        ensure(
-            !spec.is_empty(),
-            "gmsaCredentialSpec cannot be an empty string",
-        )?;
-        ensure(
-            spec.len() <= 64 << 10,
-            "gmsaCredentialSpec size must be under 64 KiB",
-        )
-    });
-    errors.optional_form(options.run_as_user_name(), windows_user_name);
-}
-
-/// A user, with an optional `DOMAIN\` before it.
-fn windows_user_name(name: &str) -> Result<(), &'static str> {
-    ensure(!name.is_empty(), "runAsUserName cannot be an empty string")?;
-    ensure(
-        !name.contains(char::is_control),
-        "runAsUserName cannot contain control characters",
-    )?;
-    let (domain, user) = name.split_once('\\').unwrap_or(("", name));
-    ensure(
-        !user.contains('\\'),
-        "runAsUserName cannot contain more than one backslash",
-    )?;
-    ensure(
-        domain.len() < 256,
-        "runAsUserName's Domain length must be under 256 characters",
-    )?;
-    let is_netbios = domain.len() <= 15
-        && !domain.starts_with('.')
-        && !domain.contains(['/', ':', '*', '?', '"', '<', '>', '|']);
-    let is_dns = skeg_object::names::dns_subdomain(&domain.to_lowercase()).is_ok();
-    ensure(
-        is_netbios || is_dns,
-        "runAsUserName's Domain doesn't match the NetBios nor the DNS format",
-    )?;
-    ensure(!user.is_empty(), "runAsUserName's User cannot be empty")?;
-    ensure(
-        user.len() <= 104,
-        "runAsUserName's User length must not be longer than 104 characters",
-    )?;
-    ensure(
-        !user.trim_matches(['.', ' ']).is_empty(),
-        "runAsUserName's User cannot contain only periods or spaces",
-    )?;
-    ensure(
-        !user.contains(|letter| r#""/:;|=,+*?<>@[]"#.contains(letter)),
-        r#"runAsUserName's User cannot contain the following characters: "/\:;|=,+*?<>@[]"#,
-    )
-}
-
-fn validate_host_process(spec: PodSpec<'_>, settings: Settings, errors: &mut Errors) {
-    let of_pod = spec
-        .security_context()
-        .windows_options()
-        .host_process()
-        .opt();
-    let mut any = false;
-    let mut all = true;
-    for own in all_containers(spec).map(|container| {
-        container
-            .security_context()
-            .windows_options()
-            .host_process()
-    }) {
-        errors.invalid_if(
-            own.opt().zip(of_pod).is_some_and(|(own, pod)| own != pod),
-            own,
-            &format!(
-                "pod hostProcess value must be identical if both are specified, was {}",
-                of_pod.unwrap_or_default()
-            ),
-        );
-        let runs_on_host = own.opt().or(of_pod) == Some(true);
-        any = any || runs_on_host;
-        all = all && runs_on_host;
-    }
-    errors.extend((any && !all).then(|| {
-        spec.path().invalid(
-            "",
-            "If pod contains any hostProcess containers then all containers must be HostProcess containers",
-        )
-    }));
-    errors.invalid_if(
-        any && !spec.host_network().get(),
-        spec.host_network(),
-        "hostNetwork must be true if pod contains any hostProcess containers",
-    );
-    errors.forbidden_if(
-        any && !settings.allow_privileged,
-        spec,
-        "hostProcess containers are disallowed by cluster policy",
-    );
-}
-
-fn validate_windows(spec: PodSpec<'_>, errors: &mut Errors) {
-    let mut forbid = |fields: &[Raw<'_>]| {
-        for &field in fields.iter() {
-            errors.forbidden(field, "cannot be set for a windows pod");
-        }
-    };
-    let pod = spec.security_context();
-    forbid(&[
-        spec.host_users().cast(),
-        spec.host_pid().cast(),
-        spec.host_ipc().cast(),
-        spec.share_process_namespace().cast(),
-    ]);
-    forbid(&[
-        pod.fs_group().cast(),
-        pod.fs_group_change_policy().cast(),
-        pod.sysctls().cast(),
-        pod.se_linux_change_policy().cast(),
-    ]);
-    forbid(&[
-        pod.supplemental_groups().cast(),
-        pod.supplemental_groups_policy().cast(),
-    ]);
-    for context in all_containers(spec)
-        .map(|container| container.security_context())
-        .chain([pod.cast()])
-    {
-        forbid(&[
-            context.app_armor_profile().cast(),
-            context.se_linux_options().cast(),
-            context.seccomp_profile().cast(),
-        ]);
-        forbid(&[
-            context.run_as_user().cast(),
-            context.run_as_group().cast(),
-            context.proc_mount().cast(),
-        ]);
-        forbid(&[
-            context.capabilities().cast(),
-            context.privileged().cast(),
-            context.read_only_root_filesystem().cast(),
-        ]);
-        forbid(&[context.allow_privilege_escalation().cast()]);
-    }
-}
-
-/// The profile that an AppArmor or seccomp annotation stands for.
+/// Translates the value of an AppArmor or seccomp annotation into the equivalent profile field.
 pub(super) fn annotated_profile(annotation: &str) -> Option<Value> {
     match annotation {
         "unconfined" => Some(value!({"type": "Unconfined"})),
@@ -403,34 +262,38 @@ pub(super) fn validate_annotation(
 ) {
     let text = annotations.text(key).unwrap_or_default();
     if let Some(name) = key.strip_prefix(APPARMOR_ANNOTATION) {
-        let known = all_containers(spec).any(|container| container.name() == name);
-        errors.extend((!known).then(|| {
-            annotations
-                .path()
-                .key(key)
-                .invalid(name, "container not found")
-        }));
-        errors.extend(
-            (!text.is_empty() && annotated_profile(text).is_none()).then(|| {
+        let has_container = all_containers(spec).any(|container| container.name() == name);
+        if !has_container {
+            errors.push(
                 annotations
                     .path()
                     .key(key)
-                    .invalid(text, format!("invalid AppArmor profile name: {text:?}"))
-            }),
-        );
+                    .invalid(name, "container not found"),
+            );
+        }
+        if !text.is_empty() && annotated_profile(text).is_none() {
+            errors.push(
+                annotations
+                    .path()
+                    .key(key)
+                    .invalid(text, format!("invalid AppArmor profile name: {text:?}")),
+            );
+        }
     } else if key == SECCOMP_POD_ANNOTATION || key.starts_with(SECCOMP_ANNOTATION) {
         let valid = seccomp_profile(text)
             .is_some_and(|profile| local_path(profile["localhostProfile"].text()).is_ok());
-        errors.extend((!valid).then(|| {
-            annotations
-                .path()
-                .child(key)
-                .invalid(text, "must be a valid seccomp profile")
-        }));
+        if !valid {
+            errors.push(
+                annotations
+                    .path()
+                    .child(key)
+                    .invalid(text, "must be a valid seccomp profile"),
+            );
+        }
     }
 }
 
-/// Where a profile is given both by a field and by an annotation, they must agree.
+/// Checks that a profile's field and its annotation agree, where both are given.
 pub(super) fn validate_against_annotations(
     annotations: Dict<'_, Text<'_>>,
     spec: PodSpec<'_>,
@@ -490,7 +353,8 @@ pub(super) fn validate_against_annotations(
     }
 }
 
-/// Gives a container the AppArmor profile that an annotation names, unless it has one already.
+/// Copies each AppArmor annotation into its container's `appArmorProfile`, unless that is already
+/// set.
 pub(super) fn adopt_apparmor_annotations(mut pod: PodMut<'_>) {
     let annotations = pod.view().metadata().annotations();
     let spec = pod.view().spec();
@@ -502,14 +366,14 @@ pub(super) fn adopt_apparmor_annotations(mut pod: PodMut<'_>) {
         return;
     }
     let annotations = annotations.to_value();
-    let of_pod = spec.security_context().app_armor_profile().to_value();
+    let pod_profile = spec.security_context().app_armor_profile().to_value();
     let adopt = |mut container: ContainerMut<'_>| {
         let key = format!("{APPARMOR_ANNOTATION}{}", container.view().name().get());
         let is_named = |profile: &Value| {
             profile["type"] != "Localhost" || !profile["localhostProfile"].text().is_empty()
         };
         if let Some(profile) = annotated_profile(annotations[key.as_str()].text())
-            .filter(|profile| *profile != of_pod && is_named(profile))
+            .filter(|profile| *profile != pod_profile && is_named(profile))
         {
             container
                 .security_context()
@@ -518,6 +382,10 @@ pub(super) fn adopt_apparmor_annotations(mut pod: PodMut<'_>) {
                 .or(profile);
         }
     };
-    pod.spec().init_containers().iter().for_each(adopt);
-    pod.spec().containers().iter().for_each(adopt);
+    for container in pod.spec().init_containers().iter() {
+        adopt(container);
+    }
+    for container in pod.spec().containers().iter() {
+        adopt(container);
+    }
 }

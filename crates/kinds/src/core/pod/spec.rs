@@ -1,4 +1,5 @@
-//! The rules of a pod's spec as a whole.
+//! Validates a pod's spec, like upstream's `ValidatePodSpec`, by calling the modules beside this
+//! one. It also holds the rules for annotations, DNS and resource claims.
 
 use std::collections::HashSet;
 
@@ -15,7 +16,7 @@ use crate::{Settings, net};
 
 pub(super) const DEADLINES: std::ops::RangeInclusive<i64> = 1..=i32::MAX as i64;
 
-/// What holds for a pod, but need not for a template.
+/// Validates a Pod: the rules of every spec, and those that do not apply to templates.
 pub(super) fn validate_pod(pod: Pod<'_>, settings: Settings, errors: &mut Errors) {
     let metadata = pod.metadata();
     let spec = pod.spec();
@@ -59,11 +60,12 @@ pub(super) fn validate_pod(pod: Pod<'_>, settings: Settings, errors: &mut Errors
     }
 }
 
-/// An ephemeral volume gets a claim that is named after the pod and itself.
+/// Validates the names of the PVCs that ephemeral volumes will get, which are `POD-VOLUME`.
 fn validate_generated_claims(pod: Pod<'_>, errors: &mut Errors) {
-    let (Some(name), volumes) = (pod.metadata().name().opt(), pod.spec().volumes()) else {
+    let Some(name) = pod.metadata().name().opt() else {
         return;
     };
+    let volumes = pod.spec().volumes();
     let mut generated = HashSet::new();
     for volume in volumes
         .iter()
@@ -87,6 +89,7 @@ fn validate_generated_claims(pod: Pod<'_>, errors: &mut Errors) {
     }
 }
 
+/// The rules that apply only when a Pod is created.
 pub(super) fn validate_new(pod: Pod<'_>, errors: &mut Errors) {
     let spec = pod.spec();
     errors.forbidden(
@@ -126,17 +129,20 @@ pub(super) fn validate_annotations(
             "scheduler.alpha.kubernetes.io/tolerations" if !value.is_empty() => {
                 let is_list =
                     json::parse(value.get().as_bytes()).is_ok_and(|list| list.as_list().is_some());
-                errors.extend((!is_list).then(|| {
-                    annotations
-                        .path()
-                        .invalid(key, "must be a JSON list of tolerations")
-                }));
+                if !is_list {
+                    errors.push(
+                        annotations
+                            .path()
+                            .invalid(key, "must be a JSON list of tolerations"),
+                    );
+                }
             }
             _ => security::validate_annotation(key, annotations, spec, errors),
         }
     }
 }
 
+/// Validates the spec of a Pod or of a pod template.
 pub(super) fn validate(spec: PodSpec<'_>, settings: Settings, errors: &mut Errors) {
     let volumes = volumes::validate(spec.volumes(), errors);
     validate_claims(spec, errors);
@@ -153,18 +159,18 @@ pub(super) fn validate(spec: PodSpec<'_>, settings: Settings, errors: &mut Error
         spec.priority_class_name(),
         spec.runtime_class_name(),
     ] {
-        errors.optional_form(name, names::dns_subdomain);
+        errors.optional_format(name, names::dns_subdomain);
     }
-    errors.optional_form(spec.hostname(), names::dns_label);
-    errors.optional_form(spec.subdomain(), names::dns_label);
+    errors.optional_format(spec.hostname(), names::dns_label);
+    errors.optional_format(spec.subdomain(), names::dns_label);
     errors.optional_within(spec.active_deadline_seconds(), DEADLINES);
     for gate in spec.readiness_gates() {
-        errors.form(gate.condition_type(), names::qualified_name);
+        errors.format(gate.condition_type(), names::qualified_name);
     }
     for alias in spec.host_aliases() {
-        errors.form(alias.ip(), net::ip);
+        errors.format(alias.ip(), net::ip);
         for name in alias.hostnames().iter() {
-            errors.form(name, names::dns_subdomain);
+            errors.format(name, names::dns_subdomain);
         }
     }
     if spec.preemption_policy().is_set() {
@@ -188,7 +194,7 @@ fn validate_claims(spec: PodSpec<'_>, errors: &mut Errors) {
             .filter(|name| names::dns_label(name.get()).is_ok()),
     );
     for claim in claims {
-        errors.required_form(claim.name(), names::dns_label);
+        errors.required_format(claim.name(), names::dns_label);
         let existing = claim.resource_claim_name();
         let template = claim.resource_claim_template_name();
         let why = if existing.is_set() {
@@ -197,8 +203,8 @@ fn validate_claims(spec: PodSpec<'_>, errors: &mut Errors) {
             "must specify one of: `resourceClaimName`, `resourceClaimTemplateName`"
         };
         errors.invalid_if(existing.is_set() == template.is_set(), claim, why);
-        errors.optional_form(existing, names::dns_subdomain);
-        errors.optional_form(template, names::dns_subdomain);
+        errors.optional_format(existing, names::dns_subdomain);
+        errors.optional_format(template, names::dns_subdomain);
     }
 }
 
@@ -225,7 +231,7 @@ fn validate_dns(spec: PodSpec<'_>, errors: &mut Errors) {
         "must not have more than 3 nameservers",
     );
     for server in servers.iter() {
-        errors.form(server, net::ip);
+        errors.format(server, net::ip);
     }
     let length: usize = searches.strs().map(|search| search.len() + 1).sum();
     errors.invalid_if(
@@ -236,7 +242,7 @@ fn validate_dns(spec: PodSpec<'_>, errors: &mut Errors) {
     let why = "must not have more than 2048 characters (including spaces) in the search list";
     errors.invalid_if(length > 2049, searches, why);
     for search in searches.iter().filter(|search| *search != ".") {
-        errors.form(search, |search| {
+        errors.format(search, |search| {
             // A label may have underscores inside it and at its start.
             let name = search.strip_suffix('.').unwrap_or(search);
             let labels = name

@@ -1,14 +1,14 @@
-//! What a pod's status may say.
+//! Prepares and validates writes to a pod's `status` subresource.
 
 use skeg_object::{Errors, Value, names};
-use skeg_schema::api::core::v1::{ContainerStatus, Pod, PodMut, PodStatus};
+use skeg_schema::api::core::v1::{ContainerStatus, Pod, PodMut, PodSpec, PodStatus};
 use skeg_schema::{List, View};
 
 use super::security::IDS;
 use super::{gated, is_sidecar};
 use crate::check::Check;
 use crate::net;
-use crate::rules::restore;
+use crate::strategy::restore;
 
 pub(super) fn prepare(object: &mut Value, old: &Value) {
     for key in ["deletionTimestamp", "ownerReferences"] {
@@ -17,7 +17,7 @@ pub(super) fn prepare(object: &mut Value, old: &Value) {
     let mut pod = PodMut::of(object);
     let before = Pod::of(old).status();
     let mut status = pod.status();
-    // Writers that do not know these fields must not erase them.
+    // Older clients do not know these fields, and must not erase them.
     status.qos_class().or(before.qos_class().get());
     status
         .observed_generation()
@@ -45,14 +45,26 @@ pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
         errors.relocated(
             kind,
             || condition.path().child("Type"),
-            |errors| errors.form(kind, names::qualified_name),
+            |errors| errors.format(kind, names::qualified_name),
         );
         errors.non_negative(condition.observed_generation());
     }
-    errors.optional_form(status.nominated_node_name(), names::dns_subdomain);
+    errors.optional_format(status.nominated_node_name(), names::dns_subdomain);
     errors.non_negative(status.observed_generation());
     errors.immutable(status.qos_class(), before.qos_class());
+    validate_restarts(spec, status, before, errors);
+    validate_users(spec, status, errors);
+    validate_claims(spec, status, errors);
+    validate_addresses(status, errors);
+}
 
+/// Checks that no terminated container runs again, unless its restart policy allows that.
+fn validate_restarts<'a>(
+    spec: PodSpec<'a>,
+    status: PodStatus<'a>,
+    before: PodStatus<'a>,
+    errors: &mut Errors,
+) {
     let may_restart = |status: ContainerStatus<'_>| match spec.restart_policy().get() {
         "Never" => false,
         "OnFailure" => status.state().terminated().exit_code().get() != 0,
@@ -81,7 +93,9 @@ pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
         |_| false,
         errors,
     );
+}
 
+fn validate_users(spec: PodSpec<'_>, status: PodStatus<'_>, errors: &mut Errors) {
     let lists = [
         status.container_statuses(),
         status.init_container_statuses(),
@@ -104,26 +118,30 @@ pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
             }
         }
     }
+}
 
+fn validate_claims(spec: PodSpec<'_>, status: PodStatus<'_>, errors: &mut Errors) {
     let claims = status.resource_claim_statuses();
     errors.unique(claims.iter().map(|claim| claim.name()));
     for claim in claims {
-        let known = spec
+        let is_in_spec = spec
             .resource_claims()
             .iter()
             .any(|wanted| wanted.name().same(claim.name()));
         errors.invalid_if(
-            !known,
+            !is_in_spec,
             claim.name(),
             "must match the name of an entry in `spec.resourceClaims`",
         );
         errors.relocated(
             claim.resource_claim_name(),
             || claim.name().path(),
-            |errors| errors.optional_form(claim.resource_claim_name(), names::dns_subdomain),
+            |errors| errors.optional_format(claim.resource_claim_name(), names::dns_subdomain),
         );
     }
+}
 
+fn validate_addresses(status: PodStatus<'_>, errors: &mut Errors) {
     let pod_ips = status.pod_ips();
     let host_ips = status.host_ips();
     for addresses in [pod_ips, host_ips.cast()] {
@@ -131,7 +149,7 @@ pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
             errors.relocated(
                 address.ip(),
                 || address.path(),
-                |errors| errors.form(address.ip(), net::ip),
+                |errors| errors.format(address.ip(), net::ip),
             );
         }
         net::validate_families(
@@ -159,7 +177,7 @@ pub(super) fn warn(status: PodStatus<'_>, warnings: &mut Vec<String>) {
     }
 }
 
-/// A container that has ended for good cannot be reported as running again.
+/// Reports each container that had terminated, may not restart, and is now in another state.
 fn validate_transitions<'a>(
     statuses: List<'a, ContainerStatus<'a>>,
     before: List<'a, ContainerStatus<'a>>,

@@ -1,4 +1,4 @@
-//! How `kubectl get` sums up a pod.
+//! The row that `kubectl get pods` prints, like upstream's `printPod`.
 
 use skeg_object::{Time, Value, value};
 use skeg_schema::View;
@@ -57,7 +57,19 @@ pub(crate) fn images(spec: PodSpec<'_>) -> String {
         .join(",")
 }
 
-pub(super) fn row(object: &Value, now: Time) -> Row {
+/// What the `Ready`, `Status` and `Restarts` columns are computed from.
+struct Progress<'a> {
+    /// How many containers and sidecars are ready.
+    ready: usize,
+    /// The text of the `Status` column.
+    summary: String,
+    /// The containers whose restarts are shown.
+    counted: Vec<ContainerStatus<'a>>,
+}
+
+/// While a pod initializes, its row describes the init containers up to the one that blocks. After
+/// that it describes the sidecars and the regular containers.
+fn progress(object: &Value) -> Progress<'_> {
     let pod = Pod::of(object);
     let spec = pod.spec();
     let status = pod.status();
@@ -104,6 +116,22 @@ pub(super) fn row(object: &Value, now: Time) -> Row {
         ready += serving;
         summary = summarize(object, summary, serving > 0);
     }
+    Progress {
+        ready,
+        summary,
+        counted,
+    }
+}
+
+pub(super) fn row(object: &Value, now: Time) -> Row {
+    let pod = Pod::of(object);
+    let spec = pod.spec();
+    let status = pod.status();
+    let Progress {
+        ready,
+        mut summary,
+        counted,
+    } = progress(object);
     let is_over = matches!(status.phase().get(), "Succeeded" | "Failed");
     match pod.metadata().deletion_timestamp().is_set() {
         true if status.reason() == "NodeLost" => summary = "Unknown".to_owned(),
@@ -155,9 +183,12 @@ pub(super) fn row(object: &Value, now: Time) -> Row {
         } else {
             "The pod has completed successfully."
         };
-        row.conditions.push(
-            value!({"type": "Completed", "status": "True", "reason": (status.phase().get()), "message": message}),
-        );
+        row.conditions.push(value!({
+            "type": "Completed",
+            "status": "True",
+            "reason": (status.phase().get()),
+            "message": message,
+        }));
     }
     row
 }
@@ -175,7 +206,7 @@ fn phase(pod: Pod<'_>) -> String {
     .to_owned()
 }
 
-fn ending(ended: ContainerStateTerminated<'_>) -> String {
+fn termination_reason(ended: ContainerStateTerminated<'_>) -> String {
     match (ended.reason().opt(), ended.signal().opt()) {
         (Some(reason), _) => reason.to_owned(),
         (None, Some(signal)) => format!("Signal:{signal}"),
@@ -186,13 +217,14 @@ fn ending(ended: ContainerStateTerminated<'_>) -> String {
 fn initializing(status: ContainerStatus<'_>, index: usize, spec: PodSpec<'_>) -> String {
     let state = status.state();
     match (state.terminated().present(), state.waiting().reason().opt()) {
-        (Some(ended), _) => format!("Init:{}", ending(ended)),
+        (Some(ended), _) => format!("Init:{}", termination_reason(ended)),
         (None, Some(reason)) if reason != "PodInitializing" => format!("Init:{reason}"),
         _ => format!("Init:{index}/{}", spec.init_containers().len()),
     }
 }
 
-/// The state of the first container that is not simply running, or else `usual`.
+/// The reason of the first container that is waiting or has terminated, or else `usual`. A pod
+/// shows `Completed` only if none of its containers has failed or is still serving.
 fn summarize(object: &Value, usual: String, any_serves: bool) -> String {
     let states = || {
         Pod::of(object)
@@ -207,12 +239,12 @@ fn summarize(object: &Value, usual: String, any_serves: bool) -> String {
             .reason()
             .opt()
             .map(str::to_owned)
-            .or_else(|| state.terminated().present().map(ending))
+            .or_else(|| state.terminated().present().map(termination_reason))
     });
     let failure = states()
         .map(|state| state.terminated())
         .find(|ended| ended.exit_code().get() != 0)
-        .map(ending);
+        .map(termination_reason);
     match stopped.unwrap_or(usual) {
         summary if summary != "Completed" => summary,
         _ if any_serves && conditions::holds(object, "Ready") => "Running".to_owned(),

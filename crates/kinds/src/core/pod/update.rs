@@ -1,8 +1,9 @@
-//! The little that may change in a pod's spec.
+//! Validates updates of a pod. Its spec is immutable except for a few fields, as in upstream's
+//! `ValidatePodUpdate`.
 
 use skeg_object::{Errors, Value};
-use skeg_schema::View;
-use skeg_schema::api::core::v1::{Pod, PodSpec, PodSpecMut, Toleration};
+use skeg_schema::api::core::v1::{NodeSelectorTerm, Pod, PodSpec, PodSpecMut, Toleration};
+use skeg_schema::{List, View};
 
 use super::MIRROR_ANNOTATION;
 use super::security::APPARMOR_ANNOTATION;
@@ -104,13 +105,16 @@ pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
         .same(PodSpec::of(&without_mutable(before, gated)))
     {
         errors.push(spec.forbidden(
-            "pod updates may not change fields other than `spec.containers[*].image`,`spec.initContainers[*].image`,\
-             `spec.activeDeadlineSeconds`,`spec.tolerations` (only additions to existing tolerations),\
-             `spec.terminationGracePeriodSeconds` (allow it to be set to 1 if it was previously negative)",
+            "pod updates may not change fields other than `spec.containers[*].image`,\
+             `spec.initContainers[*].image`,`spec.activeDeadlineSeconds`,\
+             `spec.tolerations` (only additions to existing tolerations),\
+             `spec.terminationGracePeriodSeconds` (allow it to be set to 1 if it was previously \
+             negative)",
         ));
     }
 }
 
+/// A copy of the spec without the fields that an update may change.
 fn without_mutable(spec: PodSpec<'_>, gated: bool) -> Value {
     let mut rest = spec.to_value();
     let mut edit = PodSpecMut::of(&mut rest);
@@ -130,7 +134,8 @@ fn without_mutable(spec: PodSpec<'_>, gated: bool) -> Value {
     rest
 }
 
-/// While a pod is gated, the nodes that it may run on can be narrowed.
+/// While a pod has scheduling gates, its node selector and affinity may change, but only to match
+/// fewer nodes.
 fn validate_narrowing(spec: PodSpec<'_>, before: PodSpec<'_>, errors: &mut Errors) {
     let kept = before
         .node_selector()
@@ -141,12 +146,8 @@ fn validate_narrowing(spec: PodSpec<'_>, before: PodSpec<'_>, errors: &mut Error
         spec.node_selector(),
         "only additions to spec.nodeSelector are allowed (no mutations or deletions)",
     );
-    let [terms, earlier] = [spec, before].map(|spec| {
-        spec.affinity()
-            .node_affinity()
-            .required_during_scheduling_ignored_during_execution()
-            .node_selector_terms()
-    });
+    let terms = required_node_terms(spec);
+    let earlier = required_node_terms(before);
     if !earlier.is_empty() && terms.len() != earlier.len() {
         return errors.push(
             terms.invalid("no additions/deletions to non-empty NodeSelectorTerms list are allowed"),
@@ -169,6 +170,14 @@ fn validate_narrowing(spec: PodSpec<'_>, before: PodSpec<'_>, errors: &mut Error
     }
 }
 
+fn required_node_terms(spec: PodSpec<'_>) -> List<'_, NodeSelectorTerm<'_>> {
+    spec.affinity()
+        .node_affinity()
+        .required_during_scheduling_ignored_during_execution()
+        .node_selector_terms()
+}
+
+/// Ephemeral containers may be added, but never changed or removed.
 pub(super) fn validate_ephemeral(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
     let containers = pod.spec().ephemeral_containers();
     for earlier in old.spec().ephemeral_containers() {

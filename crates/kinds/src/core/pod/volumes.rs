@@ -1,4 +1,4 @@
-//! The volumes of a pod.
+//! Validates a pod's volumes. The in-tree storage systems are in [`super::legacy_volumes`].
 
 use std::collections::{HashMap, HashSet};
 
@@ -17,7 +17,8 @@ use crate::metadata;
 /// The valid volumes, by name.
 pub(super) type Volumes<'a> = HashMap<&'a str, Volume<'a>>;
 
-/// Upstream's order, in which every source but the first is one too many.
+/// The volume sources, in the order in which upstream checks them. If a volume has several, all but
+/// the first are reported.
 const SOURCES: [&str; 30] = [
     "emptyDir",
     "hostPath",
@@ -59,7 +60,7 @@ pub(crate) fn without_backsteps(path: &str) -> Result<(), &'static str> {
     }
 }
 
-/// A path that stays inside the folder that it starts in.
+/// Checks that a path is relative and cannot leave its directory.
 pub(super) fn local_path(path: &str) -> Result<(), &'static str> {
     if path.starts_with('/') {
         Err("must be a relative path")
@@ -68,7 +69,7 @@ pub(super) fn local_path(path: &str) -> Result<(), &'static str> {
     }
 }
 
-/// The kubelet keeps names that start with `..` for itself.
+/// Checks the path of a projected file. The kubelet reserves names that start with `..`.
 fn file_path(path: &str) -> Result<(), &'static str> {
     local_path(path)?;
     if path.starts_with("..") {
@@ -81,25 +82,23 @@ fn file_path(path: &str) -> Result<(), &'static str> {
 pub(super) fn validate<'a>(volumes: List<'a, Volume<'a>>, errors: &mut Errors) -> Volumes<'a> {
     let mut valid = Volumes::new();
     for volume in volumes {
-        let known = errors.len();
-        errors.required_form(volume.name(), names::dns_label);
-        errors.extend(
-            valid
-                .contains_key(volume.name().get())
-                .then(|| volume.name().duplicate()),
-        );
+        let errors_before = errors.len();
+        errors.required_format(volume.name(), names::dns_label);
+        if valid.contains_key(volume.name().get()) {
+            errors.push(volume.name().duplicate());
+        }
         validate_one_source(volume.cast(), &SOURCES, errors, |errors| {
             validate_source(volume, errors)
         });
-        if errors.len() == known {
+        if errors.len() == errors_before {
             valid.insert(volume.name().get(), volume);
         }
     }
     valid
 }
 
-/// Makes sure that one of `sources` is set. Of what `check` finds, that about any further one is
-/// not reported.
+/// Checks that exactly one of `sources` is set, and runs `check`. For each surplus source, the
+/// errors from `check` are replaced by one that forbids it.
 pub(crate) fn validate_one_source(
     holder: VolumeSource<'_>,
     sources: &[&str],
@@ -122,7 +121,7 @@ pub(crate) fn validate_one_source(
             source
         });
         found.retain(|error| !error.path.as_str().starts_with(path.as_str()));
-        // Upstream spells these two otherwise here.
+        // Upstream misspells these two paths in this error.
         let shown = match source {
             "cephfs" => "cephFS",
             "downwardAPI" => "downwarAPI",
@@ -160,7 +159,7 @@ fn validate_source(volume: Volume<'_>, errors: &mut Errors) {
     }
     if let Some(repository) = volume.git_repo().present() {
         errors.required(repository.repository());
-        errors.form(repository.directory(), local_path);
+        errors.format(repository.directory(), local_path);
     }
     let downward = volume.downward_api();
     validate_mode(downward.default_mode(), errors);
@@ -198,7 +197,7 @@ fn validate_mode(mode: Int<'_>, errors: &mut Errors) {
 fn validate_items(items: List<'_, KeyToPath<'_>>, errors: &mut Errors) {
     for item in items {
         errors.required(item.key());
-        errors.required_form(item.path(), file_path);
+        errors.required_format(item.path(), file_path);
         validate_mode(item.mode(), errors);
     }
 }
@@ -206,7 +205,7 @@ fn validate_items(items: List<'_, KeyToPath<'_>>, errors: &mut Errors) {
 fn validate_file(file: DownwardAPIVolumeFile<'_>, errors: &mut Errors) {
     let field = file.field_ref();
     let resource = file.resource_field_ref();
-    errors.required_form(file.path(), file_path);
+    errors.required_format(file.path(), file_path);
     validate_mode(file.mode(), errors);
     environment::validate_field(field, environment::FILE_FIELDS, errors);
     match (field.is_set(), resource.is_set()) {
@@ -251,7 +250,7 @@ fn validate_projected(projected: ProjectedVolumeSource<'_>, errors: &mut Errors)
                 |errors| {
                     errors.required(token.path());
                     errors.tolerated_if_stored("path of a token", |errors| {
-                        errors.form(token.path(), file_path)
+                        errors.format(token.path(), file_path)
                     });
                 },
             );
@@ -278,7 +277,7 @@ fn validate_projected(projected: ProjectedVolumeSource<'_>, errors: &mut Errors)
 
 pub(crate) fn validate_csi_driver_name(name: Text<'_>, errors: &mut Errors) {
     errors.required(name);
-    errors.form(name, |name| names::dns_subdomain(&name.to_lowercase()));
+    errors.format(name, |name| names::dns_subdomain(&name.to_lowercase()));
     errors.max_length(name, 63);
 }
 
@@ -290,7 +289,7 @@ fn validate_csi(csi: CSIVolumeSource<'_>, errors: &mut Errors) {
             _ => errors.relocated(
                 secret,
                 || csi.path(),
-                |errors| errors.form(secret.name(), names::dns_subdomain),
+                |errors| errors.format(secret.name(), names::dns_subdomain),
             ),
         }
     }

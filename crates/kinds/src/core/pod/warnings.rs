@@ -1,4 +1,5 @@
-//! What is allowed in a pod, but probably a mistake.
+//! Warnings about what is valid in a pod or template but deprecated or probably a mistake, like
+//! upstream's `GetWarningsForPod`.
 
 use std::collections::HashSet;
 
@@ -36,16 +37,16 @@ pub(super) fn collect(
     warnings: &mut Vec<String>,
 ) {
     let spec = template.spec();
-    warn_of_annotations(template, is_template, warnings);
-    warn_of_placement(spec, warnings);
+    warn_about_annotations(template, is_template, warnings);
+    warn_about_placement(spec, warnings);
     for volume in spec.volumes().iter() {
-        warn_of_volume(volume, warnings);
+        warn_about_volume(volume, warnings);
     }
     for container in all_containers(spec) {
-        warn_of_container(container, warnings);
+        warn_about_container(container, warnings);
     }
-    warn_of_ports(spec, warnings);
-    warn_of_bytes(spec.overhead(), warnings);
+    warn_about_ports(spec, warnings);
+    warn_about_bytes(spec.overhead(), warnings);
 
     let mut seen = HashSet::new();
     for secret in spec.image_pull_secrets().iter().map(|secret| secret.name()) {
@@ -59,25 +60,30 @@ pub(super) fn collect(
     }
     seen.clear();
     for address in spec.host_aliases().iter().map(|alias| alias.ip()) {
-        warnings.extend(
-            (!seen.insert(address.get()))
-                .then(|| format!("{}: duplicate ip {:?}", address.path(), address.get())),
-        );
+        if !seen.insert(address.get()) {
+            warnings.push(format!(
+                "{}: duplicate ip {:?}",
+                address.path(),
+                address.get()
+            ));
+        }
         net::warn_if_ambiguous(address, warnings);
     }
     for server in spec.dns_config().nameservers().iter() {
         net::warn_if_ambiguous(server, warnings);
     }
     let grace = spec.termination_grace_period_seconds();
-    warnings.extend((grace.get() < 0).then(|| {
-        format!(
-            "{}: must be >= 0; a negative value counts as 1",
-            grace.path()
-        )
-    }));
+    if grace.get() < 0 {
+        warnings.push({
+            format!(
+                "{}: must be >= 0; a negative value counts as 1",
+                grace.path()
+            )
+        });
+    }
 }
 
-fn warn_of_annotations(
+fn warn_about_annotations(
     template: PodTemplateSpec<'_>,
     is_template: bool,
     warnings: &mut Vec<String>,
@@ -88,11 +94,11 @@ fn warn_of_annotations(
             .find(|container| container.name() == name)
             .map(|container| container.security_context())
     };
-    let of_pod = spec.security_context();
+    let pod_context = spec.security_context();
     for (key, value) in template.metadata().annotations().iter() {
         let advice = if RETIRED_ANNOTATIONS.contains(&key) {
             "no longer has any effect"
-        } else if (key == SECCOMP_POD_ANNOTATION && !of_pod.seccomp_profile().is_set())
+        } else if (key == SECCOMP_POD_ANNOTATION && !pod_context.seccomp_profile().is_set())
             || key
                 .strip_prefix(SECCOMP_ANNOTATION)
                 .and_then(context)
@@ -103,7 +109,7 @@ fn warn_of_annotations(
             && (!is_template || !context.app_armor_profile().is_set())
             && annotated_profile(value.get())
                 .as_ref()
-                .is_none_or(|profile| of_pod.app_armor_profile().value() != Some(profile))
+                .is_none_or(|profile| pod_context.app_armor_profile().value() != Some(profile))
         {
             "is deprecated; use the \"appArmorProfile\" field instead"
         } else {
@@ -113,9 +119,9 @@ fn warn_of_annotations(
     }
 }
 
-fn warn_of_placement(spec: PodSpec<'_>, warnings: &mut Vec<String>) {
+fn warn_about_placement(spec: PodSpec<'_>, warnings: &mut Vec<String>) {
     for (key, value) in spec.node_selector().iter() {
-        selectors::warn_of_node_label(key, || value.path(), warnings);
+        selectors::warn_about_node_label(key, || value.path(), warnings);
     }
     let nodes = spec.affinity().node_affinity();
     let preferred = nodes
@@ -128,11 +134,11 @@ fn warn_of_placement(spec: PodSpec<'_>, warnings: &mut Vec<String>) {
         .iter()
         .chain(preferred)
     {
-        selectors::warn_of_node_term(term, warnings);
+        selectors::warn_about_node_term(term, warnings);
     }
     let spread = spec.topology_spread_constraints();
     for constraint in spread.iter() {
-        selectors::warn_of_node_label(
+        selectors::warn_about_node_label(
             constraint.topology_key().get(),
             || constraint.topology_key().path(),
             warnings,
@@ -153,7 +159,7 @@ fn warn_of_placement(spec: PodSpec<'_>, warnings: &mut Vec<String>) {
     }
 }
 
-fn warn_of_volume(volume: Volume<'_>, warnings: &mut Vec<String>) {
+fn warn_about_volume(volume: Volume<'_>, warnings: &mut Vec<String>) {
     for source in RETIRED_VOLUMES.iter().filter(|source| {
         volume
             .value()
@@ -164,7 +170,7 @@ fn warn_of_volume(volume: Volume<'_>, warnings: &mut Vec<String>) {
             volume.path().child(source)
         ));
     }
-    claim::warn_of_spec(volume.ephemeral().volume_claim_template().spec(), warnings);
+    claim::warn_about_spec(volume.ephemeral().volume_claim_template().spec(), warnings);
 
     let mut files: Vec<_> = volume
         .config_map()
@@ -178,7 +184,9 @@ fn warn_of_volume(volume: Volume<'_>, warnings: &mut Vec<String>) {
         let is_empty = source
             .value()
             .is_none_or(|source| source.entries().next().is_none());
-        warnings.extend(is_empty.then(|| format!("{}: has no source", source.path())));
+        if is_empty {
+            warnings.push(format!("{}: has no source", source.path()));
+        }
         files.extend(
             source
                 .config_map()
@@ -215,15 +223,15 @@ fn warn_of_volume(volume: Volume<'_>, warnings: &mut Vec<String>) {
     }
 }
 
-fn warn_of_bytes(list: ResourceList<'_>, warnings: &mut Vec<String>) {
+fn warn_about_bytes(list: ResourceList<'_>, warnings: &mut Vec<String>) {
     for name in ["memory", "ephemeral-storage"] {
         claim::warn_if_fractional(list.get(name), warnings);
     }
 }
 
-fn warn_of_container(container: Container<'_>, warnings: &mut Vec<String>) {
-    warn_of_bytes(container.resources().limits(), warnings);
-    warn_of_bytes(container.resources().requests(), warnings);
+fn warn_about_container(container: Container<'_>, warnings: &mut Vec<String>) {
+    warn_about_bytes(container.resources().limits(), warnings);
+    warn_about_bytes(container.resources().requests(), warnings);
     let mut seen = HashSet::new();
     for variable in container
         .env()
@@ -231,7 +239,7 @@ fn warn_of_container(container: Container<'_>, warnings: &mut Vec<String>) {
         .filter(|variable| !seen.insert(variable.name().get()))
     {
         let name = variable.name().get();
-        // Redefining a variable by adding to it is deliberate.
+        // Redefining a variable in terms of its earlier value, as in `$(PATH):/bin`, is deliberate.
         let value = variable.value().get();
         let itself = format!("$({name})");
         if value == itself || !value.contains(&itself) {
@@ -243,7 +251,7 @@ fn warn_of_container(container: Container<'_>, warnings: &mut Vec<String>) {
     }
 }
 
-fn warn_of_ports(spec: PodSpec<'_>, warnings: &mut Vec<String>) {
+fn warn_about_ports(spec: PodSpec<'_>, warnings: &mut Vec<String>) {
     let mut bindings = std::collections::HashMap::<_, Vec<(&str, i64)>>::new();
     let mut names = HashSet::new();
     for port in all_containers(spec).flat_map(|container| container.ports()) {
@@ -269,6 +277,8 @@ fn warn_of_ports(spec: PodSpec<'_>, warnings: &mut Vec<String>) {
                 .map(|_| "has the name of an earlier port, which services and probes will use")
         };
         others.push((address, number));
-        warnings.extend(remark.map(|remark| format!("{}: {remark}", port.path())));
+        if let Some(remark) = remark {
+            warnings.push(format!("{}: {remark}", port.path()));
+        }
     }
 }

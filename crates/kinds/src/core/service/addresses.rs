@@ -1,4 +1,5 @@
-//! A Service's cluster IPs and their families.
+//! Validates a Service's cluster IPs and IP families. The allocator also calls this, before it
+//! assigns addresses.
 
 use std::net::IpAddr;
 
@@ -10,13 +11,17 @@ use super::{is_external_name, is_headless};
 use crate::check::Check;
 use crate::net;
 
+/// An IP family, as in `spec.ipFamilies`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
+    /// IPv4.
     V4,
+    /// IPv6.
     V6,
 }
 
 impl Family {
+    /// The family of an address.
     pub fn of(address: IpAddr) -> Self {
         if address.is_ipv4() {
             Self::V4
@@ -25,16 +30,19 @@ impl Family {
         }
     }
 
+    /// Parses `IPv4` or `IPv6`.
     pub fn named(name: &str) -> Option<Self> {
         [Self::V4, Self::V6]
             .into_iter()
             .find(|family| family.name() == name)
     }
 
+    /// The name that the API uses.
     pub fn name(self) -> &'static str {
         if self == Self::V4 { "IPv4" } else { "IPv6" }
     }
 
+    /// The other family of a dual-stack pair.
     pub fn other(self) -> Self {
         if self == Self::V4 { Self::V6 } else { Self::V4 }
     }
@@ -72,7 +80,7 @@ pub fn validate_addresses(spec: ServiceSpec<'_>, errors: &mut Errors) {
         return;
     }
 
-    let known = errors.len();
+    let errors_before = errors.len();
     let starts_with_none = addresses.at(0) == "None";
     errors.invalid_if(
         starts_with_none,
@@ -80,9 +88,9 @@ pub fn validate_addresses(spec: ServiceSpec<'_>, errors: &mut Errors) {
         "'None' must be the first and only value",
     );
     for address in addresses.iter().skip(starts_with_none.into()) {
-        errors.form(address, net::ip);
+        errors.format(address, net::ip);
     }
-    if errors.len() > known {
+    if errors.len() > errors_before {
         return errors.invalid_if(
             addresses.len() > 2,
             addresses,

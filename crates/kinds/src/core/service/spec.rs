@@ -1,4 +1,4 @@
-//! What a Service's `spec` may hold.
+//! Validates a Service's `spec`, on both create and update.
 
 use std::collections::HashSet;
 
@@ -7,8 +7,8 @@ use skeg_schema::View;
 use skeg_schema::api::core::v1::{Service, ServiceSpec};
 
 use super::{
-    TOPOLOGY_HINTS, TOPOLOGY_MODE, is_exposed, is_external_name, is_headless, is_load_balancer,
-    needs_health_check, takes_node_ports, validate_addresses,
+    TOPOLOGY_HINTS, TOPOLOGY_MODE, is_external_name, is_externally_accessible, is_headless,
+    is_load_balancer, needs_health_check, takes_node_ports, validate_addresses,
 };
 use crate::check::Check;
 use crate::{metadata, net};
@@ -57,7 +57,7 @@ pub(super) fn validate(service: Service<'_>, errors: &mut Errors) {
     }
     validate_source_ranges(service, errors);
     if is_load_balancer(spec) {
-        errors.optional_form(spec.load_balancer_class(), names::qualified_name);
+        errors.optional_format(spec.load_balancer_class(), names::qualified_name);
     } else {
         errors.forbidden(spec.allocate_load_balancer_node_ports(), ONLY_FOR_BALANCERS);
         errors.forbidden(spec.load_balancer_class(), ONLY_FOR_BALANCERS);
@@ -73,7 +73,7 @@ fn validate_external_name(spec: ServiceSpec<'_>, errors: &mut Errors) {
     errors.forbidden(spec.ip_family_policy(), why);
     match spec.external_name().get() {
         "" | "." => errors.push(spec.external_name().required("")),
-        _ => errors.form(spec.external_name(), |name| {
+        _ => errors.format(spec.external_name(), |name| {
             names::dns_subdomain(name.strip_suffix('.').unwrap_or(name))
         }),
     }
@@ -93,18 +93,20 @@ fn validate_ports(spec: ServiceSpec<'_>, errors: &mut Errors) {
         crate::core::endpoints::validate_port(port.cast(), ports.len() > 1, errors);
         net::validate_port(port.target_port(), errors);
         let protocol = port.protocol().get();
-        errors.extend((!numbers.insert((protocol, port.port().get()))).then(|| port.duplicate()));
+        if !numbers.insert((protocol, port.port().get())) {
+            errors.push(port.duplicate());
+        }
         if let Some(number) = port.node_port().opt() {
             let why = "may not be used when `type` is 'ClusterIP'";
             errors.forbidden_if(spec.r#type() == "ClusterIP", port.node_port(), why);
-            errors.extend(
-                (!node_ports.insert((protocol, number))).then(|| port.node_port().duplicate()),
-            );
+            if !node_ports.insert((protocol, number)) {
+                errors.push(port.node_port().duplicate());
+            }
         }
     }
 }
 
-/// The field wins over the annotation that came before it.
+/// Validates `loadBalancerSourceRanges`, or else the older annotation that it replaces.
 fn validate_source_ranges(service: Service<'_>, errors: &mut Errors) {
     let spec = service.spec();
     let annotation = service.metadata().annotations().get(SOURCE_RANGES);
@@ -113,7 +115,7 @@ fn validate_source_ranges(service: Service<'_>, errors: &mut Errors) {
         let check = |errors: &mut Errors| {
             errors.forbidden_if(!is_load_balancer(spec), ranges, ONLY_FOR_BALANCERS);
             for range in ranges.iter() {
-                errors.form(range, |text| net::cidr(text.trim()));
+                errors.format(range, |text| net::cidr(text.trim()));
             }
         };
         errors.relocated(
@@ -124,7 +126,7 @@ fn validate_source_ranges(service: Service<'_>, errors: &mut Errors) {
     } else if annotation.is_set() {
         errors.forbidden_if(!is_load_balancer(spec), annotation, ONLY_FOR_BALANCERS);
         if !annotation.get().trim().is_empty() {
-            errors.form(annotation, |list| {
+            errors.format(annotation, |list| {
                 list.split(',').try_for_each(|text| net::cidr(text.trim()))
             });
         }
@@ -134,7 +136,7 @@ fn validate_source_ranges(service: Service<'_>, errors: &mut Errors) {
 fn validate_traffic(spec: ServiceSpec<'_>, errors: &mut Errors) {
     let external = spec.external_traffic_policy();
     let health = spec.health_check_node_port();
-    if is_exposed(spec) {
+    if is_externally_accessible(spec) {
         errors.one_of(external, &["Cluster", "Local"]);
     } else {
         errors.invalid_if(

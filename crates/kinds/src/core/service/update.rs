@@ -1,19 +1,20 @@
-//! How a Service may change.
+//! Prepares and validates updates of a Service, chiefly changes of its type or IP families.
 
 use skeg_object::Errors;
 use skeg_schema::api::core::v1::{ServiceMut, ServiceSpec};
 use skeg_schema::{List, Slot, Text, View, Writable};
 
 use super::{
-    is_exposed, is_external_name, is_headless, is_load_balancer, needs_health_check, node_ports,
-    takes_node_ports,
+    is_external_name, is_externally_accessible, is_headless, is_load_balancer, needs_health_check,
+    node_ports, takes_node_ports,
 };
 use crate::check::Check;
 
 const FIXED: &str = "may not change once set";
 
-/// Clears what only the old type needed, so that a change of type is one edit. A value that this
-/// same update changed is kept, for validation to refuse.
+/// Clears the fields that only the old type needed, so that changing `spec.type` takes one edit. A
+/// value that this same update changed is kept, so that validation rejects it. Upstream calls this
+/// `dropTypeDependentFields`.
 pub(super) fn drop_leftovers(mut service: ServiceMut<'_>, old: ServiceSpec<'_>) {
     let mut spec = service.spec();
     let lost = |spec: ServiceSpec<'_>, feature: fn(ServiceSpec<'_>) -> bool| {
@@ -44,7 +45,7 @@ pub(super) fn drop_leftovers(mut service: ServiceMut<'_>, old: ServiceSpec<'_>) 
         );
         clear_if_unchanged(spec.load_balancer_class(), old.load_balancer_class());
     }
-    if lost(spec.view(), is_exposed) {
+    if lost(spec.view(), is_externally_accessible) {
         clear_if_unchanged(
             spec.external_traffic_policy(),
             old.external_traffic_policy(),
@@ -79,7 +80,7 @@ pub(super) fn validate(spec: ServiceSpec<'_>, old: ServiceSpec<'_>, errors: &mut
     }
 }
 
-/// A second address and family may come and go. None may turn into another.
+/// A secondary cluster IP and IP family may be added or removed, but none may change its value.
 fn validate_stack(spec: ServiceSpec<'_>, old: ServiceSpec<'_>, errors: &mut Errors) {
     let addresses = spec.cluster_ips();
     let families = spec.ip_families();
@@ -101,7 +102,8 @@ fn validate_stack(spec: ServiceSpec<'_>, old: ServiceSpec<'_>, errors: &mut Erro
     );
 }
 
-/// The items that differ from their predecessors. If the length changes, only the first counts.
+/// The items that differ from the old ones at the same index. If the length changes, only the first
+/// item is compared.
 fn changed<'a>(
     list: List<'a, Text<'a>>,
     old: List<'a, Text<'a>>,

@@ -1,3 +1,5 @@
+//! Tests of ConfigMaps, Secrets and the other small kinds of the core group.
+
 use crate::harness::Subject;
 
 #[test]

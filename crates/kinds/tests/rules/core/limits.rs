@@ -1,3 +1,5 @@
+//! Tests of LimitRanges and ResourceQuotas.
+
 use crate::harness::Subject;
 
 #[test]

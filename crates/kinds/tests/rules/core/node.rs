@@ -1,3 +1,5 @@
+//! Tests of Nodes.
+
 use crate::harness::Subject;
 
 fn node() -> Subject {

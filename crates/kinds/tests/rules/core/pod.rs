@@ -1,3 +1,5 @@
+//! Tests of the defaults, validation and warnings of new Pods.
+
 use crate::harness::Subject;
 
 pub(super) fn pod() -> Subject {
@@ -44,11 +46,13 @@ fn a_container_gets_its_defaults() {
 
 #[test]
 fn a_template_gets_no_defaults_that_only_pods_have() {
-    let spec = "template: {spec: {containers: [{name: app, image: shop, resources: {limits: {cpu: '1'}}}]}}";
+    let spec = "template: {spec: {containers: [{name: app, image: shop, resources: {limits: {cpu: \
+                '1'}}}]}}";
     let template = Subject::namespaced("v1 PodTemplate", spec).at("template.spec");
     template.becomes(&[(
         "{}",
-        "{dnsPolicy: ClusterFirst, enableServiceLinks: null, containers: [{resources: {requests: null}}]}",
+        "{dnsPolicy: ClusterFirst, enableServiceLinks: null, containers: [{resources: {requests: \
+         null}}]}",
     )]);
     template.creates(&[(
         "ephemeralContainers: [{name: debug, image: tools}]",
@@ -272,12 +276,22 @@ fn a_row_names_what_the_pod_waits_for() {
     let waiting = "[{name: app, restartCount: 3, state: {waiting: {reason: CrashLoopBackOff}}}]";
     pod().shows(&[
         (
-            "status: {phase: Running, containerStatuses: [{name: app, ready: true, state: {running: {}}}]}",
+            "status: {phase: Running, containerStatuses: [{name: app, ready: true, state: \
+             {running: {}}}]}",
             &format!("1/1|Running|0|{wide}"),
         ),
-        (&format!("status: {{containerStatuses: {waiting}}}"), &format!("0/1|CrashLoopBackOff|3|{wide}")),
-        (&format!("status: {{initContainerStatuses: {waiting}}}"), &format!("0/1|Init:CrashLoopBackOff|3|{wide}")),
-        ("metadata: {deletionTimestamp: '2024-01-01T00:00:00Z'}", &format!("0/1|Terminating|0|{wide}")),
+        (
+            &format!("status: {{containerStatuses: {waiting}}}"),
+            &format!("0/1|CrashLoopBackOff|3|{wide}"),
+        ),
+        (
+            &format!("status: {{initContainerStatuses: {waiting}}}"),
+            &format!("0/1|Init:CrashLoopBackOff|3|{wide}"),
+        ),
+        (
+            "metadata: {deletionTimestamp: '2024-01-01T00:00:00Z'}",
+            &format!("0/1|Terminating|0|{wide}"),
+        ),
     ]);
     assert_eq!(
         pod()

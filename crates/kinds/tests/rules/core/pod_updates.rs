@@ -1,3 +1,5 @@
+//! Tests of updates to a Pod and its subresources.
+
 use super::pod::pod;
 
 #[test]

@@ -1,3 +1,5 @@
+//! Tests of PersistentVolumes and PersistentVolumeClaims.
+
 use crate::harness::Subject;
 
 fn claim() -> Subject {
@@ -8,7 +10,8 @@ fn claim() -> Subject {
 }
 
 fn volume() -> Subject {
-    let spec = "spec: {accessModes: [ReadWriteOnce], capacity: {storage: 1Gi}, csi: {driver: disk, volumeHandle: a}}";
+    let spec = "spec: {accessModes: [ReadWriteOnce], capacity: {storage: 1Gi}, csi: {driver: \
+                disk, volumeHandle: a}}";
     Subject::cluster_wide("v1 PersistentVolume", spec)
 }
 
