@@ -5,6 +5,8 @@
 //! [`Time`]), [`selector`]s, the rules for [`names`], and the errors of the API ([`FieldError`],
 //! [`Status`]).
 
+#![warn(missing_docs)]
+
 mod access;
 mod cause;
 mod field;
