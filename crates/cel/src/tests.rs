@@ -56,7 +56,9 @@ fn input() -> (Arc<Shape>, Value) {
     (shape, value)
 }
 
-/// The verdict as the table of cases has it, and the reason for it.
+/// Compiles and runs an expression. Returns the outcome as `tests/cases.txt` writes it (the
+/// estimated cost if the result is true, any other result, `refused` or `fails`), and the error
+/// message.
 fn verdict(source: &str, origin: Origin) -> (String, String) {
     let (shape, value) = input();
     let env = Env::new([("self", shape.ty().unwrap())]);

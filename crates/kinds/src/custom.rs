@@ -271,15 +271,14 @@ impl Strategy for CustomStrategy {
                 warnings.push(error.to_string());
             }
         }
-        let known = write
-            .old
-            .into_iter()
-            .flat_map(|old| old["metadata"]["finalizers"].items());
-        let known: HashSet<_> = known.map(Value::text).collect();
+        let old = write.old.unwrap_or(&Value::Null);
+        let old_finalizers = old["metadata"]["finalizers"].items().iter();
+        let old_finalizers: HashSet<_> = old_finalizers.map(Value::text).collect();
         let finalizers = object["metadata"]["finalizers"].items().iter();
         for finalizer in finalizers
             .filter(|name| {
-                !metadata::is_qualified_finalizer(name.text()) && !known.contains(name.text())
+                !metadata::is_qualified_finalizer(name.text())
+                    && !old_finalizers.contains(name.text())
             })
             .take(10)
         {

@@ -48,8 +48,8 @@ fn any(rng: &mut Rng) -> Value {
     }
 }
 
-/// A value of the right type that need not be canonical. `room` ends the types that contain
-/// themselves.
+/// A random value of the right type, which need not be canonical. `room` is the nesting depth that
+/// is left, so that recursive types end.
 fn arbitrary(schema: &Schema, rng: &mut Rng, room: usize) -> Value {
     let time = |rng: &mut Rng| {
         Time::from_unix(rng.i64(-1 << 32..1 << 34), rng.i32(0..1_000_000_000)).unwrap()

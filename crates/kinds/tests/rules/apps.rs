@@ -1,4 +1,5 @@
-//! Tests of Deployments, ReplicaSets, StatefulSets, DaemonSets and ControllerRevisions.
+//! Tests of Deployments, ReplicaSets, ReplicationControllers, StatefulSets, DaemonSets and
+//! ControllerRevisions.
 
 use crate::harness::Subject;
 

@@ -1,4 +1,5 @@
-//! An object that several managers write to, a second apart.
+//! A test fixture: one object that several field managers write to. The clock advances by a second
+//! between writes.
 
 use itertools::Itertools;
 use skeg_object::{Time, Value, value};

@@ -50,17 +50,17 @@ fn json_is_read_alike_with_and_without_a_comment_that_makes_it_yaml() {
         r#"{"<<": {"a": "\u003c\/\n\""}, "b": [{"c": 1, "c": 2}]}"#,
         r#"{"a": "\ud83d\ude00"}"#,
     ];
-    let characters = ('\0'..='\u{a0}').flat_map(|it| {
+    let characters = ('\0'..='\u{a0}').flat_map(|character| {
         [
-            format!(r#"{{"a": "b {it} c"}}"#),
-            format!(r#"{{"a": "\{it}"}}"#),
+            format!(r#"{{"a": "b {character} c"}}"#),
+            format!(r#"{{"a": "\{character}"}}"#),
         ]
     });
     for text in characters.chain(cases.map(String::from)) {
         let read = |text: &str| {
             parse_document(text.as_bytes())
                 .ok()
-                .map(|it| (it.value, it.duplicates))
+                .map(|document| (document.value, document.duplicates))
         };
         assert_eq!(read(&text), read(&format!("# YAML\n{text}")), "{text:?}");
     }
