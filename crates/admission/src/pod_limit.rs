@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use skeg_object::{Str, Value};
+use skeg_object::{Refusal, Str, Value};
 use skeg_registry::{Admission, Attempt};
 use skeg_schema::builtin;
 
@@ -31,10 +31,6 @@ struct State {
 }
 
 impl PodLimit {
-    /// How its refusals start. They reach a report only as text, in a workload's events and
-    /// conditions.
-    pub const REFUSAL: &str = "this copy of the cluster holds at most";
-
     pub fn for_source_with(objects: usize) -> Self {
         Self {
             max_pods: ROOM + objects,
@@ -111,11 +107,9 @@ impl Admission for PodLimit {
                 pod.namespace(),
                 owner["name"].text()
             ));
-            return Err(attempt.forbidden(format_args!(
-                "{} {} pods",
-                Self::REFUSAL,
-                self.max_pods
-            )));
+            let max_pods = self.max_pods;
+            let why = format!("this copy of the cluster holds at most {max_pods} pods");
+            return Err(attempt.forbidden(why).refused_by(Refusal::PodLimit));
         }
         state.admitted += 1;
         Ok(())

@@ -1,55 +1,54 @@
 //! `skeg doctor`: what is wrong with a cluster as a whole, or soon will be.
-
-pub(crate) mod extensions;
-pub(crate) mod limits;
+//!
+//! This module chooses the objects to look at. `diagnosis` judges them.
 
 use itertools::Itertools;
 use skeg_client::resources::{NODES, PODS};
 use skeg_object::{Time, Value};
-use skeg_schema::api::meta::v1::ObjectMeta;
 
 use crate::Replica;
-use crate::report::Report;
-use crate::why::{deletion, drain, folded, unready_node};
+use crate::diagnosis::{deletion, drain, extensions, limits, readiness};
+use crate::objects::metadata;
+use crate::report::{Report, fold_sibling_pods};
 use crate::world::World;
 
 /// How long Kubernetes' own controllers get to finish a deletion.
-const PATIENCE_SECONDS: i64 = 60;
+const DELETION_GRACE_SECONDS: i64 = 60;
 
+/// Looks for webhooks and aggregated APIs that are down, nodes that are not ready, obstacles to a
+/// drain, stuck deletions, and limits that are nearly reached.
 pub fn doctor(replica: &Replica) -> Report {
     let world = replica.world();
-    let mut report = replica.report();
     let objects = || world.tables.iter().flat_map(|table| table.objects());
-    let findings = extensions::review_all(&world)
-        .into_iter()
-        .chain(world.all(NODES).filter_map(unready_node))
-        .chain(drain::obstacles(
-            &world,
-            &world
-                .all(PODS)
-                .filter(|pod| world.node_of(pod).is_some())
-                .collect_vec(),
-        ))
-        .chain(
-            objects()
-                .filter(|object| is_overdue(&world, object))
-                .flat_map(|object| deletion::explain(&world, object)),
-        )
-        .chain(objects().flat_map(limits::review))
-        .chain(limits::ranges(&world));
-    report.findings = folded(findings.collect());
-    report.tidied()
+
+    let mut findings = extensions::review_all(&world);
+    findings.extend(world.all(NODES).filter_map(readiness::unready_node));
+    let pods_on_nodes = world.all(PODS).filter(|pod| world.node_of(pod).is_some());
+    findings.extend(drain::obstacles(&world, &pods_on_nodes.collect_vec()));
+    for object in objects().filter(|object| is_deletion_overdue(&world, object)) {
+        findings.extend(deletion::explain(&world, object));
+    }
+    findings.extend(objects().flat_map(limits::review));
+    findings.extend(limits::nearly_full_ranges(&world));
+
+    let report = Report {
+        findings: fold_sibling_pods(findings),
+        ..replica.report()
+    };
+    report.sorted()
 }
 
-/// Nothing tells how long another program's finalizer may take, so one of those counts at once.
-fn is_overdue(world: &World, object: &Value) -> bool {
-    let metadata = ObjectMeta::of(&object["metadata"]);
-    metadata.deletion_timestamp().opt().is_some_and(|due| {
-        let is_foreign = |name: &str| {
-            name != "batch.kubernetes.io/job-tracking"
-                && deletion::waits_for(world, object, name).is_none()
-        };
-        due.plus_seconds(PATIENCE_SECONDS) < Time::now()
-            || (due <= Time::now() && metadata.finalizers().strs().any(is_foreign))
-    })
+/// Whether a terminating object should be gone by now. Nothing tells how long another program's
+/// finalizer may take, so one of those counts at once.
+fn is_deletion_overdue(world: &World, object: &Value) -> bool {
+    let Some(due) = metadata(object).deletion_timestamp().opt() else {
+        return false;
+    };
+    let is_foreign = |finalizer: &str| {
+        finalizer != "batch.kubernetes.io/job-tracking"
+            && deletion::blockers(world, object, finalizer).is_none()
+    };
+    let now = Time::now();
+    due.plus_seconds(DELETION_GRACE_SECONDS) < now
+        || (due <= now && metadata(object).finalizers().strs().any(is_foreign))
 }

@@ -1,13 +1,26 @@
-//! Findings about a cluster, and rehearsals on a copy of it.
+//! Findings about a cluster, and rehearsals on a copy of it: `skeg why`, `doctor`, `check` and
+//! `rehearse`.
 //!
-//! Every command reads its [`Source`] once and then works on a [`Replica`]: a sealed Skeg in
+//! Every command reads its [`ClusterSource`] once and then works on a [`Replica`]: a sealed Skeg in
 //! memory, whose own scheduler, controllers and admission give the answers. Nothing here can write
 //! to the source.
+//!
+//! From the bottom up:
+//!
+//! - `report` defines findings and prints them, and `manifests` reads files.
+//! - `source` reads a cluster, `replica` runs the copy, and `world` is the copy at one moment.
+//! - `diagnosis` says what is wrong with one object of a world.
+//! - `forecast` compares the worlds before and after a change.
+//! - `why`, `doctor`, `check` and `rehearse` are the commands.
 
 mod check;
+mod diagnosis;
 mod doctor;
 mod forecast;
+mod foreign_text;
+mod isolation;
 mod manifests;
+mod objects;
 mod rehearse;
 mod replica;
 mod report;
@@ -17,9 +30,10 @@ mod world;
 
 pub use self::check::{Applier, Chart, Proposal, check};
 pub use self::doctor::doctor;
+pub use self::isolation::check_arguments;
 pub use self::manifests::{Manifest, read_manifests};
-pub use self::rehearse::{Rehearsal, check_arguments};
+pub use self::rehearse::Rehearsal;
 pub use self::replica::{Motion, Replica};
 pub use self::report::Report;
-pub use self::source::{Contents, Source};
+pub use self::source::{ClusterSource, Contents};
 pub use self::why::why;

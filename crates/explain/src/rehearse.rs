@@ -1,59 +1,43 @@
 //! `skeg rehearse`: what a command does to a copy of a cluster.
-
-mod guard;
+//!
+//! The command line starts a [`Rehearsal`], runs the user's command against the copy, and then asks
+//! for the report.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::time::Duration;
 
 use skeg_client::resources::API_SERVICES;
-use skeg_kinds::conditions;
-use skeg_object::{Str, Value, value};
+use skeg_object::{Str, value};
 use skeg_registry::{Object, collection_of};
+use skeg_schema::View;
+use skeg_schema::api::apiregistration::v1::APIService;
 use tokio::process::Command;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-pub use self::guard::check_arguments;
-pub(crate) use self::guard::isolated;
 use crate::Replica;
-use crate::forecast::{Forecast, is_cordoned};
-use crate::report::{Code, Finding, Report};
-use crate::why::{drain, folded};
-use crate::world::World;
+use crate::diagnosis::drain;
+use crate::forecast::{Forecast, observe};
+use crate::isolation::isolated;
+use crate::objects::{condition, is_cordoned};
+use crate::report::{Code, Finding, Report, fold_sibling_pods};
+use crate::world::{World, decode};
 
+/// A copy of a cluster that is being watched while a command runs against it.
 pub struct Rehearsal {
     replica: Replica,
     before: World,
-    /// The uid of each pod that has been disrupted, and the reason. A pod that is gone cannot tell.
-    disruptions: mpsc::UnboundedReceiver<(Str, Str)>,
-    _watcher: JoinSet<()>,
+    disruptions: Disruptions,
 }
 
 impl Rehearsal {
+    /// Takes the copy's present state as the one to compare with.
     pub fn on(replica: Replica) -> Self {
-        let store = replica.registry().store();
-        let (sender, disruptions) = mpsc::unbounded_channel();
-        let changes = collection_of(store, "", "pods").watch(store.revision(), Default::default());
-        let mut watcher = JoinSet::new();
-        watcher.spawn(async move {
-            let Ok(mut changes) = changes else { return };
-            while let Ok(batch) = changes.next_batch().await {
-                let gone = batch.iter().filter(|change| change.current.is_none());
-                for pod in gone.filter_map(|change| Object::from(&**change.record()).tree().ok()) {
-                    let reason = conditions::find(&pod, "DisruptionTarget")
-                        .map(|it| it["reason"].text().into());
-                    if let Some(reason) = reason {
-                        sender.send((pod.uid().into(), reason)).unwrap_or_default();
-                    }
-                }
-            }
-        });
         Self {
-            before: replica.world(),
+            disruptions: Disruptions::watch(&replica),
+            before: observe(&replica),
             replica,
-            disruptions,
-            _watcher: watcher,
         }
     }
 
@@ -62,19 +46,20 @@ impl Rehearsal {
         isolated(program, self.replica.cluster.kubeconfig())
     }
 
-    /// Does now, while the command runs, most of the reading that the report takes.
+    /// Does most of the decoding that the report takes. Call it while the command runs.
     pub fn prepare(&self) {
-        self.before.children(&Value::Null);
+        self.before.index_children();
     }
 
-    /// Lets the copy settle. `failure` says how the command went wrong, if it did.
+    /// Lets the copy settle for at most `timeout`, and reports what has changed. `failure` says how
+    /// the command went wrong, if it did.
     pub async fn finish(
         mut self,
         command: &str,
         failure: Option<String>,
-        patience: Duration,
+        timeout: Duration,
     ) -> Report {
-        let forecast = Forecast::since(self.before, &mut self.replica, patience).await;
+        let forecast = Forecast::since(self.before, &mut self.replica, timeout).await;
         let Forecast {
             before,
             after,
@@ -82,45 +67,81 @@ impl Rehearsal {
             ..
         } = &forecast;
         let mut report = self.replica.report();
-        let disruptions: HashMap<_, _> =
-            std::iter::from_fn(|| self.disruptions.try_recv().ok()).collect();
-        report.changes = difference.describe(before, after, &disruptions);
-        report.notes.extend(
-            report
-                .changes
-                .is_empty()
-                .then(|| "The command changed nothing.".to_owned()),
-        );
+        report.changes = difference.describe(before, after, &self.disruptions.by_pod());
+        if report.changes.is_empty() {
+            report.notes.push("The command changed nothing.".to_owned());
+        }
         report.notes.extend(unreachable_apis(after));
 
         let mut findings = forecast.consequences();
         if let Some(why) = failure {
-            findings.insert(
-                0,
-                Finding::new(
-                    Code::CommandFailed,
-                    &value!({"kind": "Command", "metadata": {"name": command}}),
-                    why,
-                ),
-            );
-            let cordoned = difference
+            let command = value!({"kind": "Command", "metadata": {"name": command}});
+            findings.insert(0, Finding::new(Code::CommandFailed, &command, why));
+            // A failed command that has cordoned a node was most likely a drain that got stuck.
+            for write in difference
                 .written
                 .iter()
-                .map(|(_, new)| new)
-                .filter(|new| is_cordoned(new));
-            findings.extend(cordoned.flat_map(|node| drain::explain(after, node)));
+                .filter(|write| is_cordoned(&write.new))
+            {
+                findings.extend(drain::explain(after, &write.new));
+            }
         }
-        report.findings = folded(findings);
+        report.findings = fold_sibling_pods(findings);
         // The process is about to end, and freeing a large cluster takes a while.
         std::mem::forget(forecast);
-        report.tidied()
+        report.sorted()
     }
 }
 
+/// Notes why each evicted or preempted pod was removed. Its `DisruptionTarget` condition says so,
+/// and is gone with the pod.
+struct Disruptions {
+    /// Each pod's uid, with the reason of that condition.
+    reasons: mpsc::UnboundedReceiver<(Str, Str)>,
+    /// Dropping this ends the watch.
+    _watcher: JoinSet<()>,
+}
+
+impl Disruptions {
+    fn watch(replica: &Replica) -> Self {
+        let store = replica.registry().store();
+        let (sender, reasons) = mpsc::unbounded_channel();
+        let watch = collection_of(store, "", "pods").watch(store.revision(), Default::default());
+        let mut watcher = JoinSet::new();
+        // If the watch fails, the pods that go later are reported as deleted, not as evicted.
+        watcher.spawn(async move {
+            let Ok(mut watch) = watch else { return };
+            while let Ok(batch) = watch.next_batch().await {
+                for removal in batch.iter().filter(|change| change.current.is_none()) {
+                    let pod = decode(&Object::from(&**removal.record()));
+                    let Some(target) = condition(&pod, "DisruptionTarget") else {
+                        continue;
+                    };
+                    if sender
+                        .send((pod.uid().into(), target.reason().get().into()))
+                        .is_err()
+                    {
+                        return;
+                    }
+                }
+            }
+        });
+        Self {
+            reasons,
+            _watcher: watcher,
+        }
+    }
+
+    fn by_pod(mut self) -> HashMap<Str, Str> {
+        std::iter::from_fn(|| self.reasons.try_recv().ok()).collect()
+    }
+}
+
+/// A note for each aggregated API, as a copy opens no connection to its server.
 fn unreachable_apis(world: &World) -> impl Iterator<Item = String> {
     let aggregated = world
         .all(API_SERVICES)
-        .filter(|api| !api["spec"]["service"].is_null());
+        .filter(|api| APIService::of(api).spec().service().is_set());
     aggregated.map(|api| {
         format!(
             "The aggregated API {} is not reachable from the copy, so any request to it failed.",

@@ -1,4 +1,6 @@
-//! What a command has to say.
+//! What a command has to say: its findings, the changes that it saw, and what it could not see.
+//!
+//! The commands fill in a [`Report`], and the command line prints it as text or JSON.
 
 mod codes;
 mod json;
@@ -14,124 +16,171 @@ pub(crate) use self::codes::{Code, Severity};
 /// How many names a sentence lists.
 const MAX_LISTED: usize = 5;
 
+/// The result of `why`, `doctor`, `check` or `rehearse`.
 #[derive(Default)]
 pub struct Report {
     pub(crate) findings: Vec<Finding>,
+    /// What a rehearsed command did.
     pub(crate) changes: Vec<Change>,
-    /// What could not be seen. With any, the verdict is partial.
+    /// What could not be seen or checked. With any gap, the verdict is partial.
     pub(crate) gaps: Vec<String>,
+    /// Remarks that do not affect the verdict.
     pub(crate) notes: Vec<String>,
 }
 
 impl Report {
+    /// Whether there is no finding, not even a warning.
     pub fn is_clean(&self) -> bool {
         self.findings.is_empty()
     }
 
-    /// Worst first, and each once.
-    pub(crate) fn tidied(mut self) -> Self {
-        let findings = self
-            .findings
-            .into_iter()
-            .unique_by(|it| (it.code, it.subject.clone(), it.cause.clone()));
-        self.findings = findings.sorted_by_key(|finding| finding.severity).collect();
+    /// Removes repeated findings, and puts errors before warnings.
+    pub(crate) fn sorted(mut self) -> Self {
+        let findings = self.findings.into_iter();
+        self.findings = findings
+            .unique_by(|finding| (finding.code, finding.object.clone(), finding.cause.clone()))
+            .sorted_by_key(|finding| finding.severity)
+            .collect();
         self
     }
 }
 
+/// One problem with one object.
 #[derive(Clone, Debug)]
 pub(crate) struct Finding {
     pub code: Code,
     pub severity: Severity,
-    pub subject: Subject,
-    /// The subject's controller, that one's controller, and so on.
-    pub owners: Vec<Subject>,
-    pub place: Option<Place>,
+    pub object: ObjectRef,
+    /// The object's controller, that one's controller, and so on.
+    pub owners: Vec<ObjectRef>,
+    /// The line of the manifest, if the object comes from one.
+    pub location: Option<Location>,
+    /// What is wrong, as a sentence in which "it" is the object.
     pub cause: String,
     pub evidence: Vec<String>,
+    /// What to do about it, or empty.
     pub fix: String,
-    /// Whether it only follows from pods that are not ready, or that have no node to run on.
-    pub rests_on_pods: bool,
+    /// Set where a command has to tell this finding from others of its code. It is not printed.
+    pub basis: Option<Basis>,
+}
+
+/// What a finding rests on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Basis {
+    /// It only follows from pods that are not ready, or that have no node to run on.
+    UnreadyPods,
+    /// The copy refused pods because of its own limit. The source might admit them.
+    PodLimit,
+    /// PodSecurity admission warned of a pod template.
+    PodSecurityWarning,
+    /// A pod cannot start without this Secret or ConfigMap, named as in `secret "tls"`.
+    MissingObject(String),
 }
 
 impl Finding {
+    /// A finding with its code's usual severity. `World::finding` also fills in the owners.
     pub(crate) fn new(code: Code, object: &Value, cause: impl fmt::Display) -> Self {
-        let (owners, place, evidence, fix, rests_on_pods) = Default::default();
-        let severity = code.severity();
-        let subject = Subject::of(object);
         Self {
             code,
-            severity,
-            subject,
-            owners,
-            place,
+            severity: code.severity(),
+            object: ObjectRef::of(object),
+            owners: Vec::new(),
+            location: None,
             cause: cause.to_string(),
-            evidence,
-            fix,
-            rests_on_pods,
+            evidence: Vec::new(),
+            fix: String::new(),
+            basis: None,
         }
     }
 
-    pub(crate) fn shown_by<T: ToString>(mut self, evidence: impl IntoIterator<Item = T>) -> Self {
-        self.evidence.extend(
-            evidence
-                .into_iter()
-                .map(|line| line.to_string())
-                .filter(|line| !line.is_empty()),
-        );
+    /// Adds lines of evidence, but no empty ones.
+    pub(crate) fn with_evidence<T: ToString>(mut self, lines: impl IntoIterator<Item = T>) -> Self {
+        let lines = lines.into_iter().map(|line| line.to_string());
+        self.evidence.extend(lines.filter(|line| !line.is_empty()));
         self
     }
 
-    pub(crate) fn fixed_by(self, fix: impl fmt::Display) -> Self {
-        Self {
-            fix: fix.to_string(),
-            ..self
-        }
+    pub(crate) fn with_fix(mut self, fix: impl fmt::Display) -> Self {
+        self.fix = fix.to_string();
+        self
     }
 
-    pub(crate) fn weighing(self, severity: Severity) -> Self {
-        Self { severity, ..self }
+    pub(crate) fn with_severity(mut self, severity: Severity) -> Self {
+        self.severity = severity;
+        self
     }
 
-    pub(crate) fn at(self, place: Place) -> Self {
-        Self {
-            place: Some(place),
-            ..self
-        }
+    pub(crate) fn with_basis(mut self, basis: Option<Basis>) -> Self {
+        self.basis = basis;
+        self
     }
 
-    /// The last of its owners, or else its subject.
-    pub(crate) fn root(&self) -> &Subject {
-        self.owners.last().unwrap_or(&self.subject)
+    pub(crate) fn at(mut self, location: Location) -> Self {
+        self.location = Some(location);
+        self
+    }
+
+    /// The topmost owner, such as a pod's Deployment, or else the object itself.
+    pub(crate) fn root(&self) -> &ObjectRef {
+        self.owners.last().unwrap_or(&self.object)
     }
 }
 
+/// Keeps one finding for all pods of one owner that have the same code, and says in its evidence
+/// how many more there are.
+pub(crate) fn fold_sibling_pods(findings: Vec<Finding>) -> Vec<Finding> {
+    fn group(finding: &Finding) -> (Code, &ObjectRef, Option<&str>) {
+        if finding.object.kind == "Pod" {
+            (finding.code, finding.root(), None)
+        } else {
+            (finding.code, &finding.object, Some(&finding.cause))
+        }
+    }
+
+    let distinct = findings
+        .iter()
+        .unique_by(|finding| (finding.code, &finding.object, &finding.cause));
+    let counts = distinct.map(group).counts();
+    let mut folded = Vec::new();
+    for first in findings.iter().unique_by(|finding| group(finding)) {
+        let mut finding = first.clone();
+        let others = counts[&group(first)] - 1;
+        if others > 0 {
+            let others = counted(others, "more pod");
+            let line = format!("The same goes for {others} of {}.", first.root());
+            finding.evidence.push(line);
+        }
+        folded.push(finding);
+    }
+    folded
+}
+
+/// Names an object. It is printed as `Deployment shop/web`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Subject {
+pub(crate) struct ObjectRef {
     pub group: Str,
     pub kind: Str,
     pub namespace: Str,
     pub name: Str,
 }
 
-impl Subject {
+impl ObjectRef {
     pub(crate) fn of(object: &Value) -> Self {
-        let group = split_api_version(object.api_version()).0.into();
-        let kind = object.kind().into();
+        let (group, _) = split_api_version(object.api_version());
         Self {
-            group,
-            kind,
+            group: group.into(),
+            kind: object.kind().into(),
             namespace: object.namespace().into(),
             name: object.name().into(),
         }
     }
 
-    /// Such as `kubectl -n shop edit deployment/web`.
+    /// A command that acts on the object, such as `kubectl -n shop edit deployment/web`.
     pub(crate) fn kubectl(&self, verb: &str) -> String {
         let scope = if self.namespace.is_empty() {
             String::new()
         } else {
-            format!(" -n {}", quoted(&self.namespace))
+            format!(" -n {}", shell_quoted(&self.namespace))
         };
         let is_built_in = !self.group.contains('.') || self.group.ends_with(".k8s.io");
         let kind = if is_built_in {
@@ -139,59 +188,67 @@ impl Subject {
         } else {
             format!("{}.{}", self.kind, self.group)
         };
-        format!(
-            "kubectl{scope} {verb} {}",
-            quoted(&format!("{}/{}", kind.to_lowercase(), self.name))
-        )
+        let target = shell_quoted(&format!("{}/{}", kind.to_lowercase(), self.name));
+        format!("kubectl{scope} {verb} {target}")
     }
 }
 
-impl fmt::Display for Subject {
+impl fmt::Display for ObjectRef {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let slash = if self.namespace.is_empty() { "" } else { "/" };
         write!(f, "{} {}{slash}{}", self.kind, self.namespace, self.name)
     }
 }
 
+/// A line of a file.
 #[derive(Clone, Debug)]
-pub(crate) struct Place {
+pub(crate) struct Location {
     pub file: String,
     pub line: usize,
-    /// Whether the line counts in what Helm made of the file.
+    /// Whether the file is a Helm template, and the line is counted in what Helm rendered from it.
     pub is_rendered: bool,
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}:{}{}",
-            self.file,
-            self.line,
-            if self.is_rendered {
-                " (as rendered)"
-            } else {
-                ""
-            }
-        )
+        write!(f, "{}:{}", self.file, self.line)?;
+        if self.is_rendered {
+            f.write_str(" (as rendered)")?;
+        }
+        Ok(())
     }
 }
 
 /// One thing that a rehearsed command led to.
 pub(crate) struct Change {
     pub action: Action,
-    pub subject: Subject,
+    pub object: ObjectRef,
     pub detail: String,
 }
 
+impl Change {
+    pub(crate) fn new(action: Action, object: &Value, detail: impl Into<String>) -> Self {
+        Self {
+            action,
+            object: ObjectRef::of(object),
+            detail: detail.into(),
+        }
+    }
+}
+
+/// What happened to an object. A report lists its changes in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Action {
     Created,
     Changed,
     Deleted,
+    /// A pod was deleted, and its replacement has a node.
     Replaced,
+    /// A pod was evicted or preempted, and its replacement has another node.
     Moved,
+    /// A pod was evicted or preempted, and no replacement runs on another node.
     Evicted,
+    /// A new pod has no node.
     Pending,
 }
 
@@ -201,16 +258,14 @@ impl Action {
     }
 }
 
-/// One word for a shell.
-pub(crate) fn quoted(word: &str) -> String {
-    shlex::Quoter::new()
-        .allow_nul(true)
-        .quote(word)
-        .unwrap_or_default()
-        .into_owned()
+/// Quotes a text so that a shell takes it as one word.
+pub(crate) fn shell_quoted(word: &str) -> String {
+    // Quoting fails only on a NUL byte, which is allowed here.
+    let quoter = shlex::Quoter::new().allow_nul(true);
+    quoter.quote(word).unwrap_or_default().into_owned()
 }
 
-/// Such as `a, b, c, d, e and 7 more`.
+/// A list for a sentence, such as `a, b, c, d, e and 7 more`.
 pub(crate) fn listed<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
     let mut items = items.into_iter();
     let first = items.by_ref().take(MAX_LISTED).join(", ");
@@ -220,7 +275,7 @@ pub(crate) fn listed<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> Str
     }
 }
 
-/// Such as `1 pod` or `2 pods`.
+/// A number with its noun, such as `1 pod` or `2 pods`.
 pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -1,8 +1,13 @@
-//! Where a copy's objects come from.
+//! Reads the cluster that a copy is made of: a running one (`live`), or files (`dump`).
+//!
+//! The result is [`Contents`], which also says what could not be read. `prepare` then readies
+//! the objects for the copy, and `left_out` describes those that the copy could not take.
 
 mod dump;
 mod left_out;
 mod live;
+mod prepare;
+mod resources;
 mod stand_ins;
 
 use std::collections::{BTreeSet, HashMap};
@@ -14,69 +19,77 @@ use skeg_object::{Str, Value};
 use skeg_scheduler::Profile;
 
 pub(crate) use self::left_out::describe_left_out;
-pub(crate) use self::stand_ins::prepare;
+pub(crate) use self::prepare::prepare;
 use crate::manifests::Origin;
 
+/// The minor version of Kubernetes that Skeg is.
 pub(crate) const OWN_MINOR: u32 = 34;
 
-pub enum Source {
+/// Where a copy's objects come from.
+pub enum ClusterSource {
     /// A running cluster, found as kubectl finds it. It is only read.
     Live {
+        /// The value of `--kubeconfig`.
         kubeconfig: Option<PathBuf>,
+        /// The value of `--context`.
         context: Option<String>,
     },
+    /// Files or folders with the output of kubectl, or snapshots of a Skeg cluster.
     Dump(Vec<PathBuf>),
+    /// No cluster at all, for `check --offline`.
     Empty,
 }
 
-/// What was read.
+/// What was read from a [`ClusterSource`], and what could not be.
 pub struct Contents {
     pub(crate) objects: Vec<Value>,
-    /// Of those that come from a file, by their index.
+    /// Where the objects that come from a file stand, by their index in `objects`.
     pub(crate) origins: HashMap<usize, Origin>,
-    /// The kinds of which the source may have more.
+    /// The kinds of which the source may have objects that were not read.
     pub(crate) unseen: BTreeSet<Str>,
+    /// Sentences about what could not be read, for the report.
     pub(crate) gaps: Vec<String>,
-    /// The 34 of Kubernetes 1.34.
+    /// The source's minor version: the 34 of Kubernetes 1.34.
     pub(crate) minor: u32,
-    /// Whether it is an empty cluster that stands for any.
+    /// Whether this is an empty cluster that stands for any cluster.
     pub(crate) is_offline: bool,
+    /// The scheduler profile that behaves like the source's scheduler.
     pub profile: Profile,
-    /// The one for objects that name none.
+    /// The namespace for objects that name none.
     pub(crate) namespace: String,
-    /// That, if the user has named it.
+    /// The namespace that the user named with `-n`.
     pub(crate) chosen_namespace: Option<String>,
 }
 
 impl Default for Contents {
     fn default() -> Self {
-        let (objects, origins, unseen, gaps, is_offline, chosen_namespace) = Default::default();
         Self {
-            objects,
-            origins,
-            unseen,
-            gaps,
+            objects: Vec::new(),
+            origins: HashMap::new(),
+            unseen: BTreeSet::new(),
+            gaps: Vec::new(),
             minor: OWN_MINOR,
-            is_offline,
-            chosen_namespace,
+            is_offline: false,
             profile: Profile::Upstream,
             namespace: "default".to_owned(),
+            chosen_namespace: None,
         }
     }
 }
 
-impl Source {
-    /// `namespace` overrules that of a context. `progress` hears how many objects have been read.
+impl ClusterSource {
+    /// Reads every object. `namespace` overrules that of the kubeconfig's context, and `progress`
+    /// is called with the number of objects read so far.
     pub async fn read(
         &self,
         namespace: Option<&str>,
         progress: &dyn Fn(usize),
     ) -> Result<Contents> {
-        let mut contents = Contents {
-            chosen_namespace: namespace.map(str::to_owned),
-            ..Contents::default()
-        };
-        namespace.inspect(|&name| name.clone_into(&mut contents.namespace));
+        let mut contents = Contents::default();
+        if let Some(namespace) = namespace {
+            contents.namespace = namespace.to_owned();
+            contents.chosen_namespace = Some(namespace.to_owned());
+        }
         match self {
             Self::Live {
                 kubeconfig,
@@ -93,19 +106,16 @@ impl Source {
             Self::Dump(paths) => dump::read(paths, &mut contents, progress)?,
             Self::Empty => contents.is_offline = true,
         }
-        // A cluster before 1.33 has none, and so does not tell its ranges.
-        if !contents
-            .objects
-            .iter()
-            .any(|object| object.kind() == SERVICE_CIDRS.kind)
-        {
+        // A cluster before 1.33 has no ServiceCIDR, and so does not tell its ranges.
+        let mut kinds = contents.objects.iter().map(Value::kind);
+        if !kinds.any(|kind| kind == SERVICE_CIDRS.kind) {
             contents.unseen.insert(SERVICE_CIDRS.kind.clone());
         }
         Ok(contents)
     }
 }
 
-/// Of a version such as `v1.29.3-eks-1`.
+/// The minor number of a version such as `v1.29.3-eks-1`.
 fn minor_of(version: &str) -> Option<u32> {
     version.split('.').nth(1)?.parse().ok()
 }

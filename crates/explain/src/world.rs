@@ -1,4 +1,8 @@
-//! A copy's objects at one moment. Each resource is decoded when it is first asked for.
+//! A copy's objects at one moment, with the indexes that a diagnosis needs.
+//!
+//! `Replica::world` takes a [`World`] from the store. Each resource is decoded, and each index is
+//! built, when it is first asked for, so that a question about one pod does not decode a whole
+//! cluster.
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -12,42 +16,84 @@ use skeg_client::resources::{
     STATEFUL_SETS,
 };
 use skeg_client::{Key, Resource};
-use skeg_object::{Str, Value, split_api_version};
+use skeg_object::{Status, Str, Value, split_api_version};
 use skeg_registry::{Object, Registry};
 use skeg_scheduler::{Profile, Snapshot};
-use skeg_schema::api::core::v1::{Event, NodeMut, Pod, PodMut};
+use skeg_schema::api::core::v1::{Event, NodeMut, PodMut};
+use skeg_schema::api::policy::v1::PodDisruptionBudget;
+use skeg_schema::{Dict, Text};
 
-use crate::report::{Code, Finding, Subject};
+use crate::objects::{controller_of, metadata, node_name};
+use crate::report::{Code, Finding, ObjectRef};
 use crate::source::Contents;
 
-/// Owners may form a circle.
+/// How many controllers are followed upwards, as owner references may form a circle.
 const MAX_OWNERS: usize = 8;
 
-/// Trees by the revision of their object. The worlds of one copy share them, as few objects change
-/// in between.
+/// Decoded objects by their revision. The worlds of one copy share them, as few objects change in
+/// between.
 pub(crate) type Decoded = Rc<RefCell<HashMap<u64, Rc<Value>>>>;
 
-/// A namespace, and a label's key and value.
-type Label = [Str; 3];
+/// A map of labels, as in an object's metadata or a selector's `matchLabels`.
+pub(crate) type Labels<'a> = Dict<'a, Text<'a>>;
 
+/// A label within a namespace: the key of the label indexes.
+#[derive(PartialEq, Eq, Hash)]
+struct Label {
+    namespace: Str,
+    key: Str,
+    value: Str,
+}
+
+impl Label {
+    fn new(namespace: &str, key: &str, value: &str) -> Self {
+        Self {
+            namespace: namespace.into(),
+            key: key.into(),
+            value: value.into(),
+        }
+    }
+
+    fn all<'a>(namespace: &'a str, labels: Labels<'a>) -> impl Iterator<Item = Self> {
+        labels
+            .strs()
+            .map(move |(key, value)| Self::new(namespace, key, value))
+    }
+
+    /// The key for the PodDisruptionBudgets that have no `matchLabels`.
+    fn none(namespace: &str) -> Self {
+        Self::new(namespace, "", "")
+    }
+}
+
+/// An index from something to objects of several resources.
+type Index<K> = HashMap<K, Vec<(&'static Resource, Key)>>;
+
+/// Every object of a copy.
 pub(crate) struct World {
     pub tables: Vec<Table>,
+    /// The profile of the source's scheduler.
     pub profile: Profile,
+    /// Why the copy's admission last refused a pod, by the uid of the pod's controller.
+    pub pod_refusals: HashMap<Str, Status>,
+    /// The kinds of which the source may have objects that were not read.
     unseen: BTreeSet<Str>,
     /// The pods, ReplicaSets and Jobs, by the uid of their controller.
-    children: OnceCell<HashMap<Str, Vec<(&'static Resource, Key)>>>,
-    /// The warnings about each uid, the latest first.
+    children: OnceCell<Index<Str>>,
+    /// The Warning Events, by the uid of the object that they are about, the latest first.
     warnings: OnceCell<HashMap<Str, Vec<Key>>>,
     /// The workloads that each object controls, directly or through others.
-    workloads: OnceCell<HashMap<Subject, Vec<(&'static Resource, Key)>>>,
-    /// The budgets by one label that each selects on. One that names none is under the empty label.
+    workloads: OnceCell<Index<ObjectRef>>,
+    /// The PodDisruptionBudgets, each under one of the labels that it selects on.
     budgets: OnceCell<HashMap<Label, Vec<Key>>>,
+    /// The cluster as the scheduler sees it.
     scheduling: OnceCell<RefCell<Snapshot>>,
 }
 
+/// The objects of one resource.
 pub(crate) struct Table {
     pub resource: Arc<skeg_registry::Resource>,
-    /// By their keys in the store.
+    /// The objects before decoding, by their keys in the store.
     pub stored: BTreeMap<Arc<str>, Object>,
     trees: OnceCell<BTreeMap<Key, Rc<Value>>>,
     by_label: OnceCell<HashMap<Label, Vec<Key>>>,
@@ -55,19 +101,47 @@ pub(crate) struct Table {
 }
 
 impl Table {
+    fn new(resource: Arc<skeg_registry::Resource>, decoded: &Decoded) -> Self {
+        let snapshot = resource.collection().snapshot();
+        let stored = snapshot
+            .iter()
+            .map(|record| (record.key.clone(), Object::from(&**record)))
+            .collect();
+        Self {
+            resource,
+            stored,
+            trees: OnceCell::new(),
+            by_label: OnceCell::new(),
+            decoded: decoded.clone(),
+        }
+    }
+
     fn trees(&self) -> &BTreeMap<Key, Rc<Value>> {
         self.trees.get_or_init(|| {
             let mut decoded = self.decoded.borrow_mut();
             let trees = self.stored.values().map(|object| {
-                decoded
+                let tree = decoded
                     .entry(object.revision())
-                    .or_insert_with(|| object.tree().unwrap_or_default().into())
-                    .clone()
+                    .or_insert_with(|| decode(object).into());
+                (Key::of(tree), tree.clone())
             });
-            trees.map(|tree| (Key::of(&tree), tree)).collect()
+            trees.collect()
         })
     }
 
+    fn by_label(&self) -> &HashMap<Label, Vec<Key>> {
+        self.by_label.get_or_init(|| {
+            let mut index = HashMap::<_, Vec<_>>::new();
+            for (key, object) in self.trees() {
+                for label in Label::all(&key.namespace, metadata(object).labels()) {
+                    index.entry(label).or_default().push(key.clone());
+                }
+            }
+            index
+        })
+    }
+
+    /// Every object, in the order of namespace and name.
     pub(crate) fn objects(&self) -> impl Iterator<Item = &Value> {
         self.trees().values().map(Rc::as_ref)
     }
@@ -76,6 +150,7 @@ impl Table {
         self.trees().get(&Key::new(namespace, name)).map(Rc::as_ref)
     }
 
+    /// The objects in one namespace.
     pub(crate) fn within<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a Value> {
         let from = self.trees().range(Key::new(namespace, "")..);
         from.take_while(move |(key, _)| key.namespace == namespace)
@@ -83,13 +158,16 @@ impl Table {
     }
 }
 
-fn labels_in<'a>(namespace: &'a str, labels: &'a Value) -> impl Iterator<Item = Label> {
-    labels
-        .entries()
-        .map(move |(key, value)| [namespace, key, value.text()].map(Str::from))
+/// Decodes an object of the copy. Its store is in memory and holds only JSON that this process
+/// encoded, so a failure is a bug; it is logged, and the object reads as null.
+pub(crate) fn decode(object: &Object) -> Value {
+    object.tree().unwrap_or_else(|error| {
+        tracing::error!(%error, "an object of the copy cannot be decoded");
+        Value::Null
+    })
 }
 
-/// Each that is served, in each of its versions, the preferred first.
+/// Every resource that is served, in each of its versions, the preferred version first.
 pub(crate) fn resources(
     registry: &Registry,
 ) -> impl Iterator<Item = Arc<skeg_registry::Resource>> + use<> {
@@ -101,69 +179,43 @@ pub(crate) fn resources(
         .flat_map(|(_, resources)| resources)
 }
 
-pub(crate) fn controller_of(object: &Value) -> Option<&Value> {
-    object["metadata"]["ownerReferences"]
-        .items()
-        .iter()
-        .find(|owner| owner["controller"].as_bool() == Some(true))
+/// The reason and message of a Warning Event. It is printed as `reason: message`.
+#[derive(Clone, Copy)]
+pub(crate) struct WarningEvent<'a> {
+    pub reason: &'a str,
+    pub message: &'a str,
 }
 
-pub(crate) fn is_deleted(object: &Value) -> bool {
-    !object["metadata"]["deletionTimestamp"].is_null()
-}
-
-pub(crate) fn has_ended(pod: &Value) -> bool {
-    matches!(Pod::of(pod).status().phase().get(), "Succeeded" | "Failed")
-}
-
-pub(crate) fn node_name(pod: &Value) -> &str {
-    Pod::of(pod).spec().node_name().get()
-}
-
-/// Whether it belongs to its node, so that a drain leaves it alone.
-pub(crate) fn is_fixture(pod: &Value) -> bool {
-    controller_of(pod).is_some_and(|owner| owner.kind() == DAEMON_SETS.kind)
-        || pod
-            .annotation(skeg_kinds::core::pod::MIRROR_ANNOTATION)
-            .is_some()
+impl Display for WarningEvent<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}: {}", self.reason, self.message)
+    }
 }
 
 impl World {
+    /// Takes the objects that the registry holds now.
     pub(crate) fn of(registry: &Registry, source: &Contents, decoded: &Decoded) -> Self {
-        let resources = resources(registry)
-            .filter(|it| !it.storage_api_version.is_empty() && it.group != "events.k8s.io");
-        let tables = resources
-            .unique_by(|it| (it.group.clone(), it.plural.clone()))
-            .map(|resource| {
-                let snapshot = resource.collection().snapshot();
-                let stored = snapshot
-                    .iter()
-                    .map(|record| (record.key.clone(), Object::from(&**record)))
-                    .collect();
-                Table {
-                    resource,
-                    stored,
-                    trees: OnceCell::new(),
-                    by_label: OnceCell::new(),
-                    decoded: decoded.clone(),
-                }
-            });
-        let (children, warnings, workloads, budgets, scheduling) = Default::default();
-        let profile = source.profile;
-        let unseen = source.unseen.clone();
+        // `events.k8s.io` serves the core group's Events a second time.
+        let tables = resources(registry)
+            .filter(|resource| !resource.storage_api_version.is_empty())
+            .filter(|resource| resource.group != "events.k8s.io")
+            .unique_by(|resource| (resource.group.clone(), resource.plural.clone()))
+            .map(|resource| Table::new(resource, decoded));
         Self {
             tables: tables.collect(),
-            profile,
-            unseen,
-            children,
-            warnings,
-            workloads,
-            budgets,
-            scheduling,
+            profile: source.profile,
+            pod_refusals: HashMap::new(),
+            unseen: source.unseen.clone(),
+            children: OnceCell::new(),
+            warnings: OnceCell::new(),
+            workloads: OnceCell::new(),
+            budgets: OnceCell::new(),
+            scheduling: OnceCell::new(),
         }
     }
 
-    /// Whether an object of this resource that is not here is known not to exist.
+    /// Whether all the source's objects of this resource were read, so that one that is not here
+    /// does not exist.
     pub(crate) fn knows(&self, resource: &Resource) -> bool {
         !self.unseen.contains(&resource.kind)
     }
@@ -174,35 +226,43 @@ impl World {
             .find(|table| table.resource.kind == kind && table.resource.group == group)
     }
 
-    pub(crate) fn all(&self, resource: &Resource) -> impl Iterator<Item = &Value> + use<'_> {
+    fn table_of(&self, resource: &Resource) -> Option<&Table> {
         self.table(resource.group(), &resource.kind)
-            .into_iter()
-            .flat_map(|table| table.objects())
     }
 
+    /// The objects of a resource, in all namespaces.
+    pub(crate) fn all(&self, resource: &Resource) -> impl Iterator<Item = &Value> + use<'_> {
+        self.table_of(resource).into_iter().flat_map(Table::objects)
+    }
+
+    /// The objects of a resource in one namespace.
     pub(crate) fn within<'a>(
         &'a self,
         resource: &Resource,
         namespace: &'a str,
     ) -> impl Iterator<Item = &'a Value> + use<'a> {
-        self.table(resource.group(), &resource.kind)
+        self.table_of(resource)
             .into_iter()
             .flat_map(move |table| table.within(namespace))
     }
 
     pub(crate) fn get(&self, resource: &Resource, namespace: &str, name: &str) -> Option<&Value> {
-        self.table(resource.group(), &resource.kind)?
-            .get(namespace, name)
+        self.table_of(resource)?.get(namespace, name)
     }
 
-    pub(crate) fn find(&self, subject: &Subject) -> Option<&Value> {
-        let table = self.table(&subject.group, &subject.kind)?;
+    /// The object that a reference names. For a cluster-scoped kind, its namespace is ignored.
+    pub(crate) fn find(&self, reference: &ObjectRef) -> Option<&Value> {
+        let table = self.table(&reference.group, &reference.kind)?;
         let namespace = if table.resource.namespaced {
-            &subject.namespace
+            &reference.namespace
         } else {
             ""
         };
-        table.get(namespace, &subject.name)
+        table.get(namespace, &reference.name)
+    }
+
+    pub(crate) fn has_nodes(&self) -> bool {
+        self.all(NODES).next().is_some()
     }
 
     pub(crate) fn node_of(&self, pod: &Value) -> Option<&Value> {
@@ -214,62 +274,59 @@ impl World {
         &'a self,
         resource: &Resource,
         namespace: &'a str,
-        labels: &Value,
+        labels: Labels<'_>,
     ) -> Vec<&'a Value> {
-        let Some(table) = self.table(resource.group(), &resource.kind) else {
+        let Some(table) = self.table_of(resource) else {
             return Vec::new();
         };
-        let index = table.by_label.get_or_init(|| {
-            let entries = table.trees().iter().flat_map(|(key, object)| {
-                labels_in(&key.namespace, &object["metadata"]["labels"])
-                    .map(|label| (label, key.clone()))
-            });
-            entries.into_group_map()
-        });
-        let holders = labels_in(namespace, labels)
+        let index = table.by_label();
+        let holders = Label::all(namespace, labels)
             .map(|label| index.get(&label).map_or(&[][..], Vec::as_slice));
-        let Some(fewest) = holders.min_by_key(|keys| keys.len()) else {
+        let Some(holders_of_rarest) = holders.min_by_key(|keys| keys.len()) else {
             return table.within(namespace).collect();
         };
-        let candidates = fewest
+        holders_of_rarest
             .iter()
-            .filter_map(|key| table.get(&key.namespace, &key.name));
-        candidates
+            .filter_map(|key| table.get(&key.namespace, &key.name))
             .filter(|object| {
                 labels
-                    .entries()
-                    .all(|(key, value)| object.label(key) == value.as_str())
+                    .strs()
+                    .all(|(key, value)| object.label(key) == Some(value))
             })
             .collect()
     }
 
-    /// The budgets that may cover a pod, by name.
-    pub(crate) fn budgets_beside<'a>(&'a self, pod: &'a Value) -> impl Iterator<Item = &'a Value> {
-        let no_label = |object: &Value| [object.namespace(), "", ""].map(Str::from);
+    /// The PodDisruptionBudgets that may cover a pod, in the order of their names. The caller
+    /// still has to match their whole selectors.
+    pub(crate) fn candidate_budgets<'a>(
+        &'a self,
+        pod: &'a Value,
+    ) -> impl Iterator<Item = &'a Value> {
         let index = self.budgets.get_or_init(|| {
             let entries = self.all(POD_DISRUPTION_BUDGETS).map(|budget| {
-                let label = labels_in(
-                    budget.namespace(),
-                    &budget["spec"]["selector"]["matchLabels"],
+                let namespace = budget.namespace();
+                let selector = PodDisruptionBudget::of(budget).spec().selector();
+                let label = Label::all(namespace, selector.match_labels()).last();
+                (
+                    label.unwrap_or_else(|| Label::none(namespace)),
+                    Key::of(budget),
                 )
-                .last();
-                (label.unwrap_or_else(|| no_label(budget)), Key::of(budget))
             });
             entries.into_group_map()
         });
-        let labels = labels_in(pod.namespace(), &pod["metadata"]["labels"]).chain([no_label(pod)]);
-        let keys = labels
+        Label::all(pod.namespace(), metadata(pod).labels())
+            .chain([Label::none(pod.namespace())])
             .filter_map(|label| index.get(&label))
             .flatten()
-            .sorted();
-        keys.filter_map(|key| self.get(POD_DISRUPTION_BUDGETS, &key.namespace, &key.name))
+            .sorted()
+            .filter_map(|key| self.get(POD_DISRUPTION_BUDGETS, &key.namespace, &key.name))
     }
 
-    /// The Deployments, StatefulSets, DaemonSets and Jobs that it controls, directly or through
-    /// others.
+    /// The Deployments, StatefulSets, DaemonSets and Jobs that `owner` controls, directly or
+    /// through others.
     pub(crate) fn workloads_of(&self, owner: &Value) -> Vec<&Value> {
         let index = self.workloads.get_or_init(|| {
-            let mut index = HashMap::<_, Vec<_>>::new();
+            let mut index = Index::new();
             for resource in [DEPLOYMENTS, STATEFUL_SETS, DAEMON_SETS, JOBS] {
                 for workload in self.all(resource) {
                     for owner in self.owners(workload).into_iter().unique() {
@@ -282,71 +339,80 @@ impl World {
             }
             index
         });
-        let workloads = index.get(&Subject::of(owner)).into_iter().flatten();
+        let workloads = index.get(&ObjectRef::of(owner)).into_iter().flatten();
         workloads
             .filter_map(|(resource, key)| self.get(resource, &key.namespace, &key.name))
             .collect()
     }
 
-    /// The pods, ReplicaSets and Jobs that it controls.
+    /// Decodes the pods, ReplicaSets and Jobs and indexes them by controller, unless that is done.
+    pub(crate) fn index_children(&self) -> &Index<Str> {
+        self.children.get_or_init(|| {
+            let mut index = Index::new();
+            for resource in [PODS, REPLICA_SETS, JOBS] {
+                for child in self.all(resource) {
+                    if let Some(controller) = controller_of(child) {
+                        let uid = Str::from(controller.uid().get());
+                        index
+                            .entry(uid)
+                            .or_default()
+                            .push((resource, Key::of(child)));
+                    }
+                }
+            }
+            index
+        })
+    }
+
+    /// The pods, ReplicaSets and Jobs that `owner` controls directly.
     pub(crate) fn children(&self, owner: &Value) -> Vec<&Value> {
-        let index = self.children.get_or_init(|| {
-            let all = [PODS, REPLICA_SETS, JOBS]
-                .into_iter()
-                .flat_map(|of| self.all(of).map(move |child| (of, child)));
-            all.filter_map(|(of, child)| {
-                Some((
-                    controller_of(child)?["uid"].text().into(),
-                    (of, Key::of(child)),
-                ))
-            })
-            .into_group_map()
-        });
-        let children = index.get(owner.uid()).into_iter().flatten();
+        let children = self.index_children().get(owner.uid()).into_iter().flatten();
         children
             .filter_map(|(resource, key)| self.get(resource, &key.namespace, &key.name))
             .collect()
     }
 
-    /// The pods that it controls, directly or through others.
+    /// The pods that `owner` controls, directly or through a ReplicaSet or Job. A pod gives itself.
     pub(crate) fn pods_of<'a>(&'a self, owner: &'a Value) -> Vec<&'a Value> {
-        let mut level = vec![owner];
-        for _ in 0..2 {
-            level = level
-                .into_iter()
-                .flat_map(|it| {
-                    if it.kind() == PODS.kind {
-                        vec![it]
-                    } else {
-                        self.children(it)
-                    }
-                })
-                .collect();
+        let is_pod = |object: &Value| object.kind() == PODS.kind;
+        if is_pod(owner) {
+            return vec![owner];
         }
-        level
-            .into_iter()
-            .filter(|it| it.kind() == PODS.kind)
-            .collect()
+        let mut pods = Vec::new();
+        for child in self.children(owner) {
+            if is_pod(child) {
+                pods.push(child);
+            } else {
+                pods.extend(
+                    self.children(child)
+                        .into_iter()
+                        .filter(|object| is_pod(object)),
+                );
+            }
+        }
+        pods
     }
 
-    pub(crate) fn owners(&self, object: &Value) -> Vec<Subject> {
-        let above = |object: &Value| {
+    /// The object's controller, that one's controller, and so on.
+    pub(crate) fn owners(&self, object: &Value) -> Vec<ObjectRef> {
+        let controller = |object: &Value| {
             let owner = controller_of(object)?;
-            let group = split_api_version(owner.api_version()).0.into();
-            let kind = owner.kind().into();
-            let named = Subject {
-                group,
-                kind,
+            let (group, _) = split_api_version(owner.api_version().get());
+            let reference = ObjectRef {
+                group: group.into(),
+                kind: owner.kind().get().into(),
                 namespace: object.namespace().into(),
-                name: owner["name"].text().into(),
+                name: owner.name().get().into(),
             };
-            Some(self.find(&named).map_or(named, Subject::of))
+            // An owner reference does not say whether its owner has a namespace.
+            Some(self.find(&reference).map_or(reference, ObjectRef::of))
         };
-        std::iter::successors(above(object), |owner| above(self.find(owner)?))
+        std::iter::successors(controller(object), |owner| controller(self.find(owner)?))
             .take(MAX_OWNERS)
             .collect()
     }
 
+    /// A finding that also names the object's owners.
     pub(crate) fn finding(&self, code: Code, object: &Value, cause: impl Display) -> Finding {
         Finding {
             owners: self.owners(object),
@@ -354,41 +420,30 @@ impl World {
         }
     }
 
-    /// The reason and message of the latest warning of each reason, the latest first.
-    pub(crate) fn warnings(&self, object: &Value) -> impl Iterator<Item = (&str, &str)> + use<'_> {
+    /// The latest Warning Event of each reason about an object, the latest first.
+    pub(crate) fn warnings(
+        &self,
+        object: &Value,
+    ) -> impl Iterator<Item = WarningEvent<'_>> + use<'_> {
         let index = self.warnings.get_or_init(|| {
-            let time = |event: &Value| {
-                ["lastTimestamp", "eventTime"]
-                    .map(|field| event[field].text().to_owned())
-                    .into_iter()
-                    .max()
-            };
-            let warnings = self
-                .all(EVENTS)
-                .filter(|event| Event::of(event).r#type() == "Warning");
-            let warnings = warnings.sorted_by_cached_key(|event| time(event)).rev();
-            warnings
+            self.all(EVENTS)
+                .filter(|event| Event::of(event).r#type() == "Warning")
+                .sorted_by_cached_key(|event| last_seen(Event::of(event)))
+                .rev()
                 .map(|event| {
-                    (
-                        Event::of(event).involved_object().uid().get().into(),
-                        Key::of(event),
-                    )
+                    let uid = Event::of(event).involved_object().uid().get();
+                    (uid.into(), Key::of(event))
                 })
                 .into_group_map()
         });
-        let events = index
-            .get(object.uid())
-            .into_iter()
-            .flatten()
-            .filter_map(|key| self.get(EVENTS, &key.namespace, &key.name));
-        events
-            .map(|event| {
-                (
-                    Event::of(event).reason().get(),
-                    Event::of(event).message().get(),
-                )
+        let keys = index.get(object.uid()).into_iter().flatten();
+        keys.filter_map(|key| self.get(EVENTS, &key.namespace, &key.name))
+            .map(Event::of)
+            .map(|event| WarningEvent {
+                reason: event.reason().get(),
+                message: event.message().get(),
             })
-            .unique_by(|it| it.0)
+            .unique_by(|warning| warning.reason)
     }
 
     fn scheduling(&self) -> &RefCell<Snapshot> {
@@ -401,22 +456,22 @@ impl World {
         })
     }
 
-    /// Asks what the scheduler would make of a pod, were it new. With `is_drained`, its node counts
-    /// as cordoned.
+    /// Lets `ask` see what the scheduler would make of a pod if it were new. `ask` gets the pod
+    /// without its node and status, and a snapshot in which it takes no room. The node `drained`
+    /// counts as cordoned there.
     pub(crate) fn reschedule<T>(
         &self,
         pod: &Value,
-        is_drained: bool,
+        drained: Option<&Value>,
         ask: impl FnOnce(&Value, &Snapshot) -> T,
     ) -> T {
-        self.reschedule_all(
-            &[pod],
-            self.node_of(pod).filter(|_| is_drained),
-            |new, snapshot| ask(&new[0], snapshot),
-        )
+        self.reschedule_all(&[pod], drained, |unplaced, snapshot| {
+            ask(&unplaced[0], snapshot)
+        })
     }
 
-    /// The same for several. `ask` may place them; the snapshot is put back afterwards.
+    /// As [`Self::reschedule`], for several pods. `ask` may place them in the snapshot, which is
+    /// put back afterwards.
     pub(crate) fn reschedule_all<T>(
         &self,
         pods: &[&Value],
@@ -424,8 +479,8 @@ impl World {
         ask: impl FnOnce(Vec<Value>, &mut Snapshot) -> T,
     ) -> T {
         let mut snapshot = self.scheduling().borrow_mut();
-        let mut new = pods.iter().copied().cloned().collect_vec();
-        for pod in &mut new {
+        let mut unplaced = pods.iter().copied().cloned().collect_vec();
+        for pod in &mut unplaced {
             PodMut::of(pod).spec().node_name().set("");
             pod.remove("status");
             snapshot.insert(pod);
@@ -434,10 +489,15 @@ impl World {
             NodeMut::of(&mut node).spec().unschedulable().set(true);
             snapshot.insert(&node);
         }
-        let answer = ask(new, &mut snapshot);
+        let answer = ask(unplaced, &mut snapshot);
         for object in pods.iter().chain(&drained) {
             snapshot.insert(object);
         }
         answer
     }
+}
+
+/// When an Event last occurred. The old API sets `lastTimestamp`, and the new one `eventTime`.
+fn last_seen(event: Event<'_>) -> Option<skeg_object::Time> {
+    event.last_timestamp().opt().max(event.event_time().opt())
 }

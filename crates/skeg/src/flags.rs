@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use skeg_cluster::{Cluster, Companions, Config, Etcd, KeySource, Storage};
-use skeg_explain::{Motion, Source};
+use skeg_explain::{ClusterSource, Motion};
 
 pub(crate) use self::companions::CompanionFlags;
 pub(crate) use self::etcd::EtcdFlags;
@@ -124,7 +124,7 @@ impl ClusterFlags {
         }
         let choices = (None, self.companions.scheduler_profile);
         let replica = copy_of(
-            &Source::Dump(self.companions.from.clone()),
+            &ClusterSource::Dump(self.companions.from.clone()),
             config,
             Motion::Running,
             choices,

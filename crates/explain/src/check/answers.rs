@@ -1,114 +1,127 @@
-//! Turns what the server says of a manifest into findings.
+//! Turns the API server's refusals of a manifest, and its warnings, into findings.
+//!
+//! A finding points at the manifest's line, and never shows a Secret's values.
 
 use std::fmt::Display;
+use std::sync::Arc;
 
 use itertools::Itertools;
-use skeg_object::{Cause, Status, Value, names};
+use skeg_object::{Cause, FieldRefusal, Problem, Status, Value, Warning, WarningCause, names};
+use skeg_registry::Resource;
 
-use crate::Manifest;
-use crate::report::{Code, Finding, Subject};
+use crate::report::{Basis, Code, Finding, ObjectRef};
+use crate::{Manifest, foreign_text};
 
-const IMMUTABLE: [&str; 5] = [
-    "immutable",
-    "may not change",
-    "are forbidden",
-    "cannot change",
-    "may not be changed",
-];
-/// What is kept of each end of a message that quotes a whole template.
+/// How much is kept of each end of a long message, such as one that quotes a whole pod template.
 const END_BYTES: usize = 160;
 
-/// A manifest, and its object as it is sent.
+/// A manifest, with its object as it is sent and the resource that it is sent to.
 pub(super) struct Sent<'a> {
     pub manifest: &'a Manifest,
     pub object: Value,
+    pub resource: &'a Arc<Resource>,
 }
 
 impl Sent<'_> {
+    /// A finding at the line of `field`.
     pub(super) fn finding(&self, code: Code, field: &str, cause: impl Display) -> Finding {
         Finding::new(code, &self.object, cause)
-            .at(self.manifest.place_of(field))
-            .fixed_by(code.usual_fix())
+            .at(self.manifest.location_of(field))
+            .with_fix(code.usual_fix())
     }
 
-    /// Decoders and validation quote what they refuse, which for a Secret must not be shown.
-    pub(super) fn invalid(&self, field: &str, complaint: &str) -> Finding {
-        let is_payload = self.object.kind() == "Secret"
-            && ["data", "stringData"]
-                .iter()
-                .any(|it| field.starts_with(it));
-        let quotes_nothing = [": Required value", ": Too long"]
-            .iter()
-            .any(|start| complaint.starts_with(&format!("{field}{start}")));
-        let key = field
-            .split_once(['.', '['])
-            .map(|(_, key)| key.trim_end_matches(']'));
-        // A comma in a value, or a missing space before it, makes it part of a key.
-        if is_payload && key.is_some_and(|key| names::config_key(key).is_err()) {
-            let holder = if self.manifest.object["stringData"].is_null() {
-                "data"
-            } else {
+    fn is_secret(&self) -> bool {
+        self.object.kind() == "Secret"
+    }
+
+    /// A finding about an invalid field. If `cause` may quote the field's value and that is a
+    /// Secret's data, the finding says less.
+    pub(super) fn invalid(&self, field: &str, cause: &str, may_quote_value: bool) -> Finding {
+        if !self.is_secret() || !(field.starts_with("data") || field.starts_with("stringData")) {
+            return self.finding(Code::InvalidField, field, cause);
+        }
+        // In YAML, a comma in a value or a missing space before it makes it part of a key.
+        if let Some((_, key)) = field.split_once(['.', '['])
+            && names::config_key(key.trim_end_matches(']')).is_err()
+        {
+            let has_string_data = !self.manifest.object["stringData"].is_null();
+            let map = if has_string_data {
                 "stringData"
+            } else {
+                "data"
             };
             let cause = "One of its keys is not valid, and is not shown as it may hold a value.";
-            let fix = "Use only letters, digits, '-', '_' and '.' in keys, put a space after each colon, and quote values.";
-            return self
-                .finding(Code::InvalidField, holder, cause)
-                .fixed_by(fix);
+            let fix = "Use only letters, digits, '-', '_' and '.' in keys, \
+                       put a space after each colon, and quote values.";
+            return self.finding(Code::InvalidField, map, cause).with_fix(fix);
         }
-        match is_payload && !quotes_nothing {
-            true => self.finding(
-                Code::InvalidField,
-                field,
-                format_args!("{field} is not valid; data takes base64, and stringData strings."),
-            ),
-            false => self.finding(Code::InvalidField, field, complaint),
+        if may_quote_value {
+            let cause =
+                format!("{field} is not valid; data takes base64, and stringData takes strings.");
+            return self.finding(Code::InvalidField, field, cause);
         }
+        self.finding(Code::InvalidField, field, cause)
     }
 
+    /// A finding for each field that validation refused, or else one for the request as a whole.
     pub(super) fn refused(&self, error: &Status) -> Vec<Finding> {
-        let causes = error
-            .details
+        let fields = error
+            .causes()
             .iter()
-            .flat_map(|details| &details.causes)
-            .filter(|cause| !cause.field.is_empty());
-        let is_invalid =
-            error.reason == "Invalid" && Code::of_refusal(&error.message) == Code::Refused;
-        let findings = causes
-            .filter(|_| is_invalid)
-            .map(|cause| self.fault(cause))
+            .filter(|cause| !cause.field.is_empty())
             .collect_vec();
-        if !findings.is_empty() {
-            return findings;
+        if error.reason == "Invalid" && !fields.is_empty() {
+            return fields
+                .into_iter()
+                .map(|cause| self.refused_field(cause))
+                .collect();
         }
         let why = match error.code {
-            400 | 500 if self.object.kind() == "Secret" => "The server cannot decode it.",
-            _ => error
-                .message
-                .split_once(" is forbidden: ")
-                .map_or(error.message.as_str(), |(_, why)| why),
+            // A decoder's message quotes what it could not decode.
+            400 | 500 if self.is_secret() => "The server cannot decode it.",
+            _ => error.explanation(),
         };
-        vec![self.finding(Code::of_refusal(why), "kind", why)]
+        vec![self.finding(Code::of_refusal(error.refusal), "kind", why)]
     }
 
-    fn fault(&self, Cause { field, message, .. }: &Cause) -> Finding {
-        let complaint = format!("{field}: {}", shortened(message));
-        if !IMMUTABLE.iter().any(|words| message.contains(words)) {
-            return self.invalid(field, &complaint);
+    fn refused_field(&self, cause: &Cause) -> Finding {
+        let field = &cause.field;
+        let text = format!("{field}: {}", shortened(&cause.message));
+        if !self.is_immutable(cause) {
+            let quotes_nothing = cause.reason == Problem::Required.reason()
+                || cause.reason == Problem::TooLong.reason();
+            return self.invalid(field, &text, !quotes_nothing);
         }
-        let delete = Subject::of(&self.object).kubectl("delete");
-        self.finding(Code::ImmutableField, field, complaint)
-            .fixed_by(format_args!(
-                "Keep the value that it has, or make it anew after {delete}"
-            ))
+        let delete = ObjectRef::of(&self.object).kubectl("delete");
+        let fix = format!("Keep the field's current value, or recreate the object after {delete}");
+        self.finding(Code::ImmutableField, field, text)
+            .with_fix(fix)
+    }
+
+    /// Not every validation rule marks its errors as immutable, so the rule's message counts too.
+    fn is_immutable(&self, cause: &Cause) -> bool {
+        cause.refusal == Some(FieldRefusal::Immutable)
+            || foreign_text::says_immutable(&cause.message)
+    }
+
+    /// A finding for a warning from the server.
+    pub(super) fn warned(&self, warning: &Warning) -> Finding {
+        // By Kubernetes' convention a warning about a field starts with its path. This only
+        // chooses the line: any other start leads to the top of the manifest.
+        let text = warning.text.as_str();
+        let field = text.split_once(": ").map_or(text, |(field, _)| field);
+        let is_pod_security = warning.cause == Some(WarningCause::PodSecurity);
+        self.finding(Code::ApiWarning, field, text)
+            .with_basis(is_pod_security.then_some(Basis::PodSecurityWarning))
     }
 }
 
+/// Cuts the middle out of a long message.
 fn shortened(message: &str) -> String {
     if message.len() <= 3 * END_BYTES {
         return message.to_owned();
     }
-    let [head, tail] =
-        [END_BYTES, message.len() - END_BYTES].map(|at| message.floor_char_boundary(at));
-    format!("{} … {}", &message[..head], &message[tail..])
+    let head = &message[..message.floor_char_boundary(END_BYTES)];
+    let tail = &message[message.floor_char_boundary(message.len() - END_BYTES)..];
+    format!("{head} … {tail}")
 }

@@ -1,53 +1,49 @@
-//! Writes one manifest to the copy, as kubectl or Helm would.
+//! Writes one manifest to the copy, with the requests that kubectl or Helm would make.
+//!
+//! Unknown fields and conflicts are reported and then got around, so that the rest of the manifest
+//! is checked too. `answers` words the findings.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use itertools::Itertools;
-use skeg_client::resources::{NAMESPACES, SERVICE_CIDRS, SERVICES};
-use skeg_object::{Cause, Status, Value, json};
+use skeg_object::{FieldOwner, FieldRefusal, Refusal, Status, Value, WarningCause, json};
 use skeg_registry::{Call, PatchType, Registry, Resource, WriteOptions};
 
 use super::answers::Sent;
-use super::{Trial, three_way};
+use super::three_way;
 use crate::Manifest;
-use crate::report::{Code, Finding, Severity, Subject, listed};
+use crate::report::{Code, Finding, ObjectRef, Severity, listed};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
-/// Others rely on what their controllers do with these.
-const FOUNDATIONS: [&str; 2] = ["Namespace", "ResourceQuota"];
-/// The fields of a Service that only its cluster's ranges can judge.
-const ADDRESS_FIELDS: [&str; 4] = ["clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy"];
 
-/// How manifests become objects.
+/// The tool whose way of applying a manifest is imitated.
 pub enum Applier {
-    /// `kubectl apply`.
+    /// `kubectl apply`, on the client's side.
     Kubectl,
     /// Server-side apply, under this field manager.
     ServerSide(String),
-    /// Helm's own patches, which are all that it had before version 4.
+    /// Helm's own three-way patches, which are all that it had before version 4.
     Helm,
-    /// Takes every field from whoever has it.
+    /// Server-side apply that takes every field from its owner without a finding.
     Overriding,
 }
 
 impl Applier {
-    fn options(&self, force: Option<bool>, is_dry: bool) -> WriteOptions {
+    fn options(&self) -> WriteOptions {
         let field_manager = match self {
             Self::Kubectl | Self::Overriding => "kubectl",
             Self::ServerSide(manager) => manager,
             Self::Helm => "helm",
         };
-        let dry_run = Vec::from_iter(is_dry.then(|| "All".to_owned()));
         WriteOptions {
             field_manager: field_manager.to_owned(),
-            force,
-            dry_run,
             ..WriteOptions::default()
         }
     }
 
-    /// Whether a conflict is with this tool itself, or only with the lack of owners in a dump.
-    fn is_own(&self, conflict: &Cause) -> bool {
+    /// Whether a conflict is with this tool itself, or only with the placeholder that owns the
+    /// fields of an object without `managedFields`, as in a dump.
+    fn is_own(&self, owner: &FieldOwner) -> bool {
         let own: &[&str] = match self {
             Self::Kubectl => &[
                 "kubectl",
@@ -58,102 +54,78 @@ impl Applier {
             Self::Helm => &["helm"],
             Self::ServerSide(_) | Self::Overriding => &[],
         };
-        let is_named = |manager: &&str| conflict.message.contains(&format!("{manager:?}"));
-        own.iter().chain(&["before-first-apply"]).any(is_named)
-            && !conflict.message.contains("with subresource")
+        let manager = owner.manager.as_str();
+        owner.subresource.is_empty() && (own.contains(&manager) || manager == "before-first-apply")
     }
 }
 
-/// One manifest on its way.
-struct Write<'a> {
+/// The write of one manifest.
+pub(super) struct Write<'a> {
     sent: Sent<'a>,
     applier: &'a Applier,
     findings: Vec<Finding>,
 }
 
-impl<'a> Trial<'a> {
-    /// The manifest's object in its namespace. A resourceVersion from the source means nothing in
-    /// the copy.
-    pub(super) fn placed(&self, manifest: &Manifest, resource: &Resource) -> Value {
-        let mut object = manifest.object.clone();
-        object.entry("metadata").remove("resourceVersion");
-        match (resource.namespaced, object.namespace()) {
-            (true, "") => object
-                .entry("metadata")
-                .set("namespace", self.replica.source.namespace.as_str()),
-            (true, _) => {}
-            (false, _) => drop(object.entry("metadata").remove("namespace")),
+/// What became of a [`Write`].
+pub(super) struct Outcome {
+    /// Whether the server refused no request. The copy may then hold an object of this name.
+    pub is_stored: bool,
+    pub findings: Vec<Finding>,
+}
+
+impl<'a> Write<'a> {
+    pub(super) fn new(
+        manifest: &'a Manifest,
+        object: Value,
+        resource: &'a Arc<Resource>,
+        applier: &'a Applier,
+    ) -> Self {
+        Self {
+            sent: Sent {
+                manifest,
+                object,
+                resource,
+            },
+            applier,
+            findings: Vec::new(),
         }
-        object
     }
 
     /// `previous` is what the same tool applied before, if the object itself does not keep that.
-    pub(super) async fn apply(
-        &mut self,
-        manifest: &'a Manifest,
-        applier: &Applier,
+    pub(super) async fn perform(
+        mut self,
+        registry: &Registry,
         previous: Option<&Value>,
-    ) {
-        let Some(resource) = self.resolve(manifest) else {
-            return;
-        };
-        let mut object = self.placed(manifest, &resource);
-        let subject = Subject::of(&object);
-        let source = &mut self.replica.source;
-        let has_addresses =
-            resource.is("", &SERVICES.plural) && object["spec"]["clusterIP"] != "None";
-        if has_addresses && source.unseen.contains(&SERVICE_CIDRS.kind) {
-            let dropped = ADDRESS_FIELDS
-                .iter()
-                .filter_map(|field| object.entry("spec").remove(field))
-                .count();
-            source.gaps.extend((dropped > 0).then(|| {
-                format!("The cluster's ranges are not known, so the addresses of {subject} were not checked.")
-            }));
-        }
-        if resource.namespaced && (source.is_offline || source.unseen.contains(&NAMESPACES.kind)) {
-            self.ensure_namespace(&subject.namespace).await;
-        }
-        let mut write = Write {
-            sent: Sent { manifest, object },
-            applier,
-            findings: Vec::new(),
-        };
-        match write
-            .perform(self.replica.registry(), &resource, previous)
-            .await
+    ) -> Outcome {
+        let result = self.send(registry, previous).await;
+        // A copy calls no conversion webhook, which the report names as a gap.
+        if let Err(error) = &result
+            && error.refusal != Some(Refusal::ConversionWebhook)
         {
-            Ok(()) => self.applied.push((subject, manifest)),
-            // The copy's own limit, which the report names.
-            Err(error) if error.message.starts_with("conversion webhook") => {}
-            Err(error) => write.findings.extend(write.sent.refused(&error)),
+            self.findings.extend(self.sent.refused(error));
         }
-        self.findings.append(&mut write.findings);
-        if FOUNDATIONS.contains(&resource.kind.as_str()) {
-            self.rest().await;
+        Outcome {
+            is_stored: result.is_ok(),
+            findings: self.findings,
         }
     }
-}
 
-impl Write<'_> {
-    async fn perform(
-        &mut self,
-        registry: &Registry,
-        resource: &Arc<Resource>,
-        previous: Option<&Value>,
-    ) -> Result<(), Status> {
-        let subject = Subject::of(&self.sent.object);
-        let call = registry.system_to(resource, &subject.namespace, &subject.name)?;
-        if !self.conform(&call)? {
+    async fn send(&mut self, registry: &Registry, previous: Option<&Value>) -> Result<(), Status> {
+        let ObjectRef {
+            namespace, name, ..
+        } = ObjectRef::of(&self.sent.object);
+        let resource = self.sent.resource;
+        let call = registry.system_to(resource, &namespace, &name)?;
+        if !self.check_against_schema(&call)? {
             return Ok(());
         }
-        let live = if subject.name.is_empty() {
+        let live = if name.is_empty() {
             None
         } else {
             call.find().await?
         };
-        let outcome = match (self.applier, live) {
-            (Applier::Kubectl | Applier::ServerSide(_), _) if subject.name.is_empty() => {
+        let result = match (self.applier, live) {
+            (Applier::Kubectl | Applier::ServerSide(_), _) if name.is_empty() => {
                 let cause = "It has no metadata.name, without which nothing can be applied.";
                 self.findings
                     .push(self.sent.finding(Code::InvalidField, "metadata", cause));
@@ -162,63 +134,49 @@ impl Write<'_> {
             (Applier::ServerSide(_) | Applier::Overriding, _) => self.apply_on_server(&call).await,
             (_, Some(live)) => self.patch(&call, &live, previous).await,
             (_, None) => {
-                let collection = registry.system_to(resource, &subject.namespace, "")?;
-                let outcome = collection
-                    .create(self.recorded().into(), &self.applier.options(None, false))
-                    .await;
-                for warning in collection.take_warnings() {
+                let collection = registry.system_to(resource, &namespace, "")?;
+                let result = self.create(&collection).await;
+                for warning in collection.take_warnings_with_causes() {
                     call.warn(warning);
                 }
-                outcome.map(drop)
+                result
             }
         };
-        for warning in call
-            .take_warnings()
-            .into_iter()
-            .filter(|warning| !warning.starts_with("skipped the webhook"))
-        {
-            self.findings.push(self.sent.finding(
-                Code::ApiWarning,
-                warning.split(": ").next().unwrap_or_default(),
-                &warning,
-            ));
+        for warning in call.take_warnings_with_causes() {
+            // The report has a note for each webhook that was skipped.
+            if warning.cause != Some(WarningCause::WebhookSkipped) {
+                self.findings.push(self.sent.warned(&warning));
+            }
         }
-        outcome
+        result
     }
 
-    /// Reports and drops what the schema has no place for, so that the rest is checked too. Gives
-    /// whether it can be.
-    fn conform(&mut self, call: &Call<'_>) -> Result<bool, Status> {
+    /// Reports and drops the fields that the schema does not have. Returns false if a field has the
+    /// wrong type, so that nothing more can be checked.
+    fn check_against_schema(&mut self, call: &Call<'_>) -> Result<bool, Status> {
         let mut pruned = self.sent.object.clone();
         let unknown = match call.schema()?.conform_request(&mut pruned) {
             Ok(unknown) => unknown,
             Err(error) => {
-                let complaint = format!(
-                    "{}: expected {}.",
-                    call.shown_path(error.path.as_str()),
-                    error.expected
-                );
-                self.findings
-                    .push(self.sent.invalid(error.path.as_str(), &complaint));
+                let field = error.path.as_str();
+                let cause = format!("{}: expected {}.", call.shown_path(field), error.expected);
+                self.findings.push(self.sent.invalid(field, &cause, true));
                 return Ok(false);
             }
         };
-        let severity = if matches!(self.applier, Applier::Helm) {
-            Severity::Warning
-        } else {
-            Severity::Error
+        // kubectl asks for strict field validation. Helm does not, and only gets a warning.
+        let severity = match self.applier {
+            Applier::Helm => Severity::Warning,
+            _ => Severity::Error,
         };
-        for path in unknown.iter().map(|path| path.as_str()) {
-            let finding = self.sent.finding(
-                Code::UnknownField,
-                path,
-                format_args!("There is no field {}.", call.shown_path(path)),
-            );
-            self.findings.push(
-                finding
-                    .weighing(severity)
-                    .fixed_by("Check its spelling and its indentation."),
-            );
+        for field in unknown.iter().map(|path| path.as_str()) {
+            let cause = format!("There is no field {}.", call.shown_path(field));
+            let finding = self
+                .sent
+                .finding(Code::UnknownField, field, cause)
+                .with_severity(severity)
+                .with_fix("Check its spelling and its indentation.");
+            self.findings.push(finding);
         }
         if !unknown.is_empty() {
             self.sent.object = pruned;
@@ -226,96 +184,93 @@ impl Write<'_> {
         Ok(true)
     }
 
-    /// kubectl keeps a copy of what it applies in the object, where it counts towards the limit on
-    /// annotations.
-    fn recorded(&self) -> Value {
+    /// The object as the tool sends it. kubectl adds a copy of what it applies, which counts
+    /// towards the limit on annotations.
+    fn body(&self) -> Value {
         let mut object = self.sent.object.clone();
         if matches!(self.applier, Applier::Kubectl) {
-            object
-                .entry("metadata")
-                .entry("annotations")
-                .set(LAST_APPLIED, self.sent.object.to_string());
+            let annotations = object.entry("metadata").entry("annotations");
+            annotations.set(LAST_APPLIED, self.sent.object.to_string());
         }
         object
     }
 
-    async fn apply_on_server(&mut self, call: &Call<'_>) -> Result<(), Status> {
-        if !matches!(self.applier, Applier::Overriding) {
-            self.find_conflicts(
-                call,
-                Severity::Error,
-                "Or take it over with --force-conflicts.",
-            )
-            .await;
-        }
-        let options = self.applier.options(Some(true), false);
-        call.patch(PatchType::Apply, self.recorded().into(), &options)
-            .await
-            .map(drop)
+    async fn create(&self, collection: &Call<'_>) -> Result<(), Status> {
+        collection
+            .create(self.body().into(), &self.applier.options())
+            .await?;
+        Ok(())
     }
 
+    async fn apply_on_server(&mut self, call: &Call<'_>) -> Result<(), Status> {
+        if !matches!(self.applier, Applier::Overriding) {
+            let advice = "Or take it over with --force-conflicts.";
+            self.report_conflicts(call, Severity::Error, advice).await;
+        }
+        let options = WriteOptions {
+            force: Some(true),
+            ..self.applier.options()
+        };
+        call.patch(PatchType::Apply, self.body().into(), &options)
+            .await?;
+        Ok(())
+    }
+
+    /// Updates an object as a client-side apply does.
     async fn patch(
         &mut self,
         call: &Call<'_>,
         live: &Value,
         previous: Option<&Value>,
     ) -> Result<(), Status> {
-        self.find_conflicts(
-            call,
-            Severity::Warning,
-            "As it is, that value is overwritten.",
-        )
-        .await;
-        let kept = live
-            .annotation(LAST_APPLIED)
-            .filter(|_| matches!(self.applier, Applier::Kubectl));
-        let kept = kept
-            .and_then(|text| json::parse(text.as_bytes()).ok())
-            .unwrap_or_default();
+        let advice = "Otherwise the manifest overwrites that value.";
+        self.report_conflicts(call, Severity::Warning, advice).await;
+        // Without a readable annotation, the patch removes no field.
+        let last_applied = match (self.applier, live.annotation(LAST_APPLIED)) {
+            (Applier::Kubectl, Some(text)) => json::parse(text.as_bytes()).unwrap_or_default(),
+            _ => Value::Null,
+        };
         let (schema, patch_type) = if call.is_custom() {
             (None, PatchType::Merge)
         } else {
             (Some(call.schema()?), PatchType::Strategic)
         };
-        let patch = three_way::patch(schema, previous.unwrap_or(&kept), &self.recorded());
-        call.patch(patch_type, patch.into(), &self.applier.options(None, false))
-            .await
-            .map(drop)
+        let patch = three_way::patch(schema, previous.unwrap_or(&last_applied), &self.body());
+        call.patch(patch_type, patch.into(), &self.applier.options())
+            .await?;
+        Ok(())
     }
 
-    async fn find_conflicts(&mut self, call: &Call<'_>, severity: Severity, advice: &str) {
-        let outcome = call
-            .patch(
-                PatchType::Apply,
-                self.sent.object.clone().into(),
-                &self.applier.options(None, true),
-            )
-            .await;
-        let causes = outcome
-            .err()
-            .and_then(|error| error.details)
-            .map(|details| details.causes)
-            .unwrap_or_default();
-        let conflicts = causes
-            .iter()
-            .filter(|it| it.reason == "FieldManagerConflict" && !self.applier.is_own(it));
-        for (owner, fields) in conflicts
-            .map(|it| (&it.message, &it.field))
-            .into_group_map()
-            .into_iter()
-            .sorted()
-        {
-            let cause = format!(
-                "{} was set to another value by {}.",
-                listed(&fields),
-                owner.trim_start_matches("conflict with ")
-            );
+    /// Finds the fields that other field managers own, by a dry run of a server-side apply.
+    async fn report_conflicts(&mut self, call: &Call<'_>, severity: Severity, advice: &str) {
+        let options = WriteOptions {
+            dry_run: vec!["All".to_owned()],
+            ..self.applier.options()
+        };
+        let object = self.sent.object.clone();
+        // Any other failure shows again in the write that follows.
+        let Err(error) = call.patch(PatchType::Apply, object.into(), &options).await else {
+            return;
+        };
+        let mut fields_by_owner = BTreeMap::<&str, Vec<&str>>::new();
+        for cause in error.causes() {
+            if let Some(FieldRefusal::OwnedBy(owner)) = &cause.refusal
+                && !self.applier.is_own(owner)
+            {
+                fields_by_owner
+                    .entry(&owner.description)
+                    .or_default()
+                    .push(&cause.field);
+            }
+        }
+        for (owner, fields) in fields_by_owner {
+            let cause = format!("{} was set to another value by {owner}.", listed(&fields));
             let finding = self
                 .sent
                 .finding(Code::OwnershipConflict, fields[0], cause)
-                .weighing(severity);
-            self.findings
-                .push(finding.fixed_by(format_args!("Remove it from the manifest. {advice}")));
+                .with_severity(severity)
+                .with_fix(format_args!("Remove it from the manifest. {advice}"));
+            self.findings.push(finding);
         }
     }
 }

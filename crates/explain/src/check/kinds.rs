@@ -1,21 +1,16 @@
-//! A manifest whose kind the cluster does not serve.
+//! Findings about a manifest whose kind the cluster does not serve: its API version was removed, or
+//! its CRD is missing or comes too late.
 
-use std::sync::Arc;
-
-use itertools::Itertools;
 use skeg_client::resources::CRDS;
 use skeg_object::{Value, split_api_version};
-use skeg_registry::Resource;
 use skeg_schema::api::apiextensions::v1::CustomResourceDefinition;
 use skeg_schema::builtin;
 
-use super::Trial;
 use crate::Manifest;
 use crate::report::{Code, Finding, Severity};
-use crate::world::resources;
 
-/// The minor release that stopped serving an API version, or the one kind of it that is named. The
-/// first match counts.
+/// Rows of an API version, a kind, and the minor release that stopped serving it. An empty kind
+/// stands for every kind of that version. The first row that matches counts.
 const REMOVED: [(&str, &str, u32); 33] = [
     ("extensions/v1beta1", "Ingress", 22),
     ("extensions/v1beta1", "", 16),
@@ -64,152 +59,80 @@ const REMOVED: [(&str, &str, u32); 33] = [
     ("rbac.authorization.k8s.io/v1alpha1", "", 23),
 ];
 
-/// `minor` is the release of the cluster, which may be too old to have removed it.
-pub(super) fn removed(manifest: &Manifest, minor: u32) -> Option<Finding> {
+/// Reports a manifest of an API version that Kubernetes has removed. It is only a warning if the
+/// cluster's release, `cluster_minor`, is too old to have removed it.
+pub(super) fn removed(manifest: &Manifest, cluster_minor: u32) -> Option<Finding> {
     let api_version = manifest.object.api_version();
     let kind = manifest.object.kind();
-    let &(.., release) = REMOVED
-        .iter()
-        .find(|(version, only, _)| *version == api_version && ["", kind].contains(only))?;
-    let is_successor = |it: &&builtin::Resource| {
-        it.kind == kind && [it.group, "extensions"].contains(&split_api_version(api_version).0)
-    };
-    let fix = match builtin::resources()
-        .iter()
-        .filter(is_successor)
-        .map(|it| it.api_version)
-        .max()
-    {
-        Some(successor) => format!("Use {successor}, whose fields may differ."),
+    let &(.., removed_in) = REMOVED.iter().find(|&&(version, only_kind, _)| {
+        version == api_version && (only_kind.is_empty() || only_kind == kind)
+    })?;
+    let fix = match successor(api_version, kind) {
+        Some(successor) => &format!("Use {successor}, whose fields may differ."),
         None if kind == "PodSecurityPolicy" => {
-            "Use the namespace label pod-security.kubernetes.io/enforce in its place.".to_owned()
+            "Use the namespace label pod-security.kubernetes.io/enforce in its place."
         }
-        None => String::new(),
+        None => "",
     };
-    let (severity, tense) = if minor < release {
+    let (severity, tense) = if cluster_minor < removed_in {
         (Severity::Warning, "is")
     } else {
         (Severity::Error, "was")
     };
-    let cause = format!("{api_version} {kind} {tense} removed in Kubernetes 1.{release}.");
-    Some(
-        Finding::new(Code::RemovedApi, &manifest.object, cause)
-            .at(manifest.place_of("apiVersion"))
-            .weighing(severity)
-            .fixed_by(fix),
-    )
+    let cause = format!("{api_version} {kind} {tense} removed in Kubernetes 1.{removed_in}.");
+    let finding = Finding::new(Code::RemovedApi, &manifest.object, cause)
+        .at(manifest.location_of("apiVersion"))
+        .with_severity(severity)
+        .with_fix(fix);
+    Some(finding)
 }
 
-fn defines(definition: &Value, object: &Value) -> bool {
-    let spec = CustomResourceDefinition::of(definition).spec();
+/// The API version that serves a kind now. The kinds of `extensions` have moved to other groups.
+fn successor(api_version: &str, kind: &str) -> Option<&'static str> {
+    let (group, _) = split_api_version(api_version);
+    builtin::resources()
+        .iter()
+        .filter(|resource| {
+            resource.kind == kind && (resource.group == group || group == "extensions")
+        })
+        .map(|resource| resource.api_version)
+        .max()
+}
+
+pub(super) fn is_crd(manifest: &Manifest) -> bool {
+    manifest.object.api_version() == CRDS.api_version && manifest.object.kind() == CRDS.kind
+}
+
+/// Whether a CRD serves an object's apiVersion and kind.
+pub(super) fn defines(crd: &Value, object: &Value) -> bool {
+    let spec = CustomResourceDefinition::of(crd).spec();
     let (group, version) = split_api_version(object.api_version());
+    let mut served = spec
+        .versions()
+        .iter()
+        .filter(|version| version.served().get());
     spec.group() == group
         && spec.names().kind() == object.kind()
-        && spec
-            .versions()
-            .iter()
-            .any(|it| it.name() == version && it.served().get())
+        && served.any(|served| served.name() == version)
 }
 
-fn unknown(manifest: &Manifest) -> Finding {
+/// Reports a kind that is not served, in the words that kubectl uses.
+pub(super) fn unknown(manifest: &Manifest) -> Finding {
     let object = &manifest.object;
     let cause = format!(
         "There are no matches for kind {:?} in version {:?}.",
         object.kind(),
         object.api_version()
     );
-    Finding::new(Code::MissingKind, object, cause).at(manifest.place())
+    Finding::new(Code::MissingKind, object, cause).at(manifest.location())
 }
 
-/// `when` says why the definition is not there in time.
-pub(super) fn defined_too_late(manifest: &Manifest, definition: &Manifest, when: &str) -> Finding {
-    unknown(manifest).shown_by([format!(
-        "Its CRD {} is at {}, {when}.",
-        definition.object.name(),
-        definition.place()
-    )])
-}
-
-impl Trial<'_> {
-    pub(super) fn served(&self, object: &Value) -> Option<Arc<Resource>> {
-        self.replica
-            .registry()
-            .catalog()
-            .of_kind(object.api_version(), object.kind())
-    }
-
-    /// The one among `definitions` without which the manifest's kind is not served.
-    pub(super) fn awaited_definition<'d>(
-        &self,
-        manifest: &Manifest,
-        mut definitions: impl Iterator<Item = &'d Manifest>,
-    ) -> Option<&'d Manifest> {
-        let is_missing = self.served(&manifest.object).is_none()
-            && !self.replica.source.unseen.contains(&CRDS.kind);
-        is_missing
-            .then(|| definitions.find(|definition| defines(&definition.object, &manifest.object)))?
-    }
-
-    /// Reports why, if there is none.
-    pub(super) fn resolve(&mut self, manifest: &Manifest) -> Option<Arc<Resource>> {
-        let object = &manifest.object;
-        let resource = self.served(&manifest.object);
-        if resource.is_some() {
-            return resource;
-        }
-        let (group, version) = split_api_version(object.api_version());
-        let namesakes = resources(self.replica.registry())
-            .filter(|it| it.kind.eq_ignore_ascii_case(object.kind()))
-            .map(|it| format!("{} {}", it.api_version, it.kind))
-            .join(", ");
-        let api = self
-            .replica
-            .registry()
-            .system("apiregistration.k8s.io/v1", "apiservices", "", "")
-            .ok()
-            .and_then(|call| {
-                let stored = call.resource().collection().get(
-                    &call
-                        .resource()
-                        .key("", &format!("{version}.{group}"))
-                        .ok()?,
-                )?;
-                skeg_registry::Object::from(&*stored)
-                    .tree()
-                    .ok()
-                    .filter(|api| !api["spec"]["service"].is_null())
-            });
-        let unchecked = |why: &str| {
-            format!(
-                "{} {} could not be checked, as {why}.",
-                object.api_version(),
-                object.kind()
-            )
-        };
-        let gap = match removed(manifest, self.replica.source.minor) {
-            Some(finding) => {
-                self.findings.push(finding);
-                return None;
-            }
-            None if api.is_some() => unchecked("an aggregated API serves it"),
-            None if namesakes.is_empty() && self.replica.source.unseen.contains(&CRDS.kind) => {
-                unchecked("the cluster's CRDs are not known")
-            }
-            None => {
-                let fix = match (namesakes.is_empty(), self.replica.source.is_offline) {
-                    (false, _) => format!("The cluster serves {namesakes}."),
-                    (true, true) => "Name the file of its CRD with --crds.".to_owned(),
-                    (true, false) => {
-                        "Install its CRD first, which comes with the operator that it is for."
-                            .to_owned()
-                    }
-                };
-                self.findings.push(unknown(manifest).fixed_by(fix));
-                return None;
-            }
-        };
-        let gaps = &mut self.replica.source.gaps;
-        gaps.extend((!gaps.contains(&gap)).then_some(gap));
-        None
-    }
+/// Reports a kind whose CRD is part of the same change. `why` says why it is not there in time.
+pub(super) fn defined_too_late(manifest: &Manifest, crd: &Manifest, why: &str) -> Finding {
+    let evidence = format!(
+        "Its CRD {} is at {}, {why}.",
+        crd.object.name(),
+        crd.location()
+    );
+    unknown(manifest).with_evidence([evidence])
 }

@@ -1,127 +1,135 @@
-//! What has become of the objects that a check has stored.
+//! The end of a check: what the controllers and the scheduler made of the objects that it stored.
 
 use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 use skeg_client::Owner;
 use skeg_client::resources::{CRON_JOBS, JOBS};
-use skeg_object::{Value, value};
+use skeg_object::{Status, Value, value};
 use skeg_registry::WriteOptions;
+use skeg_schema::View;
+use skeg_schema::api::batch::v1::CronJob;
 
-use super::Trial;
+use super::trial::Trial;
 use crate::Manifest;
 use crate::forecast::Forecast;
-use crate::report::{Code, Finding, Subject, listed};
-use crate::why::folded;
+use crate::report::{Basis, Code, Finding, ObjectRef, fold_sibling_pods, listed};
+use crate::world::World;
 
-/// The finding, at the field of its manifest that is nearest to it.
+/// Points a finding at the field of a manifest, of any kind, that is nearest to its cause.
 pub(super) fn located(finding: Finding, manifest: &Manifest) -> Finding {
-    let spec = if manifest.object["spec"]["template"].is_null() {
+    let spec = &manifest.object["spec"];
+    let pod_spec = if spec["template"].is_null() {
         "spec"
     } else {
         "spec.template.spec"
     };
     let field = match finding.code {
-        Code::ReturnsAfterDrain => &format!("{spec}.tolerations"),
-        _ if manifest.object["spec"].is_null() => "kind",
-        _ => spec,
+        Code::ReturnsAfterDrain => &format!("{pod_spec}.tolerations"),
+        _ if spec.is_null() => "kind",
+        _ => pod_spec,
     };
-    finding.at(manifest.place_of(field))
+    finding.at(manifest.location_of(field))
 }
 
-/// The kubelet's words for the Secret or ConfigMap that a pod waits for, if that is its trouble.
-fn awaited(finding: &Finding) -> Option<&str> {
-    let mut lines = finding
-        .evidence
-        .iter()
-        .chain([&finding.cause])
-        .filter(|_| finding.code == Code::PodNotReady);
-    lines.find_map(|line| {
-        line.strip_suffix(" not found")?
-            .rsplit(": ")
-            .next()
-            .filter(|it| !it.starts_with("persistent"))
-    })
+/// The Secret or ConfigMap that a pod waits for, if that is what the finding is about.
+fn missing_object(finding: &Finding) -> Option<&str> {
+    match &finding.basis {
+        Some(Basis::MissingObject(object)) => Some(object),
+        _ => None,
+    }
 }
 
 impl Trial<'_> {
-    /// No CronJob is ever due in a copy, so each gets one Job.
+    /// Creates one Job from each applied CronJob, as no schedule ever comes due in a copy.
     pub(super) async fn start_cron_jobs(&self) {
         let world = self.replica.world();
-        let applied = self
+        let cron_jobs = self
             .applied
             .iter()
-            .filter(|(subject, _)| subject.kind == CRON_JOBS.kind);
-        for cron in applied.filter_map(|(subject, _)| world.find(subject)) {
-            let metadata = value!({"generateName": (format!("{}-", cron.name())), "ownerReferences": [(Owner::reference(cron))]});
-            let job =
-                value!({"metadata": metadata, "spec": (&cron["spec"]["jobTemplate"]["spec"])});
-            if let Ok(call) = self.replica.registry().system(
-                &JOBS.api_version,
-                &JOBS.plural,
-                cron.namespace(),
-                "",
-            ) {
-                drop(call.create(job.into(), &WriteOptions::system()).await);
+            .filter(|(reference, _)| reference.kind == CRON_JOBS.kind)
+            .filter_map(|(reference, _)| world.find(reference));
+        for cron_job in cron_jobs {
+            if let Err(error) = self.create_job(cron_job).await {
+                tracing::debug!(name = cron_job.name(), %error, "a CronJob's Job was refused");
             }
         }
     }
 
-    /// All findings, each at its manifest if it has one.
-    pub(super) fn conclude(self, forecast: &Forecast) -> Vec<Finding> {
-        let manifests: HashMap<&Subject, _> = self
-            .applied
-            .iter()
-            .map(|(subject, manifest)| (subject, *manifest))
-            .collect();
-        let objects = self
-            .applied
-            .iter()
-            .filter_map(|(subject, manifest)| Some((forecast.after.find(subject)?, manifest)));
-        let own = objects.flat_map(|(object, &manifest): (&Value, _)| {
-            let manifests = &manifests;
-            forecast
-                .troubles_of(object)
-                .map(move |it| (manifests.get(&it.subject).copied().unwrap_or(manifest), it))
+    async fn create_job(&self, cron_job: &Value) -> Result<(), Status> {
+        let job = value!({
+            "metadata": {
+                "generateName": (format!("{}-", cron_job.name())),
+                "ownerReferences": [(Owner::reference(cron_job))],
+            },
+            "spec": (CronJob::of(cron_job).spec().job_template().spec().to_value()),
         });
-        let later = own
-            .map(|(manifest, finding)| located(finding, manifest))
-            .chain(forecast.consequences());
-        let mut later = folded(later.collect());
+        let registry = self.replica.registry();
+        let call = registry.system(&JOBS.api_version, &JOBS.plural, cron_job.namespace(), "")?;
+        call.create(job.into(), &WriteOptions::system()).await?;
+        Ok(())
+    }
 
-        // A Job or an operator among the manifests may be there to make just that, as for a
-        // webhook's certificate.
-        let is_custom = |it: &Subject| {
-            forecast
-                .after
-                .table(&it.group, &it.kind)
-                .is_some_and(|it| it.resource.is_custom())
-        };
-        let has_maker = manifests
-            .keys()
-            .any(|subject| subject.kind == JOBS.kind || is_custom(subject));
-        let waiting = later
-            .extract_if(.., |finding| has_maker && awaited(finding).is_some())
-            .collect_vec();
-        if !waiting.is_empty() {
-            let objects = listed(waiting.iter().filter_map(awaited).unique());
-            self.replica.source.gaps.push(format!(
-                "Pods wait for {objects}, which a Job or an operator may be meant to make."
-            ));
+    /// All findings: first those from the writes, then those from what followed.
+    pub(super) fn conclude(mut self, forecast: &Forecast) -> Vec<Finding> {
+        let mut later = self.findings_about_applied(forecast);
+        later.extend(forecast.consequences());
+        let mut later = fold_sibling_pods(later);
+        if self.may_create_missing_objects(&forecast.after) {
+            self.turn_waiting_pods_into_gap(&mut later);
         }
-        // The warning only foretells the refusal.
+
+        // PodSecurity's warning about a workload only foretells the refusal of its pods.
         let refused: HashSet<_> = later
             .iter()
-            .filter(|it| it.code == Code::PodSecurity)
-            .map(|it| it.root().clone())
+            .filter(|finding| finding.code == Code::PodSecurity)
+            .map(Finding::root)
             .collect();
-        let is_foretold = |it: &Finding| {
-            it.cause.starts_with("would violate PodSecurity") && refused.contains(&it.subject)
-        };
+        self.findings.retain(|finding| {
+            finding.basis != Some(Basis::PodSecurityWarning) || !refused.contains(&finding.object)
+        });
+        self.findings.extend(later);
         self.findings
-            .into_iter()
-            .filter(|finding| !is_foretold(finding))
-            .chain(later)
-            .collect()
+    }
+
+    /// Diagnoses each applied object. A finding points at the manifest of the object that it is
+    /// about, or else at that of the applied object, such as a pod's Deployment.
+    fn findings_about_applied(&self, forecast: &Forecast) -> Vec<Finding> {
+        let manifests: HashMap<&ObjectRef, &Manifest> = self
+            .applied
+            .iter()
+            .map(|(reference, manifest)| (reference, *manifest))
+            .collect();
+        let mut findings = Vec::new();
+        for (reference, manifest) in &self.applied {
+            let Some(object) = forecast.after.find(reference) else {
+                continue;
+            };
+            for finding in forecast.findings_about(object) {
+                let manifest = manifests.get(&finding.object).unwrap_or(manifest);
+                findings.push(located(finding, manifest));
+            }
+        }
+        findings
+    }
+
+    /// Whether the manifests have a Job or a custom resource. Neither does anything in a copy, and
+    /// either may be there to create a Secret or a ConfigMap, such as a webhook's certificate.
+    fn may_create_missing_objects(&self, world: &World) -> bool {
+        self.applied.iter().any(|(reference, _)| {
+            let table = world.table(&reference.group, &reference.kind);
+            reference.kind == JOBS.kind || table.is_some_and(|table| table.resource.is_custom())
+        })
+    }
+
+    /// Replaces the findings about pods that wait for a Secret or a ConfigMap with one gap.
+    fn turn_waiting_pods_into_gap(&mut self, findings: &mut Vec<Finding>) {
+        let objects = listed(findings.iter().filter_map(missing_object).unique());
+        if !objects.is_empty() {
+            findings.retain(|finding| missing_object(finding).is_none());
+            self.replica.source.gaps.push(format!(
+                "Pods wait for {objects}, which a Job or an operator may be meant to create."
+            ));
+        }
     }
 }

@@ -1,76 +1,93 @@
-//! The patch of a client-side apply: all that a manifest has, and the removal of what it had the
-//! last time.
+//! The patch that a client-side apply sends: everything that the manifest has, and the removal of
+//! what it had the last time and has no longer.
+//!
+//! kubectl and Helm also leave out what the live object has already, which gives the same result.
 
 use skeg_object::{Value, value};
 use skeg_schema::Schema;
 
-/// A strategic patch, or without a schema a merge patch.
+/// A strategic merge patch, or without a schema a JSON merge patch.
 pub(super) fn patch(schema: Option<&Schema>, previous: &Value, wanted: &Value) -> Value {
     let mut patch = wanted.clone();
     let Some(fields) = patch.as_map_mut() else {
         return patch;
     };
-    let dropped = previous
-        .entries()
-        .filter(|(key, old)| !old.is_null() && wanted.get(key).is_none());
-    fields.extend(dropped.map(|(key, _)| (key, Value::Null)));
+    for (key, old) in previous.entries() {
+        if !old.is_null() && wanted.get(key).is_none() {
+            fields.insert(key, Value::Null);
+        }
+    }
     for (key, new) in wanted.entries() {
         let old = &previous[key];
         let field = schema.and_then(|schema| schema.field(key));
         let schema = schema.and_then(|schema| schema.child(key));
-        let retains = field.is_some_and(|field| field.retain_keys);
-        let nested = |schema, old: &Value, new: &Value| {
-            let mut patch = self::patch(schema, old, new);
-            let kept: Value = new
-                .entries()
-                .filter(|(_, value)| !value.is_null())
-                .map(|(key, _)| key)
-                .collect();
-            if let Some(it) = patch
-                .as_map_mut()
-                .filter(|_| retains && !kept.items().is_empty())
-            {
-                it.insert("$retainKeys", &kept);
-            }
-            patch
-        };
-        match (
-            new,
-            field
-                .filter(|field| field.merge)
-                .map(|field| field.merge_key),
-        ) {
+        let retains_keys = field.is_some_and(|field| field.retain_keys);
+        let merge_key = field
+            .filter(|field| field.merge)
+            .map(|field| field.merge_key);
+        match (new, merge_key) {
+            // A merged list without a merge key is a set of scalars.
             (Value::List(items), Some("")) => {
-                let dropped: Value = old
-                    .items()
-                    .iter()
-                    .filter(|item| !items.contains(item))
-                    .cloned()
-                    .collect();
-                fields.extend(
-                    (!dropped.items().is_empty())
-                        .then(|| (format!("$deleteFromPrimitiveList/{key}"), dropped)),
-                );
+                let dropped = old.items().iter().filter(|item| !items.contains(item));
+                let dropped: Value = dropped.cloned().collect();
+                if !dropped.items().is_empty() {
+                    fields.insert(&format!("$deleteFromPrimitiveList/{key}"), dropped);
+                }
             }
-            (Value::List(items), Some(id)) => {
-                let twin = |list: &[Value], item: &Value| {
-                    list.iter().find(|other| other[id] == item[id]).cloned()
-                };
+            (Value::List(items), Some(merge_key)) => {
                 let schema = schema.and_then(|schema| schema.items.as_deref());
-                let kept = items
-                    .iter()
-                    .map(|item| nested(schema, &twin(old.items(), item).unwrap_or_default(), item));
-                let dropped = old
-                    .items()
-                    .iter()
-                    .filter(|item| twin(items, item).is_none());
                 fields.insert(
                     key,
-                    kept.chain(dropped.map(|item| value!({id: (&item[id]), "$patch": "delete"})))
-                        .collect::<Value>(),
+                    list_patch(schema, old.items(), items, merge_key, retains_keys),
                 );
             }
-            _ => fields.insert(key, nested(schema, old, new)),
+            _ => fields.insert(key, nested_patch(schema, old, new, retains_keys)),
+        }
+    }
+    patch
+}
+
+/// The patch of a list whose items are told apart by `merge_key`.
+fn list_patch(
+    schema: Option<&Schema>,
+    previous: &[Value],
+    wanted: &[Value],
+    merge_key: &str,
+    retains_keys: bool,
+) -> Value {
+    let is_same_item = |one: &Value, other: &Value| one[merge_key] == other[merge_key];
+    let mut patches = Vec::new();
+    for new in wanted {
+        let old = previous.iter().find(|old| is_same_item(old, new));
+        patches.push(nested_patch(
+            schema,
+            old.unwrap_or(&Value::Null),
+            new,
+            retains_keys,
+        ));
+    }
+    for old in previous {
+        if !wanted.iter().any(|new| is_same_item(old, new)) {
+            patches.push(value!({merge_key: (&old[merge_key]), "$patch": "delete"}));
+        }
+    }
+    Value::List(patches)
+}
+
+/// The patch of one field or item. With the patch strategy `retainKeys`, it also names the keys to
+/// keep, so that the server clears the others.
+fn nested_patch(
+    schema: Option<&Schema>,
+    previous: &Value,
+    wanted: &Value,
+    retains_keys: bool,
+) -> Value {
+    let mut patch = patch(schema, previous, wanted);
+    if retains_keys && let Some(fields) = patch.as_map_mut() {
+        let set = wanted.entries().filter(|(_, value)| !value.is_null());
+        let keys: Value = set.map(|(key, _)| key).collect();
+        if !keys.items().is_empty() {
+            fields.insert("$retainKeys", keys);
         }
     }
     patch
@@ -84,14 +101,20 @@ mod tests {
 
     #[test]
     fn what_a_manifest_no_longer_has_is_removed() {
-        let [previous, wanted, expected] = [
-            "{metadata: {finalizers: [a, b]}, spec: {replicas: 2, template: {spec: {containers: [{name: a, tty: true}, {name: b}]}}}}",
-            "{metadata: {finalizers: [a]}, spec: {strategy: {type: Recreate}, template: {spec: {containers: [{name: a}]}}}}",
-            "{metadata: {finalizers: [a], $deleteFromPrimitiveList/finalizers: [b]}, spec: {replicas: null,
-              strategy: {type: Recreate, $retainKeys: [type]},
-              template: {spec: {containers: [{name: a, tty: null}, {name: b, $patch: delete}]}}}}",
-        ]
-        .map(|text| yaml::parse(text.as_bytes()).unwrap());
+        let parse = |text: &str| yaml::parse(text.as_bytes()).unwrap();
+        let previous = parse(
+            "{metadata: {finalizers: [a, b]},
+              spec: {replicas: 2,
+                     template: {spec: {containers: [{name: a, tty: true}, {name: b}]}}}}",
+        );
+        let wanted = parse(
+            "{metadata: {finalizers: [a]},
+              spec: {strategy: {type: Recreate}, template: {spec: {containers: [{name: a}]}}}}",
+        );
+        let expected = parse(
+"{metadata: {finalizers: [a], $deleteFromPrimitiveList/finalizers: [b]},
+              spec: {replicas: null, strategy: {type: Recreate, $retainKeys: [type]},
+                template: {spec: {containers: [{name: a, tty: null}, {name: b, $patch: delete}]}}}}");
         assert_eq!(
             patch(
                 builtin::by_kind("apps/v1", "Deployment"),

@@ -1,14 +1,20 @@
-//! How two states of a cluster differ, in the terms that its users think in.
+//! How two worlds of one copy differ, in the terms that its users think in.
+//!
+//! A [`Difference`] holds the objects that were written or removed. For `rehearse` it describes
+//! them as changes: a pod that went and one that came, under the same owner, become one move.
 
 use std::collections::HashMap;
 
 use itertools::Itertools;
 use skeg_object::{Str, Value};
+use skeg_registry::Object;
+use skeg_schema::api::core::v1::Secret;
 
-use crate::report::{Action, Change, Subject, listed};
-use crate::world::{World, controller_of, has_ended, is_deleted, node_name};
+use crate::objects::{controller_of, has_ended, is_terminating, node_name};
+use crate::report::{Action, Change, ObjectRef, listed};
+use crate::world::{Table, World, decode};
 
-/// Their objects only follow from others.
+/// The kinds whose objects only follow from others, and are left out.
 const DERIVED: [&str; 7] = [
     "ControllerRevision",
     "EndpointSlice",
@@ -18,6 +24,7 @@ const DERIVED: [&str; 7] = [
     "Lease",
     "VolumeAttachment",
 ];
+/// The fields that Kubernetes or kubectl keep up to date, and that are left out.
 const BOOKKEEPING: [&str; 7] = [
     "status",
     "metadata.generation",
@@ -27,217 +34,217 @@ const BOOKKEEPING: [&str; 7] = [
     "metadata.annotations.deprecated.daemonset.template.generation",
     "metadata.annotations.kubectl.kubernetes.io/last-applied-configuration",
 ];
+/// A longer value is not shown.
 const MAX_VALUE_BYTES: usize = 60;
 
+/// The objects in which two worlds differ. One that was recreated under its name is in both lists.
 #[derive(Default)]
 pub(crate) struct Difference {
-    /// Each as it was, which is null for a new one, and as it is.
-    pub written: Vec<(Value, Value)>,
+    pub written: Vec<Written>,
     pub removed: Vec<Value>,
 }
 
+/// An object that was created or updated.
+pub(crate) struct Written {
+    /// The object as it was, or null if it is new.
+    pub old: Value,
+    pub new: Value,
+}
+
 impl Difference {
+    /// Compares revisions, so that only the objects that differ are decoded.
     pub(crate) fn between(before: &World, after: &World) -> Self {
         let mut difference = Self::default();
         let kinds = before
             .tables
             .iter()
             .chain(&after.tables)
-            .map(|table| (&table.resource.group, &table.resource.kind));
-        for (group, kind) in kinds
-            .unique()
-            .filter(|(_, kind)| !DERIVED.contains(&kind.as_str()))
-        {
-            let tables = [before, after].map(|world| world.table(group, kind));
-            for key in tables
-                .iter()
-                .flatten()
-                .map(|table| table.stored.keys())
-                .kmerge()
-                .dedup()
-            {
-                let [old, new] = tables.map(|table| table?.stored.get(key));
-                if old.map(|it| it.revision()) != new.map(|it| it.revision()) {
-                    let [mut old, new] = [old, new]
-                        .map(|object| object.and_then(|it| it.tree().ok()).unwrap_or_default());
-                    difference
-                        .removed
-                        .extend((!old.is_null() && old.uid() != new.uid()).then(|| old.take()));
-                    difference
-                        .written
-                        .extend((!new.is_null()).then_some((old, new)));
-                }
-            }
+            .map(|table| (&table.resource.group, &table.resource.kind))
+            .filter(|(_, kind)| !DERIVED.contains(&kind.as_str()));
+        for (group, kind) in kinds.unique() {
+            difference.add_tables(before.table(group, kind), after.table(group, kind));
         }
         difference
     }
 
-    /// `disruptions` are the reasons for which pods were removed, by uid.
+    /// A table is missing from one side if its CRD was created or deleted.
+    fn add_tables(&mut self, before: Option<&Table>, after: Option<&Table>) {
+        let tables = [before, after].into_iter().flatten();
+        for key in tables.map(|table| table.stored.keys()).kmerge().dedup() {
+            let old = before.and_then(|table| table.stored.get(key));
+            let new = after.and_then(|table| table.stored.get(key));
+            if old.map(Object::revision) == new.map(Object::revision) {
+                continue;
+            }
+            let mut old = old.map_or(Value::Null, decode);
+            let new = new.map_or(Value::Null, decode);
+            if !old.is_null() && old.uid() != new.uid() {
+                self.removed.push(old.take());
+            }
+            if !new.is_null() {
+                self.written.push(Written { old, new });
+            }
+        }
+    }
+
+    /// The changes to report. `disruptions` has the reason of each removed pod's `DisruptionTarget`
+    /// condition, by the pod's uid.
     pub(crate) fn describe(
         &self,
         before: &World,
         after: &World,
         disruptions: &HashMap<Str, Str>,
     ) -> Vec<Change> {
-        let root = |world: &World, pod: &Value| {
-            world.owners(pod).pop().unwrap_or_else(|| Subject::of(pod))
-        };
-        let is_pod = |object: &Value| object.api_version() == "v1" && object.kind() == "Pod";
-        let new_pods = self
+        let mut new_pods = self
             .written
             .iter()
-            .filter(|(old, new)| old.is_null() && is_pod(new))
-            .map(|(_, pod)| pod);
-        let mut successors = new_pods.into_group_map_by(|pod| root(after, pod));
+            .filter(|write| write.old.is_null() && is_pod(&write.new))
+            .map(|write| &write.new)
+            .into_group_map_by(|pod| root_owner(after, pod));
         let mut changes = Vec::new();
-        let mut add = |action, object: &Value, detail| {
-            changes.push(Change {
-                action,
-                subject: Subject::of(object),
-                detail,
-            })
-        };
-
-        for object in self
-            .removed
-            .iter()
-            .filter(|object| is_worth_telling(object))
-        {
-            let successor = successors
-                .get_mut(&root(before, object))
-                .filter(|_| is_pod(object))
-                .and_then(|pods| {
-                    let best = pods.iter().position_max_by_key(|pod| {
-                        (
-                            pod.name() == object.name(),
-                            node_name(pod) == node_name(object),
-                        )
-                    })?;
-                    Some(pods.remove(best))
-                });
-            let (action, detail) = departure(
-                object,
-                successor,
-                disruptions.get(object.uid()).map(Str::as_str),
-            );
-            add(action, object, detail);
-            successor
-                .filter(|pod| node_name(pod).is_empty())
-                .inspect(|pod| add(Action::Pending, pod, String::new()));
-        }
-        for pod in successors.into_values().flatten() {
-            match node_name(pod) {
-                "" => add(Action::Pending, pod, String::new()),
-                node => add(
-                    Action::Created,
-                    pod,
-                    format!(
-                        "on {node}{}",
-                        if has_ended(pod) { ", and ended" } else { "" }
-                    ),
-                ),
+        for object in self.removed.iter().filter(|object| is_reported(object)) {
+            let replacement = match new_pods.get_mut(&root_owner(before, object)) {
+                Some(siblings) if is_pod(object) => take_replacement(object, siblings),
+                _ => None,
+            };
+            let disruption = disruptions.get(object.uid()).map(Str::as_str);
+            changes.push(removal(object, replacement, disruption));
+            if let Some(pod) = replacement
+                && node_name(pod).is_empty()
+            {
+                changes.push(Change::new(Action::Pending, pod, ""));
             }
         }
-        for (old, new) in self.written.iter().filter(|(_, new)| is_worth_telling(new)) {
-            let mut fields = Vec::new();
-            compare(old, new, "", new.kind() != "Secret", &mut fields);
-            match old.is_null() {
-                true if is_pod(new) => {}
-                true => add(Action::Created, new, String::new()),
-                false if is_deleted(new) && !is_deleted(old) => {
-                    add(Action::Deleted, new, "but it is still there".to_owned())
-                }
-                false if !fields.is_empty() => add(Action::Changed, new, listed(fields)),
-                false => {}
-            }
-        }
+        changes.extend(new_pods.into_values().flatten().map(added_pod));
+        let written = self.written.iter().filter(|write| is_reported(&write.new));
+        changes.extend(written.filter_map(Written::change));
+        changes.sort_by(|one, other| (one.action, &one.object).cmp(&(other.action, &other.object)));
         changes
-            .into_iter()
-            .sorted_by(|one, other| (one.action, &one.subject).cmp(&(other.action, &other.subject)))
-            .collect()
     }
 }
 
-/// A Deployment's sets, what every namespace gets, and Helm's records would only bury the rest.
-fn is_worth_telling(object: &Value) -> bool {
+impl Written {
+    /// The change to report, unless the object is a new pod or only its bookkeeping changed.
+    fn change(&self) -> Option<Change> {
+        let Self { old, new } = self;
+        if old.is_null() {
+            return (!is_pod(new)).then(|| Change::new(Action::Created, new, ""));
+        }
+        if is_terminating(new) && !is_terminating(old) {
+            return Some(Change::new(Action::Deleted, new, "but it is still there"));
+        }
+        let mut fields = Vec::new();
+        let shows_values = new.kind() != "Secret";
+        compare(old, new, "", shows_values, &mut fields);
+        (!fields.is_empty()).then(|| Change::new(Action::Changed, new, listed(fields)))
+    }
+}
+
+fn is_pod(object: &Value) -> bool {
+    object.api_version() == "v1" && object.kind() == "Pod"
+}
+
+fn root_owner(world: &World, object: &Value) -> ObjectRef {
+    world
+        .owners(object)
+        .pop()
+        .unwrap_or_else(|| ObjectRef::of(object))
+}
+
+/// Takes the new pod that best stands for a removed one: of the same name, or on the same node.
+fn take_replacement<'a>(removed: &Value, new_pods: &mut Vec<&'a Value>) -> Option<&'a Value> {
+    let best = new_pods.iter().position_max_by_key(|pod| {
+        (
+            pod.name() == removed.name(),
+            node_name(pod) == node_name(removed),
+        )
+    })?;
+    Some(new_pods.remove(best))
+}
+
+/// A Deployment's ReplicaSets, the objects that every namespace gets, and Helm's release records
+/// would only bury the rest.
+fn is_reported(object: &Value) -> bool {
     match (object.kind(), object.name()) {
         ("ConfigMap", "kube-root-ca.crt") | ("ServiceAccount", "default") => false,
         ("ReplicaSet", _) => controller_of(object).is_none(),
-        _ => object["type"] != "helm.sh/release.v1",
+        ("Secret", _) => Secret::of(object).r#type() != "helm.sh/release.v1",
+        _ => true,
     }
 }
 
-fn departure(
-    object: &Value,
-    successor: Option<&Value>,
-    disruption: Option<&str>,
-) -> (Action, String) {
-    let from = node_name(object);
-    let to = successor.map_or("", node_name);
-    let how = match disruption {
-        Some("PreemptionByScheduler") => "preempted",
-        Some(_) => "evicted",
-        None => "deleted",
+/// Describes a new pod that replaces none.
+fn added_pod(pod: &Value) -> Change {
+    match node_name(pod) {
+        "" => Change::new(Action::Pending, pod, ""),
+        node if has_ended(pod) => {
+            Change::new(Action::Created, pod, format!("on {node}, and ended"))
+        }
+        node => Change::new(Action::Created, pod, format!("on {node}")),
+    }
+}
+
+/// Describes a removed object, and for a pod where its replacement runs.
+fn removal(object: &Value, replacement: Option<&Value>, disruption: Option<&str>) -> Change {
+    let change = |action, detail: &str| Change::new(action, object, detail);
+    let placed = replacement
+        .map(|pod| (pod.name(), node_name(pod)))
+        .filter(|(_, node)| !node.is_empty());
+    let Some(disruption) = disruption else {
+        return match placed {
+            Some((name, to)) => change(Action::Replaced, &format!("by {name} on {to}")),
+            None => change(Action::Deleted, ""),
+        };
     };
-    match successor.map(Value::name).filter(|_| !to.is_empty()) {
-        Some(name) if disruption.is_some() && from == to => (
-            Action::Evicted,
-            format!("{how} from {from}, and back there as {name}"),
-        ),
-        Some(name) if disruption.is_some() => (
-            Action::Moved,
-            format!("{how} from {from}, now on {to} as {name}"),
-        ),
-        Some(name) => (Action::Replaced, format!("by {name} on {to}")),
-        None if disruption.is_some() => (
-            Action::Evicted,
-            format!("{how} from {from}, and not running elsewhere"),
-        ),
-        None => (Action::Deleted, String::new()),
-    }
+    let how = if disruption == "PreemptionByScheduler" {
+        "preempted"
+    } else {
+        "evicted"
+    };
+    let from = node_name(object);
+    let (action, then) = match placed {
+        Some((name, to)) if to == from => (Action::Evicted, format!("and back there as {name}")),
+        Some((name, to)) => (Action::Moved, format!("now on {to} as {name}")),
+        None => (Action::Evicted, "and not running elsewhere".to_owned()),
+    };
+    change(action, &format!("{how} from {from}, {then}"))
 }
 
-/// Adds the path of each field that differs, and with `shows_values` its short values.
+/// Adds the path of each field that differs, and with `shows_values` its values if they are short.
 fn compare(old: &Value, new: &Value, path: &str, shows_values: bool, fields: &mut Vec<String>) {
+    if old == new || BOOKKEEPING.contains(&path) {
+        return;
+    }
     match (old, new) {
-        _ if old == new || BOOKKEEPING.contains(&path) => {}
         (Value::Map(_) | Value::Null, Value::Map(_)) | (Value::Map(_), Value::Null) => {
-            for key in old
-                .entries()
-                .chain(new.entries())
-                .map(|(key, _)| key)
-                .sorted()
-                .dedup()
-            {
-                compare(
-                    &old[key],
-                    &new[key],
-                    format!("{path}.{key}").trim_start_matches('.'),
-                    shows_values,
-                    fields,
-                );
+            let keys = old.entries().chain(new.entries()).map(|(key, _)| key);
+            for key in keys.sorted().dedup() {
+                let path = format!("{path}.{key}");
+                let path = path.trim_start_matches('.');
+                compare(&old[key], &new[key], path, shows_values, fields);
             }
         }
         (Value::List(old), Value::List(new)) if old.len() == new.len() => {
-            let pairs = old.iter().zip(new).enumerate();
-            for (index, (old, new)) in pairs {
+            for (index, (old, new)) in old.iter().zip(new).enumerate() {
                 compare(old, new, &format!("{path}[{index}]"), shows_values, fields);
             }
         }
         _ => {
-            let [old, new] = [old, new].map(|value| {
-                if value.is_null() {
-                    "unset".to_owned()
-                } else {
-                    value.to_string()
-                }
-            });
-            let is_shown = shows_values && old.len().max(new.len()) <= MAX_VALUE_BYTES;
-            fields.push(if is_shown {
-                format!("{path} {old} → {new}")
+            let old = shown(old);
+            let new = shown(new);
+            if shows_values && old.len().max(new.len()) <= MAX_VALUE_BYTES {
+                fields.push(format!("{path} {old} → {new}"));
             } else {
-                path.to_owned()
-            });
+                fields.push(path.to_owned());
+            }
         }
+    }
+}
+
+fn shown(value: &Value) -> String {
+    if value.is_null() {
+        "unset".to_owned()
+    } else {
+        value.to_string()
     }
 }

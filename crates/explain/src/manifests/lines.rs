@@ -1,4 +1,4 @@
-//! Finds the line of a field in a document.
+//! Finds the line of a field in a YAML or JSON document, so that a finding can point at it.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hasher};
@@ -8,7 +8,7 @@ use granit_parser::{Event, Parser};
 /// The line, from 1, of each node of a document, by the hash of its path.
 pub(super) struct Lines(HashMap<u64, usize>);
 
-/// Stands for a path with a dot after each step. The paths themselves could take far more memory
+/// The hash of a path, with a dot after each step. The paths themselves could take far more memory
 /// than their document.
 #[derive(Clone, Default)]
 struct PathHash(DefaultHasher);
@@ -32,7 +32,7 @@ struct Open {
 }
 
 impl Open {
-    /// The path of its next node, which is `word` if that is a scalar.
+    /// The path of the next node in this map or list. `word` is that node's text if it is a scalar.
     fn next_path(&mut self, word: Option<&str>) -> PathHash {
         if let Some(count) = &mut self.items {
             *count += 1;
@@ -49,6 +49,7 @@ impl Open {
 }
 
 impl Lines {
+    /// Scans a document. After a syntax error, only the lines before it are known.
     pub(super) fn of(text: &str) -> Self {
         let mut open = Vec::<Open>::new();
         let mut lines = HashMap::new();
@@ -69,11 +70,13 @@ impl Lines {
                 .map(|parent| parent.next_path(word))
                 .unwrap_or_default();
             lines.entry(path.0.finish()).or_insert(span.start.line());
-            open.extend(word.is_none().then_some(Open {
-                path,
-                items,
-                key: None,
-            }));
+            if word.is_none() {
+                open.push(Open {
+                    path,
+                    items,
+                    key: None,
+                });
+            }
         }
         Self(lines)
     }

@@ -1,3 +1,5 @@
+//! Tests of reading manifests, and of finding the lines of their fields.
+
 use super::*;
 
 const CLEAN: &str = "# a comment
@@ -105,13 +107,13 @@ fn a_field_is_found_on_its_line_or_else_on_its_parents() {
         (2, "spec.containers[0].image", 23),
         (2, r#".spec.containers[name="second"].image"#, 22),
     ] {
-        assert_eq!(manifests[index].place_of(field).line, line, "{field}");
+        assert_eq!(manifests[index].location_of(field).line, line, "{field}");
     }
 }
 
 #[test]
 fn what_cannot_be_read_is_named_with_its_line() {
-    for (tail, complaint) in [
+    for (tail, expected) in [
         (&b"a: b\n c: d\n"[..], "f:28: "),
         (b"a:\n\tc: d\n", "f:28: "),
         (b"\na: caf\xe9\n", "f:28: this is not UTF-8"),
@@ -134,6 +136,6 @@ fn what_cannot_be_read_is_named_with_its_line() {
         .err()
         .unwrap()
         .to_string();
-        assert!(error.starts_with(complaint), "{error}");
+        assert!(error.starts_with(expected), "{error}");
     }
 }

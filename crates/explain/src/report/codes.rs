@@ -1,22 +1,26 @@
-//! The kinds of finding. Scripts match on their names, so none may change.
+//! The codes of findings, each with its usual severity. Scripts match on their names, so none may
+//! change.
+
+use skeg_object::Refusal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Severity {
     /// Something fails, or will.
     Error,
+    /// Something may fail later, or may not be what was meant.
     Warning,
 }
 
 impl Severity {
     pub(super) fn name(self) -> &'static str {
-        if self == Self::Error {
-            "error"
-        } else {
-            "warning"
+        match self {
+            Self::Error => "error",
+            Self::Warning => "warning",
         }
     }
 }
 
+/// Defines [`Code`] and [`CODES`] from rows of a variant, its name and its usual severity.
 macro_rules! codes {
     ($($code:ident $name:literal $severity:ident)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -24,7 +28,7 @@ macro_rules! codes {
             $($code),*
         }
 
-        /// In the order of [`Code`], each with its usual severity.
+        /// The name and usual severity of each [`Code`], in its order.
         const CODES: &[(&str, Severity)] = &[$(($name, Severity::$severity)),*];
     };
 }
@@ -79,31 +83,29 @@ impl Code {
         CODES[self as usize].1
     }
 
-    /// By the words that admission uses, which are upstream's. An event keeps nothing else of a
-    /// refusal.
-    pub(crate) fn of_refusal(message: &str) -> Self {
-        let marks = [
-            ("violates PodSecurity", Self::PodSecurity),
-            ("exceeded quota", Self::QuotaExceeded),
-            ("failed quota", Self::QuotaExceeded),
-            ("ValidatingAdmissionPolicy", Self::PolicyDenied),
-        ];
-        marks
-            .into_iter()
-            .find(|(mark, _)| message.contains(mark))
-            .map_or(Self::Refused, |(_, code)| code)
+    /// The code for a request that was refused as a whole.
+    pub(crate) fn of_refusal(refusal: Option<Refusal>) -> Self {
+        match refusal {
+            Some(Refusal::PodSecurity) => Self::PodSecurity,
+            Some(Refusal::Quota) => Self::QuotaExceeded,
+            Some(Refusal::Policy) => Self::PolicyDenied,
+            Some(Refusal::PodLimit | Refusal::ConversionWebhook) | None => Self::Refused,
+        }
     }
 
-    /// What usually helps against such a refusal.
+    /// What usually helps against a refusal with this code, or an empty text.
     pub(crate) fn usual_fix(self) -> &'static str {
         match self {
             Self::PodSecurity => {
-                "Set the fields that are named, or lower the namespace's pod-security.kubernetes.io/enforce label."
+                "Set the fields named above, or lower the namespace's \
+                 pod-security.kubernetes.io/enforce label."
             }
             Self::QuotaExceeded => {
-                "Ask for less, set the requests and limits that are named, or raise the ResourceQuota."
+                "Request less, set any requests and limits named above, or raise the ResourceQuota."
             }
-            Self::PolicyDenied => "Meet the policy's rule, or take the object out of its binding.",
+            Self::PolicyDenied => {
+                "Meet the policy's rule, or exclude the object from the policy's binding."
+            }
             _ => "",
         }
     }

@@ -1,11 +1,12 @@
-//! A report for programs. Its fields may be added to, and never change.
+//! A report as `-o json` prints it. Scripts rely on its fields: more may be added, but none may
+//! change.
 
 use skeg_object::{Value, printable, value};
 
-use super::{Change, Finding, Report, Subject};
+use super::{Change, Finding, Location, ObjectRef, Report};
 
 impl Report {
-    /// One line.
+    /// The report as one line of JSON.
     pub fn to_json(&self) -> String {
         let report = value!({
             "findings": (self.findings.iter().map(finding).collect::<Value>()),
@@ -19,44 +20,39 @@ impl Report {
 }
 
 fn finding(finding: &Finding) -> Value {
-    let Finding {
-        code,
-        severity,
-        subject,
-        owners,
-        place,
-        cause,
-        evidence,
-        fix,
-        ..
-    } = finding;
-    let place = place.as_ref().map(
-        |it| value!({"file": (&*it.file), "line": (it.line as i64), "rendered": (it.is_rendered)}),
-    );
     value!({
-        "code": (code.name()), "severity": (severity.name()), "object": (object(subject)),
-        "owners": (owners.iter().map(object).collect::<Value>()), "place": place,
-        "cause": (cause.as_str()), "evidence": (evidence.clone()), "fix": (fix.as_str()),
+        "code": (finding.code.name()),
+        "severity": (finding.severity.name()),
+        "object": (object(&finding.object)),
+        "owners": (finding.owners.iter().map(object).collect::<Value>()),
+        "place": (finding.location.as_ref().map(location)),
+        "cause": (finding.cause.as_str()),
+        "evidence": (finding.evidence.clone()),
+        "fix": (finding.fix.as_str()),
     })
 }
 
-fn change(
-    Change {
-        action,
-        subject,
-        detail,
-    }: &Change,
-) -> Value {
-    value!({"action": (action.name()), "object": (object(subject)), "detail": (detail.as_str())})
+fn location(location: &Location) -> Value {
+    value!({
+        "file": (location.file.as_str()),
+        "line": (location.line as i64),
+        "rendered": (location.is_rendered),
+    })
 }
 
-fn object(
-    Subject {
-        group,
-        kind,
-        namespace,
-        name,
-    }: &Subject,
-) -> Value {
-    value!({"group": group, "kind": kind, "namespace": namespace, "name": name})
+fn change(change: &Change) -> Value {
+    value!({
+        "action": (change.action.name()),
+        "object": (object(&change.object)),
+        "detail": (change.detail.as_str()),
+    })
+}
+
+fn object(object: &ObjectRef) -> Value {
+    value!({
+        "group": (&object.group),
+        "kind": (&object.kind),
+        "namespace": (&object.namespace),
+        "name": (&object.name),
+    })
 }

@@ -1,5 +1,7 @@
-//! Objects that someone has saved: the output of `kubectl get` or `kubectl cluster-info dump`, or a
-//! snapshot.
+//! Reads objects that someone has saved: the output of `kubectl get` or `kubectl cluster-info dump`,
+//! or a snapshot of a Skeg cluster.
+//!
+//! A dump does not say what it leaves out, so that is guessed from the kinds that it has.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -14,7 +16,7 @@ use skeg_schema::api::core::v1::Node;
 use skeg_schema::yaml::AliasBudget;
 use skeg_store::Backup;
 
-use super::{Contents, live, minor_of};
+use super::{Contents, minor_of, resources};
 use crate::manifests::{Manifest, read_within};
 use crate::report::counted;
 
@@ -27,8 +29,8 @@ const EVER_PRESENT: [&str; 6] = [
     "PriorityClass",
     "ServiceAccount",
 ];
-/// Those whose absence from a partial dump is worth saying, as it can change a verdict.
-const WEIGHTY: [&str; 13] = [
+/// The kinds whose absence from a partial dump is reported, as it can change a verdict.
+const SIGNIFICANT: [&str; 13] = [
     "Node",
     "Pod",
     "PodDisruptionBudget",
@@ -44,6 +46,7 @@ const WEIGHTY: [&str; 13] = [
     "ValidatingWebhookConfiguration",
 ];
 
+/// Reads the files and folders into `contents`.
 pub(super) fn read(
     paths: &[PathBuf],
     contents: &mut Contents,
@@ -65,51 +68,58 @@ pub(super) fn read(
         }
         progress(contents.objects.len());
     }
-    contents.gaps.extend((encrypted > 0).then(|| {
-        format!(
-            "The snapshot has {}.",
-            counted(encrypted, "encrypted object")
-        )
-    }));
+    if encrypted > 0 {
+        let objects = counted(encrypted, "encrypted object");
+        contents.gaps.push(format!("The snapshot has {objects}."));
+    }
     ensure!(
         !contents.objects.is_empty(),
         "{}: there is no object in it",
-        paths.iter().map(|it| it.display()).join(", ")
+        paths.iter().map(|path| path.display()).join(", ")
     );
+    if let Some(minor) = newest_kubelet(contents) {
+        contents.minor = minor;
+    }
+    // People leave Secrets out of dumps that are otherwise whole. A snapshot has them all.
+    let is_snapshot = contents.profile == Profile::Skeg;
+    note_unseen_kinds(contents, !is_snapshot || encrypted > 0);
+    Ok(())
+}
+
+/// The minor version of the newest kubelet, which is all that a dump tells of the cluster's.
+fn newest_kubelet(contents: &Contents) -> Option<u32> {
     let nodes = contents
         .objects
         .iter()
         .filter(|object| object.kind() == "Node");
-    let versions = nodes
-        .filter_map(|node| minor_of(Node::of(node).status().node_info().kubelet_version().get()));
-    contents.minor = versions.max().unwrap_or(contents.minor);
+    nodes
+        .filter_map(|node| minor_of(Node::of(node).status().node_info().kubelet_version().get()))
+        .max()
+}
 
+/// In a partial dump, every built-in kind that it has no object of is unseen.
+fn note_unseen_kinds(contents: &mut Contents, may_omit_secrets: bool) {
     let kinds: BTreeSet<Str> = contents
         .objects
         .iter()
         .map(|object| object.kind().into())
         .collect();
     let is_whole = EVER_PRESENT.iter().all(|&kind| kinds.contains(kind));
-    let absent = live::built_in()
-        .map(|(resource, _)| resource.kind)
-        .filter(|kind| !kinds.contains(kind));
-    // People leave Secrets out of dumps that are otherwise whole.
-    let omits_secrets = contents.profile != Profile::Skeg || encrypted > 0;
-    contents.unseen = absent
-        .filter(|kind| !is_whole || (omits_secrets && kind == "Secret"))
+    contents.unseen = resources::built_in()
+        .map(|listable| listable.resource.kind)
+        .filter(|kind| !kinds.contains(kind))
+        .filter(|kind| !is_whole || (may_omit_secrets && kind == "Secret"))
         .collect();
     if !contents.unseen.is_empty() {
-        let absent = WEIGHTY
-            .iter()
-            .chain(&EVER_PRESENT)
-            .filter(|&&kind| contents.unseen.contains(kind));
-        contents
-            .gaps
-            .push(format!("The dump has no {}.", absent.unique().join(", ")));
+        let reported = SIGNIFICANT.iter().chain(&EVER_PRESENT).unique();
+        let absent = reported
+            .filter(|&&kind| contents.unseen.contains(kind))
+            .join(", ");
+        contents.gaps.push(format!("The dump has no {absent}."));
     }
-    Ok(())
 }
 
+/// A file that cannot be read is not one. Reading it as a dump then gives the error.
 fn is_snapshot(path: &Path) -> bool {
     let mut start = [0; Backup::MAGIC.len()];
     path.is_file()
@@ -119,7 +129,7 @@ fn is_snapshot(path: &Path) -> bool {
         && start == Backup::MAGIC
 }
 
-/// Gives the number of objects that are encrypted, and so left out.
+/// Returns how many objects are encrypted, and so left out.
 fn read_snapshot(path: &Path, contents: &mut Contents) -> Result<usize> {
     let bytes = std::fs::read(path)?;
     let (objects, encrypted): (Vec<_>, Vec<_>) = Backup::parse(&bytes)?

@@ -1,34 +1,46 @@
-//! Lists everything in a running cluster. It needs no discovery, whose form differs between
-//! versions.
+//! Lists every object of a running cluster.
+//!
+//! It needs no discovery, whose form differs between versions: it lists the built-in resources, and
+//! then those of the CRDs that it found. What RBAC does not allow becomes a gap in the report.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use futures_util::{StreamExt, stream};
 use itertools::Itertools;
 use skeg_client::Resource;
 use skeg_client::resources::CRDS;
 use skeg_egress::{Kubeconfig, Remote};
-use skeg_object::{Status, Value, join_api_version};
+use skeg_object::{Status, Value};
 use skeg_scheduler::Profile;
-use skeg_schema::api::apiextensions::v1::CustomResourceDefinition;
-use skeg_schema::builtin;
 
+use super::resources::{self, Listable};
 use super::{Contents, minor_of};
 
-const AT_ONCE: usize = 4;
-/// The seconds before each further try, when the server asks for patience.
-const PAUSES: [u64; 3] = [1, 2, 4];
+const MAX_CONCURRENT_LISTS: usize = 4;
+/// The seconds before each retry of a list that was throttled, or whose continue token expired.
+const RETRY_SECONDS: [u64; 3] = [1, 2, 4];
 
 struct Reader<'a> {
     remote: Remote,
+    /// The namespace to fall back on if a list across all namespaces is forbidden.
     namespace: String,
-    count: Cell<usize>,
+    objects_read: Cell<usize>,
     progress: &'a dyn Fn(usize),
 }
 
+/// The objects of one resource that could be read.
+#[derive(Default)]
+struct Listing {
+    objects: Vec<Value>,
+    /// Why they may not be all, as the start of a sentence that goes on with resources.
+    failure: Option<String>,
+}
+
+/// Reads the cluster that the kubeconfig names into `contents`.
 pub(super) async fn read(
     kubeconfig: Option<&Path>,
     context: Option<&str>,
@@ -57,30 +69,27 @@ pub(super) async fn read(
     let reader = Reader {
         remote,
         namespace: contents.namespace.clone(),
-        count: Cell::new(0),
+        objects_read: Cell::new(0),
         progress,
     };
-    let mut failures = reader.read_all(built_in().collect(), contents).await;
-    let definitions = contents
+    let mut failures = reader
+        .read_all(resources::built_in().collect(), contents)
+        .await;
+    let crds = contents
         .objects
         .iter()
         .filter(|object| object.kind() == CRDS.kind);
-    failures.extend(
-        reader
-            .read_all(definitions.filter_map(stored_resource).collect(), contents)
-            .await,
-    );
+    let custom = crds.filter_map(resources::of_crd).collect();
+    failures.extend(reader.read_all(custom, contents).await);
+    if contents.objects.is_empty() {
+        let why = failures.first().map_or("it is empty", |(why, _)| why);
+        bail!("cannot read {server}: {why}");
+    }
 
-    anyhow::ensure!(
-        !contents.objects.is_empty(),
-        "cannot read {server}: {}",
-        failures.first().map_or("it is empty", |it| &it.0)
-    );
-    for (why, resources) in failures.into_iter().into_group_map().into_iter().sorted() {
-        contents.gaps.push(format!(
-            "{why}: {}.",
-            resources.iter().map(|resource| &resource.plural).join(", ")
-        ));
+    let by_failure = BTreeMap::from_iter(failures.into_iter().into_group_map());
+    for (why, resources) in by_failure {
+        let plurals = resources.iter().map(|resource| &resource.plural).join(", ");
+        contents.gaps.push(format!("{why}: {plurals}."));
         contents
             .unseen
             .extend(resources.into_iter().map(|resource| resource.kind));
@@ -88,104 +97,77 @@ pub(super) async fn read(
     Ok(())
 }
 
-/// Each that is stored, once, with whether it is namespaced.
-pub(super) fn built_in() -> impl Iterator<Item = (Resource, bool)> {
-    let stored = builtin::resources()
-        .iter()
-        .filter(|it| it.storage.is_some() && it.group != "events.k8s.io");
-    let preferred = stored.filter(|it| it.api_version != "autoscaling/v1");
-    preferred.map(|it| {
-        (
-            Resource {
-                api_version: it.api_version.into(),
-                kind: it.kind.into(),
-                plural: it.plural.into(),
-            },
-            it.namespaced,
-        )
-    })
-}
-
-/// In its storage version if that is served, so that neither the source nor the copy has to
-/// convert.
-fn stored_resource(definition: &Value) -> Option<(Resource, bool)> {
-    let spec = CustomResourceDefinition::of(definition).spec();
-    let version = spec
-        .versions()
-        .iter()
-        .filter(|it| it.served().get())
-        .max_by_key(|it| it.storage().get())?;
-    let api_version = join_api_version(spec.group().get(), version.name().get());
-    let kind = spec.names().kind().get().into();
-    let plural = spec.names().plural().get().into();
-    Some((
-        Resource {
-            api_version,
-            kind,
-            plural,
-        },
-        spec.scope() == "Namespaced",
-    ))
-}
-
 impl Reader<'_> {
-    /// Gives those that could not be read whole, each with why.
+    /// Returns the resources that could not be read whole, each after the reason.
     async fn read_all(
         &self,
-        resources: Vec<(Resource, bool)>,
+        resources: Vec<Listable>,
         contents: &mut Contents,
     ) -> Vec<(String, Resource)> {
-        let lists = stream::iter(resources)
-            .map(async |(resource, namespaced)| (self.read(&resource, namespaced).await, resource));
-        let mut lists = lists.buffered(AT_ONCE);
+        let mut listings = stream::iter(resources)
+            .map(async |listable| (self.read(&listable).await, listable.resource))
+            .buffered(MAX_CONCURRENT_LISTS);
         let mut failures = Vec::new();
-        while let Some(((objects, failure), resource)) = lists.next().await {
-            contents.objects.extend(objects);
-            failures.extend(failure.map(|why| (why, resource)));
+        while let Some((listing, resource)) = listings.next().await {
+            contents.objects.extend(listing.objects);
+            if let Some(why) = listing.failure {
+                failures.push((why, resource));
+            }
         }
         failures
     }
 
-    async fn read(&self, resource: &Resource, namespaced: bool) -> (Vec<Value>, Option<String>) {
-        let why = match self.list(resource, "").await {
-            Ok(objects) => return (objects, None),
-            // An older cluster lacks some resources.
-            Err(error) if error.code == 404 => return (Vec::new(), None),
-            Err(error) if error.code == 403 => "RBAC does not let you list".to_owned(),
-            Err(error) => {
-                return (
-                    Vec::new(),
-                    Some(format!("A list failed ({})", error.message)),
-                );
-            }
+    async fn read(
+        &self,
+        Listable {
+            resource,
+            namespaced,
+        }: &Listable,
+    ) -> Listing {
+        const FORBIDDEN: &str = "RBAC does not let you list";
+        let failed = |why: String| Listing {
+            objects: Vec::new(),
+            failure: Some(why),
         };
-        match namespaced {
-            true if let Ok(objects) = self.list(resource, &self.namespace).await => (
+        match self.list(resource, "").await {
+            Ok(objects) => Listing {
                 objects,
-                Some(format!("{why}, outside the namespace {}", self.namespace)),
-            ),
-            _ => (Vec::new(), Some(why)),
+                failure: None,
+            },
+            // An older cluster lacks some resources.
+            Err(error) if error.code == 404 => Listing::default(),
+            Err(error) if error.code == 403 => {
+                let namespace = &self.namespace;
+                if *namespaced && let Ok(objects) = self.list(resource, namespace).await {
+                    let failure = Some(format!("{FORBIDDEN}, outside the namespace {namespace}"));
+                    return Listing { objects, failure };
+                }
+                failed(FORBIDDEN.to_owned())
+            }
+            Err(error) => failed(format!("A list failed ({})", error.message)),
         }
     }
 
     async fn list(&self, resource: &Resource, namespace: &str) -> Result<Vec<Value>, Status> {
-        let mut pauses = PAUSES.into_iter().map(Duration::from_secs);
-        loop {
-            let mut objects = Vec::new();
-            let take = |object| {
-                objects.push(object);
-                self.count.update(|count| count + 1);
-                (self.progress)(self.count.get());
-            };
-            match (
-                self.remote.list(resource, namespace, take).await,
-                pauses.next(),
-            ) {
-                (Err(error), Some(pause)) if matches!(error.code, 410 | 429) => {
-                    tokio::time::sleep(pause).await
+        for seconds in RETRY_SECONDS {
+            match self.list_once(resource, namespace).await {
+                Err(error) if matches!(error.code, 410 | 429) => {
+                    tokio::time::sleep(Duration::from_secs(seconds)).await;
                 }
-                (outcome, _) => return outcome.map(|_| objects),
+                outcome => return outcome,
             }
         }
+        self.list_once(resource, namespace).await
+    }
+
+    async fn list_once(&self, resource: &Resource, namespace: &str) -> Result<Vec<Value>, Status> {
+        let mut objects = Vec::new();
+        let take = |object| {
+            objects.push(object);
+            self.objects_read.update(|count| count + 1);
+            (self.progress)(self.objects_read.get());
+        };
+        self.remote.list(resource, namespace, take).await?;
+        Ok(objects)
     }
 }

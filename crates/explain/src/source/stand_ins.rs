@@ -1,28 +1,28 @@
-//! Makes a source's objects into a cluster that is at rest: nothing in it may look lost, out of
-//! date or due.
+//! Makes up the objects that a partial source leaves out, and that its other objects name.
+//!
+//! A dump of Deployments and pods has no ReplicaSets, for example. The pods' owner references tell
+//! enough about them for the copy's controllers to find everything in order.
 
 use std::collections::{BTreeMap, HashSet};
 
 use itertools::Itertools;
-use skeg_client::Owner;
-use skeg_kinds::conditions;
-use skeg_kinds::simulation::{AS_IS, MARK, Unseen};
+use skeg_client::{Key, Owner};
 use skeg_kinds::storage::matching::{BIND_COMPLETED, claim_names};
-use skeg_object::{Str, Time, Value, split_api_version, value};
-use skeg_schema::api::core::v1::{PersistentVolumeClaim, Pod, PodTemplate};
-use skeg_schema::{View, builtin};
+use skeg_object::{Value, value};
+use skeg_schema::View;
+use skeg_schema::api::apps::v1::{Deployment, StatefulSet};
+use skeg_schema::api::core::v1::{PersistentVolumeClaim, Pod};
 
-use super::Contents;
-use crate::world::controller_of;
+use crate::objects::{controller_of, is_active, metadata, node_name};
 
 const REVISION_LABEL: &str = "controller-revision-hash";
 const TEMPLATE_LABEL: &str = "pod-template-hash";
 
-type StandIns = fn(&Objects<'_>) -> Vec<Value>;
+/// Makes the objects of one kind that other objects name.
+pub(super) type Make = fn(&Index<'_>) -> Vec<Value>;
 
-/// For each kind, what makes the objects of it that others name. A later one sees what the earlier
-/// have made.
-const STAND_INS: [(&str, StandIns); 6] = [
+/// The kinds that have stand-ins, in the order to make them in: a later one builds on the earlier.
+pub(super) const BY_KIND: [(&str, Make); 6] = [
     ("ReplicaSet", replica_sets),
     ("ControllerRevision", revisions),
     ("PriorityClass", priority_classes),
@@ -31,165 +31,43 @@ const STAND_INS: [(&str, StandIns); 6] = [
     ("Namespace", namespaces),
 ];
 
-/// Gives the objects to import.
-pub(crate) fn prepare(contents: &mut Contents) -> (Vec<Value>, Unseen) {
-    let mut objects = std::mem::take(&mut contents.objects);
-    for object in objects.iter_mut() {
-        identify(object, &contents.namespace);
+/// The stand-ins of one kind, without those whose name one of `objects` has.
+pub(super) fn missing(kind: &str, make: Make, objects: &[Value]) -> Vec<Value> {
+    let index = Index::of(objects);
+    let mut taken: HashSet<Key> = index.all(kind).map(Key::of).collect();
+    let mut stand_ins = make(&index);
+    stand_ins.retain(|stand_in| taken.insert(Key::of(stand_in)));
+    for stand_in in &mut stand_ins {
+        stand_in.set("kind", kind);
     }
-    for (kind, make) in STAND_INS
-        .into_iter()
-        .filter(|(kind, _)| contents.unseen.contains(*kind))
-    {
-        let known = Objects::of(&objects);
-        let mut taken: HashSet<(Str, Str)> = known
-            .all(kind)
-            .map(|it| (it.namespace().into(), it.name().into()))
-            .collect();
-        let made = make(&known)
-            .into_iter()
-            .filter(|it| taken.insert((it.namespace().into(), it.name().into())));
-        for mut object in made.collect_vec() {
-            object.set("kind", kind);
-            identify(&mut object, "");
-            objects.push(object);
-        }
-    }
-    objects.iter_mut().for_each(put_to_rest);
-    let uids: HashSet<_> = objects.iter().map(Value::uid).collect();
-    let owners = objects
-        .iter()
-        .flat_map(|object| object["metadata"]["ownerReferences"].items());
-    let owners = owners
-        .map(|owner| owner["uid"].text())
-        .filter(|uid| !uids.contains(uid))
-        .map(Str::from)
-        .collect();
-    (
-        objects,
-        Unseen {
-            kinds: contents.unseen.clone(),
-            owners,
-        },
-    )
+    stand_ins
 }
 
-/// Gives an object what every stored one has, and one from an older cluster a version that is still
-/// served.
-fn identify(object: &mut Value, namespace: &str) {
-    let group = split_api_version(object.api_version()).0;
-    let kind = object.kind();
-    let versions = || {
-        builtin::resources()
-            .iter()
-            .filter(|it| it.group == group && it.kind == kind)
-    };
-    if let Some(served) = versions()
-        .find(|it| it.api_version == object.api_version())
-        .or_else(|| versions().next_back())
-    {
-        object.set("apiVersion", served.api_version);
-        if served.namespaced && object.namespace().is_empty() {
-            object.entry("metadata").set("namespace", namespace);
-        }
-    }
-    if object.uid().is_empty() {
-        object
-            .entry("metadata")
-            .set("uid", uuid::Uuid::new_v4().to_string());
-        object
-            .entry("metadata")
-            .set("creationTimestamp", Time::now());
-    }
-}
-
-fn put_to_rest(object: &mut Value) {
-    let is_kept = match (object.api_version(), object.kind()) {
-        ("v1", "Node") => return simulate(object),
-        ("apps/v1", "ControllerRevision") => return fill_in_template(object),
-        // Its deadline would pass as the copy starts.
-        ("batch/v1", "Job")
-            if object["spec"]["activeDeadlineSeconds"].as_int().is_some()
-                && object["status"]["active"].as_int().is_some() =>
-        {
-            return object.entry("status").set("startTime", Time::now());
-        }
-        ("v1", "Pod") => {
-            let pod = Pod::of(object);
-            let is_leaving = pod
-                .metadata()
-                .deletion_timestamp()
-                .opt()
-                .is_some_and(|end| end > Time::now());
-            pod.status().phase().is_set() && !pod.spec().node_name().is_empty() && !is_leaving
-        }
-        ("v1", "PersistentVolumeClaim") => {
-            let is_asked_for = object
-                .annotation("volume.kubernetes.io/storage-provisioner")
-                .is_some();
-            is_asked_for && PersistentVolumeClaim::of(object).status().phase() == "Pending"
-        }
-        _ => false,
-    };
-    if is_kept {
-        let metadata = object.entry("metadata");
-        let generation = metadata["generation"].as_int().unwrap_or(0).max(1);
-        metadata.set("generation", generation);
-        metadata
-            .entry("annotations")
-            .set(AS_IS, generation.to_string());
-    }
-}
-
-/// Its owner's template gets the defaults of 1.34, and the two must stay equal.
-fn fill_in_template(revision: &mut Value) {
-    let mut holder = revision["data"]["spec"].clone();
-    if holder["template"]["spec"].as_map().is_some()
-        && PodTemplate::schema().conform(&mut holder).is_ok()
-    {
-        skeg_kinds::strategy("v1", "PodTemplate").default(&mut holder);
-        revision
-            .entry("data")
-            .entry("spec")
-            .entry("template")
-            .set("spec", &holder["template"]["spec"]);
-    }
-}
-
-fn simulate(node: &mut Value) {
-    let is_silent =
-        conditions::find(node, "Ready").is_some_and(|ready| ready["status"] == "Unknown");
-    let metadata = node.entry("metadata");
-    metadata.entry("annotations").make_map().extend(
-        [(MARK, "true")]
-            .into_iter()
-            .chain(is_silent.then_some(("sim.skeg.dev/silent", "true"))),
-    );
-    // The simulator yields to a kubelet that has written a node's status.
-    let writers = metadata
-        .get_mut("managedFields")
-        .and_then(Value::as_list_mut);
-    if let Some(writers) = writers {
-        writers.retain(|writer| writer["subresource"] != "status");
-    }
-}
-
-struct Objects<'a> {
+/// The objects that there are so far.
+pub(super) struct Index<'a> {
     by_kind: BTreeMap<&'a str, Vec<&'a Value>>,
-    /// By the uid of their controller.
-    pods: BTreeMap<&'a str, Vec<&'a Value>>,
+    /// The pods, by the uid of their controller.
+    pods_by_controller: BTreeMap<&'a str, Vec<&'a Value>>,
 }
 
-impl<'a> Objects<'a> {
+impl<'a> Index<'a> {
     fn of(objects: &'a [Value]) -> Self {
-        let by_kind = BTreeMap::from_iter(objects.iter().into_group_map_by(|object| object.kind()));
-        let pods = by_kind.get("Pod").into_iter().flatten();
-        let pods = pods
-            .filter_map(|&pod| Some((controller_of(pod)?["uid"].text(), pod)))
-            .into_group_map();
+        let mut by_kind = BTreeMap::<_, Vec<_>>::new();
+        let mut pods_by_controller = BTreeMap::<_, Vec<_>>::new();
+        for object in objects {
+            by_kind.entry(object.kind()).or_default().push(object);
+            if object.kind() == "Pod"
+                && let Some(controller) = controller_of(object)
+            {
+                pods_by_controller
+                    .entry(controller.uid().get())
+                    .or_default()
+                    .push(object);
+            }
+        }
         Self {
             by_kind,
-            pods: pods.into_iter().collect(),
+            pods_by_controller,
         }
     }
 
@@ -198,114 +76,173 @@ impl<'a> Objects<'a> {
     }
 }
 
-/// Without them a Deployment would make its pods again, and an evicted pod would not be replaced.
-fn replica_sets(objects: &Objects<'_>) -> Vec<Value> {
-    let deployments: BTreeMap<_, _> = objects
+/// Without ReplicaSets, a Deployment would create its pods again, and an evicted pod would not be
+/// replaced.
+fn replica_sets(index: &Index<'_>) -> Vec<Value> {
+    let deployments = index
         .all("Deployment")
-        .map(|it| ((it.namespace(), it.name()), it))
+        .map(|deployment| (Key::of(deployment), deployment))
         .collect();
-    let sets = objects.pods.values().filter_map(|pods| {
-        let pod = pods[0];
-        let owner = controller_of(pods[0]).filter(|owner| owner.kind() == "ReplicaSet")?;
-        let name = owner["name"].text();
-        let hash = pod.label(TEMPLATE_LABEL);
-        let deployment = hash.and_then(|hash| name.strip_suffix(hash)?.strip_suffix('-'));
-        let deployment = deployment.and_then(|name| deployments.get(&(pod.namespace(), name)));
-        let mut template = deployment.map_or_else(|| template_of(pod), |it| it["spec"]["template"].clone());
-        hash.inspect(|&hash| template.entry("metadata").entry("labels").set(TEMPLATE_LABEL, hash));
-        let is_active = |pod: &&&Value| {
-            let pod = Pod::of(pod);
-            !pod.metadata().deletion_timestamp().is_set()
-                && !matches!(pod.status().phase().get(), "Succeeded" | "Failed")
-        };
-        let labels = template["metadata"]["labels"].clone();
-        let replicas = pods.iter().filter(is_active).count() as i64;
-        let owners: Value = deployment.iter().map(|it| Owner::reference(it)).collect();
-        Some(value!({
-            "apiVersion": "apps/v1",
-            "metadata": {
-                "namespace": (pod.namespace()), "name": name, "uid": (&owner["uid"]), "labels": (&labels),
-                "ownerReferences": owners,
-            },
-            "spec": {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template},
-        }))
-    });
-    sets.collect()
+    let siblings = index.pods_by_controller.values();
+    siblings
+        .filter_map(|pods| replica_set(pods, &deployments))
+        .collect()
 }
 
+/// The ReplicaSet that controls these pods, if one does.
+fn replica_set(pods: &[&Value], deployments: &BTreeMap<Key, &Value>) -> Option<Value> {
+    let pod = pods[0];
+    let controller = controller_of(pod).filter(|owner| owner.kind() == "ReplicaSet")?;
+    let name = controller.name().get();
+    let hash = pod.label(TEMPLATE_LABEL);
+    // A Deployment names its ReplicaSets `DEPLOYMENT-HASH`.
+    let deployment = hash
+        .and_then(|hash| name.strip_suffix(hash)?.strip_suffix('-'))
+        .and_then(|deployment| {
+            deployments
+                .get(&Key::new(pod.namespace(), deployment))
+                .copied()
+        });
+    let mut template = match deployment {
+        Some(deployment) => Deployment::of(deployment).spec().template().to_value(),
+        None => template_of(pod),
+    };
+    if let Some(hash) = hash {
+        template
+            .entry("metadata")
+            .entry("labels")
+            .set(TEMPLATE_LABEL, hash);
+    }
+    let labels = metadata(&template).labels().to_value();
+    let replicas = pods.iter().filter(|pod| is_active(pod)).count() as i64;
+    let owners: Value = deployment.into_iter().map(Owner::reference).collect();
+    Some(value!({
+        "apiVersion": "apps/v1",
+        "metadata": {
+            "namespace": (pod.namespace()),
+            "name": name,
+            "uid": (controller.uid().to_value()),
+            "labels": (&labels),
+            "ownerReferences": owners,
+        },
+        "spec": {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template},
+    }))
+}
+
+/// A pod template that gives pods like this one.
 fn template_of(pod: &Value) -> Value {
-    let mut spec = pod["spec"].clone();
+    let mut spec = Pod::of(pod).spec().to_value();
     spec.make_map()
-        .retain(|field, _| !["nodeName", "ephemeralContainers"].contains(&field));
-    value!({"metadata": {"labels": (&pod["metadata"]["labels"])}, "spec": spec})
+        .retain(|field, _| !matches!(field, "nodeName" | "ephemeralContainers"));
+    value!({"metadata": {"labels": (metadata(pod).labels().to_value())}, "spec": spec})
 }
 
-/// Without them the pods of a DaemonSet or StatefulSet would count as out of date, as upstream
-/// hashed their template.
-fn revisions(objects: &Objects<'_>) -> Vec<Value> {
-    let revisions = objects.all("DaemonSet").chain(objects.all("StatefulSet")).filter_map(|owner| {
-        let newest =
-            objects.pods.get(owner.uid())?.iter().max_by_key(|pod| pod["metadata"]["creationTimestamp"].text())?;
-        let hash = owner["status"]["updateRevision"].as_str().or(newest.label(REVISION_LABEL))?;
-        let name = if owner.kind() == "DaemonSet" { format!("{}-{hash}", owner.name()) } else { hash.to_owned() };
-        let template = &owner["spec"]["template"];
-        let mut labels = template["metadata"]["labels"].clone();
-        labels.set(REVISION_LABEL, hash);
-        let owners = [Owner::reference(owner)].to_vec();
-        Some(value!({
-            "apiVersion": "apps/v1",
-            "metadata": {"namespace": (owner.namespace()), "name": name, "labels": labels, "ownerReferences": owners},
-            "revision": 1, "data": {"spec": {"template": template}},
-        }))
-    });
-    revisions.collect()
+/// Without ControllerRevisions, the pods of a DaemonSet or StatefulSet would count as out of date,
+/// since upstream's hash of their template is not Skeg's.
+fn revisions(index: &Index<'_>) -> Vec<Value> {
+    let owners = index.all("DaemonSet").chain(index.all("StatefulSet"));
+    owners
+        .filter_map(|owner| current_revision(index, owner))
+        .collect()
 }
 
-fn priority_classes(objects: &Objects<'_>) -> Vec<Value> {
-    let classes = objects
+/// The ControllerRevision that holds a workload's template, under the hash of its newest pods.
+fn current_revision(index: &Index<'_>, owner: &Value) -> Option<Value> {
+    let pods = index.pods_by_controller.get(owner.uid())?;
+    let newest = pods
+        .iter()
+        .max_by_key(|pod| metadata(pod).creation_timestamp().opt())?;
+    // A DaemonSet has its template in the same place, and no `updateRevision`.
+    let workload = StatefulSet::of(owner);
+    let hash = workload
+        .status()
+        .update_revision()
+        .opt()
+        .or(newest.label(REVISION_LABEL))?;
+    let name = match owner.kind() {
+        "DaemonSet" => format!("{}-{hash}", owner.name()),
+        _ => hash.to_owned(),
+    };
+    let template = workload.spec().template();
+    let mut labels = template.metadata().labels().to_value();
+    labels.set(REVISION_LABEL, hash);
+    Some(value!({
+        "apiVersion": "apps/v1",
+        "metadata": {
+            "namespace": (owner.namespace()),
+            "name": name,
+            "labels": labels,
+            "ownerReferences": [(Owner::reference(owner))],
+        },
+        "revision": 1,
+        "data": {"spec": {"template": (template.to_value())}},
+    }))
+}
+
+/// Without its PriorityClass, admission would refuse a pod's replacement.
+fn priority_classes(index: &Index<'_>) -> Vec<Value> {
+    let specs = index
         .all("Pod")
         .map(|pod| Pod::of(pod).spec())
-        .filter(|spec| !spec.priority_class_name().is_empty());
-    let classes = classes.unique_by(|spec| spec.priority_class_name().get()).map(|spec| {
+        .filter(|spec| !spec.priority_class_name().is_empty())
+        .unique_by(|spec| spec.priority_class_name().get());
+    let classes = specs.map(|spec| {
         value!({
-            "apiVersion": "scheduling.k8s.io/v1", "metadata": {"name": (spec.priority_class_name().get())},
-            "value": (spec.priority().get()), "preemptionPolicy": (spec.preemption_policy().to_value()),
+            "apiVersion": "scheduling.k8s.io/v1",
+            "metadata": {"name": (spec.priority_class_name().get())},
+            "value": (spec.priority().get()),
+            "preemptionPolicy": (spec.preemption_policy().to_value()),
         })
     });
     classes.collect()
 }
 
-/// A pod that has a node has its claims.
-fn claims(objects: &Objects<'_>) -> Vec<Value> {
-    let placed = objects
-        .all("Pod")
-        .filter(|pod| !Pod::of(pod).spec().node_name().is_empty());
-    let claims = placed.flat_map(|pod| claim_names(pod).map(|name| (pod.namespace(), name))).map(|(namespace, name)| {
-        let volume = format!("{namespace}.{name}");
-        value!({
-            "apiVersion": "v1",
-            "metadata": {"namespace": namespace, "name": name, "annotations": {BIND_COMPLETED: "yes"}},
-            "spec": {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1"}}, "volumeName": volume},
-            "status": {"phase": "Bound"},
-        })
-    });
-    claims.collect()
+/// A pod that has a node must have had its PVCs, and they must have been bound.
+fn claims(index: &Index<'_>) -> Vec<Value> {
+    let mut claims = Vec::new();
+    for pod in index.all("Pod").filter(|pod| !node_name(pod).is_empty()) {
+        let namespace = pod.namespace();
+        for name in claim_names(pod) {
+            let volume = format!("{namespace}.{name}");
+            claims.push(value!({
+                "apiVersion": "v1",
+                "metadata": {
+                    "namespace": namespace,
+                    "name": name,
+                    "annotations": {BIND_COMPLETED: "yes"},
+                },
+                "spec": {
+                    "accessModes": ["ReadWriteMany"],
+                    "resources": {"requests": {"storage": "1"}},
+                    "volumeName": volume,
+                },
+                "status": {"phase": "Bound"},
+            }));
+        }
+    }
+    claims
 }
 
-/// They fit any node.
-fn volumes(objects: &Objects<'_>) -> Vec<Value> {
-    let bound = objects
-        .all("PersistentVolumeClaim")
-        .filter(|claim| claim["status"]["phase"] == "Bound");
+/// Each bound PVC gets a PersistentVolume that fits any node.
+fn volumes(index: &Index<'_>) -> Vec<Value> {
+    let claims = index.all("PersistentVolumeClaim");
+    let bound = claims.filter(|claim| PersistentVolumeClaim::of(claim).status().phase() == "Bound");
     let volumes = bound.map(|claim| {
-        let spec = &claim["spec"];
+        let spec = PersistentVolumeClaim::of(claim).spec();
         value!({
-            "apiVersion": "v1", "metadata": {"name": (&spec["volumeName"])},
+            "apiVersion": "v1",
+            "metadata": {"name": (spec.volume_name().get())},
             "spec": {
-                "accessModes": (&spec["accessModes"]), "capacity": (&spec["resources"]["requests"]),
-                "storageClassName": (&spec["storageClassName"]), "volumeMode": (&spec["volumeMode"]),
+                "accessModes": (spec.access_modes().to_value()),
+                "capacity": (spec.resources().requests().to_value()),
+                "storageClassName": (spec.storage_class_name().to_value()),
+                "volumeMode": (spec.volume_mode().value().cloned()),
                 "hostPath": {"path": "/stand-in"},
-                "claimRef": {"namespace": (claim.namespace()), "name": (claim.name()), "uid": (claim.uid())},
+                "claimRef": {
+                    "namespace": (claim.namespace()),
+                    "name": (claim.name()),
+                    "uid": (claim.uid()),
+                },
             },
             "status": {"phase": "Bound"},
         })
@@ -313,16 +250,18 @@ fn volumes(objects: &Objects<'_>) -> Vec<Value> {
     volumes.collect()
 }
 
-fn namespaces(objects: &Objects<'_>) -> Vec<Value> {
+/// Every namespace that an object is in.
+fn namespaces(index: &Index<'_>) -> Vec<Value> {
+    let objects = index.by_kind.values().flatten();
     let names = objects
-        .by_kind
-        .values()
-        .flatten()
         .map(|object| object.namespace())
         .filter(|name| !name.is_empty());
-    let spec = value!({"finalizers": ["kubernetes"]});
-    names
-        .unique()
-        .map(|name| value!({"apiVersion": "v1", "metadata": {"name": name}, "spec": (&spec)}))
-        .collect()
+    let namespaces = names.unique().map(|name| {
+        value!({
+            "apiVersion": "v1",
+            "metadata": {"name": name},
+            "spec": {"finalizers": ["kubernetes"]},
+        })
+    });
+    namespaces.collect()
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use skeg_explain::{Applier, Chart, Motion, Proposal, Report, Source, read_manifests};
+use skeg_explain::{Applier, Chart, ClusterSource, Motion, Proposal, Report, read_manifests};
 
 use super::SourceFlags;
 
@@ -91,7 +91,7 @@ impl Flags {
         let definitions = read_manifests(&self.crds, true)?;
         let proposal = self.proposal()?;
         let source = if self.offline {
-            Source::Empty
+            ClusterSource::Empty
         } else {
             self.source.source()
         };

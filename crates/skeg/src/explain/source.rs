@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use skeg_cluster::{Config, SchedulerProfile};
-use skeg_explain::{Motion, Replica, Source};
+use skeg_explain::{ClusterSource, Motion, Replica};
 use tempfile::TempDir;
 
 use crate::flags::ClusterFlags;
@@ -47,18 +47,22 @@ impl SourceFlags {
         self.output == "json"
     }
 
-    pub(super) fn source(&self) -> Source {
+    pub(super) fn source(&self) -> ClusterSource {
         match self.from.is_empty() {
-            true => Source::Live {
+            true => ClusterSource::Live {
                 kubeconfig: self.kubeconfig.clone(),
                 context: self.context.clone(),
             },
-            false => Source::Dump(self.from.clone()),
+            false => ClusterSource::Dump(self.from.clone()),
         }
     }
 
     /// The folder holds the copy's keys.
-    pub(super) async fn copy(&self, source: Source, motion: Motion) -> Result<(Replica, TempDir)> {
+    pub(super) async fn copy(
+        &self,
+        source: ClusterSource,
+        motion: Motion,
+    ) -> Result<(Replica, TempDir)> {
         let (config, folder) = crate::flags::parse::<NoFlags>(["skeg".into()])?
             .defaults
             .throwaway()?;
@@ -70,7 +74,7 @@ impl SourceFlags {
 /// Shows its progress on a terminal. A namespace and a profile overrule what the source says of
 /// itself.
 pub(crate) async fn copy_of(
-    source: &Source,
+    source: &ClusterSource,
     config: Config,
     motion: Motion,
     (namespace, profile): (Option<&str>, Option<SchedulerProfile>),

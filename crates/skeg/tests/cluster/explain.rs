@@ -579,3 +579,30 @@ fn a_workload_that_is_too_large_for_a_copy_makes_the_verdict_partial() {
         outcome.output
     );
 }
+
+#[test]
+fn a_refusal_is_classified_by_its_cause_and_not_by_its_words() {
+    let manifests = "
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: unfinished}
+spec:
+  validations: [{expression: 'true'}]
+---
+apiVersion: v1
+kind: ResourceQuota
+metadata: {name: none}
+spec: {hard: {pods: '0'}}
+---
+apiVersion: batch/v1
+kind: Job
+metadata: {name: once}
+spec:
+  template: {spec: {restartPolicy: Never, containers: [{name: main, image: web}]}}
+";
+    let folder = folder_with(&[("all.yaml", manifests)]);
+    assert_eq!(
+        run(folder.path(), "check --offline -o json -f all.yaml").findings(),
+        ["invalid-field unfinished:5", "quota-exceeded once:17"]
+    );
+}

@@ -1,4 +1,6 @@
-//! Keeps a rehearsed command from reaching the real cluster by mistake. It is no sandbox: a script
+//! Keeps a command that runs against a copy from reaching the real cluster by mistake.
+//!
+//! `rehearse` runs the user's command this way, and `check` runs Helm. It is no sandbox: a script
 //! can do anything.
 
 use std::ffi::{OsStr, OsString};
@@ -7,6 +9,7 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use tokio::process::Command;
 
+/// The flags and variables that point kubectl or Helm at another cluster.
 const REDIRECTING: [&str; 7] = [
     "--kubeconfig",
     "--context",
@@ -18,7 +21,8 @@ const REDIRECTING: [&str; 7] = [
 ];
 /// kubectl's short flags that take no value, and so can stand before `s` in one word.
 const SWITCHES: [char; 6] = ['A', 'R', 'i', 'q', 't', 'w'];
-/// With the SQL driver, Helm would write its releases to the real database.
+/// The starts of the environment variables that could name another cluster. With its SQL driver,
+/// Helm would also write its releases to the real database.
 const CLEARED: [&str; 5] = [
     "HELM_KUBE",
     "HELM_DRIVER_SQL",
@@ -26,50 +30,58 @@ const CLEARED: [&str; 5] = [
     "KUBERNETES_SERVICE_",
     "KUBECTL_CONTEXT",
 ];
+/// The characters that end a command in a shell script, besides a line break.
+const SHELL_SEPARATORS: [char; 6] = [';', '|', '&', '(', ')', '`'];
 
-/// Also looks into the text of a script that is given as one word.
+/// Refuses a command that names a cluster of its own, such as with `--context`. It also looks into
+/// the text of a script that is given as one word, as to `sh -c`.
 pub fn check_arguments(command: &[OsString]) -> Result<()> {
     let line = command.join(" ".as_ref());
-    let mut is_kubectl = false;
     let line = line.to_string_lossy().replace(['"', '\''], "");
-    for piece in line.split_inclusive([';', '|', '&', '(', ')', '`', '\n']) {
-        for word in piece
-            .trim_end_matches([';', '|', '&', '(', ')', '`'])
-            .split_whitespace()
-        {
-            let name = word.split('=').next().unwrap_or_default();
-            let name = if name.starts_with("--") {
-                name.replace('_', "-")
-            } else {
-                name.to_owned()
-            };
-            let is_short_server = is_kubectl
-                && word
-                    .strip_prefix('-')
-                    .is_some_and(|it| it.trim_start_matches(SWITCHES).starts_with('s'));
-            if is_short_server
+    for simple_command in line.split(|c| c == '\n' || SHELL_SEPARATORS.contains(&c)) {
+        let mut is_kubectl = false;
+        for word in simple_command.split_whitespace() {
+            let name = flag_or_variable(word);
+            if (is_kubectl && is_short_server_flag(word))
                 || REDIRECTING.contains(&name.as_str())
                 || name.starts_with("HELM_KUBE")
             {
                 bail!(
-                    "{name} in the command would lead past the copy; to choose the source, give it to skeg, before --"
+                    "{name} in the command would reach another cluster than the copy; \
+                     to choose the cluster to copy, give it to skeg, before --"
                 );
             }
+            // What follows `--` is the command of a container, whose flags are its own.
             is_kubectl = word != "--" && (is_kubectl || Path::new(word).ends_with("kubectl"));
         }
-        is_kubectl = false;
     }
     Ok(())
 }
 
+/// The part of a word before `=`. In a long flag, Go's parser reads `_` as `-`.
+fn flag_or_variable(word: &str) -> String {
+    let name = word.split_once('=').map_or(word, |(name, _)| name);
+    if name.starts_with("--") {
+        name.replace('_', "-")
+    } else {
+        name.to_owned()
+    }
+}
+
+/// Whether a word holds kubectl's `-s`, the short form of `--server`.
+fn is_short_server_flag(word: &str) -> bool {
+    word.strip_prefix('-')
+        .is_some_and(|letters| letters.trim_start_matches(SWITCHES).starts_with('s'))
+}
+
+/// A command whose environment names no cluster but that of `kubeconfig`.
 pub(crate) fn isolated(program: &OsStr, kubeconfig: &Path) -> Command {
     let mut command = Command::new(program);
     for (name, value) in std::env::vars_os() {
-        if CLEARED
+        let is_cleared = CLEARED
             .iter()
-            .any(|start| name.to_string_lossy().starts_with(start))
-            || (name == "HELM_DRIVER" && value == "sql")
-        {
+            .any(|start| name.to_string_lossy().starts_with(start));
+        if is_cleared || (name == "HELM_DRIVER" && value == "sql") {
             command.env_remove(name);
         }
     }

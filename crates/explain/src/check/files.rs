@@ -1,0 +1,52 @@
+//! Applies manifests from files, and finds what `kubectl apply` itself would refuse.
+
+use super::apply::Applier;
+use super::kinds::{self, is_crd};
+use super::trial::Trial;
+use crate::Manifest;
+use crate::report::{Code, Finding};
+
+impl<'a> Trial<'a> {
+    /// Applies the CRDs first, so that the objects of their kinds can be checked too.
+    pub(super) async fn apply_files(&mut self, manifests: &'a [Manifest], applier: &Applier) {
+        let (crds, others): (Vec<_>, Vec<_>) =
+            manifests.iter().partition(|manifest| is_crd(manifest));
+        // kubectl looks up every kind before it applies the first object. An offline check cannot
+        // tell whether the cluster has the CRD already.
+        if !self.replica.source.is_offline {
+            for manifest in &others {
+                if let Some(crd) = self.awaited_crd(manifest, &crds) {
+                    let fix = "Apply the CRD first, and wait until it is Established; \
+                               or apply everything twice.";
+                    let finding = kinds::defined_too_late(manifest, crd, "in the same run");
+                    self.findings.push(finding.with_fix(fix));
+                }
+            }
+        }
+        for crd in crds {
+            self.apply(crd, applier, None).await;
+        }
+        self.let_controllers_catch_up().await;
+        for manifest in others {
+            self.check_namespace_flag(manifest);
+            self.apply(manifest, applier, None).await;
+        }
+    }
+
+    /// Reports a manifest that names another namespace than `-n` does.
+    fn check_namespace_flag(&mut self, manifest: &Manifest) {
+        let Some(chosen) = &self.replica.source.chosen_namespace else {
+            return;
+        };
+        let own = manifest.object.namespace();
+        let resource = self.served(&manifest.object);
+        if resource.is_some_and(|resource| resource.namespaced) && !own.is_empty() && own != chosen
+        {
+            let cause =
+                format!("kubectl refuses an object of the namespace {own} with -n {chosen}.");
+            let finding = Finding::new(Code::Refused, &manifest.object, cause);
+            self.findings
+                .push(finding.at(manifest.location_of("metadata.namespace")));
+        }
+    }
+}
