@@ -1,11 +1,11 @@
-//! The plugins that need no configuration but the cluster's own objects.
+//! The admission plugins that are compiled into kube-apiserver, and that need no configuration but
+//! the cluster's own objects. `chain` says in which order they run.
 
 mod certificates;
 mod default_class;
 mod limit_ranger;
 mod namespace_lifecycle;
 mod node_restriction;
-mod node_tokens;
 mod pod_security;
 mod priority;
 mod quota;
@@ -14,7 +14,7 @@ mod service_account;
 mod storage;
 mod taints;
 
-pub(crate) use self::certificates::{SignerPermission, SubjectRestriction};
+pub(crate) use self::certificates::{CertificateSubjectRestriction, SignerPermission};
 pub(crate) use self::default_class::DefaultClass;
 pub(crate) use self::limit_ranger::LimitRanger;
 pub(crate) use self::namespace_lifecycle::NamespaceLifecycle;
@@ -24,5 +24,6 @@ pub(crate) use self::priority::Priority;
 pub(crate) use self::quota::Quotas;
 pub(crate) use self::runtime_class::RuntimeClasses;
 pub(crate) use self::service_account::ServiceAccounts;
-pub(crate) use self::storage::{ClaimResize, InUseProtection};
-pub(crate) use self::taints::{DefaultTolerations, NotReadyTaint};
+pub(crate) use self::storage::{PersistentVolumeClaimResize, StorageObjectInUseProtection};
+pub use self::taints::TolerationSeconds;
+pub(crate) use self::taints::{DefaultTolerationSeconds, TaintNodesByCondition};

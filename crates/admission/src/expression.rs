@@ -1,4 +1,5 @@
-//! Runs the CEL of policies and webhooks on a request.
+//! Runs the CEL expressions of ValidatingAdmissionPolicies, and the `matchConditions` of webhooks,
+//! on a request.
 
 use std::borrow::Cow;
 use std::cell::RefCell;
@@ -15,16 +16,32 @@ use skeg_schema::{List, Text};
 use crate::Result;
 use crate::matching::Match;
 
+/// A compiled expression. One that does not compile fails each time that it is run.
 pub(crate) struct Expression {
     pub source: String,
     program: Result<Program, CompileError>,
 }
 
 /// Why an expression gave no result.
-pub(crate) struct Fault {
-    pub message: String,
-    /// Whether it leaves no budget for the expressions after it.
-    pub is_final: bool,
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ExpressionError {
+    #[error("expression '{expression}' does not compile: {why}")]
+    Compile { expression: String, why: String },
+    #[error("expression '{expression}' resulted in error: {why}")]
+    Evaluate { expression: String, why: EvalError },
+}
+
+impl ExpressionError {
+    /// Whether the cost budget is used up, so that no further expression can run either.
+    pub(crate) fn is_out_of_budget(&self) -> bool {
+        matches!(
+            self,
+            Self::Evaluate {
+                why: EvalError::OutOfBudget,
+                ..
+            }
+        )
+    }
 }
 
 impl Expression {
@@ -40,21 +57,20 @@ impl Expression {
         &'a self,
         scope: &mut Scope<'a>,
         budget: &mut Budget,
-    ) -> Result<Value, Fault> {
-        let fault = |why: String, is_final| Fault {
-            message: format!("expression '{}' {why}", self.source),
-            is_final,
-        };
+    ) -> Result<Value, ExpressionError> {
         let program = self
             .program
             .as_ref()
-            .map_err(|why| fault(format!("does not compile: {why}"), false))?;
-        scope.run(program, budget).map_err(|why| {
-            fault(
-                format!("resulted in error: {why}"),
-                why == EvalError::OutOfBudget,
-            )
-        })
+            .map_err(|why| ExpressionError::Compile {
+                expression: self.source.clone(),
+                why: why.to_string(),
+            })?;
+        scope
+            .run(program, budget)
+            .map_err(|why| ExpressionError::Evaluate {
+                expression: self.source.clone(),
+                why,
+            })
     }
 }
 
@@ -80,12 +96,12 @@ impl Conditions {
         self.conditions.is_empty()
     }
 
-    /// One that is false outweighs others that fail.
+    /// Whether every condition is true. One that is false outweighs others that fail.
     pub(crate) fn hold(
         &self,
         request: Request<'_>,
         authorizer: &dyn Authorizer,
-    ) -> Result<bool, String> {
+    ) -> Result<bool, ExpressionError> {
         let inputs = Request {
             namespace: &Value::Null,
             ..request
@@ -98,52 +114,50 @@ impl Conditions {
             match condition.run(&mut scope, &mut budget) {
                 Ok(Value::Bool(false)) => return Ok(false),
                 Ok(_) => {}
-                Err(fault) if fault.is_final => return Err(fault.message),
-                Err(fault) => verdict = verdict.and(Err(fault.message)),
+                Err(error) if error.is_out_of_budget() => return Err(error),
+                // The first error is the one to report.
+                Err(error) => verdict = verdict.and(Err(error)),
             }
         }
         verdict
     }
 }
 
-/// A request as expressions see it.
-pub(crate) struct Subject<'a> {
+/// A request as expressions see it: the values of `object`, `oldObject`, `request` and `authorizer`.
+pub(crate) struct Inputs<'a> {
     attempt: Attempt<'a>,
     object: Cow<'a, Value>,
     old_object: Cow<'a, Value>,
     request: Value,
+    /// The authorization checks that have been made for the expressions so far.
     answers: Vec<(Question, Answer)>,
 }
 
-impl<'a> Subject<'a> {
-    pub(crate) async fn new(found: &Match<'a>, object: Option<&'a Value>) -> Result<Self> {
-        let object = found.show(object).await?;
-        let old_object = found.show(found.attempt.old).await?;
+impl<'a> Inputs<'a> {
+    pub(crate) async fn new(matched: &Match<'a>, object: Option<&'a Value>) -> Result<Self> {
         Ok(Self {
-            attempt: found.attempt,
-            object,
-            old_object,
-            request: found.request(),
+            attempt: matched.attempt,
+            object: matched.to_matched_version(object).await?,
+            old_object: matched.to_matched_version(matched.attempt.old).await?,
+            request: matched.request(),
             answers: Vec::new(),
         })
     }
 
-    /// Expressions cannot wait for the authorizer, so `run` is repeated until all that it asks has
-    /// been answered.
+    /// Calls `run`, which runs expressions. They cannot wait for the authorizer, which is async, so
+    /// `run` is repeated until every check that it asks for has been made.
     pub(crate) async fn evaluate<T>(
         &mut self,
         run: impl Fn(Request<'_>, &dyn Authorizer) -> T,
     ) -> T {
         loop {
-            let open = match self.attempt_with_known_answers(&run) {
+            let open = match self.run_with_known_answers(&run) {
                 Ok(result) => return result,
                 Err(open) => open,
             };
             for question in open {
-                let verdict = self
-                    .attempt
-                    .call
-                    .registry()
+                let registry = self.attempt.call.registry();
+                let verdict = registry
                     .verdict(&question.user, &question.access(), true)
                     .await;
                 let answer = Answer {
@@ -156,7 +170,8 @@ impl<'a> Subject<'a> {
         }
     }
 
-    fn attempt_with_known_answers<T>(
+    /// Fails with the authorization checks that `run` asked for and that have yet to be made.
+    fn run_with_known_answers<T>(
         &self,
         run: &impl Fn(Request<'_>, &dyn Authorizer) -> T,
     ) -> Result<T, Vec<Question>> {
@@ -188,7 +203,7 @@ impl<'a> Subject<'a> {
     }
 }
 
-/// Notes each question that it has no answer to.
+/// An authorizer that answers from earlier checks, and notes each question that is new.
 struct KnownAnswers<'a> {
     known: &'a [(Question, Answer)],
     open: RefCell<Vec<Question>>,
@@ -196,10 +211,13 @@ struct KnownAnswers<'a> {
 
 impl Authorizer for KnownAnswers<'_> {
     fn check(&self, question: &Question) -> Answer {
-        let known = self.known.iter().find(|(known, _)| known == question);
-        if known.is_none() && !self.open.borrow().contains(question) {
-            self.open.borrow_mut().push(question.clone());
+        if let Some((_, answer)) = self.known.iter().find(|(asked, _)| asked == question) {
+            return answer.clone();
         }
-        known.map(|(_, answer)| answer.clone()).unwrap_or_default()
+        let mut open = self.open.borrow_mut();
+        if !open.contains(question) {
+            open.push(question.clone());
+        }
+        Answer::default()
     }
 }

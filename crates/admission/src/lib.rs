@@ -1,4 +1,11 @@
-//! Admission: the plugins that change or refuse a write before it is stored.
+//! Admission control: the plugins that change or refuse a write before it is stored.
+//!
+//! The registry calls each plugin through its `Admission` trait, first to mutate and then to
+//! validate. `chain` lists the plugins under upstream's names and in upstream's order. They are the
+//! `builtin` ones, admission webhooks (`webhook`) and ValidatingAdmissionPolicies (`policy`). The
+//! rules in [`hooks`] are similar, but cannot be turned off.
+
+#![warn(missing_docs)]
 
 mod builtin;
 mod chain;
@@ -16,6 +23,7 @@ use skeg_egress::Egress;
 use skeg_object::{Status, Value};
 use skeg_registry::{Attempt, Cache, Converter, Operation, Store};
 
+pub use self::builtin::TolerationSeconds;
 pub use self::chain::{Selection, SelectionError};
 pub use self::pod_limit::PodLimit;
 pub use self::pod_refusals::PodRefusals;
@@ -29,34 +37,37 @@ pub struct Context {
     namespaces: Arc<Cache<Value>>,
     /// Whether a webhook that only simulated pods could serve fails, rather than being skipped.
     pub strict_webhooks: bool,
-    /// How long a pod bears a node that is not ready, and one that is unreachable, unless it says
-    /// otherwise.
-    pub toleration_seconds: [i64; 2],
+    /// The `tolerationSeconds` that the plugin DefaultTolerationSeconds gives pods.
+    pub toleration_seconds: TolerationSeconds,
 }
 
 impl Context {
+    /// A context with upstream's defaults. Webhooks are called through `egress`.
     pub fn new(store: &Store, egress: Egress) -> Self {
         Self {
             store: store.clone(),
             egress,
-            namespaces: Arc::new(Cache::new(store, "", "namespaces", trimmed)),
+            namespaces: Arc::new(Cache::new(store, "", "namespaces", without_managed_fields)),
             strict_webhooks: false,
-            toleration_seconds: [300; 2],
+            toleration_seconds: TolerationSeconds::default(),
         }
     }
 
-    /// Calls the conversion webhooks of custom resources.
+    /// What the registry needs to call the conversion webhooks of CRDs.
     pub fn converter(&self) -> Arc<dyn Converter> {
-        Arc::new(webhook::ConversionWebhooks(self.egress.clone()))
+        Arc::new(webhook::ConversionWebhooks {
+            egress: self.egress.clone(),
+        })
     }
 
-    /// Every object of a resource that has few.
+    /// A cache of every object of a resource. It suits the resources that have few.
     fn cache(&self, group: &str, plural: &str) -> Cache<Value> {
-        Cache::new(&self.store, group, plural, trimmed)
+        Cache::new(&self.store, group, plural, without_managed_fields)
     }
 }
 
-fn trimmed(mut object: Value) -> Value {
+/// Drops `managedFields`, which no plugin reads, from an object that is kept in a cache.
+fn without_managed_fields(mut object: Value) -> Value {
     object.entry("metadata").remove("managedFields");
     object
 }
@@ -67,15 +78,17 @@ fn targets(attempt: &Attempt<'_>, group: &str, path: &str) -> bool {
     attempt.call.resource().is(group, plural) && attempt.call.subresource() == subresource
 }
 
+/// Whether the attempt is a create on `path`. See [`targets`].
 fn creates(attempt: &Attempt<'_>, group: &str, path: &str) -> bool {
     attempt.operation == Operation::Create && targets(attempt, group, path)
 }
 
+/// Whether the attempt is an update on `path`. See [`targets`].
 fn updates(attempt: &Attempt<'_>, group: &str, path: &str) -> bool {
     attempt.operation == Operation::Update && targets(attempt, group, path)
 }
 
-/// A stored object, or a 404.
+/// Reads an object from the store with the server's own rights. Fails with 404 if there is none.
 async fn fetch(
     attempt: &Attempt<'_>,
     api_version: &str,
@@ -83,12 +96,7 @@ async fn fetch(
     namespace: &str,
     name: &str,
 ) -> Result<Value> {
-    attempt
-        .call
-        .registry()
-        .system(api_version, plural, namespace, name)?
-        .get("")
-        .await?
-        .object
-        .tree()
+    let registry = attempt.call.registry();
+    let call = registry.system(api_version, plural, namespace, name)?;
+    call.get("").await?.object.tree()
 }

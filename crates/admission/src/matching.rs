@@ -1,4 +1,7 @@
-//! Which requests a webhook or a policy is for, and how such a request looks to it.
+//! Which requests a webhook or a policy applies to, and how such a request looks to it.
+//!
+//! A [`Matcher`] holds the rules and selectors. With `matchPolicy: Equivalent`, a rule for another
+//! version of the resource matches too, and the [`Match`] then converts the objects to that version.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -13,24 +16,26 @@ use skeg_schema::{List, Text, View};
 
 use crate::Result;
 
-/// Nothing may stand between an administrator and the repair of a webhook or a policy.
+/// Whether no webhook is called for a request. None may stand between an administrator and the
+/// repair of a webhook or a policy.
 pub(crate) fn is_exempt(attempt: &Attempt<'_>) -> bool {
     attempt.call.resource().group == "admissionregistration.k8s.io"
 }
 
 /// The rules and selectors of a webhook, a policy or a binding.
 pub(crate) struct Matcher {
-    /// `None` takes every request.
+    /// `None` matches every request.
     rules: Option<Vec<Value>>,
     exclusions: Vec<Value>,
-    /// Whether a rule for one version of a resource takes requests to its other versions.
+    /// Whether a rule for one version of a resource matches requests to its other versions.
     takes_equivalents: bool,
     namespaces: Result<LabelSelector, SelectorError>,
     objects: Result<LabelSelector, SelectorError>,
 }
 
 impl Matcher {
-    /// A mutating webhook has the same fields. With no rules, it takes nothing.
+    /// The matcher of a webhook, which matches nothing if it has no rules. A mutating webhook has
+    /// the same fields as a validating one.
     pub(crate) fn of_webhook(webhook: ValidatingWebhook<'_>) -> Self {
         Self {
             rules: Some(webhook.rules().as_slice().to_vec()),
@@ -38,7 +43,7 @@ impl Matcher {
         }
     }
 
-    /// With no rules, it takes all that it does not exclude.
+    /// The matcher of a policy or a binding. With no rules, it matches all that it does not exclude.
     pub(crate) fn of(resources: MatchResources<'_>) -> Self {
         Self {
             rules: Some(resources.resource_rules().as_slice().to_vec())
@@ -50,7 +55,7 @@ impl Matcher {
         }
     }
 
-    /// The request in the version that the rules ask for, if they take it.
+    /// The request in the version that the rules ask for, if the rules and the selectors match it.
     pub(crate) async fn find<'a>(
         &self,
         attempt: &Attempt<'a>,
@@ -60,11 +65,12 @@ impl Matcher {
             Some(rules) => self.version_for(rules, attempt),
             None => Some(attempt.call.resource().clone()),
         };
-        let Some(resource) =
-            resource.filter(|_| self.version_for(&self.exclusions, attempt).is_none())
-        else {
+        let Some(resource) = resource else {
             return Ok(None);
         };
+        if self.version_for(&self.exclusions, attempt).is_some() {
+            return Ok(None);
+        }
         let selects = self.selects_object(attempt, object)?
             && self.selects_namespace(attempt, object).await?;
         Ok(selects.then_some(Match {
@@ -73,6 +79,8 @@ impl Matcher {
         }))
     }
 
+    /// The version of the request's resource that one of `rules` matches. The requested version is
+    /// preferred.
     fn version_for(&self, rules: &[Value], attempt: &Attempt<'_>) -> Option<Arc<Resource>> {
         let mut rules = rules
             .iter()
@@ -84,7 +92,10 @@ impl Matcher {
         if rules.clone().any(|rule| names_version(rule, requested)) {
             return Some(requested.clone());
         }
-        let others = self.takes_equivalents.then(|| equivalents(attempt))?;
+        if !self.takes_equivalents {
+            return None;
+        }
+        let others = equivalents(attempt);
         rules.find_map(|rule| {
             others
                 .iter()
@@ -93,6 +104,7 @@ impl Matcher {
         })
     }
 
+    /// The `objectSelector` matches if the new or the old object does.
     fn selects_object(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<bool> {
         let selector = self.objects.as_ref().map_err(Status::internal)?;
         // The options of a connection have no metadata, and so cannot be selected.
@@ -115,7 +127,11 @@ impl Matcher {
         if selector.is_empty() || (call.namespace().is_empty() && !is_namespace) {
             return Ok(true);
         }
-        if let Some(proposed) = object.filter(|_| is_namespace && call.subresource().is_empty()) {
+        // A namespace that is being written is judged by its new labels.
+        if let Some(proposed) = object
+            && is_namespace
+            && call.subresource().is_empty()
+        {
             return Ok(selector.matches(|key| proposed.label(key)));
         }
         let name = namespace_of(attempt);
@@ -130,7 +146,7 @@ impl Matcher {
     }
 }
 
-/// A namespace counts as being inside itself.
+/// The namespace of a request. A Namespace counts as being inside itself.
 fn namespace_of<'a>(attempt: &Attempt<'a>) -> &'a str {
     if attempt.call.resource().is("", "namespaces") {
         attempt.name
@@ -145,7 +161,8 @@ fn allows(choices: List<'_, Text<'_>>, wanted: &str) -> bool {
         .any(|choice| choice == "*" || choice == wanted)
 }
 
-/// All of a rule but its groups and versions, in which alone equivalent resources differ.
+/// Whether a rule matches a request in all but its API groups and versions, in which alone
+/// equivalent resources differ.
 fn applies(rule: NamedRuleWithOperations<'_>, attempt: &Attempt<'_>) -> bool {
     let resource = attempt.call.resource();
     let subresource = attempt.call.subresource();
@@ -153,14 +170,14 @@ fn applies(rule: NamedRuleWithOperations<'_>, attempt: &Attempt<'_>) -> bool {
         let (plural, below) = pattern.split_once('/').unwrap_or((pattern, ""));
         (plural == "*" || plural == resource.plural) && (below == "*" || below == subresource)
     };
+    let other_scope = if resource.namespaced {
+        "Cluster"
+    } else {
+        "Namespaced"
+    };
     rule.resources().strs().any(names_resource)
         && allows(rule.operations(), attempt.operation.name())
-        && rule.scope()
-            != if resource.namespaced {
-                "Cluster"
-            } else {
-                "Namespaced"
-            }
+        && rule.scope() != other_scope
         && (rule.resource_names().is_empty() || rule.resource_names().contains(attempt.name))
 }
 
@@ -184,7 +201,7 @@ fn equivalents(attempt: &Attempt<'_>) -> Vec<Arc<Resource>> {
             || other
                 .subresources
                 .iter()
-                .any(|known| known.name == subresource)
+                .any(|served| served.name == subresource)
     });
     versions
 }
@@ -203,25 +220,28 @@ impl Match<'_> {
             && call.kind().1 == call.resource().kind
     }
 
-    /// An object of the request in the matched version. Null if there is none.
-    pub(crate) async fn present(&self, object: Option<&Value>) -> Result<Value> {
-        self.show(object).await.map(Cow::into_owned)
-    }
-
-    /// As [`Self::present`], without a copy unless it has to be converted.
-    pub(crate) async fn show<'v>(&self, object: Option<&'v Value>) -> Result<Cow<'v, Value>> {
+    /// An object of the request in the matched version, or null if there is none. It is copied only
+    /// if it has to be converted.
+    pub(crate) async fn to_matched_version<'v>(
+        &self,
+        object: Option<&'v Value>,
+    ) -> Result<Cow<'v, Value>> {
         match object {
-            Some(object) if self.needs_conversion() => self
-                .resource
-                .convert_one(object.clone(), &self.resource.api_version)
-                .await
-                .map(Cow::Owned),
+            Some(object) if self.needs_conversion() => {
+                let api_version = &self.resource.api_version;
+                let converted = self
+                    .resource
+                    .convert_one(object.clone(), api_version)
+                    .await?;
+                Ok(Cow::Owned(converted))
+            }
             object => Ok(Cow::Borrowed(object.unwrap_or(&Value::Null))),
         }
     }
 
-    /// A changed object, with its defaults, back in the version of the request.
-    pub(crate) async fn take_back(&self, mut object: Value) -> Result<Value> {
+    /// Applies the defaults to an object that a webhook has patched, and converts it back to the
+    /// version of the request.
+    pub(crate) async fn to_requested_version(&self, mut object: Value) -> Result<Value> {
         let call = self.attempt.call;
         if self.needs_conversion() {
             self.resource
@@ -233,7 +253,8 @@ impl Match<'_> {
                 .convert_one(object, &call.resource().api_version)
                 .await?;
         }
-        call.complete(&mut object).map(|()| object)
+        call.complete(&mut object)?;
+        Ok(object)
     }
 
     /// An `AdmissionRequest`, without its `uid`, `object` and `oldObject`.

@@ -1,4 +1,6 @@
-//! Bounds the pods of a copy of a cluster, which are all in the memory of one command.
+//! Bounds the number of pods in a copy of a cluster, which are all in the memory of one command.
+//!
+//! Without it, `skeg check` of a Deployment with a million replicas would create them all.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -6,17 +8,21 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use skeg_object::{Refusal, Str, Value};
 use skeg_registry::{Admission, Attempt};
+use skeg_schema::api::batch::v1::Job;
+use skeg_schema::api::core::v1::{Pod, ReplicationController};
+use skeg_schema::api::meta::v1::OwnerReference;
 use skeg_schema::builtin;
 
 use crate::{Result, creates, fetch};
 
 /// How many more pods a copy can hold than its source has objects.
 const ROOM: usize = 5000;
-/// A workload that could never fit still gets this many, which is enough to show what is wrong with
+/// How many pods a workload gets that could never fit. They are enough to show what is wrong with
 /// its pods.
 const SAMPLE: usize = 20;
 
-/// An admission plugin that no flag names. Its refusals say nothing of what the source would do.
+/// An admission plugin that only a copy has, and that no flag names. Its refusals say nothing of
+/// what the source would do.
 pub struct PodLimit {
     max_pods: usize,
     state: Mutex<State>,
@@ -27,10 +33,12 @@ struct State {
     admitted: usize,
     /// The pods admitted for each oversized workload, by its uid.
     samples: HashMap<Str, usize>,
+    /// See [`PodLimit::curtailed`].
     curtailed: BTreeSet<String>,
 }
 
 impl PodLimit {
+    /// The limit for a copy of a source that has so many objects.
     pub fn for_source_with(objects: usize) -> Self {
         Self {
             max_pods: ROOM + objects,
@@ -38,6 +46,7 @@ impl PodLimit {
         }
     }
 
+    /// How many pods the copy holds at most.
     pub fn max_pods(&self) -> usize {
         self.max_pods
     }
@@ -47,32 +56,36 @@ impl PodLimit {
         self.state.lock().curtailed.iter().cloned().collect()
     }
 
-    async fn is_oversized(&self, attempt: &Attempt<'_>, owner: &Value) -> bool {
-        let mut resources = builtin::resources().iter();
-        let Some(resource) =
-            resources.find(|it| it.api_version == owner.api_version() && it.kind == owner.kind())
-        else {
+    /// Whether a pod's controller wants more pods than the copy can ever hold. That is only known
+    /// of built-in workloads.
+    async fn is_oversized(&self, attempt: &Attempt<'_>, owner: OwnerReference<'_>) -> bool {
+        let Some(resource) = builtin::resources().iter().find(|resource| {
+            owner.api_version() == resource.api_version && owner.kind() == resource.kind
+        }) else {
             return false;
         };
         let namespace = attempt.call.namespace();
+        let name = owner.name().get();
         let Ok(workload) = fetch(
             attempt,
             resource.api_version,
             resource.plural,
             namespace,
-            owner["name"].text(),
+            name,
         )
         .await
         else {
             return false;
         };
-        let count = |field: &str| workload["spec"][field].as_int();
-        let wanted = count("replicas")
-            .or(count("completions"))
-            .or(count("parallelism"));
-        wanted
-            .and_then(|wanted| usize::try_from(wanted).ok())
-            .is_some_and(|wanted| wanted > self.max_pods)
+        // Every kind that has `spec.replicas` has it in the same place.
+        let replicas = ReplicationController::of(&workload).spec().replicas().opt();
+        let job = Job::of(&workload).spec();
+        let wanted = replicas
+            .or(job.completions().opt())
+            .or(job.parallelism().opt());
+        wanted.is_some_and(|wanted| {
+            usize::try_from(wanted).is_ok_and(|wanted| wanted > self.max_pods)
+        })
     }
 }
 
@@ -84,28 +97,28 @@ impl Admission for PodLimit {
 
     async fn validate(&self, attempt: &Attempt<'_>, pod: Option<&Value>) -> Result<()> {
         let Some(pod) = pod else { return Ok(()) };
-        let mut owners = pod["metadata"]["ownerReferences"].items().iter();
-        let Some(owner) = owners.find(|owner| owner["controller"].as_bool() == Some(true)) else {
+        let mut owners = Pod::of(pod).metadata().owner_references().iter();
+        let Some(owner) = owners.find(|owner| owner.controller().get()) else {
             return Ok(());
         };
         let is_oversized = self.is_oversized(attempt, owner).await;
 
         let mut state = self.state.lock();
         let pods = attempt.call.resource().collection();
-        // Counting takes a while, and is needed only once so many have been made.
+        // Counting takes a while, and is needed only once that many pods have been admitted.
         let mut is_full = state.admitted >= self.max_pods
             && pods.snapshot().count(pods.prefix(), None) >= self.max_pods;
         if is_oversized {
-            let sample = state.samples.entry(owner["uid"].text().into()).or_default();
+            let sample = state.samples.entry(owner.uid().get().into()).or_default();
             is_full |= *sample >= SAMPLE;
             *sample += 1;
         }
         if is_full {
             state.curtailed.insert(format!(
                 "{} {}/{}",
-                owner.kind(),
+                owner.kind().get(),
                 pod.namespace(),
-                owner["name"].text()
+                owner.name().get()
             ));
             let max_pods = self.max_pods;
             let why = format!("this copy of the cluster holds at most {max_pods} pods");

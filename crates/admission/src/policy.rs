@@ -1,4 +1,8 @@
-//! The plugin ValidatingAdmissionPolicy.
+//! The plugin ValidatingAdmissionPolicy: rules in CEL that run inside the API server.
+//!
+//! A policy runs once for each of its bindings that matches a request, and for each parameter object
+//! of that binding (`params`). `program` holds its compiled expressions. The binding's
+//! `validationActions` say whether a failure denies the request, warns, or is audited.
 
 mod params;
 mod program;
@@ -15,10 +19,10 @@ use skeg_schema::api::admissionregistration::v1::{
     ValidatingAdmissionPolicyBindingSpec, ValidatingAdmissionPolicySpec,
 };
 
-use self::program::{Failure, Findings, Program};
-use crate::expression::Subject;
+use self::program::{Evaluation, Failure, Program};
+use crate::expression::Inputs;
 use crate::matching::Matcher;
-use crate::{Context, Result, trimmed};
+use crate::{Context, Result, without_managed_fields};
 
 const GROUP: &str = "admissionregistration.k8s.io";
 const FAILURE_ANNOTATION: &str = "validation.policy.admission.k8s.io/validation_failure";
@@ -32,7 +36,7 @@ pub(crate) struct Policies {
 struct Policy {
     object: Value,
     matcher: Matcher,
-    /// Compiled when a request first matches.
+    /// The expressions, compiled when a request first matches.
     program: OnceLock<Program>,
 }
 
@@ -49,7 +53,7 @@ impl Policy {
                 .match_constraints(),
         );
         Self {
-            object: trimmed(object),
+            object: without_managed_fields(object),
             matcher,
             program: OnceLock::new(),
         }
@@ -68,13 +72,17 @@ impl Binding {
                 .match_resources(),
         );
         Self {
-            object: trimmed(object),
+            object: without_managed_fields(object),
             matcher,
         }
     }
 
     fn spec(&self) -> ValidatingAdmissionPolicyBindingSpec<'_> {
         ValidatingAdmissionPolicyBinding::of(&self.object).spec()
+    }
+
+    fn policy_name(&self) -> &str {
+        self.spec().policy_name().get()
     }
 }
 
@@ -97,15 +105,17 @@ impl Policies {
         }
     }
 
+    /// The value of `namespaceObject`, which is null for a cluster-scoped request.
     fn namespace(&self, name: &str) -> Result<Arc<Value>> {
         match self.namespaces.get("", name) {
             None if !name.is_empty() => {
                 Err(Status::not_found(GroupName::new("", "namespaces"), name))
             }
-            found => Ok(found.unwrap_or_default()),
+            namespace => Ok(namespace.unwrap_or_default()),
         }
     }
 
+    /// Runs one policy with each of its bindings, and records the results in `review`.
     async fn apply(
         &self,
         review: &mut Review<'_>,
@@ -115,13 +125,13 @@ impl Policies {
         let attempt = review.attempt;
         let policy = review.policy;
         let prepared = async {
-            let Some(found) = policy.matcher.find(&attempt, object).await? else {
+            let Some(matched) = policy.matcher.find(&attempt, object).await? else {
                 return Ok(None);
             };
             let kind = params::resource(attempt.call.registry(), policy.spec().param_kind())?;
-            Ok(Some((kind, Subject::new(&found, object).await?)))
+            Ok(Some((kind, Inputs::new(&matched, object).await?)))
         };
-        let (kind, mut subject) = match prepared.await {
+        let (kind, mut inputs) = match prepared.await {
             Ok(Some(prepared)) => prepared,
             Ok(None) => return Ok(()),
             Err(why) => {
@@ -131,11 +141,14 @@ impl Policies {
         };
         let program = policy.program.get_or_init(|| Program::new(policy.spec()));
         for binding in bindings {
-            let all_params = binding.params(&attempt, object, kind.as_ref()).await;
-            for params in all_params
-                .inspect_err(|why| review.misconfigured(Some(binding), why))
-                .unwrap_or_default()
-            {
+            let all_params = match binding.params(&attempt, object, kind.as_ref()).await {
+                Ok(all_params) => all_params,
+                Err(why) => {
+                    review.misconfigured(Some(binding), &why);
+                    continue;
+                }
+            };
+            for params in all_params {
                 let namespace = &*self.namespace(attempt.call.namespace())?;
                 let params = &params;
                 let run = |request: Request<'_>, authorizer: &dyn skeg_cel::Authorizer| {
@@ -148,7 +161,7 @@ impl Policies {
                         authorizer,
                     )
                 };
-                review.record(binding, subject.evaluate(run).await);
+                review.record(binding, inputs.evaluate(run).await);
             }
         }
         Ok(())
@@ -156,7 +169,8 @@ impl Policies {
 }
 
 impl Binding {
-    /// The policy runs once with each. There are none if the binding is not for this request.
+    /// The parameter objects, with each of which the policy runs once. There are none if the binding
+    /// does not match the request.
     async fn params(
         &self,
         attempt: &Attempt<'_>,
@@ -172,7 +186,7 @@ impl Binding {
 
 #[async_trait]
 impl Admission for Policies {
-    /// No policy can get in the way of repairing one, or of asking who may do what.
+    /// No policy can get in the way of repairing a policy, or of asking who may do what.
     fn handles(&self, attempt: &Attempt<'_>) -> bool {
         let resource = attempt.call.resource();
         let exempt = match resource.group.as_str() {
@@ -184,22 +198,14 @@ impl Admission for Policies {
 
     async fn validate(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<()> {
         let mut bindings = self.bindings.list("");
-        bindings.sort_by(|a, b| {
-            a.spec()
-                .policy_name()
-                .get()
-                .cmp(b.spec().policy_name().get())
-        });
+        bindings.sort_by(|a, b| a.policy_name().cmp(b.policy_name()));
         let groups: Vec<_> = bindings
-            .chunk_by(|a, b| a.spec().policy_name() == b.spec().policy_name().get())
+            .chunk_by(|a, b| a.policy_name() == b.policy_name())
             .collect();
-        // The policies after a denial still run, for their warnings and annotations.
+        // The policies after a denial still run, for their warnings and audit annotations.
         let mut denial = None;
         for bindings in groups {
-            let Some(policy) = self
-                .policies
-                .get("", bindings[0].spec().policy_name().get())
-            else {
+            let Some(policy) = self.policies.get("", bindings[0].policy_name()) else {
                 continue;
             };
             let mut review = Review {
@@ -219,8 +225,9 @@ impl Admission for Policies {
 struct Review<'a> {
     attempt: Attempt<'a>,
     policy: &'a Policy,
+    /// The first denial.
     denial: Option<Status>,
-    /// The distinct values that its bindings give each key.
+    /// The audit annotations: the distinct values that the policy's bindings give each key.
     annotations: BTreeMap<String, Vec<String>>,
 }
 
@@ -229,6 +236,7 @@ impl Review<'_> {
         self.policy.spec().failure_policy() == "Ignore"
     }
 
+    /// How messages name the policy and the binding.
     fn title(&self, binding: Option<&Binding>) -> String {
         let binding = binding.map(|binding| format!(" with binding '{}'", binding.object.name()));
         format!(
@@ -238,6 +246,7 @@ impl Review<'_> {
         )
     }
 
+    /// `reason` is that of the failed validation, and chooses the status code.
     fn deny(&mut self, binding: Option<&Binding>, reason: &str, why: &str) {
         let message = format!("{} denied request: {why}", self.title(binding));
         let (code, reason) = match reason {
@@ -257,7 +266,8 @@ impl Review<'_> {
         });
     }
 
-    /// This denies whatever the binding's actions are.
+    /// Handles a policy or a binding that cannot be run. Unless the policy fails open, that denies
+    /// the request, whatever the binding's actions are.
     fn misconfigured(&mut self, binding: Option<&Binding>, why: &Status) {
         if !self.fails_open() {
             let what = if binding.is_some() {
@@ -273,40 +283,36 @@ impl Review<'_> {
         }
     }
 
-    fn record(&mut self, binding: &Binding, findings: Findings<'_>) {
+    fn record(&mut self, binding: &Binding, evaluation: Evaluation<'_>) {
         let fails_open = self.fails_open();
-        for failure in findings
-            .failures
-            .iter()
-            .filter(|failure| !(failure.is_error && fails_open))
-        {
-            self.act(binding, failure);
+        for failure in &evaluation.failures {
+            if !(failure.is_error && fails_open) {
+                self.act(binding, failure);
+            }
         }
-        for (key, outcome) in findings.annotations {
+        for (key, outcome) in evaluation.annotations {
             match outcome {
                 Ok(text) => {
-                    let values = self
-                        .annotations
-                        .entry(format!("{}/{key}", self.policy.object.name()))
-                        .or_default();
-                    values.extend(Some(text).filter(|text| !values.contains(text)));
+                    let key = format!("{}/{key}", self.policy.object.name());
+                    let values = self.annotations.entry(key).or_default();
+                    if !values.contains(&text) {
+                        values.push(text);
+                    }
                 }
-                Err(why) if !fails_open => self.deny(Some(binding), "", &why),
+                Err(error) if !fails_open => self.deny(Some(binding), "", &error.to_string()),
                 Err(_) => {}
             }
         }
     }
 
-    fn act(
-        &mut self,
-        binding: &Binding,
-        Failure {
+    /// Takes each of the binding's `validationActions` for a failure.
+    fn act(&mut self, binding: &Binding, failure: &Failure<'_>) {
+        let Failure {
             index,
             reason,
             message,
             ..
-        }: &Failure<'_>,
-    ) {
+        } = failure;
         let call = self.attempt.call;
         let actions = binding.spec().validation_actions();
         if actions.contains("Deny") {
@@ -330,6 +336,7 @@ impl Review<'_> {
         }
     }
 
+    /// Adds the audit annotations to the request, and returns the denial if there is one.
     fn finish(self) -> Option<Status> {
         for (key, values) in self.annotations {
             self.attempt.call.annotate(|| (key, values.join(", ")));

@@ -1,9 +1,14 @@
-//! Admission and conversion by other servers.
+//! Admission webhooks and CRD conversion webhooks: calls to other servers during a request.
+//!
+//! `mutating` and `validating` are the two admission plugins, and `conversion` serves the registry.
+//! This module holds what the two plugins share: a webhook's configuration, and one call to it.
+//! `review` has the messages, and the `egress` crate makes the connections.
 
 mod conversion;
+mod error;
 mod failures;
 mod mutating;
-mod notes;
+mod records;
 mod review;
 mod validating;
 
@@ -17,21 +22,23 @@ use skeg_schema::View;
 use skeg_schema::api::admissionregistration::v1::MutatingWebhookConfiguration;
 
 pub(crate) use self::conversion::ConversionWebhooks;
-use self::failures::Failures;
+use self::error::CallError;
+use self::failures::FailureCounter;
 pub(crate) use self::mutating::MutatingWebhooks;
-use self::notes::Turn;
+use self::records::Invocation;
 use self::review::{Response, Review};
 pub(crate) use self::validating::ValidatingWebhooks;
-use crate::expression::{Conditions, Subject};
+use crate::expression::{Conditions, Inputs};
 use crate::matching::{self, Match, Matcher};
 use crate::{Context, Result};
 
 /// Room for a patch as large as a request may be, in base64.
 const MAX_ANSWER_SIZE: usize = 8 << 20;
 
-/// One entry of a configuration.
+/// One webhook of a MutatingWebhookConfiguration or a ValidatingWebhookConfiguration.
 struct Webhook {
     name: Str,
+    /// The name of its configuration.
     configuration: Str,
     matcher: Matcher,
     conditions: Conditions,
@@ -42,15 +49,16 @@ struct Webhook {
     mutates: bool,
     fails_open: bool,
     supports_dry_run: bool,
-    /// Whether it is called again if the object changes after its turn.
+    /// `reinvocationPolicy: IfNeeded`: it is called again if the object changes after its call.
     reinvocable: bool,
-    failures: Failures,
+    failures: FailureCounter,
 }
 
 /// The configurations of one kind, and the means to call their webhooks.
 struct Configurations {
     cache: Cache<Vec<Webhook>>,
     egress: Egress,
+    /// See [`Context::strict_webhooks`].
     is_strict: bool,
 }
 
@@ -68,12 +76,13 @@ impl Configurations {
         }
     }
 
-    /// In order of name.
+    /// The webhooks of each configuration, in the order of the configurations' names.
     fn current(&self) -> Vec<Arc<Vec<Webhook>>> {
         self.cache.list("")
     }
 
-    /// The request as the webhook wants it, if it wants it and has a process behind it.
+    /// The request as a webhook wants to see it, if the webhook matches and can be called. A copy of
+    /// a cluster calls none, and nothing listens behind simulated pods.
     async fn find<'a>(
         &self,
         webhook: &Webhook,
@@ -83,25 +92,21 @@ impl Configurations {
         let Webhook {
             name, destination, ..
         } = webhook;
-        let found = webhook.find(attempt, object).await?;
-        if let Some(seal) = self.egress.seal().filter(|_| found.is_some()) {
+        let Some(matched) = webhook.find(attempt, object).await? else {
+            return Ok(None);
+        };
+        let why = if let Some(seal) = self.egress.seal() {
             seal.note(Withheld::Admission(name.clone()));
-            let text = format!("skipped the webhook {name:?}: this is a copy of a cluster");
-            attempt
-                .call
-                .warn(WarningCause::WebhookSkipped.warning(text));
-            return Ok(None);
-        }
-        if found.is_some() && !self.is_strict && self.egress.is_simulated(destination) {
-            let text = format!(
-                "skipped the webhook {name:?}: only simulated pods could serve {destination}"
-            );
-            attempt
-                .call
-                .warn(WarningCause::WebhookSkipped.warning(text));
-            return Ok(None);
-        }
-        Ok(found)
+            "this is a copy of a cluster"
+        } else if !self.is_strict && self.egress.is_simulated(destination) {
+            &format!("only simulated pods could serve {destination}")
+        } else {
+            return Ok(Some(matched));
+        };
+        let warning =
+            WarningCause::WebhookSkipped.warning(format!("skipped the webhook {name:?}: {why}"));
+        attempt.call.warn(warning);
+        Ok(None)
     }
 
     fn may_apply(&self, attempt: &Attempt<'_>) -> bool {
@@ -109,7 +114,7 @@ impl Configurations {
     }
 }
 
-/// The webhooks of all configurations, each with its place.
+/// The webhooks of all configurations in the order of their calls, each with its index.
 fn in_order(configurations: &[Arc<Vec<Webhook>>]) -> Vec<(usize, &Webhook)> {
     configurations
         .iter()
@@ -118,7 +123,7 @@ fn in_order(configurations: &[Arc<Vec<Webhook>>]) -> Vec<(usize, &Webhook)> {
         .collect()
 }
 
-/// A validating configuration has a subset of the fields of a mutating one.
+/// Reads a configuration of either kind. A validating one has a subset of a mutating one's fields.
 fn webhooks_of(configuration: Value) -> Vec<Webhook> {
     let webhooks = MutatingWebhookConfiguration::of(&configuration)
         .webhooks()
@@ -140,28 +145,33 @@ fn webhooks_of(configuration: Value) -> Vec<Webhook> {
             fails_open: webhook.failure_policy() == "Ignore",
             supports_dry_run: matches!(webhook.side_effects().get(), "None" | "NoneOnDryRun"),
             reinvocable: webhook.reinvocation_policy() == "IfNeeded",
-            failures: Failures::default(),
+            failures: FailureCounter::default(),
         });
     webhooks.collect()
 }
 
+/// What a webhook has decided.
+enum Verdict {
+    Allowed { patch: Vec<Value> },
+    Denied(Status),
+}
+
 impl Webhook {
-    /// The request as the webhook wants it, if it wants it.
+    /// The request as the webhook wants to see it, if its rules, selectors and `matchConditions`
+    /// match.
     async fn find<'a>(
         &self,
         attempt: &Attempt<'a>,
         object: Option<&Value>,
     ) -> Result<Option<Match<'a>>> {
-        let found = match self.matcher.find(attempt, object).await? {
-            Some(found) if !self.conditions.is_empty() => found,
-            found => return Ok(found),
+        let matched = match self.matcher.find(attempt, object).await? {
+            Some(matched) if !self.conditions.is_empty() => matched,
+            without_conditions => return Ok(without_conditions),
         };
-        let mut subject = Subject::new(&found, object).await?;
-        match subject
-            .evaluate(|request, authorizer| self.conditions.hold(request, authorizer))
-            .await
-        {
-            Ok(hold) => Ok(hold.then_some(found)),
+        let mut inputs = Inputs::new(&matched, object).await?;
+        let hold = inputs.evaluate(|request, authorizer| self.conditions.hold(request, authorizer));
+        match hold.await {
+            Ok(hold) => Ok(hold.then_some(matched)),
             Err(_) if self.fails_open => Ok(None),
             Err(why) => Err(attempt.forbidden(format_args!(
                 "a match condition of webhook {:?} failed: {why}",
@@ -170,55 +180,71 @@ impl Webhook {
         }
     }
 
-    /// Puts a request to the webhook, with `object` in the matched version. Gives the operations of
-    /// its patch, of which there are none if it failed open.
+    /// Calls the webhook, with `object` in the matched version. Returns the operations of its JSON
+    /// patch, of which there are none if it failed open. A denial is an error.
     async fn call(
         &self,
         egress: &Egress,
-        found: &Match<'_>,
+        matched: &Match<'_>,
         object: &Value,
-        turn: Turn,
+        invocation: Invocation,
     ) -> Result<Vec<Value>> {
-        let attempt = &found.attempt;
+        let attempt = &matched.attempt;
         let name = &self.name;
         if attempt.dry_run && !self.supports_dry_run {
             return Err(Status::bad_request(format_args!(
                 "admission webhook {name:?} does not support dry run"
             )));
         }
-        let mut request = found.request();
+        let mut request = matched.request();
         request.set("object", object);
-        request.set("oldObject", found.present(attempt.old).await?);
+        let old_object = matched.to_matched_version(attempt.old).await?;
+        request.set("oldObject", old_object.into_owned());
         let review = Review::new("admission.k8s.io", self.version, "AdmissionReview");
-        let since = Instant::now();
-        let outcome = review
+        let start = Instant::now();
+        let response = review
             .exchange(egress, &self.destination, request, self.limits)
-            .await
-            .map(Response);
-        let outcome = outcome.and_then(|response| {
-            response.check(self.version, self.mutates)?;
-            for warning in response.warnings() {
-                attempt.call.warn(warning);
-            }
-            self.note_answer(attempt, &response);
-            if response.is_allowed() {
-                response.patch(self.mutates).map(Ok)
-            } else {
-                Ok(Err(response.denial(name)))
-            }
-        });
-        let summary = match &outcome {
-            Ok(Ok(_)) => WebhookOutcome::Allowed,
-            Ok(Err(denial)) => WebhookOutcome::Denied(denial.code),
+            .await;
+        let verdict = response.and_then(|response| self.read(attempt, &Response(response)));
+        let outcome = match &verdict {
+            Ok(Verdict::Allowed { .. }) => WebhookOutcome::Allowed,
+            Ok(Verdict::Denied(denial)) => WebhookOutcome::Denied(denial.code),
             Err(_) if self.fails_open => WebhookOutcome::FailedOpen,
             Err(_) => WebhookOutcome::FailedClosed,
         };
-        self.note_call(attempt, turn, summary, since.elapsed());
-        outcome.unwrap_or_else(|cause| self.fail(&cause).map(|()| Vec::new()))
+        self.record_call(attempt, invocation, outcome, start.elapsed());
+        match verdict {
+            Ok(Verdict::Allowed { patch }) => Ok(patch),
+            Ok(Verdict::Denied(denial)) => Err(denial),
+            Err(error) => {
+                self.apply_failure_policy(&error)?;
+                Ok(Vec::new())
+            }
+        }
     }
 
-    /// What becomes of a request on which the webhook gave no verdict.
-    fn fail(&self, cause: &str) -> Result<()> {
+    /// Checks a response, and passes its warnings and audit annotations on to the request.
+    fn read(&self, attempt: &Attempt<'_>, response: &Response) -> Result<Verdict, CallError> {
+        response.check(self.version, self.mutates)?;
+        for warning in response.warnings() {
+            attempt.call.warn(warning);
+        }
+        self.record_audit_annotations(attempt, response);
+        if !response.is_allowed() {
+            return Ok(Verdict::Denied(response.denial(&self.name)));
+        }
+        // The patch of a validating webhook, which only `v1beta1` lets through, does not count.
+        let patch = if self.mutates {
+            response.patch()?
+        } else {
+            Vec::new()
+        };
+        Ok(Verdict::Allowed { patch })
+    }
+
+    /// Fails the request on which the webhook gave no verdict, or with `failurePolicy: Ignore` only
+    /// logs that.
+    fn apply_failure_policy(&self, cause: &CallError) -> Result<()> {
         let Self {
             name, destination, ..
         } = self;
@@ -229,6 +255,7 @@ impl Webhook {
         }
         if let Some(times) = self.failures.count(Instant::now()) {
             let at = destination.to_string();
+            let cause = cause.to_string();
             tracing::warn!(webhook = %name, at, cause, times, "a webhook failed, and is ignored");
         }
         Ok(())

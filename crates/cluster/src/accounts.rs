@@ -1,4 +1,7 @@
-//! How service account tokens are signed and verified.
+//! The settings for service account tokens: their issuer, their keys and their lifetime.
+//!
+//! The `authn` crate signs and verifies the tokens. This module reads its keys from the files that
+//! flags name, and makes the documents of OpenID Connect discovery.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,23 +16,28 @@ use crate::StartError;
 
 const DEFAULT_ISSUER: &str = "https://kubernetes.default.svc.cluster.local";
 const KEYS_PATH: &str = "/openid/v1/jwks";
+const SIGNING_KEY_FLAG: &str = "--service-account-signing-key-file";
 
+/// The values of the `--service-account-*` flags.
 #[derive(Clone, Debug)]
 pub struct Accounts {
-    /// New tokens name the first. All are accepted.
+    /// The issuers whose tokens are accepted. New tokens name the first.
     pub issuers: Vec<String>,
-    /// The API server's own. Without any, the issuers are.
+    /// The API server's own audiences. If there are none, they are the issuers.
     pub audiences: Vec<String>,
+    /// The private key that signs tokens. Without it, the cluster's own key does.
     pub signing_key_file: Option<PathBuf>,
+    /// Further public keys that tokens are verified with.
     pub key_files: Vec<PathBuf>,
-    /// Where others find the keys, if not at this server.
+    /// The `jwks_uri` in discovery, if others should not fetch the keys from this server.
     pub keys_url: Option<String>,
+    /// The longest lifetime that a TokenRequest is granted.
     pub max_lifetime: Option<Duration>,
-    /// Whether the tokens that pods mount outlast the life that they state.
+    /// Whether the tokens that pods mount stay valid past the expiry that they asked for.
     pub extends_tokens: bool,
 }
 
-/// The keys that flags name.
+/// The keys in the files that flags name.
 pub(crate) struct AccountKeys {
     signing: Option<SigningKey>,
     trusted: Vec<PublicKey>,
@@ -37,14 +45,6 @@ pub(crate) struct AccountKeys {
 
 impl Accounts {
     pub(crate) fn read_keys(&self) -> Result<AccountKeys, StartError> {
-        let signing = self.signing_key_file.as_deref();
-        let signing = signing.map(|path| {
-            read(
-                "--service-account-signing-key-file",
-                path,
-                SigningKey::from_pem,
-            )
-        });
         let mut trusted = Vec::new();
         for path in &self.key_files {
             trusted.extend(read(
@@ -53,31 +53,28 @@ impl Accounts {
                 PublicKey::all_from_pem,
             )?);
         }
-        Ok(AccountKeys {
-            signing: signing.transpose()?,
-            trusted,
-        })
+        let signing = match &self.signing_key_file {
+            Some(path) => Some(read(SIGNING_KEY_FLAG, path, SigningKey::from_pem)?),
+            None => None,
+        };
+        Ok(AccountKeys { signing, trusted })
     }
 
-    /// `own` signs unless a flag names a key.
+    /// The issuer of tokens. It signs with `own_key` unless a flag names another.
     pub(crate) fn issuer(
         &self,
         keys: AccountKeys,
-        own: Option<Arc<SigningKey>>,
+        own_key: Option<Arc<SigningKey>>,
     ) -> Result<Issuer, StartError> {
-        let missing = || StartError::flag("--service-account-signing-key-file", "it is required");
-        let (url, former) = self
-            .issuers
-            .split_first()
-            .map_or((DEFAULT_ISSUER, &[][..]), |(url, rest)| (url, rest));
-        Ok(Issuer::new(
-            url,
-            keys.signing.map(Arc::new).or(own).ok_or_else(missing)?,
-            keys.trusted,
-        )
-        .formerly(former.to_vec()))
+        let Some(signing_key) = keys.signing.map(Arc::new).or(own_key) else {
+            return Err(StartError::flag(SIGNING_KEY_FLAG, "it is required"));
+        };
+        let mut former_issuers = self.issuers();
+        let url = former_issuers.remove(0);
+        Ok(Issuer::new(&url, signing_key, keys.trusted).formerly(former_issuers))
     }
 
+    /// The audiences of which a token for the API server must name one.
     pub(crate) fn audiences(&self) -> Vec<Str> {
         let names = if self.audiences.is_empty() {
             self.issuers()
@@ -87,6 +84,7 @@ impl Accounts {
         names.into_iter().map(Str::from).collect()
     }
 
+    /// The issuers, of which there is always at least one.
     pub(crate) fn issuers(&self) -> Vec<String> {
         if self.issuers.is_empty() {
             vec![DEFAULT_ISSUER.into()]
@@ -95,7 +93,8 @@ impl Accounts {
         }
     }
 
-    pub(crate) fn requests(&self, issuer: Arc<Issuer>) -> TokenRequests {
+    /// The handler of the subresource `serviceaccounts/token`.
+    pub(crate) fn token_requests(&self, issuer: Arc<Issuer>) -> TokenRequests {
         let max_seconds = self
             .max_lifetime
             .map(|lifetime| lifetime.as_secs().cast_signed());
@@ -107,13 +106,11 @@ impl Accounts {
         }
     }
 
-    /// What lets others verify tokens, which OpenID Connect allows only for an issuer that is an
-    /// HTTPS URL.
-    pub(crate) fn documents(&self, issuer: &Issuer, address: &str) -> Vec<Document> {
-        if self
-            .issuers
-            .first()
-            .is_some_and(|url| !url.starts_with("https://") || url.contains(['?', '#']))
+    /// The discovery document and the key set with which others verify tokens. OpenID Connect
+    /// allows them only for an issuer that is a plain HTTPS URL.
+    pub(crate) fn discovery_documents(&self, issuer: &Issuer, address: &str) -> Vec<Document> {
+        if let Some(url) = self.issuers.first()
+            && (!url.starts_with("https://") || url.contains(['?', '#']))
         {
             return Vec::new();
         }
@@ -137,6 +134,7 @@ impl Accounts {
     }
 }
 
+/// Parses the PEM in the file that `flag` names.
 fn read<T>(
     flag: &'static str,
     path: &Path,

@@ -1,29 +1,45 @@
-//! What can be chosen about a cluster.
+//! Everything that can be chosen about a cluster. The `skeg` crate fills it in from flags.
 
 use std::path::PathBuf;
 
+use skeg_admission::TolerationSeconds;
 use skeg_allocator::Ranges;
 
-use crate::{Accounts, Aggregation, Companions, Identity, KeySource, Serving};
+use crate::{
+    Accounts, Aggregation, Companions, Copied, Identity, KeySource, Kubelets, Production, Serving,
+    Storage,
+};
 
+/// The configuration of one cluster.
 pub struct Config {
     /// Holds the embedded store and the cluster's own keys and kubeconfig, if it has them.
     pub data_dir: PathBuf,
-    pub storage: crate::Storage,
+    /// Where objects are kept.
+    pub storage: Storage,
+    /// Whether the cluster makes the keys that no flag names.
     pub keys: KeySource,
+    /// Where the API server listens, and with which certificates.
     pub serving: Serving,
+    /// Service account tokens.
     pub accounts: Accounts,
+    /// Authentication and authorization.
     pub identity: Identity,
+    /// Connections to aggregated APIs.
     pub aggregation: Aggregation,
-    pub kubelets: crate::Kubelets,
-    pub production: crate::Production,
+    /// Connections to kubelets.
+    pub kubelets: Kubelets,
+    /// Load limits, audit and encryption at rest.
+    pub production: Production,
+    /// The settings of the request pipeline.
     pub registry: skeg_registry::Config,
+    /// Where Services get their cluster IPs and node ports.
     pub service_ranges: Ranges,
+    /// The admission plugins that run.
     pub admission: skeg_admission::Selection,
-    /// How long a pod bears a node that is not ready, and one that is unreachable, unless it says
-    /// otherwise.
-    pub toleration_seconds: [i64; 2],
+    /// How long a pod stays on a failed node, unless it says otherwise.
+    pub toleration_seconds: TolerationSeconds,
+    /// The scheduler, the controllers and the simulated nodes.
     pub companions: Companions,
-    /// Set if it is a copy of another cluster.
-    pub copied: Option<crate::Copied>,
+    /// Set if the cluster is a copy of another.
+    pub copied: Option<Copied>,
 }

@@ -1,104 +1,88 @@
-//! Keeps the default FlowSchemas and priority levels, and the condition that says whether a
-//! schema's level exists.
+//! The background task for the objects of API Priority and Fairness (APF).
+//!
+//! It restores the default objects (`defaults`), and keeps each FlowSchema's `Dangling` condition,
+//! which says whether its priority level exists. The `server` crate does the queuing itself.
 
 mod defaults;
+mod objects;
+mod suggested;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{join_all, select_all};
+use futures_util::future::join_all;
 use skeg_kinds::conditions::{self, Condition};
 use skeg_object::{Time, Value, value};
-use skeg_registry::{Object, PatchType, Registry, Result, WriteOptions, collection_of};
+use skeg_registry::{PatchType, Registry, Result, WriteOptions, collection_of};
 use skeg_schema::api::flowcontrol::v1::FlowSchema;
 
 pub(crate) use self::defaults::repairs;
+use self::objects::{API_VERSION, FLOW_SCHEMAS, GROUP, PRIORITY_LEVELS, stored};
 
-const GROUP: &str = "flowcontrol.apiserver.k8s.io";
-const API_VERSION: &str = "flowcontrol.apiserver.k8s.io/v1";
-const KINDS: [(&str, &str); 2] = [
-    ("FlowSchema", "flowschemas"),
-    ("PriorityLevelConfiguration", "prioritylevelconfigurations"),
-];
-const MANAGER: &str = "api-priority-and-fairness-config-consumer-v1";
+/// Upstream's field manager for the `Dangling` condition.
+const FIELD_MANAGER: &str = "api-priority-and-fairness-config-consumer-v1";
 const RETRY_DELAY: Duration = Duration::from_secs(1);
-/// Leaves time to change a default and then to say, by its annotation, that the change is to stay.
+/// Leaves a user time to change a default object, and then to say by its annotation that the change
+/// is to stay.
 const RESTORE_DELAY: Duration = Duration::from_secs(60);
 
-/// It runs until it is dropped.
+/// Runs until it is dropped.
 pub(crate) async fn run(registry: Arc<Registry>) {
     let marking = async {
         loop {
-            let seen = registry.store().revision();
-            wait(&registry, seen, mark_all(&registry).await).await;
+            let revision = registry.store().revision();
+            let outcome = mark_all(&registry).await;
+            wait_for_next_round(&registry, revision, outcome).await;
         }
     };
     let restoring = async {
         loop {
-            let seen = registry.store().revision();
-            wait(&registry, seen, defaults::restore(&registry).await).await;
+            let revision = registry.store().revision();
+            let outcome = defaults::restore(&registry).await;
+            wait_for_next_round(&registry, revision, outcome).await;
             tokio::time::sleep(RESTORE_DELAY).await;
         }
     };
     tokio::join!(marking, restoring);
 }
 
-/// Waits until another round is needed: after a failure, or after any change since `revision`.
-async fn wait(registry: &Registry, revision: u64, outcome: Result<()>) {
+/// Waits a moment after a failure, and otherwise for any change since `revision`.
+async fn wait_for_next_round(registry: &Registry, revision: u64, outcome: Result<()>) {
     // An object that has changed or gone meanwhile brings another round anyway.
-    if let Some(error) = outcome
-        .err()
-        .filter(|error| !matches!(error.code, 404 | 409))
+    if let Err(error) = outcome
+        && !matches!(error.code, 404 | 409)
     {
         tracing::warn!(error = ?error.message, "cannot update an object of flow control");
         return tokio::time::sleep(RETRY_DELAY).await;
     }
     let change = async |plural| {
-        if let Ok(mut changes) =
-            collection_of(registry.store(), GROUP, plural).watch(revision, Default::default())
-        {
-            // Falling behind also means that something has changed.
-            drop(changes.next_batch().await);
+        let collection = collection_of(registry.store(), GROUP, plural);
+        // A watch fails when it has fallen behind, which also means that something has changed.
+        if let Ok(mut watch) = collection.watch(revision, Default::default()) {
+            drop(watch.next_batch().await);
         }
     };
-    select_all(KINDS.map(|(_, plural)| Box::pin(change(plural)))).await;
-}
-
-fn stored(registry: &Registry, kinds: &[(&str, &str)]) -> Result<Vec<Value>> {
-    let snapshots: Vec<_> = kinds
-        .iter()
-        .map(|(_, plural)| collection_of(registry.store(), GROUP, plural).snapshot())
-        .collect();
-    snapshots
-        .iter()
-        .flat_map(|snapshot| snapshot.iter())
-        .map(|record| Object::from(&**record).tree())
-        .collect()
+    tokio::select! {
+    () = change(FLOW_SCHEMAS) => {}
+    () = change(PRIORITY_LEVELS) => {}
+    }
 }
 
 /// Brings every FlowSchema's `Dangling` condition up to date.
 pub(crate) async fn mark_all(registry: &Registry) -> Result<()> {
-    join_all(
-        stored(registry, &KINDS[..1])?
-            .into_iter()
-            .map(|schema| mark(registry, schema)),
-    )
-    .await
-    .into_iter()
-    .collect()
+    let schemas = stored(registry, FLOW_SCHEMAS)?;
+    // The writes run at once, so that they can share a commit.
+    let outcomes = join_all(schemas.iter().map(|schema| mark(registry, schema))).await;
+    outcomes.into_iter().collect()
 }
 
-async fn mark(registry: &Registry, schema: Value) -> Result<()> {
-    let levels = collection_of(registry.store(), GROUP, KINDS[1].1);
-    let level = FlowSchema::of(&schema)
-        .spec()
-        .priority_level_configuration()
-        .name()
-        .get();
-    let dangles = levels
-        .get(&format!("{}/{level}", levels.prefix()))
-        .is_none();
-    let (reason, ending) = if dangles {
+async fn mark(registry: &Registry, schema: &Value) -> Result<()> {
+    let levels = collection_of(registry.store(), GROUP, PRIORITY_LEVELS);
+    let spec = FlowSchema::of(schema).spec();
+    let level = spec.priority_level_configuration().name().get();
+    let key = format!("{}/{level}", levels.prefix());
+    let is_dangling = levels.get(&key).is_none();
+    let (reason, ending) = if is_dangling {
         ("NotFound", "but there is no such object")
     } else {
         ("Found", "and it exists")
@@ -106,33 +90,33 @@ async fn mark(registry: &Registry, schema: Value) -> Result<()> {
     let message = format!(
         "This FlowSchema references the PriorityLevelConfiguration object named {level:?} {ending}"
     );
-    let mut wanted = schema.clone();
-    Condition {
+    let condition = Condition {
         kind: "Dangling",
-        holds: dangles,
+        holds: is_dangling,
         reason,
         message: &message,
-    }
-    .set(&mut wanted, Time::now());
-    if wanted == schema {
+    };
+    let mut marked = schema.clone();
+    condition.set(&mut marked, Time::now());
+    if marked == *schema {
         return Ok(());
     }
-    let config = value!({
-        "apiVersion": API_VERSION, "kind": "FlowSchema",
+    let patch = value!({
+        "apiVersion": API_VERSION,
+        "kind": "FlowSchema",
         "metadata": {"name": (schema.name()), "resourceVersion": (schema.resource_version())},
-        "status": {"conditions": [(conditions::find(&wanted, "Dangling"))]},
+        "status": {"conditions": [(conditions::find(&marked, "Dangling"))]},
     });
     let options = WriteOptions {
-        field_manager: MANAGER.to_owned(),
+        field_manager: FIELD_MANAGER.to_owned(),
         force: Some(true),
         ..WriteOptions::default()
     };
     let call = registry
         .system(API_VERSION, "flowschemas/status", "", schema.name())?
         .without_admission();
-    call.patch(PatchType::Apply, config.into(), &options)
-        .await
-        .map(drop)
+    call.patch(PatchType::Apply, patch.into(), &options).await?;
+    Ok(())
 }
 
 #[cfg(test)]
@@ -210,8 +194,10 @@ mod tests {
         let registry = registry();
         let store = registry.store();
         let schema = value!({
-            "apiVersion": API_VERSION, "kind": "FlowSchema",
-            "metadata": {"name": "system"}, "spec": {"priorityLevelConfiguration": {"name": "system"}},
+            "apiVersion": API_VERSION,
+            "kind": "FlowSchema",
+            "metadata": {"name": "system"},
+            "spec": {"priorityLevelConfiguration": {"name": "system"}},
         });
         registry
             .seed([repairs(&registry).unwrap(), vec![schema]].concat())

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use skeg_pki::{FileError, ignore_in_git, make_private};
 
-/// All that Skeg writes there, with the drafts that a kill may leave.
+/// Everything that Skeg writes there, with the temporary files that a killed process may leave.
 const OWN_FILES: [&str; 4] = ["/pki/", "/kubeconfig", "/store.*", "/.tmp*"];
 
-/// The folder itself may be one that the user shares, and keeps its mode. `pki` is seen to when it
-/// is opened.
+/// Makes Skeg's files private, and has Git ignore them. The folder itself may be one that the user
+/// shares, so it keeps its mode. The `pki` crate protects `pki/` when it opens that.
 pub(crate) fn protect(folder: &Path) -> Result<(), FileError> {
     ignore_in_git(folder, &OWN_FILES);
     let unreadable = |error| FileError::new(folder, error);

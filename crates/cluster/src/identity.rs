@@ -1,4 +1,5 @@
-//! How callers are recognised, and who decides what they may do.
+//! The settings for authentication and authorization, and the authenticator and the chain of
+//! authorizers that are built from them. The `authn` and `authz` crates do the work.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -21,26 +22,37 @@ use crate::{Accounts, StartError};
 const CLIENT_CA_FLAG: &str = "--client-ca-file";
 const PROXY_CA_FLAG: &str = "--requestheader-client-ca-file";
 
+/// The values of the flags for authentication and authorization.
 #[derive(Clone, Debug)]
 pub struct Identity {
+    /// The CAs whose client certificates are accepted, besides the cluster's own.
     pub client_ca_file: Option<PathBuf>,
-    /// It replaces the cluster's own authority for front proxies.
+    /// The CAs of front proxies. They replace the cluster's own CA for those.
     pub front_proxy_ca_file: Option<PathBuf>,
+    /// The headers in which a front proxy names the user.
     pub front_proxy: ProxySettings,
+    /// A file of static bearer tokens.
     pub token_file: Option<PathBuf>,
+    /// Whether bootstrap tokens are accepted.
     pub bootstrap_tokens: bool,
+    /// The OpenID Connect issuer of the `--oidc-*` flags.
     pub oidc: Option<OidcSettings>,
+    /// An AuthenticationConfiguration.
     pub authentication_file: Option<PathBuf>,
+    /// A webhook that is asked about other bearer tokens.
     pub token_webhook: Option<WebhookSettings>,
+    /// `--anonymous-auth`, if it was given.
     pub anonymous: Option<bool>,
-    /// They count if there is no `authorization_file`.
+    /// The authorizers in order, unless there is an `authorization_file`.
     pub modes: Vec<Mode>,
+    /// The webhook for the mode `Webhook`.
     pub authorization_webhook: Option<WebhookSettings>,
+    /// An AuthorizationConfiguration.
     pub authorization_file: Option<PathBuf>,
 }
 
-/// What could be read without changing anything.
-pub(crate) struct Found {
+/// The parts of authentication and authorization that come from files, and need no store.
+pub(crate) struct AuthFiles {
     token_file: Option<TokenFile>,
     issuers: Option<Issuers>,
     token_webhook: Option<TokenWebhook>,
@@ -48,41 +60,41 @@ pub(crate) struct Found {
     authorization: Authorization,
 }
 
-fn blame<E: std::fmt::Display>(flag: &'static str) -> impl Fn(E) -> StartError {
-    move |error| StartError::flag(flag, error)
-}
-
-impl Found {
+impl AuthFiles {
     pub(crate) fn read(config: &Identity, accounts: &Accounts) -> Result<Self, StartError> {
-        for (flag, file) in [
-            (CLIENT_CA_FLAG, &config.client_ca_file),
-            (PROXY_CA_FLAG, &config.front_proxy_ca_file),
-        ] {
-            authorities(flag, file.as_deref(), None, &Arc::default())?;
-        }
-        let issuers = config.issuers(accounts.issuers())?;
+        // The CA files are only checked here. They are read again with the cluster's own CAs.
+        let reloads = Arc::default();
+        authorities(
+            CLIENT_CA_FLAG,
+            config.client_ca_file.as_deref(),
+            None,
+            &reloads,
+        )?;
+        authorities(
+            PROXY_CA_FLAG,
+            config.front_proxy_ca_file.as_deref(),
+            None,
+            &reloads,
+        )?;
+        let issuers = config.jwt_issuers(accounts.issuers())?;
         let authorization = config.authorization()?;
-        let token_webhook = config
-            .token_webhook
-            .as_ref()
-            .map(TokenWebhook::new)
-            .transpose();
+        let token_file = config.token_file.as_deref().map(TokenFile::load);
+        let token_webhook = config.token_webhook.as_ref().map(TokenWebhook::new);
         Ok(Self {
-            token_file: config
-                .token_file
-                .as_deref()
-                .map(TokenFile::load)
+            token_file: token_file
                 .transpose()
-                .map_err(blame("--token-auth-file"))?,
-            token_webhook: token_webhook
-                .map_err(blame("--authentication-token-webhook-config-file"))?,
+                .map_err(StartError::of_flag("--token-auth-file"))?,
+            token_webhook: token_webhook.transpose().map_err(StartError::of_flag(
+                "--authentication-token-webhook-config-file",
+            ))?,
             anonymous: config.anonymous(issuers.as_ref(), &authorization)?,
             issuers,
             authorization,
         })
     }
 
-    pub(crate) fn complete(
+    /// Builds the authenticator, and the chain of authorizers.
+    pub(crate) fn build(
         self,
         config: &Identity,
         accounts: &Accounts,
@@ -90,69 +102,49 @@ impl Found {
         keys: &Keys,
         account_tokens: AccountTokens,
     ) -> Result<(Arc<Authenticator>, Arc<Chain>), StartError> {
+        // A bearer token is tried on these in order.
         let mut tokens: Vec<Box<dyn TokenAuthenticator>> = Vec::new();
-        tokens.extend(self.token_file.map(|file| Box::new(file) as _));
+        if let Some(file) = self.token_file {
+            tokens.push(Box::new(file));
+        }
         tokens.push(Box::new(account_tokens));
-        tokens.extend(
-            config
-                .bootstrap_tokens
-                .then(|| Box::new(BootstrapTokens::new(store)) as _),
-        );
-        tokens.extend(self.issuers.map(|issuers| Box::new(issuers) as _));
-        tokens.extend(self.token_webhook.map(|webhook| Box::new(webhook) as _));
+        if config.bootstrap_tokens {
+            tokens.push(Box::new(BootstrapTokens::new(store)));
+        }
+        if let Some(issuers) = self.issuers {
+            tokens.push(Box::new(issuers));
+        }
+        if let Some(webhook) = self.token_webhook {
+            tokens.push(Box::new(webhook));
+        }
 
         let reloads = Arc::default();
-        let settings = config.front_proxy.clone();
-        let (own_proxy_ca, settings) = match (&keys.own, &config.front_proxy_ca_file) {
-            (Some(own), None) => (
-                Some(OwnAuthority {
-                    pki: &own.pki,
-                    certificate: |pki| pki.front_proxy_ca.clone(),
-                }),
-                settings.or_usual(Pki::FRONT_PROXY_CLIENT),
-            ),
-            _ => (None, settings),
-        };
-        let proxy_cas = authorities(
-            PROXY_CA_FLAG,
-            config.front_proxy_ca_file.as_deref(),
-            own_proxy_ca,
-            &reloads,
-        )?;
+        let front_proxy = config.front_proxy(keys, &reloads)?;
         let own_ca = keys.own.as_ref().map(|own| OwnAuthority {
             pki: &own.pki,
             certificate: |pki| pki.ca_certificate.clone(),
         });
-        let authenticator = Arc::new(Authenticator {
-            front_proxy: FrontProxy {
-                authorities: proxy_cas,
-                settings,
-            },
-            client_cas: authorities(
-                CLIENT_CA_FLAG,
-                config.client_ca_file.as_deref(),
-                own_ca,
-                &reloads,
-            )?,
+        let client_ca_file = config.client_ca_file.as_deref();
+        let authenticator = Authenticator {
+            front_proxy,
+            client_cas: authorities(CLIENT_CA_FLAG, client_ca_file, own_ca, &reloads)?,
             reloads,
             tokens,
             anonymous: self.anonymous,
             audiences: accounts.audiences(),
-        });
-        Ok((
-            authenticator,
-            Arc::new(Chain::new(self.authorization, store)),
-        ))
+        };
+        let authorizers = Chain::new(self.authorization, store);
+        Ok((Arc::new(authenticator), Arc::new(authorizers)))
     }
 }
 
-/// One of the cluster's own, which is renewed.
+/// One of the CAs in the cluster's own PKI, which renews it.
 struct OwnAuthority<'a> {
     pki: &'a Arc<Renewing>,
     certificate: fn(&Pki) -> String,
 }
 
-/// The cluster's own, and those in a file that may change.
+/// The CAs in `file` together with `own`. Both may change, and `reloads` is notified when they do.
 fn authorities(
     flag: &'static str,
     file: Option<&Path>,
@@ -162,79 +154,104 @@ fn authorities(
     let reloads = reloads.clone();
     let parse = move |bundles: &[String]| {
         reloads.notify_one();
-        // The file must hold a certificate itself.
         let Some(last) = bundles.last() else {
             return Ok(ClientCas::default());
         };
+        // The file comes last, and must hold a certificate itself.
         ClientCas::from_pem(last)?;
         ClientCas::from_pem(&bundles.join("\n"))
     };
     let paths = Vec::from_iter(file.map(Path::to_owned));
-    let followed = match own {
+    let authorities = match own {
         Some(own) => own.pki.follow(own.certificate, paths, parse),
         None => Reloading::new(paths, parse),
     };
-    followed.map_err(blame(flag))
+    authorities.map_err(StartError::of_flag(flag))
 }
 
 impl Identity {
-    fn issuers(&self, taken: Vec<String>) -> Result<Option<Issuers>, StartError> {
-        match (&self.authentication_file, &self.oidc) {
-            (Some(path), _) => Issuers::of_file(path, taken)
-                .map(Some)
-                .map_err(blame("--authentication-config")),
-            (None, Some(settings)) => {
-                let without_file = OidcSettings {
-                    ca_file: None,
-                    ..settings.clone()
-                };
-                Issuers::of_flags(without_file, taken.clone())
-                    .map_err(|error| blame("--oidc-issuer-url")(error.problem))?;
-                Issuers::of_flags(settings.clone(), taken)
-                    .map(Some)
-                    .map_err(blame("--oidc-ca-file"))
-            }
-            (None, None) => Ok(None),
+    /// Unless a flag names CAs for front proxies, a cluster with keys of its own trusts its own
+    /// aggregator, with the usual headers.
+    fn front_proxy(&self, keys: &Keys, reloads: &Arc<Notify>) -> Result<FrontProxy, StartError> {
+        let file = self.front_proxy_ca_file.as_deref();
+        let mut settings = self.front_proxy.clone();
+        let mut own_ca = None;
+        if file.is_none()
+            && let Some(own) = &keys.own
+        {
+            own_ca = Some(OwnAuthority {
+                pki: &own.pki,
+                certificate: |pki| pki.front_proxy_ca.clone(),
+            });
+            settings = settings.or_usual(Pki::FRONT_PROXY_CLIENT);
         }
+        Ok(FrontProxy {
+            authorities: authorities(PROXY_CA_FLAG, file, own_ca, reloads)?,
+            settings,
+        })
+    }
+
+    /// The issuers of JSON Web Tokens. None may be among the `account_issuers`.
+    fn jwt_issuers(&self, account_issuers: Vec<String>) -> Result<Option<Issuers>, StartError> {
+        if let Some(path) = &self.authentication_file {
+            let issuers = Issuers::of_file(path, account_issuers)
+                .map_err(StartError::of_flag("--authentication-config"))?;
+            return Ok(Some(issuers));
+        }
+        let Some(settings) = &self.oidc else {
+            return Ok(None);
+        };
+        // A first try without the CA file tells which flag to blame.
+        let without_file = OidcSettings {
+            ca_file: None,
+            ..settings.clone()
+        };
+        Issuers::of_flags(without_file, account_issuers.clone())
+            .map_err(|error| StartError::flag("--oidc-issuer-url", error.problem))?;
+        let issuers = Issuers::of_flags(settings.clone(), account_issuers)
+            .map_err(StartError::of_flag("--oidc-ca-file"))?;
+        Ok(Some(issuers))
     }
 
     fn authorization(&self) -> Result<Authorization, StartError> {
         if let Some(path) = &self.authorization_file {
-            return Authorization::of_file(path).map_err(blame("--authorization-config"));
+            return Authorization::of_file(path)
+                .map_err(StartError::of_flag("--authorization-config"));
         }
         let webhook = self
             .authorization_webhook
             .as_ref()
-            .map(AuthorizationWebhook::new)
-            .transpose();
-        Ok(Authorization::of_modes(
-            &self.modes,
-            webhook.map_err(blame("--authorization-webhook-config-file"))?,
-        ))
+            .map(AuthorizationWebhook::new);
+        let webhook = webhook
+            .transpose()
+            .map_err(StartError::of_flag("--authorization-webhook-config-file"))?;
+        Ok(Authorization::of_modes(&self.modes, webhook))
     }
 
-    /// With AlwaysAllow a stranger could do anything, so only an AuthenticationConfiguration can
-    /// let one in.
+    /// Where anonymous requests are let in. With AlwaysAllow a stranger could do anything, so then
+    /// only an AuthenticationConfiguration can let one in.
     fn anonymous(
         &self,
         issuers: Option<&Issuers>,
         authorization: &Authorization,
     ) -> Result<Anonymous, StartError> {
-        let is_open = authorization.has(Mode::AlwaysAllow);
-        match (issuers.and_then(Issuers::anonymous), self.anonymous) {
-            (Some(_), Some(_)) => Err(blame("--anonymous-auth")(
-                "--authentication-config sets anonymous too",
-            )),
-            (Some(configured), None) => Ok(configured),
-            (None, None | Some(true)) if !is_open => Ok(Anonymous::Anywhere),
-            (None, wanted) => {
-                if wanted != Some(false) {
-                    tracing::warn!(
-                        "anonymous requests are refused, as AlwaysAllow would let them do anything"
-                    );
-                }
-                Ok(Anonymous::At(Vec::new()))
+        if let Some(configured) = issuers.and_then(Issuers::anonymous) {
+            if self.anonymous.is_some() {
+                let why = "--authentication-config sets anonymous too";
+                return Err(StartError::flag("--anonymous-auth", why));
             }
+            return Ok(configured);
         }
+        let nowhere = Anonymous::At(Vec::new());
+        if self.anonymous == Some(false) {
+            return Ok(nowhere);
+        }
+        if authorization.has(Mode::AlwaysAllow) {
+            tracing::warn!(
+                "anonymous requests are refused, as AlwaysAllow would let them do anything"
+            );
+            return Ok(nowhere);
+        }
+        Ok(Anonymous::Anywhere)
     }
 }

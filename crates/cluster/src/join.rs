@@ -1,5 +1,8 @@
-//! Prepares a running cluster for one more node, and gives that node's kubelet its first
-//! credential.
+//! `skeg join-config`: prepares a running cluster for one more node, and gives that node's kubelet
+//! its first credential.
+//!
+//! The credential is a bootstrap token. With it the kubelet asks for a client certificate (TLS
+//! bootstrapping), which two ClusterRoleBindings let it request and have approved.
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
@@ -12,23 +15,32 @@ use skeg_client::{Client, Identity, Key, Operation, PatchType, unless_gone};
 use skeg_egress::{Kubeconfig, KubeconfigError, Remote, Security};
 use skeg_object::url::Url;
 use skeg_object::{Status, Time, User, Value, value};
+use skeg_schema::api::authentication::v1::TokenReview;
+use skeg_schema::api::core::v1::Endpoints;
 use skeg_schema::{Bytes, yaml};
 
-/// Each with its role and its groups. A joining token counts as its node where a node may renew its
-/// own certificate.
-const BINDINGS: [(&str, &str, &[&str]); 2] = [
-    (
-        "skeg:join:request",
-        "system:node-bootstrapper",
-        &[JOINING_GROUP],
-    ),
-    (
-        "skeg:join:approve",
-        "system:certificates.k8s.io:certificatesigningrequests:selfnodeclient",
-        &[JOINING_GROUP, "system:nodes"],
-    ),
+/// A ClusterRoleBinding that joining needs.
+struct Binding {
+    name: &'static str,
+    role: &'static str,
+    groups: &'static [&'static str],
+}
+
+/// For approval, a joining token counts as its node, which may renew its own certificate.
+const BINDINGS: [Binding; 2] = [
+    Binding {
+        name: "skeg:join:request",
+        role: "system:node-bootstrapper",
+        groups: &[JOINING_GROUP],
+    },
+    Binding {
+        name: "skeg:join:approve",
+        role: "system:certificates.k8s.io:certificatesigningrequests:selfnodeclient",
+        groups: &[JOINING_GROUP, "system:nodes"],
+    },
 ];
 
+/// Why no node could be invited.
 #[derive(Debug, thiserror::Error)]
 pub enum JoinError {
     #[error("{0:?} cannot be the name of a node: it {1}")]
@@ -36,65 +48,65 @@ pub enum JoinError {
     #[error("--server: {0:?} is not an https URL")]
     Server(String),
     #[error(
-        "the kubeconfig does not verify its server, so a node could not either; give it a certificate authority"
+        "the kubeconfig does not verify its server, so a node could not either; \
+         give it a certificate authority"
     )]
     Unverified,
     #[error(transparent)]
     Kubeconfig(#[from] KubeconfigError),
     #[error("the cluster refuses: {}", .0.message)]
-    Refused(Status),
+    Refused(#[from] Status),
     #[error("the cluster takes no bootstrap tokens; start it with --enable-bootstrap-token-auth")]
     NoTokens,
 }
 
-impl From<Status> for JoinError {
-    fn from(status: Status) -> Self {
-        Self::Refused(status)
-    }
-}
-
+/// What a kubelet needs to join.
 pub struct Invitation {
-    /// For the kubelet's `--bootstrap-kubeconfig`.
+    /// The content of the kubelet's `--bootstrap-kubeconfig`.
     pub kubeconfig: Vec<u8>,
+    /// The URL of the API server in that kubeconfig.
     pub server: String,
-    /// Whether only this machine can reach that.
+    /// Whether only this machine can reach that URL.
     pub is_loopback: bool,
 }
 
-/// Without `admin`, the kubeconfig is the one that kubectl would use.
+/// Creates a bootstrap token for `node` that is valid for `ttl`, and a kubeconfig with it.
 ///
-/// `server` is where the node finds the cluster, if not where the administrator's kubeconfig does.
+/// `admin` is an administrator's kubeconfig, by default the one that kubectl would use. `server` is
+/// where the node finds the cluster, if not where that kubeconfig does.
 pub async fn invite(
     admin: Option<&Path>,
     node: &str,
     server: Option<&str>,
-    life: Duration,
+    ttl: Duration,
 ) -> Result<Invitation, JoinError> {
-    let expiry = Time::now().plus_seconds(life.as_secs_f64().ceil() as i64);
+    let expiry = Time::now().plus_seconds(ttl.as_secs_f64().ceil() as i64);
     let (token, secret) =
         bootstrap_token::for_node(node, expiry).map_err(|why| JoinError::Name(node.into(), why))?;
-    let known = Kubeconfig::of_user(admin, None)?;
-    let route = known.route.clone();
-    let known_server = known.server.clone();
+    let admin = Kubeconfig::of_user(admin, None)?;
+    let route = admin.route.clone();
+    let admins_url = admin.server.clone();
     let Security::Verified(roots) = &route.security else {
         return Err(JoinError::Unverified);
     };
-    if let Some(url) = server.filter(|url| host_of(url).is_none()) {
+    if let Some(url) = server
+        && https_host(url).is_none()
+    {
         return Err(JoinError::Server(url.into()));
     }
-    let client = Remote::connect(known).await?.client(Identity {
+    let client = Remote::connect(admin).await?.client(Identity {
         user: User::default(),
         field_manager: "skeg",
     });
-    let advertised = if server.is_none() && is_loopback(&known_server) {
-        advertised(&client).await?
-    } else {
-        None
+    let url = match server {
+        Some(url) => url.to_owned(),
+        // A server that listens on every address names loopback in its own kubeconfig.
+        None if is_loopback(&admins_url) => advertised_url(&client).await?.unwrap_or(admins_url),
+        None => admins_url,
     };
-    let url = server.or(advertised.as_deref()).unwrap_or(&known_server);
     grant(&client, &token, secret).await?;
 
-    let mut cluster = value!({"server": url});
+    let mut cluster = value!({"server": (url.as_str())});
     if !roots.is_empty() {
         cluster.set("certificate-authority-data", Bytes::encode(roots));
     }
@@ -111,93 +123,87 @@ pub async fn invite(
     }));
     Ok(Invitation {
         kubeconfig,
-        server: url.to_owned(),
-        is_loopback: is_loopback(url),
+        is_loopback: is_loopback(&url),
+        server: url,
     })
 }
 
-/// Of an https URL.
-fn host_of(url: &str) -> Option<&str> {
-    let parts =
-        Url::parse(url).filter(|parts| parts.scheme == "https" && !parts.host.is_empty())?;
-    Some(
-        parts
-            .host
-            .strip_suffix(&format!(":{}", parts.port))
-            .unwrap_or(parts.host)
-            .trim_matches(['[', ']']),
-    )
+/// The host of an https URL, without its port and brackets. Any other text gives `None`.
+fn https_host(url: &str) -> Option<&str> {
+    let url = Url::parse(url).filter(|url| url.scheme == "https" && !url.host.is_empty())?;
+    let host = url.host.strip_suffix(&format!(":{}", url.port));
+    Some(host.unwrap_or(url.host).trim_matches(['[', ']']))
 }
 
 fn is_loopback(url: &str) -> bool {
-    let is_own_address = |host: &str| {
-        host.parse()
-            .is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback())
+    https_host(url).is_some_and(|host| {
+        host == "localhost"
+            || host
+                .parse()
+                .is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback())
+    })
+}
+
+/// Where pods find the API server: the first endpoint of the `kubernetes` Service.
+async fn advertised_url(client: &Client) -> Result<Option<String>, Status> {
+    let key = Key::new("default", "kubernetes");
+    let Some(endpoints) = unless_gone(client.send(ENDPOINTS, &key, "", Operation::Get).await)?
+    else {
+        return Ok(None);
     };
-    host_of(url).is_some_and(|host| host == "localhost" || is_own_address(host))
+    let subset = Endpoints::of(&endpoints).subsets().at(0);
+    let address = subset.addresses().at(0).ip().get().parse();
+    let port = subset.ports().at(0).port().opt().map(u16::try_from);
+    Ok(match (address, port) {
+        (Ok(address), Some(Ok(port))) => {
+            Some(format!("https://{}", SocketAddr::new(address, port)))
+        }
+        _ => None,
+    })
 }
 
-/// Where pods find the server. One that listens on every address names loopback in its own
-/// kubeconfig.
-async fn advertised(client: &Client) -> Result<Option<String>, Status> {
-    let found = unless_gone(
-        client
-            .send(
-                ENDPOINTS,
-                &Key::new("default", "kubernetes"),
-                "",
-                Operation::Get,
-            )
-            .await,
-    )?;
-    let subset = &found.unwrap_or_default()["subsets"][0];
-    let address = subset["addresses"][0]["ip"].text().parse().ok();
-    let port = subset["ports"][0]["port"]
-        .as_int()
-        .and_then(|port| port.try_into().ok());
-    Ok(address
-        .zip(port)
-        .map(|(address, port)| format!("https://{}", SocketAddr::new(address, port))))
-}
-
+/// Stores the token's Secret, and gives the token its rights. If that fails, the Secret is deleted.
 async fn grant(client: &Client, token: &str, secret: Value) -> Result<(), JoinError> {
     let key = Key::of(&client.create(SECRETS, secret).await?);
-    let outcome = async {
-        let review = client
-            .create(TOKEN_REVIEWS, value!({"spec": {"token": token}}))
-            .await?;
-        match review["status"]["authenticated"].as_bool() {
-            Some(true) => Ok(bind(client).await?),
-            _ => Err(JoinError::NoTokens),
-        }
-    };
-    let outcome = outcome.await;
+    let outcome = bind_if_accepted(client, token).await;
     if outcome.is_err() {
-        client
-            .send(SECRETS, &key, "", Operation::Delete(Default::default()))
-            .await?;
+        let delete = Operation::Delete(Default::default());
+        client.send(SECRETS, &key, "", delete).await?;
     }
     outcome
 }
 
-async fn bind(client: &Client) -> Result<(), Status> {
-    for (name, role, groups) in BINDINGS {
-        let subjects: Value = groups
-            .iter()
-            .map(|&group| value!({"kind": "Group", "name": group}))
-            .collect();
-        let binding = value!({
-            "metadata": {"name": name}, "roleRef": {"kind": "ClusterRole", "name": role}, "subjects": (&subjects),
-        });
-        match client.create(CLUSTER_ROLE_BINDINGS, binding).await {
-            Err(error) if error.reason == "AlreadyExists" => {
-                let patch = Operation::Patch(PatchType::Merge, value!({"subjects": subjects}));
-                client
-                    .send(CLUSTER_ROLE_BINDINGS, &Key::new("", name), "", patch)
-                    .await?
-            }
-            created => created?,
-        };
+async fn bind_if_accepted(client: &Client, token: &str) -> Result<(), JoinError> {
+    let review = value!({"spec": {"token": token}});
+    let review = client.create(TOKEN_REVIEWS, review).await?;
+    if !TokenReview::of(&review).status().authenticated().get() {
+        return Err(JoinError::NoTokens);
+    }
+    for binding in BINDINGS {
+        binding.ensure(client).await?;
     }
     Ok(())
+}
+
+impl Binding {
+    /// Creates the ClusterRoleBinding, or resets the subjects of one that exists.
+    async fn ensure(&self, client: &Client) -> Result<(), Status> {
+        let subject = |&group: &&str| value!({"kind": "Group", "name": group});
+        let subjects: Value = self.groups.iter().map(subject).collect();
+        let binding = value!({
+            "metadata": {"name": (self.name)},
+            "roleRef": {"kind": "ClusterRole", "name": (self.role)},
+            "subjects": (&subjects),
+        });
+        match client.create(CLUSTER_ROLE_BINDINGS, binding).await {
+            Ok(_) => {}
+            Err(error) if error.reason == "AlreadyExists" => {
+                let patch = Operation::Patch(PatchType::Merge, value!({"subjects": subjects}));
+                let key = Key::new("", self.name);
+                client.send(CLUSTER_ROLE_BINDINGS, &key, "", patch).await?;
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
 }

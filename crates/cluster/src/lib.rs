@@ -1,4 +1,15 @@
-//! Wires the parts into a running cluster.
+//! Wires the other crates into a running cluster.
+//!
+//! [`Cluster::start`] takes a [`Config`], and in turn:
+//!
+//! 1. reads every file that flags name (`wiring::Preflight`), and opens the port and the store;
+//! 2. builds the registry and the API server (`wiring`);
+//! 3. stores the default objects (`bootstrap`);
+//! 4. starts the API server's own background tasks, and then the scheduler, the controllers and the
+//!    simulated nodes (`companions`);
+//! 5. serves requests.
+//!
+//! [`snapshot`], [`invite`] and [`simulate`] do the work of the commands that act on another cluster.
 
 mod accounts;
 mod aggregation;
@@ -16,6 +27,7 @@ mod join;
 mod keys;
 mod kubelets;
 mod network;
+mod pem_files;
 mod production;
 mod serving;
 mod simulation;
@@ -27,7 +39,7 @@ mod wiring;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use skeg_admission::{PodLimit, PodRefusals, Selection as AdmissionPlugins};
+pub use skeg_admission::{PodLimit, PodRefusals, Selection as AdmissionPlugins, TolerationSeconds};
 pub use skeg_allocator::Ranges;
 pub use skeg_audit as audit;
 use skeg_authn::PublishedTrust;
@@ -96,14 +108,15 @@ impl Cluster {
     ) -> Result<(Self, Vec<LeftOut>), StartError> {
         // Whatever can be refused comes before the first change to the folder.
         copy::check(config)?;
-        let found = wiring::Found::read(config)?;
+        let preflight = wiring::Preflight::read(config)?;
         let (listener, addresses) = config.serving.listen()?;
+        let facilities = &preflight.facilities;
         let options = skeg_store::Options {
-            transformer: Some(found.production.encryption.clone()),
-            supervisor: found.production.supervisor.clone(),
+            transformer: Some(facilities.encryption.clone()),
+            supervisor: facilities.supervisor.clone(),
             ..Default::default()
         };
-        let audit = found.production.audit.clone();
+        let audit = facilities.audit.clone();
         let (store, _lock) = storage::open(config, options).await?;
         if config.keys == KeySource::Own || matches!(config.storage, Storage::Folder) {
             folder::protect(&config.data_dir)?;
@@ -114,9 +127,12 @@ impl Cluster {
             advertised: addresses.advertised,
             publishes_endpoints: config.serving.publishes_endpoints,
         };
-        let pod_refusals = PodRefusals::default();
-        let (server, settings, upkeep) =
-            wiring::parts(config, &store, found, &addresses, &network, &pod_refusals)?;
+        let wiring::Parts {
+            server,
+            controllers: settings,
+            certificate_renewal: upkeep,
+            pod_refusals,
+        } = wiring::build(config, &store, preflight, &addresses, &network)?;
         let registry = server.registry.clone();
         let left_out = copy::import(&registry, objects)
             .await

@@ -1,7 +1,11 @@
-//! The objects that say where Services get their addresses, and where pods find the API server.
+//! The default objects of the cluster's network: the ServiceCIDR from which Services get their
+//! addresses, and the `kubernetes` Service with its endpoints, at which pods find the API server.
+//!
+//! `bootstrap` writes what [`Network::repairs`] returns. Where several API servers share an etcd,
+//! each holds a lease (`leases`), and `presence` makes the endpoints follow those.
 
+mod leases;
 mod presence;
-mod replicas;
 #[cfg(test)]
 mod tests;
 
@@ -11,23 +15,30 @@ use std::net::{IpAddr, SocketAddr};
 use skeg_allocator::DEFAULT_RANGE;
 use skeg_kinds::conditions::Condition;
 use skeg_kinds::core::service::Family;
-use skeg_kinds::net::Cidr;
+use skeg_kinds::net::{Cidr, routable_ip};
 use skeg_object::{Status, Time, Value, value};
 use skeg_registry::{Call, DeleteOptions, Registry};
+use skeg_schema::View;
+use skeg_schema::api::core::v1::Service;
+use skeg_schema::api::discovery::v1::EndpointSlice;
 use skeg_schema::api::networking::v1::ServiceCIDR;
 
 pub(crate) use self::presence::Presence;
 
 const API_VERSION: &str = "networking.k8s.io/v1";
 
+/// What this API server knows of the cluster's network.
 #[derive(Clone, Debug)]
 pub(crate) struct Network {
+    /// The value of `--service-cluster-ip-range`.
     pub ranges: Vec<Cidr>,
-    /// Where the API server says that it is.
+    /// The address at which pods find this API server.
     pub advertised: SocketAddr,
+    /// Whether this server keeps the endpoints of the `kubernetes` Service.
     pub publishes_endpoints: bool,
 }
 
+/// When the objects are checked. Only at its start does a server warn of flags that are overruled.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Occasion {
     Start,
@@ -35,7 +46,7 @@ pub(crate) enum Occasion {
 }
 
 impl Network {
-    /// The resources whose default objects are made again when they are deleted.
+    /// The group and plural of the resources whose default objects are recreated when deleted.
     pub(crate) const RESOURCES: [(&str, &str); 4] = [
         ("networking.k8s.io", "servicecidrs"),
         ("", "services"),
@@ -48,154 +59,211 @@ impl Network {
         self.ranges.first().map(|range| range.nth(1))
     }
 
-    /// The objects that are missing, and those that no longer say where the server is.
+    /// The objects to write: those that are missing, and those that no longer say where the API
+    /// servers are.
     pub(crate) async fn repairs(
         &self,
         registry: &Registry,
         occasion: Occasion,
     ) -> Result<Vec<Value>, Status> {
         let call = registry.system(API_VERSION, "servicecidrs", "", DEFAULT_RANGE)?;
-        let (ranges, range) = self.default_range(call.find().await?, occasion);
-        let mut objects = Vec::from_iter(range);
+        let (ranges, service_cidr) = self.default_range(call.find().await?, occasion);
+        let mut servers = leases::holders(registry.store());
+        let port = self.target_port(registry, occasion, &servers).await?;
+        let mut repairs = vec![service_cidr, repair_service(registry, &ranges, port).await?];
 
-        // All servers have one port between them, which only the first to start may change.
-        let mut addresses = replicas::live(registry.store());
-        let is_first = occasion == Occasion::Start
-            && addresses.iter().all(|&other| other == self.advertised.ip());
-        let stored = kubernetes(registry, "v1", "services")?
-            .find()
-            .await?
-            .filter(|_| registry.store().is_shared() && !is_first);
-        let port = stored.and_then(|service| service["spec"]["ports"][0]["targetPort"].as_int());
-        let port = port.unwrap_or(self.advertised.port().into());
-        if occasion == Occasion::Start
-            && self.endpoint().is_some()
-            && port != i64::from(self.advertised.port())
-        {
+        if self.keeps_endpoints(registry).await? {
+            // In a shared store, only its lease keeps a server among the endpoints after its start.
+            if let Some(own) = self.endpoint()
+                && (occasion == Occasion::Start || !registry.store().is_shared())
+            {
+                servers.insert(own);
+            }
+            repairs.push(repair_endpoints(registry, &servers, port).await?);
+            repairs.push(repair_endpoint_slice(registry, &servers, port).await?);
+        }
+        Ok(repairs.into_iter().flatten().collect())
+    }
+
+    /// The port behind the `kubernetes` Service. All servers of a shared store have one port between
+    /// them, which only the first to start may change. `servers` are those that hold a lease.
+    async fn target_port(
+        &self,
+        registry: &Registry,
+        occasion: Occasion,
+        servers: &BTreeSet<IpAddr>,
+    ) -> Result<i64, Status> {
+        let own = i64::from(self.advertised.port());
+        let is_start = occasion == Occasion::Start;
+        let is_first = is_start && servers.iter().all(|&server| server == self.advertised.ip());
+        if is_first || !registry.store().is_shared() {
+            return Ok(own);
+        }
+        let Some(service) = kubernetes(registry, "v1", "services")?.find().await? else {
+            return Ok(own);
+        };
+        let stored = Service::of(&service).spec().ports().at(0).target_port();
+        let port = stored.int().unwrap_or(own);
+        if is_start && self.endpoint().is_some() && port != own {
             tracing::warn!(
-                "pods will look for this server at port {port}, which the other servers on this etcd have"
+                "pods will look for this server at port {port}, \
+                 which the other servers on this etcd have"
             );
         }
-        let service = value!({
-            "metadata": {"labels": {"component": "apiserver", "provider": "kubernetes"}},
-            "spec": {"ports": [{"name": "https", "protocol": "TCP", "port": 443, "targetPort": port}]},
-        });
-        let first = ranges.first().map(|range| range.nth(1).to_string());
-        let fixed = value!({"spec": {"clusterIP": first, "ipFamilyPolicy": "SingleStack"}});
-        objects.extend(repair(&kubernetes(registry, "v1", "services")?, service, fixed).await?);
-        // In a shared store, a server that is not among the endpoints leaves them to those that
-        // are.
-        let is_bystander = registry.store().is_shared() && self.endpoint().is_none();
-        if !self.publishes_endpoints
-            || (is_bystander
-                && kubernetes(registry, "v1", "endpoints")?
-                    .find()
-                    .await?
-                    .is_some())
-        {
-            return Ok(objects);
-        }
-
-        addresses.extend(
-            self.endpoint()
-                .filter(|_| occasion == Occasion::Start || !registry.store().is_shared()),
-        );
-        let texts = |addresses: &BTreeSet<IpAddr>| {
-            BTreeSet::from_iter(addresses.iter().map(IpAddr::to_string))
-        };
-        let ports = value!([{"name": "https", "port": port, "protocol": "TCP"}]);
-        let listed: Value = texts(&addresses)
-            .into_iter()
-            .map(|ip| value!({"ip": ip}))
-            .collect();
-        let endpoints = value!({
-            "metadata": {"labels": {"endpointslice.kubernetes.io/skip-mirror": "true"}},
-            "subsets": ((!addresses.is_empty()).then(|| value!([{"addresses": listed, "ports": (&ports)}]))),
-        });
-        objects.extend(
-            repair(
-                &kubernetes(registry, "v1", "endpoints")?,
-                endpoints,
-                Value::map(),
-            )
-            .await?,
-        );
-
-        let call = kubernetes(registry, "discovery.k8s.io/v1", "endpointslices")?;
-        let family = addresses.first().copied().map(Family::of);
-        if call
-            .find()
-            .await?
-            .is_some_and(|slice| family.is_none_or(|family| slice["addressType"] != family.name()))
-        {
-            call.delete(&DeleteOptions::default()).await?;
-        }
-        // The Python client fails on any list that has a slice without endpoints.
-        let Some(family) = family else {
-            return Ok(objects);
-        };
-        addresses.retain(|&address| Family::of(address) == family);
-        let listed = texts(&addresses)
-            .into_iter()
-            .map(|ip| value!({"addresses": [ip], "conditions": {"ready": true}}));
-        let slice = value!({
-            "metadata": {"labels": {"kubernetes.io/service-name": "kubernetes"}},
-            "addressType": (family.name()),
-            "endpoints": (listed.collect::<Value>()),
-            "ports": ports,
-        });
-        objects.extend(repair(&call, slice, Value::map()).await?);
-        Ok(objects)
+        Ok(port)
     }
 
-    /// The address that it adds to the endpoints. No pod could reach it on loopback, and no
-    /// endpoint may be there.
+    /// In a shared store, a server that is not among the endpoints leaves them to those that are,
+    /// unless they do not exist yet.
+    async fn keeps_endpoints(&self, registry: &Registry) -> Result<bool, Status> {
+        if !self.publishes_endpoints {
+            return Ok(false);
+        }
+        if !registry.store().is_shared() || self.endpoint().is_some() {
+            return Ok(true);
+        }
+        let endpoints = kubernetes(registry, "v1", "endpoints")?.find().await?;
+        Ok(endpoints.is_none())
+    }
+
+    /// The address that this server adds to the endpoints. It adds none on loopback, where no pod
+    /// could reach it and no endpoint may be.
     fn endpoint(&self) -> Option<IpAddr> {
-        let is_routable =
-            |address: &IpAddr| skeg_kinds::net::routable_ip(&address.to_string()).is_ok();
-        Some(self.advertised.ip())
-            .filter(|address| self.publishes_endpoints && is_routable(address))
+        let address = self.advertised.ip();
+        let is_routable = routable_ip(&address.to_string()).is_ok();
+        (self.publishes_endpoints && is_routable).then_some(address)
     }
 
-    /// The ranges that count, and the ServiceCIDR if it must be written. A stored one can only gain
-    /// a second family.
+    /// The ranges that count, and the default ServiceCIDR if it must be written. A stored one
+    /// overrules the flag, and can only gain a range of the second IP family.
     fn default_range(
         &self,
         stored: Option<Value>,
         occasion: Occasion,
     ) -> (Vec<Cidr>, Option<Value>) {
         let wanted: Value = self.ranges.iter().map(Cidr::to_string).collect();
-        let mut object = stored.unwrap_or_else(|| {
-            let mut object =
-                value!({"apiVersion": API_VERSION, "kind": "ServiceCIDR", "metadata": {"name": DEFAULT_RANGE}});
-            let message = "Kubernetes default Service CIDR is ready";
-            Condition { kind: "Ready", holds: true, reason: "", message }.set(&mut object, Time::now());
-            object
-        });
+        let mut object = stored.unwrap_or_else(empty_service_cidr);
         let current = ServiceCIDR::of(&object).spec().cidrs();
         if current.len() < self.ranges.len() && wanted.items().starts_with(current.as_slice()) {
             object.entry("spec").set("cidrs", wanted);
             return (self.ranges.clone(), Some(object));
         }
         if current.as_slice() != wanted.items() && occasion == Occasion::Start {
-            let stored = &object["spec"]["cidrs"];
-            tracing::warn!(%stored, "the ServiceCIDR {DEFAULT_RANGE} overrides --service-cluster-ip-range");
+            let stored = current.to_value();
+            tracing::warn!(
+                %stored,
+                "the ServiceCIDR {DEFAULT_RANGE} overrides --service-cluster-ip-range"
+            );
         }
         (current.strs().filter_map(Cidr::parse).collect(), None)
     }
 }
 
+fn empty_service_cidr() -> Value {
+    let mut object = value!({
+        "apiVersion": API_VERSION,
+        "kind": "ServiceCIDR",
+        "metadata": {"name": DEFAULT_RANGE},
+    });
+    let ready = Condition {
+        kind: "Ready",
+        holds: true,
+        reason: "",
+        message: "Kubernetes default Service CIDR is ready",
+    };
+    ready.set(&mut object, Time::now());
+    object
+}
+
+async fn repair_service(
+    registry: &Registry,
+    ranges: &[Cidr],
+    port: i64,
+) -> Result<Option<Value>, Status> {
+    let wanted = value!({
+        "metadata": {"labels": {"component": "apiserver", "provider": "kubernetes"}},
+        "spec": {"ports": [{"name": "https", "protocol": "TCP", "port": 443, "targetPort": port}]},
+    });
+    let cluster_ip = ranges.first().map(|range| range.nth(1).to_string());
+    let initial = value!({"spec": {"clusterIP": cluster_ip, "ipFamilyPolicy": "SingleStack"}});
+    repair(&kubernetes(registry, "v1", "services")?, wanted, initial).await
+}
+
+async fn repair_endpoints(
+    registry: &Registry,
+    servers: &BTreeSet<IpAddr>,
+    port: i64,
+) -> Result<Option<Value>, Status> {
+    let addresses: Value = sorted_texts(servers).map(|ip| value!({"ip": ip})).collect();
+    let subsets = if servers.is_empty() {
+        Value::Null
+    } else {
+        value!([{"addresses": addresses, "ports": (endpoint_ports(port))}])
+    };
+    let wanted = value!({
+        "metadata": {"labels": {"endpointslice.kubernetes.io/skip-mirror": "true"}},
+        "subsets": subsets,
+    });
+    let call = kubernetes(registry, "v1", "endpoints")?;
+    repair(&call, wanted, Value::map()).await
+}
+
+/// The slice lists the servers of one IP family. Its `addressType` cannot change, so a slice of the
+/// wrong family is deleted first.
+async fn repair_endpoint_slice(
+    registry: &Registry,
+    servers: &BTreeSet<IpAddr>,
+    port: i64,
+) -> Result<Option<Value>, Status> {
+    let call = kubernetes(registry, "discovery.k8s.io/v1", "endpointslices")?;
+    let family = servers.first().copied().map(Family::of);
+    if let Some(slice) = call.find().await?
+        && family.is_none_or(|family| EndpointSlice::of(&slice).address_type() != family.name())
+    {
+        call.delete(&DeleteOptions::default()).await?;
+    }
+    // Without servers there is no slice: the Python client fails on any list that has an empty one.
+    let Some(family) = family else {
+        return Ok(None);
+    };
+    let of_family = servers
+        .iter()
+        .filter(|&&server| Family::of(server) == family);
+    let endpoints: Value = sorted_texts(of_family)
+        .map(|ip| value!({"addresses": [ip], "conditions": {"ready": true}}))
+        .collect();
+    let wanted = value!({
+        "metadata": {"labels": {"kubernetes.io/service-name": "kubernetes"}},
+        "addressType": (family.name()),
+        "endpoints": endpoints,
+        "ports": (endpoint_ports(port)),
+    });
+    repair(&call, wanted, Value::map()).await
+}
+
+fn endpoint_ports(port: i64) -> Value {
+    value!([{"name": "https", "port": port, "protocol": "TCP"}])
+}
+
+/// The addresses as texts, in the order of those texts.
+fn sorted_texts<'a>(
+    addresses: impl IntoIterator<Item = &'a IpAddr>,
+) -> impl Iterator<Item = String> {
+    BTreeSet::from_iter(addresses.into_iter().map(IpAddr::to_string)).into_iter()
+}
+
+/// A call to the object `default/kubernetes` of a resource.
 fn kubernetes<'a>(
     registry: &'a Registry,
     api_version: &'a str,
     resource: &'a str,
 ) -> Result<Call<'a>, Status> {
-    Ok(registry
-        .system(api_version, resource, "default", "kubernetes")?
-        .without_admission())
+    let call = registry.system(api_version, resource, "default", "kubernetes")?;
+    Ok(call.without_admission())
 }
 
-/// The object with `wanted` merged in, unless that changes nothing. A new one starts as `initial`.
+/// The call's object with `wanted` merged in, unless that changes nothing. An object that does not
+/// exist starts as `initial`.
 async fn repair(
     call: &Call<'_>,
     wanted: Value,
@@ -203,14 +271,14 @@ async fn repair(
 ) -> Result<Option<Value>, Status> {
     let stored = call.find().await?;
     let (api_version, kind) = call.kind();
-    initial
-        .make_map()
-        .extend([("apiVersion", api_version), ("kind", kind)]);
+    initial.set("apiVersion", api_version);
+    initial.set("kind", kind);
     initial.set(
         "metadata",
         value!({"namespace": (call.namespace()), "name": (call.name())}),
     );
     let mut object = skeg_patch::merge_patch(stored.clone().unwrap_or(initial), wanted)?;
     call.complete(&mut object)?;
-    Ok(Some(object).filter(|object| Some(object) != stored.as_ref()))
+    let has_changed = stored.as_ref() != Some(&object);
+    Ok(has_changed.then_some(object))
 }

@@ -14,36 +14,46 @@ use tokio::net::{TcpListener, TcpSocket};
 
 use crate::StartError;
 
+/// How many connections may wait to be accepted.
 const BACKLOG: u32 = 1024;
 
+/// The values of the flags for addresses, certificates and connections.
 #[derive(Clone, Debug)]
 pub struct Serving {
-    /// Port 0 takes any free one.
+    /// The address to listen on. Port 0 takes any free one.
     pub address: SocketAddr,
     /// Whether other processes may listen on the same port.
     pub shares_port: bool,
     /// Where pods find the API server, if not at `address`.
     pub advertise_address: Option<IpAddr>,
-    /// Whether the endpoints of the `kubernetes` Service are kept.
+    /// Whether this server keeps the endpoints of the `kubernetes` Service.
     pub publishes_endpoints: bool,
-    /// The host in the URLs that it hands out.
+    /// The host in the URLs that the server hands out.
     pub external_host: Option<String>,
+    /// The default serving certificate.
     pub certificate: Option<CertificateFiles>,
-    /// Where a certificate is looked for if none is named, and made if none is found.
+    /// `--cert-dir`: where a certificate is looked for if none is named, and made if none is there.
     pub certificate_folder: Option<PathBuf>,
+    /// The certificates that a client chooses by SNI.
     pub named_certificates: Vec<CertificateFiles>,
     /// More host names and addresses for a certificate that Skeg issues.
     pub extra_names: Vec<String>,
+    /// The versions of TLS and HTTP, and the cipher suites.
     pub protocol: Protocol,
+    /// The settings of each connection.
     pub connections: skeg_server::Connections,
+    /// How long the server goes on serving, while it is not ready, after it is told to stop.
     pub shutdown_delay: Duration,
 }
 
+/// The files of one serving certificate.
 #[derive(Clone, Debug)]
 pub struct CertificateFiles {
+    /// The certificate and its chain, in PEM.
     pub certificate: PathBuf,
+    /// The private key, in PEM.
     pub key: PathBuf,
-    /// The hosts that it is for, in place of those that it names itself.
+    /// The hosts that the certificate is used for. If there are none, it names them itself.
     pub names: Vec<String>,
 }
 
@@ -63,7 +73,7 @@ impl CertificateFiles {
             .map_err(|error| StartError::flag("--cert-dir", error))
     }
 
-    /// Leaves alone a certificate that Skeg did not make.
+    /// Renews the certificate if it is due and Skeg made it. Any other is left alone.
     pub(crate) fn renew_if_self_signed(&self, names: &[String]) {
         let is_stale = read_text(&self.certificate)
             .is_ok_and(|pem| Credential::is_stale_self_signed(&pem, Time::now()));
@@ -82,23 +92,24 @@ impl CertificateFiles {
     }
 }
 
-/// Where a listener is found.
+/// Where the API server is found.
 pub(crate) struct Addresses {
-    /// By a client on this machine.
+    /// The address for a client on this machine.
     pub local: SocketAddr,
-    /// By pods and nodes.
+    /// The address for pods and nodes.
     pub advertised: SocketAddr,
     /// The `host:port` in the URLs that the server hands out.
     pub external: String,
 }
 
-/// The certificates that were found before the start changed anything.
+/// The serving certificates whose files existed before the start.
 pub(crate) struct Certificates {
     default: Option<ServingCertificate>,
     named: Vec<ServingCertificate>,
 }
 
 impl Serving {
+    /// Opens the port, and works out the addresses at which it is found.
     pub(crate) fn listen(&self) -> Result<(TcpListener, Addresses), StartError> {
         let refused = |source| StartError::Listen {
             address: self.address,
@@ -106,33 +117,30 @@ impl Serving {
         };
         let listener = self.bind().map_err(refused)?;
         let bound = listener.local_addr().map_err(refused)?;
-        let (local, outward) = match bound.ip() {
-            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => {
-                (Ipv4Addr::LOCALHOST.into(), outward_address(bound.ip()))
-            }
-            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => {
-                (Ipv6Addr::LOCALHOST.into(), outward_address(bound.ip()))
-            }
-            address => (address, None),
+        let port = bound.port();
+        let local = match bound.ip() {
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
+            address => address,
         };
-        let advertised = SocketAddr::new(
-            self.advertise_address.or(outward).unwrap_or(local),
-            bound.port(),
-        );
+        let outward = if bound.ip().is_unspecified() {
+            outward_address(bound.ip())
+        } else {
+            None
+        };
+        let advertised = SocketAddr::new(self.advertise_address.or(outward).unwrap_or(local), port);
         let external = match &self.external_host {
             None => advertised.to_string(),
-            Some(host) if host.parse::<Ipv6Addr>().is_ok() => format!("[{host}]:{}", bound.port()),
+            Some(host) if host.parse::<Ipv6Addr>().is_ok() => format!("[{host}]:{port}"),
             Some(host) if host.contains(':') => host.clone(),
-            Some(host) => format!("{host}:{}", bound.port()),
+            Some(host) => format!("{host}:{port}"),
         };
-        Ok((
-            listener,
-            Addresses {
-                local: SocketAddr::new(local, bound.port()),
-                advertised,
-                external,
-            },
-        ))
+        let addresses = Addresses {
+            local: SocketAddr::new(local, port),
+            advertised,
+            external,
+        };
+        Ok((listener, addresses))
     }
 
     fn bind(&self) -> io::Result<TcpListener> {
@@ -147,9 +155,10 @@ impl Serving {
         socket.listen(BACKLOG)
     }
 
+    /// Reads the certificates that exist, and changes nothing.
     pub(crate) fn read_certificates(&self) -> Result<Certificates, StartError> {
         Pki::check_names(&self.extra_names).map_err(|why| StartError::flag("--tls-san", why))?;
-        let default = match (&self.certificate, self.default_files()) {
+        let default = match (&self.certificate, self.files_in_cert_dir()) {
             (Some(files), _) => Some(files.load("--tls-cert-file")?),
             (_, Some(files)) if files.certificate.exists() || files.key.exists() => {
                 Some(files.load("--cert-dir")?)
@@ -168,26 +177,35 @@ impl Serving {
 
     /// The files of the default certificate, unless that is the cluster's own.
     pub(crate) fn default_files(&self) -> Option<CertificateFiles> {
-        self.certificate.clone().or_else(|| {
-            self.certificate_folder
-                .as_deref()
-                .map(CertificateFiles::in_folder)
-        })
+        self.certificate
+            .clone()
+            .or_else(|| self.files_in_cert_dir())
     }
 
-    /// `names` are for a certificate that has to be made. `own` is from the cluster's own
-    /// authority.
+    /// The files in `--cert-dir`, which count unless a flag names a certificate.
+    pub(crate) fn files_in_cert_dir(&self) -> Option<CertificateFiles> {
+        if self.certificate.is_some() {
+            return None;
+        }
+        self.certificate_folder
+            .as_deref()
+            .map(CertificateFiles::in_folder)
+    }
+
+    /// The server's TLS settings. A certificate in `--cert-dir` that is missing or due is made now,
+    /// for `names`. The one from the cluster's `own` PKI is the default if there is no other, and
+    /// otherwise is chosen by SNI.
     pub(crate) fn tls(
         &self,
-        found: Certificates,
+        existing: Certificates,
         names: &[String],
         own: Option<&Arc<Renewing>>,
     ) -> Result<Tls, StartError> {
         let Certificates {
             mut default,
             mut named,
-        } = found;
-        if let Some(files) = self.default_files().filter(|_| self.certificate.is_none()) {
+        } = existing;
+        if let Some(files) = self.files_in_cert_dir() {
             if default.is_none() {
                 files.self_sign(names)?;
             } else {
@@ -199,13 +217,12 @@ impl Serving {
             .map(|own| ServingCertificate::own(own, vec![Pki::OWN_NAME.to_owned()]))
             .transpose()?;
         let default = match (default, own) {
-            (Some(given), own) => {
-                named.splice(..0, own);
+            (Some(given), Some(own)) => {
+                named.insert(0, own);
                 given
             }
-            (None, own) => {
-                own.ok_or_else(|| StartError::flag("--tls-cert-file", "it is required"))?
-            }
+            (Some(only), None) | (None, Some(only)) => only,
+            (None, None) => return Err(StartError::flag("--tls-cert-file", "it is required")),
         };
         Ok(Tls::new(default, named, self.protocol.clone()))
     }

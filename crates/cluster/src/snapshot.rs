@@ -1,4 +1,7 @@
-//! Saving the objects of a cluster to a file, and restoring them.
+//! `skeg snapshot`: saves the objects of a cluster to a file, and restores them.
+//!
+//! The `store` crate defines the file's format. This module chooses where a snapshot comes from and
+//! goes to, and `draft` writes the file safely.
 
 mod draft;
 
@@ -14,30 +17,40 @@ use skeg_store::{Backup, EtcdRestore, OpenError, OpenFailure, RestoreError};
 use self::draft::Draft;
 use crate::{Etcd, StartError, production};
 
-/// Where the server has it.
+/// The path at which an API server serves a snapshot of itself.
 const PATH: &str = "/snapshot";
-/// No API server gets ready while it cannot read a namespace.
+/// The key that marks a restore to etcd as unfinished. It holds no valid Namespace, and no API server
+/// gets ready while it cannot read one.
 const UNFINISHED: &str = "/registry/namespaces/A snapshot is being restored";
 
+/// Why a snapshot could not be saved or restored.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// The snapshot's file cannot be written.
     #[error("cannot write the snapshot {0:?}: {1}")]
     Write(PathBuf, io::Error),
+    /// The snapshot's file cannot be read, or is damaged.
     #[error("cannot use the snapshot {0:?}: {1}")]
     Read(PathBuf, OpenFailure),
+    /// The data folder to save cannot be read.
     #[error("cannot take a snapshot of the data folder {0:?}: {1}")]
-    Source(PathBuf, OpenFailure),
+    ReadFolder(PathBuf, OpenFailure),
+    /// The running cluster cannot be reached, or refuses.
     #[error(transparent)]
     Server(#[from] KubeconfigError),
+    /// The data folder to restore to cannot be written.
     #[error(transparent)]
     Folder(#[from] OpenError),
+    /// The restore to etcd failed.
     #[error("cannot restore to etcd: {0}")]
     Etcd(#[from] RestoreError),
+    /// A flag names a file that cannot be used.
     #[error(transparent)]
     Flag(#[from] StartError),
 }
 
-pub enum Source {
+/// The cluster to take a snapshot of.
+pub enum SaveFrom {
     /// A running cluster, by an administrator's kubeconfig.
     Server(PathBuf),
     /// The running cluster that kubectl would use.
@@ -46,37 +59,41 @@ pub enum Source {
     Folder(PathBuf),
 }
 
-/// Where no cluster is running.
-pub enum Target {
+/// The store to restore a snapshot to. No cluster may be running on it.
+pub enum RestoreTo {
+    /// A data folder.
     Folder(PathBuf),
+    /// An etcd cluster.
     Etcd {
+        /// How to reach it.
         etcd: Etcd,
-        /// The highest that a client may have seen, if that is known.
+        /// The highest revision that a client may have seen, if that is known.
         seen_revision: Option<u64>,
     },
 }
 
+/// What was saved or restored.
 pub struct Summary {
+    /// How many objects the snapshot has.
     pub objects: usize,
-    /// That of the cluster which was saved, or which was restored.
+    /// The revision of the cluster that was saved, or of the restored one.
     pub revision: u64,
 }
 
-/// `file` appears, with mode 0600, only once it is whole and on the disk.
-pub async fn save(source: &Source, file: &Path) -> Result<Summary, Error> {
+/// Saves a snapshot. `file` appears, with mode 0600, only once it is whole and on the disk.
+pub async fn save(from: &SaveFrom, file: &Path) -> Result<Summary, Error> {
     let mut draft = Draft::begin(file)?;
-    match source {
-        Source::Current => {
-            Remote::new(Kubeconfig::of_user(None, None)?)
-                .download_to(PATH, &mut draft.file)
-                .await?
+    match from {
+        SaveFrom::Current => {
+            let remote = Remote::new(Kubeconfig::of_user(None, None)?);
+            remote.download_to(PATH, &mut draft.file).await?
         }
-        Source::Server(kubeconfig) => Remote::download(kubeconfig, PATH, &mut draft.file).await?,
-        Source::Folder(folder) => match skeg_store::save_folder(folder, &mut draft.file) {
+        SaveFrom::Server(kubeconfig) => Remote::download(kubeconfig, PATH, &mut draft.file).await?,
+        SaveFrom::Folder(folder) => match skeg_store::save_folder(folder, &mut draft.file) {
             Err(OpenFailure::Locked) => {
                 Remote::download(&folder.join("kubeconfig"), PATH, &mut draft.file).await?
             }
-            outcome => outcome.map_err(|failure| Error::Source(folder.clone(), failure))?,
+            outcome => outcome.map_err(|failure| Error::ReadFolder(folder.clone(), failure))?,
         },
     }
     draft.finish()
@@ -87,15 +104,16 @@ pub async fn save(source: &Source, file: &Path) -> Result<Summary, Error> {
 pub fn salvage(folder: &Path, file: &Path) -> Result<(Summary, Vec<Loss>), Error> {
     let mut draft = Draft::begin(file)?;
     let losses = skeg_store::salvage_folder(folder, &mut draft.file);
-    let losses = losses.map_err(|failure| Error::Source(folder.into(), failure))?;
+    let losses = losses.map_err(|failure| Error::ReadFolder(folder.into(), failure))?;
     Ok((draft.finish()?, losses))
 }
 
-/// Touches the target only if all of `file` can be read, with the keys in `encryption_file`.
+/// Restores a snapshot. The target is touched only if all of `file` can be read, with the keys in
+/// `encryption_file`. One that has objects is refused, unless `replaces` is set.
 pub async fn restore(
     file: &Path,
     encryption_file: Option<&Path>,
-    target: &Target,
+    target: &RestoreTo,
     replaces: bool,
 ) -> Result<Summary, Error> {
     let unreadable = |failure| Error::Read(file.into(), failure);
@@ -104,31 +122,25 @@ pub async fn restore(
     let backup = Backup::parse(&bytes).map_err(unreadable)?;
     backup.check::<Encoded>(&encryption).map_err(unreadable)?;
     let revision = match target {
-        Target::Folder(folder) => {
+        RestoreTo::Folder(folder) => {
             let revision = backup.restore_to_folder(folder, replaces)?;
             crate::folder::protect(folder).map_err(StartError::from)?;
             revision
         }
-        &Target::Etcd {
-            ref etcd,
+        RestoreTo::Etcd {
+            etcd,
             seen_revision,
         } => {
-            let etcd = etcd.settings()?;
-            let codec = Arc::new(EtcdCodec::default());
-            let transformer = Arc::new(encryption);
-            let servers = MASTER_LEASES;
-            let guard = UNFINISHED;
-            EtcdRestore {
-                etcd,
-                codec,
-                transformer,
+            let restore = EtcdRestore {
+                etcd: etcd.settings()?,
+                codec: Arc::new(EtcdCodec::default()),
+                transformer: Arc::new(encryption),
                 replaces,
-                seen_revision,
-                servers,
-                guard,
-            }
-            .run(&backup)
-            .await?
+                seen_revision: *seen_revision,
+                servers: MASTER_LEASES,
+                guard: UNFINISHED,
+            };
+            restore.run(&backup).await?
         }
     };
     Ok(Summary {

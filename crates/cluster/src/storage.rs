@@ -1,4 +1,4 @@
-//! Where a cluster keeps its objects.
+//! Where a cluster keeps its objects, and the opening of that store.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,34 +10,40 @@ use skeg_store::{DATA_FILE, Endpoint, FolderLock, OpenError, Options};
 
 use crate::{Config, KeySource, StartError};
 
+/// The backend of a cluster's store.
 #[derive(Clone, Debug)]
 pub enum Storage {
+    /// Memory alone, for a cluster that leaves nothing behind.
     Memory,
     /// The embedded store, in the data folder.
     Folder,
+    /// An etcd cluster, which several API servers can share.
     Etcd(Etcd),
 }
 
+/// The values of the `--etcd-*` flags.
 #[derive(Clone, Debug)]
 pub struct Etcd {
+    /// The members of the etcd cluster.
     pub endpoints: Vec<Endpoint>,
-    /// Without it, the system's roots are trusted.
+    /// The CAs of etcd's certificates. Without them, the system's roots are trusted.
     pub ca_file: Option<PathBuf>,
     /// A client certificate and its key.
     pub identity_files: Option<(PathBuf, PathBuf)>,
+    /// What the cluster's keys start with, usually `/registry`.
     pub prefix: String,
+    /// How often etcd's history is compacted, or `None` to leave that to others.
     pub compaction_interval: Option<Duration>,
 }
 
 impl Etcd {
-    /// Reads its files.
+    /// The settings for the store's client. The files for TLS are read now, and again when they
+    /// change.
     pub(crate) fn settings(&self) -> Result<skeg_store::Etcd, StartError> {
-        let endpoints = self.endpoints.clone();
-        let prefix = self.prefix.clone();
         let mut settings = skeg_store::Etcd {
-            endpoints,
+            endpoints: self.endpoints.clone(),
             tls: None,
-            prefix,
+            prefix: self.prefix.clone(),
             compaction_interval: self.compaction_interval,
         };
         if !self.endpoints.iter().any(|endpoint| endpoint.is_secure) {
@@ -53,26 +59,23 @@ impl Etcd {
                 ));
             }
         }
-        let has_roots = self.ca_file.is_some();
-        let identity_files = self
-            .identity_files
-            .iter()
-            .flat_map(|(certificate, key)| [certificate, key]);
-        let tls = Reloading::new(
-            identity_files.chain(&self.ca_file).cloned().collect(),
-            move |texts| {
-                let (identity, roots) = texts.split_at(texts.len() - usize::from(has_roots));
-                if roots.iter().any(String::is_empty) {
-                    return Err(Unusable::because("the file of authorities is empty"));
-                }
-                let identity = (!identity.is_empty()).then(|| identity.join("\n"));
-                skeg_egress::client_config(
-                    Some(roots.concat().as_bytes()),
-                    identity.as_deref().map(str::as_bytes),
-                )
+        // The identity's two files come first, and the CA file last.
+        let mut paths = Vec::new();
+        if let Some((certificate, key)) = &self.identity_files {
+            paths.extend([certificate.clone(), key.clone()]);
+        }
+        let identity_count = paths.len();
+        paths.extend(self.ca_file.iter().cloned());
+        let tls = Reloading::new(paths, move |texts| {
+            let (identity, roots) = texts.split_at(identity_count);
+            if roots.iter().any(String::is_empty) {
+                return Err(Unusable::because("the file of authorities is empty"));
+            }
+            let identity = (!identity.is_empty()).then(|| identity.join("\n"));
+            let identity = identity.as_deref().map(str::as_bytes);
+            skeg_egress::client_config(Some(roots.concat().as_bytes()), identity)
                 .map_err(Unusable::because)
-            },
-        );
+        });
         let flag = if self.identity_files.is_some() {
             "--etcd-certfile"
         } else {
@@ -83,8 +86,8 @@ impl Etcd {
         Ok(settings)
     }
 
-    /// Refuses to start on a built-in object that it cannot read, which could be a rule that guards
-    /// the cluster.
+    /// Connects to etcd. It fails if a built-in object there cannot be read, as that could be a rule
+    /// that guards the cluster.
     pub(crate) async fn connect(&self, options: Options) -> Result<Store, StartError> {
         let codec = Arc::new(EtcdCodec::default());
         let store = Store::connect(self.settings()?, codec.clone(), options).await;
@@ -96,7 +99,8 @@ impl Etcd {
     }
 }
 
-/// The lock is for a folder that holds keys but no store.
+/// Opens the cluster's store. The lock is for a data folder that holds keys but no store, which would
+/// otherwise lock it.
 pub(crate) async fn open(
     config: &Config,
     options: Options,
@@ -117,14 +121,14 @@ pub(crate) async fn open(
                 return Err(StartError::flag("--data-dir", why));
             }
             let store = etcd.connect(options).await?;
-            let lock = uses_folder.then(|| FolderLock::create(folder)).transpose();
-            Ok((
-                store,
-                lock.map_err(|failure| OpenError {
-                    folder: folder.clone(),
-                    failure,
-                })?,
-            ))
+            if !uses_folder {
+                return Ok((store, None));
+            }
+            let lock = FolderLock::create(folder).map_err(|failure| OpenError {
+                folder: folder.clone(),
+                failure,
+            })?;
+            Ok((store, Some(lock)))
         }
     }
 }

@@ -1,4 +1,6 @@
-//! Which parts a cluster has, and what each is plugged into.
+//! Builds the parts of a cluster, and plugs them into each other.
+//!
+//! This is the one place that says which admission plugins, hooks and actions the registry has.
 
 use std::sync::{Arc, OnceLock};
 
@@ -12,87 +14,96 @@ use skeg_authz::rbac::{EscalationCheck, Kind};
 use skeg_authz::reviews::{AccessReviews, RulesReviews};
 use skeg_authz::{Chain, rbac};
 use skeg_egress::{Egress, Seal};
-use skeg_registry::{Plugins, Registry, Store};
+use skeg_registry::{Action, Hook, Plugins, Registry, Store};
 use skeg_subresources::pods::{Bindings, Evictions};
 
+use crate::aggregation::ProxyClientFiles;
+use crate::identity::AuthFiles;
+use crate::keys::{CertificateRenewal, KeyFiles};
+use crate::kubelets::KubeletClientFiles;
 use crate::network::Network;
+use crate::production::Facilities;
 use crate::serving::Addresses;
-use crate::{Config, StartError, aggregation, identity, keys};
+use crate::{Config, StartError};
 
-/// The files that flags name. They are read before anything is changed, so that a wrong one leaves
-/// no trace.
-pub(crate) struct Found {
-    keys: keys::Found,
-    identity: identity::Found,
-    aggregation: aggregation::Found,
-    kubelets: crate::kubelets::Found,
-    pub production: crate::production::Found,
+/// Everything that comes from the files that flags name. It is read before the data folder is
+/// changed, so that a start with a wrong file leaves no trace.
+pub(crate) struct Preflight {
+    keys: KeyFiles,
+    auth: AuthFiles,
+    proxy_client: ProxyClientFiles,
+    kubelet_client: KubeletClientFiles,
+    pub facilities: Facilities,
 }
 
-impl Found {
+impl Preflight {
     pub(crate) fn read(config: &Config) -> Result<Self, StartError> {
         Ok(Self {
-            keys: keys::Found::read(config)?,
-            aggregation: aggregation::Found::read(&config.aggregation)?,
-            identity: identity::Found::read(&config.identity, &config.accounts)?,
-            kubelets: crate::kubelets::Found::read(&config.kubelets)?,
-            // Last, as it makes the audit log.
-            production: crate::production::Found::read(&config.production)?,
+            keys: KeyFiles::read(config)?,
+            proxy_client: ProxyClientFiles::read(&config.aggregation)?,
+            auth: AuthFiles::read(&config.identity, &config.accounts)?,
+            kubelet_client: KubeletClientFiles::read(&config.kubelets)?,
+            // This comes last, as it creates the audit log.
+            facilities: Facilities::open(&config.production)?,
         })
     }
 }
 
-/// The API server, what the controllers share with it if the cluster has keys of its own, and the
-/// renewal of those.
-pub(crate) fn parts(
+/// The parts of a cluster, ready to be started.
+pub(crate) struct Parts {
+    pub server: skeg_server::Config,
+    /// What the controllers share with the API server. Only a cluster with keys of its own has any.
+    pub controllers: Option<skeg_controllers::Settings>,
+    pub certificate_renewal: CertificateRenewal,
+    /// Stays empty unless the cluster is a copy.
+    pub pod_refusals: PodRefusals,
+}
+
+/// Builds the API server on a store, and makes the keys that are missing.
+pub(crate) fn build(
     config: &Config,
     store: &Store,
-    found: Found,
+    preflight: Preflight,
     addresses: &Addresses,
     network: &Network,
-    pod_refusals: &PodRefusals,
-) -> Result<
-    (
-        skeg_server::Config,
-        Option<skeg_controllers::Settings>,
-        keys::Upkeep,
-    ),
-    StartError,
-> {
-    let keys = found
-        .keys
-        .complete(config, addresses, network.service_address())?;
+) -> Result<Parts, StartError> {
+    let Preflight {
+        keys,
+        auth,
+        proxy_client,
+        kubelet_client,
+        facilities,
+    } = preflight;
+    let keys = keys.into_keys(config, addresses, network.service_address())?;
+    // The authenticator of service account tokens needs the registry, which needs it in turn.
     let future_registry = Arc::new(OnceLock::new());
     let tokens = AccountTokens::new(
         keys.issuer.clone(),
         store,
         future_registry.clone(),
-        &found.production.metrics,
+        &facilities.metrics,
     );
-    let (authenticator, chain) =
-        found
-            .identity
-            .complete(&config.identity, &config.accounts, store, &keys, tokens)?;
-    let mut plugins = plugins(
+    let (authenticator, authorizers) =
+        auth.build(&config.identity, &config.accounts, store, &keys, tokens)?;
+
+    let pod_refusals = PodRefusals::default();
+    let mut plugins = Plugins::new(authorizers.clone());
+    add_admission(&mut plugins, config, store, &pod_refusals);
+    plugins.hooks = hooks(config, store, &authorizers);
+    plugins.actions = actions(
         config,
-        store,
         keys.issuer.clone(),
         authenticator.clone(),
-        chain,
+        authorizers,
     );
-    if config.copied.is_some() {
-        for (_, plugin) in &mut plugins.admission {
-            *plugin = pod_refusals.observe(plugin.clone());
-        }
-    }
-    plugins.audit = found.production.audit;
-    plugins.metrics = found.production.metrics;
+    plugins.audit = facilities.audit;
+    plugins.metrics = facilities.metrics;
     let registry = Arc::new(Registry::new(store.clone(), config.registry, plugins));
     future_registry.get_or_init(|| Arc::downgrade(&registry));
+
     let aggregation =
-        found
-            .aggregation
-            .complete(&config.aggregation, &keys, egress(config, store))?;
+        proxy_client.into_config(&config.aggregation, &keys, service_egress(config, store))?;
+    let kubelet_egress = Egress::under(store, seal(config));
     let server = skeg_server::Config {
         aggregator: Arc::new(Aggregator::new(registry.clone(), aggregation)),
         registry,
@@ -100,15 +111,15 @@ pub(crate) fn parts(
         connections: config.serving.connections.clone(),
         limits: config.production.limits,
         address: addresses.external.clone(),
-        documents: config.accounts.documents(&keys.issuer, &addresses.external),
+        documents: config
+            .accounts
+            .discovery_documents(&keys.issuer, &addresses.external),
         shutdown_delay: config.serving.shutdown_delay,
-        streams: found
-            .kubelets
-            .streams(Egress::under(store, seal(config)), &keys)?,
+        streams: kubelet_client.into_streams(&config.kubelets, &keys, kubelet_egress)?,
         own_certificates: keys.own.as_ref().map(|own| own.pki.clone()),
         tls: keys.tls,
     };
-    let settings = keys.own.map(|own| skeg_controllers::Settings {
+    let controllers = keys.own.map(|own| skeg_controllers::Settings {
         ca_certificate: own.server_roots,
         pki: own.pki,
         aggregator: server.aggregator.clone(),
@@ -120,115 +131,106 @@ pub(crate) fn parts(
         has_peers: store.is_shared(),
         unseen: config.copied.as_ref().map(|copied| copied.unseen.clone()),
     });
-    Ok((server, settings, keys.upkeep))
+    Ok(Parts {
+        server,
+        controllers,
+        certificate_renewal: keys.renewal,
+        pod_refusals,
+    })
 }
 
+/// What keeps a copy of a cluster from opening any connection.
 fn seal(config: &Config) -> Option<Seal> {
     config.copied.as_ref().map(|copied| copied.seal.clone())
 }
 
-/// For what is behind a Service.
-fn egress(config: &Config, store: &Store) -> Egress {
+/// The connections to what is behind a Service: webhooks and aggregated APIs.
+fn service_egress(config: &Config, store: &Store) -> Egress {
     Egress::under(store, seal(config)).dialling_endpoints(config.aggregation.dials_endpoints)
 }
 
-fn plugins(
+/// Adds the admission chain and the conversion webhooks. A copy of a cluster also limits its pods,
+/// and records in `pod_refusals` why it refused any.
+fn add_admission(
+    plugins: &mut Plugins,
     config: &Config,
     store: &Store,
-    issuer: Arc<Issuer>,
-    authenticator: Arc<Authenticator>,
-    chain: Arc<Chain>,
-) -> Plugins {
-    let policy = chain.rbac.clone();
-    let mut plugins = Plugins::new(chain.clone());
-    let mut context = skeg_admission::Context::new(store, egress(config, store));
+    pod_refusals: &PodRefusals,
+) {
+    let mut context = skeg_admission::Context::new(store, service_egress(config, store));
     context.strict_webhooks = config.companions.strict_webhooks;
     context.toleration_seconds = config.toleration_seconds;
+    plugins.converter = Some(context.converter());
     plugins.admission = config.admission.build(&context);
     if let Some(copied) = &config.copied {
         plugins
             .admission
             .push(("PodLimit", copied.pod_limit.clone()));
+        for (_, plugin) in &mut plugins.admission {
+            *plugin = pod_refusals.observe(plugin.clone());
+        }
     }
-    plugins.converter = Some(context.converter());
-    plugins.hooks = vec![
-        (
-            "admissionregistration.k8s.io",
-            "validatingadmissionpolicies",
-            Arc::new(ParamAccess),
-        ),
-        (
-            "admissionregistration.k8s.io",
-            "validatingadmissionpolicybindings",
-            Arc::new(ParamAccess),
-        ),
-        (
-            "certificates.k8s.io",
-            "certificatesigningrequests",
-            Arc::new(Requester),
-        ),
-        ("", "nodes", Arc::new(SimulationMark)),
-        (
-            "",
-            "services",
-            Arc::new(Allocator::new(store, config.service_ranges.clone())),
-        ),
-        ("resource.k8s.io", "resourceclaims", Arc::new(AdminAccess)),
-        (
-            "resource.k8s.io",
-            "resourceclaimtemplates",
-            Arc::new(AdminAccess),
-        ),
-    ];
+}
+
+/// Plugins, each with the group and the resource that it is for.
+type ByResource<T> = Vec<(&'static str, &'static str, Arc<T>)>;
+
+/// The rules of single resources that involve other objects, or the user.
+fn hooks(config: &Config, store: &Store, authorizers: &Chain) -> ByResource<dyn Hook> {
+    const ADMISSION: &str = "admissionregistration.k8s.io";
+    const CERTIFICATES: &str = "certificates.k8s.io";
+    const RESOURCE: &str = "resource.k8s.io";
+
+    let mut hooks: ByResource<dyn Hook> = Vec::new();
+    let mut add = |group, resource, hook: Arc<dyn Hook>| hooks.push((group, resource, hook));
+    for resource in [
+        "validatingadmissionpolicies",
+        "validatingadmissionpolicybindings",
+    ] {
+        add(ADMISSION, resource, Arc::new(ParamAccess));
+    }
+    add(
+        CERTIFICATES,
+        "certificatesigningrequests",
+        Arc::new(Requester),
+    );
+    add("", "nodes", Arc::new(SimulationMark));
+    let allocator = Allocator::new(store, config.service_ranges.clone());
+    add("", "services", Arc::new(allocator));
+    add(RESOURCE, "resourceclaims", Arc::new(AdminAccess));
+    add(RESOURCE, "resourceclaimtemplates", Arc::new(AdminAccess));
     for kind in Kind::ALL {
-        plugins.hooks.push((
-            rbac::GROUP,
-            kind.resource(),
-            Arc::new(EscalationCheck {
-                rbac: policy.clone(),
-                kind,
-            }),
-        ));
+        let check = EscalationCheck {
+            rbac: authorizers.rbac.clone(),
+            kind,
+        };
+        add(rbac::GROUP, kind.resource(), Arc::new(check));
     }
-    plugins.actions = vec![
+    hooks
+}
+
+/// The handlers of the POSTs that store no object of their own.
+fn actions(
+    config: &Config,
+    issuer: Arc<Issuer>,
+    authenticator: Arc<Authenticator>,
+    authorizers: Arc<Chain>,
+) -> ByResource<dyn Action> {
+    const AUTHN: &str = "authentication.k8s.io";
+    const AUTHZ: &str = "authorization.k8s.io";
+
+    let token_requests = config.accounts.token_requests(issuer);
+    let rules_reviews = RulesReviews(authorizers);
+    vec![
         ("", "bindings", Arc::new(Bindings)),
         ("", "pods/binding", Arc::new(Bindings)),
         ("", "pods/eviction", Arc::new(Evictions)),
-        (
-            "",
-            "serviceaccounts/token",
-            Arc::new(config.accounts.requests(issuer)),
-        ),
-        (
-            "authentication.k8s.io",
-            "selfsubjectreviews",
-            Arc::new(SelfReviews),
-        ),
-        (
-            "authentication.k8s.io",
-            "tokenreviews",
-            Arc::new(TokenReviews(authenticator)),
-        ),
-        (
-            "authorization.k8s.io",
-            "localsubjectaccessreviews",
-            Arc::new(AccessReviews),
-        ),
-        (
-            "authorization.k8s.io",
-            "selfsubjectaccessreviews",
-            Arc::new(AccessReviews),
-        ),
-        (
-            "authorization.k8s.io",
-            "selfsubjectrulesreviews",
-            Arc::new(RulesReviews(chain)),
-        ),
-        (
-            "authorization.k8s.io",
-            "subjectaccessreviews",
-            Arc::new(AccessReviews),
-        ),
-    ];
-    plugins
+        ("", "serviceaccounts/token", Arc::new(token_requests)),
+        (AUTHN, "selfsubjectreviews", Arc::new(SelfReviews)),
+        (AUTHN, "tokenreviews", Arc::new(TokenReviews(authenticator))),
+        (AUTHZ, "localsubjectaccessreviews", Arc::new(AccessReviews)),
+        (AUTHZ, "selfsubjectaccessreviews", Arc::new(AccessReviews)),
+        (AUTHZ, "selfsubjectrulesreviews", Arc::new(rules_reviews)),
+        (AUTHZ, "subjectaccessreviews", Arc::new(AccessReviews)),
+    ]
 }

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use skeg_cluster::snapshot::{self, Source, Summary, Target};
+use skeg_cluster::snapshot::{self, RestoreTo, SaveFrom, Summary};
 
 use crate::flags::EtcdFlags;
 
@@ -59,14 +59,14 @@ pub(crate) enum Command {
 
 /// The usual folder comes before the variable, so that a backup does not change its cluster with
 /// the shell that runs it.
-fn source(data_dir: Option<PathBuf>, kubeconfig: Option<PathBuf>) -> Source {
+fn source(data_dir: Option<PathBuf>, kubeconfig: Option<PathBuf>) -> SaveFrom {
     let usual = PathBuf::from(".skeg");
     let has_variable = std::env::var_os("KUBECONFIG").is_some_and(|files| !files.is_empty());
     match (data_dir, kubeconfig) {
-        (_, Some(file)) => Source::Server(file),
-        (Some(folder), None) => Source::Folder(folder),
-        (None, None) if has_variable && !usual.exists() => Source::Current,
-        (None, None) => Source::Folder(usual),
+        (_, Some(file)) => SaveFrom::Server(file),
+        (Some(folder), None) => SaveFrom::Folder(folder),
+        (None, None) if has_variable && !usual.exists() => SaveFrom::Current,
+        (None, None) => SaveFrom::Folder(usual),
     }
 }
 
@@ -96,12 +96,12 @@ impl Command {
                 seen_revision,
                 etcd,
             } => {
-                let target = etcd
-                    .config()?
-                    .map_or(Target::Folder(data_dir), |etcd| Target::Etcd {
-                        etcd,
-                        seen_revision,
-                    });
+                let target =
+                    etcd.config()?
+                        .map_or(RestoreTo::Folder(data_dir), |etcd| RestoreTo::Etcd {
+                            etcd,
+                            seen_revision,
+                        });
                 (
                     "Restored",
                     snapshot::restore(&file, keys.as_deref(), &target, replace).await?,

@@ -1,7 +1,8 @@
-//! Who may approve and sign certificate requests, and what may be requested.
+//! The plugins CertificateApproval, CertificateSigning and CertificateSubjectRestriction: who may
+//! approve and sign a CertificateSigningRequest (CSR), and what one may ask for.
 
 use async_trait::async_trait;
-use skeg_object::{Access, Value};
+use skeg_object::{Access, User, Value};
 use skeg_pki::CertificateRequest;
 use skeg_registry::{Admission, Attempt};
 use skeg_schema::View;
@@ -11,7 +12,8 @@ use crate::{Result, creates, updates};
 
 const GROUP: &str = "certificates.k8s.io";
 
-/// Each needs its verb on the request's signer, or on all the signers of its domain.
+/// To approve or sign a CSR, a user needs that verb on the resource `signers`, named as the CSR's
+/// signer or as `DOMAIN/*`.
 pub(crate) enum SignerPermission {
     Approve,
     Sign,
@@ -38,10 +40,9 @@ impl Admission for SignerPermission {
             Self::Sign => "sign",
         };
         let signer = old.spec().signer_name().get();
-        for name in [
-            signer,
-            &format!("{}/*", signer.split('/').next().unwrap_or_default()),
-        ] {
+        let domain = signer.split_once('/').map_or(signer, |(domain, _)| domain);
+        let call = attempt.call;
+        for name in [signer, &format!("{domain}/*")] {
             let access = Access {
                 verb,
                 group: GROUP,
@@ -50,10 +51,9 @@ impl Admission for SignerPermission {
                 name,
                 ..Access::default()
             };
-            if attempt
-                .call
+            if call
                 .registry()
-                .authorize(attempt.call.user(), &access)
+                .authorize(call.user(), &access)
                 .await
                 .is_ok()
             {
@@ -66,39 +66,35 @@ impl Admission for SignerPermission {
     }
 }
 
-/// No client certificate is issued for the group that passes every check, as it could never be
-/// taken back.
-pub(crate) struct SubjectRestriction;
+/// Refuses a CSR for a client certificate in the group `system:masters`. That group passes every
+/// check, and a certificate cannot be revoked.
+pub(crate) struct CertificateSubjectRestriction;
 
 #[async_trait]
-impl Admission for SubjectRestriction {
+impl Admission for CertificateSubjectRestriction {
     fn handles(&self, attempt: &Attempt<'_>) -> bool {
         creates(attempt, GROUP, "certificatesigningrequests")
     }
 
     async fn validate(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<()> {
         const SIGNER: &str = "kubernetes.io/kube-apiserver-client";
-        match object
-            .map(CertificateSigningRequest::of)
-            .filter(|request| request.spec().signer_name() == SIGNER)
-        {
-            Some(request)
-                if subject(attempt, request)?
-                    .groups
-                    .iter()
-                    .any(|group| group == skeg_object::User::MASTERS) =>
-            {
-                Err(attempt.forbidden(format_args!(
-                    "use of {SIGNER} signer with system:masters group is not allowed"
-                )))
-            }
-            _ => Ok(()),
+        let Some(request) = object.map(CertificateSigningRequest::of) else {
+            return Ok(());
+        };
+        if request.spec().signer_name() != SIGNER {
+            return Ok(());
         }
+        let groups = parse_request(attempt, request)?.groups;
+        if groups.iter().any(|group| group == User::MASTERS) {
+            let why = format!("use of {SIGNER} signer with system:masters group is not allowed");
+            return Err(attempt.forbidden(why));
+        }
+        Ok(())
     }
 }
 
-/// Whom a certificate is requested for.
-pub(super) fn subject(
+/// Parses a CSR's `spec.request`, which says whom the certificate is for.
+pub(super) fn parse_request(
     attempt: &Attempt<'_>,
     request: CertificateSigningRequest<'_>,
 ) -> Result<CertificateRequest> {

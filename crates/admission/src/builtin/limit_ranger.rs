@@ -1,19 +1,32 @@
-//! A namespace's LimitRanges: default requests and limits, and the bounds on them.
+//! The plugin LimitRanger. It gives containers the default requests and limits of their namespace's
+//! LimitRanges, and refuses pods and PVCs that are outside their bounds.
 
-use std::cmp::Ordering::{Greater, Less};
+use std::cmp::Ordering;
 
 use async_trait::async_trait;
 use skeg_kinds::amounts::ResourceList;
 use skeg_kinds::core::pod::resources::{self, Side, Totals};
-use skeg_object::{Map, Value};
+use skeg_object::{Map, Quantity, Value};
 use skeg_registry::{Admission, Attempt, Cache};
+use skeg_schema::View;
 use skeg_schema::api::core::v1::{
     ContainerMut, LimitRange, LimitRangeItem, PersistentVolumeClaim, Pod, PodMut,
 };
+use skeg_schema::api::meta::v1::PartialObjectMetadata;
 
-use crate::{Result, creates, updates};
+use crate::{Context, Result, creates, updates};
 
-pub(crate) struct LimitRanger(pub Cache<Value>);
+pub(crate) struct LimitRanger {
+    ranges: Cache<Value>,
+}
+
+impl LimitRanger {
+    pub(crate) fn new(context: &Context) -> Self {
+        Self {
+            ranges: context.cache("", "limitranges"),
+        }
+    }
+}
 
 #[async_trait]
 impl Admission for LimitRanger {
@@ -23,16 +36,20 @@ impl Admission for LimitRanger {
             || updates(attempt, "", "pods/resize")
             || creates(attempt, "", claims)
             || updates(attempt, "", claims);
-        is_relevant
-            && attempt
-                .old
-                .is_none_or(|old| old["metadata"]["deletionTimestamp"].is_null())
+        // An object that is being deleted must be able to lose its finalizers.
+        let is_terminating = |old| {
+            PartialObjectMetadata::of(old)
+                .metadata()
+                .deletion_timestamp()
+                .is_set()
+        };
+        is_relevant && !attempt.old.is_some_and(is_terminating)
     }
 
     async fn mutate(&self, attempt: &Attempt<'_>, object: Option<&mut Value>) -> Result<()> {
         if let Some(pod) = object.filter(|object| object.kind() == "Pod") {
-            for range in self.0.list(attempt.call.namespace()).iter() {
-                fill_in(LimitRange::of(range), pod);
+            for range in self.ranges.list(attempt.call.namespace()) {
+                apply_defaults(LimitRange::of(&range), pod);
             }
         }
         Ok(())
@@ -40,10 +57,10 @@ impl Admission for LimitRanger {
 
     async fn validate(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<()> {
         let Some(object) = object else { return Ok(()) };
-        for range in self.0.list(attempt.call.namespace()) {
+        for range in self.ranges.list(attempt.call.namespace()) {
             let items = LimitRange::of(&range).spec().limits().iter();
-            let breaches: Vec<_> = items.flat_map(|item| breaches(item, object)).collect();
-            match breaches.as_slice() {
+            let violations: Vec<_> = items.flat_map(|item| violations(item, object)).collect();
+            match violations.as_slice() {
                 [] => {}
                 [only] => return Err(attempt.forbidden(only)),
                 several => return Err(attempt.forbidden(format_args!("[{}]", several.join(", ")))),
@@ -53,25 +70,19 @@ impl Admission for LimitRanger {
     }
 }
 
-fn fill_in(range: LimitRange<'_>, pod: &mut Value) {
+/// Fills in the requests and limits that containers lack, and lists them in an annotation.
+fn apply_defaults(range: LimitRange<'_>, pod: &mut Value) {
     let mut requests = Map::new();
     let mut limits = Map::new();
-    for item in range
-        .spec()
-        .limits()
-        .iter()
-        .filter(|item| item.r#type() == "Container")
-    {
+    let items = range.spec().limits().iter();
+    for item in items.filter(|item| item.r#type() == "Container") {
         requests.extend(item.default_request().as_slice().iter().cloned());
         limits.extend(item.default().as_slice().iter().cloned());
     }
     let mut notes = Vec::new();
     let mut fill = |role: &str, mut container: ContainerMut<'_>| {
         let name = container.view().name().get().to_owned();
-        for (side, noun, defaults) in [
-            (Side::Requests, "request", &requests),
-            (Side::Limits, "limit", &limits),
-        ] {
+        for (side, defaults) in [(Side::Requests, &requests), (Side::Limits, &limits)] {
             let given = side.of(container.view().resources());
             let missing: Vec<_> = defaults
                 .keys()
@@ -89,7 +100,8 @@ fn fill_in(range: LimitRange<'_>, pod: &mut Value) {
             for resource in missing.iter() {
                 list.insert(resource, defaults.get(resource));
             }
-            notes.push(format!("{} {noun} for {role} {name}", missing.join(", ")));
+            let missing = missing.join(", ");
+            notes.push(format!("{missing} {} for {role} {name}", noun(side)));
         }
     };
     let mut pod = PodMut::of(pod);
@@ -107,91 +119,130 @@ fn fill_in(range: LimitRange<'_>, pod: &mut Value) {
     }
 }
 
-fn breaches(item: LimitRangeItem<'_>, object: &Value) -> Vec<String> {
-    let totals = |list: ResourceList<'_>| {
-        list.iter()
-            .map(|(name, amount)| (name.into(), amount.get()))
-            .collect()
-    };
-    let spec = Pod::of(object).spec();
-    let subjects: Vec<[Totals; 2]> = match (object.kind(), item.r#type().get()) {
-        ("Pod", "Pod") => {
-            vec![[Side::Requests, Side::Limits].map(|side| resources::without_overhead(spec, side))]
-        }
-        ("Pod", "Container") => (spec.containers().iter().chain(spec.init_containers()))
-            .map(|container| {
-                [Side::Requests, Side::Limits].map(|side| totals(side.of(container.resources())))
-            })
-            .collect(),
-        ("PersistentVolumeClaim", "PersistentVolumeClaim") => {
-            vec![[
-                totals(
-                    PersistentVolumeClaim::of(object)
-                        .spec()
-                        .resources()
-                        .requests(),
-                ),
-                Totals::new(),
-            ]]
-        }
-        _ => Vec::new(),
-    };
-    subjects
-        .iter()
-        .flat_map(|[requests, limits]| judge(item, requests, limits))
+/// What one item of a LimitRange judges: a container, a whole pod or a PVC.
+struct Usage {
+    requests: Totals,
+    limits: Totals,
+}
+
+impl Usage {
+    fn amount(&self, side: Side, resource: &str) -> Option<Quantity> {
+        let amounts = match side {
+            Side::Requests => &self.requests,
+            Side::Limits => &self.limits,
+        };
+        amounts.get(resource).copied()
+    }
+}
+
+fn noun(side: Side) -> &'static str {
+    match side {
+        Side::Requests => "request",
+        Side::Limits => "limit",
+    }
+}
+
+fn totals(list: ResourceList<'_>) -> Totals {
+    list.iter()
+        .map(|(name, amount)| (name.into(), amount.get()))
         .collect()
 }
 
-fn judge(item: LimitRangeItem<'_>, requests: &Totals, limits: &Totals) -> Vec<String> {
+/// The parts of an object that an item's `type` applies to.
+fn usages(item: LimitRangeItem<'_>, object: &Value) -> Vec<Usage> {
+    let spec = Pod::of(object).spec();
+    match (object.kind(), item.r#type().get()) {
+        ("Pod", "Pod") => vec![Usage {
+            requests: resources::without_overhead(spec, Side::Requests),
+            limits: resources::without_overhead(spec, Side::Limits),
+        }],
+        ("Pod", "Container") => {
+            let containers = spec.containers().iter().chain(spec.init_containers());
+            let usages = containers.map(|container| Usage {
+                requests: totals(container.resources().requests()),
+                limits: totals(container.resources().limits()),
+            });
+            usages.collect()
+        }
+        ("PersistentVolumeClaim", "PersistentVolumeClaim") => {
+            let resources = PersistentVolumeClaim::of(object).spec().resources();
+            vec![Usage {
+                requests: totals(resources.requests()),
+                limits: Totals::new(),
+            }]
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// Upstream's message for each constraint of the item that the object violates.
+fn violations(item: LimitRangeItem<'_>, object: &Value) -> Vec<String> {
+    const REQUEST_FIRST: [Side; 2] = [Side::Requests, Side::Limits];
+    const LIMIT_FIRST: [Side; 2] = [Side::Limits, Side::Requests];
+
     let per = item.r#type().get();
-    let mut found = Vec::new();
-    let request = ("request", requests);
-    let limit = ("limit", limits);
-    // The first amount must be given. A claim has no limit, so its request is what a maximum
-    // bounds.
+    // A PVC has no limit, so its request is what a maximum bounds.
     let capped = if per == "PersistentVolumeClaim" {
-        [request, limit]
+        REQUEST_FIRST
     } else {
-        [limit, request]
+        LIMIT_FIRST
     };
-    let bounds = [
-        ("minimum", item.min(), [request, limit], Less),
-        ("maximum", item.max(), capped, Greater),
-    ];
-    for (bound, list, sides, beyond) in bounds {
-        for (name, allowed) in list.iter().map(|(name, amount)| (name, amount.get())) {
-            let rule = format!("{bound} {name} usage per {per} is {allowed}");
-            let mut given = sides
-                .iter()
-                .filter_map(|(noun, amounts)| Some((noun, amounts.get(name)?)));
-            if !sides[0].1.contains_key(name) {
-                found.push(format!("{rule}.  No {} is specified", sides[0].0));
-            } else if let Some((noun, amount)) =
-                given.find(|&(_, amount)| amount.cmp(&allowed) == beyond)
-            {
-                found.push(format!("{rule}, but {noun} is {amount}"));
+    let mut violations = Vec::new();
+    for usage in usages(item, object) {
+        for (resource, min) in item.min().iter() {
+            let min = min.get();
+            if let Some(how) = beyond_bound(&usage, REQUEST_FIRST, resource, Ordering::Less, min) {
+                violations.push(format!("minimum {resource} usage per {per} is {min}{how}"));
+            }
+        }
+        for (resource, max) in item.max().iter() {
+            let max = max.get();
+            if let Some(how) = beyond_bound(&usage, capped, resource, Ordering::Greater, max) {
+                violations.push(format!("maximum {resource} usage per {per} is {max}{how}"));
+            }
+        }
+        for (resource, max) in item.max_limit_request_ratio().iter() {
+            let max = max.get();
+            if let Some(how) = beyond_ratio(&usage, resource, max) {
+                violations.push(format!(
+                    "{resource} max limit to request ratio per {per} is {max}{how}"
+                ));
             }
         }
     }
-    for (name, allowed) in item
-        .max_limit_request_ratio()
-        .iter()
-        .map(|(name, amount)| (name, amount.get()))
-    {
-        let rule = format!("{name} max limit to request ratio per {per} is {allowed}");
-        match [requests, limits].map(|amounts| amounts.get(name).map_or(0, |amount| amount.nanos()))
-        {
-            [0, _] | [_, 0] => found.push(format!(
-                "{rule}, which needs both a request and a limit above 0"
-            )),
-            [request, limit] => {
-                let ratio = limit as f64 / request as f64;
-                let is_too_high = ratio * 1000.0 > allowed.millis() as f64;
-                found.extend(
-                    is_too_high.then(|| format!("{rule}, but provided ratio is {ratio:.6}")),
-                );
-            }
-        }
+    violations
+}
+
+/// The end of the message if an amount lies `beyond` the bound. The first of `sides` must be given.
+fn beyond_bound(
+    usage: &Usage,
+    sides: [Side; 2],
+    resource: &str,
+    beyond: Ordering,
+    bound: Quantity,
+) -> Option<String> {
+    if usage.amount(sides[0], resource).is_none() {
+        return Some(format!(".  No {} is specified", noun(sides[0])));
     }
-    found
+    sides.into_iter().find_map(|side| {
+        let amount = usage.amount(side, resource)?;
+        (amount.cmp(&bound) == beyond).then(|| format!(", but {} is {amount}", noun(side)))
+    })
+}
+
+/// The end of the message if the limit is more than `max` times the request.
+fn beyond_ratio(usage: &Usage, resource: &str, max: Quantity) -> Option<String> {
+    let nanos = |side| {
+        usage
+            .amount(side, resource)
+            .map_or(0, |amount| amount.nanos())
+    };
+    let request = nanos(Side::Requests);
+    let limit = nanos(Side::Limits);
+    if request == 0 || limit == 0 {
+        return Some(", which needs both a request and a limit above 0".to_owned());
+    }
+    let ratio = limit as f64 / request as f64;
+    let is_too_high = ratio * 1000.0 > max.millis() as f64;
+    is_too_high.then(|| format!(", but provided ratio is {ratio:.6}"))
 }

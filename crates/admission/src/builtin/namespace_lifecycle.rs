@@ -1,4 +1,5 @@
-//! Objects go only into namespaces that exist and are not being deleted.
+//! The plugin NamespaceLifecycle. Objects can be created only in a namespace that exists and is not
+//! terminating, and the system's own namespaces cannot be deleted.
 
 use std::sync::Arc;
 
@@ -7,11 +8,22 @@ use skeg_object::{Cause, GroupName, Status, Value};
 use skeg_registry::{Admission, Attempt, Cache, Operation};
 use skeg_schema::api::core::v1::Namespace;
 
-use crate::{Result, targets};
+use crate::{Context, Result, targets};
 
+/// The namespaces that cannot be deleted.
 const IMMORTAL: [&str; 3] = ["default", "kube-public", "kube-system"];
 
-pub(crate) struct NamespaceLifecycle(pub Arc<Cache<Value>>);
+pub(crate) struct NamespaceLifecycle {
+    namespaces: Arc<Cache<Value>>,
+}
+
+impl NamespaceLifecycle {
+    pub(crate) fn new(context: &Context) -> Self {
+        Self {
+            namespaces: context.namespaces.clone(),
+        }
+    }
+}
 
 #[async_trait]
 impl Admission for NamespaceLifecycle {
@@ -19,7 +31,7 @@ impl Admission for NamespaceLifecycle {
         if attempt.operation == Operation::Delete {
             return targets(attempt, "", "namespaces") && IMMORTAL.contains(&attempt.name);
         }
-        // A review must not give away whether a namespace exists.
+        // A LocalSubjectAccessReview must not give away whether a namespace exists.
         !attempt.call.namespace().is_empty()
             && !targets(attempt, "authorization.k8s.io", "localsubjectaccessreviews")
     }
@@ -28,14 +40,14 @@ impl Admission for NamespaceLifecycle {
         self.validate(attempt, None).await
     }
 
-    /// The namespace may have gone while webhooks were called.
+    /// This runs in both phases, as the namespace may have gone while webhooks were called.
     async fn validate(&self, attempt: &Attempt<'_>, _: Option<&Value>) -> Result<()> {
         if attempt.operation == Operation::Delete {
             return Err(attempt.forbidden("this namespace may not be deleted"));
         }
         let name = attempt.call.namespace();
         let namespace = self
-            .0
+            .namespaces
             .get("", name)
             .ok_or_else(|| Status::not_found(GroupName::new("", "namespaces"), name))?;
         if attempt.operation != Operation::Create

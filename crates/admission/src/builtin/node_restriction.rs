@@ -1,4 +1,11 @@
-//! A kubelet may change only its own node, and what belongs to it.
+//! The plugin NodeRestriction. A kubelet may change only its own Node and what belongs to it.
+//!
+//! The Node authorizer decides which resources a kubelet may write. This plugin looks at the objects
+//! themselves.
+
+mod tokens;
+
+use std::fmt::Display;
 
 use async_trait::async_trait;
 use skeg_kinds::core::pod::{MIRROR_ANNOTATION, references};
@@ -9,11 +16,10 @@ use skeg_schema::api::certificates::v1::CertificateSigningRequest;
 use skeg_schema::api::core::v1::{Node, PersistentVolumeClaim, Pod};
 use skeg_schema::api::resource::v1::ResourceSlice;
 
-use super::certificates::subject;
-use super::node_tokens;
+use super::certificates::parse_request;
 use crate::{Result, fetch};
 
-/// The labels in Kubernetes' own domains that a kubelet reports.
+/// The labels in Kubernetes' own domains that a kubelet may set on its Node.
 const OWN_LABELS: [&str; 10] = [
     "beta.kubernetes.io/arch",
     "beta.kubernetes.io/instance-type",
@@ -36,50 +42,45 @@ impl Admission for NodeRestriction {
     }
 
     async fn mutate(&self, attempt: &Attempt<'_>, object: Option<&mut Value>) -> Result<()> {
-        let kubelet = Kubelet {
-            attempt,
-            node: attempt.call.user().node().unwrap_or_default(),
-        };
-        kubelet.require(
-            !kubelet.node.is_empty(),
-            "could not determine node from user",
-        )?;
+        let node = attempt.call.user().node().unwrap_or_default();
+        let kubelet = Kubelet { attempt, node };
+        kubelet.require(!node.is_empty(), "could not determine node from user")?;
+        let new = object.as_deref().unwrap_or(&Value::Null);
         kubelet
-            .check(
-                object.map_or(&Value::Null, |object| object),
-                attempt.old.unwrap_or(&Value::Null),
-            )
+            .check(new, attempt.old.unwrap_or(&Value::Null))
             .await
     }
 }
 
-pub(super) struct Kubelet<'a> {
-    pub attempt: &'a Attempt<'a>,
-    pub node: &'a str,
+/// A request from the kubelet of `node`.
+struct Kubelet<'a> {
+    attempt: &'a Attempt<'a>,
+    node: &'a str,
 }
 
 impl Kubelet<'_> {
-    pub(super) fn require(&self, is_allowed: bool, refusal: &str) -> Result<()> {
+    /// Forbids the request with the message `refusal`, unless `is_allowed`.
+    fn require(&self, is_allowed: bool, refusal: impl Display) -> Result<()> {
         if is_allowed {
             Ok(())
         } else {
-            Err(self.attempt.forbidden(format_args!("{refusal}")))
+            Err(self.attempt.forbidden(refusal))
         }
     }
 
-    /// Like `require`, for a refusal that starts with the node's name.
-    fn may(&self, is_allowed: bool, refusal: &str) -> Result<()> {
-        self.require(is_allowed, &format!("node {:?} {refusal}", self.node))
+    /// As [`Self::require`], for a message that starts with the node's name.
+    fn require_of_node(&self, is_allowed: bool, refusal: impl Display) -> Result<()> {
+        self.require(is_allowed, format_args!("node {:?} {refusal}", self.node))
     }
 
-    fn runs(&self, pod: &Value, action: &str) -> Result<()> {
-        let is_own = Pod::of(pod).spec().node_name() == self.node;
-        self.may(
-            is_own,
-            &format!("can only {action} pods with spec.nodeName set to itself"),
+    fn require_own_pod(&self, pod: &Value, action: &str) -> Result<()> {
+        self.require_of_node(
+            Pod::of(pod).spec().node_name() == self.node,
+            format_args!("can only {action} pods with spec.nodeName set to itself"),
         )
     }
 
+    /// `new` is null for a delete, and `old` for a create.
     async fn check(&self, new: &Value, old: &Value) -> Result<()> {
         let Attempt {
             call,
@@ -87,110 +88,122 @@ impl Kubelet<'_> {
             name,
             ..
         } = *self.attempt;
-        let is_namesake = name == self.node;
-        match (
-            call.resource().group.as_str(),
-            call.resource().plural.as_str(),
-            call.subresource(),
-            operation,
-        ) {
-            ("", "pods", "", Operation::Create) => self.check_mirror(new).await,
-            ("", "pods", "", Operation::Delete) => self.runs(old, "delete"),
-            ("", "pods", "status", _) => self.check_pod_status(new, old),
-            ("", "pods", "eviction", _) => self.runs(
-                &fetch(self.attempt, "v1", "pods", call.namespace(), name).await?,
-                "evict",
-            ),
-            ("", "pods", ..) => self.may(false, "can only create and delete mirror pods"),
-            ("", "nodes", ..) => {
-                self.may(
-                    is_namesake,
-                    &format!("is not allowed to modify node {name:?}"),
+        let has_nodes_name = name == self.node;
+        let resource = call.resource();
+        let subresource = call.subresource();
+        match (resource.group.as_str(), resource.plural.as_str()) {
+            ("", "pods") => self.check_pod(new, old).await,
+            ("", "nodes") => {
+                self.require_of_node(
+                    has_nodes_name,
+                    format_args!("is not allowed to modify node {name:?}"),
                 )?;
                 if operation == Operation::Delete {
-                    Ok(())
-                } else {
-                    self.check_node(new, old)
+                    return Ok(());
                 }
+                self.check_node(new, old)
             }
-            ("", "persistentvolumeclaims", subresource, _) => {
+            ("", "persistentvolumeclaims") => {
                 self.require(subresource == "status", "may only update PVC status")?;
                 let refusal =
                     "is not allowed to update fields other than those that report a resize";
-                self.may(only_reports_resize(new, old), refusal)
+                self.require_of_node(only_reports_resize(new, old), refusal)
             }
-            ("", "serviceaccounts", "token", _) => node_tokens::check(self, new).await,
-            ("certificates.k8s.io", "certificatesigningrequests", _, Operation::Create) => {
-                self.check_request(new)
+            ("", "serviceaccounts") if subresource == "token" => {
+                self.check_token_request(new).await
             }
-            ("coordination.k8s.io", "leases", ..) => {
+            ("certificates.k8s.io", "certificatesigningrequests")
+                if operation == Operation::Create =>
+            {
+                self.check_csr(new)
+            }
+            ("coordination.k8s.io", "leases") => {
                 let refusal = r#"can only access leases in the "kube-node-lease" system namespace"#;
                 self.require(call.namespace() == "kube-node-lease", refusal)?;
                 self.require(
-                    is_namesake,
+                    has_nodes_name,
                     "can only access node lease with the same name as the requesting node",
                 )
             }
-            ("resource.k8s.io", "resourceslices", _, Operation::Create | Operation::Delete) => {
+            ("resource.k8s.io", "resourceslices")
+                if matches!(operation, Operation::Create | Operation::Delete) =>
+            {
                 let slice = ResourceSlice::of(if old.is_null() { new } else { old });
-                self.may(
+                self.require_of_node(
                     slice.spec().node_name() == self.node,
                     "can only create and delete its own ResourceSlices",
                 )
             }
-            ("storage.k8s.io", "csinodes", ..) => self.require(
-                is_namesake,
+            ("storage.k8s.io", "csinodes") => self.require(
+                has_nodes_name,
                 "can only access CSINode with the same name as the requesting node",
             ),
             _ => Ok(()),
         }
     }
 
-    async fn check_mirror(&self, pod: &Value) -> Result<()> {
+    async fn check_pod(&self, new: &Value, old: &Value) -> Result<()> {
+        let Attempt {
+            call,
+            operation,
+            name,
+            ..
+        } = *self.attempt;
+        match (call.subresource(), operation) {
+            ("", Operation::Create) => self.check_mirror_pod(new).await,
+            ("", Operation::Delete) => self.require_own_pod(old, "delete"),
+            ("status", _) => self.check_pod_status(new, old),
+            ("eviction", _) => {
+                let pod = fetch(self.attempt, "v1", "pods", call.namespace(), name).await?;
+                self.require_own_pod(&pod, "evict")
+            }
+            _ => self.require_of_node(false, "can only create and delete mirror pods"),
+        }
+    }
+
+    /// A kubelet creates only mirror pods. One must not name other objects, or the Node authorizer
+    /// would let the kubelet read those.
+    async fn check_mirror_pod(&self, pod: &Value) -> Result<()> {
         let node = self.node;
         let refusal = format!(
-            "pod does not have {MIRROR_ANNOTATION:?} annotation, node {node:?} can only create mirror pods"
+            "pod does not have {MIRROR_ANNOTATION:?} annotation, \
+             node {node:?} can only create mirror pods"
         );
-        self.require(pod.annotation(MIRROR_ANNOTATION).is_some(), &refusal)?;
-        self.runs(pod, "create")?;
+        self.require(pod.annotation(MIRROR_ANNOTATION).is_some(), refusal)?;
+        self.require_own_pod(pod, "create")?;
         let owners = Pod::of(pod).metadata().owner_references();
         let owner = owners.at(0);
-        let is_node =
-            owner.api_version() == "v1" && owner.kind() == "Node" && owner.name() == self.node;
+        let is_node = owner.api_version() == "v1" && owner.kind() == "Node" && owner.name() == node;
         let is_plain =
             owners.len() == 1 && owner.controller().get() && !owner.block_owner_deletion().get();
-        let rule = "can only create pods with an owner reference set to itself: just one, as controller, not blocking deletion";
-        self.may(is_node && is_plain, rule)?;
-        self.may(
-            owner.uid()
-                == fetch(self.attempt, "v1", "nodes", "", self.node)
-                    .await?
-                    .uid(),
-            rule,
-        )?;
-        self.may(
+        let refusal = "can only create pods with an owner reference set to itself: \
+                       just one, as controller, not blocking deletion";
+        self.require_of_node(is_node && is_plain, refusal)?;
+        let stored_node = fetch(self.attempt, "v1", "nodes", "", node).await?;
+        self.require_of_node(owner.uid() == stored_node.uid(), refusal)?;
+        self.require_of_node(
             !references::names_any_object(Pod::of(pod).spec()),
             "can not create pods that reference other objects",
         )
     }
 
     fn check_pod_status(&self, new: &Value, old: &Value) -> Result<()> {
-        self.runs(old, "update pod status for")?;
+        self.require_own_pod(old, "update pod status for")?;
         let new = Pod::of(new);
         let old = Pod::of(old);
-        self.may(
+        self.require_of_node(
             new.metadata().labels().same(old.metadata().labels()),
             "cannot update labels through pod status",
         )?;
+        let new = new.status();
+        let old = old.status();
         let is_kept = new
-            .status()
             .resource_claim_statuses()
-            .same(old.status().resource_claim_statuses())
+            .same(old.resource_claim_statuses())
             && new
-                .status()
                 .extended_resource_claim_status()
-                .same(old.status().extended_resource_claim_status());
-        self.may(is_kept, "cannot update resource claim statuses")
+                .same(old.extended_resource_claim_status());
+        self.require_of_node(is_kept, "cannot update resource claim statuses")
     }
 
     fn check_node(&self, new: &Value, old: &Value) -> Result<()> {
@@ -198,11 +211,11 @@ impl Kubelet<'_> {
         let new = Node::of(new);
         let old = Node::of(old);
         let source = new.spec().config_source();
-        self.may(
+        self.require_of_node(
             !source.is_set() || source.same(old.spec().config_source()),
             "is not allowed to update configSource",
         )?;
-        self.may(
+        self.require_of_node(
             is_new || new.spec().taints().same(old.spec().taints()),
             "is not allowed to modify taints",
         )?;
@@ -210,7 +223,7 @@ impl Kubelet<'_> {
             .metadata()
             .owner_references()
             .same(old.metadata().owner_references());
-        self.may(
+        self.require_of_node(
             is_new || keeps_owners,
             "is not allowed to modify ownerReferences",
         )?;
@@ -222,33 +235,39 @@ impl Kubelet<'_> {
             .chain(before.keys())
             .filter(|key| labels.text(key) != before.text(key));
         match changed.find(|key| is_reserved(key)) {
-            Some(key) if is_new => self.may(
+            Some(key) if is_new => self.require_of_node(
                 false,
-                &format!("is not allowed to set the following labels: {key}"),
+                format_args!("is not allowed to set the following labels: {key}"),
             ),
-            Some(key) => self.require(false, &format!("is not allowed to modify labels: {key}")),
+            Some(key) => self.require(
+                false,
+                format_args!("is not allowed to modify labels: {key}"),
+            ),
             None => Ok(()),
         }
     }
 
-    fn check_request(&self, request: &Value) -> Result<()> {
+    /// A kubelet may ask the kubelet signers only for a certificate in its own name.
+    fn check_csr(&self, request: &Value) -> Result<()> {
         let request = CertificateSigningRequest::of(request);
         let signers = [
             "kubernetes.io/kubelet-serving",
             "kubernetes.io/kube-apiserver-client-kubelet",
         ];
-        let is_allowed = !signers.contains(&request.spec().signer_name().get())
-            || subject(self.attempt, request)?.names == [self.attempt.call.user().name.as_str()];
+        if !signers.contains(&request.spec().signer_name().get()) {
+            return Ok(());
+        }
+        let names = parse_request(self.attempt, request)?.names;
+        let node = self.node;
         self.require(
-            is_allowed,
-            &format!(
-                "can only create a node CSR with CN=system:node:{}",
-                self.node
-            ),
+            names == [self.attempt.call.user().name.as_str()],
+            format_args!("can only create a node CSR with CN=system:node:{node}"),
         )
     }
 }
 
+/// Whether a label is in Kubernetes' own domains and not among those that a kubelet may set.
+/// Administrators rely on such labels to keep workloads off nodes that they do not trust.
 fn is_reserved(label: &str) -> bool {
     let domain = label.split_once('/').map_or("", |(domain, _)| domain);
     let is_within = |parent| {
@@ -262,22 +281,23 @@ fn is_reserved(label: &str) -> bool {
     (is_within("kubernetes.io") || is_within("k8s.io")) && !is_own
 }
 
+/// Whether two PVCs differ only in the status fields with which a kubelet reports a resize.
 fn only_reports_resize(new: &Value, old: &Value) -> bool {
-    let [new, old] = [new, old].map(|claim| {
-        let mut rest = claim.clone();
-        rest.entry("metadata")
-            .make_map()
-            .retain(|key, _| !matches!(key, "managedFields" | "resourceVersion"));
-        let reported = [
-            "allocatedResourceStatuses",
-            "allocatedResources",
-            "capacity",
-            "conditions",
-        ];
-        rest.entry("status")
-            .make_map()
-            .retain(|key, _| !reported.contains(&key));
-        rest
-    });
-    PersistentVolumeClaim::schema().same(&new, &old)
+    PersistentVolumeClaim::schema().same(&without_resize_status(new), &without_resize_status(old))
+}
+
+fn without_resize_status(claim: &Value) -> Value {
+    let mut rest = claim.clone();
+    for field in ["managedFields", "resourceVersion"] {
+        rest.entry("metadata").make_map().remove(field);
+    }
+    for field in [
+        "allocatedResourceStatuses",
+        "allocatedResources",
+        "capacity",
+        "conditions",
+    ] {
+        rest.entry("status").make_map().remove(field);
+    }
+    rest
 }

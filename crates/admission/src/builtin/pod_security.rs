@@ -1,4 +1,9 @@
-//! The Pod Security Standards, as a namespace's labels ask for them.
+//! The plugin PodSecurity. It holds pods to the Pod Security Standard that their namespace's labels
+//! name.
+//!
+//! `policy` reads those labels, and `checks` has the controls of the standards. A pod that violates
+//! the enforced standard is refused. A workload is only warned of, as its pods are refused when they
+//! are created.
 
 mod checks;
 mod culprits;
@@ -15,14 +20,24 @@ use skeg_schema::api::core::v1::{Pod, PodTemplateSpec};
 
 use self::checks::{Violation, violations};
 use self::policy::{Level, Policy, Standard};
-use crate::{Result, targets};
+use crate::{Context, Result, targets};
 
 /// How many of a namespace's pods are looked at when its policy tightens.
 const MAX_PODS_CHECKED: usize = 3000;
 
-pub(crate) struct PodSecurity(pub Arc<Cache<Value>>);
+pub(crate) struct PodSecurity {
+    namespaces: Arc<Cache<Value>>,
+}
 
-/// Where the objects of a resource keep what their pods will be.
+impl PodSecurity {
+    pub(crate) fn new(context: &Context) -> Self {
+        Self {
+            namespaces: context.namespaces.clone(),
+        }
+    }
+}
+
+/// The path to the pod template in the attempt's object. For a pod itself, the path is empty.
 fn template_path(attempt: &Attempt<'_>) -> Option<&'static [&'static str]> {
     let resource = attempt.call.resource();
     match (
@@ -52,15 +67,18 @@ impl Admission for PodSecurity {
         let Some(path) = template_path(attempt) else {
             return check_namespace(attempt, object).await;
         };
-        let (Some(namespace), Some(template)) =
-            (self.0.get("", attempt.call.namespace()), object.at(path))
-        else {
+        let Some(namespace) = self.namespaces.get("", attempt.call.namespace()) else {
+            return Ok(());
+        };
+        let Some(template) = object.at(path) else {
             return Ok(());
         };
         let policy = Policy::of(&namespace);
         let template = PodTemplateSpec::of(template);
-        // A workload is only warned of: its pods are refused when they are made.
-        if path.is_empty()
+        let is_pod = path.is_empty();
+        // A pod that keeps its images runs nothing new, so it stays editable under a policy that
+        // came after it.
+        if is_pod
             && attempt
                 .old
                 .is_some_and(|old| images(old).eq(images(object)))
@@ -68,46 +86,46 @@ impl Admission for PodSecurity {
             return Ok(());
         }
         trace::audit(skeg_audit::Level::Metadata, |event| {
-            if path.is_empty() {
+            if is_pod {
                 event.annotate(
                     "pod-security.kubernetes.io/enforce-policy",
                     policy.enforce.to_string(),
                 );
             }
-            if let Some(found) = describe(policy.audit, template) {
+            if let Some(violations) = describe(policy.audit, template) {
                 event.annotate(
                     "pod-security.kubernetes.io/audit-violations",
-                    format!("would violate PodSecurity {found}"),
+                    format!("would violate PodSecurity {violations}"),
                 );
             }
         });
-        if path.is_empty()
-            && let Some(found) = describe(policy.enforce, template)
-        {
-            let why = format!("violates PodSecurity {found}");
+        if is_pod && let Some(violations) = describe(policy.enforce, template) {
+            let why = format!("violates PodSecurity {violations}");
             return Err(attempt.forbidden(why).refused_by(Refusal::PodSecurity));
         }
-        if let Some(found) = describe(policy.warn, template) {
-            let text = format!("would violate PodSecurity {found}");
+        if let Some(violations) = describe(policy.warn, template) {
+            let text = format!("would violate PodSecurity {violations}");
             attempt.call.warn(WarningCause::PodSecurity.warning(text));
         }
         Ok(())
     }
 }
 
-/// A pod that keeps these runs nothing new, and stays editable under a policy that came after it.
 fn images(pod: &Value) -> impl Iterator<Item = &str> {
     all_containers(Pod::of(pod).spec()).map(|container| container.image().get())
 }
 
+/// The standard and the pod's violations of it, in upstream's words, or `None` if there are none.
 fn describe(standard: Standard, template: PodTemplateSpec<'_>) -> Option<String> {
-    let found: Vec<_> = violations(standard, template)
+    let texts: Vec<_> = violations(standard, template)
         .iter()
         .map(Violation::to_string)
         .collect();
-    (!found.is_empty()).then(|| format!("\"{standard}\": {}", found.join(", ")))
+    (!texts.is_empty()).then(|| format!("\"{standard}\": {}", texts.join(", ")))
 }
 
+/// Refuses new errors in a namespace's labels, and warns of the pods that a stricter level would not
+/// have admitted.
 async fn check_namespace(attempt: &Attempt<'_>, namespace: &Value) -> Result<()> {
     let policy = Policy::of(namespace);
     let before = attempt.old.map(Policy::of);
@@ -152,7 +170,7 @@ async fn warn_of_existing_pods(attempt: &Attempt<'_>, standard: Standard) -> Res
         let pod = pod.tree()?;
         let reasons: Vec<_> = violations(standard, PodTemplateSpec::of(&pod))
             .iter()
-            .map(|found| found.reason)
+            .map(|violation| violation.reason)
             .collect();
         if !reasons.is_empty() {
             offenders
@@ -164,7 +182,8 @@ async fn warn_of_existing_pods(attempt: &Attempt<'_>, standard: Standard) -> Res
     for (reasons, pods) in offenders {
         let name = attempt.name;
         call.warn(format!(
-            "existing pods in namespace {name:?} violate the new PodSecurity enforce level \"{standard}\""
+            "existing pods in namespace {name:?} violate the new PodSecurity enforce level \
+             \"{standard}\""
         ));
         let others = if pods.len() > 1 {
             format!(" (and {} more)", pods.len() - 1)

@@ -1,4 +1,5 @@
-//! A pod's priority comes from its class, and one class at most is the default.
+//! The plugin Priority. It gives a pod the priority and preemption policy of its PriorityClass, and
+//! lets at most one class be the global default.
 
 use std::sync::Arc;
 
@@ -8,22 +9,34 @@ use skeg_registry::{Admission, Attempt, Cache, Operation};
 use skeg_schema::api::core::v1::{Pod, PodMut};
 use skeg_schema::api::scheduling::v1::PriorityClass;
 
-use crate::{Result, targets};
+use crate::{Context, Result, targets};
 
-pub(crate) struct Priority(pub Cache<Value>);
+pub(crate) struct Priority {
+    classes: Cache<Value>,
+}
 
 impl Priority {
-    /// A race can leave two. The lower one is the safer guess.
+    pub(crate) fn new(context: &Context) -> Self {
+        Self {
+            classes: context.cache("scheduling.k8s.io", "priorityclasses"),
+        }
+    }
+
+    /// The class that is the global default. A race can leave two, and then the lower one is the
+    /// safer guess.
     fn default_class(&self) -> Option<Arc<Value>> {
-        let defaults = self
-            .0
-            .list("")
-            .into_iter()
-            .filter(|class| PriorityClass::of(class).global_default().get());
-        defaults.min_by_key(|class| priority_of(class))
+        let classes = self.classes.list("").into_iter();
+        classes
+            .filter(|class| is_default(class))
+            .min_by_key(|class| priority_of(class))
     }
 }
 
+fn is_default(class: &Value) -> bool {
+    PriorityClass::of(class).global_default().get()
+}
+
+/// The view's own `value()` is the whole object, so this one field is read by name.
 fn priority_of(class: &Value) -> i64 {
     class["value"].as_int().unwrap_or(0)
 }
@@ -40,6 +53,7 @@ impl Admission for Priority {
         let Some(pod) = object.filter(|object| object.kind() == "Pod") else {
             return Ok(());
         };
+        // An update that leaves these fields out keeps them.
         if let Some(old) = attempt.old.map(|old| Pod::of(old).spec()) {
             PodMut::of(pod).spec().priority().or(old.priority().opt());
             PodMut::of(pod)
@@ -50,7 +64,7 @@ impl Admission for Priority {
         }
         let spec = Pod::of(pod).spec();
         let class = match spec.priority_class_name().opt() {
-            Some(name) => self.0.get("", name).ok_or_else(|| {
+            Some(name) => self.classes.get("", name).ok_or_else(|| {
                 attempt.forbidden(format_args!("no PriorityClass with name {name} was found"))
             })?,
             None => self
@@ -59,16 +73,16 @@ impl Admission for Priority {
         };
         let priority = priority_of(&class);
         let policy = PriorityClass::of(&class).preemption_policy().get();
-        if let Some(given) = spec.priority().opt().filter(|given| *given != priority) {
+        if let Some(given) = spec.priority().opt()
+            && given != priority
+        {
             return Err(attempt.forbidden(format_args!(
                 "the integer value of priority ({given}) must not be provided in pod spec; \
                  its PriorityClass gives it {priority}"
             )));
         }
-        if let Some(given) = spec
-            .preemption_policy()
-            .opt()
-            .filter(|given| *given != policy)
+        if let Some(given) = spec.preemption_policy().opt()
+            && given != policy
         {
             return Err(attempt.forbidden(format_args!(
                 "the string value of PreemptionPolicy ({given}) must not be provided in pod spec; \
@@ -83,19 +97,18 @@ impl Admission for Priority {
     }
 
     async fn validate(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<()> {
-        let claims_default = |class: &&Value| {
-            class.kind() == "PriorityClass" && PriorityClass::of(class).global_default().get()
-        };
-        match object
-            .filter(claims_default)
-            .and_then(|_| self.default_class())
-        {
-            Some(rival) if attempt.old.is_none() || rival.name() != attempt.name => Err(attempt
-                .forbidden(format_args!(
-                    "PriorityClass {} is already marked as default. Only one default can exist",
-                    rival.name()
-                ))),
-            _ => Ok(()),
+        if !object.is_some_and(|class| class.kind() == "PriorityClass" && is_default(class)) {
+            return Ok(());
         }
+        let Some(current) = self.default_class() else {
+            return Ok(());
+        };
+        if attempt.old.is_some() && current.name() == attempt.name {
+            return Ok(());
+        }
+        Err(attempt.forbidden(format_args!(
+            "PriorityClass {} is already marked as default. Only one default can exist",
+            current.name()
+        )))
     }
 }

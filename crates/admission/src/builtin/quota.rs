@@ -1,4 +1,8 @@
-//! Each write is charged to its namespace's quotas, and refused if it would exceed one.
+//! The plugin ResourceQuota. It charges each write to the `status.used` of its namespace's quotas,
+//! and refuses a write that would exceed one.
+//!
+//! Usage is only ever added here. The quota controller recounts it, and so takes back what was
+//! charged for a write that failed later, or for an object that is gone.
 
 use std::hash::{BuildHasher, RandomState};
 
@@ -14,22 +18,42 @@ use crate::{Context, Result};
 
 pub(crate) struct Quotas {
     quotas: Cache<Value>,
-    /// Writers to one namespace take turns, rather than race for its quotas and retry.
-    turns: [Mutex<()>; 64],
+    /// Writers to one namespace take turns, rather than race for its quotas and retry. A namespace's
+    /// lock is chosen by its hash.
+    locks: [Mutex<()>; 64],
     hasher: RandomState,
 }
 
 impl Quotas {
     pub(crate) fn new(context: &Context) -> Self {
-        let turns = std::array::from_fn(|_| Mutex::new(()));
         Self {
             quotas: context.cache("", "resourcequotas"),
-            turns,
+            locks: std::array::from_fn(|_| Mutex::new(())),
             hasher: RandomState::new(),
         }
     }
+
+    /// The quotas that a write adds to, each with its new usage. Those named in `done` are left out.
+    fn to_charge(
+        &self,
+        attempt: &Attempt<'_>,
+        object: &Value,
+        done: &[String],
+    ) -> Result<Vec<Value>> {
+        let quotas = self.quotas.list(attempt.call.namespace()).into_iter();
+        quotas
+            .filter(|quota| !done.iter().any(|name| name == quota.name()))
+            .filter_map(|quota| charged(attempt, object, &quota).transpose())
+            .collect()
+    }
+
+    fn has_changed(&self, namespace: &str, name: &str, resource_version: &str) -> bool {
+        let current = self.quotas.get(namespace, name);
+        current.is_none_or(|quota| quota.resource_version() != resource_version)
+    }
 }
 
+/// What measures the usage of the attempt's resource, as upstream's quota evaluators do.
 fn meter<'a>(attempt: &Attempt<'a>) -> Meter<'a> {
     Meter(attempt.call.resource().group_resource())
 }
@@ -51,41 +75,23 @@ impl Admission for Quotas {
     async fn validate(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<()> {
         let namespace = attempt.call.namespace();
         let Some(object) = object else { return Ok(()) };
-        let mut paid = Vec::new();
-        let owed = |paid: &[String]| {
-            let unpaid = self
-                .quotas
-                .list(namespace)
-                .into_iter()
-                .filter(|quota| !paid.iter().any(|name| name == quota.name()));
-            unpaid
-                .filter_map(|quota| charged(attempt, object, &quota).transpose())
-                .collect::<Result<Vec<_>>>()
-        };
-        if owed(&paid)?.is_empty() || attempt.dry_run {
+        let mut done = Vec::new();
+        if self.to_charge(attempt, object, &done)?.is_empty() || attempt.dry_run {
             return Ok(());
         }
-        let _turn = self.turns[self.hasher.hash_one(namespace) as usize % self.turns.len()]
-            .lock()
-            .await;
-        while let Some(quota) = owed(&paid)?.pop() {
+        let lock = &self.locks[self.hasher.hash_one(namespace) as usize % self.locks.len()];
+        let _turn = lock.lock().await;
+        let registry = attempt.call.registry();
+        while let Some(quota) = self.to_charge(attempt, object, &done)?.pop() {
             let name = quota.name().to_owned();
             let version = quota.resource_version().to_owned();
-            let call =
-                attempt
-                    .call
-                    .registry()
-                    .system("v1", "resourcequotas/status", namespace, &name)?;
+            let call = registry.system("v1", "resourcequotas/status", namespace, &name)?;
             match call.update(quota.into(), &WriteOptions::system()).await {
-                Ok(_) => paid.push(name),
-                // It may have been charged, and must not be twice.
+                Ok(_) => done.push(name),
+                // After a timeout the quota may have been charged, and it must not be twice.
                 Err(error) if error.code == 504 => return Err(error),
                 // The quota has changed or gone, so the sum is made again.
-                Err(_)
-                    if self
-                        .quotas
-                        .get(namespace, &name)
-                        .is_none_or(|now| now.resource_version() != version) => {}
+                Err(_) if self.has_changed(namespace, &name, &version) => {}
                 Err(error) => return Err(error),
             }
         }
@@ -93,7 +99,8 @@ impl Admission for Quotas {
     }
 }
 
-/// The quota with the write added to its usage, or `None` if the write adds nothing.
+/// The quota with the write added to its usage, or `None` if the write adds nothing. Fails if the
+/// quota does not allow the write.
 fn charged(attempt: &Attempt<'_>, object: &Value, stored: &Value) -> Result<Option<Value>> {
     let meter = meter(attempt);
     let quota = ResourceQuota::of(stored);
@@ -108,9 +115,8 @@ fn charged(attempt: &Attempt<'_>, object: &Value, stored: &Value) -> Result<Opti
         return Ok(None);
     }
     let mut added: Totals = meter.usage(object);
-    if let Some(old) = attempt
-        .old
-        .filter(|old| meter.is_in_scope(old, quota.spec()))
+    if let Some(old) = attempt.old
+        && meter.is_in_scope(old, quota.spec())
     {
         for (resource, before) in meter.usage(old) {
             added
@@ -139,7 +145,7 @@ fn charged(attempt: &Attempt<'_>, object: &Value, stored: &Value) -> Result<Opti
         .map(|resource| resource.as_str())
         .filter(|resource| total(resource) > hard.get(resource).get())
         .collect();
-    // A status only reports what has happened already.
+    // An update of a status only reports what has happened already, so it is never refused.
     if !exceeded.is_empty() && attempt.call.subresource() != "status" {
         let show = |amount: &dyn Fn(&str) -> Quantity| {
             exceeded

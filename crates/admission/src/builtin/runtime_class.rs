@@ -1,4 +1,5 @@
-//! A pod takes the overhead, node selector and tolerations of its RuntimeClass.
+//! The plugin RuntimeClass. A new pod takes the overhead, node selector and tolerations of its
+//! RuntimeClass.
 
 use async_trait::async_trait;
 use skeg_object::Value;
@@ -31,26 +32,22 @@ impl Admission for RuntimeClasses {
             check_overhead(attempt, pod, class)?;
         }
         for (key, wanted) in class.scheduling().node_selector().strs() {
-            if let Some(given) = Pod::of(pod)
-                .spec()
-                .node_selector()
-                .text(key)
-                .filter(|&given| given != wanted)
+            let given = Pod::of(pod).spec().node_selector().text(key);
+            if let Some(given) = given
+                && given != wanted
             {
                 let why = format!(
-                    "conflict: runtimeClass.scheduling.nodeSelector[{key}] = {wanted}; pod.spec.nodeSelector[{key}] = {given}"
+                    "conflict: runtimeClass.scheduling.nodeSelector[{key}] = {wanted}; \
+                     pod.spec.nodeSelector[{key}] = {given}"
                 );
                 return Err(attempt.forbidden(why));
             }
             PodMut::of(pod).spec().node_selector().insert(key, wanted);
         }
         if class.scheduling().is_set() {
-            let all = Pod::of(pod)
-                .spec()
-                .tolerations()
-                .iter()
-                .chain(class.scheduling().tolerations());
-            let merged = without_redundant(&all.collect::<Vec<_>>());
+            let own = Pod::of(pod).spec().tolerations().iter();
+            let both: Vec<_> = own.chain(class.scheduling().tolerations()).collect();
+            let merged = without_redundant(&both);
             PodMut::of(pod).spec().tolerations().set(merged);
         }
         Ok(())
@@ -58,15 +55,12 @@ impl Admission for RuntimeClasses {
 
     async fn validate(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<()> {
         let Some(pod) = object else { return Ok(()) };
-        check_overhead(
-            attempt,
-            pod,
-            RuntimeClass::of(&class_of(attempt, pod).await?),
-        )
+        let class = class_of(attempt, pod).await?;
+        check_overhead(attempt, pod, RuntimeClass::of(&class))
     }
 }
 
-/// Null if the pod names none.
+/// The pod's RuntimeClass, or null if it names none.
 async fn class_of(attempt: &Attempt<'_>, pod: &Value) -> Result<Value> {
     let Some(name) = Pod::of(pod).spec().runtime_class_name().opt() else {
         return Ok(Value::Null);
@@ -80,11 +74,8 @@ async fn class_of(attempt: &Attempt<'_>, pod: &Value) -> Result<Value> {
 }
 
 fn check_overhead(attempt: &Attempt<'_>, pod: &Value, class: RuntimeClass<'_>) -> Result<()> {
-    if Pod::of(pod)
-        .spec()
-        .overhead()
-        .same(class.overhead().pod_fixed())
-    {
+    let overhead = Pod::of(pod).spec().overhead();
+    if overhead.same(class.overhead().pod_fixed()) {
         Ok(())
     } else if class.overhead().is_set() {
         Err(attempt.forbidden(
@@ -97,39 +88,37 @@ fn check_overhead(attempt: &Attempt<'_>, pod: &Value, class: RuntimeClass<'_>) -
     }
 }
 
-/// Drops each toleration that another one includes. Of two equal ones, the first stays.
-fn without_redundant(all: &[Toleration<'_>]) -> Vec<Value> {
-    let is_redundant = |index: usize| {
-        let includes = |(at, &other): (usize, &Toleration<'_>)| {
-            if other.same(all[index]) {
-                at < index
-            } else {
-                includes(other, all[index])
-            }
-        };
-        all.iter().enumerate().any(includes)
-    };
-    (0..all.len())
-        .filter(|&index| !is_redundant(index))
-        .map(|index| all[index].to_value())
-        .collect()
+/// Drops each toleration that another one includes. Of two equal ones, the first stays. This mirrors
+/// upstream's `MergeTolerations`.
+fn without_redundant(tolerations: &[Toleration<'_>]) -> Vec<Value> {
+    let mut kept = Vec::new();
+    for (index, &toleration) in tolerations.iter().enumerate() {
+        let is_repeat = tolerations[..index]
+            .iter()
+            .any(|earlier| earlier.same(toleration));
+        let is_included = tolerations
+            .iter()
+            .any(|&other| !other.same(toleration) && includes(other, toleration));
+        if !is_repeat && !is_included {
+            kept.push(toleration.to_value());
+        }
+    }
+    kept
 }
 
+/// Whether `wide` tolerates every taint that `narrow` does, for at least as long.
 fn includes(wide: Toleration<'_>, narrow: Toleration<'_>) -> bool {
-    let any_value = wide.operator() == "Exists";
-    let lasts = match wide
-        .toleration_seconds()
-        .opt()
-        .filter(|_| wide.effect() == "NoExecute")
-    {
-        Some(seconds) => narrow
+    let takes_any_value = wide.operator() == "Exists";
+    let covers_key = wide.key().same(narrow.key()) || (takes_any_value && wide.key().is_empty());
+    let covers_effect = wide.effect().is_empty() || wide.effect().same(narrow.effect());
+    let covers_value =
+        takes_any_value || (narrow.operator() == "Equal" && wide.value().same(narrow.value()));
+    let lasts_as_long = match wide.toleration_seconds().opt() {
+        Some(seconds) if wide.effect() == "NoExecute" => narrow
             .toleration_seconds()
             .opt()
             .is_some_and(|own| own <= seconds),
-        None => true,
+        _ => true,
     };
-    (wide.key().same(narrow.key()) || (any_value && wide.key().is_empty()))
-        && (wide.effect().is_empty() || wide.effect().same(narrow.effect()))
-        && (any_value || (narrow.operator() == "Equal" && wide.value().same(narrow.value())))
-        && lasts
+    covers_key && covers_effect && covers_value && lasts_as_long
 }

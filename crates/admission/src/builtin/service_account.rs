@@ -1,4 +1,5 @@
-//! Each pod runs as a service account that exists, and gets its token and pull secrets.
+//! The plugin ServiceAccount. Each pod runs as a ServiceAccount that exists, and gets that account's
+//! token as a projected volume, and its image pull secrets.
 
 use std::time::Duration;
 
@@ -6,7 +7,7 @@ use async_trait::async_trait;
 use skeg_kinds::core::pod::references::{projections, secrets, secrets_in_environment};
 use skeg_kinds::core::pod::{MIRROR_ANNOTATION, all_containers};
 use skeg_object::{Value, names, value};
-use skeg_registry::{Admission, Attempt, Operation};
+use skeg_registry::{Admission, Attempt, Call, Operation};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{ContainerMut, Pod, PodMut, PodSpec, ServiceAccount};
 
@@ -14,8 +15,9 @@ use crate::{Result, creates, updates};
 
 const TOKEN_VOLUME_PREFIX: &str = "kube-api-access-";
 const TOKEN_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
-/// A new namespace gets its default account from a controller, a moment later.
-const DEFAULT_ACCOUNT_PATIENCE: Duration = Duration::from_millis(1500);
+/// How long a pod waits for the ServiceAccount `default`. A controller creates that in a new
+/// namespace a moment later.
+const DEFAULT_ACCOUNT_TIMEOUT: Duration = Duration::from_millis(1500);
 
 pub(crate) struct ServiceAccounts;
 
@@ -59,141 +61,149 @@ impl Admission for ServiceAccounts {
         if attempt.operation == Operation::Create && pod.annotation(MIRROR_ANNOTATION).is_some() {
             return check_mirror(attempt, spec);
         }
-        check_secrets(
-            attempt,
-            spec,
-            ServiceAccount::of(&account_of(attempt, spec).await?),
-        )
+        let account = account_of(attempt, spec).await?;
+        check_secrets(attempt, spec, ServiceAccount::of(&account))
     }
 }
 
+/// Reads the ServiceAccount that a pod names.
 async fn account_of(attempt: &Attempt<'_>, spec: PodSpec<'_>) -> Result<Value> {
     let namespace = attempt.call.namespace();
     let name = spec.service_account_name().get();
     let registry = attempt.call.registry();
     let call = registry.system("v1", "serviceaccounts", namespace, name)?;
-    let patience = if name == "default" {
-        DEFAULT_ACCOUNT_PATIENCE
+    let timeout = if name == "default" {
+        DEFAULT_ACCOUNT_TIMEOUT
     } else {
         Duration::ZERO
     };
-    let appearance = async {
-        loop {
-            let seen = registry.store().revision();
-            if let Some(account) = call.find().await.ok()? {
-                return Some(account);
-            }
-            call.resource()
-                .collection()
-                .watch(seen, Default::default())
-                .ok()?
-                .next_batch()
-                .await
-                .ok()?;
+    match tokio::time::timeout(timeout, wait_for(&call)).await {
+        Ok(Some(account)) => Ok(account),
+        Ok(None) | Err(_) => Err(attempt.forbidden(format_args!(
+            "error looking up service account {namespace}/{name}: \
+             serviceaccount {name:?} not found"
+        ))),
+    }
+}
+
+/// Waits until the object of a call exists. Returns `None` if it cannot be read or watched.
+async fn wait_for(call: &Call<'_>) -> Option<Value> {
+    loop {
+        let revision = call.registry().store().revision();
+        if let Some(object) = call.find().await.ok()? {
+            return Some(object);
         }
-    };
-    tokio::time::timeout(patience, appearance).await.ok().flatten().ok_or_else(|| {
-        let why = format!("error looking up service account {namespace}/{name}: serviceaccount {name:?} not found");
-        attempt.forbidden(why)
-    })
+        let collection = call.resource().collection();
+        let mut watch = collection.watch(revision, Default::default()).ok()?;
+        watch.next_batch().await.ok()?;
+    }
 }
 
 fn check_mirror(attempt: &Attempt<'_>, spec: PodSpec<'_>) -> Result<()> {
     let uses_token = projections(spec).any(|source| source.service_account_token().is_set());
-    match !spec.service_account_name().is_empty() || uses_token || secrets(spec).next().is_some() {
-        true => Err(attempt.forbidden(
-            "a mirror pod may not reference service accounts, their tokens, or secrets",
-        )),
-        false => Ok(()),
+    if !spec.service_account_name().is_empty() || uses_token || secrets(spec).next().is_some() {
+        let why = "a mirror pod may not reference service accounts, their tokens, or secrets";
+        return Err(attempt.forbidden(why));
     }
+    Ok(())
 }
 
-/// An account can ask that its pods use only the secrets that it lists.
+/// With the annotation `kubernetes.io/enforce-mountable-secrets`, a ServiceAccount's pods may use
+/// only the Secrets that it lists.
 fn check_secrets(
     attempt: &Attempt<'_>,
     spec: PodSpec<'_>,
     account: ServiceAccount<'_>,
 ) -> Result<()> {
-    let enforces = account
-        .metadata()
-        .annotations()
-        .text("kubernetes.io/enforce-mountable-secrets");
+    let annotations = account.metadata().annotations();
+    let enforces = annotations.text("kubernetes.io/enforce-mountable-secrets");
     if enforces.and_then(skeg_object::formats::parse_bool) != Some(true) {
         return Ok(());
     }
+    let Some(secret) = unlisted_secret(attempt.operation, spec, account) else {
+        return Ok(());
+    };
+    let account = account.metadata().name().get();
+    let why = format!("service account {account} does not reference the secret {secret:?}");
+    Err(attempt.forbidden(why))
+}
+
+/// The first Secret that a pod uses and its account does not list. An update can only add ephemeral
+/// containers, so only those are looked at then.
+fn unlisted_secret<'a>(
+    operation: Operation,
+    spec: PodSpec<'a>,
+    account: ServiceAccount<'_>,
+) -> Option<&'a str> {
     let is_unlisted = |name: &&str| {
         !account
             .secrets()
             .iter()
             .any(|listed| listed.name() == *name)
     };
-    let stray = if attempt.operation == Operation::Create {
-        let mounted = spec
-            .volumes()
-            .iter()
-            .filter_map(|volume| volume.secret().secret_name().opt());
-        let mut pulled = spec
-            .image_pull_secrets()
-            .iter()
-            .map(|secret| secret.name().get());
-        let stray = mounted
-            .chain(all_containers(spec).flat_map(secrets_in_environment))
+    if operation != Operation::Create {
+        let added = spec.ephemeral_containers().iter();
+        return added
+            .flat_map(|container| secrets_in_environment(container.cast()))
             .find(is_unlisted);
-        stray.or(pulled.find(|name| {
-            !account
-                .image_pull_secrets()
-                .iter()
-                .any(|listed| listed.name() == *name)
-        }))
-    } else {
-        spec.ephemeral_containers()
-            .iter()
-            .flat_map(|added| secrets_in_environment(added.cast()))
-            .find(is_unlisted)
-    };
-    let account = account.metadata().name().get();
-    stray.map_or(Ok(()), |name| {
-        Err(attempt.forbidden(format_args!(
-            "service account {account} does not reference the secret {name:?}"
-        )))
-    })
-}
-
-fn mount_token(pod: &mut Value) {
-    let mut volumes = Pod::of(pod)
-        .spec()
+    }
+    let mounted = spec
         .volumes()
         .iter()
-        .map(|volume| volume.name().get());
-    let existing = volumes.find(|name| name.starts_with(TOKEN_VOLUME_PREFIX));
+        .filter_map(|volume| volume.secret().secret_name().opt());
+    let in_environment = all_containers(spec).flat_map(secrets_in_environment);
+    if let Some(name) = mounted.chain(in_environment).find(is_unlisted) {
+        return Some(name);
+    }
+    let listed = account.image_pull_secrets();
+    spec.image_pull_secrets()
+        .iter()
+        .map(|secret| secret.name().get())
+        .find(|name| !listed.iter().any(|listed| listed.name() == *name))
+}
+
+/// Mounts the token volume in each container that has nothing at its path, and adds that volume
+/// unless the pod has one or no container needs it.
+fn mount_token(pod: &mut Value) {
+    let volumes = Pod::of(pod).spec().volumes().iter();
+    let existing = volumes
+        .map(|volume| volume.name().get())
+        .find(|name| name.starts_with(TOKEN_VOLUME_PREFIX));
     let is_new = existing.is_none();
     let name = existing.map_or_else(|| names::generate(TOKEN_VOLUME_PREFIX), Into::into);
-    let mut is_used = false;
-    let mut mount = |mut container: ContainerMut<'_>| {
-        if !container
-            .view()
-            .volume_mounts()
-            .iter()
-            .any(|mount| mount.mount_path() == TOKEN_PATH)
-        {
-            container
-                .volume_mounts()
-                .push(value!({"name": (&name), "readOnly": true, "mountPath": TOKEN_PATH}));
-            is_used = true;
-        }
-    };
     let mut pod = PodMut::of(pod);
-    pod.spec().init_containers().iter().for_each(&mut mount);
-    pod.spec().containers().iter().for_each(&mut mount);
-    if is_new && is_used {
-        let namespace = value!({"path": "namespace", "fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.namespace"}});
-        let sources = value!([
-            {"serviceAccountToken": {"path": "token", "expirationSeconds": 3607}},
-            {"configMap": {"name": "kube-root-ca.crt", "items": [{"key": "ca.crt", "path": "ca.crt"}]}},
-            {"downwardAPI": {"items": [namespace]}},
-        ]);
-        pod.spec()
-            .volumes()
-            .push(value!({"name": name, "projected": {"defaultMode": 0o644, "sources": sources}}));
+    let mut is_used = false;
+    for container in pod.spec().init_containers().iter() {
+        is_used |= mount_token_in(container, &name);
     }
+    for container in pod.spec().containers().iter() {
+        is_used |= mount_token_in(container, &name);
+    }
+    if is_new && is_used {
+        pod.spec().volumes().push(token_volume(&name));
+    }
+}
+
+/// Returns whether it added the mount.
+fn mount_token_in(mut container: ContainerMut<'_>, volume: &str) -> bool {
+    let mut mounts = container.view().volume_mounts().iter();
+    if mounts.any(|mount| mount.mount_path() == TOKEN_PATH) {
+        return false;
+    }
+    let mount = value!({"name": volume, "readOnly": true, "mountPath": TOKEN_PATH});
+    container.volume_mounts().push(mount);
+    true
+}
+
+/// The projected volume with the three files that an in-cluster client reads.
+fn token_volume(name: &str) -> Value {
+    let sources = value!([
+        {"serviceAccountToken": {"path": "token", "expirationSeconds": 3607}},
+        {"configMap": {"name": "kube-root-ca.crt", "items": [{"key": "ca.crt", "path": "ca.crt"}]}},
+        {"downwardAPI": {"items": [{
+            "path": "namespace",
+            "fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.namespace"},
+        }]}},
+    ]);
+    value!({"name": name, "projected": {"defaultMode": 0o644, "sources": sources}})
 }

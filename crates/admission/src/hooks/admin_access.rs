@@ -1,4 +1,5 @@
-//! Administrative access to devices, which only namespaces that are labelled for it may have.
+//! `adminAccess` to devices in Dynamic Resource Allocation. Only a namespace that is labelled for it
+//! may request it or be granted it.
 
 use async_trait::async_trait;
 use skeg_object::{Path, Status, Value};
@@ -8,7 +9,7 @@ use skeg_schema::api::resource::v1::{ResourceClaim, ResourceClaimTemplate};
 
 const LABEL: &str = "resource.kubernetes.io/admin-access";
 
-/// For ResourceClaims and their templates.
+/// The hook for ResourceClaims and ResourceClaimTemplates.
 pub struct AdminAccess;
 
 #[async_trait]
@@ -20,12 +21,9 @@ impl Hook for AdminAccess {
             _ => None,
         };
         let Some(field) = field else { return Ok(()) };
-        let namespace = attempt
-            .call
-            .registry()
-            .system("v1", "namespaces", "", attempt.call.namespace())?
-            .find()
-            .await?;
+        let registry = attempt.call.registry();
+        let read = registry.system("v1", "namespaces", "", attempt.call.namespace())?;
+        let namespace = read.find().await?;
         if namespace.is_some_and(|namespace| namespace.label(LABEL) == Some("true")) {
             return Ok(());
         }
@@ -40,6 +38,7 @@ impl Hook for AdminAccess {
     }
 }
 
+/// The path of the first request for admin access in a claim or a template.
 fn requested(object: &Value) -> Option<Path> {
     let spec = match object.kind() {
         "ResourceClaim" => ResourceClaim::of(object).spec(),
@@ -57,6 +56,7 @@ fn requested(object: &Value) -> Option<Path> {
     )
 }
 
+/// The path of the first allocation result that grants admin access.
 fn granted(claim: &Value) -> Option<Path> {
     let results = ResourceClaim::of(claim)
         .status()
@@ -103,14 +103,17 @@ mod tests {
                     .unwrap()
             };
             for (name, admin, expected) in [("plain", false, None), ("admin", true, refusal)] {
-                let request = value!({"name": "a", "exactly": {"deviceClassName": "b", "adminAccess": admin}});
-                let claim = value!({"metadata": {"name": name}, "spec": {"devices": {"requests": [request]}}});
+                let exactly = value!({"deviceClassName": "b", "adminAccess": admin});
+                let devices = value!({"requests": [{"name": "a", "exactly": exactly}]});
+                let claim = value!({"metadata": {"name": name}, "spec": {"devices": devices}});
                 let outcome = call("resourceclaims", "")
                     .create(claim.into(), &options)
                     .await;
                 assert_eq!(outcome.err().map(|error| error.code), expected);
             }
-            let result = value!({"request": "a", "driver": "d", "pool": "p", "device": "e", "adminAccess": true});
+            let result = value!({
+                "request": "a", "driver": "d", "pool": "p", "device": "e", "adminAccess": true,
+            });
             let grant = value!({"status": {"allocation": {"devices": {"results": [result]}}}});
             let outcome = call("resourceclaims/status", "plain")
                 .patch(PatchType::Merge, grant.into(), &options)

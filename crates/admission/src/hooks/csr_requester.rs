@@ -1,10 +1,10 @@
-//! A CertificateSigningRequest records who made it.
+//! A CertificateSigningRequest records who created it, as approvers rely on that.
 
 use async_trait::async_trait;
 use skeg_object::Value;
 use skeg_registry::{Attempt, Hook, Operation, Result};
 
-/// Replaces whatever identity a new request claims by that of its author.
+/// Replaces the identity in a new CSR's spec with that of the user who creates it.
 pub struct Requester;
 
 #[async_trait]

@@ -1,5 +1,5 @@
-//! A policy can show its parameters in its messages, so whoever chooses them must be able to read
-//! them.
+//! Whoever sets a policy's `paramKind` or a binding's `paramRef` must be allowed to read those
+//! objects, since the policy can show them in its messages.
 
 use async_trait::async_trait;
 use skeg_object::{Access, Path, Status, Value, split_api_version};
@@ -9,7 +9,7 @@ use skeg_schema::api::admissionregistration::v1::{
     ParamKind, ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
 };
 
-/// For ValidatingAdmissionPolicies and their bindings.
+/// The hook for ValidatingAdmissionPolicies and their bindings.
 pub struct ParamAccess;
 
 #[async_trait]
@@ -25,31 +25,26 @@ impl Hook for ParamAccess {
 }
 
 async fn check_policy(attempt: &Attempt<'_>, new: &Value, old: &Value) -> Result<()> {
-    let [kind, old_kind] =
-        [new, old].map(|policy| ValidatingAdmissionPolicy::of(policy).spec().param_kind());
+    let kind = ValidatingAdmissionPolicy::of(new).spec().param_kind();
+    let old_kind = ValidatingAdmissionPolicy::of(old).spec().param_kind();
     if !kind.is_set() || kind.same(old_kind) {
         return Ok(());
     }
-    check(
-        attempt,
-        kind,
-        Access {
-            verb: "get",
-            namespace: "*",
-            name: "*",
-            ..Access::default()
-        },
-        kind.path(),
-    )
-    .await
+    let access = Access {
+        verb: "get",
+        namespace: "*",
+        name: "*",
+        ..Access::default()
+    };
+    authorize(attempt, kind, access, kind.path()).await
 }
 
 async fn check_binding(attempt: &Attempt<'_>, new: &Value, old: &Value) -> Result<()> {
-    let [spec, old] =
-        [new, old].map(|binding| ValidatingAdmissionPolicyBinding::of(binding).spec());
+    let spec = ValidatingAdmissionPolicyBinding::of(new).spec();
+    let old = ValidatingAdmissionPolicyBinding::of(old).spec();
     let params = spec.param_ref();
     let name = spec.policy_name();
-    if !params.is_set() || params.same(old.param_ref()) && name.same(old.policy_name()) {
+    if !params.is_set() || (params.same(old.param_ref()) && name.same(old.policy_name())) {
         return Ok(());
     }
     let read = attempt.call.registry().system(
@@ -58,6 +53,7 @@ async fn check_binding(attempt: &Attempt<'_>, new: &Value, old: &Value) -> Resul
         "",
         name.get(),
     )?;
+    // A policy that is missing or cannot be read has no known `paramKind`, which is the strict case.
     let policy = read.find().await.ok().flatten().unwrap_or_default();
     let verb = if params.name().is_set() {
         "get"
@@ -70,18 +66,13 @@ async fn check_binding(attempt: &Attempt<'_>, new: &Value, old: &Value) -> Resul
         name: params.name().get(),
         ..Access::default()
     };
-    check(
-        attempt,
-        ValidatingAdmissionPolicy::of(&policy).spec().param_kind(),
-        access,
-        params.path(),
-    )
-    .await
+    let kind = ValidatingAdmissionPolicy::of(&policy).spec().param_kind();
+    authorize(attempt, kind, access, params.path()).await
 }
 
-/// Whatever is not known of the kind may turn out to be anything, so it needs the permission for
-/// all.
-async fn check(
+/// Checks `access` to the resource of a `paramKind`. What is not known of the kind may turn out to
+/// be anything, so the user then needs access to `*`.
+async fn authorize(
     attempt: &Attempt<'_>,
     kind: ParamKind<'_>,
     access: Access<'_>,
@@ -90,11 +81,11 @@ async fn check(
     let registry = attempt.call.registry();
     let api_version = kind.api_version().opt().unwrap_or("*/*");
     let (group, version) = split_api_version(api_version);
-    let known = registry.catalog().of_kind(api_version, kind.kind().get());
+    let resource = registry.catalog().of_kind(api_version, kind.kind().get());
     let access = Access {
         group,
         version,
-        resource: known.as_ref().map_or("*", |known| &known.plural),
+        resource: resource.as_ref().map_or("*", |resource| &resource.plural),
         ..access
     };
     registry

@@ -1,5 +1,5 @@
-//! A real node never becomes a simulated one, whose pods would be reported as done without having
-//! run.
+//! Keeps a real Node from becoming a simulated one, whose pods would be reported as done without
+//! having run.
 
 use async_trait::async_trait;
 use skeg_kinds::simulation::{MARK, is_simulated};

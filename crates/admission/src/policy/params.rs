@@ -1,4 +1,4 @@
-//! The objects that a binding gives its policy as `params`.
+//! Finds the objects that a binding's `paramRef` gives its policy as `params`.
 
 use std::sync::Arc;
 
@@ -10,26 +10,24 @@ use skeg_schema::api::admissionregistration::v1::{ParamKind, ParamRef};
 
 use crate::Result;
 
-/// `None` for a policy that takes no parameters.
+/// The resource of a policy's `paramKind`, or `None` if the policy takes no parameters.
 pub(super) fn resource(registry: &Registry, kind: ParamKind<'_>) -> Result<Option<Arc<Resource>>> {
     let Some(kind) = kind.present() else {
         return Ok(None);
     };
     let api_version = kind.api_version().get();
     let kind = kind.kind().get();
-    match registry
-        .catalog()
-        .of_kind(api_version, kind)
-        .filter(|found| found.verbs.iter().any(|verb| verb == "list"))
-    {
+    let resource = registry.catalog().of_kind(api_version, kind);
+    match resource.filter(|resource| resource.verbs.iter().any(|verb| verb == "list")) {
         None => Err(Status::bad_request(format_args!(
             "failed to find resource referenced by paramKind: '{api_version}, Kind={kind}'"
         ))),
-        found => Ok(found),
+        resource => Ok(resource),
     }
 }
 
-/// Just one null, unless both the policy and the binding speak of parameters.
+/// The objects that a `paramRef` names or selects. Unless the policy has a `paramKind` and the
+/// binding a `paramRef`, the policy runs once, with null.
 pub(super) async fn collect(
     call: &Call<'_>,
     resource: Option<&Arc<Resource>>,

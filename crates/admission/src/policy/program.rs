@@ -1,4 +1,4 @@
-//! The expressions of a policy.
+//! The compiled expressions of a ValidatingAdmissionPolicy, and their evaluation on one request.
 
 use skeg_cel::admission::{self, Purpose, Request};
 use skeg_cel::{Authorizer, Budget, Env, Origin, Scope, usable_message};
@@ -6,10 +6,11 @@ use skeg_object::{Str, Value};
 use skeg_schema::View;
 use skeg_schema::api::admissionregistration::v1::ValidatingAdmissionPolicySpec;
 
-use crate::expression::{Conditions, Expression, Fault};
+use crate::expression::{Conditions, Expression, ExpressionError};
 
 const MAX_ANNOTATION_BYTES: usize = 10 << 10;
 
+/// A policy's `matchConditions`, `variables`, `validations` and `auditAnnotations`.
 pub(super) struct Program {
     env: Env,
     conditions: Conditions,
@@ -26,29 +27,30 @@ struct Validation {
 
 /// What a policy finds with one set of parameters.
 #[derive(Default)]
-pub(super) struct Findings<'p> {
+pub(super) struct Evaluation<'p> {
     pub failures: Vec<Failure<'p>>,
     pub annotations: Vec<Annotation<'p>>,
 }
 
-/// A key with its value, or with the error that it gave.
-type Annotation<'p> = (&'p str, Result<String, String>);
+/// The key of an audit annotation, with its value or the error that its expression gave.
+type Annotation<'p> = (&'p str, Result<String, ExpressionError>);
 
+/// A validation that did not hold.
 pub(super) struct Failure<'p> {
-    /// Of the validation.
+    /// The validation's place in the policy's list.
     pub index: usize,
     pub reason: &'p str,
     pub message: String,
-    /// Whether there was no verdict, so that the failure policy decides.
+    /// Whether the expression gave no verdict, so that the policy's `failurePolicy` decides.
     pub is_error: bool,
 }
 
 impl Failure<'_> {
-    fn error(index: usize, message: String) -> Self {
+    fn error(index: usize, error: &ExpressionError) -> Self {
         Self {
             index,
             reason: "",
-            message,
+            message: error.to_string(),
             is_error: true,
         }
     }
@@ -59,7 +61,7 @@ impl Program {
         let has_params = spec.param_kind().is_set();
         let mut env = admission::policy_env(has_params);
         for variable in spec.variables() {
-            // One that does not compile fails the expressions that use it.
+            // A variable that does not compile fails the expressions that use it.
             let _ = env.define(
                 variable.name().get(),
                 variable.expression().get(),
@@ -76,14 +78,9 @@ impl Program {
             reason: validation.reason().get().into(),
         });
         let annotations = spec.audit_annotations().iter().map(|annotation| {
-            (
-                annotation.key().get().into(),
-                Expression::new(
-                    &env,
-                    annotation.value_expression(),
-                    Purpose::AuditAnnotation,
-                ),
-            )
+            let source = annotation.value_expression();
+            let expression = Expression::new(&env, source, Purpose::AuditAnnotation);
+            (annotation.key().get().into(), expression)
         });
         let conditions = Conditions::new(spec.match_conditions(), has_params);
         Self {
@@ -94,98 +91,95 @@ impl Program {
         }
     }
 
-    pub(super) fn run(&self, request: Request<'_>, authorizer: &dyn Authorizer) -> Findings<'_> {
-        let findings =
-            self.conditions
-                .hold(request, authorizer)
-                .and_then(|applies| match applies {
-                    true => Ok(Findings {
-                        failures: self.validate(request, authorizer)?,
-                        annotations: self.annotate(request)?,
-                    }),
-                    false => Ok(Findings::default()),
-                });
-        findings.unwrap_or_else(|why| Findings {
-            failures: vec![Failure::error(0, why)],
-            annotations: Vec::new(),
+    /// Evaluates the policy. An error that ends the whole run counts as one failure.
+    pub(super) fn run(&self, request: Request<'_>, authorizer: &dyn Authorizer) -> Evaluation<'_> {
+        self.try_run(request, authorizer)
+            .unwrap_or_else(|error| Evaluation {
+                failures: vec![Failure::error(0, &error)],
+                annotations: Vec::new(),
+            })
+    }
+
+    fn try_run(
+        &self,
+        request: Request<'_>,
+        authorizer: &dyn Authorizer,
+    ) -> Result<Evaluation<'_>, ExpressionError> {
+        if !self.conditions.hold(request, authorizer)? {
+            return Ok(Evaluation::default());
+        }
+        Ok(Evaluation {
+            failures: self.validate(request, authorizer)?,
+            annotations: self.annotate(request)?,
         })
     }
 
-    /// Fails if the budget runs out. Messages come last, so that they cannot use up what a test
-    /// needs.
+    /// Runs the validations, and fails only if the cost budget runs out. Each `messageExpression`
+    /// runs after all validations, so that it cannot use up the budget that those need.
     fn validate(
         &self,
         request: Request<'_>,
         authorizer: &dyn Authorizer,
-    ) -> Result<Vec<Failure<'_>>, String> {
+    ) -> Result<Vec<Failure<'_>>, ExpressionError> {
         let mut scope = Scope::new(&self.env, request.inputs()).with_authorizer(authorizer);
         let mut budget = Budget::PER_OBJECT;
         let mut failures = Vec::new();
-        for (
-            index,
-            Validation {
-                test,
-                message,
-                reason,
-                ..
-            },
-        ) in self.validations.iter().enumerate()
-        {
-            match survive(test.run(&mut scope, &mut budget))? {
+        for (index, validation) in self.validations.iter().enumerate() {
+            match validation.test.run(&mut scope, &mut budget) {
                 Ok(Value::Bool(true)) => {}
-                Ok(_) => {
-                    let message = if message.is_empty() {
-                        format!("failed expression: {}", test.source)
-                    } else {
-                        message.clone()
-                    };
-                    failures.push(Failure {
-                        index,
-                        reason,
-                        message,
-                        is_error: false,
-                    });
-                }
-                Err(why) => failures.push(Failure::error(index, why)),
+                Ok(_) => failures.push(Failure {
+                    index,
+                    reason: &validation.reason,
+                    message: validation.static_message(),
+                    is_error: false,
+                }),
+                Err(error) if error.is_out_of_budget() => return Err(error),
+                Err(error) => failures.push(Failure::error(index, &error)),
             }
         }
         for failure in failures.iter_mut().filter(|failure| !failure.is_error) {
-            let Some(expression) = &self.validations[failure.index].message_expression else {
-                continue;
-            };
-            let computed = expression.run(&mut scope, &mut budget).unwrap_or_default();
-            if let Some(message) = usable_message(computed.text()) {
+            // If a `messageExpression` fails or gives no usable text, the static message stays.
+            if let Some(expression) = &self.validations[failure.index].message_expression
+                && let Ok(computed) = expression.run(&mut scope, &mut budget)
+                && let Some(message) = usable_message(computed.text())
+            {
                 failure.message = message.to_owned();
             }
         }
         Ok(failures)
     }
 
-    /// Upstream gives these expressions no authorizer.
-    fn annotate(&self, request: Request<'_>) -> Result<Vec<Annotation<'_>>, String> {
+    /// Computes the audit annotations, and leaves out the empty ones. Upstream gives these
+    /// expressions no authorizer.
+    fn annotate(&self, request: Request<'_>) -> Result<Vec<Annotation<'_>>, ExpressionError> {
         let mut scope = Scope::new(&self.env, request.inputs());
         let mut budget = Budget::PER_OBJECT;
-        let cut = |text: &str| text[..text.floor_char_boundary(MAX_ANNOTATION_BYTES)].to_owned();
         let mut annotations = Vec::new();
         for (key, expression) in &self.annotations {
-            let outcome = survive(expression.run(&mut scope, &mut budget))?
-                .map(|value| cut(value.text().trim()));
-            if !outcome.as_ref().is_ok_and(String::is_empty) {
-                annotations.push((key.as_str(), outcome));
+            match expression.run(&mut scope, &mut budget) {
+                Ok(value) => {
+                    let text = value.text().trim();
+                    let text = &text[..text.floor_char_boundary(MAX_ANNOTATION_BYTES)];
+                    if !text.is_empty() {
+                        annotations.push((key.as_str(), Ok(text.to_owned())));
+                    }
+                }
+                Err(error) if error.is_out_of_budget() => return Err(error),
+                Err(error) => annotations.push((key.as_str(), Err(error))),
             }
         }
         Ok(annotations)
     }
 }
 
-/// The outer error ends the policy's run, and the inner one only that of the expression.
-fn survive(outcome: Result<Value, Fault>) -> Result<Result<Value, String>, String> {
-    match outcome {
-        Err(Fault {
-            message,
-            is_final: true,
-        }) => Err(message),
-        other => Ok(other.map_err(|fault| fault.message)),
+impl Validation {
+    /// The validation's `message`, or else one that quotes its expression.
+    fn static_message(&self) -> String {
+        if self.message.is_empty() {
+            format!("failed expression: {}", self.test.source)
+        } else {
+            self.message.clone()
+        }
     }
 }
 
@@ -225,13 +219,12 @@ mod tests {
         ] {
             let spec = value!({"auditAnnotations": [{"key": "k", "valueExpression": source}]});
             let program = Program::new(ValidatingAdmissionPolicySpec::of(&spec));
-            let found = program.annotate(request).unwrap();
-            assert_eq!(
-                found
-                    .first()
-                    .map(|(_, outcome)| outcome.as_deref().map_err(String::as_str)),
-                expected
-            );
+            let annotation = program.annotate(request).unwrap().pop();
+            let outcome = annotation.map(|(_, outcome)| outcome.map_err(|error| error.to_string()));
+            let outcome = outcome
+                .as_ref()
+                .map(|outcome| outcome.as_deref().map_err(String::as_str));
+            assert_eq!(outcome, expected);
         }
     }
 }

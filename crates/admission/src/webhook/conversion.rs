@@ -1,4 +1,6 @@
-//! The webhooks that convert custom resources between their versions.
+//! Calls a CRD's conversion webhook, which converts custom resources between their versions.
+//!
+//! The registry calls this through its `Converter` trait, on reads as well as on writes.
 
 use std::time::{Duration, Instant};
 
@@ -9,6 +11,7 @@ use skeg_registry::{Converter, trace};
 use skeg_schema::View;
 use skeg_schema::api::apiextensions::v1::WebhookConversion;
 
+use super::error::CallError;
 use super::review::{self, Review};
 use crate::Result;
 
@@ -17,7 +20,9 @@ const LIMITS: Limits = Limits {
     answer_size: super::MAX_ANSWER_SIZE,
 };
 
-pub(crate) struct ConversionWebhooks(pub Egress);
+pub(crate) struct ConversionWebhooks {
+    pub egress: Egress,
+}
 
 #[async_trait]
 impl Converter for ConversionWebhooks {
@@ -30,19 +35,20 @@ impl Converter for ConversionWebhooks {
         let Some(first) = objects.first() else {
             return Ok(objects);
         };
-        self.0
-            .seal()
-            .inspect(|seal| seal.note(Withheld::Conversion(first.kind().into())));
+        // A copy of a cluster opens no connection, so the call below fails. Its report says why.
+        if let Some(seal) = self.egress.seal() {
+            seal.note(Withheld::Conversion(first.kind().into()));
+        }
         let webhook = WebhookConversion::of(webhook);
         let destination = Destination::of(webhook.client_config().cast());
         let version = review::preferred_version(webhook.conversion_review_versions());
         let review = Review::new("apiextensions.k8s.io", version, "ConversionReview");
         let request = value!({"desiredAPIVersion": api_version, "objects": (objects.clone())});
-        let since = Instant::now();
+        let start = Instant::now();
         let response = review
-            .exchange(&self.0, &destination, request, LIMITS)
+            .exchange(&self.egress, &destination, request, LIMITS)
             .await;
-        trace::waited_for_webhook("conversion", &destination.to_string(), since.elapsed());
+        trace::waited_for_webhook("conversion", &destination.to_string(), start.elapsed());
         response
             .and_then(|response| accept_all(response, &objects, api_version))
             .map_err(|cause| {
@@ -56,69 +62,71 @@ impl Converter for ConversionWebhooks {
     }
 }
 
+/// Checks a `ConversionResponse` against the objects that were sent, and returns its objects.
 fn accept_all(
     mut response: Value,
     originals: &[Value],
     api_version: &str,
-) -> Result<Vec<Value>, String> {
-    match (
-        response["result"]["status"].text(),
-        response["result"]["message"].text(),
-    ) {
+) -> Result<Vec<Value>, CallError> {
+    let result = &response["result"];
+    match (result["status"].text(), result["message"].text()) {
         ("Success", _) => {}
-        (status, "") => {
-            return Err(format!(
-                "response.result.status is {status:?}, not \"Success\""
-            ));
-        }
-        (_, message) => return Err(message.to_owned()),
+        (status, "") => return Err(CallError::ConversionStatus(status.to_owned())),
+        (_, message) => return Err(CallError::ConversionFailed(message.to_owned())),
     }
-    let mut converted = std::mem::take(
-        response
-            .entry("convertedObjects")
-            .as_list_mut()
-            .unwrap_or(&mut Vec::new()),
-    );
+    let mut converted = match response.remove("convertedObjects") {
+        Some(Value::List(objects)) => objects,
+        _ => Vec::new(),
+    };
     if converted.len() != originals.len() {
-        return Err(format!(
-            "it returned {} objects, expected {}",
-            converted.len(),
-            originals.len()
-        ));
+        return Err(CallError::WrongCount {
+            given: converted.len(),
+            expected: originals.len(),
+        });
     }
     for (object, original) in converted.iter_mut().zip(originals) {
-        accept(object, original, api_version)
-            .map_err(|why| format!("the converted {:?} {why}", original.name()))?;
+        check_identity(object, original, api_version)?;
+        restore_metadata(object, original)?;
     }
     Ok(converted)
 }
 
+/// A converted object must be the same object, in the version that was asked for.
+fn check_identity(object: &Value, original: &Value, api_version: &str) -> Result<(), CallError> {
+    let check = |field, given: &str, expected: &str| {
+        if given == expected {
+            return Ok(());
+        }
+        Err(CallError::ChangedIdentity {
+            name: original.name().to_owned(),
+            field,
+            expected: expected.to_owned(),
+            given: given.to_owned(),
+        })
+    };
+    check("apiVersion", object.api_version(), api_version)?;
+    check("kind", object.kind(), original.kind())?;
+    check("name", object.name(), original.name())?;
+    check("namespace", object.namespace(), original.namespace())?;
+    check("uid", object.uid(), original.uid())
+}
+
 /// Of `metadata`, a conversion may change only labels and annotations. Its other changes there are
 /// undone.
-fn accept(object: &mut Value, original: &Value, api_version: &str) -> Result<(), String> {
-    for (field, given, expected) in [
-        ("apiVersion", object.api_version(), api_version),
-        ("kind", object.kind(), original.kind()),
-        ("name", object.name(), original.name()),
-        ("namespace", object.namespace(), original.namespace()),
-        ("uid", object.uid(), original.uid()),
-    ] {
-        if given != expected {
-            return Err(format!("must have the {field} {expected:?}, not {given:?}"));
-        }
-    }
+fn restore_metadata(object: &mut Value, original: &Value) -> Result<(), CallError> {
     let mut metadata = original["metadata"].clone();
-    let mut changed = false;
+    let mut has_changed = false;
     for key in ["labels", "annotations"] {
-        changed |= object["metadata"][key] != metadata[key];
+        has_changed |= object["metadata"][key] != metadata[key];
         metadata.set(key, object.entry("metadata").remove(key));
     }
     object.set("metadata", metadata);
-    // What was wrong with them before is for validation to report.
-    let fault = changed
-        .then(|| skeg_kinds::validate_labelling(object))
-        .into_iter()
-        .flatten()
-        .next();
-    fault.map_or(Ok(()), |fault| Err(format!("is invalid: {fault}")))
+    // If the webhook left them alone, what is wrong with them is for validation to report.
+    if has_changed && let Some(error) = skeg_kinds::validate_labelling(object).into_iter().next() {
+        return Err(CallError::InvalidMetadata {
+            name: original.name().to_owned(),
+            error: Box::new(error),
+        });
+    }
+    Ok(())
 }

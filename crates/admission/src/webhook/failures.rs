@@ -1,26 +1,35 @@
-//! Keeps a webhook that is down from filling the log.
+//! Keeps a webhook that is down and fails open from filling the log.
 
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-/// After so long without a failure, the next one is news again.
+/// After so long without a failure, counting starts again.
 const QUIET_TIME: Duration = Duration::from_secs(600);
 
-/// How many failures there have been in the current run, and when the last was.
+/// Counts the failures of one webhook.
 #[derive(Default)]
-pub(super) struct Failures(Mutex<Option<(u64, Instant)>>);
+pub(super) struct FailureCounter(Mutex<Option<Streak>>);
 
-impl Failures {
-    /// Counts one. Gives the count if it is worth a line: the first, the tenth, the hundredth and
-    /// so on.
+/// FailureCounter that have no quiet time between them.
+#[derive(Clone, Copy)]
+struct Streak {
+    count: u64,
+    latest: Instant,
+}
+
+impl FailureCounter {
+    /// Counts a failure. Returns the count if it should be logged: that of the first failure, the
+    /// tenth, the hundredth and so on.
     pub(super) fn count(&self, now: Instant) -> Option<u64> {
-        let mut run = self.0.lock();
-        let count = run
-            .filter(|(_, last)| now.duration_since(*last) < QUIET_TIME)
-            .map_or(1, |(count, _)| count + 1);
-        *run = Some((count, now));
-        (10u64.pow(count.ilog10()) == count).then_some(count)
+        let mut streak = self.0.lock();
+        let count = match *streak {
+            Some(Streak { count, latest }) if now.duration_since(latest) < QUIET_TIME => count + 1,
+            _ => 1,
+        };
+        *streak = Some(Streak { count, latest: now });
+        let is_power_of_ten = 10u64.pow(count.ilog10()) == count;
+        is_power_of_ten.then_some(count)
     }
 }
 
@@ -30,7 +39,7 @@ mod tests {
 
     #[test]
     fn repeats_are_counted_until_there_has_been_a_quiet_time() {
-        let failures = Failures::default();
+        let failures = FailureCounter::default();
         let start = Instant::now();
         assert_eq!(
             (0..500)

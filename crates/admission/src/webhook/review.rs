@@ -1,19 +1,22 @@
-//! The messages that go to a webhook and come back. An error here is the webhook's failure, in
-//! words.
+//! The AdmissionReview or ConversionReview that goes to a webhook, and the checks on what comes
+//! back.
 
 use skeg_egress::{Destination, Egress, Limits};
 use skeg_object::{Cause, GroupName, Status, Str, Value, join_api_version, json, value};
 use skeg_schema::{Bytes, List, Text};
 
-/// The first of a webhook's review versions that exists. Validation has made sure that there is
+use super::error::CallError;
+
+/// The first of a webhook's review versions that Skeg speaks. Validation has made sure that there is
 /// one.
 pub(super) fn preferred_version(versions: List<'_, Text<'_>>) -> &'static str {
+    const SUPPORTED: [&str; 2] = ["v1", "v1beta1"];
     versions
         .strs()
         .find_map(|version| {
-            ["v1", "v1beta1"]
+            SUPPORTED
                 .into_iter()
-                .find(|known| *known == version)
+                .find(|supported| *supported == version)
         })
         .unwrap_or("v1")
 }
@@ -32,14 +35,14 @@ impl Review {
         }
     }
 
-    /// Sends `request`, and gives the `response` to it.
+    /// Sends a review with this `request`, and returns the `response` in the answer.
     pub(super) async fn exchange(
         &self,
         egress: &Egress,
         destination: &Destination,
         mut request: Value,
         limits: Limits,
-    ) -> Result<Value, String> {
+    ) -> Result<Value, CallError> {
         let Self { api_version, kind } = self;
         let uid = uuid::Uuid::new_v4().to_string();
         request.set("uid", uid.as_str());
@@ -50,74 +53,68 @@ impl Review {
             answer_size: limits.answer_size.max(4 * body.len()),
             ..limits
         };
-        let answer = egress
-            .post(destination, body.into(), limits)
-            .await
-            .map_err(|error| error.to_string())?;
+        let answer = egress.post(destination, body.into(), limits).await?;
 
-        let mut review =
-            json::parse(&answer).map_err(|error| format!("the answer is not JSON: {error}"))?;
-        let response = review
-            .remove("response")
-            .filter(|response| response.as_map().is_some());
-        let response = response.ok_or("webhook response was absent")?;
+        let mut review = json::parse(&answer)?;
+        let Some(response @ Value::Map(_)) = review.remove("response") else {
+            return Err(CallError::NoResponse);
+        };
+        // `v1beta1` did not ask a webhook to repeat the kind and the uid.
         if api_version.ends_with("/v1") {
-            if (review.api_version(), review.kind()) != (api_version, kind) {
-                return Err(format!(
-                    "expected webhook response of {api_version}, Kind={kind}"
-                ));
+            if review.api_version() != api_version || review.kind() != *kind {
+                return Err(CallError::WrongKind {
+                    api_version: api_version.clone(),
+                    kind,
+                });
             }
             if response["uid"] != uid.as_str() {
-                return Err(format!(
-                    "expected response.uid={uid:?}, got {}",
-                    response["uid"]
-                ));
+                return Err(CallError::WrongUid {
+                    expected: uid,
+                    given: response["uid"].to_string(),
+                });
             }
         }
         Ok(response)
     }
 }
 
-/// An `AdmissionResponse`.
+/// An `AdmissionResponse`, as the webhook sent it.
 pub(super) struct Response(pub Value);
 
 impl Response {
     /// Checks the types of the fields, and the rules that `v1` has for a patch.
-    pub(super) fn check(&self, version: &str, mutates: bool) -> Result<(), String> {
-        let text = Value::from("");
+    pub(super) fn check(&self, version: &str, mutates: bool) -> Result<(), CallError> {
+        let Self(response) = self;
         let samples = [
-            ("allowed", &false.into()),
-            ("status", &Value::map()),
-            ("warnings", &value!([])),
+            ("allowed", Value::from(false)),
+            ("status", Value::map()),
+            ("warnings", value!([])),
+            ("patch", Value::from("")),
+            ("patchType", Value::from("")),
         ];
-        for (field, sample) in samples
-            .into_iter()
-            .chain([("patch", &text), ("patchType", &text)])
-        {
-            let given = &self.0[field];
-            if !given.is_null() && given.type_name() != sample.type_name() {
-                return Err(format!(
-                    "response.{field} must be {}, not {}",
-                    sample.type_name(),
-                    given.type_name()
-                ));
+        for (field, sample) in samples {
+            let expected = sample.type_name();
+            let given = response[field].type_name();
+            if !response[field].is_null() && given != expected {
+                return Err(CallError::WrongType {
+                    field,
+                    expected,
+                    given,
+                });
             }
         }
-        let fault = match (
-            !self.0["patch"].text().is_empty(),
-            self.0["patchType"].as_str(),
-        ) {
-            _ if version != "v1" => return Ok(()),
-            (false, None) => return Ok(()),
-            _ if !mutates => {
-                "validating webhook may not return response.patch or response.patchType"
-            }
-            (true, Some("JSONPatch")) => return Ok(()),
-            (true, None) => "webhook returned response.patch but not response.patchType",
-            (true, Some(other)) => return Err(format!("unsupported patch type {other:?}")),
-            (false, Some(_)) => "webhook returned response.patchType but not response.patch",
-        };
-        Err(fault.to_owned())
+        if version != "v1" {
+            return Ok(());
+        }
+        let has_patch = !response["patch"].text().is_empty();
+        match (has_patch, response["patchType"].as_str()) {
+            (false, None) => Ok(()),
+            _ if !mutates => Err(CallError::PatchFromValidatingWebhook),
+            (true, Some("JSONPatch")) => Ok(()),
+            (true, Some(other)) => Err(CallError::UnsupportedPatchType(other.to_owned())),
+            (true, None) => Err(CallError::NoPatchType),
+            (false, Some(_)) => Err(CallError::NoPatch),
+        }
     }
 
     pub(super) fn is_allowed(&self) -> bool {
@@ -133,46 +130,39 @@ impl Response {
             .map(str::to_owned)
     }
 
-    /// The operations of the JSON patch. That of a webhook that only validates does not count.
-    pub(super) fn patch(&self, mutates: bool) -> Result<Vec<Value>, String> {
-        if !mutates || self.0["patch"].text().is_empty() {
+    /// The operations of the JSON patch.
+    pub(super) fn patch(&self) -> Result<Vec<Value>, CallError> {
+        let encoded = &self.0["patch"];
+        if encoded.text().is_empty() {
             return Ok(Vec::new());
         }
-        let bytes = Bytes::decode(&self.0["patch"]).ok_or("response.patch is not base64")?;
+        let bytes = Bytes::decode(encoded).ok_or(CallError::PatchNotBase64)?;
+        if bytes.is_empty() {
+            return Ok(Vec::new());
+        }
+        let is_operation = |item: &Value| item.as_map().is_some();
         match json::parse(&bytes) {
-            _ if bytes.is_empty() => Ok(Vec::new()),
             Ok(Value::Null) => Ok(Vec::new()),
-            Ok(Value::List(operations))
-                if operations
-                    .iter()
-                    .all(|operation| operation.as_map().is_some()) =>
-            {
-                Ok(operations)
-            }
-            _ => Err(
-                "received undecodable patch in webhook response: it is not a JSON patch".to_owned(),
-            ),
+            Ok(Value::List(operations)) if operations.iter().all(is_operation) => Ok(operations),
+            _ => Err(CallError::NotAJsonPatch),
         }
     }
 
     /// The error that the client gets for a request that is not allowed.
     pub(super) fn denial(&self, webhook: &str) -> Status {
         let status = &self.0["status"];
-        let details = &self.0["status"]["details"];
-        let code = status["code"]
-            .as_int()
-            .and_then(|code| u16::try_from(code).ok());
-        let why = [&status["message"], &status["reason"]]
-            .into_iter()
-            .map(Value::text)
-            .find(|why| !why.is_empty());
-        let why = why.map_or_else(
-            || " without explanation".to_owned(),
-            |why| format!(": {why}"),
-        );
+        let details = &status["details"];
+        // A denial is a failure, whatever code the webhook names.
+        let code = match status["code"].as_int().map(u16::try_from) {
+            Some(Ok(code @ 400..1000)) => code,
+            _ => 400,
+        };
+        let why = match (status["message"].text(), status["reason"].text()) {
+            ("", "") => " without explanation".to_owned(),
+            ("", why) | (why, _) => format!(": {why}"),
+        };
         let denial = Status::new(
-            code.filter(|code| (400..1000).contains(code))
-                .unwrap_or(400),
+            code,
             status["reason"].text(),
             format_args!("admission webhook {webhook:?} denied the request{why}"),
         );

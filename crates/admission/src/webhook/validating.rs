@@ -1,4 +1,4 @@
-//! The plugin ValidatingAdmissionWebhook.
+//! The plugin ValidatingAdmissionWebhook. It calls all its matching webhooks at once.
 
 use async_trait::async_trait;
 use futures_util::StreamExt;
@@ -6,52 +6,48 @@ use futures_util::stream::FuturesUnordered;
 use skeg_object::Value;
 use skeg_registry::{Admission, Attempt};
 
-use super::{Configurations, Turn, Webhook};
+use super::{Configurations, Invocation, Webhook};
 use crate::matching::Match;
 use crate::{Context, Result};
 
-/// Calls all its webhooks at once.
-pub(crate) struct ValidatingWebhooks(Configurations);
+pub(crate) struct ValidatingWebhooks {
+    configurations: Configurations,
+}
 
 impl ValidatingWebhooks {
     pub(crate) fn new(context: &Context) -> Self {
-        Self(Configurations::new(
-            context,
-            "validatingwebhookconfigurations",
-        ))
+        Self {
+            configurations: Configurations::new(context, "validatingwebhookconfigurations"),
+        }
     }
 
-    async fn ask(
+    async fn invoke(
         &self,
         webhook: &Webhook,
         index: usize,
-        found: Match<'_>,
+        matched: Match<'_>,
         object: Option<&Value>,
     ) -> Result<()> {
-        webhook
-            .call(
-                &self.0.egress,
-                &found,
-                &found.present(object).await?,
-                Turn { round: 0, index },
-            )
-            .await
-            .map(drop)
+        let object = matched.to_matched_version(object).await?;
+        let egress = &self.configurations.egress;
+        let invocation = Invocation { round: 0, index };
+        webhook.call(egress, &matched, &object, invocation).await?;
+        Ok(())
     }
 }
 
 #[async_trait]
 impl Admission for ValidatingWebhooks {
     fn handles(&self, attempt: &Attempt<'_>) -> bool {
-        self.0.may_apply(attempt)
+        self.configurations.may_apply(attempt)
     }
 
     async fn validate(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<()> {
-        let configurations = self.0.current();
+        let configurations = self.configurations.current();
         let calls = FuturesUnordered::new();
         for (index, webhook) in super::in_order(&configurations) {
-            if let Some(found) = self.0.find(webhook, attempt, object).await? {
-                calls.push(self.ask(webhook, index, found, object));
+            if let Some(matched) = self.configurations.find(webhook, attempt, object).await? {
+                calls.push(self.invoke(webhook, index, matched, object));
             }
         }
         // The first refusal to arrive counts, but the others may still have warnings to give.

@@ -1,4 +1,5 @@
-//! A server's place among the endpoints of the `kubernetes` Service, where several share a store.
+//! Keeps this API server among the endpoints of the `kubernetes` Service, where several share a
+//! store. It holds a lease while it runs, and gives that up when it stops.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -9,86 +10,87 @@ use skeg_registry::Registry;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::{Network, Occasion, replicas};
+use super::{Network, Occasion, leases};
 
-/// After that the lease ends by itself.
-const WITHDRAWAL_LIMIT: Duration = Duration::from_secs(3);
+/// How long a stopping server tries to leave the endpoints. After that its lease ends by itself.
+const WITHDRAWAL_TIMEOUT: Duration = Duration::from_secs(3);
+const WITHDRAWAL_RETRY_DELAY: Duration = Duration::from_millis(100);
 
-/// Does nothing for a server that is alone, or that pods cannot reach.
+/// This server's lease. There is none if the server is alone, or if pods cannot reach it.
 pub(crate) struct Presence {
     registry: Arc<Registry>,
     network: Network,
+    /// The task that renews the lease, if there is one.
     renewal: JoinSet<()>,
 }
 
 impl Presence {
     /// Takes a lease. With each renewal, the endpoints become those of the servers that have one.
     pub(crate) async fn announce(registry: &Arc<Registry>, network: &Network) -> Self {
-        let mut presence = Self {
+        let store = registry.store();
+        let mut renewal = JoinSet::new();
+        if store.is_shared()
+            && let Some(address) = network.endpoint()
+        {
+            // If this fails, the task's first renewal fails too, and logs that.
+            drop(leases::renew(store, address).await);
+            let registry = registry.clone();
+            let network = network.clone();
+            let task = move || keep_renewing(registry.clone(), network.clone(), address);
+            renewal.spawn(store.supervisor().keep("endpoint-lease", task));
+        }
+        Self {
             registry: registry.clone(),
             network: network.clone(),
-            renewal: JoinSet::new(),
-        };
-        let Some(address) = network.endpoint().filter(|_| registry.store().is_shared()) else {
-            return presence;
-        };
-        let registry = registry.clone();
-        let network = network.clone();
-        // A failure here comes again below.
-        drop(replicas::renew(registry.store(), address).await);
-        let renew = move || keep_renewing(registry.clone(), network.clone(), address);
-        presence.renewal.spawn(
-            presence
-                .registry
-                .store()
-                .supervisor()
-                .keep("endpoint-lease", renew),
-        );
-        presence
+            renewal,
+        }
     }
 
-    /// Leaves the endpoints at once.
+    /// Leaves the endpoints now, without waiting for the lease to end.
     pub(crate) async fn withdraw(&mut self) {
-        let Some(address) = self.network.endpoint().filter(|_| !self.renewal.is_empty()) else {
+        if self.renewal.is_empty() {
+            return;
+        }
+        let Some(address) = self.network.endpoint() else {
             return;
         };
         self.renewal.shutdown().await;
         let leave = async {
             // The last renewal may still be on its way, and another server may be writing the
             // endpoints.
-            while self.registry.store().health().is_ok()
-                && (replicas::give_up(self.registry.store(), address)
-                    .await
-                    .is_err()
-                    || publish(&self.registry, &self.network).await.is_err())
-            {
-                sleep(Duration::from_millis(100)).await;
+            while self.registry.store().health().is_ok() && self.leave(address).await.is_err() {
+                sleep(WITHDRAWAL_RETRY_DELAY).await;
             }
         };
-        timeout(WITHDRAWAL_LIMIT, leave).await.unwrap_or_default();
+        if timeout(WITHDRAWAL_TIMEOUT, leave).await.is_err() {
+            tracing::debug!("this server stays among the endpoints until its lease ends");
+        }
+    }
+
+    async fn leave(&self, address: IpAddr) -> Result<(), Status> {
+        leases::release(self.registry.store(), address).await?;
+        publish(&self.registry, &self.network).await
     }
 }
 
 async fn keep_renewing(registry: Arc<Registry>, network: Network, address: IpAddr) {
     loop {
-        let outcome = async {
-            replicas::renew(registry.store(), address).await?;
+        let renewal = async {
+            leases::renew(registry.store(), address).await?;
             publish(&registry, &network).await
         };
-        // An outage of etcd has its own line in the log.
-        if let Some(error) = outcome
-            .await
-            .err()
-            .filter(|error| !matches!(error.code, 409 | 503))
+        // A conflict passes with the next renewal, and an outage of etcd has its own log line.
+        if let Err(error) = renewal.await
+            && !matches!(error.code, 409 | 503)
         {
             tracing::warn!(error = ?error.message, "cannot keep the endpoints of the API servers");
         }
-        sleep(replicas::RENEWAL).await;
+        sleep(leases::RENEWAL_INTERVAL).await;
     }
 }
 
+/// Makes the endpoints those of the servers that hold a lease.
 async fn publish(registry: &Registry, network: &Network) -> Result<(), Status> {
-    registry
-        .seed(network.repairs(registry, Occasion::Upkeep).await?)
-        .await
+    let repairs = network.repairs(registry, Occasion::Upkeep).await?;
+    registry.seed(repairs).await
 }

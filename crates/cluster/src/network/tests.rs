@@ -1,3 +1,5 @@
+//! Tests of the default ServiceCIDR and the `kubernetes` Service, across restarts and deletions.
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,7 +27,7 @@ fn trusting_nobody() -> Arc<Authenticator> {
     })
 }
 
-/// What a start of the server does to `store`.
+/// Does to `store` what a start of the server does.
 async fn start(store: &Store, ranges: &str, advertised: &str) -> (Arc<Registry>, Network) {
     let ranges: Vec<_> = ranges
         .split(',')
@@ -120,7 +122,10 @@ async fn the_kubernetes_service_comes_back_and_its_absence_stops_no_start() {
         .delete(&DeleteOptions::default())
         .await
         .unwrap();
-    let squatter = value!({"metadata": {"name": "other"}, "spec": {"clusterIP": "10.1.0.1", "ports": [{"port": 1}]}});
+    let squatter = value!({
+        "metadata": {"name": "other"},
+        "spec": {"clusterIP": "10.1.0.1", "ports": [{"port": 1}]},
+    });
     services("")
         .create(squatter.into(), &WriteOptions::system())
         .await

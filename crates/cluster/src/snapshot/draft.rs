@@ -1,5 +1,7 @@
-//! A snapshot that is being written. It holds Secrets, so it has no name until it is whole: however
-//! the process ends before that, nothing is left.
+//! The file of a snapshot that is being written.
+//!
+//! It holds Secrets, so it has no name until it is whole. However the process ends before that,
+//! nothing is left on the disk.
 
 use std::fs::{File, Permissions};
 use std::io::{self, Read, Seek, Write};
@@ -13,12 +15,14 @@ use tempfile::{NamedTempFile, TempPath};
 
 use super::{Error, Summary};
 
+/// An unnamed file, and the path that it will get.
 pub(super) struct Draft<'a> {
     pub file: File,
     path: &'a Path,
 }
 
 impl<'a> Draft<'a> {
+    /// Creates the unnamed file, in the folder of `path`.
     pub(super) fn begin(path: &'a Path) -> Result<Self, Error> {
         let open = || {
             // Renaming would replace a device, and no snapshot belongs in the place of a data file
@@ -35,7 +39,7 @@ impl<'a> Draft<'a> {
         open().map_err(|error| Error::Write(path.into(), error))
     }
 
-    /// Verifies it, and gives it its name.
+    /// Verifies what was written, and gives the file its name.
     pub(super) fn finish(mut self) -> Result<Summary, Error> {
         let unwritable = |error| Error::Write(self.path.into(), error);
         let mut bytes = Vec::new();
@@ -45,18 +49,18 @@ impl<'a> Draft<'a> {
             .map_err(unwritable)?;
         let backup =
             Backup::parse(&bytes).map_err(|failure| Error::Read(self.path.into(), failure))?;
-        self.keep(&bytes).map_err(unwritable)?;
+        self.persist(&bytes).map_err(unwritable)?;
         Ok(Summary {
             objects: backup.records(),
             revision: backup.revision(),
         })
     }
 
-    fn keep(&self, bytes: &[u8]) -> io::Result<()> {
+    /// Gives the file a temporary name, and renames that into place.
+    fn persist(&self, bytes: &[u8]) -> io::Result<()> {
         let folder = self.path.with_file_name(".");
-        self.link_in(&folder)
-            .or_else(|_| copy_in(&folder, bytes))?
-            .persist(self.path)?;
+        let named = self.link_in(&folder).or_else(|_| copy_in(&folder, bytes))?;
+        named.persist(self.path)?;
         File::open(folder)?.sync_all()
     }
 
@@ -79,6 +83,7 @@ impl<'a> Draft<'a> {
     }
 }
 
+/// The fallback for [`Draft::link_in`]: a copy that has a temporary name from the start.
 fn copy_in(folder: &Path, bytes: &[u8]) -> io::Result<TempPath> {
     let mut copy = NamedTempFile::new_in(folder)?;
     copy.write_all(bytes)?;
@@ -86,7 +91,7 @@ fn copy_in(folder: &Path, bytes: &[u8]) -> io::Result<TempPath> {
     Ok(copy.into_temp_path())
 }
 
-/// An empty file, or an earlier snapshot.
+/// Whether a file is empty or an earlier snapshot.
 fn is_replaceable(file: &Path) -> bool {
     let mut start = Vec::new();
     let read = |file: File| {

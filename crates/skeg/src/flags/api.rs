@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use skeg_cluster::{AdmissionPlugins, Ranges, RegistryConfig};
+use skeg_cluster::{AdmissionPlugins, Ranges, RegistryConfig, TolerationSeconds};
 
 use super::ranges::{self, Families};
 use super::{Defaults, duration_or_zero, gates};
@@ -94,10 +94,10 @@ impl ApiFlags {
         })
     }
 
-    pub(super) fn toleration_seconds(&self) -> [i64; 2] {
-        [
-            self.default_not_ready_toleration_seconds,
-            self.default_unreachable_toleration_seconds,
-        ]
+    pub(super) fn toleration_seconds(&self) -> TolerationSeconds {
+        TolerationSeconds {
+            not_ready: self.default_not_ready_toleration_seconds,
+            unreachable: self.default_unreachable_toleration_seconds,
+        }
     }
 }

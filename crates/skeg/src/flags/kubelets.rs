@@ -44,7 +44,7 @@ impl KubeletFlags {
             [] => ADDRESS_TYPES.map(str::to_owned).to_vec(),
             given => given.to_vec(),
         };
-        let patience = match self.kubelet_timeout {
+        let timeout = match self.kubelet_timeout {
             Some(Duration::ZERO) => Duration::MAX,
             given => given.unwrap_or(Duration::from_secs(5)),
         };
@@ -52,7 +52,7 @@ impl KubeletFlags {
             ca_file: self.kubelet_certificate_authority.clone(),
             identity_files,
             address_types,
-            patience,
+            timeout,
         })
     }
 }

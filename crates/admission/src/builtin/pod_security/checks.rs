@@ -1,5 +1,7 @@
-//! The controls of the baseline and restricted standards. Each says, in upstream's words, who
-//! breaks it.
+//! The controls of the baseline and restricted Pod Security Standards.
+//!
+//! Each control is a method of [`Checker`], and reports a violation in upstream's words. A version is
+//! the minor number of the Kubernetes release whose definition of a standard applies.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -11,8 +13,10 @@ use skeg_schema::{Text, View};
 use super::culprits::{Culprits, named, quoted};
 use super::policy::{Level, Standard};
 
+/// The types of seccomp and AppArmor profile that confine a container.
 const CONFINED: [&str; 2] = ["RuntimeDefault", "Localhost"];
 
+/// The capabilities that the baseline standard lets a container add.
 const DEFAULT_CAPABILITIES: [&str; 13] = [
     "AUDIT_WRITE",
     "CHOWN",
@@ -29,7 +33,7 @@ const DEFAULT_CAPABILITIES: [&str; 13] = [
     "SYS_CHROOT",
 ];
 
-/// Each with the version that first allowed it.
+/// The sysctls that a pod may set, each with the version that first allowed it.
 const SAFE_SYSCTLS: [(&str, u64); 12] = [
     ("kernel.shm_rmid_forced", 0),
     ("net.ipv4.ip_local_port_range", 0),
@@ -44,6 +48,7 @@ const SAFE_SYSCTLS: [(&str, u64); 12] = [
     ("net.ipv4.tcp_syncookies", 0),
     ("net.ipv4.tcp_wmem", 32),
 ];
+/// The SELinux types that a pod may set, each with the version that first allowed it.
 const SAFE_SELINUX_TYPES: [(&str, u64); 5] = [
     ("", 0),
     ("container_engine_t", 31),
@@ -51,6 +56,7 @@ const SAFE_SELINUX_TYPES: [(&str, u64); 5] = [
     ("container_kvm_t", 0),
     ("container_t", 0),
 ];
+/// The types of volume that the restricted standard allows.
 const SAFE_VOLUMES: [&str; 9] = [
     "configMap",
     "csi",
@@ -63,9 +69,11 @@ const SAFE_VOLUMES: [&str; 9] = [
     "secret",
 ];
 
+/// One control that a pod does not meet. It is printed as `reason (detail)`.
 pub(super) struct Violation {
-    /// The control's name.
+    /// A few words that name the control.
     pub reason: &'static str,
+    /// Which parts of the pod break it, and how.
     detail: String,
 }
 
@@ -75,49 +83,60 @@ impl fmt::Display for Violation {
     }
 }
 
-type Control<'a> = fn(&Audit<'a>) -> Option<Violation>;
+type Control<'a> = fn(&Checker<'a>) -> Option<Violation>;
 
-/// In upstream's order. A restricted control takes the place of the baseline one that it tightens.
+/// A pod's violations of a standard, in upstream's order. A restricted control takes the place of
+/// the baseline one that it tightens.
 pub(super) fn violations(standard: Standard, pod: PodTemplateSpec<'_>) -> Vec<Violation> {
     let version = standard.version;
     let is_baseline = standard.level >= Level::Baseline;
     let is_restricted = standard.level == Level::Restricted;
     let restricts_linux = is_restricted && (version < 25 || pod.spec().os().name() != "windows");
     let controls: [(bool, Control<'_>); 18] = [
-        (is_baseline, Audit::app_armor),
+        (is_baseline, Checker::app_armor),
         (
             is_baseline && !(restricts_linux && version >= 22),
-            Audit::unusual_capabilities,
+            Checker::baseline_capabilities,
         ),
-        (is_baseline, Audit::host_namespaces),
-        (is_baseline && !is_restricted, Audit::host_paths),
-        (is_baseline, Audit::host_ports),
-        (is_baseline && version >= 34, Audit::probe_hosts),
-        (is_baseline, Audit::privileged),
-        (is_baseline, Audit::proc_mount),
-        (is_baseline, Audit::se_linux),
+        (is_baseline, Checker::host_namespaces),
+        (is_baseline && !is_restricted, Checker::host_paths),
+        (is_baseline, Checker::host_ports),
+        (is_baseline && version >= 34, Checker::probe_hosts),
+        (is_baseline, Checker::privileged),
+        (is_baseline, Checker::proc_mount),
+        (is_baseline, Checker::se_linux),
         (
             is_baseline && !(restricts_linux && version >= 19),
-            Audit::unconfined_seccomp,
+            Checker::baseline_seccomp,
         ),
-        (is_baseline, Audit::sysctls),
-        (is_baseline, Audit::host_process),
-        (restricts_linux && version >= 8, Audit::privilege_escalation),
-        (restricts_linux && version >= 22, Audit::kept_capabilities),
-        (is_restricted, Audit::volume_types),
-        (is_restricted, Audit::run_as_non_root),
-        (is_restricted && version >= 23, Audit::run_as_user),
-        (restricts_linux && version >= 19, Audit::missing_seccomp),
+        (is_baseline, Checker::sysctls),
+        (is_baseline, Checker::host_process),
+        (
+            restricts_linux && version >= 8,
+            Checker::privilege_escalation,
+        ),
+        (
+            restricts_linux && version >= 22,
+            Checker::restricted_capabilities,
+        ),
+        (is_restricted, Checker::volume_types),
+        (is_restricted, Checker::run_as_non_root),
+        (is_restricted && version >= 23, Checker::run_as_user),
+        (
+            restricts_linux && version >= 19,
+            Checker::restricted_seccomp,
+        ),
     ];
-    let audit = Audit { pod, version };
+    let checker = Checker { pod, version };
     controls
         .into_iter()
         .filter(|(applies, _)| *applies)
-        .filter_map(|(_, control)| control(&audit))
+        .filter_map(|(_, control)| control(&checker))
         .collect()
 }
 
-struct Audit<'a> {
+/// A pod or a pod template, and the version of the standard that it is checked against.
+struct Checker<'a> {
     pod: PodTemplateSpec<'a>,
     version: u64,
 }
@@ -126,17 +145,18 @@ fn violation(reason: &'static str, detail: String) -> Option<Violation> {
     Some(Violation { reason, detail })
 }
 
-impl<'a> Audit<'a> {
+impl<'a> Checker<'a> {
     fn containers(&self) -> impl Iterator<Item = Container<'a>> + use<'a> {
         all_containers(self.pod.spec())
     }
 
-    /// The containers, if any, in which `faults` finds something.
+    /// The containers for which `faults` gives any forbidden value.
     fn in_containers(&self, faults: impl Fn(Container<'a>) -> Vec<String>) -> Option<Culprits<'a>> {
         Culprits::among(Vec::new(), self.containers(), faults)
     }
 
-    /// The same for the fields that the pod's security context shares with those of its containers.
+    /// As [`Self::in_containers`], for the fields that the pod's own security context shares with
+    /// those of its containers.
     fn in_contexts(
         &self,
         faults: impl Fn(SecurityContext<'a>) -> Vec<String>,
@@ -147,7 +167,7 @@ impl<'a> Audit<'a> {
         })
     }
 
-    /// As `key="value"`.
+    /// The annotations that break a rule, each as `key="value"`.
     fn annotations(&self, breaks: impl Fn(&str, &str) -> bool) -> BTreeSet<String> {
         let annotations = self.pod.metadata().annotations().strs();
         annotations
@@ -262,15 +282,15 @@ impl<'a> Audit<'a> {
         ))
     }
 
-    fn unusual_capabilities(&self) -> Option<Violation> {
+    fn baseline_capabilities(&self) -> Option<Violation> {
         violation(
             "non-default capabilities",
             self.added_capabilities(&DEFAULT_CAPABILITIES)?,
         )
     }
 
-    fn kept_capabilities(&self) -> Option<Violation> {
-        let keepers = self.in_containers(|container| {
+    fn restricted_capabilities(&self) -> Option<Violation> {
+        let without_drop = self.in_containers(|container| {
             fault_if(
                 !container
                     .security_context()
@@ -279,7 +299,7 @@ impl<'a> Audit<'a> {
                     .contains("ALL"),
             )
         });
-        let kept = keepers.map(|culprits| {
+        let kept = without_drop.map(|culprits| {
             format!(r#"{culprits} must set securityContext.capabilities.drop=["ALL"]"#)
         });
         let details: Vec<_> = kept
@@ -329,8 +349,8 @@ impl<'a> Audit<'a> {
                 && !profile.is_empty()
                 && !is_confining_annotation(profile)
         });
-        let culprits =
-            self.in_contexts(|context| values([context.app_armor_profile().r#type()], is_loose));
+        let culprits = self
+            .in_contexts(|context| values([context.app_armor_profile().r#type()], is_unconfined));
         let mut setters = Vec::from_iter(culprits.as_ref().map(Culprits::to_string));
         match annotated.len() {
             0 => {}
@@ -364,18 +384,12 @@ impl<'a> Audit<'a> {
             if !is_among(options.r#type(), &SAFE_SELINUX_TYPES, self.version) {
                 faults.push(format!("type {:?}", options.r#type().get()));
             }
-            faults.extend(
-                options
-                    .user()
-                    .is_set()
-                    .then(|| "user may not be set".to_owned()),
-            );
-            faults.extend(
-                options
-                    .role()
-                    .is_set()
-                    .then(|| "role may not be set".to_owned()),
-            );
+            if options.user().is_set() {
+                faults.push("user may not be set".to_owned());
+            }
+            if options.role().is_set() {
+                faults.push("role may not be set".to_owned());
+            }
             faults
         })?;
         let faults = Vec::from_iter(culprits.values.iter().map(String::as_str)).join("; ");
@@ -385,12 +399,12 @@ impl<'a> Audit<'a> {
         )
     }
 
-    fn unconfined_seccomp(&self) -> Option<Violation> {
+    fn baseline_seccomp(&self) -> Option<Violation> {
         if self.version < 19 {
             return self.unconfined_seccomp_annotations();
         }
-        let culprits =
-            self.in_contexts(|context| values([context.seccomp_profile().r#type()], is_loose))?;
+        let culprits = self
+            .in_contexts(|context| values([context.seccomp_profile().r#type()], is_unconfined))?;
         let types = quoted(&culprits.values);
         violation(
             "seccompProfile",
@@ -398,6 +412,7 @@ impl<'a> Audit<'a> {
         )
     }
 
+    /// Before 1.19, seccomp profiles were set by annotations.
     fn unconfined_seccomp_annotations(&self) -> Option<Violation> {
         let annotated = self.annotations(|key, profile| {
             let container = key.strip_prefix("container.seccomp.security.alpha.kubernetes.io/");
@@ -418,15 +433,23 @@ impl<'a> Audit<'a> {
         )
     }
 
-    fn missing_seccomp(&self) -> Option<Violation> {
-        self.unconfined_seccomp().or_else(|| {
-            let is_inherited = self.pod.spec().security_context().seccomp_profile().r#type().is_set();
-            let culprits = self.in_containers(|container| {
-                fault_if(!is_inherited && !container.security_context().seccomp_profile().r#type().is_set())
-            })?;
-            let demand = r#"must set securityContext.seccompProfile.type to "RuntimeDefault" or "Localhost""#;
-            violation("seccompProfile", format!("pod or {culprits} {demand}"))
-        })
+    /// Every container must have a confining profile, of its own or from the pod.
+    fn restricted_seccomp(&self) -> Option<Violation> {
+        if let Some(violation) = self.baseline_seccomp() {
+            return Some(violation);
+        }
+        let has_profile =
+            |context: SecurityContext<'_>| context.seccomp_profile().r#type().is_set();
+        if has_profile(self.pod.spec().security_context().cast()) {
+            return None;
+        }
+        let culprits =
+            self.in_containers(|container| fault_if(!has_profile(container.security_context())))?;
+        let detail = format!(
+            "pod or {culprits} must set securityContext.seccompProfile.type to \
+             \"RuntimeDefault\" or \"Localhost\""
+        );
+        violation("seccompProfile", detail)
     }
 
     fn volume_types(&self) -> Option<Violation> {
@@ -438,13 +461,9 @@ impl<'a> Audit<'a> {
             };
             if SAFE_VOLUMES.iter().all(|safe| fields.get(safe).is_none()) {
                 names.push(volume.name().get());
-                types.insert(
-                    fields
-                        .entries()
-                        .map(|(key, _)| key)
-                        .find(|key| *key != "name")
-                        .unwrap_or("unknown"),
-                );
+                // A volume's type is its one field besides the name.
+                let mut keys = fields.entries().map(|(key, _)| key);
+                types.insert(keys.find(|key| *key != "name").unwrap_or("unknown"));
             }
         }
         let verb = match names.len() {
@@ -490,13 +509,8 @@ impl<'a> Audit<'a> {
 
     fn privilege_escalation(&self) -> Option<Violation> {
         let culprits = self.in_containers(|container| {
-            fault_if(
-                container
-                    .security_context()
-                    .allow_privilege_escalation()
-                    .opt()
-                    != Some(false),
-            )
+            let context = container.security_context();
+            fault_if(context.allow_privilege_escalation().opt() != Some(false))
         })?;
         let demand = "must set securityContext.allowPrivilegeEscalation=false";
         violation(
@@ -506,11 +520,12 @@ impl<'a> Audit<'a> {
     }
 }
 
-/// For a control that has no value to show.
+/// The faults for a control that has no value to show: one empty text, or none.
 fn fault_if(is_broken: bool) -> Vec<String> {
     Vec::from_iter(is_broken.then(String::new))
 }
 
+/// The faults for a control that shows the forbidden values.
 fn values<'a>(
     texts: impl IntoIterator<Item = Text<'a>>,
     is_fault: impl Fn(Text<'a>) -> bool,
@@ -522,7 +537,7 @@ fn values<'a>(
         .collect()
 }
 
-fn is_loose(profile_type: Text<'_>) -> bool {
+fn is_unconfined(profile_type: Text<'_>) -> bool {
     profile_type.is_set() && !CONFINED.contains(&profile_type.get())
 }
 
@@ -530,8 +545,9 @@ fn is_confining_annotation(profile: &str) -> bool {
     profile == "runtime/default" || profile.starts_with("localhost/")
 }
 
+/// Whether a table of names, each with the version that first allowed it, allows `name`.
 fn is_among(name: Text<'_>, allowed: &[(&str, u64)], version: u64) -> bool {
     allowed
         .iter()
-        .any(|&(known, since)| name.get() == known && version >= since)
+        .any(|&(allowed_name, since)| name.get() == allowed_name && version >= since)
 }

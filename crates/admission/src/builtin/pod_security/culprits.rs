@@ -1,20 +1,21 @@
-//! Who in a pod breaks a control, and how a message names them.
+//! The parts of a pod that break a control, and how upstream's messages name them.
 
 use std::collections::BTreeSet;
 use std::fmt;
 
 use skeg_schema::api::core::v1::Container;
 
-/// Shown as `container "a"`, `containers "a", "b"`, `pod` or `pod and container "a"`.
+/// The pod itself or some of its containers. They are printed as `container "a"`,
+/// `containers "a", "b"`, `pod` or `pod and container "a"`.
 pub(super) struct Culprits<'a> {
     includes_pod: bool,
     containers: Vec<&'a str>,
-    /// What they have set that they must not.
+    /// The forbidden values that they have set.
     pub values: BTreeSet<String>,
 }
 
 impl<'a> Culprits<'a> {
-    /// `None` if neither the pod nor any container has a fault.
+    /// Gathers the faults of a pod and of its containers. Returns `None` if there are none.
     pub(super) fn among(
         faults_of_pod: Vec<String>,
         containers: impl Iterator<Item = Container<'a>>,
@@ -36,6 +37,7 @@ impl<'a> Culprits<'a> {
         (!culprits.values.is_empty()).then_some(culprits)
     }
 
+    /// "uses" or "use", to agree with the containers.
     pub(super) fn verb(&self) -> &'static str {
         if self.containers.len() == 1 {
             "uses"
@@ -44,7 +46,7 @@ impl<'a> Culprits<'a> {
         }
     }
 
-    /// What the values are called.
+    /// A noun for the values, in the plural if there are several.
     pub(super) fn noun(&self, singular: &str) -> String {
         inflected(singular, self.values.len())
     }
@@ -68,11 +70,12 @@ fn inflected(singular: &str, count: usize) -> String {
     }
 }
 
-/// Such as `volumes "a", "b"`.
+/// A noun with its names, such as `volumes "a", "b"`.
 pub(super) fn named(singular: &str, names: &[&str]) -> String {
     format!("{} {}", inflected(singular, names.len()), quoted(names))
 }
 
+/// A list such as `"a", "b"`.
 pub(super) fn quoted<T: AsRef<str>>(texts: impl IntoIterator<Item = T>) -> String {
     texts
         .into_iter()

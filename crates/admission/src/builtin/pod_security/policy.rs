@@ -1,9 +1,11 @@
-//! What a namespace's `pod-security.kubernetes.io` labels say.
+//! Reads a namespace's `pod-security.kubernetes.io` labels: a level and a version for each of the
+//! modes `enforce`, `audit` and `warn`.
 
 use std::fmt;
 
 use skeg_object::{Errors, Path, Value};
 
+/// The levels of the Pod Security Standards, from the most permissive on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Level {
     Privileged,
@@ -17,7 +19,7 @@ const LEVELS: [(&str, Level); 3] = [
     ("restricted", Level::Restricted),
 ];
 
-/// A level as it was defined in one version.
+/// A level as it was defined in one version. It is printed as `baseline:v1.29`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Standard {
     pub level: Level,
@@ -39,6 +41,7 @@ impl fmt::Display for Standard {
     }
 }
 
+/// The standard of each mode in one namespace.
 pub(super) struct Policy {
     pub enforce: Standard,
     pub audit: Standard,
@@ -53,7 +56,7 @@ impl Policy {
             namespace,
             errors: Errors::new(),
         };
-        // A level that cannot be read must not let more in.
+        // An enforced level that cannot be parsed must not let more pods in.
         let level = labels
             .level("pod-security.kubernetes.io/enforce", Level::Restricted)
             .unwrap_or(Level::Privileged);
@@ -75,6 +78,7 @@ impl Policy {
                 level,
                 version: warn_version.unwrap_or(Standard::LATEST),
             },
+            // Without a level of its own, `warn` follows `enforce`.
             None => Standard {
                 level,
                 version: warn_version.unwrap_or(version),
@@ -89,6 +93,7 @@ impl Policy {
     }
 }
 
+/// Parses a namespace's labels, and collects the errors.
 struct Labels<'a> {
     namespace: &'a Value,
     errors: Errors,
@@ -127,6 +132,7 @@ impl Labels<'_> {
         )
     }
 
+    /// Returns `None` if the label is not set, and `if_invalid` if it cannot be parsed.
     fn read<T>(
         &mut self,
         key: &str,

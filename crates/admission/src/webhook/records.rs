@@ -1,4 +1,5 @@
-//! What a call to a webhook leaves in metrics, in the trace and in the audit event.
+//! What a call to an admission webhook leaves in the metrics, in the request's trace and in its
+//! audit event. The audit annotations have upstream's keys.
 
 use std::time::Duration;
 
@@ -8,14 +9,17 @@ use skeg_registry::{Attempt, WebhookOutcome, trace};
 
 use super::{Response, Webhook};
 
-/// Whether a webhook is called for the first time or again, and its place among all of its kind.
+/// Which call to a webhook this is.
 #[derive(Clone, Copy)]
-pub(super) struct Turn {
+pub(super) struct Invocation {
+    /// 0 for the first call, and 1 for a reinvocation.
     pub round: u8,
+    /// The webhook's place among all mutating, or all validating, webhooks.
     pub index: usize,
 }
 
-impl Turn {
+impl Invocation {
+    /// The key of an audit annotation about this call.
     fn key(self, topic: &str) -> String {
         format!(
             "{topic}.webhook.admission.k8s.io/round_{}_index_{}",
@@ -25,10 +29,10 @@ impl Turn {
 }
 
 impl Webhook {
-    pub(super) fn note_call(
+    pub(super) fn record_call(
         &self,
         attempt: &Attempt<'_>,
-        turn: Turn,
+        invocation: Invocation,
         outcome: WebhookOutcome,
         time: Duration,
     ) {
@@ -39,15 +43,12 @@ impl Webhook {
             outcome,
             time,
         );
-        trace::waited_for_webhook(
-            if self.mutates {
-                "mutating"
-            } else {
-                "validating"
-            },
-            &self.name,
-            time,
-        );
+        let phase = if self.mutates {
+            "mutating"
+        } else {
+            "validating"
+        };
+        trace::waited_for_webhook(phase, &self.name, time);
         if outcome == WebhookOutcome::FailedOpen {
             let topic = if self.mutates {
                 "failed-open.mutation"
@@ -56,11 +57,12 @@ impl Webhook {
             };
             attempt
                 .call
-                .annotate(|| (turn.key(topic), self.name.to_string()));
+                .annotate(|| (invocation.key(topic), self.name.to_string()));
         }
     }
 
-    pub(super) fn note_answer(&self, attempt: &Attempt<'_>, response: &Response) {
+    /// Adds the response's own audit annotations, each under the webhook's name.
+    pub(super) fn record_audit_annotations(&self, attempt: &Attempt<'_>, response: &Response) {
         for (key, value) in response.0["auditAnnotations"].entries() {
             let key = format!("{}/{key}", self.name);
             if names::qualified_name(&key).is_ok() {
@@ -69,24 +71,32 @@ impl Webhook {
         }
     }
 
-    pub(super) fn note_mutation(&self, attempt: &Attempt<'_>, turn: Turn, mutated: bool) {
+    pub(super) fn record_mutation(
+        &self,
+        attempt: &Attempt<'_>,
+        invocation: Invocation,
+        mutated: bool,
+    ) {
         attempt.call.annotate(|| {
             (
-                turn.key("mutation"),
+                invocation.key("mutation"),
                 self.describe(format_args!(r#""mutated":{mutated}"#)),
             )
         });
     }
 
-    pub(super) fn note_patch(&self, turn: Turn, patch: &Value) {
+    /// A patch may hold secrets, so it is recorded only from the audit level `Request` on.
+    pub(super) fn record_patch(&self, invocation: Invocation, patch: &Value) {
         let fields = format_args!(r#""patch":{patch},"patchType":"JSONPatch""#);
         trace::audit(Level::Request, |event| {
-            event.annotate(turn.key("patch"), self.describe(fields))
+            event.annotate(invocation.key("patch"), self.describe(fields))
         });
     }
 
+    /// The value of an audit annotation: JSON whose keys are in upstream's order.
     fn describe(&self, fields: std::fmt::Arguments<'_>) -> String {
-        let [configuration, name] = [&self.configuration, &self.name].map(Value::from);
+        let configuration = Value::from(&self.configuration);
+        let name = Value::from(&self.name);
         format!(r#"{{"configuration":{configuration},"webhook":{name},{fields}}}"#)
     }
 }

@@ -1,5 +1,7 @@
-//! The API servers that share a store. Each keeps a lease there, in upstream's form, for as long as
-//! it lives.
+//! The leases by which the API servers that share a store know of each other.
+//!
+//! Each server keeps one under `/masterleases`, in upstream's form, for as long as it lives. This
+//! mirrors upstream's lease endpoint reconciler.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -9,24 +11,21 @@ use skeg_object::{Status, value};
 use skeg_registry::{Encoded, MASTER_LEASES, Object, Store, StoreWrite};
 use skeg_schema::api::core::v1::Endpoints;
 
-const LIFETIME: Duration = Duration::from_secs(15);
-pub(super) const RENEWAL: Duration = Duration::from_secs(5);
+const TTL: Duration = Duration::from_secs(15);
+pub(super) const RENEWAL_INTERVAL: Duration = Duration::from_secs(5);
 
-pub(super) fn live(store: &Store) -> BTreeSet<IpAddr> {
+/// The addresses of the servers that hold a lease. A lease that names none is passed over.
+pub(super) fn holders(store: &Store) -> BTreeSet<IpAddr> {
     let leases = store.collection(MASTER_LEASES).snapshot();
-    let leases = leases
-        .iter()
-        .filter_map(|record| Object::from(&**record).tree().ok());
-    leases
-        .filter_map(|lease| {
-            lease["subsets"][0]["addresses"][0]["ip"]
-                .text()
-                .parse()
-                .ok()
-        })
-        .collect()
+    let addresses = leases.iter().filter_map(|record| {
+        let lease = Object::from(&**record).tree().ok()?;
+        let address = Endpoints::of(&lease).subsets().at(0).addresses().at(0);
+        address.ip().get().parse().ok()
+    });
+    addresses.collect()
 }
 
+/// Takes or renews the lease of the server at `address`.
 pub(super) async fn renew(store: &Store, address: IpAddr) -> Result<(), Status> {
     let leases = store.collection(MASTER_LEASES);
     let key = key(address);
@@ -38,14 +37,13 @@ pub(super) async fn renew(store: &Store, address: IpAddr) -> Result<(), Status> 
         Some(record) => StoreWrite::update(&leases, key, record.revision, lease),
         None => StoreWrite::create(&leases, key, lease),
     };
-    store
-        .commit(vec![write.expiring_after(LIFETIME)])
-        .await
-        .map(drop)
-        .map_err(Status::unavailable)
+    let writes = vec![write.expiring_after(TTL)];
+    store.commit(writes).await.map_err(Status::unavailable)?;
+    Ok(())
 }
 
-pub(super) async fn give_up(store: &Store, address: IpAddr) -> Result<(), Status> {
+/// Deletes the lease of the server at `address`.
+pub(super) async fn release(store: &Store, address: IpAddr) -> Result<(), Status> {
     let leases = store.collection(MASTER_LEASES);
     let Some(record) = leases.get(&key(address)) else {
         return Ok(());
@@ -54,8 +52,8 @@ pub(super) async fn give_up(store: &Store, address: IpAddr) -> Result<(), Status
     store
         .commit(vec![write])
         .await
-        .map(drop)
-        .map_err(Status::unavailable)
+        .map_err(Status::unavailable)?;
+    Ok(())
 }
 
 fn key(address: IpAddr) -> String {
