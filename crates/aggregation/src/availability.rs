@@ -10,11 +10,12 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::future::select_ok;
 use skeg_client::resources::{API_SERVICES, ENDPOINT_SLICES, SERVICES};
-use skeg_client::{Change, Connection, Controller, Key, Next, unless_gone};
+use skeg_client::{Change, Connection, Key, unless_gone};
 use skeg_egress::{EgressError, Route, Security};
 use skeg_kinds::conditions::{self, Condition};
 use skeg_object::Time;
 use skeg_registry::WriteOptions;
+use skeg_runtime::{Action, Backoff, Controller};
 
 use crate::requests::JSON;
 use crate::{Aggregator, Api, Result};
@@ -65,10 +66,10 @@ pub(crate) async fn run(aggregator: &Aggregator, connection: &Connection) {
 
 impl Aggregator {
     /// Checks one APIService, updates its condition, and requeues it.
-    async fn check(&self, key: Key) -> Result<Next> {
+    async fn check(&self, key: Key) -> Result<Action> {
         let Some(api) = self.apis.read().0.get(&key.name).cloned() else {
             self.discoveries.send_replace(());
-            return Ok(Next::Never);
+            return Ok(Action::await_change());
         };
         let outcome = self.probe(&api).await;
         // Fetch discovery before setting the condition, so that a client that sees Available finds
@@ -94,10 +95,10 @@ impl Aggregator {
             self.fetch_openapi(&api, &route).await;
         }
         self.report(&api, &outcome).await?;
-        Ok(Next::After(if failures == 0 {
+        Ok(Action::requeue(if failures == 0 {
             PERIOD
         } else {
-            PERIOD.min(FIRST_RETRY * (1 << failures.min(16)))
+            Backoff::new(FIRST_RETRY, PERIOD).delay(failures)
         }))
     }
 

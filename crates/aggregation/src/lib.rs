@@ -16,11 +16,12 @@ mod transport;
 
 use std::sync::Arc;
 
-use skeg_client::{Connection, Key, Queue};
+use skeg_client::{Connection, Key};
 use skeg_egress::{Egress, EgressError, Route, Security};
 use skeg_object::Status;
 use skeg_pki::Reloading;
 use skeg_registry::{Mirror, Registry, collection_of};
+use skeg_runtime::WorkQueue;
 use tokio::sync::watch;
 
 use self::api::Apis;
@@ -53,7 +54,7 @@ pub struct Aggregator {
     registry: Arc<Registry>,
     apis: Mirror<Apis>,
     /// The work queue of the availability controller.
-    checks: Queue,
+    checks: WorkQueue,
     /// Signals after each check that the discovered resources may have changed.
     discoveries: watch::Sender<()>,
 }
@@ -69,7 +70,7 @@ impl Aggregator {
             config,
             registry,
             apis,
-            checks: Queue::default(),
+            checks: WorkQueue::default(),
             discoveries: watch::Sender::default(),
         }
     }

@@ -11,6 +11,7 @@ use skeg_client::resources::{API_SERVICES, CRDS};
 use skeg_client::unless_gone;
 use skeg_object::{Str, Value, value};
 use skeg_registry::{DeleteOptions, Registry, WriteOptions, collection_of};
+use skeg_runtime::{Backoff, Clock};
 use skeg_schema::builtin;
 
 use crate::{GROUP, PLURAL, Result};
@@ -18,8 +19,7 @@ use crate::{GROUP, PLURAL, Result};
 /// The label on APIServices that the server maintains: `onstart` for built-in groups, `true` for
 /// those of CRDs.
 const MANAGED: &str = "kube-aggregator.kubernetes.io/automanaged";
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LAST_RETRY: Duration = Duration::from_secs(300);
+const BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
 
 /// Upstream's `groupPriorityMinimum` for each built-in group.
 const GROUP_PRIORITIES: [(&str, i64); 21] = [
@@ -104,12 +104,12 @@ async fn follow(registry: &Registry) -> Option<Infallible> {
     for record in definitions.snapshot().iter() {
         groups.on_definition(&record.key);
     }
-    let mut delay = FIRST_RETRY;
+    let mut retries = 0;
     loop {
         if let Err(error) = groups.reconcile(registry).await {
             tracing::warn!(error = ?error.message, "cannot keep the APIService of a custom resource");
         } else {
-            delay = FIRST_RETRY;
+            retries = 0;
         }
         tokio::select! {
             batch = service_changes.next_batch() => {
@@ -122,9 +122,9 @@ async fn follow(registry: &Registry) -> Option<Infallible> {
                     groups.on_definition(&change.record().key);
                 }
             }
-            () = tokio::time::sleep(delay), if !groups.failed.is_empty() => {
+            () = Clock::sleep(BACKOFF.delay(retries)), if !groups.failed.is_empty() => {
                 groups.dirty.append(&mut groups.failed);
-                delay = LAST_RETRY.min(delay * 2);
+                retries += 1;
             }
         }
     }

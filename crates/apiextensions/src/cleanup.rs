@@ -10,12 +10,13 @@ use skeg_kinds::apiextensions::CLEANUP_FINALIZER;
 use skeg_kinds::conditions::{self, Condition};
 use skeg_object::{Status, Time, Value};
 use skeg_registry::{DeleteOptions, Object, Registry, Resource, Result, WriteOptions};
+use skeg_runtime::{Backoff, Clock};
 use skeg_schema::api::apiextensions::v1::{CustomResourceDefinition, CustomResourceDefinitionMut};
 
 use super::dependents::wait_until_collected;
 use super::{RETRY_DELAY, is_overtaken};
 
-const MAX_RETRY_DELAY: Duration = Duration::from_secs(60);
+const BACKOFF: Backoff = Backoff::new(RETRY_DELAY, Duration::from_secs(60));
 const CONCURRENT_DELETES: usize = 64;
 
 /// Cleans up after one CRD, retrying with backoff. It runs until all of the CRD's objects are gone,
@@ -25,7 +26,7 @@ pub(super) async fn run(
     collected: Option<Connection>,
     definition: Arc<Value>,
 ) {
-    let mut delay = RETRY_DELAY;
+    let mut failures = 0;
     while let Err(error) = attempt(&registry, collected.as_ref(), &definition).await {
         if !is_overtaken(&error, &definition) {
             let message = format!("could not issue all deletes: {}", error.message);
@@ -40,8 +41,8 @@ pub(super) async fn run(
                 )
                 .await,
             );
-            tokio::time::sleep(delay).await;
-            delay = MAX_RETRY_DELAY.min(delay * 2);
+            Clock::sleep(BACKOFF.delay(failures)).await;
+            failures += 1;
         } else if error.code == 404 {
             return;
         }

@@ -10,6 +10,7 @@ use skeg_client::resources::EVENTS;
 use skeg_client::{Connection, Entry, Informer, Key};
 use skeg_object::join_api_version;
 use skeg_registry::Result;
+use skeg_runtime::Clock;
 use tokio::time::Instant;
 
 const PERIOD: Duration = Duration::from_millis(20);
@@ -51,7 +52,7 @@ pub(super) async fn wait_until_collected(
     }
     let mut last_progress = Instant::now();
     while !dependents.is_empty() && last_progress.elapsed() < PATIENCE {
-        tokio::time::sleep(PERIOD).await;
+        Clock::sleep(PERIOD).await;
         let before = dependents.len();
         dependents
             .retain(|(objects, key)| objects.get(key).is_some_and(|entry| is_dependent(&entry)));

@@ -22,6 +22,7 @@ use skeg_kinds::conditions::{self, Condition};
 use skeg_object::{Str, Time, Value, value};
 use skeg_pki::pem;
 use skeg_registry::{Collection, Mirror, PatchType, Registry, Result, WriteOptions, collection_of};
+use skeg_runtime::{Clock, track};
 use skeg_schema::View;
 use skeg_schema::api::apiextensions::v1::CustomResourceDefinition;
 use skeg_store::Gone;
@@ -100,7 +101,7 @@ impl Controller {
                         resume_unwind(panic);
                     }
                 }
-                () = tokio::time::sleep(RETRY_DELAY), if !dirty.is_empty() => {}
+                () = Clock::sleep(RETRY_DELAY), if !dirty.is_empty() => {}
             }
         }
     }
@@ -118,11 +119,11 @@ impl Controller {
             task.abort();
         }
         if let Some(definition) = doomed {
-            let task = self.tasks.spawn(cleanup::run(
+            let task = self.tasks.spawn(track(cleanup::run(
                 self.registry.clone(),
                 self.collected.clone(),
                 definition.clone(),
-            ));
+            )));
             self.cleanups
                 .insert(name.clone(), (definition.uid().into(), task));
         }

@@ -1,26 +1,34 @@
-//! Requests under one identity.
+//! The client with which a controller reads and writes objects under its own identity.
 
 use std::sync::Arc;
 
 use skeg_object::{User, Value, value};
 use skeg_registry::{DeleteOptions, PatchType};
+use skeg_supervisor::Supervisor;
 
 use crate::{Entry, Identity, Key, Operation, Request, Resource, Result, Transport, unless_gone};
 
-/// Clones are cheap.
+/// Makes requests as one identity. It comes from a [`Connection`](crate::Connection), and clones
+/// are cheap.
 #[derive(Clone)]
 pub struct Client {
     pub(crate) transport: Arc<dyn Transport>,
     pub(crate) identity: Arc<Identity>,
-    pub(crate) supervisor: skeg_supervisor::Supervisor,
+    pub(crate) supervisor: Supervisor,
 }
 
 impl Client {
+    /// The user as whom requests are authorized.
     pub fn user(&self) -> &User {
         &self.identity.user
     }
 
-    /// Any request for one object, or for a subresource of it.
+    /// The supervisor of this client's connection.
+    pub fn supervisor(&self) -> &Supervisor {
+        &self.supervisor
+    }
+
+    /// Sends any request for one object, or for a subresource of it, and returns the answer.
     pub async fn send(
         &self,
         resource: &Resource,
@@ -29,19 +37,18 @@ impl Client {
         operation: Operation,
     ) -> Result<Value> {
         let Key { namespace, name } = key;
-        let reads_answer = true;
         let request = Request {
             resource,
             namespace,
             name,
             subresource,
             operation,
-            reads_answer,
+            reads_answer: true,
         };
         self.transport.send(&self.identity, request).await
     }
 
-    /// As [`Self::send`], but the answer is not parsed.
+    /// As [`Self::send`], but saves the time of parsing the answer.
     pub async fn submit(
         &self,
         resource: &Resource,
@@ -50,19 +57,19 @@ impl Client {
         operation: Operation,
     ) -> Result<()> {
         let Key { namespace, name } = key;
-        let reads_answer = false;
         let request = Request {
             resource,
             namespace,
             name,
             subresource,
             operation,
-            reads_answer,
+            reads_answer: false,
         };
-        self.transport.send(&self.identity, request).await.map(drop)
+        self.transport.send(&self.identity, request).await?;
+        Ok(())
     }
 
-    /// A built-in object needs no `apiVersion` or `kind`.
+    /// Creates an object. A built-in one needs no `apiVersion` or `kind`.
     pub async fn create(&self, resource: &Resource, object: Value) -> Result<Value> {
         self.send(
             resource,
@@ -73,12 +80,13 @@ impl Client {
         .await
     }
 
-    /// Fails with a 409 if the object's resourceVersion is not the latest.
+    /// Replaces an object. Fails with a 409 if its resourceVersion is not the latest.
     pub async fn update(&self, resource: &Resource, object: Value) -> Result<Value> {
         self.send(resource, &Key::of(&object), "", Operation::Update(object))
             .await
     }
 
+    /// As [`Self::update`], through the `status` subresource.
     pub async fn update_status(&self, resource: &Resource, object: Value) -> Result<Value> {
         self.send(
             resource,
@@ -89,7 +97,7 @@ impl Client {
         .await
     }
 
-    /// A JSON merge patch of the object, or of a subresource.
+    /// Sends a JSON merge patch for an object or a subresource.
     pub async fn merge(
         &self,
         resource: &Resource,
@@ -106,7 +114,7 @@ impl Client {
         .await
     }
 
-    /// A strategic merge patch of the object, or of a subresource.
+    /// Sends a strategic merge patch for an object or a subresource.
     pub async fn patch(
         &self,
         resource: &Resource,
@@ -123,8 +131,8 @@ impl Client {
         .await
     }
 
-    /// Sets fields of the metadata, such as `finalizers`, unless the object has changed since
-    /// `entry`.
+    /// Patches fields of the metadata, such as `finalizers`. Fails with a 409 if the object has changed
+    /// since `entry`, and succeeds if it is gone.
     pub async fn set_metadata(
         &self,
         resource: &Resource,
@@ -132,14 +140,12 @@ impl Client {
         mut fields: Value,
     ) -> Result<()> {
         fields.set("resourceVersion", entry.resource_version());
-        unless_gone(
-            self.merge(resource, &entry.key, "", value!({"metadata": fields}))
-                .await,
-        )
-        .map(drop)
+        let patch = value!({"metadata": fields});
+        unless_gone(self.merge(resource, &entry.key, "", patch).await)?;
+        Ok(())
     }
 
-    /// Adds or removes a finalizer, if the object needs that.
+    /// Adds a finalizer if it is `wanted`, or else removes it. Writes nothing if that is so already.
     pub async fn set_finalizer(
         &self,
         resource: &Resource,
@@ -150,17 +156,19 @@ impl Client {
         if entry.has_finalizer(finalizer) == wanted {
             return Ok(());
         }
-        let others = entry
-            .finalizers
-            .iter()
-            .map(|known| known.as_str())
-            .filter(|known| *known != finalizer);
-        let finalizers: Value = others.chain(wanted.then_some(finalizer)).collect();
+        let names = entry.finalizers.iter().map(|name| name.as_str());
+        let mut finalizers: Vec<_> = names
+            .filter(|name| *name != finalizer)
+            .map(Value::from)
+            .collect();
+        if wanted {
+            finalizers.push(finalizer.into());
+        }
         self.set_metadata(resource, entry, value!({"finalizers": finalizers}))
             .await
     }
 
-    /// Deletes this object and no later one of its name, with its dependents in the background.
+    /// As [`Self::delete_with`], with the propagation policy `Background`.
     pub async fn delete(&self, resource: &Resource, entry: &Entry) -> Result<()> {
         let options = DeleteOptions {
             propagation_policy: Some("Background".to_owned()),
@@ -169,7 +177,8 @@ impl Client {
         self.delete_with(resource, entry, options).await
     }
 
-    /// It is no failure if the object has gone already.
+    /// Deletes an object, with its UID as a precondition, so that a later one of the same name is safe.
+    /// Succeeds if the object is gone already.
     pub async fn delete_with(
         &self,
         resource: &Resource,
@@ -180,10 +189,8 @@ impl Client {
             uid: Some(entry.uid.to_string()),
             ..options
         };
-        unless_gone(
-            self.submit(resource, &entry.key, "", Operation::Delete(options))
-                .await,
-        )
-        .map(drop)
+        let delete = Operation::Delete(options);
+        unless_gone(self.submit(resource, &entry.key, "", delete).await)?;
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! The indexes of an informer, which spare a controller a walk over all objects.
+//! The indexes of an [`Informer`](crate::Informer), which spare a controller a scan of all objects.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -8,13 +8,15 @@ use skeg_object::Str;
 use crate::Entry;
 use crate::entry::ByKey;
 
-/// Says under which terms an object is found. An informer builds the index when it is first asked.
+/// Defines an index, like client-go's `IndexFunc`. An informer builds the index on its first use.
 pub struct Indexer {
-    /// Tells it from the informer's other indexers.
+    /// Tells this indexer from the informer's others.
     pub name: &'static str,
+    /// Gives the terms under which an object can be found.
     pub terms: fn(&Entry) -> Vec<Str>,
 }
 
+/// Finds objects by namespace and one label, as [`label_term`] joins them.
 pub(crate) static BY_LABEL: Indexer = Indexer {
     name: "label",
     terms: |entry| {
@@ -30,7 +32,7 @@ pub(crate) fn label_term(namespace: &str, key: &str, value: &str) -> Str {
     [namespace, "/", key, "=", value].into_iter().collect()
 }
 
-/// Entries by term, each list in the order of their keys.
+/// The entries under each term, in the order of their keys.
 #[derive(Default)]
 pub(crate) struct Index(HashMap<Str, BTreeSet<ByKey>>);
 
@@ -48,7 +50,7 @@ impl Index {
         self.0.get(term).map_or(0, BTreeSet::len)
     }
 
-    /// Nothing is found under the empty term.
+    /// The empty term is not indexed, so a pod without a node is not found under "".
     pub(crate) fn insert(&mut self, term: &str, entry: &Arc<Entry>) {
         if !term.is_empty() {
             self.0

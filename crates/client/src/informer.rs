@@ -1,4 +1,8 @@
-//! The objects of one resource, indexed, with their changes.
+//! The informer: an indexed cache of one resource's objects, and the stream of their changes.
+//!
+//! It is client-go's shared informer and lister in one. In process it follows a collection of the
+//! store, and catches up on every read. For another cluster, a task lists and watches, and writes
+//! to it through a [`Feed`].
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock, Weak};
@@ -15,7 +19,7 @@ use crate::entry::ByKey;
 use crate::index::{BY_LABEL, Index, label_term};
 use crate::{Change, Entry, Indexer, Key};
 
-/// Clones share one copy. Whatever lists entries does so in the order of their keys.
+/// The cached objects of one resource. Clones share one cache. Every list is in the order of keys.
 #[derive(Clone)]
 pub struct Informer(Arc<Shared>);
 
@@ -23,7 +27,7 @@ pub struct Informer(Arc<Shared>);
 pub(crate) struct WeakInformer(Weak<Shared>);
 
 struct Shared {
-    /// Where each read catches up from, in process.
+    /// The collection from which each read catches up. `None` for another cluster.
     source: Option<Collection>,
     state: Mutex<State>,
     is_filled: watch::Sender<bool>,
@@ -32,24 +36,24 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
-    /// How far `source` has been followed. 0 before the first read.
+    /// The revision of the collection that has been applied. It is 0 before the first read.
     revision: u64,
     entries: BTreeSet<ByKey>,
     by_owner: Index,
-    /// Only for a kind that names its node, as asking may cost a parse.
+    /// Kept only for a kind that has a `spec.nodeName`, as reading that field may cost a parse.
     by_node: Option<Index>,
-    /// Those without a controller, by namespace.
+    /// The objects without a controller, by namespace.
     orphans: Index,
-    /// Those that have been asked for so far.
+    /// The custom indexes that have been used so far.
     indexes: Vec<(&'static Indexer, Index)>,
-    /// Each hears of the entry before and the entry after.
+    /// Each listener gets the entry before a change and the entry after it.
     listeners: Vec<mpsc::UnboundedSender<[Option<Arc<Entry>>; 2]>>,
 }
 
 impl Informer {
-    fn new(source: Option<Collection>, is_filled: bool, names_nodes: bool) -> Self {
+    fn new(source: Option<Collection>, is_filled: bool, has_node_name: bool) -> Self {
         let state = Mutex::new(State {
-            by_node: names_nodes.then(Index::default),
+            by_node: has_node_name.then(Index::default),
             ..State::default()
         });
         let is_filled = watch::Sender::new(is_filled);
@@ -61,22 +65,24 @@ impl Informer {
         }))
     }
 
-    pub(crate) fn empty() -> Self {
+    /// An informer that is synced and never has an object, as for a resource that is not served.
+    pub fn empty() -> Self {
         Self::new(None, true, false)
     }
 
-    pub(crate) fn of(source: Collection, names_nodes: bool, supervisor: &Supervisor) -> Self {
-        let informer = Self::new(Some(source.clone()), true, names_nodes);
+    pub(crate) fn of(source: Collection, has_node_name: bool, supervisor: &Supervisor) -> Self {
+        let informer = Self::new(Some(source.clone()), true, has_node_name);
         informer.driven_by(supervisor, move |weak| follow(source.clone(), weak))
     }
 
-    /// An informer that `task` fills, from another cluster. Its reads may lag behind that cluster.
+    /// An informer that `task` fills from another cluster. Its reads may lag behind that cluster.
     pub fn fed<Task: Future<Output = ()> + Send + 'static>(
         task: impl Fn(Feed) -> Task + Send + 'static,
     ) -> Self {
         Self::new(None, false, true).driven_by(&Supervisor::default(), move |weak| task(Feed(weak)))
     }
 
+    /// Spawns the task that keeps this informer current. It is aborted with the last clone.
     fn driven_by<Task: Future<Output = ()> + Send + 'static>(
         self,
         supervisor: &Supervisor,
@@ -94,53 +100,50 @@ impl Informer {
         WeakInformer(Arc::downgrade(&self.0))
     }
 
+    /// Locks the cache, and first applies what it has missed.
     fn state(&self) -> MutexGuard<'_, State> {
         let mut state = self.0.state.lock();
-        if let Some(source) = self
-            .0
-            .source
-            .as_ref()
-            .filter(|source| source.changed_at() > state.revision)
+        if let Some(source) = &self.0.source
+            && source.changed_at() > state.revision
         {
             state.catch_up(source);
         }
         state
     }
 
-    /// Waits for the first list, which in process takes no time.
+    /// Waits for the first list, like `WaitForCacheSync`. In process that takes no time.
     pub async fn filled(&self) {
-        drop(
-            self.0
-                .is_filled
-                .subscribe()
-                .wait_for(|&is_filled| is_filled)
-                .await,
-        );
+        let mut receiver = self.0.is_filled.subscribe();
+        // This cannot fail, because `self` holds the sender.
+        drop(receiver.wait_for(|&is_filled| is_filled).await);
     }
 
+    /// Whether the first list has arrived, like `HasSynced`.
     pub fn is_filled(&self) -> bool {
         *self.0.is_filled.borrow()
     }
 
-    /// Hands the listeners of [`Self::changes`] every write that has been acknowledged, without
-    /// delay.
+    /// Delivers every acknowledged write to the listeners of [`Self::changes`] at once.
     pub fn catch_up(&self) {
         drop(self.state());
     }
 
+    /// The object with this key.
     pub fn get(&self, key: &Key) -> Option<Arc<Entry>> {
         self.state().entries.get(key).map(ByKey::share)
     }
 
-    /// [`Self::get`], for the parts of a key.
+    /// The object with this namespace and name.
     pub fn find(&self, namespace: &str, name: &str) -> Option<Arc<Entry>> {
         self.get(&Key::new(namespace, name))
     }
 
+    /// All objects.
     pub fn all(&self) -> Vec<Arc<Entry>> {
         self.state().all()
     }
 
+    /// The objects in a namespace.
     pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<Entry>> {
         let state = self.state();
         let entries = state.entries.range(Key::new(namespace, "")..);
@@ -150,17 +153,17 @@ impl Informer {
             .collect()
     }
 
-    /// Those that name an owner of this uid, as their controller or not.
+    /// The objects that have an owner reference to this UID, whether or not as their controller.
     pub fn owned_by(&self, uid: &str) -> Vec<Arc<Entry>> {
         self.state().by_owner.get(uid)
     }
 
-    /// Those in a namespace that have no controller.
+    /// The objects in a namespace that have no controller.
     pub fn orphans(&self, namespace: &str) -> Vec<Arc<Entry>> {
         self.state().orphans.get(namespace)
     }
 
-    /// Those whose `spec.nodeName` is `node`.
+    /// The objects whose `spec.nodeName` is `node`.
     pub fn on_node(&self, node: &str) -> Vec<Arc<Entry>> {
         self.state()
             .by_node
@@ -169,12 +172,12 @@ impl Informer {
             .unwrap_or_default()
     }
 
-    /// Those for which `indexer` gives this term.
+    /// The objects for which `indexer` gives this term.
     pub fn by_index(&self, indexer: &'static Indexer, term: &str) -> Vec<Arc<Entry>> {
         self.state().index(indexer).get(term)
     }
 
-    /// Those in a namespace that have all of these labels.
+    /// The objects in a namespace that have all of these labels.
     pub fn with_labels(&self, namespace: &str, labels: &[(&str, &str)]) -> Vec<Arc<Entry>> {
         if labels.is_empty() {
             return self.in_namespace(namespace);
@@ -196,7 +199,7 @@ impl Informer {
         entries
     }
 
-    /// Those in a namespace that a selector matches.
+    /// The objects in a namespace that a label selector matches.
     pub fn selected(&self, namespace: &str, selector: &LabelSelector) -> Vec<Arc<Entry>> {
         let mut labels = Vec::new();
         for requirement in selector.requirements() {
@@ -211,7 +214,8 @@ impl Informer {
         entries
     }
 
-    /// Each object as an addition, then every change. They are queued, so take them promptly.
+    /// Yields each existing object as an addition, and then every change. Changes queue up without a
+    /// limit, so take them promptly.
     pub fn changes(&self) -> impl Stream<Item = Change> + Send + Unpin + use<> {
         let (sender, mut receiver) = mpsc::unbounded_channel();
         let mut state = self.state();
@@ -228,9 +232,11 @@ impl Informer {
     }
 }
 
-/// Lets listeners hear of a change even if nobody reads.
+/// Catches the informer up after each write, so that its listeners hear of a change even if nobody
+/// reads the cache.
 async fn follow(source: Collection, informer: WeakInformer) {
     while let Some(seen) = informer.upgrade().map(|informer| informer.state().revision) {
+        // The watch is only a signal. If it has expired, the next read lists again.
         if let Ok(mut changes) = source.watch(seen, skeg_store::Scope::default()) {
             drop(changes.next_batch().await);
         }
@@ -245,11 +251,14 @@ impl WeakInformer {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        self.task.get().into_iter().for_each(AbortHandle::abort);
+        if let Some(task) = self.task.get() {
+            task.abort();
+        }
     }
 }
 
 impl State {
+    /// Applies the missed changes. On the first read, or if history no longer has them, it lists.
     fn catch_up(&mut self, source: &Collection) {
         let Some(changes) = source
             .changes_since(self.revision)
@@ -266,6 +275,7 @@ impl State {
         }
     }
 
+    /// Takes the result of a list, and tells the listeners how that differs from the cache.
     #[expect(
         clippy::mutable_key_type,
         reason = "what an entry fills in later has no bearing on its order"
@@ -273,10 +283,8 @@ impl State {
     fn replace(&mut self, objects: impl Iterator<Item = Object>) {
         let mut missing = self.entries.clone();
         for entry in objects.map(Entry::new) {
-            if missing
-                .take(&entry.key)
-                .is_none_or(|known| known.0.resource_version() != entry.resource_version())
-            {
+            let cached = missing.take(&entry.key);
+            if cached.is_none_or(|cached| cached.0.resource_version() != entry.resource_version()) {
                 self.set(&entry.key.clone(), Some(entry));
             }
         }
@@ -291,11 +299,10 @@ impl State {
     }
 
     fn set(&mut self, key: &Key, new: Option<Entry>) {
-        // An object that took the name of another while nobody looked is two changes.
-        if new
-            .as_ref()
-            .zip(self.entries.get(key))
-            .is_some_and(|(new, old)| new.uid != old.0.uid)
+        // An object that replaced another of its name between two reads is a removal and an addition.
+        if let Some(new) = &new
+            && let Some(ByKey(old)) = self.entries.get(key)
+            && new.uid != old.uid
         {
             self.set(key, None);
         }
@@ -332,11 +339,12 @@ impl State {
         }
     }
 
+    /// The index of `indexer`, which is built now if this is its first use.
     fn index(&mut self, indexer: &'static Indexer) -> &Index {
         if let Some(position) = self
             .indexes
             .iter()
-            .position(|(known, _)| known.name == indexer.name)
+            .position(|(built, _)| built.name == indexer.name)
         {
             return &self.indexes[position].1;
         }
@@ -358,7 +366,7 @@ impl State {
 pub struct Feed(WeakInformer);
 
 impl Feed {
-    /// The result of a list.
+    /// Replaces the informer's objects with the result of a list, and marks it as synced.
     pub fn replace(&self, objects: Vec<Object>) {
         if let Some(informer) = self.0.upgrade() {
             informer.state().replace(objects.into_iter());
@@ -366,7 +374,7 @@ impl Feed {
         }
     }
 
-    /// One event of a watch.
+    /// Applies one event of a watch. `exists` is false for `DELETED`.
     pub fn apply(&self, object: Object, exists: bool) {
         if let Some(informer) = self.0.upgrade() {
             informer.state().apply(object, exists);

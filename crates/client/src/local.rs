@@ -1,4 +1,5 @@
-//! Requests that skip the network, but no step of the registry.
+//! The in-process [`Transport`]. Its requests skip HTTP, but are authorized, admitted and audited
+//! like any other.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -21,7 +22,8 @@ impl Local {
         access: Access<'_>,
         operation: Operation,
     ) -> Result<Reply> {
-        // A controller asks when what its informers show is not sure enough.
+        // A controller sends a GET when its informer is not proof enough, so the answer must include
+        // what other replicas have written.
         if let Operation::Get = operation {
             self.0.catch_up().await?;
         }
@@ -47,6 +49,7 @@ impl Local {
     }
 }
 
+/// Runs a request, and writes its audit event.
 async fn audited(event: Event, work: impl Future<Output = Result<Reply>>) -> Result<Reply> {
     let record = Arc::new(Trace::default());
     record.arrive(event)?;
@@ -117,21 +120,24 @@ impl Transport for Local {
             received: Time::now(),
         };
         let work = self.perform(identity, access, operation);
-        let reply = match self
-            .0
-            .audit()
-            .and_then(|audit| audit.begin(Some(&identity.user), &access, origin))
-        {
-            Some(event) => Box::pin(audited(event, work)).await,
-            None => work.await,
+        let audit = self.0.audit();
+        let event = audit.and_then(|audit| audit.begin(Some(&identity.user), &access, origin));
+        let reply = match event {
+            Some(event) => Box::pin(audited(event, work)).await?,
+            None => work.await?,
         };
-        reply.and_then(|reply| {
-            if reads_answer {
-                reply.object.content()
-            } else {
-                Ok(Value::Null)
-            }
-        })
+        if reads_answer {
+            reply.object.content()
+        } else {
+            Ok(Value::Null)
+        }
+    }
+
+    async fn flush(&self) {
+        // Commits are answered in order, so an empty one waits for all that came before it.
+        if let Err(error) = self.0.store().commit(Vec::new()).await {
+            tracing::debug!(?error, "cannot wait for the writes in flight");
+        }
     }
 
     fn informer(&self, resource: &Resource) -> Informer {
@@ -139,31 +145,31 @@ impl Transport for Local {
             .0
             .catalog()
             .versions(resource.group(), &resource.plural);
-        versions.first().map_or_else(Informer::empty, |found| {
-            let names_nodes = found
-                .rules()
-                .is_ok_and(|rules| rules.strategy.selectable(NODE_FIELD).is_some());
-            Informer::of(
-                found.collection().clone(),
-                names_nodes,
-                self.0.store().supervisor(),
-            )
-        })
+        let Some(stored) = versions.first() else {
+            return Informer::empty();
+        };
+        let has_node_name = stored
+            .rules()
+            .is_ok_and(|rules| rules.strategy.selectable(NODE_FIELD).is_some());
+        let supervisor = self.0.store().supervisor();
+        Informer::of(stored.collection().clone(), has_node_name, supervisor)
     }
 
     async fn served(&self) -> Result<Vec<Served>> {
         let mut seen = HashSet::new();
         let mut served = Vec::new();
-        for found in self
-            .0
-            .catalog()
-            .groups()
-            .into_iter()
-            .flat_map(|group| group.versions)
-            .flat_map(|(_, all)| all)
-        {
-            if seen.insert((found.group.clone(), found.plural.clone())) {
-                served.extend(self.served_as(&found.group, &found.plural).await?);
+        for group in self.0.catalog().groups() {
+            for resource in group
+                .versions
+                .into_iter()
+                .flat_map(|(_, resources)| resources)
+            {
+                if seen.insert((resource.group.clone(), resource.plural.clone()))
+                    && let Some(preferred) =
+                        self.served_as(&resource.group, &resource.plural).await?
+                {
+                    served.push(preferred);
+                }
             }
         }
         Ok(served)
@@ -171,25 +177,31 @@ impl Transport for Local {
 
     async fn served_as(&self, group: &str, plural: &str) -> Result<Option<Served>> {
         let catalog = self.0.catalog();
-        let mut all = catalog.versions(group, plural);
-        all.retain(|found| catalog.find(group, &found.version, plural).is_some());
-        let Some(preferred) = all.iter().min_by_key(|found| version_order(&found.version)) else {
+        let mut versions = catalog.versions(group, plural);
+        versions.retain(|resource| catalog.find(group, &resource.version, plural).is_some());
+        let Some(preferred) = versions
+            .iter()
+            .min_by_key(|resource| version_order(&resource.version))
+        else {
             return Ok(None);
         };
+        // Events are served in two groups, and must be listed only in the one that stores them.
         let is_stored_here = split_api_version(&preferred.storage_api_version).0 == group;
-        let is_whole = ["list", "watch", "delete"]
-            .iter()
-            .all(|verb| preferred.verbs.iter().any(|known| known == verb));
-        let resource = Resource {
-            api_version: preferred.api_version.clone(),
-            kind: preferred.kind.clone(),
-            plural: plural.into(),
-        };
-        let versions = all.iter().map(|found| found.version.clone()).collect();
-        Ok((is_stored_here && is_whole).then_some(Served {
-            resource,
+        let has_verb = |verb| preferred.verbs.iter().any(|served| served == verb);
+        if !is_stored_here || !["list", "watch", "delete"].iter().all(has_verb) {
+            return Ok(None);
+        }
+        Ok(Some(Served {
+            resource: Resource {
+                api_version: preferred.api_version.clone(),
+                kind: preferred.kind.clone(),
+                plural: plural.into(),
+            },
             namespaced: preferred.namespaced,
-            versions,
+            versions: versions
+                .iter()
+                .map(|resource| resource.version.clone())
+                .collect(),
         }))
     }
 }

@@ -1,12 +1,15 @@
-//! The names of resources.
+//! The built-in resources by name, such as [`PODS`], for clients and informers.
 
 use skeg_object::{Str, split_api_version};
 
 /// One resource in one version.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Resource {
+    /// Such as `apps/v1`.
     pub api_version: Str,
+    /// Such as `ReplicaSet`.
     pub kind: Str,
+    /// The name in URLs, such as `replicasets`.
     pub plural: Str,
 }
 
@@ -19,15 +22,18 @@ impl Resource {
         }
     }
 
+    /// The API group, which is empty for the core group.
     pub fn group(&self) -> &str {
         split_api_version(&self.api_version).0
     }
 }
 
-/// A resource that the cluster serves and stores.
+/// What discovery says of a resource that the cluster serves and stores.
 #[derive(Clone, Debug)]
 pub struct Served {
+    /// The resource in its preferred version.
     pub resource: Resource,
+    /// Whether its objects are in namespaces.
     pub namespaced: bool,
     /// Every version in which it is served, such as `v1`.
     pub versions: Vec<Str>,
@@ -35,7 +41,10 @@ pub struct Served {
 
 macro_rules! built_in {
     ($($name:ident $api_version:literal $kind:literal $plural:literal)*) => {
-        $(pub static $name: &Resource = &Resource::new($api_version, $kind, $plural);)*
+        $(
+            #[doc = concat!("`", $plural, "` in `", $api_version, "`.")]
+            pub static $name: &Resource = &Resource::new($api_version, $kind, $plural);
+        )*
     };
 }
 
@@ -62,10 +71,12 @@ built_in! {
     STATEFUL_SETS "apps/v1" "StatefulSet" "statefulsets"
     TOKEN_REVIEWS "authentication.k8s.io/v1" "TokenReview" "tokenreviews"
     SUBJECT_ACCESS_REVIEWS "authorization.k8s.io/v1" "SubjectAccessReview" "subjectaccessreviews"
-    HORIZONTAL_POD_AUTOSCALERS "autoscaling/v2" "HorizontalPodAutoscaler" "horizontalpodautoscalers"
+    HORIZONTAL_POD_AUTOSCALERS "autoscaling/v2"
+        "HorizontalPodAutoscaler" "horizontalpodautoscalers"
     CRON_JOBS "batch/v1" "CronJob" "cronjobs"
     JOBS "batch/v1" "Job" "jobs"
-    CERTIFICATE_SIGNING_REQUESTS "certificates.k8s.io/v1" "CertificateSigningRequest" "certificatesigningrequests"
+    CERTIFICATE_SIGNING_REQUESTS "certificates.k8s.io/v1"
+        "CertificateSigningRequest" "certificatesigningrequests"
     LEASES "coordination.k8s.io/v1" "Lease" "leases"
     ENDPOINT_SLICES "discovery.k8s.io/v1" "EndpointSlice" "endpointslices"
     IP_ADDRESSES "networking.k8s.io/v1" "IPAddress" "ipaddresses"

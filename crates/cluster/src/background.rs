@@ -1,18 +1,27 @@
-//! The tasks that every API server runs, whether or not it leads.
+//! Starts the tasks that every API server runs, whether or not it is a leader.
 
 use std::sync::Arc;
 
+use skeg_client::Connection;
 use skeg_registry::Registry;
+use skeg_runtime::Manager;
 use tokio::task::JoinSet;
 
 pub(crate) struct Background {
+    /// The cluster's one manager, which the companions use too.
+    pub manager: Manager,
     registry: Arc<Registry>,
     tasks: JoinSet<()>,
 }
 
 impl Background {
     pub(crate) fn new(registry: &Arc<Registry>) -> Self {
+        let manager = Manager::new(Connection::local(registry.clone()));
+        if let Err(error) = registry.metrics().families.0.register(manager.metrics()) {
+            tracing::warn!(%error, "cannot export the metrics of work queues");
+        }
         Self {
+            manager,
             registry: registry.clone(),
             tasks: JoinSet::new(),
         }
@@ -27,12 +36,8 @@ impl Background {
         Work: Future<Output = ()> + Send + 'static,
     {
         let registry = self.registry.clone();
-        self.tasks.spawn(
-            self.registry
-                .store()
-                .supervisor()
-                .keep(name, move || start(registry.clone())),
-        );
+        self.manager
+            .spawn(&mut self.tasks, name, move || start(registry.clone()));
     }
 
     pub(crate) async fn shutdown(&mut self) {

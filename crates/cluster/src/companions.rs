@@ -1,145 +1,154 @@
-//! The scheduler, controllers and simulated nodes.
+//! Starts and stops the companions of the API server: the scheduler, the controllers and the
+//! simulated nodes. Each runs either always, or only while this replica holds its Lease.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use skeg_client::{Connection, Election, Identity};
+use skeg_client::{Connection, Identity};
 use skeg_object::User;
+use skeg_registry::Families;
+use skeg_runtime::{LeaderElector, Manager};
 use skeg_sim::Simulator;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::StartError;
-use crate::threads::{Apart, is_idle};
+use crate::threads::{CompanionThreads, is_idle};
 
 /// What runs beside the API server. The default is nothing.
 #[derive(Clone, Debug, Default)]
 pub struct Companions {
-    /// Without a profile there is no scheduler.
+    /// The scheduler's profile. With `None` there is no scheduler.
     pub scheduler: Option<skeg_scheduler::Profile>,
-    /// They run only in a cluster that has keys of its own.
+    /// The controllers to run. They run only in a cluster that has keys of its own.
     pub controllers: skeg_controllers::Selection,
-    /// What nodes' ranges for their pods are taken from.
+    /// The cluster CIDRs, from which each node gets its pod CIDRs.
     pub pod_ranges: Vec<crate::Cidr>,
     /// How many simulated nodes to create. With `None`, no node is simulated, whatever its
     /// annotations say.
     pub simulated_nodes: Option<u16>,
-    /// How long a node may be silent before its state is unknown.
-    pub node_grace_period: std::time::Duration,
-    /// The longest that a certificate lasts which the controllers sign.
-    pub signing_duration: std::time::Duration,
+    /// How long a node may go without a heartbeat before its conditions become `Unknown`.
+    pub node_grace_period: Duration,
+    /// The longest lifetime of a certificate that is signed for a CertificateSigningRequest.
+    pub signing_duration: Duration,
     /// Whether a webhook that only simulated pods could serve fails, rather than being skipped.
     pub strict_webhooks: bool,
     /// Whether the scheduler, the controllers and the simulator each run only while they hold a
-    /// lease.
+    /// Lease.
     pub elects_leaders: bool,
 }
 
 impl Companions {
-    /// `place` is this replica's address, by which a lease names its holder.
+    /// `address` is this replica's own, by which a Lease names its holder.
     pub(crate) async fn start(
         &self,
-        connection: &Connection,
+        manager: &Manager,
+        families: &Families,
         settings: Option<skeg_controllers::Settings>,
-        place: &str,
+        address: &str,
     ) -> Result<Running, StartError> {
         let mut running = Running {
-            connection: connection.clone(),
-            candidate: self.elects_leaders.then(|| place.to_owned()),
+            manager: manager.clone(),
+            candidate: self.elects_leaders.then(|| address.to_owned()),
             stop: watch::Sender::new(()),
             elections: JoinSet::new(),
             tasks: JoinSet::new(),
             threads: None,
         };
-        let grace_period = self.node_grace_period;
-        let unseen = settings.as_ref().and_then(|it| it.unseen.clone());
-        let simulator_on =
-            move |connection: &_| Simulator::new(connection, grace_period).in_copy(unseen.clone());
         if let Some(count) = self.simulated_nodes {
-            let simulator = simulator_on(connection);
-            // A webhook that refuses them must not keep its cluster from starting.
+            let grace_period = self.node_grace_period;
+            let unseen = settings
+                .as_ref()
+                .and_then(|settings| settings.unseen.clone());
+            let new_simulator = move |manager: &Manager| {
+                Simulator::new(manager.connection(), grace_period).in_copy(unseen.clone())
+            };
+            let simulator = new_simulator(manager);
+            // A webhook that refuses the nodes must not keep its cluster from starting.
             if let Err(error) = simulator.add_nodes(count).await {
                 tracing::warn!(error = ?error.message, "cannot create the simulated nodes");
             }
-            let start = move |connection: &_, tasks: &mut _| simulator_on(connection).start(tasks);
-            running.add("skeg-simulator", simulator.user().clone(), start)?;
+            let user = simulator.user().clone();
+            running.add("skeg-simulator", user, move |manager, tasks| {
+                new_simulator(manager).start(manager, tasks);
+            })?;
         }
-        let user = |name| skeg_object::users::authenticated(User::new(name, &[]));
-        if let Some(settings) = settings.filter(|_| !self.controllers.is_empty()) {
+        if let Some(settings) = settings
+            && !self.controllers.is_empty()
+        {
             let controllers = self.controllers.clone();
             let settings = Arc::new(settings);
-            running.add(
-                "kube-controller-manager",
-                user("system:kube-controller-manager"),
-                move |connection, tasks| {
-                    controllers.start(connection, &settings, tasks);
-                },
-            )?;
+            let user = system_user("system:kube-controller-manager");
+            running.add("kube-controller-manager", user, move |manager, tasks| {
+                controllers.start(manager, &settings, tasks);
+            })?;
         }
         if let Some(profile) = self.scheduler {
-            running.add(
-                "kube-scheduler",
-                user("system:kube-scheduler"),
-                move |connection, tasks| {
-                    let supervisor = connection.supervisor();
-                    let connection = connection.clone();
-                    tasks.spawn(supervisor.keep("scheduler", move || {
-                        skeg_scheduler::run(connection.clone(), profile)
-                    }));
-                },
-            )?;
+            let metrics = Arc::new(skeg_scheduler::Metrics::new(families));
+            let user = system_user("system:kube-scheduler");
+            running.add("kube-scheduler", user, move |manager, tasks| {
+                let connection = manager.connection().clone();
+                let metrics = metrics.clone();
+                manager.spawn(tasks, "scheduler", move || {
+                    skeg_scheduler::run(connection.clone(), profile, metrics.clone())
+                });
+            })?;
         }
         Ok(running)
     }
 }
 
+fn system_user(name: &str) -> User {
+    skeg_object::users::authenticated(User::new(name, &[]))
+}
+
+/// The companions that have been started.
 pub(crate) struct Running {
-    connection: Connection,
-    /// Where this replica is, if it has to be elected.
+    manager: Manager,
+    /// This replica's address, if it has to be elected.
     candidate: Option<String>,
     /// Ends the elections.
     stop: watch::Sender<()>,
     elections: JoinSet<()>,
+    /// The tasks that run without an election.
     tasks: JoinSet<()>,
-    /// They outlast [`Self::stop`], as they may drive a connection to a webhook that a last request
-    /// uses.
-    threads: Option<Apart>,
+    /// The threads outlast [`Self::stop`], as they may drive a connection to a webhook that one of
+    /// the last requests uses.
+    threads: Option<CompanionThreads>,
 }
 
 impl Running {
-    /// Starts a part at once, or else whenever `user` holds its lease.
+    /// Calls `start` at once, or with leader election each time that `user` acquires the Lease.
     fn add(
         &mut self,
         lease: &'static str,
         user: User,
-        start: impl Fn(&Connection, &mut JoinSet<()>) + Send + 'static,
+        start: impl Fn(&Manager, &mut JoinSet<()>) + Send + 'static,
     ) -> Result<(), StartError> {
-        let threads = self
-            .threads
-            .take()
-            .map_or_else(Apart::start, Ok)
-            .map_err(StartError::Threads)?;
-        let threads = self.threads.insert(threads).handle.clone();
-        let start = move |connection: &_, tasks: &mut _| {
-            let _entered = threads.enter();
-            start(connection, tasks);
+        let threads = match self.threads.take() {
+            Some(threads) => threads,
+            None => CompanionThreads::start().map_err(StartError::Threads)?,
         };
-        let Some(place) = &self.candidate else {
-            start(&self.connection, &mut self.tasks);
+        let threads = self.threads.insert(threads).handle.clone();
+        let manager = self.manager.clone();
+        let lead = move |connection: &Connection, tasks: &mut JoinSet<()>| {
+            let _entered = threads.enter();
+            start(&manager.with_connection(connection.clone()), tasks);
+        };
+        let connection = self.manager.connection();
+        let Some(address) = &self.candidate else {
+            lead(connection, &mut self.tasks);
             return Ok(());
         };
-        let election = Election::new(
-            &self.connection,
-            Identity {
-                user,
-                field_manager: lease,
-            },
-            lease,
-            place,
-        );
+        let identity = Identity {
+            user,
+            field_manager: lease,
+        };
+        let elector = LeaderElector::new(connection, identity, lease, address);
         let mut stop = self.stop.subscribe();
-        self.elections.spawn(election.run(start, async move {
-            stop.changed().await.unwrap_or_default()
-        }));
+        // An error means that the sender was dropped, which is a stop too.
+        let stopped = async move { stop.changed().await.unwrap_or_default() };
+        self.elections.spawn(elector.run(lead, stopped));
         Ok(())
     }
 
@@ -147,7 +156,7 @@ impl Running {
         self.threads.iter().all(|threads| is_idle(&threads.handle))
     }
 
-    /// Also releases their leases.
+    /// Stops the companions, and releases their Leases.
     pub(crate) async fn stop(&mut self) {
         self.stop.send_replace(());
         self.tasks.shutdown().await;

@@ -45,7 +45,6 @@ pub use skeg_audit as audit;
 use skeg_authn::PublishedTrust;
 pub use skeg_authn::{OidcSettings, ProxySettings, SIGNING_ALGORITHMS};
 pub use skeg_authz::Mode as AuthorizationMode;
-use skeg_client::Connection;
 pub use skeg_controllers::Selection as Controllers;
 pub use skeg_egress::review::{ReviewVersion, WebhookSettings};
 pub use skeg_kinds::net::Cidr;
@@ -54,6 +53,7 @@ pub use skeg_object::formats::parse_bool;
 pub use skeg_pki::{Cipher, Protocol};
 pub use skeg_registry::Config as RegistryConfig;
 use skeg_registry::Registry;
+use skeg_runtime::Manager;
 pub use skeg_scheduler::Profile as SchedulerProfile;
 pub use skeg_server::{Connections, Limits, VERSION};
 pub use skeg_store::Endpoint;
@@ -151,7 +151,7 @@ impl Cluster {
                 bootstrap::seed_later(registry, network.clone(), authenticator.clone())
             });
         }
-        let connection = Connection::local(registry.clone());
+        let connection = background.manager.connection().clone();
         let collected = config
             .companions
             .controllers
@@ -193,7 +193,12 @@ impl Cluster {
         }
         let companions = config
             .companions
-            .start(&connection, settings, &addresses.advertised.to_string())
+            .start(
+                &background.manager,
+                &registry.metrics().families,
+                settings,
+                &addresses.advertised.to_string(),
+            )
             .await?;
         let (stop, stopped) = oneshot::channel();
         let server = tokio::spawn(skeg_server::serve(server, listener, async {
@@ -221,6 +226,11 @@ impl Cluster {
 
     pub fn registry(&self) -> &Arc<Registry> {
         &self.registry
+    }
+
+    /// The manager of the cluster's controllers and background tasks, which knows when they are idle.
+    pub fn manager(&self) -> &Manager {
+        &self.background.manager
     }
 
     /// Why admission has refused controllers their pods. Only a copy of a cluster records that.

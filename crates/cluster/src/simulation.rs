@@ -1,15 +1,16 @@
-//! Simulated nodes in a cluster that runs elsewhere.
+//! `skeg simulate`: runs simulated nodes in a cluster that is reached over the network.
 
 use std::path::Path;
 use std::time::Duration;
 
 use skeg_egress::{Kubeconfig, Remote};
+use skeg_runtime::Manager;
 use skeg_sim::Simulator;
 use tokio::task::JoinSet;
 
 use crate::StartError;
 
-/// Returns once the nodes exist. They are simulated until the tasks are dropped.
+/// Creates the nodes, and returns the tasks that simulate them until they are dropped.
 pub async fn simulate(
     kubeconfig: &Path,
     nodes: u16,
@@ -22,6 +23,6 @@ pub async fn simulate(
         .add_nodes(nodes)
         .await
         .map_err(StartError::Nodes)?;
-    simulator.start(&mut tasks);
+    simulator.start(&Manager::new(connection), &mut tasks);
     Ok(tasks)
 }

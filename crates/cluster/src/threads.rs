@@ -1,18 +1,20 @@
-//! The threads that a cluster runs on.
+//! The tokio runtimes of a cluster: one for the API server, and one for the scheduler, the
+//! controllers and the simulated nodes.
 
 use tokio::runtime::{Builder, Handle, Runtime};
 
-/// Objects may nest 200 levels deep, and the code that walks them recurses.
+/// The stack size of each thread. Objects may nest 200 levels deep, and the code that walks them
+/// recurses.
 pub const STACK_BYTES: usize = 16 << 20;
-/// Each controller is one task, so more would seldom be busy.
-const MOST_APART: usize = 4;
+/// Each controller is one task, so more threads would seldom be busy.
+const MAX_COMPANION_THREADS: usize = 4;
 
-/// A runtime on which a cluster can be started.
+/// Builds a tokio runtime on which a cluster can be started.
 pub fn runtime() -> std::io::Result<Runtime> {
     builder().build()
 }
 
-/// Whether no task is running or waiting to run.
+/// Whether every worker thread is parked, with no task waiting to run.
 pub(crate) fn is_idle(runtime: &Handle) -> bool {
     let workers = runtime.metrics();
     let is_parked = |worker| workers.worker_park_unpark_count(worker) % 2 == 1;
@@ -27,14 +29,16 @@ fn builder() -> Builder {
 
 /// Threads apart from the API server's, so that no request waits while a controller works through a
 /// large cluster.
-pub(crate) struct Apart {
+pub(crate) struct CompanionThreads {
     pub(crate) handle: Handle,
     runtime: Option<Runtime>,
 }
 
-impl Apart {
+impl CompanionThreads {
     pub(crate) fn start() -> std::io::Result<Self> {
-        let threads = std::thread::available_parallelism()?.get().min(MOST_APART);
+        let threads = std::thread::available_parallelism()?
+            .get()
+            .min(MAX_COMPANION_THREADS);
         let runtime = builder()
             .worker_threads(threads)
             .thread_name("skeg-companions")
@@ -46,12 +50,11 @@ impl Apart {
     }
 }
 
-impl Drop for Apart {
-    /// The task that drops it must not block.
+impl Drop for CompanionThreads {
+    /// Does not wait for the threads, because the task that drops them must not block.
     fn drop(&mut self) {
-        self.runtime
-            .take()
-            .into_iter()
-            .for_each(Runtime::shutdown_background);
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
     }
 }

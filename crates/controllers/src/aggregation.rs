@@ -1,9 +1,10 @@
 //! A ClusterRole with an aggregation rule has the rules of the roles that it selects.
 
 use skeg_client::resources::CLUSTER_ROLES;
-use skeg_client::{Client, Controller, Indexer, Informer, Key, Next, Result};
+use skeg_client::{Client, Indexer, Informer, Key, Result};
 use skeg_object::selector::LabelSelector;
 use skeg_object::{Status, Value};
+use skeg_runtime::{Action, Controller};
 use skeg_schema::View;
 use skeg_schema::api::rbac::v1::ClusterRole;
 
@@ -23,17 +24,18 @@ static AGGREGATED: Indexer = Indexer {
 pub(crate) async fn run(context: Context) {
     let roles = context.informer(CLUSTER_ROLES);
     // Any role may bear on any other, so there is one key for all.
-    let controller = Controller::new(context.name).watch_with(&roles, |_| vec![Key::default()]);
+    let controller =
+        Controller::new("ClusterRoleAggregator").watch_with(&roles, |_| vec![Key::default()]);
     controller.run(|_| reconcile(&context.client, &roles)).await;
 }
 
-async fn reconcile(client: &Client, roles: &Informer) -> Result<Next> {
-    let mut outcome = Ok(Next::Never);
+async fn reconcile(client: &Client, roles: &Informer) -> Result<Action> {
+    let mut outcome = Ok(Action::await_change());
     for role in roles.by_index(&AGGREGATED, AGGREGATED.name) {
         outcome = outcome.and(
             aggregate(client, roles, role.tree())
                 .await
-                .map(|()| Next::Never),
+                .map(|()| Action::await_change()),
         );
     }
     outcome

@@ -2,14 +2,14 @@
 
 use skeg_authn::bootstrap_token;
 use skeg_client::resources::SECRETS;
-use skeg_client::{Controller, Informer, Key, Next, Result};
-use skeg_object::Time;
+use skeg_client::{Informer, Key, Result};
+use skeg_runtime::{Action, Clock, Controller};
 
 use crate::Context;
 
 pub(crate) async fn clean(context: Context) {
     let secrets = context.informer(SECRETS);
-    let controller = Controller::new(context.name).watch_with(&secrets, |change| {
+    let controller = Controller::new("token_cleaner").watch_with(&secrets, |change| {
         let secrets = change
             .new
             .iter()
@@ -24,21 +24,21 @@ pub(crate) async fn clean(context: Context) {
         .await;
 }
 
-async fn reconcile(context: &Context, secrets: &Informer, key: Key) -> Result<Next> {
+async fn reconcile(context: &Context, secrets: &Informer, key: Key) -> Result<Action> {
     let Some(secret) = secrets
         .get(&key)
         .filter(|secret| secret.field("type") == bootstrap_token::TYPE)
     else {
-        return Ok(Next::Never);
+        return Ok(Action::await_change());
     };
-    let now = Time::now();
+    let now = Clock::now();
     match bootstrap_token::expiry(&secret.tree(), now) {
-        None => Ok(Next::Never),
-        Some(expiry) if expiry > now => Ok(Next::at(expiry)),
+        None => Ok(Action::await_change()),
+        Some(expiry) if expiry > now => Ok(Action::requeue_at(expiry)),
         Some(_) => context
             .client
             .delete(SECRETS, &secret)
             .await
-            .map(|()| Next::Never),
+            .map(|()| Action::await_change()),
     }
 }

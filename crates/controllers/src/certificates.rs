@@ -3,10 +3,11 @@
 
 use skeg_authn::bootstrap_token;
 use skeg_client::resources::{CERTIFICATE_SIGNING_REQUESTS, SUBJECT_ACCESS_REVIEWS};
-use skeg_client::{Controller, Entry, Key, Next, Operation, Result};
+use skeg_client::{Entry, Key, Operation, Result};
 use skeg_kinds::conditions::{Condition, find, holds};
 use skeg_object::{Status, Time, Value, names, value};
 use skeg_pki::CertificateRequest;
+use skeg_runtime::{Action, Clock, Controller};
 use skeg_schema::api::certificates::v1::{
     CertificateSigningRequest, CertificateSigningRequestSpec,
 };
@@ -19,7 +20,7 @@ const KUBELET_CLIENT: &str = "kubernetes.io/kube-apiserver-client-kubelet";
 const KUBELET_SERVING: &str = "kubernetes.io/kubelet-serving";
 const HOUR: i64 = 3600;
 
-async fn for_each<'a, Work: Future<Output = Result<Next>>>(
+async fn for_each<'a, Work: Future<Output = Result<Action>>>(
     context: &'a Context,
     work: impl Fn(&'a Context, std::sync::Arc<Entry>) -> Work,
 ) {
@@ -30,11 +31,11 @@ async fn for_each<'a, Work: Future<Output = Result<Next>>>(
             if let Some(work) = work {
                 work.await
             } else {
-                Ok(Next::Never)
+                Ok(Action::await_change())
             }
         }
     };
-    Controller::new(context.name)
+    Controller::new("certificate")
         .watch(&requests)
         .run(reconcile)
         .await;
@@ -54,14 +55,14 @@ pub(crate) async fn sign(context: Context) {
 pub(crate) async fn clean(context: Context) {
     for_each(&context, |context, entry| async move {
         let expiry = expiry(&entry.tree());
-        if expiry > Time::now() {
-            return Ok(Next::at(expiry));
+        if expiry > Clock::now() {
+            return Ok(Action::requeue_at(expiry));
         }
         context
             .client
             .delete(CERTIFICATE_SIGNING_REQUESTS, &entry)
             .await
-            .map(|()| Next::Never)
+            .map(|()| Action::await_change())
     })
     .await;
 }
@@ -79,7 +80,7 @@ fn expiry(object: &Value) -> Time {
             .metadata()
             .creation_timestamp()
             .opt()
-            .unwrap_or_else(Time::now)
+            .unwrap_or_else(Clock::now)
             .plus_seconds(24 * HOUR),
     }
 }
@@ -144,13 +145,13 @@ fn earned_by(
 }
 
 /// A kubelet gets a client certificate if it may `create` one for itself, or for any node.
-async fn approve_one(context: &Context, mut object: Value) -> Result<Next> {
+async fn approve_one(context: &Context, mut object: Value) -> Result<Action> {
     let spec = CertificateSigningRequest::of(&object).spec();
     let is_open = spec.signer_name() == KUBELET_CLIENT
         && !holds(&object, "Approved")
         && !holds(&object, "Denied");
     let Some(request) = is_open.then(|| check(spec).ok()).flatten() else {
-        return Ok(Next::Never);
+        return Ok(Action::await_change());
     };
     for subresource in earned_by(&request, spec) {
         let review = value!({"spec": {
@@ -175,7 +176,7 @@ async fn approve_one(context: &Context, mut object: Value) -> Result<Next> {
                 reason: "AutoApproved",
                 message,
             }
-            .set(&mut object, Time::now());
+            .set(&mut object, Clock::now());
             context
                 .client
                 .send(
@@ -185,7 +186,7 @@ async fn approve_one(context: &Context, mut object: Value) -> Result<Next> {
                     Operation::Update(object),
                 )
                 .await?;
-            return Ok(Next::Never);
+            return Ok(Action::await_change());
         }
     }
     Err(Status::new(
@@ -195,15 +196,15 @@ async fn approve_one(context: &Context, mut object: Value) -> Result<Next> {
     ))
 }
 
-async fn sign_one(context: &Context, mut object: Value) -> Result<Next> {
+async fn sign_one(context: &Context, mut object: Value) -> Result<Action> {
     let view = CertificateSigningRequest::of(&object);
-    let now = Time::now();
+    let now = Clock::now();
     let spec = view.spec();
     let is_due = holds(&object, "Approved")
         && !holds(&object, "Failed")
         && view.status().certificate().is_empty();
     if !is_due || ![CLIENT, KUBELET_CLIENT, KUBELET_SERVING].contains(&spec.signer_name().get()) {
-        return Ok(Next::Never);
+        return Ok(Action::await_change());
     }
     match check(spec) {
         Ok(request) => {
@@ -241,5 +242,5 @@ async fn sign_one(context: &Context, mut object: Value) -> Result<Next> {
         .client
         .update_status(CERTIFICATE_SIGNING_REQUESTS, object)
         .await
-        .map(|_| Next::Never)
+        .map(|_| Action::await_change())
 }

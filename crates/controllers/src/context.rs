@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use skeg_aggregation::Aggregator;
 use skeg_authn::service_account::Issuer;
-use skeg_client::{Client, Connection, Identity, Informer, Recorder, Resource};
+use skeg_client::{Client, Connection, Identity, Informer, Resource};
 use skeg_kinds::net::Cidr;
 use skeg_kinds::simulation::Unseen;
 use skeg_object::{User, users};
 use skeg_pki::{Reloading, Renewing};
+use skeg_runtime::EventRecorder;
 
 /// What controllers need to know beyond the cluster's objects.
 pub struct Settings {
@@ -77,7 +78,7 @@ impl Context {
     }
 
     /// `component` is the source that upstream's controller gives its events.
-    pub(crate) fn recorder(&self, component: &str) -> Recorder {
-        Recorder::new(self.client.clone(), component, "")
+    pub(crate) fn recorder(&self, component: &str) -> EventRecorder {
+        EventRecorder::new(self.client.clone(), component, "")
     }
 }

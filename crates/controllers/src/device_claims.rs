@@ -1,10 +1,9 @@
 //! Makes a pod's resource claims from their templates, and frees the devices of pods that are done.
 
 use skeg_client::resources::{PODS, RESOURCE_CLAIM_TEMPLATES, RESOURCE_CLAIMS};
-use skeg_client::{
-    Change, Client, Controller, Entry, Informer, Key, Next, Owner, Recorder, Result,
-};
+use skeg_client::{Change, Client, Entry, Informer, Key, Owner, Result};
 use skeg_object::{Status, Value, value};
+use skeg_runtime::{Action, Controller, EventRecorder};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{Pod, PodResourceClaim};
 use skeg_schema::api::resource::v1::{
@@ -22,7 +21,7 @@ const MAX_PREFIX: usize = 57;
 
 struct Claims {
     client: Client,
-    recorder: Recorder,
+    recorder: EventRecorder,
     claims: Informer,
     pods: Informer,
     templates: Informer,
@@ -48,7 +47,7 @@ pub(crate) async fn run(context: Context) {
             .map(|pod| pod.key.clone())
             .collect()
     };
-    let for_pods = Controller::new(context.name)
+    let for_pods = Controller::new("resource_claim")
         .watch_with(&this.pods, |change| {
             change
                 .new
@@ -59,7 +58,7 @@ pub(crate) async fn run(context: Context) {
         })
         .watch_with(&this.templates, naming)
         .watch_with(&this.claims, naming);
-    let for_claims = Controller::new(context.name)
+    let for_claims = Controller::new("resource_claim")
         .watch(&this.claims)
         .watch_with(&this.pods, |change| {
             let pod = change.entry();
@@ -100,7 +99,7 @@ fn name_prefix(pod: &str, entry: &str) -> String {
 }
 
 impl Claims {
-    async fn provide(&self, key: Key) -> Result<Next> {
+    async fn provide(&self, key: Key) -> Result<Action> {
         let pod = self
             .pods
             .get(&key)
@@ -150,7 +149,7 @@ impl Claims {
             let patch = value!({"metadata": {"uid": (pod.uid())}, "status": {"resourceClaimStatuses": statuses}});
             self.client.patch(PODS, &key, "status", patch).await?;
         }
-        Ok(Next::Never)
+        Ok(Action::await_change())
     }
 
     /// An earlier reconcile may have made the claim and then failed to record it.
@@ -216,9 +215,9 @@ impl Claims {
     }
 
     /// Takes one step. The change that it makes brings on the next.
-    async fn clean(&self, key: Key) -> Result<Next> {
+    async fn clean(&self, key: Key) -> Result<Action> {
         let Some(entry) = self.claims.get(&key) else {
-            return Ok(Next::Never);
+            return Ok(Action::await_change());
         };
         let pod = |name: &str, uid: &str| {
             self.pods
@@ -264,7 +263,7 @@ impl Claims {
         {
             self.client.delete(RESOURCE_CLAIMS, &entry).await?;
         }
-        Ok(Next::Never)
+        Ok(Action::await_change())
     }
 }
 

@@ -11,11 +11,11 @@ use parking_lot::Mutex;
 use skeg_aggregation::Aggregator;
 use skeg_client::resources::EVENTS;
 use skeg_client::{
-    Change, Controller, DeleteOptions, Entry, Indexer, Key, Next, Operation, Owner, Queue,
-    Recorder, Resource, Result, unless_gone,
+    Change, DeleteOptions, Entry, Indexer, Key, Operation, Owner, Resource, Result, unless_gone,
 };
 use skeg_kinds::simulation::Unseen;
 use skeg_object::{Value, value};
+use skeg_runtime::{Action, Controller, EventRecorder, WorkQueue};
 use tokio::time::Instant;
 
 use self::owners::{RemovedOwners, Waiting};
@@ -57,9 +57,9 @@ enum Standing {
 struct Collector {
     aggregator: Arc<Aggregator>,
     started: Instant,
-    recorder: Recorder,
+    recorder: EventRecorder,
     everything: Everything,
-    queue: Queue<Item>,
+    queue: WorkQueue<Item>,
     unseen: Arc<Unseen>,
     removed_owners: Mutex<RemovedOwners>,
     waiting: Mutex<Waiting>,
@@ -71,12 +71,15 @@ pub(crate) async fn run(context: Context) {
         started: Instant::now(),
         recorder: context.recorder("garbage-collector-controller"),
         everything: Everything::default(),
-        queue: Queue::default(),
+        queue: WorkQueue::default(),
         unseen: context.settings.unseen.clone().unwrap_or_default(),
         removed_owners: Mutex::default(),
         waiting: Mutex::default(),
     };
-    let controller = Controller::with_queue(context.name, collector.queue.clone());
+    let controller = Controller::with_queue(
+        "garbage_collector_attempt_to_delete",
+        collector.queue.clone(),
+    );
     tokio::join!(
         collector.everything.follow(&context, &collector),
         controller.run(|item| collector.reconcile(item)),
@@ -279,20 +282,20 @@ impl Collector {
         self.started.elapsed() < SYNC_TIMEOUT && !is_synced()
     }
 
-    async fn reconcile(&self, Item(resource, key): Item) -> Result<Next> {
+    async fn reconcile(&self, Item(resource, key): Item) -> Result<Action> {
         let Some(source) = self
             .everything
             .of_kind(&resource.api_version, &resource.kind)
         else {
-            return Ok(Next::Never);
+            return Ok(Action::await_change());
         };
         let Some(entry) = source.objects.get(&key) else {
-            return Ok(Next::Never);
+            return Ok(Action::await_change());
         };
         if !entry.is_deleted {
             self.collect(&source, &entry).await?;
         } else if self.may_miss_dependents() {
-            return Ok(Next::After(SYNC_PERIOD));
+            return Ok(Action::requeue(SYNC_PERIOD));
         } else if entry.has_finalizer(ORPHAN) {
             self.orphan(&source, &entry).await?;
         } else if entry.has_finalizer(FOREGROUND) {
@@ -308,7 +311,7 @@ impl Collector {
                     .await?;
             }
         }
-        Ok(Next::Never)
+        Ok(Action::await_change())
     }
 
     async fn orphan(&self, source: &Source, entry: &Entry) -> Result<()> {

@@ -7,8 +7,9 @@ use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan};
 use skeg_client::resources::{CONFIG_MAPS, PODS, SECRETS, SERVICE_ACCOUNTS};
-use skeg_client::{Client, Controller, DeleteOptions, Entry, Informer, Key, Next, Result};
+use skeg_client::{Client, DeleteOptions, Entry, Informer, Key, Result};
 use skeg_object::{Value, value};
+use skeg_runtime::{Action, Controller};
 use skeg_schema::api::core::v1::ServiceAccount;
 
 use crate::Context;
@@ -18,7 +19,7 @@ const TRACKING: &str = "kube-apiserver-legacy-service-account-token-tracking";
 const LAST_USED: &str = "kubernetes.io/legacy-token-last-used";
 const INVALID_SINCE: &str = "kubernetes.io/legacy-token-invalid-since";
 const UNUSED_DAYS: i64 = 365;
-const DAILY: Next = Next::After(Duration::from_secs(24 * 3600));
+const DAILY: Action = Action::requeue(Duration::from_secs(24 * 3600));
 
 struct Cleaner {
     client: Client,
@@ -44,11 +45,15 @@ pub(crate) async fn clean(context: Context) {
     };
     // Only time makes a token due. Whoever takes the label off has until the next day to use the
     // token.
-    let controller = Controller::new(context.name).watch_with(&cleaner.secrets, |change| {
-        Vec::from_iter(
-            (change.old.is_none() && is_token(change.entry())).then(|| change.entry().key.clone()),
-        )
-    });
+    let controller = Controller::new("legacy_serviceaccount_token_cleaner").watch_with(
+        &cleaner.secrets,
+        |change| {
+            Vec::from_iter(
+                (change.old.is_none() && is_token(change.entry()))
+                    .then(|| change.entry().key.clone()),
+            )
+        },
+    );
     controller.run(|key| cleaner.reconcile(key)).await;
 }
 
@@ -74,13 +79,13 @@ fn due(secret: &Value, tracked_since: &str, today: Date) -> Option<Due> {
 }
 
 impl Cleaner {
-    async fn reconcile(&self, key: Key) -> Result<Next> {
+    async fn reconcile(&self, key: Key) -> Result<Action> {
         let Some(secret) = self
             .secrets
             .get(&key)
             .filter(|secret| is_token(secret) && !secret.is_deleted)
         else {
-            return Ok(Next::Never);
+            return Ok(Action::await_change());
         };
         let tracking = self
             .config_maps

@@ -18,13 +18,15 @@ mod service_accounts;
 mod service_cidrs;
 mod services;
 mod storage;
+#[cfg(test)]
+mod timer_tests;
 mod tokens;
 mod workloads;
 
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use skeg_client::Connection;
+use skeg_runtime::Manager;
 use tokio::task::JoinSet;
 
 use self::context::Context;
@@ -163,19 +165,13 @@ impl Selection {
     }
 
     /// Each controller is a task, and runs until that is dropped.
-    pub fn start(
-        &self,
-        connection: &Connection,
-        settings: &Arc<Settings>,
-        tasks: &mut JoinSet<()>,
-    ) {
+    pub fn start(&self, manager: &Manager, settings: &Arc<Settings>, tasks: &mut JoinSet<()>) {
         for &([name, _], account, run) in self.0.iter().map(|&index| &CONTROLLERS[index]) {
-            let supervisor = connection.supervisor();
-            let connection = connection.clone();
+            let connection = manager.connection().clone();
             let settings = settings.clone();
-            tasks.spawn(supervisor.keep(name, move || {
+            manager.spawn(tasks, name, move || {
                 run(Context::new(name, account, &connection, settings.clone()))
-            }));
+            });
         }
     }
 }

@@ -8,11 +8,10 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use skeg_client::resources::{NAMESPACES, PODS};
-use skeg_client::{
-    Change, Client, Controller, Entry, Informer, Key, Next, Operation, Queue, Result, unless_gone,
-};
+use skeg_client::{Change, Client, Entry, Informer, Key, Operation, Result, unless_gone};
 use skeg_kinds::conditions::Condition;
-use skeg_object::{Status, Time, Value};
+use skeg_object::{Status, Value};
+use skeg_runtime::{Action, Clock, Controller, WorkQueue};
 use skeg_schema::api::core::v1::{Namespace, NamespaceMut};
 
 use self::aggregated::Remainder;
@@ -36,7 +35,7 @@ struct Sweeper<'a> {
     client: Client,
     namespaces: Informer,
     everything: Everything,
-    queue: Queue,
+    queue: WorkQueue,
 }
 
 pub(crate) async fn run(context: Context) {
@@ -45,10 +44,10 @@ pub(crate) async fn run(context: Context) {
         client: context.client.clone(),
         namespaces: context.informer(NAMESPACES),
         everything: Everything::default(),
-        queue: Queue::default(),
+        queue: WorkQueue::default(),
     };
     let controller =
-        Controller::with_queue(context.name, sweeper.queue.clone()).with_max_backoff(MAX_BACKOFF);
+        Controller::with_queue("namespace", sweeper.queue.clone()).with_max_backoff(MAX_BACKOFF);
     tokio::join!(
         sweeper.everything.follow(&context, &sweeper),
         controller.run(|key| sweeper.reconcile(key))
@@ -77,7 +76,7 @@ impl Observer for Sweeper<'_> {
 }
 
 impl Sweeper<'_> {
-    async fn reconcile(&self, key: Key) -> Result<Next> {
+    async fn reconcile(&self, key: Key) -> Result<Action> {
         let is_held = |namespace: &Value| {
             Namespace::of(namespace)
                 .spec()
@@ -92,7 +91,7 @@ impl Sweeper<'_> {
                 .filter(is_held)
         };
         if read().is_none() {
-            return Ok(Next::Never);
+            return Ok(Action::await_change());
         }
         // Pods go first, so that none runs on without the policies that confine it.
         let mut failure = self
@@ -111,7 +110,7 @@ impl Sweeper<'_> {
         }
 
         let Some(found) = read() else {
-            return Ok(Next::Never);
+            return Ok(Action::await_change());
         };
         let mut namespace = found.clone();
         let left = self.contents(&key.name).collect::<Vec<_>>();
@@ -131,9 +130,9 @@ impl Sweeper<'_> {
             .deletion_timestamp()
             .opt();
         if self.context.settings.has_peers
-            && deleted.is_some_and(|at| Time::now() < at.plus_seconds(PEER_SECONDS))
+            && deleted.is_some_and(|at| Clock::now() < at.plus_seconds(PEER_SECONDS))
         {
-            return failure.map_or(Ok(Next::After(Duration::from_secs(1))), Err);
+            return failure.map_or(Ok(Action::requeue(Duration::from_secs(1))), Err);
         }
         if left.is_empty() && elsewhere.is_empty() && self.contents(&key.name).len() == 0 {
             NamespaceMut::of(&mut namespace)
@@ -151,9 +150,9 @@ impl Sweeper<'_> {
         }
         failure.map_or(
             Ok(if elsewhere.is_empty() {
-                Next::Never
+                Action::await_change()
             } else {
-                Next::After(REMOTE_RETRY)
+                Action::requeue(REMOTE_RETRY)
             }),
             Err,
         )
@@ -283,6 +282,6 @@ fn describe(
             reason,
             message,
         }
-        .set(namespace, Time::now());
+        .set(namespace, Clock::now());
     }
 }

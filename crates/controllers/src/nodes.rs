@@ -7,7 +7,8 @@ pub(crate) mod ranges;
 mod zones;
 
 use skeg_kinds::conditions::Condition;
-use skeg_object::{Time, Value};
+use skeg_object::Value;
+use skeg_runtime::Clock;
 
 /// Says on a pod why it is about to be deleted.
 fn mark_disrupted(pod: &mut Value, reason: &str, message: &str) {
@@ -17,5 +18,5 @@ fn mark_disrupted(pod: &mut Value, reason: &str, message: &str) {
         reason,
         message,
     }
-    .set(pod, Time::now());
+    .set(pod, Clock::now());
 }

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use skeg_client::resources::{PODS, RESOURCE_QUOTAS};
-use skeg_client::{Change, Client, Controller, Entry, Informer, Key, Next, Queue, Result};
+use skeg_client::{Change, Client, Entry, Informer, Key, Result};
 use skeg_kinds::usage::{Meter, counts_until};
-use skeg_object::{GroupName, Map, Quantity, Time, Value, value};
+use skeg_object::{GroupName, Map, Quantity, Value, value};
+use skeg_runtime::{Action, Clock, Controller, WorkQueue};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{Pod, ResourceQuota, ResourceQuotaStatus};
 
@@ -23,7 +24,7 @@ struct QuotaController {
     client: Client,
     quotas: Informer,
     everything: Everything,
-    queue: Queue,
+    queue: WorkQueue,
 }
 
 pub(crate) async fn run(context: Context) {
@@ -31,10 +32,10 @@ pub(crate) async fn run(context: Context) {
         client: context.client.clone(),
         quotas: context.informer(RESOURCE_QUOTAS),
         everything: Everything::default(),
-        queue: Queue::default(),
+        queue: WorkQueue::default(),
     };
-    let controller =
-        Controller::with_queue(context.name, this.queue.clone()).with_max_backoff(MAX_BACKOFF);
+    let controller = Controller::with_queue("resourcequota_primary", this.queue.clone())
+        .with_max_backoff(MAX_BACKOFF);
     tokio::join!(
         this.everything.follow(&context, &this),
         controller.run(|key| this.recount(key))
@@ -87,14 +88,14 @@ impl Observer for QuotaController {
 }
 
 impl QuotaController {
-    async fn recount(&self, key: Key) -> Result<Next> {
+    async fn recount(&self, key: Key) -> Result<Action> {
         let Some(mut quota) = self.quotas.get(&key).map(|found| found.tree()) else {
-            return Ok(Next::Never);
+            return Ok(Action::await_change());
         };
         let spec = ResourceQuota::of(&quota).spec();
-        let started = Time::now();
+        let started = Clock::now();
         let mut used = Map::new();
-        let mut next = Next::Never;
+        let mut next = Action::await_change();
         let mut objects_read = 0;
         for source in self
             .everything
@@ -121,7 +122,7 @@ impl QuotaController {
                 if source.resource == *PODS
                     && let Some(end) = counts_until(Pod::of(&object)).filter(|&end| end >= started)
                 {
-                    next = next.min(Next::at(end));
+                    next = next.min(Action::requeue_at(end));
                 }
             }
             used.extend(totals);
@@ -129,7 +130,7 @@ impl QuotaController {
         // A limit on a kind that is not served yet has no usage, which makes admission refuse that
         // kind.
         if used.len() < spec.hard().len() {
-            next = next.min(Next::After(SETTLING_TIME));
+            next = next.min(Action::requeue(SETTLING_TIME));
         }
         let status = value!({"hard": (spec.hard().value()), "used": used});
         if !ResourceQuotaStatus::schema().same(&status, &quota["status"]) {

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use skeg_client::Key;
 use skeg_client::resources::{CONFIG_MAPS, NAMESPACES};
-use skeg_client::{Key, Next};
 use skeg_object::value;
+use skeg_runtime::Action;
 
 use crate::Context;
 use crate::service_accounts::{is_active, one_per_namespace};
@@ -37,12 +38,12 @@ pub(crate) async fn run(context: Context) {
             _ => {}
         }
         Ok(if is_active(&namespaces, &key.name) {
-            Next::After(RENEWAL_CHECK)
+            Action::requeue(RENEWAL_CHECK)
         } else {
-            Next::Never
+            Action::await_change()
         })
     };
-    one_per_namespace(&context, &config_maps, NAME)
+    one_per_namespace(&context, "root_ca_cert_publisher", &config_maps, NAME)
         .run(reconcile)
         .await;
 }

@@ -1,8 +1,9 @@
 //! Every namespace has a service account named `default`.
 
 use skeg_client::resources::{NAMESPACES, SERVICE_ACCOUNTS};
-use skeg_client::{Controller, Informer, Key, Next};
+use skeg_client::{Informer, Key};
 use skeg_object::value;
+use skeg_runtime::{Action, Controller};
 
 use crate::Context;
 
@@ -21,9 +22,9 @@ pub(crate) async fn run(context: Context) {
                 )
                 .await?;
         }
-        Ok(Next::Never)
+        Ok(Action::await_change())
     };
-    one_per_namespace(&context, &accounts, NAME)
+    one_per_namespace(&context, "serviceaccount", &accounts, NAME)
         .run(reconcile)
         .await;
 }
@@ -37,10 +38,11 @@ pub(crate) fn is_active(namespaces: &Informer, name: &str) -> bool {
 /// Reconciles a namespace when it changes, or when the object `name` in it does.
 pub(crate) fn one_per_namespace(
     context: &Context,
+    queue_name: &'static str,
     objects: &Informer,
     name: &'static str,
 ) -> Controller<'static> {
-    Controller::new(context.name)
+    Controller::new(queue_name)
         .watch(&context.informer(NAMESPACES))
         .watch_with(objects, move |change| {
             let key = &change.entry().key;

@@ -1,10 +1,10 @@
 //! A ServiceCIDR is ready for use, and stays while a Service has an address that only it covers.
 
 use skeg_client::resources::{IP_ADDRESSES, SERVICE_CIDRS};
-use skeg_client::{Client, Controller, Entry, Informer, Key, Next, Result};
+use skeg_client::{Client, Entry, Informer, Key, Result};
 use skeg_kinds::conditions::{self, Condition};
 use skeg_kinds::net::{Cidr, parse_ip};
-use skeg_object::Time;
+use skeg_runtime::{Action, Clock, Controller};
 use skeg_schema::api::networking::v1::ServiceCIDR;
 
 use crate::Context;
@@ -24,7 +24,7 @@ pub(crate) async fn run(context: Context) {
             .map(|range| range.key.clone())
             .collect()
     };
-    let controller = Controller::new(context.name)
+    let controller = Controller::new("ipaddresses")
         .watch(&ranges)
         .watch_with(&ranges, |_| deleted())
         .watch_with(&addresses, |_| deleted());
@@ -47,12 +47,12 @@ async fn reconcile(
     ranges: &Informer,
     addresses: &Informer,
     key: Key,
-) -> Result<Next> {
+) -> Result<Action> {
     let Some(range) = ranges.get(&key) else {
-        return Ok(Next::Never);
+        return Ok(Action::await_change());
     };
     let mut object = range.tree();
-    let now = Time::now();
+    let now = Clock::now();
     let (holds, reason, message) = match ServiceCIDR::of(&object)
         .metadata()
         .deletion_timestamp()
@@ -62,7 +62,7 @@ async fn reconcile(
             return client
                 .set_finalizer(SERVICE_CIDRS, &range, FINALIZER, true)
                 .await
-                .map(|()| Next::Never);
+                .map(|()| Action::await_change());
         }
         None => (true, "", "Kubernetes Service CIDR is ready"),
         Some(_) if is_needed(&range, ranges, addresses) => (
@@ -71,13 +71,13 @@ async fn reconcile(
             "Services still have addresses that no other ServiceCIDR covers",
         ),
         Some(time) if now < time.plus_seconds(GRACE_SECONDS) => {
-            return Ok(Next::at(time.plus_seconds(GRACE_SECONDS)));
+            return Ok(Action::requeue_at(time.plus_seconds(GRACE_SECONDS)));
         }
         Some(_) => {
             return client
                 .set_finalizer(SERVICE_CIDRS, &range, FINALIZER, false)
                 .await
-                .map(|()| Next::Never);
+                .map(|()| Action::await_change());
         }
     };
     if conditions::find(&object, "Ready").is_none() || conditions::holds(&object, "Ready") != holds
@@ -91,7 +91,7 @@ async fn reconcile(
         .set(&mut object, now);
         client.update_status(SERVICE_CIDRS, object).await?;
     }
-    Ok(Next::Never)
+    Ok(Action::await_change())
 }
 
 fn is_needed(range: &Entry, ranges: &Informer, addresses: &Informer) -> bool {

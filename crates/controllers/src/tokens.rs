@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use skeg_authn::service_account::Reference;
 use skeg_client::resources::{SECRETS, SERVICE_ACCOUNTS};
-use skeg_client::{Controller, Entry, Informer, Key, Next, Result, unless_gone};
+use skeg_client::{Entry, Informer, Key, Result, unless_gone};
 use skeg_object::{Status, Value};
+use skeg_runtime::{Action, Controller};
 use skeg_schema::Bytes;
 use skeg_schema::api::core::v1::{SecretMut, ServiceAccount, ServiceAccountMut};
 
@@ -25,16 +26,19 @@ pub(crate) async fn run(context: Context) {
             .map(|secret| secret.key.clone())
             .collect()
     };
-    let filling = Controller::new(context.name)
+    let filling = Controller::new("serviceaccount_tokens_service")
         .watch_with(&secrets, |change| tokens(change.new.as_slice()))
         .watch_with(&accounts, |change| match change.new {
             None => tokens(&secrets.in_namespace(&change.entry().key.namespace)),
             Some(_) => Vec::new(),
         });
-    let unlisting = Controller::new(context.name).watch_with(&secrets, |change| match change.new {
-        None => tokens(change.old.as_slice()),
-        Some(_) => Vec::new(),
-    });
+    let unlisting = Controller::new("serviceaccount_tokens_service").watch_with(
+        &secrets,
+        |change| match change.new {
+            None => tokens(change.old.as_slice()),
+            Some(_) => Vec::new(),
+        },
+    );
     tokio::join!(
         filling.run(|key| reconcile(&context, &secrets, &accounts, key)),
         unlisting.run(|key| unlist(&context, &secrets, &accounts, key)),
@@ -58,9 +62,9 @@ async fn unlist(
     secrets: &Informer,
     accounts: &Informer,
     key: Key,
-) -> Result<Next> {
+) -> Result<Action> {
     if secrets.get(&key).is_some() {
-        return Ok(Next::Never);
+        return Ok(Action::await_change());
     }
     for entry in accounts
         .in_namespace(&key.namespace)
@@ -79,7 +83,7 @@ async fn unlist(
             unless_gone(context.client.update(SERVICE_ACCOUNTS, account).await)?;
         }
     }
-    Ok(Next::Never)
+    Ok(Action::await_change())
 }
 
 async fn reconcile(
@@ -87,13 +91,13 @@ async fn reconcile(
     secrets: &Informer,
     accounts: &Informer,
     key: Key,
-) -> Result<Next> {
+) -> Result<Action> {
     // Another Secret may have taken the name since it was enqueued.
     let Some(entry) = secrets
         .get(&key)
         .filter(|entry| is_token(entry) && !entry.is_deleted)
     else {
-        return Ok(Next::Never);
+        return Ok(Action::await_change());
     };
     let found = entry.tree();
     let Some(account) = account_of(accounts, &found) else {
@@ -101,7 +105,7 @@ async fn reconcile(
             .client
             .delete(SECRETS, &entry)
             .await
-            .map(|()| Next::Never);
+            .map(|()| Action::await_change());
     };
 
     let mut filled = found.clone();
@@ -131,5 +135,5 @@ async fn reconcile(
     if filled != found {
         context.client.update(SECRETS, filled).await?;
     }
-    Ok(Next::Never)
+    Ok(Action::await_change())
 }

@@ -1,8 +1,6 @@
 //! The controllers that make pods, and those that size or guard them.
 
-mod allowance;
 pub(crate) mod autoscaler;
-mod brake;
 pub(crate) mod cron_job;
 pub(crate) mod daemon_set;
 pub(crate) mod deployment;

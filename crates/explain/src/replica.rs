@@ -1,13 +1,15 @@
-//! A sealed copy of a cluster, in memory.
+//! A sealed copy of a cluster, in memory. `check`, `doctor`, `why` and `rehearse` read the source
+//! once, and do all their work on this copy.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use skeg_client::resources::{DAEMON_SETS, PODS, REPLICA_SETS, STATEFUL_SETS};
-use skeg_client::{Connection, Resource};
+use skeg_client::{Connection, Informer};
 use skeg_cluster::{Cluster, Companions, Config, Copied, PodLimit, Storage};
 use skeg_egress::{Seal, Withheld};
+use skeg_object::Value;
 use skeg_registry::Registry;
 use skeg_schema::yaml;
 
@@ -15,37 +17,42 @@ use crate::report::{Report, counted, listed};
 use crate::source::{Contents, describe_left_out, prepare};
 use crate::world::{Decoded, World, resources};
 
-/// They act on the clock or on metrics, and so would start jobs or delete things in a copy that
-/// nobody has touched.
-const RESTLESS: [&str; 5] = [
+/// The controllers that a copy leaves out. They act on the clock or on metrics, and so would start
+/// Jobs or delete objects in a copy that nobody has touched.
+const TIME_DRIVEN_CONTROLLERS: [&str; 5] = [
     "cronjob",
     "csrcleaner",
     "horizontalpodautoscaling",
     "tokencleaner",
     "ttl-after-finished",
 ];
-/// The admission plugins that refuse a pod for want of an object of the kind that they are named
-/// after.
-const DEMANDING: [&str; 2] = ["ServiceAccount", "RuntimeClass"];
-/// Their objects change all the time.
+/// The admission plugins that refuse a pod if an object of the kind in their name is missing. Each
+/// is turned off if the source's objects of that kind could not be read.
+const PLUGINS_THAT_NEED_A_KIND: [&str; 2] = ["ServiceAccount", "RuntimeClass"];
+/// Resources that change all the time, so a write to them does not count as unrest.
 const CHATTY: [&str; 2] = ["events", "leases"];
-/// Longer than any wait of the simulator, and than the scheduler's backoff if there are pods that
-/// it could concern.
-const QUIET: Duration = Duration::from_millis(400);
-const QUIET_WITH_PENDING: Duration = Duration::from_millis(1200);
-const GLANCE: Duration = Duration::from_millis(2);
+/// A copy is not at rest while a retry or a timer is due within this horizon. It is longer than any
+/// wait of the simulator.
+const HORIZON: Duration = Duration::from_millis(400);
+/// The horizon while pods are pending, which is longer than the scheduler's backoff.
+const HORIZON_WITH_PENDING_PODS: Duration = Duration::from_millis(1200);
+/// How long a new copy may take to come to rest.
+const START_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// Whether anything runs in a copy besides the API server.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Motion {
-    /// The API server alone: every object stays as the source had it.
+    /// The API server runs alone, so every object stays as the source had it.
     Frozen,
-    /// With the scheduler, the controllers and simulated nodes.
+    /// The scheduler, the controllers and simulated nodes run too.
     Running,
 }
 
+/// A running copy of a cluster, which makes no outbound call.
 pub struct Replica {
+    /// The cluster that holds the copied objects.
     pub cluster: Cluster,
-    /// Without its objects.
+    /// What was read from the source. Its objects have been moved into the cluster.
     pub(crate) source: Contents,
     pub(crate) notes: Vec<String>,
     seal: Seal,
@@ -54,16 +61,20 @@ pub struct Replica {
 }
 
 impl Replica {
-    /// `config` says where it listens and keeps its keys. It returns once the copy is at rest.
+    /// Starts a copy of `source`, and returns once it is at rest. `config` says where the copy listens
+    /// and keeps its keys.
     pub async fn start(mut source: Contents, mut config: Config, motion: Motion) -> Result<Self> {
         let (objects, unseen) = prepare(&mut source);
         let seal = Seal::default();
-        let lacking = DEMANDING
+        let lacking = PLUGINS_THAT_NEED_A_KIND
             .iter()
             .filter(|&&kind| unseen.kinds.contains(kind));
         config.admission =
             lacking.fold(config.admission, |plugins, plugin| plugins.without(plugin));
-        config.companions.controllers = config.companions.controllers.without(&RESTLESS);
+        config.companions.controllers = config
+            .companions
+            .controllers
+            .without(&TIME_DRIVEN_CONTROLLERS);
         config.companions.scheduler = config.companions.scheduler.map(|_| source.profile);
         if motion == Motion::Frozen {
             config.companions = Companions::default();
@@ -103,6 +114,7 @@ impl Replica {
         Ok(replica)
     }
 
+    /// Makes the source's namespace the default one in the copy's kubeconfig.
     fn choose_namespace(&self) -> Result<()> {
         let mut kubeconfig = yaml::parse(&std::fs::read(self.cluster.kubeconfig())?)?;
         for entry in kubeconfig
@@ -121,21 +133,24 @@ impl Replica {
         )?)
     }
 
-    /// `copied` are the uids of the source's pods.
+    /// Lets the controllers finish what the source had left undone, and notes if that changed the pods.
+    /// `copied` holds the UIDs of the source's pods.
     async fn come_to_rest(&mut self, copied: std::collections::HashSet<String>) {
-        const PATIENCE: Duration = Duration::from_secs(60);
         let pods = self.connection().informer(PODS);
-        let time = || {
-            if pods.all().iter().any(|pod| pod.is_deleted) {
-                QUIET
-            } else {
-                GLANCE
+        let rest = async {
+            loop {
+                let has_terminating = pods.all().iter().any(|pod| pod.is_deleted);
+                let horizon = if has_terminating {
+                    HORIZON
+                } else {
+                    Duration::ZERO
+                };
+                if self.stays_quiet(horizon).await {
+                    break;
+                }
             }
         };
-        let is_at_rest =
-            tokio::time::timeout(PATIENCE, async { while !self.stays_quiet(time()).await {} })
-                .await
-                .is_ok();
+        let is_at_rest = tokio::time::timeout(START_TIMEOUT, rest).await.is_ok();
         let (kept, new): (Vec<_>, Vec<_>) = pods
             .all()
             .into_iter()
@@ -154,77 +169,57 @@ impl Replica {
         self.cluster.registry()
     }
 
-    fn connection(&self) -> Connection {
-        Connection::local(self.cluster.registry().clone())
+    fn connection(&self) -> &Connection {
+        self.cluster.manager().connection()
     }
 
-    /// Waits until the controllers, the scheduler and the simulated nodes have nothing more to do,
-    /// or for `patience`. Gives whether that was enough.
-    pub(crate) async fn settle(&mut self, patience: Duration) -> bool {
-        let pods = self.connection().informer(PODS);
-        let settled = async {
-            loop {
-                let has_pending = pods.all().iter().any(|pod| pod.node().is_empty());
-                let is_quiet = self
-                    .stays_quiet(if has_pending {
-                        QUIET_WITH_PENDING
-                    } else {
-                        QUIET
-                    })
-                    .await;
-                if is_quiet
-                    && ![REPLICA_SETS, STATEFUL_SETS, DAEMON_SETS]
-                        .iter()
-                        .any(|it| self.awaits_availability(it))
-                {
-                    break;
-                }
-            }
-        };
-        let has_settled = tokio::time::timeout(patience, settled).await.is_ok();
-        let gap =
-            format!("The copy was still changing after {patience:?}; --timeout gives it longer.");
-        self.source.gaps.extend((!has_settled).then_some(gap));
+    /// Waits until the controllers, the scheduler and the simulated nodes have nothing more to do.
+    /// Returns false if `timeout` passed first.
+    pub(crate) async fn settle(&mut self, timeout: Duration) -> bool {
+        let has_settled = tokio::time::timeout(timeout, self.settled()).await.is_ok();
+        if !has_settled {
+            self.source.gaps.push(format!(
+                "The copy was still changing after {timeout:?}; --timeout gives it longer."
+            ));
+        }
         has_settled
     }
 
-    /// Whether some pod is ready, and has yet to be so for its owner's `minReadySeconds`.
-    fn awaits_availability(&self, resource: &Resource) -> bool {
-        let owners = self
-            .connection()
-            .informer(resource)
-            .all()
-            .into_iter()
-            .filter(|it| it.mentions("minReadySeconds"));
-        owners.map(|owner| owner.tree()).any(|owner| {
-            let count = |fields: [&str; 2]| {
-                fields
-                    .iter()
-                    .find_map(|&field| owner["status"][field].as_int())
-                    .unwrap_or(0)
+    async fn settled(&self) {
+        let pods = self.connection().informer(PODS);
+        let workloads = [REPLICA_SETS, STATEFUL_SETS, DAEMON_SETS];
+        let workloads = workloads.map(|resource| self.connection().informer(resource));
+        loop {
+            let has_pending = pods.all().iter().any(|pod| pod.node().is_empty());
+            let horizon = if has_pending {
+                HORIZON_WITH_PENDING_PODS
+            } else {
+                HORIZON
             };
-            count(["readyReplicas", "numberReady"])
-                > count(["availableReplicas", "numberAvailable"])
-        })
+            if !self.stays_quiet(horizon).await {
+                continue;
+            }
+            if !workloads.iter().any(awaits_availability) {
+                return;
+            }
+            // The requeue for `minReadySeconds` is beyond the horizon, so let that move on.
+            tokio::time::sleep(HORIZON).await;
+        }
     }
 
-    /// Whether nothing is written for so long, and until no task has work. Time alone would mislead
-    /// on a busy machine.
-    pub(crate) async fn stays_quiet(&self, time: Duration) -> bool {
+    /// Waits until the runtime is idle, with no retry or requeue due within `horizon`. Returns whether
+    /// it got there without a write. If not, the caller should wait again, as a write may have started
+    /// a timer that is due later.
+    pub(crate) async fn stays_quiet(&self, horizon: Duration) -> bool {
         let last_write = || {
             resources(self.registry())
-                .filter(|it| !CHATTY.contains(&it.plural.as_str()))
-                .map(|it| it.collection().changed_at())
+                .filter(|resource| !CHATTY.contains(&resource.plural.as_str()))
+                .map(|resource| resource.collection().changed_at())
                 .max()
         };
         let before = last_write();
-        tokio::time::sleep(time).await;
-        // This runs outside the workers, and a timer of theirs would wake one just when it looks.
-        let has_become_idle = (0..50).any(|_| {
-            std::thread::sleep(GLANCE);
-            self.cluster.is_idle()
-        });
-        has_become_idle && last_write() == before
+        self.cluster.manager().idle(horizon).await;
+        last_write() == before
     }
 
     pub(crate) fn world(&self) -> World {
@@ -247,7 +242,7 @@ impl Replica {
         calls
     }
 
-    /// One without findings.
+    /// A report with the copy's gaps and notes, and no findings yet.
     pub(crate) fn report(&self) -> Report {
         let mut gaps = self.source.gaps.clone();
         let curtailed = self.pod_limit.curtailed();
@@ -273,4 +268,21 @@ impl Replica {
             .chain(&self.notes)
             .map(|remark| skeg_object::printable(remark).into_owned())
     }
+}
+
+/// Whether a workload has a pod that is ready, but not yet for its `minReadySeconds`.
+fn awaits_availability(workloads: &Informer) -> bool {
+    let is_waiting = |workload: Value| {
+        // A DaemonSet has other names for these counts than the other kinds.
+        let status = &workload["status"];
+        let count = |name: &str, alias: &str| {
+            status[name]
+                .as_int()
+                .or(status[alias].as_int())
+                .unwrap_or(0)
+        };
+        count("readyReplicas", "numberReady") > count("availableReplicas", "numberAvailable")
+    };
+    let mut workloads = workloads.all().into_iter();
+    workloads.any(|entry| entry.mentions("minReadySeconds") && is_waiting(entry.tree()))
 }

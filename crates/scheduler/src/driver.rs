@@ -1,249 +1,304 @@
-//! Follows the cluster, decides for one pod at a time, and leaves the writes to tasks, which share
-//! their fsyncs.
+//! The scheduling loop, like upstream's `ScheduleOne` with its event handlers.
+//!
+//! It keeps the [`Snapshot`] current, pops one pod at a time from the [`SchedulingQueue`], and asks
+//! [`decide`] for a node. The pod is *assumed* to be on that node at once, while a task of its own
+//! binds it. Many such tasks run together, and so share their flushes to disk.
 
-mod promises;
+mod assumed;
 mod queue;
 mod writes;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::stream::select_all;
+use futures_util::stream::SelectAll;
 use futures_util::{FutureExt, StreamExt};
 use skeg_client::resources::{NODES, PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES, PODS};
-use skeg_client::{Change, Connection, Identity, Informer, Key, Recorder, Resource};
+use skeg_client::{Change, Connection, Identity, Informer, Key, Resource};
 use skeg_object::{Str, User, Value};
+use skeg_runtime::{EventRecorder, PendingWork, track};
 use skeg_schema::View;
 use skeg_schema::api::core::v1 as core;
 use tokio::sync::oneshot;
 use tokio::task::{JoinError, JoinSet};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
-use self::queue::Queue;
+use self::assumed::VolumeBindingError;
+use self::queue::SchedulingQueue;
 use self::writes::Writer;
+use crate::metrics::PendingPods;
 use crate::reasons::Topics;
 use crate::snapshot::is_finished;
 use crate::snapshot::pod::Pod;
-use crate::{Candidate, Failure, Placement, Profile, Snapshot, decide};
+use crate::{Candidate, Failure, Metrics, Placement, Profile, SCHEDULER_NAME, Snapshot, decide};
 
-const NAME: &str = "default-scheduler";
-/// How many pods' writes may be under way.
+/// How many pods may have writes in flight, apart from those that wait for volumes.
 const MAX_WRITING: usize = 256;
-/// How long it decides before it looks at changes again and lets other tasks run.
-const STINT: Duration = Duration::from_millis(1);
+/// How long the loop decides before it handles changes again and lets other tasks run.
+const TIME_SLICE: Duration = Duration::from_millis(1);
 
-/// How the writes for a pod ended, unless they bound it.
-enum Outcome {
-    Pending(Topics),
-    Failed,
+/// A pod whose writes have ended without binding it.
+struct Unbound {
+    key: Key,
+    uid: Str,
+    cause: UnboundCause,
+}
+
+enum UnboundCause {
+    /// The pod fits nowhere, until one of these events happens.
+    Unschedulable(Topics),
+    WriteFailed,
 }
 
 struct Scheduler {
     profile: Profile,
     pods: Informer,
     snapshot: Snapshot,
-    queue: Queue,
-    /// What has changed since the queue was last told.
-    news: Topics,
+    queue: SchedulingQueue,
+    /// The pods that would be in the queue but for their scheduling gates.
+    gated: HashSet<Key>,
+    /// What has happened in the cluster since the queue was last told.
+    events: Topics,
     writer: Arc<Writer>,
-    writing: JoinSet<Option<(Key, Str, Outcome)>>,
-    /// The pods whose tasks wait for their volumes.
-    waiting: HashMap<Key, oneshot::Sender<Result<(), String>>>,
+    /// A task for each pod whose decision is being written.
+    writing: JoinSet<Option<Unbound>>,
+    /// Tells each task that waits for a pod's volumes whether they have been bound.
+    awaiting_volumes: HashMap<Key, oneshot::Sender<Result<(), VolumeBindingError>>>,
     random: fastrand::Rng,
+    metrics: Arc<Metrics>,
 }
 
-/// Schedules the pods of `default-scheduler` until it is dropped.
-pub async fn run(connection: Connection, profile: Profile) {
-    let user = User::new("system:kube-scheduler", &["system:authenticated"]);
-    let client = connection.client(Identity {
-        user,
-        field_manager: "kube-scheduler",
-    });
+/// Schedules the pods whose `schedulerName` is `default-scheduler`, until it is dropped.
+pub async fn run(connection: Connection, profile: Profile, metrics: Arc<Metrics>) {
     let informers: Vec<_> = Snapshot::resources()
         .map(|resource| (resource, connection.informer(resource)))
         .collect();
     for (_, informer) in &informers {
         informer.filled().await;
     }
-    let streams = informers.iter().map(|&(resource, ref informer)| {
-        informer
-            .changes()
-            .map(move |change| (resource, change))
-            .boxed()
-    });
-    let mut changes = select_all(streams.collect::<Vec<_>>());
-    let writer = Arc::new(Writer {
-        recorder: Recorder::new(client.clone(), NAME, ""),
-        client,
-    });
-    let (snapshot, queue, news, writing, waiting, random) = Default::default();
-    let pods = connection.informer(PODS);
-    let mut scheduler = Scheduler {
-        profile,
-        pods,
-        snapshot,
-        queue,
-        news,
-        writer,
-        writing,
-        waiting,
-        random,
-    };
+    let mut changes = SelectAll::new();
+    for &(resource, ref informer) in &informers {
+        changes.push(
+            informer
+                .changes()
+                .map(move |change| (resource, change))
+                .boxed(),
+        );
+    }
+    let mut scheduler = Scheduler::new(&connection, profile, metrics);
     loop {
-        // The snapshot shows what a task has written before that task's pod gives up its promises.
-        let finished: Vec<_> = std::iter::from_fn(|| scheduler.writing.try_join_next()).collect();
-        for writes in finished {
-            scheduler.join(writes);
+        // Tasks are joined before the informers catch up, so that the snapshot shows what a task has
+        // written before the next decision.
+        while let Some(ended) = scheduler.writing.try_join_next() {
+            scheduler.on_writes_ended(ended);
         }
-        for (_, informer) in informers.iter() {
+        for (_, informer) in &informers {
             informer.catch_up();
         }
         while let Some(Some((resource, change))) =
             tokio::task::unconstrained(changes.next()).now_or_never()
         {
-            scheduler.hear(resource, &change);
+            scheduler.on_change(resource, &change);
         }
-        scheduler.work();
+        scheduler.schedule_for_a_time_slice();
+
         let has_room = scheduler.has_room();
-        let retry = scheduler.queue.next_retry();
+        let can_go_on = has_room && scheduler.queue.has_active();
+        let retry = scheduler.queue.next_retry().filter(|_| has_room);
+        let _pending = if can_go_on || scheduler.writes_in_flight() > 0 {
+            Some(PendingWork::in_flight())
+        } else {
+            retry.map(PendingWork::due_at)
+        };
         tokio::select! {
             biased;
-            () = tokio::task::yield_now(), if has_room && scheduler.queue.has_ready() => {}
-            Some(writes) = scheduler.writing.join_next() => scheduler.join(writes),
-            Some((resource, change)) = changes.next() => scheduler.hear(resource, &change),
-            () = tokio::time::sleep_until(retry.unwrap_or_else(Instant::now)), if has_room && retry.is_some() => {}
+            () = tokio::task::yield_now(), if can_go_on => {}
+            Some(ended) = scheduler.writing.join_next() => scheduler.on_writes_ended(ended),
+            Some((resource, change)) = changes.next() => scheduler.on_change(resource, &change),
+            () = sleep_until(retry.unwrap_or_else(Instant::now)), if retry.is_some() => {}
         }
     }
 }
 
-fn is_ours_to_place(tree: &Value) -> bool {
-    let metadata = core::Pod::of(tree).metadata();
-    let spec = core::Pod::of(tree).spec();
-    spec.scheduler_name() == NAME
-        && spec.node_name().is_empty()
-        && spec.scheduling_gates().is_empty()
-        && !metadata.deletion_timestamp().is_set()
+/// Whether a pod is this scheduler's, and has no node yet.
+fn is_pending(tree: &Value) -> bool {
+    let pod = core::Pod::of(tree);
+    pod.spec().scheduler_name() == SCHEDULER_NAME
+        && pod.spec().node_name().is_empty()
+        && !pod.metadata().deletion_timestamp().is_set()
         && !is_finished(tree)
 }
 
-fn asks_the_same(old: core::Pod<'_>, new: core::Pod<'_>) -> bool {
-    old.spec().value() == new.spec().value()
-        && old.metadata().labels().same(new.metadata().labels())
-        && old
-            .status()
-            .resource_claim_statuses()
-            .same(new.status().resource_claim_statuses())
+fn is_gated(tree: &Value) -> bool {
+    !core::Pod::of(tree).spec().scheduling_gates().is_empty()
+}
+
+fn belongs_in_queue(tree: &Value) -> bool {
+    is_pending(tree) && !is_gated(tree)
+}
+
+/// Whether an update to a pending pod may change where it fits.
+fn is_relevant_update(old: core::Pod<'_>, new: core::Pod<'_>) -> bool {
+    let old_claims = old.status().resource_claim_statuses();
+    old.spec().value() != new.spec().value()
+        || !old.metadata().labels().same(new.metadata().labels())
+        || !old_claims.same(new.status().resource_claim_statuses())
 }
 
 impl Scheduler {
-    fn hear(&mut self, resource: &'static Resource, change: &Change) {
-        let key = &change.entry().key;
-        let tree = change.new_tree();
-        let is = |other: &Resource| resource.kind == other.kind;
-        if is(PODS) && is_ours_to_place(tree) {
-            return self.hear_pending(key, change);
-        }
-        if is(PODS) && self.queue.contains(key) {
-            self.queue.remove(key);
-            self.drop_promise(key);
-        }
-        self.news |= self.snapshot.apply(&resource.kind, key, tree);
-        if is(PERSISTENT_VOLUME_CLAIMS) || is(PERSISTENT_VOLUMES) {
-            self.check_volumes(|placement| promises::involves(placement, key));
-        } else if is(NODES) && tree.is_null() {
-            self.check_volumes(|placement| placement.node == key.name);
+    fn new(connection: &Connection, profile: Profile, metrics: Arc<Metrics>) -> Self {
+        let client = connection.client(Identity {
+            user: User::new("system:kube-scheduler", &["system:authenticated"]),
+            field_manager: "kube-scheduler",
+        });
+        let writer = Writer {
+            recorder: EventRecorder::new(client.clone(), SCHEDULER_NAME, ""),
+            client,
+        };
+        Self {
+            profile,
+            pods: connection.informer(PODS),
+            snapshot: Snapshot::default(),
+            queue: SchedulingQueue::default(),
+            gated: HashSet::new(),
+            events: Topics::NONE,
+            writer: Arc::new(writer),
+            writing: JoinSet::new(),
+            awaiting_volumes: HashMap::new(),
+            random: fastrand::Rng::new(),
+            metrics,
         }
     }
 
-    fn hear_pending(&mut self, key: &Key, change: &Change) {
+    fn on_change(&mut self, resource: &'static Resource, change: &Change) {
+        let key = &change.entry().key;
+        let tree = change.new_tree();
+        let is_kind = |other: &Resource| resource.kind == other.kind;
+        if is_kind(PODS) {
+            self.gated.remove(key);
+            if is_pending(tree) {
+                if !is_gated(tree) {
+                    return self.on_pending_pod_change(key, change);
+                }
+                self.gated.insert(key.clone());
+            }
+            if self.queue.contains(key) {
+                self.queue.remove(key);
+                self.forget_assumed_claims(key);
+            }
+        }
+        self.events |= self.snapshot.apply(&resource.kind, key, tree);
+        if is_kind(PERSISTENT_VOLUME_CLAIMS) || is_kind(PERSISTENT_VOLUMES) {
+            self.check_volume_bindings(|placement| assumed::waits_for(placement, key));
+        } else if is_kind(NODES) && change.is_removal() {
+            self.check_volume_bindings(|placement| placement.node == key.name);
+        }
+    }
+
+    fn on_pending_pod_change(&mut self, key: &Key, change: &Change) {
         let pod = core::Pod::of(change.new_tree());
         if !self.queue.contains(key) {
             self.queue.add(key.clone(), pod.spec().priority().get());
-            let nomination = pod
-                .status()
-                .nominated_node_name()
-                .opt()
-                .map(|node| (Pod::new(change.new_tree()), node));
-            self.news |= self.snapshot.nominate(key, nomination);
-        } else if !asks_the_same(core::Pod::of(change.old_tree()), pod) {
-            self.queue.wake(key);
+            let nominated_node = pod.status().nominated_node_name().opt();
+            let nomination = nominated_node.map(|node| (Pod::new(change.new_tree()), node));
+            self.events |= self.snapshot.nominate(key, nomination);
+        } else if is_relevant_update(core::Pod::of(change.old_tree()), pod) {
+            self.queue.on_pod_update(key);
         }
     }
 
-    fn check_volumes(&mut self, is_affected: impl Fn(&Placement) -> bool) {
-        for (key, placement) in self
-            .snapshot
-            .promises
-            .iter()
-            .filter(|(_, placement)| is_affected(placement))
-        {
-            let ready = promises::volumes_ready(placement, &self.snapshot);
-            if ready != Ok(false)
-                && let Some(task) = self.waiting.remove(key)
-            {
-                task.send(ready.map(drop)).unwrap_or_default();
+    /// Lets the task of each affected pod go on, if its volumes are now bound or never will be.
+    fn check_volume_bindings(&mut self, is_affected: impl Fn(&Placement) -> bool) {
+        for (key, placement) in &self.snapshot.assumed {
+            if !is_affected(placement) {
+                continue;
+            }
+            let outcome = match assumed::are_volumes_bound(placement, &self.snapshot) {
+                Ok(false) => continue,
+                Ok(true) => Ok(()),
+                Err(error) => Err(error),
+            };
+            if let Some(task) = self.awaiting_volumes.remove(key) {
+                // A task that has failed or timed out no longer listens.
+                drop(task.send(outcome));
             }
         }
     }
 
-    fn drop_promise(&mut self, key: &Key) {
-        self.waiting.remove(key);
-        self.news |=
-            (Topics::STORAGE | Topics::DEVICES).when(self.snapshot.promises.remove(key).is_some());
+    /// Frees the volumes and devices that were set aside for an assumed pod.
+    fn forget_assumed_claims(&mut self, key: &Key) {
+        self.awaiting_volumes.remove(key);
+        if self.snapshot.assumed.remove(key).is_some() {
+            self.events |= Topics::STORAGE | Topics::DEVICES;
+        }
     }
 
-    fn join(&mut self, writes: Result<Option<(Key, Str, Outcome)>, JoinError>) {
-        match writes.map_err(JoinError::try_into_panic) {
-            Ok(Some(outcome)) => self.finish(outcome),
-            // Its pod would stay assumed for ever, so the scheduler starts afresh.
+    fn on_writes_ended(&mut self, ended: Result<Option<Unbound>, JoinError>) {
+        match ended.map_err(JoinError::try_into_panic) {
+            Ok(Some(unbound)) => self.requeue(unbound),
+            // The task's pod would stay assumed for ever, so the whole scheduler restarts.
             Err(Ok(panic)) => resume_unwind(panic),
+            // The pod is bound, or the task was cancelled.
             Ok(None) | Err(Err(_)) => {}
         }
     }
 
-    fn finish(&mut self, (key, uid, outcome): (Key, Str, Outcome)) {
+    fn requeue(&mut self, Unbound { key, uid, cause }: Unbound) {
         if !self.queue.contains(&key) || self.pods.get(&key).is_none_or(|pod| pod.uid != uid) {
             return;
         }
-        match outcome {
-            Outcome::Pending(awaits) => self.queue.park(key, awaits),
-            Outcome::Failed => {
-                self.drop_promise(&key);
-                self.news |= self.snapshot.unplace(&key);
+        match cause {
+            UnboundCause::Unschedulable(awaits) => self.queue.add_unschedulable(key, awaits),
+            UnboundCause::WriteFailed => {
+                self.forget_assumed_claims(&key);
+                self.events |= self.snapshot.unplace(&key);
                 self.queue.retry(key);
             }
         }
     }
 
-    fn has_room(&self) -> bool {
-        self.writing.len() < MAX_WRITING + self.waiting.len()
+    fn writes_in_flight(&self) -> usize {
+        self.writing
+            .len()
+            .saturating_sub(self.awaiting_volumes.len())
     }
 
-    fn work(&mut self) {
+    fn has_room(&self) -> bool {
+        self.writes_in_flight() < MAX_WRITING
+    }
+
+    fn schedule_for_a_time_slice(&mut self) {
         let start = Instant::now();
-        self.queue.hear(std::mem::take(&mut self.news));
+        self.queue
+            .on_cluster_events(std::mem::take(&mut self.events));
         while self.has_room()
-            && start.elapsed() < STINT
+            && start.elapsed() < TIME_SLICE
             && let Some(key) = self.queue.pop()
         {
-            if let Err(panic) = catch_unwind(AssertUnwindSafe(|| self.schedule(&key))) {
+            if let Err(panic) = catch_unwind(AssertUnwindSafe(|| self.schedule_one(&key))) {
                 skeg_supervisor::report_caught(&*panic);
                 tracing::warn!(pod = %key, "scheduling panicked");
                 self.queue.retry(key);
             }
         }
-        self.queue.hear(std::mem::take(&mut self.news));
+        self.queue
+            .on_cluster_events(std::mem::take(&mut self.events));
+        self.metrics.set_pending(&PendingPods {
+            gated: self.gated.len(),
+            ..self.queue.pending_pods()
+        });
     }
 
-    fn schedule(&mut self, key: &Key) {
-        // If it is no longer pending, the change that says so is on its way.
+    fn schedule_one(&mut self, key: &Key) {
+        let started = Instant::now();
+        // If the pod is no longer pending, the change that says so is on its way.
         let Some(tree) = self
             .pods
             .get(key)
             .map(|pod| pod.tree())
-            .filter(is_ours_to_place)
+            .filter(belongs_in_queue)
         else {
             return;
         };
@@ -251,74 +306,109 @@ impl Scheduler {
         let decision = decide(&candidate, &self.snapshot, self.profile, &mut self.random);
         let pod = candidate.pod;
         match decision {
-            Ok(placement) if promises::is_contested(&placement, &self.snapshot) => {
+            Ok(placement) if assumed::shares_a_claim(&placement, &self.snapshot) => {
+                self.metrics.unschedulable.observe(started.elapsed());
                 self.queue
-                    .park(key.clone(), Topics::STORAGE | Topics::DEVICES);
+                    .add_unschedulable(key.clone(), Topics::STORAGE | Topics::DEVICES);
             }
-            Ok(placement) => self.place(pod, tree, Arc::new(placement)),
-            Err(failure) => self.refuse(pod, tree, failure),
+            Ok(placement) => self.assume_and_bind(pod, tree, Arc::new(placement), started),
+            Err(failure) => {
+                self.metrics.unschedulable.observe(started.elapsed());
+                self.handle_failure(pod, tree, failure);
+            }
         }
     }
 
-    /// The snapshot has the pod on its node at once, so that the next decision need not wait for
-    /// the write.
-    fn place(&mut self, pod: Pod, tree: Value, placement: Arc<Placement>) {
+    /// Puts the pod on its node in the snapshot at once, so that the next decision need not wait for
+    /// the write, and starts the task that binds it.
+    fn assume_and_bind(
+        &mut self,
+        pod: Pod,
+        tree: Value,
+        placement: Arc<Placement>,
+        started: Instant,
+    ) {
         let key = pod.key.clone();
         let uid = pod.uid.clone();
-        let writer = self.writer.clone();
-        self.news |= self.snapshot.place(pod, &placement.node);
-        if !(placement.volumes.is_empty() && placement.devices.is_empty()) {
-            self.snapshot
-                .promises
-                .insert(key.clone(), placement.clone());
+        self.events |= self.snapshot.place(pod, &placement.node);
+        let needs_volumes = !placement.volumes.is_empty();
+        if needs_volumes || !placement.devices.is_empty() {
+            self.snapshot.assumed.insert(key.clone(), placement.clone());
         }
-        let volumes =
-            (!placement.volumes.is_empty())
-                .then(oneshot::channel)
-                .map(|(sender, receiver)| {
-                    self.waiting.insert(key.clone(), sender);
-                    receiver
-                });
+        let mut volumes_bound = None;
+        if needs_volumes {
+            let (sender, receiver) = oneshot::channel();
+            self.awaiting_volumes.insert(key.clone(), sender);
+            volumes_bound = Some(receiver);
+        }
+        let attempts = self.queue.attempts(&key);
+        let writer = self.writer.clone();
+        let metrics = self.metrics.clone();
+        let bind = async move {
+            let Err(error) = writer.bind(&tree, &placement, volumes_bound).await else {
+                metrics.scheduled.observe(started.elapsed());
+                metrics.pod_scheduling_attempts.observe(attempts.into());
+                return None;
+            };
+            metrics.error.observe(started.elapsed());
+            writer.report_error(&tree, &error).await;
+            let cause = UnboundCause::WriteFailed;
+            Some(Unbound { key, uid, cause })
+        };
+        if needs_volumes {
+            // This task is not among the writes in flight, so it reports its own activity.
+            self.writing.spawn(track(bind));
+        } else {
+            self.writing.spawn(bind);
+        }
+    }
+
+    /// Starts the task that reports why the pod is pending, and that preempts for it.
+    fn handle_failure(&mut self, pod: Pod, tree: Value, failure: Failure) {
+        if self.snapshot.node_count() > 0 {
+            self.metrics.preemption_attempts.inc();
+        }
+        if !failure.victims.is_empty() {
+            self.metrics
+                .preemption_victims
+                .observe(failure.victims.len() as f64);
+        }
+        let key = pod.key.clone();
+        let uid = pod.uid.clone();
+        self.nominate(pod, failure.nominated.as_deref());
+        let writer = self.writer.clone();
         self.writing.spawn(async move {
-            let error = writer.bind(&tree, &placement, volumes).await.err()?;
-            // A lost race is tried again at once, and is nothing to report.
-            if error.code != 409 {
-                drop(
-                    writer
-                        .report(&tree, "SchedulerError", &error.message, None)
-                        .await,
-                );
-            }
-            Some((key, uid, Outcome::Failed))
+            let cause = match writer.report_and_preempt(&tree, &failure).await {
+                Ok(()) => UnboundCause::Unschedulable(failure.awaits),
+                Err(_) => UnboundCause::WriteFailed,
+            };
+            Some(Unbound { key, uid, cause })
         });
     }
 
-    fn refuse(&mut self, pod: Pod, tree: Value, failure: Failure) {
+    /// Sets or clears a pod's nominated node. Pods of lower priority lose their nomination there.
+    fn nominate(&mut self, pod: Pod, node: Option<&str>) {
         let key = pod.key.clone();
-        let uid = pod.uid.clone();
-        let writer = self.writer.clone();
-        let node = failure.nominated.as_deref();
-        if self.snapshot.nomination(&key).map(|host| host.name()) != node {
-            let rivals = node
-                .and_then(|node| self.snapshot.host(node))
-                .into_iter()
-                .flat_map(|host| &host.nominees);
-            let outranked: Vec<_> = rivals
-                .filter(|rival| rival.priority < pod.priority)
-                .map(|rival| rival.key.clone())
-                .collect();
-            for rival in outranked.iter() {
-                self.news |= self.snapshot.nominate(rival, None);
-            }
-            self.news |= self.snapshot.nominate(&key, node.map(|node| (pod, node)));
+        if self.snapshot.nomination(&key).map(|host| host.name()) == node {
+            return;
         }
-        self.writing.spawn(async move {
-            let written = writer.fail(&tree, &failure).await;
-            Some((
-                key,
-                uid,
-                written.map_or(Outcome::Failed, |()| Outcome::Pending(failure.awaits)),
-            ))
-        });
+        if let Some(host) = node.and_then(|node| self.snapshot.host(node)) {
+            let outranked = host
+                .nominees
+                .iter()
+                .filter(|rival| rival.priority < pod.priority);
+            let outranked: Vec<_> = outranked.map(|rival| rival.key.clone()).collect();
+            for rival in &outranked {
+                self.events |= self.snapshot.nominate(rival, None);
+            }
+        }
+        self.events |= self.snapshot.nominate(&key, node.map(|node| (pod, node)));
+    }
+}
+
+impl Drop for Scheduler {
+    /// A replica that is no longer the leader has no pending pods to show.
+    fn drop(&mut self) {
+        self.metrics.set_pending(&PendingPods::default());
     }
 }

@@ -7,6 +7,7 @@
 mod attempt;
 mod decision;
 mod driver;
+mod metrics;
 mod preemption;
 mod reasons;
 mod rules;
@@ -20,10 +21,14 @@ use std::str::FromStr;
 pub use self::attempt::{Attempt, Candidate};
 pub use self::decision::{Decision, Failure, Placement, decide};
 pub use self::driver::run;
+pub use self::metrics::Metrics;
 pub use self::reasons::Reason;
 pub use self::rules::node::cordon_toleration;
 pub use self::scores::{Score, WEIGHTS};
 pub use self::snapshot::{Host, Snapshot};
+
+/// The `schedulerName` of the pods that this scheduler places.
+const SCHEDULER_NAME: &str = "default-scheduler";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Profile {

@@ -42,7 +42,7 @@ pub struct Snapshot {
     /// How many placed pods use each volume claim.
     pub(crate) claim_users: HashMap<Key, i64>,
     /// The volumes and devices of pods that are being bound, which the objects may not show yet.
-    pub(crate) promises: BTreeMap<Key, Arc<Placement>>,
+    pub(crate) assumed: BTreeMap<Key, Arc<Placement>>,
     pub(crate) objects: Objects,
 }
 

@@ -1,7 +1,7 @@
 //! The annotations that script a node or a pod.
 
-use skeg_client::Recorder;
 use skeg_object::Value;
+use skeg_runtime::EventRecorder;
 
 const PREFIX: &str = "sim.skeg.dev/";
 const MAX_SECONDS: i64 = 365 * 24 * 3600;
@@ -80,7 +80,7 @@ pub(crate) fn check_node(node: &Value) -> Vec<String> {
     })
 }
 
-pub(crate) fn complain(recorder: &Recorder, object: &Value, complaints: Vec<String>) {
+pub(crate) fn complain(recorder: &EventRecorder, object: &Value, complaints: Vec<String>) {
     for complaint in complaints {
         recorder.warning(object, "InvalidAnnotation", complaint);
     }

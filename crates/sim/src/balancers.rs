@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use skeg_client::resources::SERVICES;
-use skeg_client::{Controller, Entry, Informer, Key, Next};
+use skeg_client::{Entry, Informer, Key};
 use skeg_kinds::net::{Cidr, parse_ip};
 use skeg_kinds::simulation::BALANCER_RANGES;
 use skeg_object::{Value, value};
+use skeg_runtime::{Action, Controller};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{Service, ServiceMut};
 
@@ -46,7 +47,7 @@ pub(crate) async fn run(simulator: Simulator) {
         });
     let reconcile = async |key: Key| {
         let Some(entry) = services.get(&key).filter(|entry| is_balancer(entry)) else {
-            return Ok(Next::Never);
+            return Ok(Action::await_change());
         };
         let mut tree = entry.tree_with_managers();
         let service = Service::of(&tree);
@@ -69,7 +70,7 @@ pub(crate) async fn run(simulator: Simulator) {
                         "SyncLoadBalancerFailed",
                         format_args!("every address of {IPV4} is taken"),
                     );
-                    return Ok(Next::Never);
+                    return Ok(Action::await_change());
                 };
                 recorder.normal(
                     &tree,
@@ -89,7 +90,7 @@ pub(crate) async fn run(simulator: Simulator) {
             } else if !is_simulated && is_ours && place_of(&tree).is_some() {
                 None
             } else {
-                return Ok(Next::Never);
+                return Ok(Action::await_change());
             };
         ServiceMut::of(&mut tree)
             .status()
@@ -100,7 +101,7 @@ pub(crate) async fn run(simulator: Simulator) {
             .client
             .update_status(SERVICES, tree)
             .await
-            .map(|_| Next::Never)
+            .map(|_| Action::await_change())
     };
     controller.run(reconcile).await;
 }

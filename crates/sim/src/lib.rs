@@ -14,9 +14,10 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use skeg_client::resources::NODES;
-use skeg_client::{Client, Connection, Identity, Informer, Recorder, Resource, Result};
+use skeg_client::{Client, Connection, Identity, Informer, Resource, Result};
 use skeg_kinds::simulation::Unseen;
 use skeg_object::User;
+use skeg_runtime::{EventRecorder, Manager};
 use tokio::task::JoinSet;
 
 use self::fleet::Fleet;
@@ -95,34 +96,45 @@ impl Simulator {
     }
 
     /// Each part is a task, and runs until that is dropped.
-    pub fn start(&self, tasks: &mut JoinSet<()>) {
-        self.spawn(tasks, "simulated-nodes", nodes::report);
-        self.spawn(tasks, "simulated-leases", nodes::renew_leases);
-        self.spawn(tasks, "simulated-pods", pods::run);
-        self.spawn(tasks, "simulated-storage-class", volumes::keep_class);
-        self.spawn(tasks, "simulated-default-class", volumes::give_up_default);
-        self.spawn(tasks, "simulated-provisioner", volumes::provision);
-        self.spawn(tasks, "simulated-reclaimer", volumes::reclaim);
-        self.spawn(tasks, "simulated-load-balancers", balancers::run);
+    pub fn start(&self, manager: &Manager, tasks: &mut JoinSet<()>) {
+        self.spawn(manager, tasks, "simulated-nodes", nodes::report);
+        self.spawn(manager, tasks, "simulated-leases", nodes::renew_leases);
+        self.spawn(manager, tasks, "simulated-pods", pods::run);
+        self.spawn(
+            manager,
+            tasks,
+            "simulated-storage-class",
+            volumes::keep_class,
+        );
+        self.spawn(
+            manager,
+            tasks,
+            "simulated-default-class",
+            volumes::give_up_default,
+        );
+        self.spawn(manager, tasks, "simulated-provisioner", volumes::provision);
+        self.spawn(manager, tasks, "simulated-reclaimer", volumes::reclaim);
+        self.spawn(manager, tasks, "simulated-load-balancers", balancers::run);
     }
 
-    fn spawn<Part>(&self, tasks: &mut JoinSet<()>, name: &'static str, run: fn(Self) -> Part)
-    where
+    fn spawn<Part>(
+        &self,
+        manager: &Manager,
+        tasks: &mut JoinSet<()>,
+        name: &'static str,
+        run: fn(Self) -> Part,
+    ) where
         Part: Future<Output = ()> + Send + 'static,
     {
         let simulator = self.clone();
-        tasks.spawn(
-            self.connection
-                .supervisor()
-                .keep(name, move || run(simulator.clone())),
-        );
+        manager.spawn(tasks, name, move || run(simulator.clone()));
     }
 
     fn informer(&self, resource: &Resource) -> Informer {
         self.connection.informer(resource)
     }
 
-    fn recorder(&self, component: &str) -> Recorder {
-        Recorder::new(self.client.clone(), component, "")
+    fn recorder(&self, component: &str) -> EventRecorder {
+        EventRecorder::new(self.client.clone(), component, "")
     }
 }

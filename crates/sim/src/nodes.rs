@@ -4,10 +4,11 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use skeg_client::resources::{LEASES, NODES};
-use skeg_client::{Controller, Key, Next, Result, unless_gone};
+use skeg_client::{Key, Result, unless_gone};
 use skeg_kinds::conditions;
 use skeg_kinds::simulation::{MARK, is_reserved, is_simulated};
-use skeg_object::{Time, Value, value};
+use skeg_object::{Value, value};
+use skeg_runtime::{Action, Clock, Controller};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{Node, NodeMut};
 use tokio::time::Instant;
@@ -68,7 +69,7 @@ pub(crate) async fn report(simulator: Simulator) {
         let found = nodes.get(&key).map(|entry| entry.tree_with_managers());
         let machine = simulator.fleet.machine(&key.name);
         let Some(found) = found else {
-            return Ok(Next::Never);
+            return Ok(Action::await_change());
         };
         annotations::complain(&recorder, &found, annotations::check_node(&found));
         // A node that comes while the real ones are away is reserved like the others. It has no
@@ -107,7 +108,7 @@ pub(crate) async fn report(simulator: Simulator) {
                 simulator.client.update_status(NODES, node).await?;
             }
         }
-        Ok(Next::Never)
+        Ok(Action::await_change())
     };
     simulator.fleet.count().await;
     // The nodes that are simulated and not reserved yet.
@@ -198,7 +199,7 @@ fn fill_status(node: &mut Value) {
             status.conditions().retain(|known| known.r#type() != kind);
             status.conditions().push(value!({
                 "type": kind, "status": state, "reason": reason, "message": message,
-                "lastHeartbeatTime": (Time::now()), "lastTransitionTime": (Time::now()),
+                "lastHeartbeatTime": (Clock::now()), "lastTransitionTime": (Clock::now()),
             }));
         }
     }
@@ -248,11 +249,11 @@ pub(crate) async fn renew_leases(simulator: Simulator) {
             .machine(&key.name)
             .is_none_or(|machine| machine.is_silent)
         {
-            return Ok(Next::Never);
+            return Ok(Action::await_change());
         }
         renew(&simulator, &key).await?;
         // All renew at the same moment, and so share their flushes to disk.
-        Ok(Next::After(
+        Ok(Action::requeue(
             beat - Duration::from_nanos((epoch.elapsed().as_nanos() % beat.as_nanos()) as u64),
         ))
     };
@@ -272,7 +273,7 @@ async fn renew(simulator: &Simulator, node: &Key) -> Result<()> {
             "namespace": LEASE_NAMESPACE, "name": name,
             "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": name, "uid": (&entry.uid)}],
         },
-        "spec": {"holderIdentity": name, "leaseDurationSeconds": seconds, "renewTime": (Time::now().to_micro_string())},
+        "spec": {"holderIdentity": name, "leaseDurationSeconds": seconds, "renewTime": (Clock::now().to_micro_string())},
     });
     if unless_gone(
         simulator

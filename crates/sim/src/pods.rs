@@ -7,18 +7,18 @@ mod lifecycle;
 mod needs;
 
 use std::collections::{BTreeSet, HashMap};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use skeg_client::resources::PODS;
-use skeg_client::{
-    Change, Controller, DeleteOptions, Entry, Informer, Key, Next, Operation, Recorder, Result,
-};
+use skeg_client::{Change, DeleteOptions, Entry, Informer, Key, Operation, Result};
 use skeg_kinds::net::parse_ip;
 use skeg_kinds::simulation::is_left_as_is;
-use skeg_object::{Str, Time};
+use skeg_object::Str;
+use skeg_runtime::{Action, Clock, Controller, EventRecorder};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::Pod;
+use tokio::time::Instant;
 
 use self::lifecycle::Host;
 use self::needs::Needs;
@@ -32,7 +32,7 @@ const FORGOTTEN_AFTER: Duration = Duration::from_secs(10);
 
 struct Kubelet {
     simulator: Simulator,
-    recorder: Recorder,
+    recorder: EventRecorder,
     pods: Informer,
     needs: Needs,
     /// By node.
@@ -101,24 +101,24 @@ impl Kubelet {
         keys
     }
 
-    async fn reconcile(&self, key: Key) -> Result<Next> {
+    async fn reconcile(&self, key: Key) -> Result<Action> {
         self.blocked.lock().remove(&key);
         self.refused.lock().remove(&key);
         let Some(entry) = self.pods.get(&key) else {
-            return Ok(Next::Never);
+            return Ok(Action::await_change());
         };
         let machine = self.simulator.fleet.machine(entry.node());
         let Some(machine) =
             machine.filter(|machine| !machine.is_silent && machine.is_ready.is_some())
         else {
-            return Ok(Next::Never);
+            return Ok(Action::await_change());
         };
         if entry.has_finished() {
             return self.remove_if_deleted(&entry).await;
         }
         let mut found = entry.tree_with_managers();
         if is_left_as_is(&found) {
-            return Ok(Next::Never);
+            return Ok(Action::await_change());
         }
         // Nothing in a copy of a cluster is real.
         if self.simulator.unseen.is_none() {
@@ -126,7 +126,7 @@ impl Kubelet {
             if let Some(why) = consent::refusal(&found, is_beside_real) {
                 self.recorder.warning(&found, "NotSimulated", why);
                 self.refused.lock().insert(key);
-                return Ok(Next::Never);
+                return Ok(Action::await_change());
             }
         }
         found.entry("metadata").remove("managedFields");
@@ -138,7 +138,7 @@ impl Kubelet {
             needs: &self.needs,
             take_addresses: &take_addresses,
         };
-        let (pod, step) = lifecycle::advance(&found, &script, &host, Time::now());
+        let (pod, step) = lifecycle::advance(&found, &script, &host, Clock::now());
         if step.is_blocked {
             self.blocked.lock().insert(key);
         }
@@ -154,10 +154,10 @@ impl Kubelet {
         for (reason, message) in step.notes {
             self.recorder.normal(&found, reason, message);
         }
-        Ok(step.wake.map_or(Next::Never, Next::at))
+        Ok(step.wake.map_or(Action::await_change(), Action::requeue_at))
     }
 
-    async fn remove_if_deleted(&self, pod: &Entry) -> Result<Next> {
+    async fn remove_if_deleted(&self, pod: &Entry) -> Result<Action> {
         if pod.is_deleted
             && Pod::of(&pod.tree())
                 .metadata()
@@ -166,7 +166,7 @@ impl Kubelet {
                 > 0
         {
             if let Some(time) = self.time_to_linger(pod) {
-                return Ok(Next::After(time));
+                return Ok(Action::requeue(time));
             }
             let options = DeleteOptions {
                 grace_period_seconds: Some(0),
@@ -177,7 +177,7 @@ impl Kubelet {
                 .delete_with(PODS, pod, options)
                 .await?;
         }
-        Ok(Next::Never)
+        Ok(Action::await_change())
     }
 
     /// `kubectl delete` waits for ever if another pod takes the name before it has begun to watch.
@@ -192,6 +192,7 @@ impl Kubelet {
             .entry(pod.uid.clone())
             .or_insert(now + LINGERING)
             .checked_duration_since(now)
+            .filter(|left| !left.is_zero())
     }
 
     /// The same place in each of the node's ranges. The first is the node's own.

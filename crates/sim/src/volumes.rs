@@ -6,9 +6,10 @@ use std::collections::HashSet;
 use skeg_client::resources::{
     CSI_DRIVERS, PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES, STORAGE_CLASSES,
 };
-use skeg_client::{Client, Controller, Informer, Key, Next, Recorder, Resource, Result};
+use skeg_client::{Client, Informer, Key, Resource, Result};
 use skeg_kinds::simulation::{MARK, is_left_as_is, is_simulated};
 use skeg_object::{Value, value};
+use skeg_runtime::{Action, Controller, EventRecorder};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use skeg_schema::api::storage::v1::StorageClass;
@@ -37,7 +38,11 @@ pub(crate) async fn keep_class(simulator: Simulator) {
             Vec::from_iter((is_news && is_simulated && simulated.len() == 1).then(Key::default))
         });
     controller
-        .run(async |_| install_class(&simulator).await.map(|()| Next::Never))
+        .run(async |_| {
+            install_class(&simulator)
+                .await
+                .map(|()| Action::await_change())
+        })
         .await;
 }
 
@@ -54,7 +59,7 @@ pub(crate) async fn give_up_default(simulator: Simulator) {
         });
     let reconcile = async |_| {
         let Some(entry) = classes.find("", CLASS) else {
-            return Ok(Next::Never);
+            return Ok(Action::await_change());
         };
         let class = entry.tree();
         simulator.fleet.count().await;
@@ -67,7 +72,7 @@ pub(crate) async fn give_up_default(simulator: Simulator) {
                 .merge(STORAGE_CLASSES, &entry.key, "", patch)
                 .await?;
         }
-        Ok(Next::Never)
+        Ok(Action::await_change())
     };
     controller.run(reconcile).await;
 }
@@ -111,7 +116,7 @@ async fn ensure(client: &Client, resource: &Resource, object: Value) -> Result<(
 
 struct Provisioner {
     simulator: Simulator,
-    recorder: Recorder,
+    recorder: EventRecorder,
     claims: Informer,
     classes: Informer,
     volumes: Informer,
@@ -152,14 +157,14 @@ pub(crate) async fn provision(simulator: Simulator) {
 }
 
 impl Provisioner {
-    async fn reconcile(&self, key: Key) -> Result<Next> {
+    async fn reconcile(&self, key: Key) -> Result<Action> {
         let claim = self
             .claims
             .get(&key)
             .filter(|claim| !claim.is_deleted)
             .map(|claim| claim.tree());
         let Some(claim) = claim.filter(|claim| !is_left_as_is(claim)) else {
-            return Ok(Next::Never);
+            return Ok(Action::await_change());
         };
         let (outcome, failure) = match PersistentVolumeClaim::of(&claim).spec().volume_name().get()
         {
@@ -167,7 +172,7 @@ impl Provisioner {
             volume => (self.modify(&claim, volume).await, "VolumeResizeFailed"),
         };
         outcome
-            .map(|()| Next::Never)
+            .map(|()| Action::await_change())
             .inspect_err(|error| self.recorder.warning(&claim, failure, &error.message))
     }
 
@@ -292,7 +297,7 @@ pub(crate) async fn reclaim(simulator: Simulator) {
     let volumes = simulator.informer(PERSISTENT_VOLUMES);
     let reconcile = async |key: Key| {
         let Some(entry) = volumes.get(&key).filter(|volume| !volume.is_deleted) else {
-            return Ok(Next::Never);
+            return Ok(Action::await_change());
         };
         let tree = entry.tree();
         let volume = PersistentVolume::of(&tree);
@@ -303,7 +308,7 @@ pub(crate) async fn reclaim(simulator: Simulator) {
         {
             simulator.client.delete(PERSISTENT_VOLUMES, &entry).await?;
         }
-        Ok(Next::Never)
+        Ok(Action::await_change())
     };
     Controller::new("simulated-volume-deletion")
         .watch(&volumes)

@@ -1,5 +1,5 @@
-//! Planted panics. Only Rust code that holds the [`Supervisor`] can plant one: no flag, variable or
-//! request does.
+//! Lets a test make a supervised task panic. Only Rust code that holds the [`Supervisor`] can plant
+//! a panic: no flag, environment variable or request can.
 
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -1,8 +1,11 @@
-//! Keeps long-lived tasks alive.
+//! Restarts long-lived tasks after a panic.
 //!
 //! A task that panics is logged, counted, and started again after a delay that doubles while it
 //! keeps panicking. Each cluster has one [`Supervisor`], whose [reports](Supervisor::reports)
-//! become health checks and a metric.
+//! become health checks and a metric. The store uses it directly, and controllers through
+//! `skeg_runtime::Manager`.
+
+#![warn(missing_docs)]
 
 #[cfg(any(test, feature = "faults"))]
 mod faults;
@@ -23,24 +26,26 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
 /// A task that has run for this long starts over with the first backoff.
 const BACKOFF_RESET: Duration = Duration::from_secs(60);
-/// How long a restarted task must run to count as healthy. So a crash loop fails its check all the
-/// time.
+/// How long a restarted task must run to count as healthy, so that a task in a crash loop fails its
+/// health check all the time.
 const PROBATION: Duration = Duration::from_secs(5);
 
 tokio::task_local! {
     static CURRENT: Arc<Record>;
 }
 
-/// The tasks of one cluster. Clones share them.
+/// Keeps the records of one cluster's tasks. Clones share them.
 #[derive(Clone, Default)]
 pub struct Supervisor {
     records: Arc<Mutex<BTreeMap<&'static str, Arc<Record>>>>,
 }
 
-/// How the tasks of one name have fared.
+/// The health of all tasks of one name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Report {
+    /// The name under which the tasks were registered.
     pub name: &'static str,
+    /// The number of panics so far, including those that a task caught by itself.
     pub panics: u64,
     /// False from a panic that ends the task until it has run again for a few seconds.
     pub is_healthy: bool,
@@ -91,7 +96,7 @@ impl Supervisor {
         async move { while task.attempt(async { start().await }).await.is_none() {} }
     }
 
-    /// One for each name, in order.
+    /// Returns one report for each name, sorted by name.
     pub fn reports(&self) -> Vec<Report> {
         let now = Instant::now();
         let report = |record: &Arc<Record>| {
@@ -115,7 +120,8 @@ pub struct Task {
 }
 
 impl Task {
-    /// Runs `work`. If that panics, it returns `None` when it is time for the next attempt.
+    /// Runs `work` and returns its output. After a panic it waits out the backoff and returns `None`,
+    /// so that the caller can start the next attempt.
     pub async fn attempt<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
         let started = Instant::now();
         #[cfg(any(test, feature = "faults"))]
@@ -142,14 +148,15 @@ impl Task {
         None
     }
 
-    /// Returns how long to wait.
+    /// Records a panic, and returns the delay before the restart.
     fn on_panic(&mut self, panic: &(dyn Any + Send), started: Instant) -> Duration {
         if started.elapsed() >= BACKOFF_RESET {
             self.backoff = FIRST_BACKOFF;
         }
         let delay = self.backoff;
         self.backoff = MAX_BACKOFF.min(delay * 2);
-        tracing::error!(task = self.record.name, panic = ?message(panic), "a task panicked, and restarts in {delay:?}");
+        let task = self.record.name;
+        tracing::error!(task, panic = ?message(panic), "a task panicked, and restarts in {delay:?}");
 
         let mut history = self.record.history.lock();
         history.panics += 1;
@@ -160,17 +167,22 @@ impl Task {
     }
 }
 
-/// Logs and counts a panic that the current task has caught and can bear, such as that of one
+/// Logs and counts a panic that the current task has caught and survives, such as that of one
 /// reconcile.
 pub fn report_caught(panic: &(dyn Any + Send)) {
     let task = CURRENT.try_with(|record| {
         record.history.lock().panics += 1;
         record.name
     });
-    tracing::error!(task = task.ok(), panic = ?message(panic), "a piece of work panicked, and will be tried again");
+    tracing::error!(
+        task = task.ok(),
+        panic = ?message(panic),
+        "a piece of work panicked, and will be tried again"
+    );
 }
 
-/// Where a thread panics if a test has planted that. It does nothing in a release.
+/// Panics if a test has planted a panic for the current thread. Without the `faults` feature it
+/// does nothing.
 pub fn checkpoint() {
     #[cfg(any(test, feature = "faults"))]
     CURRENT

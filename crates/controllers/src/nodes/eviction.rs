@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use skeg_client::resources::{NODES, PODS};
-use skeg_client::{
-    Change, Client, Controller, DeleteOptions, Informer, Key, Next, Recorder, Result, unless_gone,
-};
+use skeg_client::{Change, Client, DeleteOptions, Informer, Key, Result, unless_gone};
 use skeg_kinds::conditions;
 use skeg_kinds::taints::tolerates;
 use skeg_object::{Str, Value};
+use skeg_runtime::{Action, Controller, EventRecorder};
 use skeg_schema::api::core::v1::{Node, Pod, Taint};
 use tokio::time::Instant;
 
@@ -22,7 +21,7 @@ const LONGEST_TOLERATION: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 struct Evictor {
     client: Client,
-    recorder: Recorder,
+    recorder: EventRecorder,
     nodes: Informer,
     pods: Informer,
     tainted: Mutex<HashSet<Str>>,
@@ -43,7 +42,7 @@ pub(crate) async fn run(context: Context) {
         tainted: Mutex::default(),
         deadlines: Mutex::default(),
     };
-    let controller = Controller::new(context.name)
+    let controller = Controller::new("noexec_taint_pod")
         .watch_with(&evictor.nodes, |change| evictor.hear_node(change));
     let controller = controller.watch_with(&evictor.pods, |change| {
         let pod = change.entry();
@@ -112,10 +111,10 @@ impl Evictor {
             .collect()
     }
 
-    async fn reconcile(&self, key: Key) -> Result<Next> {
+    async fn reconcile(&self, key: Key) -> Result<Action> {
         let known = self.deadlines.lock().remove(&key);
         let Some(entry) = self.pods.get(&key) else {
-            return Ok(Next::Never);
+            return Ok(Action::await_change());
         };
         let mut pod = entry.tree();
         let node = self
@@ -124,7 +123,7 @@ impl Evictor {
             .map(|node| node.tree())
             .unwrap_or_default();
         match tolerance(&pod, &node) {
-            Tolerance::Forever => return Ok(Next::Never),
+            Tolerance::Forever => return Ok(Action::await_change()),
             Tolerance::Untolerated => {}
             Tolerance::For(time) => {
                 // As on upstream, the first deadline holds while taints come and go that the pod
@@ -136,7 +135,7 @@ impl Evictor {
                     .lock()
                     .insert(key.clone(), (entry.uid.clone(), deadline));
                 if deadline > Instant::now() {
-                    return Ok(Next::After(deadline - Instant::now()));
+                    return Ok(Action::requeue(deadline - Instant::now()));
                 }
             }
         }
@@ -161,6 +160,6 @@ impl Evictor {
                 .await?;
         }
         self.deadlines.lock().remove(&key);
-        Ok(Next::Never)
+        Ok(Action::await_change())
     }
 }

@@ -6,10 +6,11 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use skeg_client::resources::{LEASES, NODES, PODS};
-use skeg_client::{Change, Client, Controller, Informer, Key, Next, Recorder, Result, unless_gone};
+use skeg_client::{Change, Client, Informer, Key, Result, unless_gone};
 use skeg_kinds::conditions::{self, Condition};
 use skeg_kinds::taints::{NOT_READY, UNREACHABLE, UNSCHEDULABLE};
-use skeg_object::{Str, Time, Value, value};
+use skeg_object::{Str, Value, value};
+use skeg_runtime::{Action, Clock, Controller, EventRecorder};
 use skeg_schema::api::core::v1::{Node, NodeMut};
 use tokio::time::Instant;
 
@@ -42,7 +43,7 @@ const MAX_BACKOFF: Duration = Duration::from_secs(5);
 
 struct Monitor {
     client: Client,
-    recorder: Recorder,
+    recorder: EventRecorder,
     nodes: Informer,
     pods: Informer,
     grace: Duration,
@@ -61,7 +62,7 @@ pub(crate) async fn run(context: Context) {
         last_heard: Mutex::default(),
         zones: Mutex::default(),
     };
-    let controller = Controller::new(context.name)
+    let controller = Controller::new("node_lifecycle_controller")
         .with_max_backoff(MAX_BACKOFF)
         .watch_with(&monitor.nodes, |change| monitor.hear_node(change))
         .watch_with(&context.informer(LEASES), |change| {
@@ -122,9 +123,9 @@ impl Monitor {
         Vec::from_iter(was_silent.then(|| Key::new("", &lease.key.name)))
     }
 
-    async fn reconcile(&self, key: Key) -> Result<Next> {
+    async fn reconcile(&self, key: Key) -> Result<Action> {
         let Some(found) = self.nodes.get(&key).map(|entry| entry.tree()) else {
-            return Ok(Next::Never);
+            return Ok(Action::await_change());
         };
         let mut node = found.clone();
         let ready = status_of(&found, "Ready");
@@ -146,7 +147,7 @@ impl Monitor {
                 .client
                 .update_status(NODES, node)
                 .await
-                .map(|_| Next::Never);
+                .map(|_| Action::await_change());
         }
         // A kubelet that reports, even that its node is not ready, still speaks for its pods.
         let pods = if left.is_none() {
@@ -171,7 +172,10 @@ impl Monitor {
         if node != found {
             self.client.update(NODES, node).await?;
         }
-        marked.map(|()| left.map_or(Next::Never, Next::After).min(next))
+        marked.map(|()| {
+            left.map_or(Action::await_change(), Action::requeue)
+                .min(next)
+        })
     }
 
     async fn mark_unready(&self, mut pod: Value) -> Result<()> {
@@ -182,7 +186,7 @@ impl Monitor {
                 reason: "",
                 message: "",
             }
-            .set(&mut pod, Time::now());
+            .set(&mut pod, Clock::now());
             self.recorder
                 .warning(&pod, "NodeNotReady", "Node is not ready");
             unless_gone(self.client.update_status(PODS, pod).await)?;
@@ -191,7 +195,7 @@ impl Monitor {
     }
 
     /// Returns when to look again, if the node has to wait for its turn to be emptied.
-    fn set_taints(&self, node: &mut Value) -> Next {
+    fn set_taints(&self, node: &mut Value) -> Action {
         let spec = Node::of(node).spec();
         let called_for = TAINTS
             .iter()
@@ -211,7 +215,7 @@ impl Monitor {
         };
 
         let mut zones = self.zones.lock();
-        let mut next = Next::Never;
+        let mut next = Action::await_change();
         let failure = wanted
             .iter()
             .map(|&(key, _)| key)
@@ -226,7 +230,7 @@ impl Monitor {
                 zones.take_turn(node)
             } {
                 Turn::Now => wanted.push((key, "NoExecute")),
-                Turn::In(wait) => next = Next::After(wait),
+                Turn::In(wait) => next = Action::requeue(wait),
                 Turn::Halted => {}
             }
         }
@@ -243,7 +247,7 @@ impl Monitor {
         });
         for (key, effect) in wanted {
             spec.taints()
-                .push(value!({"key": key, "effect": effect, "timeAdded": (Time::now())}));
+                .push(value!({"key": key, "effect": effect, "timeAdded": (Clock::now())}));
         }
         next
     }
@@ -268,7 +272,7 @@ fn mark_unknown(node: &mut Value) {
         };
         let unknown = value!({
             "type": kind, "status": "Unknown", "reason": reason, "message": message,
-            "lastHeartbeatTime": heartbeat, "lastTransitionTime": (Time::now()),
+            "lastHeartbeatTime": heartbeat, "lastTransitionTime": (Clock::now()),
         });
         match known {
             Some(index) => all[index] = unknown,

@@ -6,11 +6,10 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use skeg_client::resources::{NODES, PODS};
-use skeg_client::{
-    Change, Client, Controller, DeleteOptions, Entry, Informer, Key, Next, Queue, Result,
-};
+use skeg_client::{Change, Client, DeleteOptions, Entry, Informer, Key, Result};
 use skeg_kinds::conditions;
 use skeg_object::{Str, value};
+use skeg_runtime::{Action, Controller, WorkQueue};
 use skeg_schema::api::core::v1::{Node, PodMut};
 use tokio::time::Instant;
 
@@ -29,7 +28,7 @@ struct Collector {
     pods: Informer,
     /// Its keys are pods, nodes (without a namespace), and the empty one for counting the finished
     /// pods.
-    queue: Queue,
+    queue: WorkQueue,
     missing_since: Mutex<HashMap<Str, Instant>>,
     /// In a copy of a cluster, the nodes that it has had. Those never come back, and others were
     /// only not copied.
@@ -45,11 +44,11 @@ pub(crate) async fn run(context: Context) {
         client,
         nodes,
         pods,
-        queue: Queue::default(),
+        queue: WorkQueue::default(),
         missing_since: Mutex::default(),
         copied_nodes,
     };
-    let controller = Controller::with_queue(context.name, collector.queue.clone())
+    let controller = Controller::with_queue("orphaned_pods_nodes", collector.queue.clone())
         .with_max_backoff(COUNTING_DELAY);
     let controller = controller.watch(&collector.nodes);
     controller
@@ -75,7 +74,7 @@ impl Collector {
         }
     }
 
-    async fn reconcile(&self, key: Key) -> Result<Next> {
+    async fn reconcile(&self, key: Key) -> Result<Action> {
         let mut doomed = Vec::new();
         let mut is_orphaned = false;
         if key.name.is_empty() {
@@ -133,7 +132,7 @@ impl Collector {
                 .entry(key.name.clone())
                 .or_insert_with(Instant::now);
             if let Some(left) = QUARANTINE.checked_sub(since.elapsed()) {
-                return Ok(Next::After(left));
+                return Ok(Action::requeue(left));
             }
             doomed = self.pods.on_node(&key.name);
             is_orphaned = true;
@@ -150,7 +149,7 @@ impl Collector {
         if is_orphaned {
             self.missing_since.lock().remove(&key.name);
         }
-        Ok(Next::Never)
+        Ok(Action::await_change())
     }
 
     /// Its owner learns first that it has failed.

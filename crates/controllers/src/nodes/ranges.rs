@@ -5,9 +5,10 @@ use std::collections::HashSet;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use skeg_client::resources::NODES;
-use skeg_client::{Controller, Informer, Key, Next, Recorder, Result};
+use skeg_client::{Informer, Key, Result};
 use skeg_kinds::net::Cidr;
 use skeg_object::{Value, value};
+use skeg_runtime::{Action, Controller, EventRecorder};
 use skeg_schema::api::core::v1::Node;
 
 use crate::Context;
@@ -16,7 +17,7 @@ pub(crate) async fn run(context: Context) {
     let nodes = context.informer(NODES);
     let recorder = context.recorder("cidrAllocator");
     // One key for all, so that no two nodes are given the same part at once.
-    let controller = Controller::new(context.name).watch_with(&nodes, |change| {
+    let controller = Controller::new("cidrallocator_node").watch_with(&nodes, |change| {
         Vec::from_iter((change.old.is_none() || change.new.is_none()).then(Key::default))
     });
     let cursors = Mutex::new(vec![0; context.settings.pod_ranges.len()]);
@@ -59,9 +60,9 @@ fn free_parts(range: Cidr, cursor: u128, taken: &[Cidr]) -> impl Iterator<Item =
 async fn allocate(
     context: &Context,
     nodes: &Informer,
-    recorder: &Recorder,
+    recorder: &EventRecorder,
     cursors: &Mutex<Vec<u128>>,
-) -> Result<Next> {
+) -> Result<Action> {
     let mut taken = Vec::new();
     let mut waiting = Vec::new();
     for node in nodes.all() {
@@ -108,7 +109,7 @@ async fn allocate(
         .await
         .into_iter()
         .try_for_each(|outcome| outcome.map(drop))
-        .map(|()| Next::Never)
+        .map(|()| Action::await_change())
 }
 
 #[cfg(test)]

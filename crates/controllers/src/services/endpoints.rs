@@ -4,8 +4,9 @@ use std::collections::HashSet;
 
 use parking_lot::Mutex;
 use skeg_client::resources::{ENDPOINTS, PODS, SERVICES};
-use skeg_client::{Change, Client, Controller, Informer, Key, Next, Queue, Result};
+use skeg_client::{Change, Client, Informer, Key, Result};
 use skeg_object::{Value, value};
+use skeg_runtime::{Action, Controller, WorkQueue};
 use skeg_schema::api::core::v1::{Endpoints, EndpointsMut, Service};
 
 use super::backends::{self, Backend};
@@ -37,7 +38,7 @@ pub(crate) async fn run(context: Context) {
         .iter()
         .map(|found| found.key.clone())
         .collect();
-    let queue = Queue::default();
+    let queue = WorkQueue::default();
     for key in &leftovers {
         queue.add(key.clone());
     }
@@ -51,7 +52,7 @@ pub(crate) async fn run(context: Context) {
     let selectors = Selectors::default();
     selectors
         .watch(
-            Controller::with_queue(context.name, queue),
+            Controller::with_queue("endpoint", queue),
             &lister.services,
             &lister.pods,
         )
@@ -71,7 +72,7 @@ fn removed(change: &Change) -> Vec<Key> {
 }
 
 impl Lister {
-    async fn reconcile(&self, key: Key) -> Result<Next> {
+    async fn reconcile(&self, key: Key) -> Result<Action> {
         let is_suspect = self.suspects.lock().contains(&key);
         let found = self.endpoints.get(&key);
         match (self.services.get(&key).map(|service| service.tree()), found) {
@@ -87,7 +88,7 @@ impl Lister {
         if is_suspect {
             self.suspects.lock().remove(&key);
         }
-        Ok(Next::Never)
+        Ok(Action::await_change())
     }
 
     async fn write(&self, service: &Value, found: Option<Value>) -> Result<()> {

@@ -1,10 +1,11 @@
 //! The Endpoints that somebody writes for a Service without a selector appear as EndpointSlices
 //! too.
 
+use skeg_client::Key;
 use skeg_client::resources::{ENDPOINT_SLICES, ENDPOINTS, SERVICES};
-use skeg_client::{Controller, Key, Next};
 use skeg_kinds::net::parse_ip;
 use skeg_object::{Value, value};
+use skeg_runtime::{Action, Controller};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{EndpointPort, Endpoints, Service};
 
@@ -52,9 +53,9 @@ pub(crate) async fn run(context: Context) {
         publisher
             .publish(&key, metadata, groups(Endpoints::of(&source)))
             .await
-            .map(|()| Next::Never)
+            .map(|()| Action::await_change())
     };
-    let controller = Controller::new(context.name)
+    let controller = Controller::new("endpoint_slice_mirroring")
         .watch(&services)
         .watch(&endpoints);
     controller

@@ -3,8 +3,9 @@
 use std::collections::{BTreeSet, HashMap};
 
 use parking_lot::Mutex;
-use skeg_client::{Change, Controller, Entry, Informer, Key};
+use skeg_client::{Change, Entry, Informer, Key};
 use skeg_object::{Str, Value};
+use skeg_runtime::Controller;
 
 use super::backends::selector;
 

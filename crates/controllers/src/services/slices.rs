@@ -4,8 +4,9 @@ use std::collections::{BTreeSet, HashMap};
 
 use parking_lot::Mutex;
 use skeg_client::resources::{ENDPOINT_SLICES, NODES, PODS, SERVICES};
-use skeg_client::{Change, Controller, Entry, Informer, Key, Next, Recorder, Result};
+use skeg_client::{Change, Entry, Informer, Key, Result};
 use skeg_object::{Str, Value, value};
+use skeg_runtime::{Action, Controller, EventRecorder};
 use skeg_schema::api::core::v1::{Service, ServiceSpec};
 
 use super::ZONE_LABEL;
@@ -18,7 +19,7 @@ use crate::pacing::pause_after_reading;
 
 struct Slicer {
     publisher: Publisher,
-    recorder: Recorder,
+    recorder: EventRecorder,
     services: Informer,
     pods: Informer,
     nodes: Informer,
@@ -48,7 +49,7 @@ pub(crate) async fn run(context: Context) {
         topology_aware: Mutex::default(),
     };
     let controller = (slicer.selectors.watch(
-        Controller::new(context.name),
+        Controller::new("endpoint_slice"),
         &slicer.services,
         &slicer.pods,
     ))
@@ -107,12 +108,12 @@ impl Slicer {
     }
 
     /// A Service that is being deleted carries traffic for as long as a finalizer keeps it.
-    async fn reconcile(&self, key: Key) -> Result<Next> {
+    async fn reconcile(&self, key: Key) -> Result<Action> {
         self.topology_aware.lock().remove(&key);
         // The garbage collector takes the slices of a Service that has gone.
         let service = self.services.get(&key).map(|service| service.tree());
         let Some(service) = service.filter(|service| backends::selector(service).is_some()) else {
-            return Ok(Next::Never);
+            return Ok(Action::await_change());
         };
         let spec = Service::of(&service).spec();
         let mut groups = Groups::default();
@@ -151,7 +152,7 @@ impl Slicer {
             self.recorder
                 .warning(&service, "FailedToUpdateEndpointSlices", why);
         }
-        outcome.map(|()| Next::Never)
+        outcome.map(|()| Action::await_change())
     }
 
     fn add_hints(&self, service: &Value, ready: Vec<&mut Value>) {

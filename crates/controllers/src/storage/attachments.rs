@@ -16,10 +16,11 @@ use parking_lot::Mutex;
 use skeg_client::resources::{
     CSI_DRIVERS, NODES, PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES, PODS, VOLUME_ATTACHMENTS,
 };
-use skeg_client::{Client, Entry, Indexer, Informer, Key, Next, Recorder, Result};
+use skeg_client::{Client, Entry, Indexer, Informer, Key, Result};
 use skeg_kinds::conditions;
 use skeg_kinds::storage::matching::Volume;
 use skeg_object::{Str, Value, value};
+use skeg_runtime::{Action, EventRecorder};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{Node, NodeMut, PersistentVolumeClaim, Pod};
 use skeg_schema::api::storage::v1::{CSIDriver, VolumeAttachment};
@@ -64,7 +65,7 @@ static BY_VOLUME: Indexer = Indexer {
 
 struct Attacher {
     client: Client,
-    recorder: Recorder,
+    recorder: EventRecorder,
     attachments: Informer,
     claims: Informer,
     drivers: Informer,
@@ -93,7 +94,7 @@ pub(crate) async fn run(context: Context) {
         memory: Mutex::default(),
     };
     attacher
-        .controller(context.name)
+        .controller("attachdetach")
         .with_max_backoff(MAX_BACKOFF)
         .run(|disk| attacher.reconcile(disk))
         .await;
@@ -156,7 +157,7 @@ impl Attacher {
         self.attachments.find("", &disk.attachment_name(node))
     }
 
-    async fn reconcile(&self, disk: Disk) -> Result<Next> {
+    async fn reconcile(&self, disk: Disk) -> Result<Action> {
         let volumes = self.volumes.by_index(&BY_DISK, &disk.to_string());
         let volumes: Vec<_> = volumes
             .iter()
@@ -169,7 +170,7 @@ impl Attacher {
         }
         self.memory.lock().set(&disk, attached.clone());
 
-        let mut next = Next::Never;
+        let mut next = Action::await_change();
         for (node, state) in &attached {
             next = next.min(self.detach_if_safe(&disk, node, state).await?);
         }
@@ -343,24 +344,29 @@ impl Attacher {
         Ok(())
     }
 
-    async fn detach_if_safe(&self, disk: &Disk, node_name: &str, state: &Attached) -> Result<Next> {
+    async fn detach_if_safe(
+        &self,
+        disk: &Disk,
+        node_name: &str,
+        state: &Attached,
+    ) -> Result<Action> {
         let mut node = self.node(node_name);
         if !node.is_null() && !is_managed(&node) {
-            return Ok(Next::Never);
+            return Ok(Action::await_change());
         }
         let attachment = self
             .attachment(disk, node_name)
             .filter(|attachment| !attachment.is_deleted);
         if attachment.is_some() {
             let Some(unwanted_since) = state.unwanted_since else {
-                return Ok(Next::Never);
+                return Ok(Action::await_change());
             };
             let is_unmounted =
                 state.is_known_unmounted && !mounted_disks(&node).any(|mounted| mounted == *disk);
             if !is_unmounted && !is_out_of_service(&node) {
                 match UNMOUNT_TIMEOUT.checked_sub(unwanted_since.elapsed()) {
-                    Some(left) => return Ok(Next::After(left)),
-                    None if conditions::holds(&node, "Ready") => return Ok(Next::Never),
+                    Some(left) => return Ok(Action::requeue(left)),
+                    None if conditions::holds(&node, "Ready") => return Ok(Action::await_change()),
                     None => {}
                 }
             }
@@ -378,6 +384,6 @@ impl Attacher {
         if let Some(attachment) = attachment {
             self.client.delete(VOLUME_ATTACHMENTS, &attachment).await?;
         }
-        Ok(Next::Never)
+        Ok(Action::await_change())
     }
 }

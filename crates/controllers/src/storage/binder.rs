@@ -12,10 +12,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use skeg_client::resources::{PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES, PODS, STORAGE_CLASSES};
-use skeg_client::{Change, Client, Controller, Informer, Key, Next, Recorder};
+use skeg_client::{Change, Client, Informer, Key};
 use skeg_kinds::storage::matching::{Claim, Volume};
 use skeg_kinds::storage::migration::{self, MIGRATED_TO};
 use skeg_object::{Str, Value};
+use skeg_runtime::{Action, Controller, EventRecorder};
 
 use crate::Context;
 
@@ -24,7 +25,7 @@ const MAX_BACKOFF: Duration = Duration::from_secs(15);
 
 struct Binder {
     client: Client,
-    recorder: Recorder,
+    recorder: EventRecorder,
     claims: Informer,
     volumes: Informer,
     classes: Informer,
@@ -67,10 +68,16 @@ pub(crate) async fn run(context: Context) {
     };
     // Volumes are the keys without a namespace.
     let reconcile = async |key: Key| match key.namespace.is_empty() {
-        true => binder.reconcile_volume(&key).await.map(|()| Next::Never),
-        false => binder.reconcile_claim(&key).await.map(|()| Next::Never),
+        true => binder
+            .reconcile_volume(&key)
+            .await
+            .map(|()| Action::await_change()),
+        false => binder
+            .reconcile_claim(&key)
+            .await
+            .map(|()| Action::await_change()),
     };
-    Controller::new(context.name)
+    Controller::new("claims")
         .with_max_backoff(MAX_BACKOFF)
         .watch_with(&binder.volumes, |change| {
             binder.index.lock().hear_volume(change)

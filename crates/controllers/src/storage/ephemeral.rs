@@ -2,9 +2,10 @@
 
 use futures_util::future::join_all;
 use skeg_client::resources::{PERSISTENT_VOLUME_CLAIMS, PODS};
-use skeg_client::{Controller, Key, Next, Owner, Result};
+use skeg_client::{Key, Owner, Result};
 use skeg_kinds::storage::matching::claim_name;
 use skeg_object::{Status, Value, value};
+use skeg_runtime::{Action, Controller};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{Pod, Volume};
 
@@ -58,9 +59,9 @@ pub(crate) async fn run(context: Context) {
             .await
             .into_iter()
             .collect::<Result<()>>()
-            .map(|()| Next::Never)
+            .map(|()| Action::await_change())
     };
-    Controller::new(context.name)
+    Controller::new("ephemeral_volume")
         .watch_with(&pods, |change| {
             let is_new = change.old.is_none() && change.entry().mentions("volumeClaimTemplate");
             Vec::from_iter(is_new.then(|| change.entry().key.clone()))

@@ -2,9 +2,10 @@
 //! resizer.
 
 use skeg_client::resources::{PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES};
-use skeg_client::{Change, Controller, Key, Next};
+use skeg_client::{Change, Key};
 use skeg_kinds::storage::migration;
 use skeg_object::{Quantity, Value, value};
+use skeg_runtime::{Action, Controller};
 use skeg_schema::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 
 use crate::Context;
@@ -57,9 +58,9 @@ pub(crate) async fn run(context: Context) {
                 .merge(PERSISTENT_VOLUME_CLAIMS, &key, "status", patch)
                 .await?;
         }
-        Ok(Next::Never)
+        Ok(Action::await_change())
     };
-    Controller::new(context.name)
+    Controller::new("volume_expand")
         .watch_with(&claims, on_change)
         .run(name_resizer)
         .await;

@@ -3,9 +3,10 @@
 use skeg_client::resources::{
     PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES, PODS, VOLUME_ATTRIBUTES_CLASSES,
 };
-use skeg_client::{Change, Controller, Entry, Key, Next, Resource, unless_gone};
+use skeg_client::{Change, Entry, Key, Resource, unless_gone};
 use skeg_kinds::storage::matching::claim_name;
 use skeg_object::Value;
+use skeg_runtime::{Action, Controller};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
 
@@ -22,7 +23,7 @@ async fn protect(
     let objects = context.informer(resource);
     let reconcile = async |key: Key| {
         let Some(entry) = objects.get(&key) else {
-            return Ok(Next::Never);
+            return Ok(Action::await_change());
         };
         let is_held = entry.has_finalizer(finalizer);
         if is_held != (!entry.is_deleted || (is_held && is_used(&entry))) {
@@ -39,7 +40,7 @@ async fn protect(
             );
             unless_gone(context.client.update(resource, tree).await)?;
         }
-        Ok(Next::Never)
+        Ok(Action::await_change())
     };
     controller.watch(&objects).run(reconcile).await;
 }
@@ -51,7 +52,7 @@ pub(crate) async fn volumes(context: Context) {
         &context,
         PERSISTENT_VOLUMES,
         "kubernetes.io/pv-protection",
-        Controller::new(context.name),
+        Controller::new("pvprotection"),
         is_bound,
     )
     .await;
@@ -59,11 +60,12 @@ pub(crate) async fn volumes(context: Context) {
 
 pub(crate) async fn claims(context: Context) {
     let pods = context.informer(PODS);
-    let controller = Controller::new(context.name).watch_with(&pods, |change| match &change.new {
-        Some(pod) if !pod.is_deleted => Vec::new(),
-        _ if !super::has_claims(change.entry()) => Vec::new(),
-        _ => super::claim_keys(change.old_tree()).collect(),
-    });
+    let controller =
+        Controller::new("pvcprotection").watch_with(&pods, |change| match &change.new {
+            Some(pod) if !pod.is_deleted => Vec::new(),
+            _ if !super::has_claims(change.entry()) => Vec::new(),
+            _ => super::claim_keys(change.old_tree()).collect(),
+        });
     let is_used = |claim: &Entry| {
         super::users(&pods, claim)
             .iter()
@@ -120,7 +122,7 @@ pub(crate) async fn attribute_classes(context: Context) {
             .map(|name| Key::new("", name))
             .collect()
     };
-    let controller = Controller::new(context.name)
+    let controller = Controller::new("vacprotection")
         .watch_with(&users[0], named_before)
         .watch_with(&users[1], named_before);
     let is_used = |class: &Entry| {

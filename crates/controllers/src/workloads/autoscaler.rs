@@ -12,10 +12,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use skeg_client::resources::HORIZONTAL_POD_AUTOSCALERS;
-use skeg_client::{Change, Controller, Entry, Key, Next, Result};
+use skeg_client::{Change, Entry, Key, Result};
 use skeg_kinds::conditions::Condition;
 use skeg_object::selector::LabelSelector;
 use skeg_object::{Str, Time, Value, value};
+use skeg_runtime::{Action, Clock, Controller};
 use skeg_schema::View;
 use skeg_schema::api::autoscaling::v1::{Scale, ScaleMut};
 use skeg_schema::api::autoscaling::v2::{HorizontalPodAutoscaler, HorizontalPodAutoscalerMut};
@@ -73,14 +74,14 @@ pub(crate) async fn run(context: Context) {
             .map(|tree| HorizontalPodAutoscaler::of(tree).spec());
         Vec::from_iter((!old.same(new)).then(|| change.entry().key.clone()))
     };
-    Controller::new(context.name)
+    Controller::new("horizontalpodautoscaler")
         .watch_with(&scaler.keeper.owners, hear)
         .run(|key| scaler.reconcile(key))
         .await;
 }
 
 impl<M: Metrics> Scaler<'_, M> {
-    async fn reconcile(&self, key: Key) -> Result<Next> {
+    async fn reconcile(&self, key: Key) -> Result<Action> {
         let known = self.memories.lock().remove(&key);
         let Some(old) = &self.keeper.get(&key) else {
             let mut selectors = self.selectors.lock();
@@ -89,7 +90,7 @@ impl<M: Metrics> Scaler<'_, M> {
                 .or_default()
                 .remove(&key.name);
             selectors.retain(|_, known| !known.is_empty());
-            return Ok(Next::Never);
+            return Ok(Action::await_change());
         };
         let mut memory = known
             .filter(|(uid, _)| uid == old.uid())
@@ -98,7 +99,7 @@ impl<M: Metrics> Scaler<'_, M> {
         let mut report = Report {
             autoscaler: old.clone(),
             warnings: Vec::new(),
-            now: Time::now(),
+            now: Clock::now(),
         };
         self.steer(old, &mut report, &mut memory).await;
         self.memories.lock().insert(key, (old.uid().into(), memory));
@@ -108,7 +109,7 @@ impl<M: Metrics> Scaler<'_, M> {
         self.keeper
             .report(old, report.autoscaler)
             .await
-            .map(|_| Next::After(PERIOD))
+            .map(|_| Action::requeue(PERIOD))
     }
 
     async fn steer(&self, old: &Value, report: &mut Report, memory: &mut Memory) {

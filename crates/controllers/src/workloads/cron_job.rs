@@ -5,9 +5,10 @@ use std::collections::HashMap;
 
 use parking_lot::Mutex;
 use skeg_client::resources::{CRON_JOBS, JOBS};
-use skeg_client::{Informer, Key, Next, Owner, Result};
+use skeg_client::{Informer, Key, Owner, Result};
 use skeg_kinds::batch::schedule::{Timetable, split_zone};
 use skeg_object::{Str, Time, Value, value};
+use skeg_runtime::{Action, Clock};
 use skeg_schema::View;
 use skeg_schema::api::batch::v1::{CronJob, CronJobMut, Job};
 
@@ -21,7 +22,7 @@ const SCHEDULED_FOR: &str = "batch.kubernetes.io/cronjob-scheduled-timestamp";
 /// Missing more times than this suggests a wrong clock.
 const MANY_MISSES: usize = 100;
 
-struct Clock {
+struct CronJobController {
     keeper: Keeper,
     jobs: Informer,
     schedules: Mutex<HashMap<Key, Schedule>>,
@@ -37,19 +38,19 @@ struct Schedule {
 
 pub(crate) async fn run(context: Context) {
     let keeper = Keeper::new(&context, "cronjob-controller", CRON_JOBS, CronJob::schema());
-    let clock = Clock {
+    let cron_jobs = CronJobController {
         keeper,
         jobs: context.informer(JOBS),
         schedules: Mutex::default(),
     };
-    let controller = clock
+    let controller = cron_jobs
         .keeper
         .controller(&[])
-        .watch_owned(&clock.jobs, CRON_JOBS);
-    controller.run(|key| clock.reconcile(key)).await;
+        .watch_owned(&cron_jobs.jobs, CRON_JOBS);
+    controller.run(|key| cron_jobs.reconcile(key)).await;
 }
 
-impl Clock {
+impl CronJobController {
     /// The time after which a scheduled time is still to be honoured. A schedule does not reach
     /// back before its edit.
     fn start_of_window(&self, cron: &Value, now: i64) -> i64 {
@@ -82,7 +83,7 @@ impl Clock {
             .filter(|known| known.uid == cron.uid())
         {
             Some(known) if known.text == text => return,
-            Some(_) => Some(Time::now().unix()),
+            Some(_) => Some(Clock::now().unix()),
             None => None,
         };
         schedules.insert(
@@ -95,10 +96,10 @@ impl Clock {
         );
     }
 
-    async fn reconcile(&self, key: Key) -> Result<Next> {
+    async fn reconcile(&self, key: Key) -> Result<Action> {
         let Some(old) = &self.keeper.get(&key) else {
             self.schedules.lock().remove(&key);
-            return Ok(Next::Never);
+            return Ok(Action::await_change());
         };
         self.note_schedule(old);
         let mut jobs: Vec<_> = controlled(&self.jobs, old)
@@ -109,7 +110,7 @@ impl Clock {
         self.observe(&mut cron, &jobs);
         let is_idle = is_deleted(old) || CronJob::of(old).spec().suspend().get();
         let outcome = if is_idle {
-            Ok(Next::Never)
+            Ok(Action::await_change())
         } else {
             self.keep_schedule(&mut cron).await
         };
@@ -180,17 +181,17 @@ impl Clock {
             .set_raw(latest.map(Value::from));
     }
 
-    async fn keep_schedule(&self, cron: &mut Value) -> Result<Next> {
+    async fn keep_schedule(&self, cron: &mut Value) -> Result<Action> {
         let before = &cron.clone();
         let recorder = &self.keeper.recorder;
-        let now = Time::now().unix();
+        let now = Clock::now().unix();
         let spec = CronJob::of(before).spec();
         let status = CronJob::of(before).status();
         let timetable = match Timetable::new(spec.schedule().get(), spec.time_zone().opt()) {
             Ok(timetable) => timetable,
             Err(why) => {
                 recorder.warning(before, "UnparseableSchedule", why);
-                return Ok(Next::Never);
+                return Ok(Action::await_change());
             }
         };
         let since = self.start_of_window(before, now);
@@ -201,7 +202,7 @@ impl Clock {
                 "InvalidSchedule",
                 "the schedule names no day that exists",
             );
-            return Ok(Next::Never);
+            return Ok(Action::await_change());
         };
         let Some(due) = due else { return Ok(next) };
         self.keeper.wake(before, next);

@@ -7,15 +7,15 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use skeg_client::resources::{CONTROLLER_REVISIONS, DAEMON_SETS, NODES, PODS};
-use skeg_client::{Change, Entry, Informer, Key, Next, Result};
+use skeg_client::{Change, Entry, Informer, Key, Result};
 use skeg_object::{Str, Value};
+use skeg_runtime::{Action, Backoff, BackoffByKey};
 use skeg_schema::View;
 use skeg_schema::api::apps::v1::{DaemonSet, DaemonSetMut};
 use skeg_schema::api::core::v1::Node;
 
 use self::pods::Blueprint;
 use self::rollout::{Daemon, Limits, Place, Plan};
-use super::brake::Brake;
 use super::history::{History, VERSION_LABEL};
 use super::keeper::{BURST, Keeper, is_deleted, slow_start, together};
 use super::member::{Availability, Member};
@@ -28,7 +28,8 @@ struct Shared {
     keeper: Keeper,
     revisions: Informer,
     nodes: Informer,
-    brake: Brake,
+    /// By the UID and generation of a DaemonSet, and the name of a node.
+    failed_pods_backoff: BackoffByKey<(Str, i64, Str)>,
 }
 
 pub(crate) async fn run(context: Context) {
@@ -44,7 +45,7 @@ pub(crate) async fn run(context: Context) {
         keeper,
         revisions,
         nodes,
-        brake: Brake::new(LONGEST_DELAY),
+        failed_pods_backoff: BackoffByKey::new(Backoff::new(Duration::from_secs(1), LONGEST_DELAY)),
     };
     let controller = shared
         .keeper
@@ -82,9 +83,9 @@ impl Shared {
         }
     }
 
-    async fn reconcile(&self, key: Key) -> Result<Next> {
+    async fn reconcile(&self, key: Key) -> Result<Action> {
         let Some(set) = &self.keeper.get(&key).filter(|set| !is_deleted(set)) else {
-            return Ok(Next::Never);
+            return Ok(Action::await_change());
         };
         let keeper = &self.keeper;
         let spec = DaemonSet::of(set).spec();
@@ -130,7 +131,7 @@ impl Shared {
         keeper.wake(set, availability.next(&pods));
         delete.retain(|&index| {
             let delay = self.delay(set, &pods[index].entry);
-            keeper.wake(set, delay.map_or(Next::Never, Next::After));
+            keeper.wake(set, delay.map_or(Action::await_change(), Action::requeue));
             delay.is_none()
         });
         let creations = create
@@ -157,14 +158,18 @@ impl Shared {
                 owned.iter().any(|pod| pod.labels()[VERSION_LABEL] == label)
             })
             .await?;
-        created.and(deleted).map(|()| Next::Never)
+        created.and(deleted).map(|()| Action::await_change())
     }
 
     /// How long to keep a pod that has failed, so that a node that rejects each new one is not
     /// flooded.
     fn delay(&self, set: &Value, pod: &Entry) -> Option<Duration> {
         let delay = match pod.field("status.phase") {
-            "Failed" => self.brake.hold(set, pod.node()),
+            "Failed" => self.failed_pods_backoff.delay_or_attempt((
+                set.uid().into(),
+                super::metadata(set).generation().get(),
+                pod.node().into(),
+            )),
             "Succeeded" => None,
             _ => return None,
         };

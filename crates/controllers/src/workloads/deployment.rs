@@ -7,8 +7,9 @@ mod sets;
 mod sizing;
 
 use skeg_client::resources::{DEPLOYMENTS, REPLICA_SETS};
-use skeg_client::{Change, Informer, Key, Next, Result};
-use skeg_object::{Time, Value};
+use skeg_client::{Change, Informer, Key, Result};
+use skeg_object::Value;
+use skeg_runtime::{Action, Clock};
 use skeg_schema::api::apps::v1::{Deployment, DeploymentMut, ReplicaSet};
 
 use self::progress::Progress;
@@ -54,9 +55,9 @@ impl Deployer {
         Some(Key::new(&pod.key.namespace, &set.controller()?.name))
     }
 
-    async fn reconcile(&self, key: Key) -> Result<Next> {
+    async fn reconcile(&self, key: Key) -> Result<Action> {
         let Some(old) = self.keeper.get(&key) else {
-            return Ok(Next::Never);
+            return Ok(Action::await_change());
         };
         let owned = self
             .keeper
@@ -72,7 +73,7 @@ impl Deployer {
             return self
                 .roll_back(deployment, &sets, revision)
                 .await
-                .map(|()| Next::Never);
+                .map(|()| Action::await_change());
         }
         let is_resized = sets
             .sizes()
@@ -81,7 +82,7 @@ impl Deployer {
         let rolls = !(is_deleted(&old) || is_paused || is_resized);
         let mut outcome = Ok(());
         if !is_deleted(&old) {
-            Progress::new(&mut deployment, Time::now()).note_pause();
+            Progress::new(&mut deployment, Clock::now()).note_pause();
             outcome = self.step(&mut deployment, &mut sets, goal, rolls).await;
         }
         if let Some(revision) = sets.latest().and_then(|set| set.annotation(REVISION)) {
@@ -89,8 +90,8 @@ impl Deployer {
                 .annotations()
                 .insert(REVISION, revision);
         }
-        let mut next = Next::Never;
-        let mut progress = Progress::new(&mut deployment, Time::now());
+        let mut next = Action::await_change();
+        let mut progress = Progress::new(&mut deployment, Clock::now());
         if outcome.is_ok() {
             progress.count(&sets, goal);
             if rolls {
@@ -173,7 +174,7 @@ impl Deployer {
             Ok(set) => {
                 self.announce(deployment, &set, 0);
                 let message = format!("Created new replica set {name:?}");
-                Progress::new(deployment, Time::now()).note(
+                Progress::new(deployment, Clock::now()).note(
                     "True",
                     "NewReplicaSetCreated",
                     &message,
@@ -198,7 +199,7 @@ impl Deployer {
                 self.keeper
                     .recorder
                     .warning(deployment, "ReplicaSetCreateError", &message);
-                Progress::new(deployment, Time::now()).note(
+                Progress::new(deployment, Clock::now()).note(
                     "False",
                     "ReplicaSetCreateError",
                     &message,

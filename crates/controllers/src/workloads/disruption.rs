@@ -7,10 +7,11 @@ use std::sync::Arc;
 use skeg_client::resources::{
     DEPLOYMENTS, POD_DISRUPTION_BUDGETS, PODS, REPLICA_SETS, REPLICATION_CONTROLLERS, STATEFUL_SETS,
 };
-use skeg_client::{Change, Controller, Entry, Informer, Key, Next, Owner, Resource, Result};
+use skeg_client::{Change, Entry, Informer, Key, Owner, Resource, Result};
 use skeg_kinds::conditions::Condition;
 use skeg_object::selector::LabelSelector;
 use skeg_object::{Status, Time, Value, split_api_version};
+use skeg_runtime::{Action, Clock, Controller};
 use skeg_schema::View;
 use skeg_schema::api::autoscaling::v1::Scale;
 use skeg_schema::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetMut};
@@ -73,10 +74,10 @@ pub(crate) async fn run(context: Context) {
         workloads,
     };
     let Keeper { owners, pods, .. } = &accountant.keeper;
-    let budgets = Controller::new(context.name)
+    let budgets = Controller::new("disruption")
         .watch(owners)
         .watch_with(pods, |change| accountant.hear_pod(change));
-    let marks = Controller::new(context.name).watch_with(pods, |change| {
+    let marks = Controller::new("stale_pod_disruption").watch_with(pods, |change| {
         Vec::from_iter(
             change
                 .new
@@ -111,12 +112,12 @@ impl Accountant<'_> {
         covering.map(|budget| budget.key.clone()).collect()
     }
 
-    async fn unmark(&self, key: Key) -> Result<Next> {
+    async fn unmark(&self, key: Key) -> Result<Action> {
         let Some(entry) = self.keeper.pods.get(&key) else {
-            return Ok(Next::Never);
+            return Ok(Action::await_change());
         };
         match doomed_since(&entry).map(|since| since + EVICTION_SECONDS) {
-            Some(stale) if stale <= Time::now().unix() => {
+            Some(stale) if stale <= Clock::now().unix() => {
                 let mut pod = entry.tree();
                 Condition {
                     kind: "DisruptionTarget",
@@ -124,25 +125,25 @@ impl Accountant<'_> {
                     reason: "",
                     message: "",
                 }
-                .set(&mut pod, Time::now());
+                .set(&mut pod, Clock::now());
                 self.keeper
                     .client
                     .update_status(PODS, pod)
                     .await
-                    .map(|_| Next::Never)
+                    .map(|_| Action::await_change())
             }
-            stale => Ok(stale.map_or(Next::Never, at)),
+            stale => Ok(stale.map_or(Action::await_change(), at)),
         }
     }
 
     /// The budget is read before its pods, so an eviction in between makes the write fail.
-    async fn reconcile(&self, key: Key) -> Result<Next> {
+    async fn reconcile(&self, key: Key) -> Result<Action> {
         let Some(entry) = self.keeper.owners.get(&key) else {
-            return Ok(Next::Never);
+            return Ok(Action::await_change());
         };
         let old = &entry.tree();
         let coverage = entry.digest::<Coverage>();
-        let now = Time::now();
+        let now = Clock::now();
         let pods = coverage
             .0
             .map(|selector| self.keeper.pods.selected(&key.namespace, &selector))
@@ -196,7 +197,10 @@ impl Accountant<'_> {
             now,
         );
         self.keeper.report(old, budget).await?;
-        Ok(evicted.into_values().min().map_or(Next::Never, Next::at))
+        Ok(evicted
+            .into_values()
+            .min()
+            .map_or(Action::await_change(), Action::requeue_at))
     }
 
     /// The pods whose eviction was granted and is still to show, each with when that lapses.

@@ -16,9 +16,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use skeg_client::resources::{JOBS, PODS};
-use skeg_client::{Client, Entry, Key, Next, Result, unless_gone};
+use skeg_client::{Client, Entry, Key, Result, unless_gone};
 use skeg_kinds::conditions::{self, Condition};
 use skeg_object::{Str, Time, Value, value};
+use skeg_runtime::{Action, Clock};
 use skeg_schema::api::batch::v1::{Job, JobMut};
 
 use self::attempt::Attempt;
@@ -123,17 +124,17 @@ fn note_start(job: &mut Value, now: Time) -> Option<(&'static str, &'static str)
 }
 
 impl Runner {
-    async fn reconcile(&self, key: Key) -> Result<Next> {
+    async fn reconcile(&self, key: Key) -> Result<Action> {
         let Some(old) = &self
             .keeper
             .get(&key)
             .filter(|job| ending(job).is_none() && !is_managed_elsewhere(job))
         else {
             self.streaks.lock().remove(&key);
-            return Ok(Next::Never);
+            return Ok(Action::await_change());
         };
         let keeper = &self.keeper;
-        let now = Time::now();
+        let now = Clock::now();
         let mut pods = keeper.claim(old, (PODS, &keeper.pods), |_| true).await?;
         pods.retain(|pod| pod.has_finalizer(FINALIZER) || !pod.has_finished());
         let attempts: Vec<_> = pods
@@ -180,7 +181,10 @@ impl Runner {
         }
 
         let deadline = outcome::deadline(Job::of(job)).filter(|_| outcome.is_none());
-        keeper.wake(job, deadline.map_or(Next::Never, Next::at));
+        keeper.wake(
+            job,
+            deadline.map_or(Action::await_change(), Action::requeue_at),
+        );
         let launch = match &outcome {
             Some(_) => Launch {
                 stop: tally.active().collect(),
@@ -219,6 +223,6 @@ impl Runner {
                 .collect(),
         )
         .await?;
-        Ok(launch.retry_at.map_or(Next::Never, at))
+        Ok(launch.retry_at.map_or(Action::await_change(), at))
     }
 }

@@ -6,15 +6,12 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use skeg_client::resources::{PODS, REPLICATION_CONTROLLERS};
-use skeg_client::{
-    Change, Client, Controller, DeleteOptions, Entry, Informer, Key, Next, Owner, Queue, Recorder,
-    Resource, Result,
-};
+use skeg_client::{Change, Client, DeleteOptions, Entry, Informer, Key, Owner, Resource, Result};
 use skeg_object::selector::LabelSelector;
 use skeg_object::{GroupName, Status, Value, value};
+use skeg_runtime::{Action, Controller, EventRecorder, Expectations, WorkQueue};
 use skeg_schema::Schema;
 
-use super::allowance::{Allowances, UPSTREAM_INTERVAL};
 use super::metadata;
 use crate::Context;
 
@@ -25,13 +22,13 @@ const INTERVAL_IN_COPY: Duration = Duration::from_secs(10);
 
 pub(super) struct Keeper {
     pub client: Client,
-    pub recorder: Recorder,
+    pub recorder: EventRecorder,
     pub owners: Informer,
     pub pods: Informer,
     /// What an adopted object is given.
     pub finalizer: Option<&'static str>,
-    allowances: Allowances,
-    queue: Queue,
+    expectations: Expectations,
+    queue: WorkQueue,
     name: &'static str,
     resource: &'static Resource,
     schema: &'static Schema,
@@ -108,13 +105,22 @@ impl Keeper {
             owners,
             pods,
             finalizer: None,
-            allowances: Allowances::new(if context.settings.unseen.is_some() {
+            expectations: Expectations::new(if context.settings.unseen.is_some() {
                 INTERVAL_IN_COPY
             } else {
-                UPSTREAM_INTERVAL
+                Expectations::UPSTREAM_INTERVAL
             }),
-            queue: Queue::default(),
-            name: context.name,
+            queue: WorkQueue::default(),
+            name: match resource.kind.as_str() {
+                "ReplicaSet" => "replicaset",
+                "ReplicationController" => "replicationmanager",
+                "Deployment" => "deployment",
+                "DaemonSet" => "daemonset",
+                "StatefulSet" => "statefulset",
+                "Job" => "job",
+                "CronJob" => "cronjob",
+                _ => context.name,
+            },
             resource,
             schema,
         }
@@ -156,8 +162,8 @@ impl Keeper {
 
     /// Sets a timer that holds even if this reconcile fails, when it would otherwise come back only
     /// after a backoff.
-    pub(super) fn wake(&self, owner: &Value, next: Next) {
-        if let Next::After(delay) = next {
+    pub(super) fn wake(&self, owner: &Value, next: Action) {
+        if let Some(delay) = next.requeue_after() {
             self.queue.add_after(Key::of(owner), delay);
         }
     }
@@ -247,11 +253,11 @@ impl Keeper {
                 "BackOff",
                 "Its pods go as fast as they are made, so the next has to wait",
             );
-            self.wake(owner, Next::After(delay));
+            self.wake(owner, Action::requeue(delay));
             0
         };
-        self.allowances
-            .left(owner, size)
+        self.expectations
+            .allowed_creations(owner, size)
             .map_or_else(waiting, |left| left.min(BURST))
     }
 
@@ -272,7 +278,7 @@ impl Keeper {
         }
         let created = self.client.create(resource, draft).await?;
         if resource == PODS {
-            self.allowances.spend(owner);
+            self.expectations.creation_observed(owner);
         }
         Ok(created)
     }

@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use skeg_client::{Entry, Next};
+use skeg_client::Entry;
 use skeg_object::{Time, Value};
+use skeg_runtime::{Action, Clock};
 use skeg_schema::api::core::v1::Pod;
 
 const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
@@ -36,8 +37,8 @@ pub(super) fn is_active(pod: &Entry) -> bool {
 }
 
 /// The time of a second since 1970.
-pub(super) fn at(second: i64) -> Next {
-    Time::from_unix(second, 0).map_or(Next::Never, Next::at)
+pub(super) fn at(second: i64) -> Action {
+    Time::from_unix(second, 0).map_or(Action::await_change(), Action::requeue_at)
 }
 
 impl Member {
@@ -135,7 +136,7 @@ impl Availability {
     pub(super) fn new(min_ready_seconds: i64) -> Self {
         Self {
             min_ready_seconds,
-            now: Time::now().unix(),
+            now: Clock::now().unix(),
         }
     }
 
@@ -151,12 +152,12 @@ impl Availability {
     }
 
     /// When the next of them becomes available.
-    pub(super) fn next<'a>(self, pods: impl IntoIterator<Item = &'a Member>) -> Next {
+    pub(super) fn next<'a>(self, pods: impl IntoIterator<Item = &'a Member>) -> Action {
         let starts = pods.into_iter().filter_map(|pod| self.start(pod.standing));
         starts
             .filter(|&start| start > self.now)
             .min()
-            .map_or(Next::Never, at)
+            .map_or(Action::await_change(), at)
     }
 }
 

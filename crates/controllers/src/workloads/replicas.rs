@@ -4,9 +4,10 @@
 use std::collections::HashMap;
 
 use skeg_client::resources::{PODS, REPLICA_SETS, REPLICATION_CONTROLLERS};
-use skeg_client::{Key, Next, Result};
+use skeg_client::{Key, Result};
 use skeg_kinds::conditions::{self, Condition};
-use skeg_object::{Status, Str, Time, Value};
+use skeg_object::{Status, Str, Value};
+use skeg_runtime::{Action, Clock};
 use skeg_schema::api::apps::v1::{ReplicaSet, ReplicaSetMut};
 use skeg_schema::api::core::v1::ReplicationController;
 
@@ -46,9 +47,9 @@ async fn run(keeper: Keeper) {
         .await;
 }
 
-async fn reconcile(keeper: &Keeper, key: Key) -> Result<Next> {
+async fn reconcile(keeper: &Keeper, key: Key) -> Result<Action> {
     let Some(set) = keeper.get(&key) else {
-        return Ok(Next::Never);
+        return Ok(Action::await_change());
     };
     let spec = ReplicaSet::of(&set).spec();
     // To adopt a pod that has finished would only have it deleted along with this set.
@@ -92,7 +93,7 @@ async fn reconcile(keeper: &Keeper, key: Key) -> Result<Next> {
             with_status(&set, &pods, availability, failure.as_ref()),
         )
         .await?;
-    failure.map_or(Ok(Next::Never), |(_, error)| Err(error))
+    failure.map_or(Ok(Action::await_change()), |(_, error)| Err(error))
 }
 
 /// How many pods each node has of all the sets that share this one's controller.
@@ -156,7 +157,7 @@ fn with_status(
                 reason,
                 message: &error.message,
             }
-            .set(&mut new, Time::now());
+            .set(&mut new, Clock::now());
         }
     }
     new

@@ -9,8 +9,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use skeg_client::resources::{CONTROLLER_REVISIONS, PERSISTENT_VOLUME_CLAIMS, PODS, STATEFUL_SETS};
-use skeg_client::{Change, DeleteOptions, Entry, Informer, Key, Next, Result};
+use skeg_client::{Change, DeleteOptions, Entry, Informer, Key, Result};
 use skeg_object::{Status, Value, value};
+use skeg_runtime::Action;
 use skeg_schema::api::apps::v1::{StatefulSet, StatefulSetMut};
 use skeg_schema::api::core::v1::{PodMut, PodTemplateSpec};
 
@@ -155,11 +156,11 @@ impl Shared {
         }
     }
 
-    async fn reconcile(&self, key: Key) -> Result<Next> {
+    async fn reconcile(&self, key: Key) -> Result<Action> {
         let roster = self.rosters.lock().remove(&key).unwrap_or_default();
         let changed_claims = self.changed_claims.lock().remove(&key).unwrap_or_default();
         let Some(set) = &self.keeper.get(&key) else {
-            return Ok(Next::Never);
+            return Ok(Action::await_change());
         };
         let keeper = &self.keeper;
         let spec = StatefulSet::of(set).spec();
@@ -197,7 +198,7 @@ impl Shared {
             })
             .await?;
         self.rosters.lock().insert(key, roster);
-        Ok(Next::Never)
+        Ok(Action::await_change())
     }
 }
 

@@ -1,166 +1,197 @@
-//! The pods that have no node: whose turn it is, and what the others wait for.
+//! The scheduling queue, which holds every pod that waits for a node.
+//!
+//! Like upstream's, it has three parts. *Active* pods are popped in the order of their priority.
+//! Pods in *backoff* wait for a timer. *Unschedulable* pods wait for a cluster event that could make
+//! them fit. A pod that has been popped is *in flight* until its attempt ends.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use skeg_client::Key;
+use skeg_runtime::Backoff;
 use tokio::time::Instant;
 
+use crate::metrics::PendingPods;
 use crate::reasons::Topics;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(10);
 const MAX_BACKOFF: Duration = Duration::from_secs(10);
 
-/// Higher priority first, and then in the order of arrival.
-type Turn = (Reverse<i64>, u64);
+/// Sorts higher priorities first, and equal ones in the order of arrival.
+type Rank = (Reverse<i64>, u64);
 
-enum State {
-    Ready(Turn),
-    Resting(Instant),
-    /// It is in `busy` or in `parked`.
-    Out,
+/// The part of the queue that a pod is in, with its key there.
+enum Part {
+    Active(Rank),
+    Backoff(Instant),
+    InFlightOrUnschedulable,
 }
 
-struct Item {
+struct QueuedPod {
     priority: i64,
     attempts: u32,
-    state: State,
-    tried: Instant,
+    part: Part,
+    last_attempt: Instant,
 }
 
 #[derive(Default)]
-pub(super) struct Queue {
-    items: HashMap<Key, Item>,
-    ready: BTreeMap<Turn, Key>,
-    resting: BTreeSet<(Instant, Key)>,
-    /// Those being worked on, with what has changed since their attempt began.
-    busy: HashMap<Key, Topics>,
-    /// Those that fit nowhere, with what could change that.
-    parked: HashMap<Key, Topics>,
+pub(super) struct SchedulingQueue {
+    pods: HashMap<Key, QueuedPod>,
+    active: BTreeMap<Rank, Key>,
+    backoff: BTreeSet<(Instant, Key)>,
+    /// Each pod with the events that have happened since its attempt began.
+    in_flight: HashMap<Key, Topics>,
+    /// Each pod with the events that could make it fit.
+    unschedulable: HashMap<Key, Topics>,
     arrivals: u64,
 }
 
-impl Queue {
+impl SchedulingQueue {
     pub(super) fn contains(&self, key: &Key) -> bool {
-        self.items.contains_key(key)
+        self.pods.contains_key(key)
     }
 
     pub(super) fn add(&mut self, key: Key, priority: i64) {
-        self.items.insert(
-            key.clone(),
-            Item {
-                priority,
-                attempts: 0,
-                state: State::Out,
-                tried: Instant::now(),
-            },
-        );
-        self.make_ready(key);
+        let pod = QueuedPod {
+            priority,
+            attempts: 0,
+            part: Part::InFlightOrUnschedulable,
+            last_attempt: Instant::now(),
+        };
+        self.pods.insert(key.clone(), pod);
+        self.activate(key);
     }
 
     pub(super) fn remove(&mut self, key: &Key) {
-        match self.items.remove(key).map(|item| item.state) {
-            Some(State::Ready(turn)) => _ = self.ready.remove(&turn),
-            Some(State::Resting(until)) => _ = self.resting.remove(&(until, key.clone())),
-            Some(State::Out) => _ = self.busy.remove(key).or_else(|| self.parked.remove(key)),
-            None => {}
+        let Some(pod) = self.pods.remove(key) else {
+            return;
+        };
+        match pod.part {
+            Part::Active(rank) => {
+                self.active.remove(&rank);
+            }
+            Part::Backoff(until) => {
+                self.backoff.remove(&(until, key.clone()));
+            }
+            Part::InFlightOrUnschedulable => {
+                self.in_flight.remove(key);
+                self.unschedulable.remove(key);
+            }
         }
     }
 
-    fn make_ready(&mut self, key: Key) {
-        let Some(item) = self.items.get_mut(&key) else {
+    fn activate(&mut self, key: Key) {
+        let Some(pod) = self.pods.get_mut(&key) else {
             return;
         };
         self.arrivals += 1;
-        let turn = (Reverse(item.priority), self.arrivals);
-        item.state = State::Ready(turn);
-        self.ready.insert(turn, key);
+        let rank = (Reverse(pod.priority), self.arrivals);
+        pod.part = Part::Active(rank);
+        self.active.insert(rank, key);
     }
 
-    /// The pod is busy until it is parked, retried or removed.
+    /// Takes the next pod. It is in flight until it is found unschedulable, retried or removed.
     pub(super) fn pop(&mut self) -> Option<Key> {
         let now = Instant::now();
         while self.next_retry().is_some_and(|time| time <= now)
-            && let Some((_, key)) = self.resting.pop_first()
+            && let Some((_, key)) = self.backoff.pop_first()
         {
-            self.make_ready(key);
+            self.activate(key);
         }
-        let (_, key) = self.ready.pop_first()?;
-        let item = self.items.get_mut(&key)?;
-        item.state = State::Out;
-        item.tried = now;
-        item.attempts = item.attempts.saturating_add(1);
-        self.busy.insert(key.clone(), Topics::NONE);
+        let (_, key) = self.active.pop_first()?;
+        let pod = self.pods.get_mut(&key)?;
+        pod.part = Part::InFlightOrUnschedulable;
+        pod.last_attempt = now;
+        pod.attempts = pod.attempts.saturating_add(1);
+        self.in_flight.insert(key.clone(), Topics::NONE);
         Some(key)
     }
 
-    pub(super) fn has_ready(&self) -> bool {
-        !self.ready.is_empty()
+    pub(super) fn has_active(&self) -> bool {
+        !self.active.is_empty()
     }
 
+    /// When the first backoff ends.
     pub(super) fn next_retry(&self) -> Option<Instant> {
-        self.resting.first().map(|(time, _)| *time)
+        self.backoff.first().map(|(time, _)| *time)
     }
 
-    /// Leaves a busy pod until one of `awaits` changes, which may have happened already.
-    pub(super) fn park(&mut self, key: Key, awaits: Topics) {
-        match self.busy.remove(&key) {
-            Some(heard) if heard == Topics::ALL || heard.overlap(awaits) => self.rest_briefly(key),
-            Some(_) => _ = self.parked.insert(key, awaits),
-            None => {}
-        }
+    /// How often a pod has been popped.
+    pub(super) fn attempts(&self, key: &Key) -> u32 {
+        self.pods.get(key).map_or(0, |pod| pod.attempts)
     }
 
-    /// Tries a busy pod again although nothing has changed, as a write has failed.
-    pub(super) fn retry(&mut self, key: Key) {
-        if self.busy.remove(&key).is_some() {
-            self.rest(key, MAX_BACKOFF);
-        }
-    }
-
-    pub(super) fn hear(&mut self, topics: Topics) {
-        if topics == Topics::NONE {
-            return;
-        }
-        for heard in self.busy.values_mut() {
-            *heard |= topics;
-        }
-        let woken = self
-            .parked
-            .extract_if(|_, awaits| topics == Topics::ALL || awaits.overlap(topics));
-        for (key, _) in woken.collect::<Vec<_>>() {
-            self.rest_briefly(key);
+    pub(super) fn pending_pods(&self) -> PendingPods {
+        PendingPods {
+            active: self.active.len(),
+            backoff: self.backoff.len(),
+            unschedulable: self.unschedulable.len(),
+            gated: 0,
         }
     }
 
-    /// The pod itself has changed.
-    pub(super) fn wake(&mut self, key: &Key) {
-        if let Some(heard) = self.busy.get_mut(key) {
-            *heard = Topics::ALL;
-        }
-        if self.parked.remove(key).is_some() {
-            self.rest_briefly(key.clone());
-        }
-    }
-
-    /// A few pods are tried again within a second. Thousands must not keep the scheduler from new
-    /// ones.
-    fn rest_briefly(&mut self, key: Key) {
-        self.rest(
-            key,
-            MAX_BACKOFF.min(Duration::from_millis(1000.max(self.items.len() as u64))),
-        );
-    }
-
-    fn rest(&mut self, key: Key, longest: Duration) {
-        let Some(item) = self.items.get_mut(&key) else {
+    /// Sets a pod that is in flight aside until one of `awaits` happens. If that happened during its
+    /// attempt, the pod only backs off.
+    pub(super) fn add_unschedulable(&mut self, key: Key, awaits: Topics) {
+        let Some(happened) = self.in_flight.remove(&key) else {
             return;
         };
-        let until = item.tried
-            + longest.min(FIRST_BACKOFF * (1 << item.attempts.saturating_sub(1).min(20)));
-        item.state = State::Resting(until);
-        self.resting.insert((until, key));
+        if happened == Topics::ALL || happened.overlap(awaits) {
+            self.back_off_briefly(key);
+        } else {
+            self.unschedulable.insert(key, awaits);
+        }
+    }
+
+    /// Tries a pod that is in flight again after a backoff, because a write for it has failed.
+    pub(super) fn retry(&mut self, key: Key) {
+        if self.in_flight.remove(&key).is_some() {
+            self.back_off(key, MAX_BACKOFF);
+        }
+    }
+
+    /// Requeues the pods that these events may help, like upstream's `MoveAllToActiveOrBackoffQueue`.
+    pub(super) fn on_cluster_events(&mut self, events: Topics) {
+        if events == Topics::NONE {
+            return;
+        }
+        for happened in self.in_flight.values_mut() {
+            *happened |= events;
+        }
+        let helped = self
+            .unschedulable
+            .extract_if(|_, awaits| events == Topics::ALL || awaits.overlap(events));
+        for (key, _) in helped.collect::<Vec<_>>() {
+            self.back_off_briefly(key);
+        }
+    }
+
+    /// Requeues a pod that has itself changed, whatever it was waiting for.
+    pub(super) fn on_pod_update(&mut self, key: &Key) {
+        if let Some(happened) = self.in_flight.get_mut(key) {
+            *happened = Topics::ALL;
+        }
+        if self.unschedulable.remove(key).is_some() {
+            self.back_off_briefly(key.clone());
+        }
+    }
+
+    /// While the queue is short, a pod is tried again within a second. In a queue of thousands the
+    /// limit is a millisecond for each pod, so that retries leave time for new pods.
+    fn back_off_briefly(&mut self, key: Key) {
+        let limit = Duration::from_millis(self.pods.len().max(1000) as u64);
+        self.back_off(key, limit.min(MAX_BACKOFF));
+    }
+
+    fn back_off(&mut self, key: Key, limit: Duration) {
+        let Some(pod) = self.pods.get_mut(&key) else {
+            return;
+        };
+        let delay = Backoff::new(FIRST_BACKOFF, limit).delay(pod.attempts.saturating_sub(1));
+        let until = pod.last_attempt + delay;
+        pod.part = Part::Backoff(until);
+        self.backoff.insert((until, key));
     }
 }
 
@@ -174,7 +205,7 @@ mod tests {
 
     #[test]
     fn higher_priority_goes_first_and_equals_keep_their_order() {
-        let mut queue = Queue::default();
+        let mut queue = SchedulingQueue::default();
         for (name, priority) in [("c", 0), ("gone", 9), ("b", 5), ("a", 0)] {
             queue.add(key(name), priority);
         }
@@ -186,18 +217,18 @@ mod tests {
     }
 
     #[test]
-    fn a_parked_pod_returns_only_for_what_it_awaits_even_if_that_came_during_its_attempt() {
+    fn an_unschedulable_pod_returns_only_for_what_it_awaits_even_if_that_came_during_its_attempt() {
         for (during, after, returns) in [
             (Topics::STORAGE, Topics::NEIGHBOURS, false),
             (Topics::NONE, Topics::ROOM, true),
             (Topics::ROOM, Topics::NONE, true),
         ] {
-            let mut queue = Queue::default();
+            let mut queue = SchedulingQueue::default();
             queue.add(key("a"), 0);
             queue.pop();
-            queue.hear(during);
-            queue.park(key("a"), Topics::ROOM);
-            queue.hear(after);
+            queue.on_cluster_events(during);
+            queue.add_unschedulable(key("a"), Topics::ROOM);
+            queue.on_cluster_events(after);
             assert_eq!(
                 queue.next_retry().is_some(),
                 returns,
@@ -208,7 +239,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn failed_writes_back_off_to_ten_seconds() {
-        let mut queue = Queue::default();
+        let mut queue = SchedulingQueue::default();
         let mut waits = Vec::new();
         queue.add(key("a"), 0);
         while waits.len() < 12 {

@@ -1,36 +1,39 @@
-//! The requests that carry out a decision.
+//! The requests that carry out a decision: upstream's binding cycle for a pod that fits, and its
+//! failure handler and preemption for one that does not. The driver runs each in a task.
 
 use std::time::Duration;
 
 use futures_util::future::{try_join, try_join_all};
 use skeg_client::resources::{PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES, PODS, RESOURCE_CLAIMS};
-use skeg_client::{Client, DeleteOptions, Key, Operation, Recorder, Result, unless_gone};
+use skeg_client::{Client, DeleteOptions, Key, Operation, Result, unless_gone};
 use skeg_kinds::conditions::{self, Condition};
 use skeg_kinds::storage::matching::{BOUND_BY_CONTROLLER, SELECTED_NODE};
-use skeg_object::{Status, Str, Time, Value, value};
+use skeg_object::{Status, Str, Value, value};
+use skeg_runtime::{Clock, EventRecorder};
 use skeg_schema::api::core::v1::{Pod, PodMut};
 use tokio::sync::oneshot;
 
+use super::assumed::VolumeBindingError;
 use crate::rules::devices::{DeviceClaim, Reservation};
 use crate::rules::volumes::Binding;
 use crate::snapshot::pod::PREEMPTED;
 use crate::{Failure, Placement};
 
-/// How long a pod keeps its place on a node while its volumes are made.
+/// How long an assumed pod keeps its place on a node while its volumes are provisioned.
 const VOLUME_TIMEOUT: Duration = Duration::from_secs(600);
-const DEVICE_FINALIZER: &str = "resource.kubernetes.io/delete-protection";
+const RESOURCE_CLAIM_FINALIZER: &str = "resource.kubernetes.io/delete-protection";
 
-/// Tells that a pod's claims are bound, or why they will not be.
-pub(super) type VolumesReady = oneshot::Receiver<Result<(), String>>;
+/// Tells that a pod's PVCs are bound, or why they will not be.
+type VolumesBound = oneshot::Receiver<Result<(), VolumeBindingError>>;
 
 pub(super) struct Writer {
     pub client: Client,
-    pub recorder: Recorder,
+    pub recorder: EventRecorder,
 }
 
-/// Sets a condition along with the generation that it speaks of. Returns it.
+/// Sets a pod condition with its `observedGeneration`, and returns it as it is now in the pod.
 fn set_condition(pod: &mut Value, condition: Condition<'_>) -> Value {
-    condition.set(pod, Time::now());
+    condition.set(pod, Clock::now());
     let generation = Pod::of(pod).metadata().generation().get();
     let mut edit = PodMut::of(pod);
     if let Some(mut set) = edit
@@ -46,37 +49,32 @@ fn set_condition(pod: &mut Value, condition: Condition<'_>) -> Value {
         .unwrap_or_default()
 }
 
+async fn wait_for_volumes(bound: VolumesBound) -> Result<()> {
+    let outcome = match tokio::time::timeout(VOLUME_TIMEOUT, bound).await {
+        Ok(Ok(outcome)) => outcome,
+        // The driver drops the sender when the pod is deleted or is bound by someone else.
+        Ok(Err(_)) | Err(_) => Err(VolumeBindingError::TimedOut),
+    };
+    outcome.map_err(|why| Status::unclassified(format_args!("binding volumes: {why}")))
+}
+
 impl Writer {
+    /// Has the pod's PVCs bound and its ResourceClaims reserved, and then binds it to its node.
     pub(super) async fn bind(
         &self,
         pod: &Value,
         placement: &Placement,
-        volumes: Option<VolumesReady>,
+        volumes_bound: Option<VolumesBound>,
     ) -> Result<()> {
         let key = Key::of(pod);
         let node = &placement.node;
-        try_join_all(
-            placement
-                .volumes
-                .iter()
-                .map(|binding| self.request_volume(binding, node)),
-        )
-        .await?;
-        if let Some(ready) = volumes {
-            let outcome = tokio::time::timeout(VOLUME_TIMEOUT, ready)
-                .await
-                .ok()
-                .and_then(Result::ok);
-            let outcome = outcome.unwrap_or_else(|| Err("they were not bound in time".to_owned()));
-            outcome.map_err(|why| Status::unclassified(format_args!("binding volumes: {why}")))?;
+        let volumes = placement.volumes.iter();
+        try_join_all(volumes.map(|binding| self.request_volume(binding, node))).await?;
+        if let Some(bound) = volumes_bound {
+            wait_for_volumes(bound).await?;
         }
-        try_join_all(
-            placement
-                .devices
-                .iter()
-                .map(|reservation| self.reserve(reservation, pod)),
-        )
-        .await?;
+        let devices = placement.devices.iter();
+        try_join_all(devices.map(|reservation| self.reserve(reservation, pod))).await?;
         let binding = value!({
             "apiVersion": "v1", "kind": "Binding", "target": {"kind": "Node", "name": node},
             "metadata": {"namespace": (&key.namespace), "name": (&key.name), "uid": (pod.uid())},
@@ -89,80 +87,110 @@ impl Writer {
             "Scheduled",
             format_args!("Successfully assigned {key} to {node}"),
         );
-        for warning in placement.warning.iter() {
+        if let Some(warning) = &placement.warning {
             self.recorder
                 .warning(pod, "ScheduledOnCordonedNode", warning);
         }
         Ok(())
     }
 
-    /// The volume controller, or a provisioner, does the rest.
+    /// Pre-binds the chosen PersistentVolume to the PVC, or else names the node on the PVC. The
+    /// PersistentVolume controller or a provisioner does the rest.
     async fn request_volume(&self, Binding { claim, volume }: &Binding, node: &Str) -> Result<()> {
-        let (resource, key, patch) = match volume {
-            Some(volume) if volume.claim.is_some() => return Ok(()),
-            Some(volume) => {
-                let metadata = value!({"resourceVersion": (&volume.version), "annotations": {BOUND_BY_CONTROLLER: "yes"}});
-                let patch = value!({"metadata": metadata, "spec": {"claimRef": (claim.id.to_value(&claim.version))}});
-                (PERSISTENT_VOLUMES, Key::new("", &volume.name), patch)
+        match volume {
+            Some(volume) if volume.claim.is_none() => {
+                let patch = value!({
+                    "metadata": {
+                        "resourceVersion": (&volume.version),
+                        "annotations": {BOUND_BY_CONTROLLER: "yes"},
+                    },
+                    "spec": {"claimRef": (claim.id.to_value(&claim.version))},
+                });
+                let key = Key::new("", &volume.name);
+                self.client
+                    .merge(PERSISTENT_VOLUMES, &key, "", patch)
+                    .await?;
             }
-            None if claim.selected_node == node => return Ok(()),
-            None => {
-                let metadata = value!({"resourceVersion": (&claim.version), "annotations": {SELECTED_NODE: node}});
-                (
-                    PERSISTENT_VOLUME_CLAIMS,
-                    Key::new(&claim.id.namespace, &claim.id.name),
-                    value!({"metadata": metadata}),
-                )
+            None if claim.selected_node != node => {
+                let patch = value!({
+                    "metadata": {
+                        "resourceVersion": (&claim.version),
+                        "annotations": {SELECTED_NODE: node},
+                    },
+                });
+                let key = Key::new(&claim.id.namespace, &claim.id.name);
+                self.client
+                    .merge(PERSISTENT_VOLUME_CLAIMS, &key, "", patch)
+                    .await?;
             }
-        };
-        self.client.merge(resource, &key, "", patch).await.map(drop)
+            // An earlier attempt has asked already.
+            _ => {}
+        }
+        Ok(())
     }
 
+    /// Reserves a ResourceClaim for the pod. A claim that is allocated now first gets its finalizer.
     async fn reserve(
         &self,
         Reservation { claim, allocation }: &Reservation,
         pod: &Value,
     ) -> Result<()> {
         let mut metadata = value!({"uid": (&claim.uid)});
-        if allocation.is_some() {
-            let protect = value!({"metadata": {"resourceVersion": (&claim.version), "finalizers": [DEVICE_FINALIZER]}});
+        let consumer = value!({"resource": "pods", "name": (pod.name()), "uid": (pod.uid())});
+        let mut status = value!({"reservedFor": [consumer]});
+        if let Some(allocation) = allocation {
+            let protect = value!({
+                "metadata": {
+                    "resourceVersion": (&claim.version),
+                    "finalizers": [RESOURCE_CLAIM_FINALIZER],
+                },
+            });
             let protected = self
                 .client
                 .patch(RESOURCE_CLAIMS, &claim.key, "", protect)
                 .await?;
             metadata.set("resourceVersion", protected.resource_version());
-        }
-        let mut status = value!({"reservedFor": [{"resource": "pods", "name": (pod.name()), "uid": (pod.uid())}]});
-        for allocation in allocation.iter() {
             status.set("allocation", allocation);
         }
         let patch = value!({"metadata": metadata, "status": status});
         self.client
             .patch(RESOURCE_CLAIMS, &claim.key, "status", patch)
-            .await
-            .map(drop)
+            .await?;
+        Ok(())
     }
 
-    pub(super) async fn fail(&self, pod: &Value, failure: &Failure) -> Result<()> {
+    /// Marks a pod as unschedulable, and then removes its victims and frees a misplaced claim.
+    pub(super) async fn report_and_preempt(&self, pod: &Value, failure: &Failure) -> Result<()> {
         let node = failure.nominated.as_deref();
-        // After a crash, the nomination is what keeps the pod from choosing other victims.
+        // The nomination is written first. After a crash, it keeps the pod from choosing other victims.
         self.report(pod, "Unschedulable", &failure.message, node)
             .await?;
-        let evictions = failure
+        let preemptions = failure
             .victims
             .iter()
-            .map(|(key, uid)| self.evict(key, uid, pod, node.unwrap_or_default()));
-        try_join(
-            try_join_all(evictions),
-            try_join_all(failure.release.iter().map(|claim| self.release(claim))),
-        )
-        .await
-        .map(drop)
+            .map(|(key, uid)| self.preempt(key, uid, pod, node.unwrap_or_default()));
+        let deallocations = failure.release.iter().map(|claim| self.deallocate(claim));
+        try_join(try_join_all(preemptions), try_join_all(deallocations)).await?;
+        Ok(())
     }
 
-    /// Says why a pod is pending, unless it says so already. Fails if the pod has changed, as it
-    /// may have a node now.
-    pub(super) async fn report(
+    /// Says on a pod that binding it has failed. A conflict is only a lost race, and is not reported.
+    pub(super) async fn report_error(&self, pod: &Value, error: &Status) {
+        if error.code == 409 {
+            return;
+        }
+        // The pod is tried again in any case.
+        if let Err(error) = self
+            .report(pod, "SchedulerError", &error.message, None)
+            .await
+        {
+            tracing::debug!(error = ?error.message, "cannot report a failed binding");
+        }
+    }
+
+    /// Writes a pod's `PodScheduled` condition and nominated node, unless they are current. Fails
+    /// with a conflict if the pod has changed, as it may have a node by now.
+    async fn report(
         &self,
         pod: &Value,
         reason: &str,
@@ -170,55 +198,48 @@ impl Writer {
         nominated: Option<&str>,
     ) -> Result<()> {
         let mut changed = pod.clone();
-        let condition = set_condition(
-            &mut changed,
-            Condition {
-                kind: "PodScheduled",
-                holds: false,
-                reason,
-                message,
-            },
-        );
+        let not_scheduled = Condition {
+            kind: "PodScheduled",
+            holds: false,
+            reason,
+            message,
+        };
+        let new = set_condition(&mut changed, not_scheduled);
         let old = conditions::find(pod, "PodScheduled").unwrap_or(&Value::Null);
-        let is_news = condition
-            .entries()
-            .any(|(field, value)| old[field] != *value);
-        if is_news || Pod::of(pod).status().nominated_node_name().opt() != nominated {
+        let has_changed = new.entries().any(|(field, value)| old[field] != *value);
+        if has_changed || Pod::of(pod).status().nominated_node_name().opt() != nominated {
             PodMut::of(&mut changed)
                 .status()
                 .nominated_node_name()
                 .set_raw(nominated.map(Value::from));
             self.client.update_status(PODS, changed).await?;
         }
-        if is_news {
+        if has_changed {
             self.recorder.warning(pod, "FailedScheduling", message);
         }
         Ok(())
     }
 
-    async fn evict(&self, key: &Key, uid: &str, preemptor: &Value, node: &str) -> Result<()> {
+    /// Gives a victim the `DisruptionTarget` condition, and deletes it.
+    async fn preempt(&self, key: &Key, uid: &str, preemptor: &Value, node: &str) -> Result<()> {
         let victim = unless_gone(self.client.send(PODS, key, "", Operation::Get).await)?;
         let Some(mut victim) = victim.filter(|victim| victim.uid() == uid) else {
             return Ok(());
         };
-        let message = "default-scheduler: preempting to accommodate a higher priority pod";
-        let condition = Condition {
+        let disruption_target = Condition {
             kind: "DisruptionTarget",
             holds: true,
             reason: PREEMPTED,
-            message,
+            message: "default-scheduler: preempting to accommodate a higher priority pod",
         };
-        let patch = value!({"metadata": {"uid": uid}, "status": {"conditions": [(set_condition(&mut victim, condition))]}});
+        let condition = set_condition(&mut victim, disruption_target);
+        let patch = value!({"metadata": {"uid": uid}, "status": {"conditions": [condition]}});
         unless_gone(self.client.patch(PODS, key, "status", patch).await)?;
-        let options = DeleteOptions {
+        let delete = Operation::Delete(DeleteOptions {
             uid: Some(uid.to_owned()),
             ..DeleteOptions::default()
-        };
-        unless_gone(
-            self.client
-                .send(PODS, key, "", Operation::Delete(options))
-                .await,
-        )?;
+        });
+        unless_gone(self.client.send(PODS, key, "", delete).await)?;
         self.recorder.normal(
             &victim,
             "Preempted",
@@ -227,12 +248,12 @@ impl Writer {
         Ok(())
     }
 
-    async fn release(&self, claim: &DeviceClaim) -> Result<()> {
+    async fn deallocate(&self, claim: &DeviceClaim) -> Result<()> {
         let status = value!({"allocation": null, "reservedFor": null, "devices": null});
         let patch = value!({"metadata": {"resourceVersion": (&claim.version)}, "status": status});
         self.client
             .merge(RESOURCE_CLAIMS, &claim.key, "status", patch)
-            .await
-            .map(drop)
+            .await?;
+        Ok(())
     }
 }

@@ -172,7 +172,7 @@ impl<'a> Devices<'a> {
                 .collect::<Result<_, _>>()
                 .map_err(Reason::UnusableResourceClaim)?;
             let promised = snapshot
-                .promises
+                .assumed
                 .values()
                 .flat_map(|placement| &placement.devices);
             let promised = promised

@@ -31,7 +31,6 @@ const ZONE_LABELS: [(&str, &str); 4] = [
         "topology.kubernetes.io/region",
     ),
 ];
-pub(crate) const UNREACHABLE: &str = "node(s) didn't match PersistentVolume's node affinity";
 
 /// How a claim that has waited for its pod gets a volume: this one, or else a new one.
 #[derive(Clone, Debug)]
@@ -269,7 +268,7 @@ fn candidates<'a>(claim: &Claim, snapshot: &'a Snapshot) -> Vec<&'a Volume> {
         return vec![kept];
     }
     let promised = snapshot
-        .promises
+        .assumed
         .values()
         .flat_map(|placement| &placement.volumes);
     let promised: HashSet<_> = promised

@@ -206,3 +206,40 @@ fn a_pod_that_a_kubelet_has_run_is_left_alone_by_a_simulated_node_of_the_same_na
     assert!(events.any(|event| event["object"]["reason"] == "NotSimulated"));
     assert!(client.get(&pod).expect(200)["status"]["containerStatuses"].is_null());
 }
+
+#[test]
+fn work_queues_and_the_scheduler_have_upstreams_metrics() {
+    let server = Server::whole(&["--nodes", "1"]);
+    let admin = server.admin();
+    create_pods(&admin, 0);
+    let containers = value!([{"name": "app", "image": "app"}]);
+    for mut spec in [
+        value!({}),
+        value!({"nodeSelector": {"no": "such-node"}}),
+        value!({"schedulingGates": [{"name": "later"}]}),
+    ] {
+        spec.set("containers", &containers);
+        admin.create(
+            PODS,
+            value!({"metadata": {"generateName": "pod-"}, "spec": spec}),
+        );
+    }
+    let expected = [
+        r#"scheduler_schedule_attempts_total{profile="default-scheduler",result="scheduled"} 1"#,
+        r#"scheduler_pending_pods{queue="unschedulable"} 1"#,
+        r#"scheduler_pending_pods{queue="gated"} 1"#,
+        "scheduler_pod_scheduling_attempts_count 1",
+        "scheduler_preemption_victims_count 0",
+        r#"workqueue_depth{name="deployment"} 0"#,
+        r#"workqueue_adds_total{name="replicaset"} 0"#,
+        r#"workqueue_work_duration_seconds_bucket{name="serviceaccount",le="10"}"#,
+    ];
+    let outcome = eventually(|| {
+        let page = admin.get("/metrics").text();
+        match expected.iter().find(|series| !page.contains(*series)) {
+            Some(missing) => Err(format!("{missing} is not in\n{page}")),
+            None => Ok(()),
+        }
+    });
+    outcome.unwrap_or_else(|why| panic!("{why}"));
+}

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use skeg_client::{Change, Controller, Entry};
+use skeg_client::{Change, Entry};
 use skeg_kinds::conditions;
+use skeg_runtime::Controller;
 use skeg_schema::api::core::v1::PersistentVolumeClaim;
 use skeg_schema::api::storage::v1::VolumeAttachment;
 

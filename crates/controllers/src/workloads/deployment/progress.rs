@@ -1,8 +1,8 @@
 //! A Deployment's status: its counts, and whether it is available and progressing.
 
-use skeg_client::Next;
 use skeg_kinds::conditions;
 use skeg_object::{Time, Value, value};
+use skeg_runtime::Action;
 use skeg_schema::api::apps::v1::{
     Deployment, DeploymentCondition, DeploymentMut, DeploymentStatus, ReplicaSet, ReplicaSetStatus,
 };
@@ -165,7 +165,7 @@ impl<'a> Progress<'a> {
 
     /// Says how the rollout goes, from the counts now and `before`. Gives the time at which it
     /// would be overdue.
-    pub(super) fn judge(&mut self, before: DeploymentStatus<'_>, sets: &Sets) -> Next {
+    pub(super) fn judge(&mut self, before: DeploymentStatus<'_>, sets: &Sets) -> Action {
         match sets
             .latest()
             .into_iter()
@@ -182,7 +182,7 @@ impl<'a> Progress<'a> {
         }
         let Some(deadline) = self.deadline() else {
             self.remove(PROGRESSING);
-            return Next::Never;
+            return Action::await_change();
         };
         let subject = match sets.latest() {
             Some(set) => format!("ReplicaSet {:?}", set.name()),
@@ -202,7 +202,7 @@ impl<'a> Progress<'a> {
         let known = self.condition(PROGRESSING);
         if known.reason() == COMPLETE && status.replicas().get() == status.updated_replicas().get()
         {
-            return Next::Never;
+            return Action::await_change();
         } else if self.is_complete() {
             self.note(
                 "True",
@@ -225,7 +225,7 @@ impl<'a> Progress<'a> {
             .filter(|_| is_running)
             .map(|since| since.plus_seconds(deadline + 1))
         {
-            Some(overdue) if overdue > self.now => return Next::at(overdue),
+            Some(overdue) if overdue > self.now => return Action::requeue_at(overdue),
             Some(_) => self.note(
                 "False",
                 TIMED_OUT,
@@ -233,6 +233,6 @@ impl<'a> Progress<'a> {
             ),
             None => {}
         }
-        Next::Never
+        Action::await_change()
     }
 }

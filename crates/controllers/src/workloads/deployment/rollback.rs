@@ -1,8 +1,9 @@
 //! The annotation by which clients older than `apps/v1` ask for a rollback.
 
+use skeg_client::Result;
 use skeg_client::resources::DEPLOYMENTS;
-use skeg_client::{Recorder, Result};
 use skeg_object::Value;
+use skeg_runtime::EventRecorder;
 use skeg_schema::View;
 use skeg_schema::api::apps::v1::{Deployment, ReplicaSet};
 use skeg_schema::api::core::v1::PodTemplateSpec;
@@ -48,7 +49,7 @@ impl Deployer {
     }
 }
 
-fn restore(deployment: &mut Value, set: &Value, recorder: &Recorder) {
+fn restore(deployment: &mut Value, set: &Value, recorder: &EventRecorder) {
     let template = without_hash(ReplicaSet::of(set).spec().template());
     if PodTemplateSpec::equal(
         &template,

@@ -1,7 +1,8 @@
 //! A pod that no running Job will count loses its finalizer, or it could never be deleted.
 
 use skeg_client::resources::{JOBS, PODS};
-use skeg_client::{Change, Controller, Entry, Informer, Key, Next};
+use skeg_client::{Change, Entry, Informer, Key};
+use skeg_runtime::{Action, Controller};
 
 use super::{FINALIZER, ending, is_managed_elsewhere};
 use crate::Context;
@@ -19,7 +20,7 @@ pub(super) async fn run(context: &Context) {
                 .collect(),
             false => Vec::new(),
         };
-    let controller = Controller::new(context.name)
+    let controller = Controller::new("job_orphan_pod")
         .watch_with(&pods, |change| Vec::from_iter(tracked(change.entry())));
     let reconcile = async |key: Key| {
         if let Some(pod) = pods.get(&key).filter(|pod| is_stray(pod, &jobs)) {
@@ -29,7 +30,7 @@ pub(super) async fn run(context: &Context) {
                 .set_finalizer(PODS, &pod, FINALIZER, false)
                 .await?;
         }
-        Ok(Next::Never)
+        Ok(Action::await_change())
     };
     controller.watch_with(&jobs, hear_job).run(reconcile).await;
 }

@@ -1,7 +1,7 @@
-//! Keeps a leader's requests within its term.
+//! Fences a leader's requests, so that none is sent after its term has ended.
 //!
-//! Ending its tasks is not enough: when a process goes on after a pause, they may run before the
-//! election does.
+//! Aborting the leader's tasks is not enough. When a process resumes after a pause, they may run
+//! before the elector notices that the Lease has expired.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -9,13 +9,12 @@ use std::task::Poll;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
+use skeg_client::resources::Served;
+use skeg_client::{Connection, Identity, Informer, Request, Resource, Result, Transport};
 use skeg_object::{Status, Value};
 use tokio::time::Instant;
 
-use crate::resources::Served;
-use crate::{Connection, Identity, Informer, Request, Resource, Result, Transport};
-
-/// It ends at its time, or when it is dropped.
+/// A term as leader. It ends at its deadline, or when it is dropped.
 pub(super) struct Term(Arc<Mutex<Instant>>);
 
 impl Term {
@@ -31,12 +30,13 @@ impl Term {
         *self.0.lock() = end;
     }
 
+    /// Wraps a connection so that its requests fail once this term has ended.
     pub(super) fn confine(&self, connection: &Connection) -> Connection {
-        let confined = Confined {
+        let fenced = FencedTransport {
             connection: connection.clone(),
             end: self.0.clone(),
         };
-        Connection::supervised_by(connection.supervisor().clone(), Arc::new(confined))
+        connection.with_transport(Arc::new(fenced))
     }
 }
 
@@ -46,16 +46,16 @@ impl Drop for Term {
     }
 }
 
-struct Confined {
+struct FencedTransport {
     connection: Connection,
     end: Arc<Mutex<Instant>>,
 }
 
 #[async_trait]
-impl Transport for Confined {
+impl Transport for FencedTransport {
     async fn send(&self, identity: &Identity, request: Request<'_>) -> Result<Value> {
-        let mut sending = self.connection.transport.send(identity, request);
-        // Also one that has waited, such as for a webhook, goes no further.
+        let mut sending = self.connection.transport().send(identity, request);
+        // Each poll checks, so a request that has been waiting, as for a webhook, stops too.
         let is_over = || *self.end.lock() <= Instant::now();
         let refusal = || {
             Poll::Ready(Err(Status::unavailable(

@@ -1,15 +1,17 @@
+//! Leader election among three candidates, on paused time.
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
+use skeg_client::resources::{PODS, Served};
+use skeg_client::{Informer, Request, Resource, Transport};
 use skeg_object::{Status, User};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use super::*;
-use crate::resources::{PODS, Served};
-use crate::{Informer, Request, Resource, Transport};
 
 /// A cluster with one lease. It notes who writes anything else, and when.
 #[derive(Default)]
@@ -84,7 +86,7 @@ impl Cluster {
             user: User::default(),
             field_manager: name,
         };
-        let election = Election::new(
+        let election = LeaderElector::new(
             &Connection::new(link.clone()),
             identity.clone(),
             "work",
@@ -192,7 +194,11 @@ async fn a_leader_that_cannot_renew_stops_writing_before_another_starts_and_may_
 async fn a_lease_that_another_has_taken_ends_the_term_and_is_waited_out_by_its_own_duration() {
     let (cluster, start, [_a, b, c]) = settled().await;
     drop((b, c));
-    let taken = value!({"holderIdentity": "other", "leaseDurationSeconds": 40, "renewTime": "2001-01-01T00:00:00Z"});
+    let taken = value!({
+        "holderIdentity": "other",
+        "leaseDurationSeconds": 40,
+        "renewTime": "2001-01-01T00:00:00Z",
+    });
     cluster.lease.lock().as_mut().unwrap().set("spec", taken);
     sleep(seconds(49)).await;
     let terms = cluster.terms(start);

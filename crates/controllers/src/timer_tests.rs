@@ -1,0 +1,176 @@
+//! Controllers with timers, against a real registry in memory and on paused time.
+
+use std::sync::mpsc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use skeg_aggregation::Aggregator;
+use skeg_authn::service_account::Issuer;
+use skeg_client::resources::{CRON_JOBS, JOBS, NAMESPACES, NODES, PODS};
+use skeg_client::{Client, Connection, Identity, Resource};
+use skeg_egress::Egress;
+use skeg_object::{Access, User, Value, value};
+use skeg_pki::{Reloading, Renewing};
+use skeg_registry::{Authorizer, Plugins, Registry, Store, Verdict};
+
+use super::*;
+
+const HOUR: u64 = 3600;
+
+struct AllowAll;
+
+#[async_trait]
+impl Authorizer for AllowAll {
+    async fn authorize(&self, _: &User, _: &Access<'_>, _: bool) -> Verdict {
+        Verdict::ALLOW
+    }
+}
+
+struct TestCluster {
+    manager: Manager,
+    client: Client,
+    _tasks: JoinSet<()>,
+    /// While this exists, time moves only in [`Self::advance`].
+    _no_auto_advance: mpsc::Sender<()>,
+}
+
+impl TestCluster {
+    async fn running(controller: &str) -> Self {
+        // Tokio would skip to the next timer whenever a task waits for the store's thread, but does
+        // not while a blocking task runs.
+        let (sender, receiver) = mpsc::channel();
+        tokio::task::spawn_blocking(move || receiver.recv());
+
+        let store = Store::in_memory(Default::default());
+        let plugins = Plugins::new(Arc::new(AllowAll));
+        let registry = Arc::new(Registry::new(store, Default::default(), plugins));
+        let manager = Manager::new(Connection::local(registry.clone()));
+        let client = manager.connection().client(Identity {
+            user: User::new("test", &[]),
+            field_manager: "test",
+        });
+        let mut tasks = JoinSet::new();
+        let selection = Selection::new(&[controller]).unwrap();
+        selection.start(&manager, &Arc::new(settings(&registry)), &mut tasks);
+        let cluster = Self {
+            manager,
+            client,
+            _tasks: tasks,
+            _no_auto_advance: sender,
+        };
+        cluster
+            .create(NAMESPACES, value!({"metadata": {"name": "test"}}))
+            .await;
+        cluster
+    }
+
+    async fn create(&self, resource: &Resource, object: Value) {
+        self.client.create(resource, object).await.unwrap();
+        self.manager.idle(Duration::ZERO).await;
+    }
+
+    async fn advance(&self, seconds: u64) {
+        tokio::time::advance(Duration::from_secs(seconds)).await;
+        self.manager.idle(Duration::ZERO).await;
+    }
+
+    /// The names of the objects that are not being deleted.
+    fn names(&self, resource: &Resource) -> Vec<String> {
+        let mut objects = self.manager.connection().informer(resource).all();
+        objects.retain(|object| !object.is_deleted);
+        objects
+            .iter()
+            .map(|object| object.key.name.to_string())
+            .collect()
+    }
+}
+
+fn settings(registry: &Arc<Registry>) -> Settings {
+    let folder = tempfile::tempdir().unwrap();
+    let pki = Renewing::open(folder.path(), &["localhost".to_owned()], |_| Ok(())).unwrap();
+    let signing_key = pki.current().service_account_key.clone();
+    let aggregation = skeg_aggregation::Config {
+        egress: Egress::new(registry.store()),
+        credential: None,
+        passes_redirects: false,
+    };
+    let aggregator = Arc::new(Aggregator::new(registry.clone(), aggregation));
+    Settings {
+        ca_certificate: Reloading::fixed(String::new()),
+        pki,
+        aggregated: aggregator.connection(),
+        aggregator,
+        signing_duration: Duration::ZERO,
+        issuer: Arc::new(Issuer::new("test", signing_key, Vec::new())),
+        pod_ranges: Vec::new(),
+        node_grace_period: Duration::from_secs(50),
+        has_peers: false,
+        unseen: None,
+    }
+}
+
+fn containers() -> Value {
+    value!([{"name": "app", "image": "app"}])
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_pod_is_evicted_from_a_tainted_node_when_its_toleration_ends() {
+    let cluster = TestCluster::running("taint-eviction").await;
+    let tolerations = [
+        ("forever", value!([{"operator": "Exists"}])),
+        ("never", value!([])),
+        (
+            "some-minutes",
+            value!([{"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300}]),
+        ),
+    ];
+    for (name, tolerations) in tolerations {
+        let spec =
+            value!({"nodeName": "a", "containers": (containers()), "tolerations": tolerations});
+        let pod = value!({"metadata": {"namespace": "test", "name": name}, "spec": spec});
+        cluster.create(PODS, pod).await;
+    }
+    let taint = value!({"key": "broken", "effect": "NoExecute"});
+    cluster
+        .create(
+            NODES,
+            value!({"metadata": {"name": "a"}, "spec": {"taints": [taint]}}),
+        )
+        .await;
+
+    assert_eq!(cluster.names(PODS), ["forever", "some-minutes"]);
+    cluster.advance(299).await;
+    assert_eq!(cluster.names(PODS), ["forever", "some-minutes"]);
+    cluster.advance(2).await;
+    assert_eq!(cluster.names(PODS), ["forever"]);
+    cluster.advance(1000 * HOUR).await;
+    assert_eq!(cluster.names(PODS), ["forever"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cron_job_makes_one_job_for_each_time_and_only_the_latest_of_missed_ones() {
+    let cluster = TestCluster::running("cronjob").await;
+    // The first time is about half an hour from now, whenever the test runs.
+    let minute = (skeg_runtime::Clock::now().unix() / 60 + 30) % 60;
+    let pod_spec = value!({"restartPolicy": "Never", "containers": (containers())});
+    let cron_job = value!({
+        "metadata": {"namespace": "test", "name": "hourly"},
+        "spec": {
+            "schedule": (format!("{minute} * * * *")),
+            "timeZone": "UTC",
+            "jobTemplate": {"spec": {"template": {"spec": pod_spec}}},
+        },
+    });
+    cluster.create(CRON_JOBS, cron_job).await;
+
+    for (seconds, jobs) in [
+        (HOUR / 4, 0),
+        (HOUR / 2, 1),
+        (HOUR / 2, 1),
+        (HOUR / 2, 2),
+        (10 * HOUR, 3),
+    ] {
+        cluster.advance(seconds).await;
+        assert_eq!(cluster.names(JOBS).len(), jobs);
+    }
+}
