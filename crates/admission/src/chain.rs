@@ -1,7 +1,7 @@
 //! The admission chain: which plugins run, and in which order.
 //!
-//! `--enable-admission-plugins` and `--disable-admission-plugins` become a [`Selection`], from which
-//! the cluster builds the plugins that it gives the registry.
+//! `--enable-admission-plugins` and `--disable-admission-plugins` become a [`Selection`], from
+//! which the cluster builds the plugins that it gives the registry.
 
 use std::sync::Arc;
 

@@ -123,7 +123,8 @@ impl Conditions {
     }
 }
 
-/// A request as expressions see it: the values of `object`, `oldObject`, `request` and `authorizer`.
+/// A request as expressions see it: the values of `object`, `oldObject`, `request` and
+/// `authorizer`.
 pub(crate) struct Inputs<'a> {
     attempt: Attempt<'a>,
     object: Cow<'a, Value>,

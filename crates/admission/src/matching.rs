@@ -1,7 +1,8 @@
 //! Which requests a webhook or a policy applies to, and how such a request looks to it.
 //!
 //! A [`Matcher`] holds the rules and selectors. With `matchPolicy: Equivalent`, a rule for another
-//! version of the resource matches too, and the [`Match`] then converts the objects to that version.
+//! version of the resource matches too, and the [`Match`] then converts the objects to that
+//! version.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -43,7 +44,8 @@ impl Matcher {
         }
     }
 
-    /// The matcher of a policy or a binding. With no rules, it matches all that it does not exclude.
+    /// The matcher of a policy or a binding. With no rules, it matches all that it does not
+    /// exclude.
     pub(crate) fn of(resources: MatchResources<'_>) -> Self {
         Self {
             rules: Some(resources.resource_rules().as_slice().to_vec())
@@ -265,7 +267,13 @@ impl Match<'_> {
             let (group, version) = split_api_version(api_version);
             value!({"group": group, "version": version, "kind": kind})
         };
-        let resource = |of: &Resource| value!({"group": (&of.group), "version": (&of.version), "resource": (&of.plural)});
+        let resource = |of: &Resource| {
+            value!({
+                "group": (&of.group),
+                "version": (&of.version),
+                "resource": (&of.plural),
+            })
+        };
         let shown = if self.needs_conversion() {
             (&*self.resource.api_version, call.kind().1)
         } else {

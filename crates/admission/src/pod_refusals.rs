@@ -1,8 +1,9 @@
 //! Records why admission refused the pods that controllers tried to create.
 //!
 //! A controller reports a refusal only as text, in a `FailedCreate` Event or a `ReplicaFailure`
-//! condition. A copy of a cluster wraps each of its admission plugins with [`PodRefusals::observe`],
-//! so that `skeg check` and `skeg rehearse` can read the typed cause in place of that text.
+//! condition. A copy of a cluster wraps each of its admission plugins with
+//! [`PodRefusals::observe`], so that `skeg check` and `skeg rehearse` can read the typed cause in
+//! place of that text.
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -1,7 +1,7 @@
 //! The plugin ValidatingAdmissionPolicy: rules in CEL that run inside the API server.
 //!
-//! A policy runs once for each of its bindings that matches a request, and for each parameter object
-//! of that binding (`params`). `program` holds its compiled expressions. The binding's
+//! A policy runs once for each of its bindings that matches a request, and for each parameter
+//! object of that binding (`params`). `program` holds its compiled expressions. The binding's
 //! `validationActions` say whether a failure denies the request, warns, or is audited.
 
 mod params;
@@ -169,8 +169,8 @@ impl Policies {
 }
 
 impl Binding {
-    /// The parameter objects, with each of which the policy runs once. There are none if the binding
-    /// does not match the request.
+    /// The parameter objects, with each of which the policy runs once. There are none if the
+    /// binding does not match the request.
     async fn params(
         &self,
         attempt: &Attempt<'_>,

@@ -1,4 +1,5 @@
-//! The settings with which the API server reaches aggregated APIs. The `aggregation` crate uses them.
+//! The settings with which the API server reaches aggregated APIs. The `aggregation` crate uses
+//! them.
 
 use std::path::PathBuf;
 

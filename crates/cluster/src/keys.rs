@@ -1,4 +1,5 @@
-//! The keys and certificates that a cluster runs with: those that flags name, and otherwise its own.
+//! The keys and certificates that a cluster runs with: those that flags name, and otherwise its
+//! own.
 //!
 //! The `pki` crate makes and renews the cluster's own, in the folder `pki` of the data folder.
 
@@ -87,8 +88,8 @@ impl KeyFiles {
         })
     }
 
-    /// Makes the keys that are missing. The caller holds the lock on the data folder. `service_ip` is
-    /// the cluster IP of the `kubernetes` Service.
+    /// Makes the keys that are missing. The caller holds the lock on the data folder. `service_ip`
+    /// is the cluster IP of the `kubernetes` Service.
     pub(crate) fn into_keys(
         self,
         config: &Config,

@@ -9,7 +9,8 @@
 //!    simulated nodes (`companions`);
 //! 5. serves requests.
 //!
-//! [`snapshot`], [`invite`] and [`simulate`] do the work of the commands that act on another cluster.
+//! [`snapshot`], [`invite`] and [`simulate`] do the work of the commands that act on another
+//! cluster.
 
 mod accounts;
 mod aggregation;

@@ -85,8 +85,9 @@ impl Network {
         Ok(repairs.into_iter().flatten().collect())
     }
 
-    /// The port behind the `kubernetes` Service. All servers of a shared store have one port between
-    /// them, which only the first to start may change. `servers` are those that hold a lease.
+    /// The port behind the `kubernetes` Service. All servers of a shared store have one port
+    /// between them, which only the first to start may change. `servers` are those that hold a
+    /// lease.
     async fn target_port(
         &self,
         registry: &Registry,

@@ -19,8 +19,8 @@ use crate::{Etcd, StartError, production};
 
 /// The path at which an API server serves a snapshot of itself.
 const PATH: &str = "/snapshot";
-/// The key that marks a restore to etcd as unfinished. It holds no valid Namespace, and no API server
-/// gets ready while it cannot read one.
+/// The key that marks a restore to etcd as unfinished. It holds no valid Namespace, and no API
+/// server gets ready while it cannot read one.
 const UNFINISHED: &str = "/registry/namespaces/A snapshot is being restored";
 
 /// Why a snapshot could not be saved or restored.

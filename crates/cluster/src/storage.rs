@@ -86,8 +86,8 @@ impl Etcd {
         Ok(settings)
     }
 
-    /// Connects to etcd. It fails if a built-in object there cannot be read, as that could be a rule
-    /// that guards the cluster.
+    /// Connects to etcd. It fails if a built-in object there cannot be read, as that could be a
+    /// rule that guards the cluster.
     pub(crate) async fn connect(&self, options: Options) -> Result<Store, StartError> {
         let codec = Arc::new(EtcdCodec::default());
         let store = Store::connect(self.settings()?, codec.clone(), options).await;
@@ -99,8 +99,8 @@ impl Etcd {
     }
 }
 
-/// Opens the cluster's store. The lock is for a data folder that holds keys but no store, which would
-/// otherwise lock it.
+/// Opens the cluster's store. The lock is for a data folder that holds keys but no store, which
+/// would otherwise lock it.
 pub(crate) async fn open(
     config: &Config,
     options: Options,

@@ -36,8 +36,8 @@ pub enum Proposal {
 
 /// Checks a change against a copy, and stops the copy.
 ///
-/// `crds` are manifests of CRDs that the cluster is taken to have. `timeout` bounds the wait for the
-/// controllers after the last write.
+/// `crds` are manifests of CRDs that the cluster is taken to have. `timeout` bounds the wait for
+/// the controllers after the last write.
 pub async fn check(
     mut replica: Replica,
     proposal: Proposal,

@@ -80,8 +80,8 @@ impl Manifest {
     }
 }
 
-/// Reads files, the files in folders, and for `-` the standard input. An error names every file that
-/// cannot be read.
+/// Reads files, the files in folders, and for `-` the standard input. An error names every file
+/// that cannot be read.
 pub fn read_manifests(paths: &[PathBuf], is_recursive: bool) -> Result<Vec<Manifest>> {
     read_within(paths, is_recursive, &AliasBudget::default())
 }

@@ -1,4 +1,6 @@
-//! `skeg apiserver`, which is also what the program does when it is named `kube-apiserver`.
+//! `skeg apiserver`: the API server alone, in place of kube-apiserver.
+//!
+//! The program also runs this command when its own name is `kube-apiserver`.
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -12,31 +14,34 @@ use crate::stop::StopSignals;
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
-    /// Keep the objects in the folder of the stand-in that --etcd-servers names; see `skeg envtest`
-    #[arg(long, requires = "etcd_servers", conflicts_with_all = ["data_dir", "etcd_cafile", "etcd_certfile"])]
+    /// Store objects in the folder of the etcd stand-in at --etcd-servers; see `skeg envtest`
+    #[arg(long, requires = "etcd_servers")]
+    #[arg(conflicts_with_all = ["data_dir", "etcd_cafile", "etcd_certfile"])]
     envtest: bool,
-    /// Print the version of Kubernetes, and stop
-    #[arg(long, value_name = "raw", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    #[arg(value_parser = ["true", "false", "raw"], hide_possible_values = true)]
+    /// Print the Kubernetes version and exit
+    #[arg(long, value_name = "raw", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true", hide_possible_values = true)]
+    #[arg(value_parser = ["true", "false", "raw"])]
     version: Option<String>,
     #[command(flatten)]
     server: ServerFlags,
 }
 
-pub(crate) async fn apiserver(
-    Flags {
+pub(crate) async fn apiserver(flags: Flags) -> anyhow::Result<ExitCode> {
+    let Flags {
         envtest,
         version,
         mut server,
-    }: Flags,
-) -> anyhow::Result<ExitCode> {
+    } = flags;
     if version.is_some_and(|form| form != "false") {
         println!("Kubernetes {}", skeg_cluster::VERSION);
         return Ok(ExitCode::SUCCESS);
     }
     let signals = StopSignals::listen()?;
     let config = if envtest {
-        let folder = envtest::data_folder(&std::mem::take(&mut server.etcd.etcd_servers)).await?;
+        // The stand-in only lends its folder, so the cluster itself has no etcd.
+        let stand_in = std::mem::take(&mut server.etcd.etcd_servers);
+        let folder = envtest::data_folder(&stand_in).await?;
         server.config(Defaults::ApiServer, &folder, envtest::companions()?)?
     } else {
         let has_folder = server.data_dir.is_some();

@@ -1,4 +1,6 @@
-//! The command line.
+//! The command line: parses the arguments, sets up logging, and runs one command.
+//!
+//! Each command has a module of its own. The doc comments on commands and flags are their `--help`.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -36,26 +38,30 @@ enum Command {
     },
     #[command(flatten)]
     Explain(explain::Command),
-    /// Run the API server alone, with the flags and defaults of kube-apiserver
+    /// Run only the API server, with the flags and defaults of kube-apiserver
     Apiserver(apiserver::Flags),
-    /// Fill a folder for KUBEBUILDER_ASSETS, and print the exports that make envtest use it
+    /// Set up a folder with which controller-runtime's envtest runs Skeg, and print the variables
+    /// to export
     Envtest {
-        /// The folder, which is made if it is missing
+        /// The folder for KUBEBUILDER_ASSETS, which is created if it is missing
         #[arg(value_name = "DIR")]
         folder: PathBuf,
     },
-    /// What the etcd in that folder runs
+    /// Stand in for etcd under envtest
     #[command(hide = true)]
     EnvtestEtcd(envtest::EtcdFlags),
-    /// Print a kubeconfig with which a kubelet joins a running cluster as NODE
+    /// Print a bootstrap kubeconfig with which a kubelet joins a running cluster as NODE
     JoinConfig(join_config::Flags),
     /// Back up the objects of a cluster, or restore them
     #[command(subcommand)]
     Snapshot(snapshot::Command),
-    /// Simulate nodes in another cluster, until Ctrl-C
+    /// Run simulated nodes in another cluster, until Ctrl-C
     Simulate(simulate::Flags),
-    /// Print the script that completes these commands in a shell
-    Completions { shell: clap_complete::Shell },
+    /// Print a shell completion script
+    Completions {
+        /// The shell that the script is for
+        shell: clap_complete::Shell,
+    },
     /// Write the man pages, for a release
     #[command(hide = true)]
     ManPages { folder: PathBuf },
@@ -78,18 +84,17 @@ pub fn command_line() -> ExitCode {
         Command::Explain(_) => Level::ERROR,
         _ => Level::WARN,
     });
-    let failure = if let Command::Explain(_) = command {
-        explain::COULD_NOT_RUN
-    } else {
-        1
+    let failure = match command {
+        Command::Explain(_) => ExitCode::from(explain::COULD_NOT_RUN),
+        _ => ExitCode::FAILURE,
     };
     execute(command, log).unwrap_or_else(|error| {
         log.fail(&error.to_string());
-        ExitCode::from(failure)
+        failure
     })
 }
 
-/// Under the name `kube-apiserver`, the program is `skeg apiserver`.
+/// The program's arguments. Under the name `kube-apiserver`, they are those of `skeg apiserver`.
 fn words() -> Vec<OsString> {
     let mut words: Vec<_> = std::env::args_os().collect();
     if words
@@ -101,11 +106,11 @@ fn words() -> Vec<OsString> {
     words
 }
 
-/// Each connection takes an open file, and the usual soft limit of 1,024 is there only for programs
-/// that use `select`.
+/// Raises the soft limit on open files. Each connection takes one, and the usual limit of 1,024 is
+/// there only for programs that use `select`.
 fn raise_file_limit() {
-    // The command of `skeg run` inherits it, and some programs close every possible descriptor in
-    // turn.
+    // It is not raised further, as the command of `skeg run` inherits it, and some programs close
+    // every possible descriptor in turn.
     const ENOUGH: u64 = 1 << 18;
     let mut limit = getrlimit(Resource::Nofile);
     let wanted = ENOUGH.min(limit.maximum.unwrap_or(ENOUGH));

@@ -1,4 +1,4 @@
-//! A cluster that lives as long as a value.
+//! The public library: a cluster that lives as long as a value, for use in tests.
 
 use std::ffi::OsString;
 use std::fmt;
@@ -18,8 +18,15 @@ use crate::flags::ClusterFlags;
 pub struct Cluster {
     url: String,
     kubeconfig: PathBuf,
-    /// The cluster stops when the sender is dropped.
-    running: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
+    running: Option<Running>,
+}
+
+/// The thread that runs a cluster.
+#[derive(Debug)]
+struct Running {
+    /// The cluster stops when this is dropped.
+    stop: mpsc::Sender<()>,
+    thread: JoinHandle<()>,
 }
 
 /// Why a cluster, or a client for it, could not be made.
@@ -49,28 +56,30 @@ impl Cluster {
         let runtime = skeg_cluster::runtime().map_err(Error::new)?;
         let (announce, ready) = mpsc::channel();
         let (stop, stopped) = mpsc::channel();
-        let live = move || match runtime.block_on(flags.start(config)) {
-            Err(error) => announce.send(Err(Error::new(error))).unwrap_or_default(),
-            Ok(cluster) => {
-                announce
-                    .send(Ok((
-                        cluster.url().to_owned(),
-                        cluster.kubeconfig().to_owned(),
-                    )))
-                    .unwrap_or_default();
+        let run = move || {
+            let outcome = runtime.block_on(flags.start(config));
+            let addresses = match &outcome {
+                Ok(cluster) => Ok((cluster.url().to_owned(), cluster.kubeconfig().to_owned())),
+                Err(error) => Err(Error::new(error)),
+            };
+            // The caller waits for this, so it cannot fail.
+            announce.send(addresses).unwrap_or_default();
+            if let Ok(cluster) = outcome {
+                // Nothing is ever sent: this returns when `stop` is dropped.
                 stopped.recv().unwrap_or_default();
                 runtime.block_on(cluster.stop());
-                drop(folder);
             }
+            drop(folder);
         };
         let thread = std::thread::Builder::new()
             .name("skeg".to_owned())
-            .spawn(live)
+            .spawn(run)
             .map_err(Error::new)?;
+        // If the start fails, dropping this waits for the thread.
         let mut cluster = Self {
             url: String::new(),
             kubeconfig: PathBuf::new(),
-            running: Some((stop, thread)),
+            running: Some(Running { stop, thread }),
         };
         (cluster.url, cluster.kubeconfig) = ready.recv().map_err(Error::new)??;
         Ok(cluster)
@@ -101,8 +110,9 @@ impl Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        if let Some((stop, thread)) = self.running.take() {
+        if let Some(Running { stop, thread }) = self.running.take() {
             drop(stop);
+            // A panic of that thread has been printed, and a second one here could abort.
             thread.join().unwrap_or_default();
         }
     }

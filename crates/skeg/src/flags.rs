@@ -1,20 +1,25 @@
-//! The flags that describe a cluster.
+//! The flags that describe a cluster, and their translation into a `skeg_cluster::Config`.
+//!
+//! [`ServerFlags`] are those of kube-apiserver, with a submodule for each heading of the help.
+//! [`ClusterFlags`] add those for the scheduler, the controllers and simulated nodes. The doc
+//! comments on the fields are the help, and the manual's reference of flags is generated from them.
 
 mod accounts;
 mod aggregation;
 mod api;
 mod companions;
+mod durations;
 mod etcd;
 mod gates;
 mod identity;
 mod kubelets;
-mod others;
 mod production;
 mod ranges;
 mod serving;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod unsupported;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -23,14 +28,16 @@ use skeg_cluster::{Cluster, Companions, Config, Etcd, KeySource, Storage};
 use skeg_explain::{ClusterSource, Motion};
 
 pub(crate) use self::companions::CompanionFlags;
+pub(crate) use self::durations::duration;
+use self::durations::duration_or_zero;
 pub(crate) use self::etcd::EtcdFlags;
 pub(crate) use self::syntax::{parse, parse_as};
-use crate::explain::copy_of;
+use crate::copy::{Overrides, copy_of};
 
-/// Whose defaults count.
+/// Which defaults apply where no flag is given.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Defaults {
-    /// Those of `skeg up`, with its port.
+    /// Those of `skeg up` and `skeg run`, which differ only in their port.
     Cluster { port: u16 },
     /// Those of kube-apiserver.
     ApiServer,
@@ -39,13 +46,13 @@ pub(crate) enum Defaults {
 /// The flags of kube-apiserver, and the few that Skeg adds to them.
 #[derive(clap::Args)]
 pub(crate) struct ServerFlags {
-    /// The folder for objects, and for the keys and kubeconfig of up and run [up: .skeg; run: a
-    /// temporary one]
+    /// The folder for objects, and with up and run also for keys and the kubeconfig [default: .skeg
+    /// for up, a temporary folder for run]
     #[arg(long, value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
     #[command(flatten, next_help_heading = "etcd")]
     pub etcd: EtcdFlags,
-    /// How often etcd's history is dropped; 0 leaves that to others
+    /// How often etcd's history is compacted; 0 leaves that to others
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration_or_zero)]
     etcd_compaction_interval: Duration,
     #[command(flatten, next_help_heading = "Serving")]
@@ -63,34 +70,35 @@ pub(crate) struct ServerFlags {
     #[command(flatten, next_help_heading = "Load, audit and encryption")]
     production: production::ProductionFlags,
     #[command(flatten)]
-    others: others::OtherFlags,
+    unsupported: unsupported::UnsupportedFlags,
 }
 
 impl ServerFlags {
-    /// `data_dir` counts if no flag names one. Without `companions` the cluster has no keys of its
-    /// own.
+    /// Checks the flags, and makes a configuration of them. `data_dir` applies if no flag names
+    /// one. Without `companions`, the cluster is a bare API server, which has no keys of its own.
     pub(crate) fn config(
         &self,
         defaults: Defaults,
         data_dir: &Path,
         companions: Option<Companions>,
     ) -> anyhow::Result<Config> {
-        self.others.check()?;
+        self.unsupported.check()?;
         let keys = if companions.is_some() {
             KeySource::Own
         } else {
             KeySource::Flags
         };
-        let compaction_interval =
-            Some(self.etcd_compaction_interval).filter(|interval| !interval.is_zero());
+        let interval = self.etcd_compaction_interval;
+        let compaction_interval = (!interval.is_zero()).then_some(interval);
         Ok(Config {
             data_dir: std::path::absolute(self.data_dir.as_deref().unwrap_or(data_dir))?,
-            storage: self.etcd.config()?.map_or(Storage::Folder, |etcd| {
-                Storage::Etcd(Etcd {
+            storage: match self.etcd.config()? {
+                Some(etcd) => Storage::Etcd(Etcd {
                     compaction_interval,
                     ..etcd
-                })
-            }),
+                }),
+                None => Storage::Folder,
+            },
             keys,
             serving: self.serving.config(defaults)?,
             accounts: self.accounts.config(keys)?,
@@ -118,25 +126,25 @@ pub(crate) struct ClusterFlags {
 }
 
 impl ClusterFlags {
+    /// Starts the cluster, which with `--from` is a copy of another.
     pub(crate) async fn start(&self, config: Config) -> anyhow::Result<Cluster> {
         if self.companions.from.is_empty() {
             return Ok(Cluster::start(&config).await?);
         }
-        let choices = (None, self.companions.scheduler_profile);
-        let replica = copy_of(
-            &ClusterSource::Dump(self.companions.from.clone()),
-            config,
-            Motion::Running,
-            choices,
-        )
-        .await?;
+        let source = ClusterSource::Dump(self.companions.from.clone());
+        let overrides = Overrides {
+            namespace: None,
+            scheduler_profile: self.companions.scheduler_profile,
+        };
+        let replica = copy_of(&source, config, Motion::Running, overrides).await?;
         for remark in replica.remarks() {
             tracing::warn!("{remark}");
         }
         Ok(replica.cluster)
     }
 
-    /// For a cluster on any free port that, unless it is given a folder, leaves nothing behind.
+    /// The configuration of a cluster on any free port, with a temporary folder for its keys.
+    /// Unless flags name a store, its objects stay in memory.
     pub(crate) fn throwaway(&self) -> anyhow::Result<(Config, tempfile::TempDir)> {
         let folder = tempfile::TempDir::with_prefix("skeg-");
         let folder =
@@ -148,32 +156,11 @@ impl ClusterFlags {
         Ok((config, folder))
     }
 
-    /// `data_dir` and `port` count where no flag says otherwise.
+    /// `data_dir` and `port` apply where no flag says otherwise.
     pub(crate) fn config(&self, data_dir: &Path, port: u16) -> anyhow::Result<Config> {
-        let companions = self
-            .companions
-            .config(!self.server.etcd.etcd_servers.is_empty())?;
+        let is_on_etcd = !self.server.etcd.etcd_servers.is_empty();
+        let companions = self.companions.config(is_on_etcd)?;
         self.server
             .config(Defaults::Cluster { port }, data_dir, Some(companions))
     }
-}
-
-/// A time above zero.
-pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
-    duration_or_zero(text)
-        .ok()
-        .filter(|duration| !duration.is_zero())
-        .ok_or("give a time such as 50s or 1m30s")
-}
-
-fn duration_or_zero(text: &str) -> Result<Duration, &'static str> {
-    let duration = if text == "0" {
-        Ok(jiff::SignedDuration::ZERO)
-    } else {
-        text.parse()
-    };
-    duration
-        .ok()
-        .and_then(|duration| duration.try_into().ok())
-        .ok_or("give a time such as 0, 50s or 1m30s")
 }

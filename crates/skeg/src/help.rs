@@ -1,4 +1,4 @@
-//! The examples in the help, and what is made from it: completions and man pages.
+//! Adds examples to `--help`, and generates shell completions and man pages from the commands.
 
 use std::io::Write;
 use std::path::Path;
@@ -10,6 +10,7 @@ use clap_complete::Shell;
 
 /// A paragraph for each command: its name, then its examples.
 const EXAMPLES: &str = include_str!("examples.txt");
+/// The flags of kube-apiserver that `-h` shows too.
 const USUAL_FLAGS: [&str; 2] = ["secure_port", "bind_address"];
 
 fn examples() -> impl Iterator<Item = (&'static str, &'static str)> {
@@ -18,19 +19,18 @@ fn examples() -> impl Iterator<Item = (&'static str, &'static str)> {
         .filter_map(|paragraph| paragraph.trim_end().split_once('\n'))
 }
 
+/// Ends the help of a command, and of each of its subcommands, with its examples.
 pub(crate) fn with_examples(command: Command) -> Command {
-    let own = examples().find(|(name, _)| *name == command.get_name());
-    let own = own.map(|(_, lines)| {
-        format!(
-            "{}Examples:{0:#}\n{lines}",
-            command.get_styles().get_header()
-        )
-    });
-    own.into_iter()
-        .fold(command.mut_subcommands(with_examples), Command::after_help)
+    let command = command.mut_subcommands(with_examples);
+    let Some((_, lines)) = examples().find(|(name, _)| *name == command.get_name()) else {
+        return command;
+    };
+    let header = *command.get_styles().get_header();
+    command.after_help(format!("{header}Examples:{header:#}\n{lines}"))
 }
 
-/// Leaves kube-apiserver's many flags, which are under headings, to `--help`.
+/// Hides kube-apiserver's many flags, which are the ones under headings, from `-h`. `--help` still
+/// shows them.
 pub(crate) fn with_short_summary(command: Command) -> Command {
     command.mut_args(|flag| {
         let is_rare =
@@ -47,11 +47,10 @@ pub(crate) fn print_completions(shell: Shell, mut command: Command) -> Result<Ex
 }
 
 pub(crate) fn write_man_pages(folder: &Path, command: Command) -> Result<ExitCode> {
-    let written =
-        std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(command, folder));
-    written
-        .map(|()| ExitCode::SUCCESS)
-        .map_err(|error| anyhow!("{}: {error}", folder.display()))
+    std::fs::create_dir_all(folder)
+        .and_then(|()| clap_mangen::generate_to(command, folder))
+        .map_err(|error| anyhow!("{}: {error}", folder.display()))?;
+    Ok(ExitCode::SUCCESS)
 }
 
 #[cfg(test)]
@@ -92,6 +91,7 @@ mod tests {
         pages
     }
 
+    /// `--help` and `--version` count as parsed.
     fn assert_parses(words: Vec<String>) {
         let outcome = crate::flags::parse::<Arguments>(words.iter().map(Into::into));
         assert!(
@@ -113,10 +113,10 @@ mod tests {
         {
             assert!(command.get_after_help().is_some(), "{}", command.get_name());
         }
-        examples()
-            .flat_map(|(_, lines)| lines.lines())
-            .filter_map(invocation)
-            .for_each(assert_parses);
+        let lines = examples().flat_map(|(_, lines)| lines.lines());
+        for words in lines.filter_map(invocation) {
+            assert_parses(words);
+        }
     }
 
     #[test]
@@ -135,6 +135,8 @@ mod tests {
             .filter_map(invocation)
             .collect();
         assert!(commands.len() > 10, "{commands:?}");
-        commands.into_iter().for_each(assert_parses);
+        for words in commands {
+            assert_parses(words);
+        }
     }
 }

@@ -1,39 +1,42 @@
-//! `skeg join-config`.
+//! `skeg join-config`: prints the bootstrap kubeconfig that `skeg_cluster::invite` makes for a
+//! node.
 
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use crate::flags::duration;
 use crate::log::Log;
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
-    /// The name that the kubelet registers
+    /// The name of the node that will join
     node: String,
-    /// The folder of the running cluster [default: .skeg, unless KUBECONFIG is set]
+    /// The data folder of the running cluster [default: .skeg, unless KUBECONFIG is set]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
-    /// An administrator's kubeconfig, in place of the one in that folder
+    /// An administrator's kubeconfig, instead of the one in the data folder
     #[arg(long, value_name = "FILE", conflicts_with = "data_dir")]
     kubeconfig: Option<PathBuf>,
-    /// Where the node finds the API server [default: where the kubeconfig does, or in place of
-    /// loopback, where pods do]
+    /// The URL at which the node reaches the API server [default: the kubeconfig's, or if that is
+    /// loopback, the advertise address]
     #[arg(long, value_name = "URL")]
     server: Option<String>,
-    /// How long the kubelet has to join
-    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = crate::flags::duration)]
+    /// How long the bootstrap token is valid
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = duration)]
     ttl: Duration,
 }
 
 pub(crate) async fn join_config(flags: Flags, log: Log) -> anyhow::Result<ExitCode> {
     let has_variable = std::env::var_os("KUBECONFIG").is_some_and(|files| !files.is_empty());
-    let folder = flags
-        .data_dir
-        .or_else(|| (!has_variable).then(|| ".skeg".into()));
-    let admin = flags
-        .kubeconfig
-        .or(folder.map(|folder| folder.join("kubeconfig")));
+    let admin = match (flags.kubeconfig, flags.data_dir) {
+        (Some(file), _) => Some(file),
+        (None, Some(folder)) => Some(folder.join("kubeconfig")),
+        // `invite` then finds the cluster as kubectl does.
+        (None, None) if has_variable => None,
+        (None, None) => Some(PathBuf::from(".skeg/kubeconfig")),
+    };
     let invitation = skeg_cluster::invite(
         admin.as_deref(),
         &flags.node,

@@ -20,8 +20,10 @@
 #![warn(missing_docs)]
 
 mod apiserver;
+mod child;
 mod cli;
 mod cluster;
+mod copy;
 mod envtest;
 mod explain;
 mod flags;

@@ -1,4 +1,4 @@
-//! What the program says on standard error.
+//! What the program writes to standard error: its log, and its messages to whoever started it.
 
 use std::backtrace::{Backtrace, BacktraceStatus};
 use std::io::Write;
@@ -27,7 +27,7 @@ pub(crate) struct Log {
         hide = true
     )]
     v: u32,
-    /// The form of the lines on standard error
+    /// The format of log lines on standard error
     #[arg(
         long,
         global = true,
@@ -45,7 +45,7 @@ enum Format {
 }
 
 impl Log {
-    /// `usual` is the level without `--verbose`.
+    /// Installs the logger and the panic hook. `usual` is the level without `--verbose`.
     pub(crate) fn start(self, usual: Level) {
         let own = if self.verbose || self.v >= 3 {
             Level::DEBUG
@@ -64,7 +64,7 @@ impl Log {
             .with(lines)
             .with(levels.with_default(Level::ERROR))
             .init();
-        // The message of a panic may quote a request.
+        // The message of a panic may quote a request, so it goes through the log's escaping too.
         std::panic::set_hook(Box::new(|panic| {
             tracing::error!(target: ANNOUNCEMENTS, "{panic}");
             let backtrace = Backtrace::capture();
@@ -74,7 +74,7 @@ impl Log {
         }));
     }
 
-    /// A sentence for whoever started the program.
+    /// Tells whoever started the program something, whatever the log's level.
     pub(crate) fn announce(self, news: &str) {
         match self.log_format {
             Format::Text => print(news),
@@ -82,14 +82,15 @@ impl Log {
         }
     }
 
-    pub(crate) fn warn(self, doubt: &str) {
+    /// As [`Self::announce`], for a warning.
+    pub(crate) fn warn(self, warning: &str) {
         match self.log_format {
-            Format::Text => print(&format!("skeg: warning: {doubt}")),
-            Format::Json => tracing::warn!(target: ANNOUNCEMENTS, "{doubt}"),
+            Format::Text => print(&format!("skeg: warning: {warning}")),
+            Format::Json => tracing::warn!(target: ANNOUNCEMENTS, "{warning}"),
         }
     }
 
-    /// Why the program ends.
+    /// As [`Self::announce`], for the error with which the program ends.
     pub(crate) fn fail(self, cause: &str) {
         match self.log_format {
             Format::Text => print(&format!("skeg: {cause}")),
@@ -98,8 +99,8 @@ impl Log {
     }
 }
 
-/// Standard error, for events that are each written whole. Whatever a client put into one stays
-/// text, on one line.
+/// Standard error, for log events, each of which comes in one write. Control characters are
+/// escaped, so whatever a client put into an event stays text, on one line.
 struct PrintableLines;
 
 impl Write for PrintableLines {
@@ -113,7 +114,8 @@ impl Write for PrintableLines {
     }
 }
 
-/// Nobody may be reading, and that is no reason to stop a cluster.
+/// Prints one line. A failure is ignored: nobody may be reading, and that is no reason to stop a
+/// cluster.
 fn print(line: &str) {
     writeln!(
         std::io::stderr(),

@@ -1,4 +1,4 @@
-//! The `skeg` program.
+//! The `skeg` program. All of it is in the library, from `cli.rs` on.
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -1,86 +1,56 @@
-//! `skeg run`.
+//! `skeg run`: starts a throwaway cluster, runs one command against it, and ends as that command
+//! did.
 
 use std::ffi::OsString;
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
 
-use rustix::process::{Pid, Signal, kill_process};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-use signal_hook::iterator::SignalsInfo;
-use signal_hook::iterator::exfiltrator::WithOrigin;
-use signal_hook::low_level::siginfo::Cause;
-use tokio::process::{Child, Command};
-use tokio::sync::mpsc;
+use tokio::process::Command;
 
+use crate::child::{forwarded_signals, supervise};
 use crate::flags::ClusterFlags;
 use crate::log::Log;
+
+/// The exit codes that a shell gives for a command that it cannot find, or cannot execute.
+const NOT_FOUND: u8 = 127;
+const NOT_EXECUTABLE: u8 = 126;
 
 pub(crate) async fn run(
     flags: &ClusterFlags,
     command: &[OsString],
     log: Log,
 ) -> anyhow::Result<ExitCode> {
-    // From here on a signal goes to the command, and cannot leave the folder behind.
+    // From here on a signal goes to the command, and cannot leave the temporary folder behind.
     let signals = forwarded_signals()?;
     let (config, _folder) = flags.throwaway()?;
     let cluster = flags.start(config).await?;
-    let mut child = Command::new(&command[0]);
-    child
+    let program = &command[0];
+    let child = Command::new(program)
         .args(&command[1..])
-        .env("KUBECONFIG", cluster.kubeconfig());
-    let outcome = async { supervise(&mut child.spawn()?, signals).await }.await;
+        .env("KUBECONFIG", cluster.kubeconfig())
+        .spawn();
+    let outcome = match child {
+        Ok(mut child) => supervise(&mut child, signals).await,
+        Err(error) => Err(error),
+    };
     cluster.stop().await;
 
-    // These are the codes that a shell would give.
     Ok(ExitCode::from(match outcome {
-        Ok(status) => status
-            .code()
-            .or(status.signal().map(|signal| 128 + signal))
-            .map_or(1, |code| code as u8),
+        Ok(status) => exit_code(status),
         Err(error) => {
-            log.fail(&format!("cannot run {:?}: {error}", command[0]));
+            log.fail(&format!("cannot run {program:?}: {error}"));
             if error.kind() == ErrorKind::NotFound {
-                127
+                NOT_FOUND
             } else {
-                126
+                NOT_EXECUTABLE
             }
         }
     }))
 }
 
-pub(crate) fn forwarded_signals() -> io::Result<SignalsInfo<WithOrigin>> {
-    SignalsInfo::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2])
-}
-
-pub(crate) async fn supervise(
-    child: &mut Child,
-    mut signals: SignalsInfo<WithOrigin>,
-) -> io::Result<ExitStatus> {
-    let (sender, mut received) = mpsc::unbounded_channel();
-    for early in signals.pending() {
-        sender.send(early.signal).unwrap_or_default();
-    }
-    std::thread::spawn(move || {
-        // A key in the terminal signals the command too, and a second Ctrl-C makes many programs
-        // skip their cleanup.
-        let is_typed =
-            |signal, cause| cause == Cause::Kernel && [SIGINT, SIGQUIT].contains(&signal);
-        let mut sent = signals
-            .forever()
-            .filter(|origin| !is_typed(origin.signal, origin.cause));
-        sent.try_for_each(|origin| sender.send(origin.signal))
-    });
-    loop {
-        tokio::select! {
-            status = child.wait() => return status,
-            Some(number) = received.recv() => {
-                let pid = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-                if let Some((pid, signal)) = pid.zip(Signal::from_named_raw(number)) {
-                    // It may have ended just now, which the next turn sees.
-                    kill_process(pid, signal).unwrap_or_default();
-                }
-            }
-        }
-    }
+/// The code that a shell would give: for a command that a signal killed, 128 plus its number.
+fn exit_code(status: ExitStatus) -> u8 {
+    let by_signal = status.signal().map(|signal| 128 + signal);
+    status.code().or(by_signal).unwrap_or(1) as u8
 }

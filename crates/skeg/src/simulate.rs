@@ -1,22 +1,24 @@
-//! `skeg simulate`.
+//! `skeg simulate`: runs simulated nodes against another cluster, until a signal comes.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use crate::flags::duration;
 use crate::log::Log;
 use crate::stop::StopSignals;
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
-    /// The cluster, by this file's current context
+    /// The kubeconfig of the cluster; its current context is used
     #[arg(long, value_name = "FILE")]
     kubeconfig: PathBuf,
     /// How many simulated nodes to create, named node-1, node-2 and so on
-    #[arg(long, value_name = "COUNT", default_value_t = 0, value_parser = clap::value_parser!(u16).range(..=10_000))]
+    #[arg(long, value_name = "COUNT", default_value_t = 0)]
+    #[arg(value_parser = clap::value_parser!(u16).range(..=10_000))]
     nodes: u16,
-    /// How long that cluster lets a node be silent
-    #[arg(long, value_name = "DURATION", default_value = "50s", value_parser = crate::flags::duration)]
+    /// That cluster's --node-monitor-grace-period: how long a node may go without a heartbeat
+    #[arg(long, value_name = "DURATION", default_value = "50s", value_parser = duration)]
     node_monitor_grace_period: Duration,
 }
 

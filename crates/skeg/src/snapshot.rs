@@ -1,4 +1,5 @@
-//! `skeg snapshot`.
+//! The flags of `skeg snapshot save`, `salvage` and `restore`. `skeg_cluster::snapshot` does the
+//! work.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -14,27 +15,27 @@ pub(crate) enum Command {
     Save {
         /// The snapshot to write
         file: PathBuf,
-        /// The folder of the cluster [default: .skeg; without that folder, the cluster of
-        /// KUBECONFIG]
+        /// The cluster's data folder [default: .skeg if it exists, otherwise the cluster that
+        /// KUBECONFIG names]
         #[arg(long, value_name = "DIR")]
         data_dir: Option<PathBuf>,
-        /// An administrator's kubeconfig for a running cluster, in place of that folder
+        /// An administrator's kubeconfig for a running cluster, instead of a data folder
         #[arg(long, value_name = "FILE", conflicts_with = "data_dir")]
         kubeconfig: Option<PathBuf>,
     },
-    /// Write what can be read of a damaged data folder to FILE, and name what cannot
+    /// Write what can still be read from a damaged data folder to FILE, and list what is lost
     Salvage {
         /// The snapshot to write
         file: PathBuf,
-        /// The folder of the stopped cluster, which is not changed
+        /// The data folder of the stopped cluster, which is not changed
         #[arg(long, value_name = "DIR", default_value = ".skeg")]
         data_dir: PathBuf,
     },
-    /// Give a stopped or new cluster the objects in FILE
+    /// Restore the objects in FILE to a stopped or new cluster
     Restore {
         /// The snapshot to read
         file: PathBuf,
-        /// The folder of the cluster
+        /// The cluster's data folder
         #[arg(
             long,
             value_name = "DIR",
@@ -42,14 +43,14 @@ pub(crate) enum Command {
             conflicts_with = "etcd_servers"
         )]
         data_dir: PathBuf,
-        /// Discard the objects that it has now
+        /// Discard the objects that the cluster has now
         #[arg(long)]
         replace: bool,
         /// The EncryptionConfiguration that the cluster will run with
         #[arg(long, value_name = "FILE")]
         encryption_provider_config: Option<PathBuf>,
-        /// The highest resourceVersion that a client may have seen, which etcd is taken past [a
-        /// guess from the age of FILE]
+        /// The highest resourceVersion that a client may have seen; etcd's revision is raised above
+        /// it [default: estimated from the age of FILE]
         #[arg(long, value_name = "N", requires = "etcd_servers")]
         seen_revision: Option<u64>,
         #[command(flatten)]
@@ -57,8 +58,8 @@ pub(crate) enum Command {
     },
 }
 
-/// The usual folder comes before the variable, so that a backup does not change its cluster with
-/// the shell that runs it.
+/// The cluster to save. The folder `.skeg` comes before `KUBECONFIG`, so that a backup does not
+/// change its cluster with the shell that runs it.
 fn source(data_dir: Option<PathBuf>, kubeconfig: Option<PathBuf>) -> SaveFrom {
     let usual = PathBuf::from(".skeg");
     let has_variable = std::env::var_os("KUBECONFIG").is_some_and(|files| !files.is_empty());
@@ -72,47 +73,53 @@ fn source(data_dir: Option<PathBuf>, kubeconfig: Option<PathBuf>) -> SaveFrom {
 
 impl Command {
     pub(crate) async fn run(self) -> anyhow::Result<ExitCode> {
-        let (verb, Summary { objects, revision }) = match self {
+        match self {
             Self::Save {
                 file,
                 data_dir,
                 kubeconfig,
-            } => (
-                "Saved",
-                snapshot::save(&source(data_dir, kubeconfig), &file).await?,
-            ),
+            } => {
+                let summary = snapshot::save(&source(data_dir, kubeconfig), &file).await?;
+                print_summary("Saved", &summary);
+            }
             Self::Salvage { file, data_dir } => {
                 let (summary, losses) = snapshot::salvage(&data_dir, &file)?;
                 for loss in losses {
-                    writeln!(std::io::stdout(), "Not whole: {loss}.").unwrap_or_default();
+                    print(&format!("Not whole: {loss}."));
                 }
-                ("Saved", summary)
+                print_summary("Saved", &summary);
             }
             Self::Restore {
                 file,
                 data_dir,
                 replace,
-                encryption_provider_config: keys,
+                encryption_provider_config,
                 seen_revision,
                 etcd,
             } => {
-                let target =
-                    etcd.config()?
-                        .map_or(RestoreTo::Folder(data_dir), |etcd| RestoreTo::Etcd {
-                            etcd,
-                            seen_revision,
-                        });
-                (
-                    "Restored",
-                    snapshot::restore(&file, keys.as_deref(), &target, replace).await?,
-                )
+                let target = match etcd.config()? {
+                    Some(etcd) => RestoreTo::Etcd {
+                        etcd,
+                        seen_revision,
+                    },
+                    None => RestoreTo::Folder(data_dir),
+                };
+                let keys = encryption_provider_config.as_deref();
+                let summary = snapshot::restore(&file, keys, &target, replace).await?;
+                print_summary("Restored", &summary);
             }
-        };
-        writeln!(
-            std::io::stdout(),
-            "{verb} {objects} objects, at revision {revision}."
-        )
-        .unwrap_or_default();
+        }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+fn print_summary(verb: &str, Summary { objects, revision }: &Summary) {
+    print(&format!(
+        "{verb} {objects} objects, at revision {revision}."
+    ));
+}
+
+/// The work is done by now, so a closed pipe must not make the command fail.
+fn print(line: &str) {
+    writeln!(std::io::stdout(), "{line}").unwrap_or_default();
 }

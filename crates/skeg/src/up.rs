@@ -1,4 +1,4 @@
-//! `skeg up`.
+//! `skeg up`: runs a cluster in the foreground, with its objects and keys in a data folder.
 
 use std::io::Write;
 use std::path::Path;
@@ -11,13 +11,15 @@ use crate::stop::StopSignals;
 
 pub(crate) async fn up(flags: &ClusterFlags, log: Log) -> anyhow::Result<ExitCode> {
     let signals = StopSignals::listen()?;
-    let cluster = flags.start(flags.config(Path::new(".skeg"), 6443)?).await?;
+    let config = flags.config(Path::new(".skeg"), 6443)?;
+    let cluster = flags.start(config).await?;
 
     let export = shell::export("KUBECONFIG", cluster.kubeconfig())?;
     log.announce(&format!(
         "Skeg is ready at {}. To use it, in another terminal:",
         cluster.url()
     ));
+    // Nobody may be reading, and that is no reason to stop the cluster.
     std::io::stdout().write_all(&export).unwrap_or_default();
     Ok(signals.serve(cluster).await)
 }

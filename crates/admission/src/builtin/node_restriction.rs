@@ -1,7 +1,7 @@
 //! The plugin NodeRestriction. A kubelet may change only its own Node and what belongs to it.
 //!
-//! The Node authorizer decides which resources a kubelet may write. This plugin looks at the objects
-//! themselves.
+//! The Node authorizer decides which resources a kubelet may write. This plugin looks at the
+//! objects themselves.
 
 mod tokens;
 

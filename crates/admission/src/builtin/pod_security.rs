@@ -2,8 +2,8 @@
 //! name.
 //!
 //! `policy` reads those labels, and `checks` has the controls of the standards. A pod that violates
-//! the enforced standard is refused. A workload is only warned of, as its pods are refused when they
-//! are created.
+//! the enforced standard is refused. A workload is only warned of, as its pods are refused when
+//! they are created.
 
 mod checks;
 mod culprits;
@@ -124,8 +124,8 @@ fn describe(standard: Standard, template: PodTemplateSpec<'_>) -> Option<String>
     (!texts.is_empty()).then(|| format!("\"{standard}\": {}", texts.join(", ")))
 }
 
-/// Refuses new errors in a namespace's labels, and warns of the pods that a stricter level would not
-/// have admitted.
+/// Refuses new errors in a namespace's labels, and warns of the pods that a stricter level would
+/// not have admitted.
 async fn check_namespace(attempt: &Attempt<'_>, namespace: &Value) -> Result<()> {
     let policy = Policy::of(namespace);
     let before = attempt.old.map(Policy::of);

@@ -18,8 +18,8 @@ use crate::{Context, Result};
 
 pub(crate) struct Quotas {
     quotas: Cache<Value>,
-    /// Writers to one namespace take turns, rather than race for its quotas and retry. A namespace's
-    /// lock is chosen by its hash.
+    /// Writers to one namespace take turns, rather than race for its quotas and retry. A
+    /// namespace's lock is chosen by its hash.
     locks: [Mutex<()>; 64],
     hasher: RandomState,
 }
@@ -33,7 +33,8 @@ impl Quotas {
         }
     }
 
-    /// The quotas that a write adds to, each with its new usage. Those named in `done` are left out.
+    /// The quotas that a write adds to, each with its new usage. Those named in `done` are left
+    /// out.
     fn to_charge(
         &self,
         attempt: &Attempt<'_>,

@@ -88,8 +88,8 @@ fn check_overhead(attempt: &Attempt<'_>, pod: &Value, class: RuntimeClass<'_>) -
     }
 }
 
-/// Drops each toleration that another one includes. Of two equal ones, the first stays. This mirrors
-/// upstream's `MergeTolerations`.
+/// Drops each toleration that another one includes. Of two equal ones, the first stays. This
+/// mirrors upstream's `MergeTolerations`.
 fn without_redundant(tolerations: &[Toleration<'_>]) -> Vec<Value> {
     let mut kept = Vec::new();
     for (index, &toleration) in tolerations.iter().enumerate() {

@@ -1,5 +1,5 @@
-//! The plugin ServiceAccount. Each pod runs as a ServiceAccount that exists, and gets that account's
-//! token as a projected volume, and its image pull secrets.
+//! The plugin ServiceAccount. Each pod runs as a ServiceAccount that exists, and gets that
+//! account's token as a projected volume, and its image pull secrets.
 
 use std::time::Duration;
 

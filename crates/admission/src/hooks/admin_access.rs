@@ -1,5 +1,5 @@
-//! `adminAccess` to devices in Dynamic Resource Allocation. Only a namespace that is labelled for it
-//! may request it or be granted it.
+//! `adminAccess` to devices in Dynamic Resource Allocation. Only a namespace that is labelled for
+//! it may request it or be granted it.
 
 use async_trait::async_trait;
 use skeg_object::{Path, Status, Value};

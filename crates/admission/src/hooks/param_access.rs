@@ -53,7 +53,8 @@ async fn check_binding(attempt: &Attempt<'_>, new: &Value, old: &Value) -> Resul
         "",
         name.get(),
     )?;
-    // A policy that is missing or cannot be read has no known `paramKind`, which is the strict case.
+    // A policy that is missing or cannot be read has no known `paramKind`, which is the strict
+    // case.
     let policy = read.find().await.ok().flatten().unwrap_or_default();
     let verb = if params.name().is_set() {
         "get"

@@ -31,8 +31,8 @@ impl MutatingWebhooks {
         }
     }
 
-    /// Calls a webhook if it matches. Returns whether it changed the object, or `None` if it was not
-    /// called.
+    /// Calls a webhook if it matches. Returns whether it changed the object, or `None` if it was
+    /// not called.
     async fn invoke(
         &self,
         webhook: &Webhook,

@@ -7,8 +7,8 @@ use skeg_schema::{Bytes, List, Text};
 
 use super::error::CallError;
 
-/// The first of a webhook's review versions that Skeg speaks. Validation has made sure that there is
-/// one.
+/// The first of a webhook's review versions that Skeg speaks. Validation has made sure that there
+/// is one.
 pub(super) fn preferred_version(versions: List<'_, Text<'_>>) -> &'static str {
     const SUPPORTED: [&str; 2] = ["v1", "v1beta1"];
     versions

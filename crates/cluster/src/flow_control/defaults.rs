@@ -1,4 +1,5 @@
-//! Keeps the default FlowSchemas and PriorityLevelConfigurations, unless users have taken them over.
+//! Keeps the default FlowSchemas and PriorityLevelConfigurations, unless users have taken them
+//! over.
 //!
 //! The annotation `apf.kubernetes.io/autoupdate-spec` says who owns a suggested object's spec. This
 //! mirrors upstream's APF bootstrap ensurer.
@@ -49,9 +50,11 @@ impl DefaultObject {
 
     /// The object as it should be, given the `current` one.
     fn desired(self, current: Option<&Value>) -> Value {
-        let mut object = current.cloned().unwrap_or_else(|| {
-            value!({"apiVersion": API_VERSION, "kind": (self.kind), "metadata": {"name": (self.name)}})
-        });
+        let Self { kind, name, .. } = self;
+        let mut object = match current {
+            Some(current) => current.clone(),
+            None => value!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}}),
+        };
         // Without a valid annotation, an object whose spec was ever changed belongs to its user.
         let is_untouched = current.is_none_or(|current| {
             PartialObjectMetadata::of(current)
@@ -65,7 +68,8 @@ impl DefaultObject {
             let annotations = object.entry("metadata").entry("annotations");
             annotations.set(AUTO_UPDATE, is_auto_updated.to_string());
         }
-        // Validation keeps the spec of a mandatory object as it must be, but for what users may tune.
+        // Validation keeps the spec of a mandatory object as it must be, but for what users may
+        // tune.
         if current.is_none() || (is_auto_updated && !self.is_mandatory) {
             object.set("spec", self.spec);
         }

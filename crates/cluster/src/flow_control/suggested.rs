@@ -1,5 +1,5 @@
-//! Upstream's suggested PriorityLevelConfigurations and FlowSchemas. Unlike the mandatory ones, users
-//! may take them over.
+//! Upstream's suggested PriorityLevelConfigurations and FlowSchemas. Unlike the mandatory ones,
+//! users may take them over.
 
 use skeg_object::{Value, value};
 

@@ -112,9 +112,11 @@ mod tests {
               spec: {strategy: {type: Recreate}, template: {spec: {containers: [{name: a}]}}}}",
         );
         let expected = parse(
-"{metadata: {finalizers: [a], $deleteFromPrimitiveList/finalizers: [b]},
+            "{metadata: {finalizers: [a], $deleteFromPrimitiveList/finalizers: [b]},
               spec: {replicas: null, strategy: {type: Recreate, $retainKeys: [type]},
-                template: {spec: {containers: [{name: a, tty: null}, {name: b, $patch: delete}]}}}}");
+                template: {spec: {
+                  containers: [{name: a, tty: null}, {name: b, $patch: delete}]}}}}",
+        );
         assert_eq!(
             patch(
                 builtin::by_kind("apps/v1", "Deployment"),

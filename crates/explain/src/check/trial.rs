@@ -122,7 +122,8 @@ impl<'a> Trial<'a> {
     /// Lets a new CRD be established, or a new namespace or quota get what its controller gives it.
     pub(super) async fn let_controllers_catch_up(&self) {
         let quiet = async { while !self.replica.stays_quiet(Duration::ZERO).await {} };
-        // The check goes on with a copy that is still busy. The final wait reports one that stays so.
+        // The check goes on with a copy that is still busy. The final wait reports one that stays
+        // so.
         tokio::time::timeout(CATCH_UP_TIMEOUT, quiet)
             .await
             .unwrap_or_default();

@@ -194,7 +194,8 @@ fn still_stopping(world: &World, pod: &Value) -> Finding {
         return world.finding(Code::DeletionStuck, pod, cause);
     }
     let cause = format!(
-        "Its containers had until {deadline} to stop, and the kubelet of {} has not confirmed that.",
+        "Its containers had until {deadline} to stop, \
+         and the kubelet of {} has not confirmed that.",
         node_name(pod)
     );
     let events = world

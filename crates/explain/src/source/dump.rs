@@ -1,5 +1,5 @@
-//! Reads objects that someone has saved: the output of `kubectl get` or `kubectl cluster-info dump`,
-//! or a snapshot of a Skeg cluster.
+//! Reads objects that someone has saved: the output of `kubectl get` or `kubectl cluster-info
+//! dump`, or a snapshot of a Skeg cluster.
 //!
 //! A dump does not say what it leaves out, so that is guessed from the kinds that it has.
 

@@ -1,5 +1,5 @@
-//! Makes a source's objects into a cluster that is at rest: nothing in it may look lost, out of date
-//! or due, or the copy's controllers would act before anyone has changed anything.
+//! Makes a source's objects into a cluster that is at rest: nothing in it may look lost, out of
+//! date or due, or the copy's controllers would act before anyone has changed anything.
 //!
 //! The objects are not validated yet, and the copy's import reports those that are malformed.
 
@@ -121,8 +121,8 @@ fn keep_as_is(object: &mut Value) {
         .set(AS_IS, generation.to_string());
 }
 
-/// Applies this release's defaults to the pod template in a ControllerRevision. Its owner's template
-/// gets them on import, and the two must stay equal.
+/// Applies this release's defaults to the pod template in a ControllerRevision. Its owner's
+/// template gets them on import, and the two must stay equal.
 fn default_template(revision: &mut Value) {
     // A revision's `data.spec` has a `template`, as a PodTemplate has.
     let mut holder = revision["data"]["spec"].clone();

@@ -1,5 +1,7 @@
-//! What envtest starts as etcd. It stores nothing: it passes the health check, and lends its folder
-//! to the API server, whose objects thus last exactly as long as they would in etcd.
+//! The stand-in that envtest starts as etcd.
+//!
+//! It stores nothing. It passes envtest's health check, and tells the API server to use its data
+//! folder, so that the objects last exactly as long as they would in etcd.
 
 use std::ffi::OsStr;
 use std::io::Write;
@@ -8,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use http_body_util::{BodyExt, Empty, Full, Limited};
 use hyper::body::Bytes;
 use hyper::{Request, Response, StatusCode, Uri, client, server, service};
@@ -17,21 +19,22 @@ use tokio::net::{TcpListener, TcpStream};
 
 use crate::stop::StopSignals;
 
+/// The path at which the stand-in answers with its folder.
 const FOLDER_PATH: &str = "/skeg/data-dir";
 const DEFAULT_CLIENT_URL: &str = "http://localhost:2379";
 const MAX_FOLDER_BYTES: usize = 4096;
-const PATIENCE: Duration = Duration::from_secs(10);
+const ASK_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
-    /// Flags of etcd; only --data-dir and --listen-client-urls count, as nothing is stored here
+    /// etcd's flags; only --data-dir and --listen-client-urls are used, as nothing is stored here
     #[arg(allow_hyphen_values = true, value_name = "FLAG")]
     words: Vec<String>,
 }
 
 impl Flags {
-    /// As etcd reads a flag: after one dash or two, with `=` or a space before its value, or else
-    /// from `ETCD_NAME`.
+    /// The value of a flag, read as etcd reads it: after one dash or two, with `=` or a space
+    /// before the value, or else from the variable `ETCD_NAME`.
     fn value(&self, name: &str) -> Option<String> {
         let mut last = None;
         let mut words = self.words.iter();
@@ -57,11 +60,12 @@ impl Flags {
     }
 }
 
+/// Answers over HTTP until a signal comes.
 pub(crate) async fn serve(flags: &Flags) -> Result<ExitCode> {
     if flags
         .words
         .iter()
-        .any(|word| ["--version", "-version"].contains(&word.as_str()))
+        .any(|word| word == "--version" || word == "-version")
     {
         writeln!(
             std::io::stdout(),
@@ -110,44 +114,45 @@ fn answer(path: &str, folder: &Path) -> hyper::http::Result<Response<Full<Bytes>
 
 /// The `host:port` of the first URL in a list.
 fn address(urls: &str) -> Result<String> {
-    let url = urls
-        .split(',')
-        .next()
-        .and_then(|url| url.parse::<Uri>().ok())
-        .filter(|url| url.scheme_str() == Some("http"));
-    url.and_then(|url| Some(url.authority()?.to_string()))
-        .with_context(|| format!("{urls:?} is not an http URL"))
+    let first = urls.split_once(',').map_or(urls, |(first, _)| first);
+    if let Ok(url) = first.parse::<Uri>()
+        && url.scheme_str() == Some("http")
+        && let Some(authority) = url.authority()
+    {
+        return Ok(authority.to_string());
+    }
+    bail!("{urls:?} is not an http URL")
 }
 
 /// Asks the stand-in at `urls` where to keep the objects.
 pub(crate) async fn data_folder(urls: &[String]) -> Result<PathBuf> {
-    let ask = async {
-        let address = address(&urls.join(","))?;
-        let (mut sender, connection) =
-            client::conn::http1::handshake(TokioIo::new(TcpStream::connect(&address).await?))
-                .await?;
-        tokio::spawn(connection);
-        let request = Request::get(FOLDER_PATH)
-            .header("host", address)
-            .body(Empty::<Bytes>::new())?;
-        let response = sender.send_request(request).await?;
-        ensure!(
-            response.status().is_success(),
-            "another program answers there"
-        );
-        let body = Limited::new(response.into_body(), MAX_FOLDER_BYTES)
-            .collect()
-            .await
-            .map_err(anyhow::Error::from_boxed)?;
-        Ok(OsStr::from_bytes(&body.to_bytes()).into())
+    let folder = match tokio::time::timeout(ASK_TIMEOUT, ask_for_folder(urls)).await {
+        Ok(folder) => folder,
+        Err(elapsed) => Err(elapsed.into()),
     };
-    let folder = tokio::time::timeout(PATIENCE, ask)
-        .await
-        .map_err(Into::into)
-        .flatten();
     folder.map_err(|why| {
         anyhow!(
             "--etcd-servers: --envtest needs the etcd stand-in that `skeg envtest` writes: {why}"
         )
     })
+}
+
+async fn ask_for_folder(urls: &[String]) -> Result<PathBuf> {
+    let address = address(&urls.join(","))?;
+    let stream = TokioIo::new(TcpStream::connect(&address).await?);
+    let (mut sender, connection) = client::conn::http1::handshake(stream).await?;
+    tokio::spawn(connection);
+    let request = Request::get(FOLDER_PATH)
+        .header("host", address)
+        .body(Empty::<Bytes>::new())?;
+    let response = sender.send_request(request).await?;
+    ensure!(
+        response.status().is_success(),
+        "another program answers there"
+    );
+    let body = Limited::new(response.into_body(), MAX_FOLDER_BYTES)
+        .collect()
+        .await
+        .map_err(anyhow::Error::from_boxed)?;
+    Ok(OsStr::from_bytes(&body.to_bytes()).into())
 }

@@ -1,4 +1,4 @@
-//! `skeg check`.
+//! The flags of `skeg check`, and the change that they propose: files or a Helm chart.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -6,21 +6,23 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use skeg_explain::{Applier, Chart, ClusterSource, Motion, Proposal, Report, read_manifests};
 
-use super::SourceFlags;
+use super::source::SourceFlags;
+use crate::flags::duration;
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
-    /// A file or folder of manifests, or - for the standard input; with --chart, a file of values;
-    /// may be repeated
-    #[arg(short, long, value_name = "PATH", required_unless_present = "chart", num_args = 1..)]
+    /// A file or folder of manifests, or - for standard input. With --chart, a file of values. May
+    /// be repeated
+    #[arg(short, long, value_name = "PATH", num_args = 1..)]
+    #[arg(required_unless_present = "chart")]
     filename: Vec<PathBuf>,
-    /// Also read the folders within folders
+    /// Also read the subfolders of each folder
     #[arg(short = 'R', long, conflicts_with = "chart")]
     recursive: bool,
-    /// Predict kubectl apply --server-side
+    /// Check as for kubectl apply --server-side
     #[arg(long, conflicts_with = "chart")]
     server_side: bool,
-    /// The field manager for that
+    /// The field manager for --server-side
     #[arg(
         long,
         value_name = "NAME",
@@ -28,14 +30,14 @@ pub(crate) struct Flags {
         requires = "server_side"
     )]
     field_manager: String,
-    /// Check against an empty cluster, and read none
+    /// Check against an empty cluster, without connecting to any
     #[arg(long, conflicts_with_all = ["from", "kubeconfig", "context"])]
     offline: bool,
-    /// A file or folder of CRDs that the cluster is taken to have; may be repeated
+    /// A file or folder of CRDs to treat as already installed; may be repeated
     #[arg(long, value_name = "PATH")]
     crds: Vec<PathBuf>,
-    /// How long the copy may take to settle
-    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = crate::flags::duration)]
+    /// How long to wait for the controllers and the scheduler to finish, after the last manifest
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = duration)]
     timeout: Duration,
     #[command(flatten)]
     pub source: SourceFlags,
@@ -46,22 +48,22 @@ pub(crate) struct Flags {
 #[derive(clap::Args)]
 #[group(requires = "chart")]
 struct HelmFlags {
-    /// The chart to install or upgrade, as Helm takes it
+    /// The chart to install or upgrade, named as for Helm
     #[arg(long, value_name = "CHART")]
     chart: Option<String>,
-    /// The release to upgrade, or to install if there is none of this name
+    /// The release to upgrade, or to install if the cluster has none of this name
     #[arg(long, value_name = "NAME")]
     release: Option<String>,
     /// The version of the chart
     #[arg(long, value_name = "VERSION")]
     version: Option<String>,
-    /// The repository that has the chart
+    /// The URL of the repository that has the chart
     #[arg(long, value_name = "URL")]
     repo: Option<String>,
     /// A file of values; may be repeated
     #[arg(long, value_name = "FILE")]
     values: Vec<String>,
-    /// A value, as in Helm; there are also --set-string, --set-file, --set-json and --set-literal
+    /// Set a value, as in Helm; --set-string, --set-file, --set-json and --set-literal work too
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
     #[arg(long, hide = true)]
@@ -75,28 +77,28 @@ struct HelmFlags {
     /// Start from the values of the installed release
     #[arg(long, alias = "reset-then-reuse-values")]
     reuse_values: bool,
-    /// Forget those values, even if no others are given
+    /// Ignore the values of the installed release, even if no others are given
     #[arg(long, conflicts_with = "reuse_values")]
     reset_values: bool,
-    /// Take the namespace to be created if it is missing
+    /// Create the release's namespace if it is missing, as Helm would
     #[arg(long)]
     create_namespace: bool,
-    /// Do not let Helm check the values against the chart's schema
+    /// Do not check the values against the chart's JSON schema
     #[arg(long)]
     skip_schema_validation: bool,
 }
 
 impl Flags {
     pub(super) async fn run(&self) -> Result<Report> {
-        let definitions = read_manifests(&self.crds, true)?;
+        let crds = read_manifests(&self.crds, true)?;
         let proposal = self.proposal()?;
         let source = if self.offline {
             ClusterSource::Empty
         } else {
-            self.source.source()
+            self.source.cluster()
         };
         let (replica, _folder) = self.source.copy(source, Motion::Running).await?;
-        skeg_explain::check(replica, proposal, &definitions, self.timeout).await
+        skeg_explain::check(replica, proposal, &crds, self.timeout).await
     }
 
     fn proposal(&self) -> Result<Proposal> {
@@ -121,44 +123,40 @@ impl Flags {
 }
 
 impl HelmFlags {
+    /// `value_files` are those given with `-f`.
     fn chart(&self, chart: &str, value_files: &[PathBuf]) -> Chart {
-        let spell = |flags: &[(&str, &[String])]| -> Vec<String> {
-            flags
-                .iter()
-                .flat_map(|(name, values)| {
-                    values.iter().map(move |value| format!("--{name}={value}"))
-                })
-                .collect()
-        };
+        let mut reference = vec![chart.to_owned()];
+        reference.extend(helm_flag("version", self.version.as_slice()));
+        reference.extend(helm_flag("repo", self.repo.as_slice()));
+
         let files: Vec<_> = value_files
             .iter()
             .map(|file| file.display().to_string())
             .collect();
+        let values = helm_flag("values", &files)
+            .chain(helm_flag("values", &self.values))
+            .chain(helm_flag("set", &self.set))
+            .chain(helm_flag("set-string", &self.set_string))
+            .chain(helm_flag("set-file", &self.set_file))
+            .chain(helm_flag("set-json", &self.set_json))
+            .chain(helm_flag("set-literal", &self.set_literal));
+
+        let mut flags = Vec::new();
+        if self.skip_schema_validation {
+            flags.push("--skip-schema-validation".to_owned());
+        }
         Chart {
-            reference: [
-                vec![chart.to_owned()],
-                spell(&[
-                    ("version", self.version.as_slice()),
-                    ("repo", self.repo.as_slice()),
-                ]),
-            ]
-            .concat(),
-            values: spell(&[
-                ("values", &files),
-                ("values", &self.values),
-                ("set", &self.set),
-                ("set-string", &self.set_string),
-                ("set-file", &self.set_file),
-                ("set-json", &self.set_json),
-                ("set-literal", &self.set_literal),
-            ]),
-            flags: Vec::from_iter(
-                self.skip_schema_validation
-                    .then(|| "--skip-schema-validation".to_owned()),
-            ),
+            reference,
+            values: values.collect(),
+            flags,
             release: self.release.clone(),
             reuses_values: (self.reuse_values || self.reset_values).then_some(self.reuse_values),
             creates_namespace: self.create_namespace,
         }
     }
+}
+
+/// Spells a flag for Helm, once for each of its values.
+fn helm_flag(name: &str, values: &[String]) -> impl Iterator<Item = String> {
+    values.iter().map(move |value| format!("--{name}={value}"))
 }

@@ -1,41 +1,41 @@
-//! The flags that say which cluster is meant, and the making of its copy.
+//! The flags that all four commands share: which cluster to copy, and how to print the report.
 
-use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use skeg_cluster::{Config, SchedulerProfile};
+use skeg_cluster::SchedulerProfile;
 use skeg_explain::{ClusterSource, Motion, Replica};
 use tempfile::TempDir;
 
+use crate::copy::{Overrides, copy_of};
 use crate::flags::ClusterFlags;
-
-/// A smaller cluster is copied before anyone could read about it.
-const OBJECTS_PER_REPORT: usize = 1000;
 
 #[derive(clap::Args)]
 pub(crate) struct SourceFlags {
-    /// The cluster's kubeconfig [default: as for kubectl]
+    /// The kubeconfig of the cluster to read [default: the one that kubectl uses]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
-    /// The context in it
+    /// The kubeconfig's context to use [default: the current one]
     #[arg(long, value_name = "NAME", alias = "kube-context")]
     context: Option<String>,
-    /// In place of a cluster: the output of kubectl get, a folder of such files, or a snapshot; may
-    /// be repeated
+    /// Read files instead of a cluster: the output of kubectl get, a folder of such files, or a
+    /// snapshot; may be repeated
     #[arg(long, value_name = "DUMP", conflicts_with_all = ["kubeconfig", "context"])]
     from: Vec<PathBuf>,
-    /// The namespace [default: the context's]
+    /// The namespace for objects that name none [default: the context's]
     #[arg(short, long, value_name = "NAME")]
     namespace: Option<String>,
-    /// How the cluster's scheduler treats cordoned nodes [default: skeg for Skeg, or else upstream]
+    /// Which scheduler the cluster has; they treat cordoned nodes differently [default: skeg for a
+    /// Skeg cluster, otherwise upstream]
     #[arg(long, value_name = "skeg|upstream")]
     scheduler_profile: Option<SchedulerProfile>,
-    /// The form of the report
-    #[arg(short, long, value_name = "FORMAT", value_parser = ["text", "json"], default_value = "text")]
+    /// The format of the report
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    #[arg(value_parser = ["text", "json"])]
     output: String,
 }
 
+/// Parsed from no arguments, this gives the defaults of `skeg run`.
 #[derive(clap::Parser)]
 struct NoFlags {
     #[command(flatten)]
@@ -47,55 +47,30 @@ impl SourceFlags {
         self.output == "json"
     }
 
-    pub(super) fn source(&self) -> ClusterSource {
-        match self.from.is_empty() {
-            true => ClusterSource::Live {
+    /// The cluster that the flags name.
+    pub(super) fn cluster(&self) -> ClusterSource {
+        if self.from.is_empty() {
+            ClusterSource::Live {
                 kubeconfig: self.kubeconfig.clone(),
                 context: self.context.clone(),
-            },
-            false => ClusterSource::Dump(self.from.clone()),
+            }
+        } else {
+            ClusterSource::Dump(self.from.clone())
         }
     }
 
-    /// The folder holds the copy's keys.
+    /// Starts a copy of `source`. The temporary folder holds the copy's keys.
     pub(super) async fn copy(
         &self,
         source: ClusterSource,
         motion: Motion,
     ) -> Result<(Replica, TempDir)> {
-        let (config, folder) = crate::flags::parse::<NoFlags>(["skeg".into()])?
-            .defaults
-            .throwaway()?;
-        let choices = (self.namespace.as_deref(), self.scheduler_profile);
-        Ok((copy_of(&source, config, motion, choices).await?, folder))
+        let NoFlags { defaults } = crate::flags::parse(["skeg".into()])?;
+        let (config, folder) = defaults.throwaway()?;
+        let overrides = Overrides {
+            namespace: self.namespace.as_deref(),
+            scheduler_profile: self.scheduler_profile,
+        };
+        Ok((copy_of(&source, config, motion, overrides).await?, folder))
     }
-}
-
-/// Shows its progress on a terminal. A namespace and a profile overrule what the source says of
-/// itself.
-pub(crate) async fn copy_of(
-    source: &ClusterSource,
-    config: Config,
-    motion: Motion,
-    (namespace, profile): (Option<&str>, Option<SchedulerProfile>),
-) -> Result<Replica> {
-    let is_watched = std::io::stderr().is_terminal();
-    let shown = std::cell::Cell::new(0);
-    let show = |line: &str| write!(std::io::stderr(), "\r{line:40}\r").unwrap_or_default();
-    let progress = |count: usize| {
-        if is_watched && count >= shown.get() + OBJECTS_PER_REPORT {
-            shown.set(count);
-            show(&format!("Copying: {count} objects so far"));
-        }
-    };
-    let copy = async {
-        let mut contents = source.read(namespace, &progress).await?;
-        contents.profile = profile.unwrap_or(contents.profile);
-        Replica::start(contents, config, motion).await
-    };
-    let outcome = copy.await;
-    if shown.get() > 0 {
-        show("");
-    }
-    outcome
 }

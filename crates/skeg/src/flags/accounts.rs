@@ -6,30 +6,31 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use skeg_cluster::{Accounts, KeySource};
 
-use super::duration_or_zero;
+use super::durations::duration_or_zero;
 
 #[derive(clap::Args)]
 pub(super) struct AccountFlags {
-    /// The issuer that new tokens name; when repeated, the others are still accepted [required by
-    /// apiserver]
+    /// The issuer of service account tokens. If repeated, the first issues new tokens and all are
+    /// accepted [required for apiserver]
     #[arg(long, value_name = "URL")]
     service_account_issuer: Vec<String>,
-    /// The private key that signs tokens [required by apiserver]
+    /// The private key that signs service account tokens [required for apiserver]
     #[arg(long, value_name = "FILE")]
     service_account_signing_key_file: Option<PathBuf>,
-    /// More keys or certificates that tokens are verified with; may be repeated
+    /// More public keys or certificates to verify tokens with; may be repeated
     #[arg(long, value_name = "FILE")]
     service_account_key_file: Vec<PathBuf>,
-    /// The audiences that a token for the API server must name one of [the issuers]
+    /// The API server's audiences; a token must name one of them [default: the issuers]
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     api_audiences: Vec<String>,
-    /// Where issuer discovery says that the keys are
+    /// The URL of the public keys in the OpenID discovery document [default: this server's]
     #[arg(long, value_name = "URL")]
     service_account_jwks_uri: Option<String>,
-    /// The longest life that a token may ask for, of at least an hour
+    /// The longest lifetime that a TokenRequest is granted; at least 1h
     #[arg(long, value_name = "DURATION", value_parser = duration_or_zero)]
     service_account_max_token_expiration: Option<Duration>,
-    /// Honour the tokens that pods mount for up to a year [true]
+    /// Accept the tokens that pods mount for up to a year, whatever lifetime they asked for
+    /// [default: true]
     #[arg(long)]
     service_account_extend_token_expiration: Option<bool>,
 }

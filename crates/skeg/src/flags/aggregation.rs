@@ -6,18 +6,18 @@ use skeg_cluster::Aggregation;
 
 #[derive(clap::Args)]
 pub(super) struct AggregationFlags {
-    /// The certificate with which the server vouches for callers to aggregated APIs, read again
-    /// when it changes
+    /// The client certificate that the server shows to aggregated APIs when it proxies a request;
+    /// reloaded when it changes
     #[arg(long, value_name = "FILE", requires = "proxy_client_key_file")]
     proxy_client_cert_file: Option<PathBuf>,
-    /// The key of that certificate
+    /// The private key for --proxy-client-cert-file
     #[arg(long, value_name = "FILE", requires = "proxy_client_cert_file")]
     proxy_client_key_file: Option<PathBuf>,
-    /// Dial an endpoint of an API's or a webhook's Service, and not its cluster IP, which needs
-    /// kube-proxy
+    /// Connect to aggregated APIs and webhooks at an endpoint of their Service, instead of at its
+    /// cluster IP, which needs kube-proxy
     #[arg(long)]
     enable_aggregator_routing: Option<bool>,
-    /// Answer 502 in place of a redirect from an aggregated API [true]
+    /// Answer 502 when an aggregated API answers with a redirect [default: true]
     #[arg(long)]
     aggregator_reject_forwarding_redirect: Option<bool>,
 }

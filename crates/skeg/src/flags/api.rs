@@ -1,4 +1,4 @@
-//! The flags that change what the API takes and makes.
+//! The flags for Service ranges, admission and other behaviour of the API.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -6,48 +6,52 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use skeg_cluster::{AdmissionPlugins, Ranges, RegistryConfig, TolerationSeconds};
 
-use super::ranges::{self, Families};
-use super::{Defaults, duration_or_zero, gates};
+use super::durations::duration_or_zero;
+use super::ranges::{self, IpRanges};
+use super::{Defaults, gates};
 
 #[derive(clap::Args)]
 pub(super) struct ApiFlags {
-    /// Where Services get their cluster IPs: one range, or one of each IP family [10.96.0.0/12;
-    /// apiserver: 10.0.0.0/24]
+    /// The range of Services' cluster IPs, or one range of each IP family [default: 10.96.0.0/12;
+    /// for apiserver, 10.0.0.0/24]
     #[arg(long, value_name = "CIDR[,CIDR]", value_parser = ranges::service_ranges)]
-    service_cluster_ip_range: Option<Families>,
-    /// Where Services get their node ports
-    #[arg(long, value_name = "FIRST-LAST", default_value = "30000-32767", value_parser = ranges::port_range)]
+    service_cluster_ip_range: Option<IpRanges>,
+    /// The range of Services' node ports
+    #[arg(long, value_name = "FIRST-LAST", default_value = "30000-32767")]
+    #[arg(value_parser = ranges::port_range)]
     service_node_port_range: RangeInclusive<u16>,
-    /// Allow privileged containers [true; apiserver: false]
+    /// Allow privileged containers [default: true; for apiserver, false]
     #[arg(long)]
     allow_privileged: Option<bool>,
-    /// Admission plugins to turn on (apiserver leaves NodeRestriction off)
+    /// Admission plugins to enable. All that Skeg has are on by default, except that apiserver
+    /// leaves NodeRestriction off
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     enable_admission_plugins: Vec<String>,
-    /// Admission plugins to turn off
+    /// Admission plugins to disable
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     disable_admission_plugins: Vec<String>,
-    /// How long a pod stays on a node that is not ready, unless it says otherwise
+    /// How long a pod stays on a node that is not ready, unless it has its own toleration
     #[arg(long, value_name = "SECONDS", default_value_t = 300)]
     default_not_ready_toleration_seconds: i64,
-    /// How long a pod stays on a node that is unreachable, unless it says otherwise
+    /// How long a pod stays on a node that is unreachable, unless it has its own toleration
     #[arg(long, value_name = "SECONDS", default_value_t = 300)]
     default_unreachable_toleration_seconds: i64,
-    /// How long an Event is kept after its last write, or 0 for ever
+    /// How long an Event is kept after its last write; 0 keeps Events for ever
     #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = duration_or_zero)]
     event_ttl: Duration,
-    /// A watch without a timeout ends between this and twice this
+    /// A watch that names no timeout ends after between this many seconds and twice as many
     #[arg(long, value_name = "SECONDS", default_value_t = 1800)]
     min_request_timeout: u32,
-    /// Only settings that repeat the defaults of 1.34 are taken
+    /// Feature gates cannot be changed; a setting is accepted only if it is the default of 1.34
     #[arg(long, value_name = "GATE=BOOL", value_delimiter = ',')]
     feature_gates: Vec<String>,
-    /// Only settings that repeat the defaults of 1.34 are taken
+    /// The served APIs cannot be changed; a setting is accepted only if it is the default of 1.34
     #[arg(long, value_name = "API=BOOL", value_delimiter = ',')]
     runtime_config: Vec<String>,
 }
 
 impl ApiFlags {
+    /// Also checks `--feature-gates` and `--runtime-config`.
     pub(super) fn registry(&self, defaults: Defaults) -> Result<RegistryConfig> {
         gates::check_gates(&self.feature_gates)?;
         gates::check_apis(&self.runtime_config)?;
@@ -68,16 +72,17 @@ impl ApiFlags {
         } else {
             "10.96.0.0/12"
         };
-        let given = self
-            .service_cluster_ip_range
-            .clone()
-            .map_or_else(|| ranges::service_ranges(default), Ok);
+        let IpRanges(cluster_ips) = match &self.service_cluster_ip_range {
+            Some(given) => given.clone(),
+            None => ranges::service_ranges(default)?,
+        };
         Ok(Ranges {
-            cluster_ips: given.map_err(anyhow::Error::msg)?.0,
+            cluster_ips,
             node_ports: self.service_node_port_range.clone(),
         })
     }
 
+    /// Like kube-apiserver, `skeg apiserver` leaves NodeRestriction off unless it is enabled.
     pub(super) fn admission(&self, defaults: Defaults) -> Result<AdmissionPlugins> {
         let enabled = &self.enable_admission_plugins;
         let optional = "NodeRestriction";

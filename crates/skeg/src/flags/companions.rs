@@ -1,19 +1,21 @@
-//! The flags for what runs beside the API server.
+//! The flags for what runs beside the API server: the scheduler, the controllers and simulated
+//! nodes.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use skeg_cluster::{Companions, Controllers, SchedulerProfile};
 
-use super::duration;
-use super::ranges::{self, Families};
+use super::durations::duration;
+use super::ranges::{self, IpRanges};
 
 #[derive(clap::Args)]
 pub(crate) struct CompanionFlags {
     /// Run the API server alone, without a scheduler or controllers
     #[arg(long)]
     api_only: bool,
-    /// Start as a sealed copy, in memory, of the cluster in this dump or snapshot; may be repeated
+    /// Start with the objects of this dump or snapshot, as a copy in memory that opens no
+    /// connections; may be repeated
     #[arg(long, value_name = "DUMP")]
     pub from: Vec<PathBuf>,
     /// How many simulated nodes to create, named node-1, node-2 and so on
@@ -25,8 +27,8 @@ pub(crate) struct CompanionFlags {
     )]
     #[arg(value_parser = clap::value_parser!(u16).range(..=10_000))]
     nodes: u16,
-    /// Let a webhook fail if only simulated pods could serve it, instead of skipping it with a
-    /// warning
+    /// Treat a webhook that is served only by simulated pods as unreachable, instead of skipping it
+    /// with a warning
     #[arg(long)]
     strict_webhooks: bool,
     /// The controllers to run, separated by commas: * for all, NAME for one, -NAME to leave one out
@@ -39,24 +41,25 @@ pub(crate) struct CompanionFlags {
     )]
     #[arg(conflicts_with = "api_only")]
     controllers: Vec<String>,
-    /// Run the scheduler, the controllers and simulated nodes only while each holds its Lease [true
+    /// Use leader election for the scheduler, the controllers and simulated nodes [default: true
     /// with --etcd-servers]
     #[arg(long)]
     leader_elect: Option<bool>,
-    /// Run no scheduler
+    /// Do not run the scheduler
     #[arg(long)]
     no_scheduler: bool,
-    /// skeg uses a cordoned node only if no other fits; upstream ranks it like any other for a pod
-    /// that tolerates it [skeg; with --from, the source's]
+    /// How to schedule a pod that tolerates a cordon: skeg uses a cordoned node only if no other
+    /// fits, and upstream treats it like any other [default: skeg; with --from, as in the source]
     #[arg(long, value_name = "skeg|upstream", conflicts_with_all = ["api_only", "no_scheduler"])]
     pub scheduler_profile: Option<SchedulerProfile>,
-    /// Where nodes get the ranges for their pods: one range, or one of each IP family
-    #[arg(long, value_name = "CIDR[,CIDR]", default_value = "10.128.0.0/10", value_parser = ranges::families)]
-    cluster_cidr: Families,
-    /// How long a node may be silent before it counts as unreachable
+    /// The range from which nodes get their pod CIDRs, or one range of each IP family
+    #[arg(long, value_name = "CIDR[,CIDR]", default_value = "10.128.0.0/10")]
+    #[arg(value_parser = ranges::ip_ranges)]
+    cluster_cidr: IpRanges,
+    /// How long a node may go without a heartbeat before it is marked unreachable
     #[arg(long, value_name = "DURATION", default_value = "50s", value_parser = duration)]
     node_monitor_grace_period: Duration,
-    /// The longest that a certificate lasts which is issued for a CertificateSigningRequest
+    /// The longest lifetime of a certificate that is issued for a CertificateSigningRequest
     #[arg(long, value_name = "DURATION", default_value = "8760h", value_parser = duration)]
     cluster_signing_duration: Duration,
 }

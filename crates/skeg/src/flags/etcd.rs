@@ -7,13 +7,14 @@ use skeg_cluster::{Endpoint, Etcd};
 
 #[derive(clap::Args)]
 pub(crate) struct EtcdFlags {
-    /// Keep objects in the etcd cluster with these members, and not in the data folder
+    /// The URLs of etcd's members. With these, objects are stored in etcd instead of the data
+    /// folder
     #[arg(long, value_name = "URLS", value_delimiter = ',')]
     pub etcd_servers: Vec<String>,
-    /// The authorities that etcd's certificates are checked against [the system's]
+    /// The CAs that etcd's certificates are verified with [default: the system's]
     #[arg(long, value_name = "FILE", requires = "etcd_servers")]
     etcd_cafile: Option<PathBuf>,
-    /// The client certificate that is shown to etcd
+    /// The client certificate for etcd
     #[arg(
         long,
         value_name = "FILE",
@@ -21,16 +22,16 @@ pub(crate) struct EtcdFlags {
         requires = "etcd_keyfile"
     )]
     etcd_certfile: Option<PathBuf>,
-    /// Its private key
+    /// The private key for --etcd-certfile
     #[arg(long, value_name = "FILE", requires = "etcd_certfile")]
     etcd_keyfile: Option<PathBuf>,
-    /// What the cluster's keys in etcd start with
+    /// The prefix of the cluster's keys in etcd
     #[arg(long, value_name = "PATH", default_value = "/registry")]
     etcd_prefix: String,
 }
 
 impl EtcdFlags {
-    /// `None` unless it names servers. Compaction is left to others.
+    /// Returns `None` without `--etcd-servers`. The result has no compaction interval.
     pub(crate) fn config(&self) -> Result<Option<Etcd>> {
         let has_files = self.etcd_cafile.is_some() || self.etcd_certfile.is_some();
         let endpoint = |text: &String| {
@@ -53,7 +54,7 @@ impl EtcdFlags {
             !self.etcd_prefix.is_empty(),
             "--etcd-prefix: it is empty; the root of etcd is /"
         );
-        // Upstream would resolve them, and so use other keys.
+        // Upstream would resolve `.` and `..`, and so use other keys than Skeg.
         let has_dots = self
             .etcd_prefix
             .split('/')

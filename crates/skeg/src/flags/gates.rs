@@ -1,25 +1,24 @@
-//! `--feature-gates` and `--runtime-config`. Skeg has 1.34's defaults, and so takes only settings
-//! that repeat them.
+//! `--feature-gates` and `--runtime-config`. Skeg has the defaults of 1.34, and so accepts only
+//! settings that repeat them.
 
 use anyhow::{Result, bail, ensure};
 
-/// Upstream's `kubernetes_feature_enabled` metric: `+` before a gate that is on, and `-` before one
-/// that is off.
+/// The gates, from upstream's `kubernetes_feature_enabled` metric. `+` stands before a gate that is
+/// on, and `-` before one that is off.
 const GATES: &str = include_str!("gates.txt");
 
+/// Checks the settings of `--feature-gates`.
 pub(super) fn check_gates(settings: &[String]) -> Result<()> {
     for setting in settings {
         let (name, wanted) = split(
             "--feature-gates",
             setting.trim().trim_start_matches("kube:"),
         )?;
-        let found = GATES
-            .split_whitespace()
-            .chain(["-AllAlpha"])
-            .find(|gate| &gate[1..] == name);
-        let Some(is_on) = found.map(|gate| gate.starts_with('+')) else {
+        let mut gates = GATES.split_whitespace().chain(["-AllAlpha"]);
+        let Some(gate) = gates.find(|gate| &gate[1..] == name) else {
             bail!("--feature-gates: {name:?} is no feature gate that Skeg knows");
         };
+        let is_on = gate.starts_with('+');
         ensure!(
             is_on == wanted,
             "--feature-gates: {name} is always {is_on} in Skeg, which has the defaults of 1.34"
@@ -28,6 +27,7 @@ pub(super) fn check_gates(settings: &[String]) -> Result<()> {
     Ok(())
 }
 
+/// Checks the settings of `--runtime-config`.
 pub(super) fn check_apis(settings: &[String]) -> Result<()> {
     for setting in settings.iter().map(|setting| setting.trim()) {
         let (name, wanted) = if setting.contains('=') {
@@ -38,7 +38,8 @@ pub(super) fn check_apis(settings: &[String]) -> Result<()> {
         let is_served = match name {
             "api/ga" | "api/legacy" => true,
             "api/all" => bail!(
-                "--runtime-config: Skeg serves the APIs that 1.34 serves by default, not all or none"
+                "--runtime-config: Skeg serves the APIs that 1.34 serves by default, \
+                 not all or none"
             ),
             _ => skeg_cluster::is_built_in(name.strip_prefix("api/").unwrap_or(name)),
         };
@@ -51,11 +52,14 @@ pub(super) fn check_apis(settings: &[String]) -> Result<()> {
     Ok(())
 }
 
+/// Splits a setting such as `NAME=true`.
 fn split<'a>(flag: &str, setting: &'a str) -> Result<(&'a str, bool)> {
-    let parts = setting
-        .split_once('=')
-        .and_then(|(name, value)| Some((name.trim(), skeg_cluster::parse_bool(value.trim())?)));
-    parts.ok_or_else(|| anyhow::anyhow!("{flag}: {setting:?} must be NAME=true or NAME=false"))
+    if let Some((name, value)) = setting.split_once('=')
+        && let Some(is_on) = skeg_cluster::parse_bool(value.trim())
+    {
+        return Ok((name.trim(), is_on));
+    }
+    bail!("{flag}: {setting:?} must be NAME=true or NAME=false")
 }
 
 #[cfg(test)]
@@ -64,7 +68,7 @@ mod tests {
 
     #[test]
     fn only_settings_that_repeat_the_defaults_are_taken() {
-        let sorts = |check: fn(&[String]) -> Result<()>, taken: &str, refused: &str| {
+        let assert_verdicts = |check: fn(&[String]) -> Result<()>, taken: &str, refused: &str| {
             for setting in taken.split(' ') {
                 check(&[setting.to_owned()]).unwrap();
             }
@@ -72,15 +76,17 @@ mod tests {
                 assert!(check(&[setting.to_owned()]).is_err(), "{setting}");
             }
         };
-        sorts(
+        assert_verdicts(
             check_gates,
             "SidecarContainers=true kube:MutatingAdmissionPolicy=False AllAlpha=false",
-            "SidecarContainers=false MutatingAdmissionPolicy=true Nonsense=true SidecarContainers AllAlpha=true",
+            "SidecarContainers=false MutatingAdmissionPolicy=true Nonsense=true SidecarContainers \
+             AllAlpha=true",
         );
-        sorts(
+        assert_verdicts(
             check_apis,
             "apps/v1 api/v1=true v1/pods=true api/alpha=false resource.k8s.io/v1beta1=false",
-            "apps/v1=false api/all=true api/all=false api/beta batch/v1/cronjobs=false resource.k8s.io/v1beta1",
+            "apps/v1=false api/all=true api/all=false api/beta batch/v1/cronjobs=false \
+             resource.k8s.io/v1beta1",
         );
     }
 }

@@ -1,4 +1,4 @@
-//! The flags for who a caller is, and what they may do.
+//! The flags for authentication and authorization.
 
 mod oidc;
 
@@ -10,52 +10,52 @@ use skeg_cluster::{
     AuthorizationMode as Mode, Identity, KeySource, ProxySettings, ReviewVersion, WebhookSettings,
 };
 
-use super::duration_or_zero;
+use super::durations::duration_or_zero;
 
 #[derive(clap::Args)]
 pub(super) struct IdentityFlags {
-    /// Let a request without credentials in, as system:anonymous [default: true, but never with
-    /// AlwaysAllow]
+    /// Treat a request without credentials as the user system:anonymous [default: true, but never
+    /// with AlwaysAllow]
     #[arg(long)]
     anonymous_auth: Option<bool>,
     /// Accept the bearer tokens in this file, which has lines of token,user,uid[,"group,group"]
     #[arg(long, value_name = "FILE")]
     token_auth_file: Option<PathBuf>,
-    /// Accept client certificates from the authorities in this file
+    /// Accept client certificates from the CAs in this file
     #[arg(long, value_name = "FILE")]
     client_ca_file: Option<PathBuf>,
-    /// Accept the bootstrap tokens that are Secrets in kube-system [up and run: true]
+    /// Accept bootstrap tokens, which are Secrets in kube-system [default: true for up and run]
     #[arg(long)]
     enable_bootstrap_token_auth: Option<bool>,
     #[command(flatten)]
     front_proxy: FrontProxyFlags,
     #[command(flatten)]
     oidc: oidc::OidcFlags,
-    /// An AuthenticationConfiguration, with the issuers of JSON Web Tokens and the anonymous paths
+    /// An AuthenticationConfiguration, which sets JWT issuers and the paths open to anonymous users
     #[arg(long, value_name = "FILE", conflicts_with = "OidcFlags")]
     authentication_config: Option<PathBuf>,
-    /// The kubeconfig of a webhook that is asked about other bearer tokens
+    /// The kubeconfig of a webhook that authenticates other bearer tokens
     #[arg(long, value_name = "FILE")]
     authentication_token_webhook_config_file: Option<PathBuf>,
-    /// The version of the TokenReviews that it gets
+    /// The API version of the TokenReviews sent to the token webhook
     #[arg(long, value_name = "v1|v1beta1", default_value = "v1beta1")]
     authentication_token_webhook_version: ReviewVersion,
-    /// How long its answers are remembered
+    /// How long the token webhook's answers are cached
     #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = duration_or_zero)]
     authentication_token_webhook_cache_ttl: Duration,
     #[command(flatten)]
     modes: ModeFlags,
-    /// An AuthorizationConfiguration, in place of the other authorization flags
+    /// An AuthorizationConfiguration, instead of the other --authorization flags
     #[arg(long, value_name = "FILE", conflicts_with = "ModeFlags")]
     authorization_config: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
 struct FrontProxyFlags {
-    /// Believe the identity headers of a client with a certificate from these authorities
+    /// The CAs of front proxies, which may name the user in request headers
     #[arg(long, value_name = "FILE")]
     requestheader_client_ca_file: Option<PathBuf>,
-    /// The common names that such a certificate may have [default: any]
+    /// The common names that a front proxy's certificate may have [default: any]
     #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = word)]
     requestheader_allowed_names: Vec<String>,
     /// The headers with the user's name, such as X-Remote-User
@@ -67,7 +67,7 @@ struct FrontProxyFlags {
     /// The headers with the user's groups, such as X-Remote-Group
     #[arg(long, value_name = "HEADERS", value_delimiter = ',', value_parser = word)]
     requestheader_group_headers: Vec<String>,
-    /// How the headers with the user's extras start, such as X-Remote-Extra-
+    /// The prefixes of the headers with the user's extra fields, such as X-Remote-Extra-
     #[arg(long, value_name = "PREFIXES", value_delimiter = ',', value_parser = word)]
     requestheader_extra_headers_prefix: Vec<String>,
 }
@@ -82,35 +82,37 @@ struct ModeFlags {
         default_value = "Node,RBAC"
     )]
     authorization_mode: Vec<Mode>,
-    /// The kubeconfig of the webhook for the mode Webhook
+    /// The kubeconfig of the authorization webhook, for the mode Webhook
     #[arg(long, value_name = "FILE")]
     authorization_webhook_config_file: Option<PathBuf>,
-    /// The version of the SubjectAccessReviews that it gets
+    /// The API version of the SubjectAccessReviews sent to the authorization webhook
     #[arg(long, value_name = "v1|v1beta1", default_value = "v1beta1")]
     authorization_webhook_version: ReviewVersion,
-    /// How long it is remembered that the webhook allows something
+    /// How long the authorization webhook's answer is cached if it allows a request
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration_or_zero)]
     authorization_webhook_cache_authorized_ttl: Duration,
-    /// How long its other answers are remembered
+    /// How long the authorization webhook's other answers are cached
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration_or_zero)]
     authorization_webhook_cache_unauthorized_ttl: Duration,
 }
 
+/// One item of a list, which must not be blank.
 fn word(text: &str) -> Result<String, &'static str> {
-    Some(text.trim().to_owned())
-        .filter(|word| !word.is_empty())
-        .ok_or("an item is empty")
+    match text.trim() {
+        "" => Err("an item is empty"),
+        word => Ok(word.to_owned()),
+    }
 }
 
 impl IdentityFlags {
     pub(super) fn config(&self, keys: KeySource) -> anyhow::Result<Identity> {
         let version = self.authentication_token_webhook_version;
-        let life = self.authentication_token_webhook_cache_ttl;
+        let ttl = self.authentication_token_webhook_cache_ttl;
         let token_webhook = |kubeconfig| WebhookSettings {
             kubeconfig,
             version,
-            yes_life: life,
-            no_life: life,
+            yes_life: ttl,
+            no_life: ttl,
         };
         Ok(Identity {
             client_ca_file: self.client_ca_file.clone(),
@@ -155,7 +157,7 @@ impl FrontProxyFlags {
 }
 
 impl ModeFlags {
-    /// Also checks the modes.
+    /// The settings of the authorization webhook. This also checks `--authorization-mode`.
     fn webhook(&self) -> anyhow::Result<Option<WebhookSettings>> {
         let modes = &self.authorization_mode;
         let file = &self.authorization_webhook_config_file;
@@ -166,7 +168,8 @@ impl ModeFlags {
         );
         ensure!(
             modes.contains(&Mode::Webhook) == file.is_some(),
-            "--authorization-webhook-config-file and Webhook in --authorization-mode need each other"
+            "--authorization-webhook-config-file and Webhook in --authorization-mode \
+             need each other"
         );
         Ok(file.clone().map(|kubeconfig| WebhookSettings {
             kubeconfig,

@@ -16,19 +16,20 @@ const ADDRESS_TYPES: [&str; 5] = [
 
 #[derive(clap::Args)]
 pub(super) struct KubeletFlags {
-    /// The CA that kubelets' serving certificates must come from [they are not checked]
+    /// The CA that kubelets' serving certificates are verified with [default: no verification]
     #[arg(long, value_name = "FILE")]
     kubelet_certificate_authority: Option<PathBuf>,
-    /// The certificate that is shown to kubelets [up, run: one from the cluster's CA]
+    /// The client certificate for kubelets [default for up and run: one from the cluster's CA]
     #[arg(long, value_name = "FILE")]
     kubelet_client_certificate: Option<PathBuf>,
-    /// The key of that certificate
+    /// The private key for --kubelet-client-certificate
     #[arg(long, value_name = "FILE")]
     kubelet_client_key: Option<PathBuf>,
-    /// Which of a node's addresses to dial [Hostname,InternalDNS,InternalIP,ExternalDNS,ExternalIP]
+    /// The types of node address to connect to, in order of preference [default:
+    /// Hostname,InternalDNS,InternalIP,ExternalDNS,ExternalIP]
     #[arg(long, value_name = "TYPES", value_delimiter = ',')]
     kubelet_preferred_address_types: Vec<String>,
-    /// How long connecting to a kubelet may take; 0 is no limit [5s]
+    /// How long connecting to a kubelet may take; 0 means no limit [default: 5s]
     #[arg(long, value_name = "DURATION", value_parser = super::duration_or_zero)]
     kubelet_timeout: Option<Duration>,
 }

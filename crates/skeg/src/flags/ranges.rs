@@ -1,58 +1,63 @@
-//! The values of the flags that give ranges.
+//! Parses the flags that take ranges of addresses or of ports.
 
 use std::ops::RangeInclusive;
 
+use anyhow::{Context, Result, bail, ensure};
 use skeg_cluster::Cidr;
 
-/// One range, or one of each IP family with a comma between.
+/// One range, or one of each IP family for a dual-stack cluster.
 #[derive(Clone, Debug)]
-pub(crate) struct Families(pub Vec<Cidr>);
+pub(crate) struct IpRanges(pub Vec<Cidr>);
 
-pub(crate) fn service_ranges(text: &str) -> Result<Families, String> {
-    let families = families(text)?;
-    match families
-        .0
-        .iter()
-        .find(|range| range.host_mask() > u64::MAX.into())
-    {
-        Some(range) => Err(format!("{range} must not be wider than /64")),
-        None => Ok(families),
+/// As [`ip_ranges`], for cluster IPs, of which a range may have at most 2^64.
+pub(crate) fn service_ranges(text: &str) -> Result<IpRanges> {
+    let IpRanges(ranges) = ip_ranges(text)?;
+    for range in &ranges {
+        ensure!(
+            range.host_mask() <= u64::MAX.into(),
+            "{range} must not be wider than /64"
+        );
     }
+    Ok(IpRanges(ranges))
 }
 
-pub(crate) fn families(text: &str) -> Result<Families, String> {
-    let ranges = text.split(',').map(|text| {
-        let range = Cidr::parse(text.trim())
-            .ok_or_else(|| format!("{text:?} is not a range such as 10.96.0.0/12"))?;
-        match range.host_mask() {
-            ..7 => Err(format!("{range} must hold at least 8 addresses")),
-
-            _ => Ok(range),
-        }
-    });
-    match ranges.collect::<Result<Vec<_>, _>>()?[..] {
-        [only] => Ok(Families(vec![only])),
-        [first, second] if first.address.is_ipv4() != second.address.is_ipv4() => {
-            Ok(Families(vec![first, second]))
-        }
-        _ => Err("give one range, or one of IPv4 and one of IPv6".to_owned()),
+/// Parses one CIDR, or two with a comma between them.
+pub(crate) fn ip_ranges(text: &str) -> Result<IpRanges> {
+    let ranges = text.split(',').map(ip_range).collect::<Result<Vec<_>>>()?;
+    match ranges[..] {
+        [_] => {}
+        [first, second] if first.address.is_ipv4() != second.address.is_ipv4() => {}
+        _ => bail!("give one range, or one of IPv4 and one of IPv6"),
     }
+    Ok(IpRanges(ranges))
 }
 
-/// `30000-32767`, `30000+2767` or a single port.
+fn ip_range(text: &str) -> Result<Cidr> {
+    let range = Cidr::parse(text.trim())
+        .with_context(|| format!("{text:?} is not a range such as 10.96.0.0/12"))?;
+    ensure!(
+        range.host_mask() >= 7,
+        "{range} must hold at least 8 addresses"
+    );
+    Ok(range)
+}
+
+/// Parses `30000-32767`, `30000+2767` or a single port.
 pub(crate) fn port_range(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
+    match port_bounds(text) {
+        Some((first, last)) if 1 <= first && first <= last => Ok(first..=last),
+        _ => Err("must be a range of ports between 1 and 65535, such as 30000-32767"),
+    }
+}
+
+fn port_bounds(text: &str) -> Option<(u16, u16)> {
     let port = |text: &str| text.trim().parse::<u16>().ok();
-    let bounds = match (text.split_once('-'), text.split_once('+')) {
-        (Some((first, last)), _) => port(first).zip(port(last)),
-        (_, Some((first, more))) => port(first)
-            .zip(port(more))
-            .and_then(|(first, more)| Some((first, first.checked_add(more)?))),
-        _ => port(text).zip(port(text)),
-    };
-    let range = bounds
-        .filter(|(first, last)| (1..=*last).contains(first))
-        .map(|(first, last)| first..=last);
-    range.ok_or("must be a range of ports between 1 and 65535, such as 30000-32767")
+    if let Some((first, last)) = text.split_once('-') {
+        return Some((port(first)?, port(last)?));
+    }
+    let (first, more) = text.split_once('+').unwrap_or((text, "0"));
+    let first = port(first)?;
+    Some((first, first.checked_add(port(more)?)?))
 }
 
 #[cfg(test)]

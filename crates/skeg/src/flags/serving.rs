@@ -1,52 +1,57 @@
 //! The flags for addresses, certificates and connections.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use skeg_cluster::{CertificateFiles, Cipher, Connections, Protocol, Serving};
 
-use super::{Defaults, duration_or_zero};
+use super::Defaults;
+use super::durations::duration_or_zero;
 
+/// The default for `--http2-max-streams-per-connection`.
 const MAX_STREAMS: u32 = 1000;
 
 #[derive(clap::Args)]
 pub(super) struct ServingFlags {
-    /// The HTTPS port, or 0 for any free one [6443; run: 0]
+    /// The HTTPS port, or 0 for any free one [default: 6443; for run, 0]
     #[arg(long, value_name = "PORT")]
     secure_port: Option<u16>,
-    /// The address to listen on [127.0.0.1; apiserver: 0.0.0.0]
+    /// The address to listen on [default: 127.0.0.1; for apiserver, 0.0.0.0]
     #[arg(long, value_name = "IP")]
     bind_address: Option<IpAddr>,
-    /// The address at which pods find the API server [the bind address; for 0.0.0.0, that of the
-    /// default route]
+    /// The address at which pods and nodes reach the API server [default: the bind address, or if
+    /// that is 0.0.0.0, this machine's address on its default route]
     #[arg(long, value_name = "IP")]
     advertise_address: Option<IpAddr>,
-    /// The host in the URLs that the server hands out [the advertise address]
+    /// The host name in the URLs that the server hands out [default: the advertise address]
     #[arg(long, value_name = "HOST")]
     external_hostname: Option<String>,
-    /// With none, the endpoints of the kubernetes Service are left to others
-    #[arg(long, value_name = "TYPE", default_value = "lease", value_parser = ["lease", "master-count", "none"])]
+    /// With none, this server does not maintain the endpoints of the kubernetes Service
+    #[arg(long, value_name = "TYPE", default_value = "lease")]
+    #[arg(value_parser = ["lease", "master-count", "none"])]
     endpoint_reconciler_type: String,
     /// More host names and addresses for the certificate that Skeg issues to itself
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     tls_san: Vec<String>,
-    /// The serving certificate and its chain, read again when it changes
+    /// The serving certificate and its chain; reloaded when it changes
     #[arg(long, value_name = "FILE", requires = "tls_private_key_file")]
     tls_cert_file: Option<PathBuf>,
-    /// The key of the serving certificate
+    /// The private key for --tls-cert-file
     #[arg(long, value_name = "FILE", requires = "tls_cert_file")]
     tls_private_key_file: Option<PathBuf>,
-    /// Holds apiserver.crt and apiserver.key, which are made if they are missing [apiserver:
-    /// /var/run/kubernetes]
+    /// The folder with apiserver.crt and apiserver.key, which are self-signed if they are missing
+    /// [default for apiserver: /var/run/kubernetes]
     #[arg(long, value_name = "DIR")]
     cert_dir: Option<PathBuf>,
-    /// A certificate for the hosts that it names, or for those after the colon; may be repeated
+    /// A certificate and key to serve by SNI, for the hosts after the colon or else those in the
+    /// certificate; may be repeated
     #[arg(long, value_name = "CERT,KEY[:HOSTS]", value_parser = named_certificate)]
     tls_sni_cert_key: Vec<CertificateFiles>,
-    /// The oldest TLS that is offered, which is never below 1.2
-    #[arg(long, value_name = "VERSION", value_parser = ["VersionTLS10", "VersionTLS11", "VersionTLS12", "VersionTLS13"])]
+    /// The oldest TLS version that is accepted; versions below 1.2 never are
+    #[arg(long, value_name = "VERSION")]
+    #[arg(value_parser = ["VersionTLS10", "VersionTLS11", "VersionTLS12", "VersionTLS13"])]
     tls_min_version: Option<String>,
     /// The cipher suites for TLS 1.2; those without forward secrecy or AEAD are never offered
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
@@ -54,40 +59,37 @@ pub(super) struct ServingFlags {
     /// Offer only HTTP/1.1
     #[arg(long)]
     disable_http2_serving: Option<bool>,
-    /// The requests that one HTTP/2 connection may have open [1000]
+    /// How many requests one HTTP/2 connection may have open [default: 1000]
     #[arg(long, value_name = "COUNT")]
     http2_max_streams_per_connection: Option<u32>,
     /// Let other processes listen on the same port
     #[arg(long)]
     permit_port_sharing: Option<bool>,
-    /// The Strict-Transport-Security header of every answer
+    /// The directives of a Strict-Transport-Security header to add to every response
     #[arg(long, value_name = "DIRECTIVES", value_delimiter = ',')]
     strict_transport_security_directives: Vec<String>,
-    /// How long to go on serving after SIGTERM, while /readyz fails
+    /// How long to keep serving after SIGTERM, while /readyz fails
     #[arg(long, value_name = "DURATION", default_value = "0", value_parser = duration_or_zero)]
     shutdown_delay_duration: Duration,
 }
 
 impl ServingFlags {
     pub(super) fn config(&self, defaults: Defaults) -> Result<Serving> {
-        let (address, port, folder) = match defaults {
-            Defaults::Cluster { port } => (Ipv4Addr::LOCALHOST, port, None),
-            Defaults::ApiServer => (
-                Ipv4Addr::UNSPECIFIED,
-                6443,
-                Some("/var/run/kubernetes".into()),
-            ),
+        let (default_ip, default_port) = match defaults {
+            Defaults::Cluster { port } => (Ipv4Addr::LOCALHOST, port),
+            Defaults::ApiServer => (Ipv4Addr::UNSPECIFIED, 6443),
         };
+        let default_folder =
+            (defaults == Defaults::ApiServer).then(|| "/var/run/kubernetes".into());
         let files = self
             .tls_cert_file
             .clone()
             .zip(self.tls_private_key_file.clone());
         Ok(Serving {
-            address: (
-                self.bind_address.unwrap_or(address.into()),
-                self.secure_port.unwrap_or(port),
-            )
-                .into(),
+            address: SocketAddr::new(
+                self.bind_address.unwrap_or(default_ip.into()),
+                self.secure_port.unwrap_or(default_port),
+            ),
             shares_port: self.permit_port_sharing == Some(true),
             advertise_address: self
                 .advertise_address
@@ -99,7 +101,7 @@ impl ServingFlags {
                 key,
                 names: Vec::new(),
             }),
-            certificate_folder: self.cert_dir.clone().or(folder),
+            certificate_folder: self.cert_dir.clone().or(default_folder),
             named_certificates: self.tls_sni_cert_key.clone(),
             extra_names: self.tls_san.clone(),
             protocol: self.protocol()?,
@@ -131,7 +133,8 @@ impl ServingFlags {
         };
         let refusal = || {
             anyhow!(
-                "--strict-transport-security-directives: give max-age=N, includeSubDomains or preload"
+                "--strict-transport-security-directives: \
+                 give max-age=N, includeSubDomains or preload"
             )
         };
         anyhow::ensure!(
@@ -151,6 +154,7 @@ impl ServingFlags {
     }
 }
 
+/// Parses a value of `--tls-sni-cert-key`.
 fn named_certificate(text: &str) -> Result<CertificateFiles, &'static str> {
     let (files, names) = text.split_once(':').unwrap_or((text, ""));
     let (certificate, key) = files

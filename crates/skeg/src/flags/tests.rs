@@ -1,16 +1,18 @@
-//! The manual's tables of flags are made from the program's own. `UPDATE_MANUAL=1 cargo test -p
-//! skeg flags` writes them.
+//! Checks that the manual's tables of flags are those of the program.
+//!
+//! `UPDATE_MANUAL=1 cargo test -p skeg flags` writes them.
 
 use std::fmt::Write;
 
 use clap::{Arg, Args, Command};
 
-use super::others::{self, Other};
+use super::unsupported::{self, UnsupportedFlag};
 use super::{CompanionFlags, ServerFlags};
 
 const MANUAL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference/flags.md");
 const FIRST_TABLE: &str = "## Honoured\n";
 
+/// A row of a Markdown table.
 fn row(flag: &Arg) -> String {
     let value = flag
         .get_value_names()
@@ -37,6 +39,7 @@ fn row(flag: &Arg) -> String {
     )
 }
 
+/// A table for each heading of a command's help.
 fn honoured(command: &Command, first_heading: &str) -> String {
     let flags: Vec<_> = command
         .get_arguments()
@@ -54,11 +57,12 @@ fn honoured(command: &Command, first_heading: &str) -> String {
     })
 }
 
+/// The table of the refused flags, or of the accepted ones.
 fn not_honoured(is_refused: bool) -> String {
-    let flags: Vec<_> = others::table()
+    let flags: Vec<_> = unsupported::table()
         .filter(|flag| flag.is_refused == is_refused)
         .collect();
-    let name = |Other { name, unless, .. }: &Other| match unless {
+    let name = |UnsupportedFlag { name, unless, .. }: &UnsupportedFlag| match unless {
         Some(value) => format!("`--{name}` (unless `{value}`)"),
         None => format!("`--{name}`"),
     };

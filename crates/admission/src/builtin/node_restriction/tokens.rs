@@ -65,8 +65,8 @@ impl Kubelet<'_> {
     }
 }
 
-/// Whether one of the pod's projected tokens, or the CSI driver of one of its volumes, needs a token
-/// for this audience.
+/// Whether one of the pod's projected tokens, or the CSI driver of one of its volumes, needs a
+/// token for this audience.
 async fn uses_audience(attempt: &Attempt<'_>, pod: &Value, audience: &str) -> bool {
     let spec = Pod::of(pod).spec();
     let mut tokens =

@@ -1,7 +1,7 @@
 //! The controls of the baseline and restricted Pod Security Standards.
 //!
-//! Each control is a method of [`Checker`], and reports a violation in upstream's words. A version is
-//! the minor number of the Kubernetes release whose definition of a standard applies.
+//! Each control is a method of [`Checker`], and reports a violation in upstream's words. A version
+//! is the minor number of the Kubernetes release whose definition of a standard applies.
 
 use std::collections::BTreeSet;
 use std::fmt;

@@ -11,30 +11,36 @@ pub(super) struct OidcFlags {
     /// Accept the ID tokens of the OpenID Connect issuer at this HTTPS URL
     #[arg(long, value_name = "URL")]
     oidc_issuer_url: Option<String>,
-    /// The audience that they must name
+    /// The client ID that an ID token must have as its audience
     #[arg(long, value_name = "ID")]
     oidc_client_id: Option<String>,
-    /// The authorities for the issuer's certificate [default: this machine's]
+    /// The CAs that the issuer's certificate is verified with [default: the system's]
     #[arg(long, value_name = "FILE")]
     oidc_ca_file: Option<PathBuf>,
     /// The claim with the user's name
     #[arg(long, value_name = "CLAIM", default_value = "sub")]
     oidc_username_claim: String,
-    /// What is put before that name, or - for nothing [default: the URL and #, but nothing before
-    /// an email]
+    /// The prefix for user names, or - for none [default: the issuer's URL and #, but none if the
+    /// claim is email]
     #[arg(long, value_name = "TEXT")]
     oidc_username_prefix: Option<String>,
     /// The claim with the user's groups
     #[arg(long, value_name = "CLAIM")]
     oidc_groups_claim: Option<String>,
-    /// What is put before each group
+    /// The prefix for group names
     #[arg(long, value_name = "TEXT")]
     oidc_groups_prefix: Option<String>,
     /// A claim that a token must have, with this value; may be repeated
     #[arg(long, value_name = "CLAIM=VALUE", value_parser = claim)]
     oidc_required_claim: Vec<(String, String)>,
-    /// The algorithms that a token may be signed by
-    #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = "RS256", value_parser = SIGNING_ALGORITHMS)]
+    /// The signing algorithms that are accepted
+    #[arg(
+        long,
+        value_name = "NAMES",
+        value_delimiter = ',',
+        default_value = "RS256"
+    )]
+    #[arg(value_parser = SIGNING_ALGORITHMS)]
     oidc_signing_algs: Vec<String>,
 }
 

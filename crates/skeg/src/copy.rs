@@ -1,0 +1,73 @@
+//! Makes a sealed copy of a cluster, and shows the progress on a terminal.
+//!
+//! The commands in `explain` work on such a copy, and `up --from` and `run --from` serve one.
+
+use std::cell::Cell;
+use std::io::{IsTerminal, Write};
+
+use anyhow::Result;
+use skeg_cluster::{Config, SchedulerProfile};
+use skeg_explain::{ClusterSource, Motion, Replica};
+
+/// Progress is shown after each so many objects. A smaller cluster is copied before anyone could
+/// read about it.
+const OBJECTS_PER_UPDATE: usize = 1000;
+
+/// The flags that overrule what a source says of itself.
+pub(crate) struct Overrides<'a> {
+    pub namespace: Option<&'a str>,
+    pub scheduler_profile: Option<SchedulerProfile>,
+}
+
+/// Reads the source, and starts a copy of it with `config`.
+pub(crate) async fn copy_of(
+    source: &ClusterSource,
+    config: Config,
+    motion: Motion,
+    overrides: Overrides<'_>,
+) -> Result<Replica> {
+    let progress = Progress::new();
+    let mut contents = source
+        .read(overrides.namespace, &|count| progress.update(count))
+        .await?;
+    if let Some(profile) = overrides.scheduler_profile {
+        contents.profile = profile;
+    }
+    Replica::start(contents, config, motion).await
+}
+
+/// A line on standard error that is overwritten, and is cleared when this is dropped.
+struct Progress {
+    is_terminal: bool,
+    /// The number of objects on that line.
+    shown: Cell<usize>,
+}
+
+impl Progress {
+    fn new() -> Self {
+        Self {
+            is_terminal: std::io::stderr().is_terminal(),
+            shown: Cell::new(0),
+        }
+    }
+
+    fn update(&self, count: usize) {
+        if self.is_terminal && count >= self.shown.get() + OBJECTS_PER_UPDATE {
+            self.shown.set(count);
+            overwrite_line(&format!("Copying: {count} objects so far"));
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if self.shown.get() > 0 {
+            overwrite_line("");
+        }
+    }
+}
+
+/// A terminal that has gone is no reason to stop copying.
+fn overwrite_line(line: &str) {
+    write!(std::io::stderr(), "\r{line:40}\r").unwrap_or_default();
+}
