@@ -13,6 +13,8 @@
 //! - `forecast` compares the worlds before and after a change.
 //! - `why`, `doctor`, `check` and `rehearse` are the commands.
 
+#![warn(missing_docs)]
+
 mod check;
 mod diagnosis;
 mod doctor;

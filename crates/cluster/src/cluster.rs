@@ -1,0 +1,174 @@
+//! A running cluster: the order of its start, and of its stop.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use skeg_admission::PodRefusals;
+use skeg_audit::Audit;
+use skeg_object::Value;
+use skeg_registry::{Registry, Store};
+use skeg_runtime::Manager;
+use skeg_store::FolderLock;
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+
+use crate::background::Background;
+use crate::copy::{self, LeftOut};
+use crate::network::{Network, Presence};
+use crate::production::Facilities;
+use crate::wiring::{self, Preflight};
+use crate::{Config, KeySource, StartError, Storage, companions, folder, storage, tasks, threads};
+
+/// A running cluster.
+pub struct Cluster {
+    url: String,
+    kubeconfig: PathBuf,
+    registry: Arc<Registry>,
+    pod_refusals: PodRefusals,
+    /// The lock on a data folder that holds keys but no store.
+    _lock: Option<FolderLock>,
+    presence: Presence,
+    audit: Option<Arc<Audit>>,
+    /// Dropping this makes the API server shut down.
+    stop: oneshot::Sender<()>,
+    server: JoinHandle<()>,
+    background: Background,
+    companions: companions::Running,
+}
+
+impl Cluster {
+    /// Starts a cluster. It returns once the cluster is ready, and its kubeconfig is written if it
+    /// has keys of its own.
+    pub async fn start(config: &Config) -> Result<Self, StartError> {
+        let (cluster, _) = Self::start_holding(config, Vec::new()).await?;
+        Ok(cluster)
+    }
+
+    /// Starts a [copy](Config::copied) with the objects of its source. It also returns those that
+    /// could not be imported.
+    pub async fn start_holding(
+        config: &Config,
+        objects: Vec<Value>,
+    ) -> Result<(Self, Vec<LeftOut>), StartError> {
+        // Whatever can be refused comes before the first change to the data folder.
+        copy::check(config)?;
+        let preflight = Preflight::read(config)?;
+        let (listener, addresses) = config.serving.listen()?;
+
+        let audit = preflight.facilities.audit.clone();
+        let (store, _lock) = open_store(config, &preflight.facilities).await?;
+        let network = Network {
+            ranges: config.service_ranges.cluster_ips.clone(),
+            advertised: addresses.advertised,
+            publishes_endpoints: config.serving.publishes_endpoints,
+        };
+        let parts = wiring::build(config, &store, preflight, &addresses, &network)?;
+        let registry = parts.server.registry.clone();
+        let left_out = copy::import(&registry, objects)
+            .await
+            .map_err(StartError::Bootstrap)?;
+
+        let mut background = Background::new(&registry);
+        tasks::store_default_objects(&mut background, &parts.server, &network).await?;
+        let presence = Presence::announce(&registry, &network).await;
+        tasks::spawn_all(&mut background, config, &parts, network);
+        let families = &registry.metrics().families;
+        let advertised = addresses.advertised.to_string();
+        let companions = config
+            .companions
+            .start(
+                &background.manager,
+                families,
+                parts.controllers,
+                &advertised,
+            )
+            .await?;
+
+        let (stop, stopped) = oneshot::channel();
+        // Nothing is ever sent: this ends when `stop` is dropped.
+        let stopped = async { stopped.await.unwrap_or_default() };
+        let server = tokio::spawn(skeg_server::serve(parts.server, listener, stopped));
+        let cluster = Self {
+            url: format!("https://{}", addresses.local),
+            kubeconfig: config.data_dir.join("kubeconfig"),
+            registry,
+            pod_refusals: parts.pod_refusals,
+            _lock,
+            presence,
+            audit,
+            stop,
+            server,
+            background,
+            companions,
+        };
+        Ok((cluster, left_out))
+    }
+
+    /// The request pipeline, for callers in the same process.
+    pub fn registry(&self) -> &Arc<Registry> {
+        &self.registry
+    }
+
+    /// The manager of the cluster's controllers and background tasks, which knows when they are
+    /// idle.
+    pub fn manager(&self) -> &Manager {
+        &self.background.manager
+    }
+
+    /// Why admission has refused controllers their pods. Only a copy of a cluster records that.
+    pub fn pod_refusals(&self) -> &PodRefusals {
+        &self.pod_refusals
+    }
+
+    /// Where a client on this machine finds the API server.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// The administrator's kubeconfig.
+    pub fn kubeconfig(&self) -> &Path {
+        &self.kubeconfig
+    }
+
+    /// Whether no task has work just now. Ask from a thread that runs none of them.
+    pub fn is_idle(&self) -> bool {
+        self.companions.is_idle() && threads::is_idle(&tokio::runtime::Handle::current())
+    }
+
+    /// Lets the requests in progress finish, and closes the store.
+    pub async fn stop(mut self) {
+        self.presence.withdraw().await;
+        drop(self.stop);
+        self.companions.stop().await;
+        if let Err(error) = self.server.await {
+            tracing::error!(%error, "the API server did not shut down in order");
+        }
+        self.background.shutdown().await;
+        let close = move || {
+            if let Some(audit) = &self.audit {
+                audit.flush();
+            }
+            self.registry.store().close();
+        };
+        if let Err(error) = tokio::task::spawn_blocking(close).await {
+            tracing::error!(%error, "the store was not closed in order");
+        }
+    }
+}
+
+/// Opens the store, and makes the files in the data folder private if the cluster uses that.
+async fn open_store(
+    config: &Config,
+    facilities: &Facilities,
+) -> Result<(Store, Option<FolderLock>), StartError> {
+    let options = skeg_store::Options {
+        transformer: Some(facilities.encryption.clone()),
+        supervisor: facilities.supervisor.clone(),
+        ..Default::default()
+    };
+    let opened = storage::open(config, options).await?;
+    if config.keys == KeySource::Own || matches!(config.storage, Storage::Folder) {
+        folder::protect(&config.data_dir)?;
+    }
+    Ok(opened)
+}
