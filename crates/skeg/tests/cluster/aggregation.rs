@@ -18,7 +18,7 @@ use crate::streams::kubelet::read_head;
 
 const SERVICES: &str = "/apis/apiregistration.k8s.io/v1/apiservices";
 
-/// Gives its port. It answers for any group.
+/// Starts the mock of an aggregated API server, which answers for any group. Returns its port.
 fn serve() -> u16 {
     let own = Credential::self_signed(&[]).unwrap();
     let chain = CertificateDer::pem_slice_iter(own.certificate.as_bytes())
@@ -64,7 +64,14 @@ fn answer(head: &str, has_cat: &AtomicBool) -> (u16, Value) {
     match path.split('/').skip(1).collect::<Vec<_>>()[..] {
         ["apis", _, _] => (
             200,
-            value!({"resources": [{"name": "cats", "kind": "Cat", "namespaced": true, "verbs": ["list", "delete"]}]}),
+            value!({
+                "resources": [{
+                    "name": "cats",
+                    "kind": "Cat",
+                    "namespaced": true,
+                    "verbs": ["list", "delete"],
+                }],
+            }),
         ),
         [.., "echo"] => (200, value!({"head": (head.to_lowercase())})),
         [.., "moved"] => (307, value!({})),
@@ -75,7 +82,9 @@ fn answer(head: &str, has_cat: &AtomicBool) -> (u16, Value) {
         }
         [.., "cats"] => (
             200,
-            value!({"items": (Vec::from_iter(has_cat.load(Ordering::SeqCst).then(|| value!({"metadata": {"name": "tom"}}))))}),
+            value!({
+                "items": (Vec::from_iter(has_cat.load(Ordering::SeqCst).then(|| value!({"metadata": {"name": "tom"}})))),
+            }),
         ),
         [.., "default", "queue"] if query == "labelSelector=name%3Djobs" => {
             (200, value!({"items": [{"value": "10"}, {"value": "20"}]}))
@@ -86,7 +95,10 @@ fn answer(head: &str, has_cat: &AtomicBool) -> (u16, Value) {
 }
 
 fn register(admin: &Client, group: &str, version: &str, port: u16) {
-    let service = value!({"metadata": {"name": "zoo"}, "spec": {"type": "ExternalName", "externalName": "localhost"}});
+    let service = value!({
+        "metadata": {"name": "zoo"},
+        "spec": {"type": "ExternalName", "externalName": "localhost"},
+    });
     admin.send(
         "POST",
         "/api/v1/namespaces/default/services",
@@ -94,7 +106,8 @@ fn register(admin: &Client, group: &str, version: &str, port: u16) {
     );
     let spec = value!({
         "group": group, "version": version, "groupPriorityMinimum": 17_900, "versionPriority": 1,
-        "service": {"namespace": "default", "name": "zoo", "port": port}, "insecureSkipTLSVerify": true,
+        "service": {"namespace": "default", "name": "zoo", "port": port},
+        "insecureSkipTLSVerify": true,
     });
     admin.create(
         SERVICES,
@@ -197,8 +210,18 @@ fn what_is_served_here_has_a_local_api_service() {
         admin.get(&format!("{SERVICES}/v1.apps")).expect(200)["status"]["conditions"][0]["reason"],
         "Local"
     );
-    let version = value!({"name": "v2", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
-    let spec = value!({"group": "zoo.test", "scope": "Cluster", "names": {"plural": "dogs", "kind": "Dog"}, "versions": [version]});
+    let version = value!({
+        "name": "v2",
+        "served": true,
+        "storage": true,
+        "schema": {"openAPIV3Schema": {"type": "object"}},
+    });
+    let spec = value!({
+        "group": "zoo.test",
+        "scope": "Cluster",
+        "names": {"plural": "dogs", "kind": "Dog"},
+        "versions": [version],
+    });
     admin.create(
         definitions,
         value!({"metadata": {"name": "dogs.zoo.test"}, "spec": spec}),
@@ -244,7 +267,10 @@ fn an_autoscaler_reads_external_and_custom_metrics() {
     let admin = server.admin();
     register(&admin, "external.metrics.k8s.io", "v1beta1", port);
     register(&admin, "custom.metrics.k8s.io", "v1beta2", port);
-    let template = value!({"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [{"name": "a", "image": "a"}]}});
+    let template = value!({
+        "metadata": {"labels": {"a": "b"}},
+        "spec": {"containers": [{"name": "a", "image": "a"}]},
+    });
     let spec = value!({"selector": {"matchLabels": {"a": "b"}}, "template": template});
     admin.create(
         "/apis/apps/v1/namespaces/default/deployments",
@@ -252,10 +278,24 @@ fn an_autoscaler_reads_external_and_custom_metrics() {
     );
     let target = value!({"type": "AverageValue", "averageValue": "10"});
     let spec = value!({
-        "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "a"}, "maxReplicas": 1,
+        "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "a"},
+        "maxReplicas": 1,
         "metrics": [
-            {"type": "External", "external": {"metric": {"name": "queue", "selector": {"matchLabels": {"name": "jobs"}}}, "target": (&target)}},
-            {"type": "Object", "object": {"metric": {"name": "hits"}, "describedObject": {"kind": "Service", "name": "zoo"}, "target": target}},
+            {
+                "type": "External",
+                "external": {
+                    "metric": {"name": "queue", "selector": {"matchLabels": {"name": "jobs"}}},
+                    "target": (&target),
+                },
+            },
+            {
+                "type": "Object",
+                "object": {
+                    "metric": {"name": "hits"},
+                    "describedObject": {"kind": "Service", "name": "zoo"},
+                    "target": target,
+                },
+            },
         ],
     });
     let autoscalers = "/apis/autoscaling/v2/namespaces/default/horizontalpodautoscalers";
@@ -292,8 +332,18 @@ fn the_other_servers_objects_are_collected_and_counted() {
             authority.path().display()
         ),
     ]);
-    let version = value!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
-    let spec = value!({"group": "zoo.test", "scope": "Namespaced", "names": {"plural": "cats", "kind": "Cat"}, "versions": [version]});
+    let version = value!({
+        "name": "v1",
+        "served": true,
+        "storage": true,
+        "schema": {"openAPIV3Schema": {"type": "object"}},
+    });
+    let spec = value!({
+        "group": "zoo.test",
+        "scope": "Namespaced",
+        "names": {"plural": "cats", "kind": "Cat"},
+        "versions": [version],
+    });
     let definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
     other.admin().create(
         definitions,
@@ -307,7 +357,12 @@ fn the_other_servers_objects_are_collected_and_counted() {
     let cats = "/apis/zoo.test/v1/namespaces/default/cats";
     let maps = "/api/v1/namespaces/default/configmaps";
     let owned = |name: &str, owner: &Value| {
-        let reference = value!({"apiVersion": (owner.api_version()), "kind": (owner.kind()), "name": (owner.name()), "uid": (owner.uid())});
+        let reference = value!({
+            "apiVersion": (owner.api_version()),
+            "kind": (owner.kind()),
+            "name": (owner.name()),
+            "uid": (owner.uid()),
+        });
         value!({"name": name, "ownerReferences": [reference]})
     };
     let home = admin.create(maps, value!({"metadata": {"name": "home"}}));

@@ -14,7 +14,7 @@ use crate::client::{CONFIG_MAPS, Client, holds};
 use crate::commands::assert_refused;
 use crate::server::{Server, skeg};
 
-/// A folder with an authority, and what envtest puts beside it.
+/// A folder with a CA, and the keys and certificates that envtest puts beside it.
 pub(crate) struct Files {
     folder: TempDir,
     pki: Pki,
@@ -41,7 +41,7 @@ impl Files {
             .unwrap();
     }
 
-    /// Gives `program` the flags that every start needs, but for where the objects go.
+    /// Gives `program` the flags that every start needs, except those that say where objects go.
     pub(crate) fn configure(&self, mut program: Command, more: &str) -> Command {
         let flags = "--bind-address=127.0.0.1 --secure-port=0 --cert-dir=. --client-ca-file=ca.crt \
             --service-account-issuer=https://issuer.test --service-account-signing-key-file=sa.key \
@@ -63,7 +63,7 @@ pub(crate) struct Running {
     pub child: Child,
     pub admin: Client,
     url: String,
-    /// What it logged before it was ready.
+    /// What the server logged before it was ready.
     log: Vec<String>,
     _later: Lines<BufReader<ChildStderr>>,
 }
@@ -93,7 +93,7 @@ impl Running {
     }
 }
 
-/// Trusts the authority of `trusted`, and is the administrator of `own`.
+/// A client that trusts the CA of `trusted`, and has the administrator's certificate of `own`.
 fn client(trusted: &Files, own: &Files, url: &str) -> Client {
     let [trusted, own] = [trusted, own].map(|files| {
         files

@@ -47,7 +47,7 @@ impl Audited {
         fs::read_to_string(self.folder.path().join("logs/audit.log")).unwrap()
     }
 
-    /// Those whose line has this text.
+    /// The audit events whose line contains this text.
     fn events(&self, text: &str) -> Vec<Value> {
         let log = self.text();
         let lines = log

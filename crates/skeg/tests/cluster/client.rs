@@ -11,7 +11,7 @@ use ureq::http::{HeaderMap, Request, Response};
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 
 pub(crate) const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub(crate) struct Client {
@@ -27,7 +27,8 @@ pub(crate) struct Answer {
 }
 
 impl Client {
-    /// Goes to the server of one kubeconfig, with the certificate of another.
+    /// A client for the server in `kubeconfig`, with the client certificate in the kubeconfig
+    /// `identity`.
     pub(crate) fn new(kubeconfig: &Path, identity: Option<&Path>) -> Self {
         let read = |path: &Path| skeg_schema::yaml::parse(&std::fs::read(path).unwrap()).unwrap();
         let pem = |data: &Value| BASE64_STANDARD.decode(data.text()).unwrap();
@@ -50,7 +51,7 @@ impl Client {
             .tls_config(tls.build())
             .proxy(None)
             .http_status_as_error(false);
-        let agent = config.timeout_global(Some(PATIENCE)).build().into();
+        let agent = config.timeout_global(Some(TIMEOUT)).build().into();
         Self {
             agent,
             url: cluster["server"].text().to_owned(),
@@ -69,6 +70,7 @@ impl Client {
         client
     }
 
+    /// The same client, with this bearer token.
     pub(crate) fn bearing(&self, token: &str) -> Self {
         self.with("Authorization", &format!("Bearer {token}"))
     }
@@ -164,9 +166,9 @@ impl Answer {
     }
 }
 
-/// Tries until `check` holds, or gives its last complaint.
+/// Tries until `check` succeeds, or returns its last error after a timeout.
 pub(crate) fn eventually(mut check: impl FnMut() -> Result<(), String>) -> Result<(), String> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         match check() {
             Err(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(5)),
@@ -175,6 +177,7 @@ pub(crate) fn eventually(mut check: impl FnMut() -> Result<(), String>) -> Resul
     }
 }
 
+/// Waits until `condition` is true.
 pub(crate) fn holds(condition: impl Fn() -> bool) -> Result<(), String> {
     eventually(|| {
         condition()

@@ -156,7 +156,10 @@ fn a_start_that_cannot_work_makes_no_folder() {
 
 #[test]
 fn a_disabled_admission_plugin_does_not_run() {
-    let pod = value!({"metadata": {"name": "a"}, "spec": {"containers": [{"name": "app", "image": "app"}]}});
+    let pod = value!({
+        "metadata": {"name": "a"},
+        "spec": {"containers": [{"name": "app", "image": "app"}]},
+    });
     let server = Server::with(&[
         "--disable-admission-plugins",
         "ServiceAccount,DefaultTolerationSeconds",

@@ -166,7 +166,11 @@ fn a_proxy_may_send_a_header_for_each_of_a_thousand_groups() {
 fn control_characters_in_a_request_reach_no_log() {
     for format in ["text", "json"] {
         let folder = tempfile::tempdir().unwrap();
-        let policy = value!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [{"level": "Metadata"}]});
+        let policy = value!({
+            "apiVersion": "audit.k8s.io/v1",
+            "kind": "Policy",
+            "rules": [{"level": "Metadata"}],
+        });
         fs::write(folder.path().join("policy"), policy.to_string()).unwrap();
         let flags = format!(
             "--verbose --log-format {format} --audit-policy-file policy --audit-log-path audit"

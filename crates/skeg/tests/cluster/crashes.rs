@@ -164,7 +164,7 @@ fn a_file_that_cannot_grow_refuses_large_writes_says_so_and_keeps_those_that_wer
         "after {acknowledged} writes"
     );
     admin.get(&format!("{CONFIG_MAPS}/c0")).expect(200);
-    // Without a restart.
+    // The server must recover without a restart.
     holds(|| {
         admin
             .send(

@@ -1,4 +1,4 @@
-//! Who is let in.
+//! Authentication by certificates, token files and service account tokens.
 
 use std::fs;
 
@@ -125,9 +125,11 @@ fn a_token_from_the_file_is_its_user() {
     let ann = server.stranger().bearing("secret");
     assert_eq!(
         whoami(&ann),
-        Ok(
-            value!({"username": "ann", "uid": "7", "groups": ["staff", "ops", "system:authenticated"]})
-        )
+        Ok(value!({
+            "username": "ann",
+            "uid": "7",
+            "groups": ["staff", "ops", "system:authenticated"],
+        }))
     );
     assert_eq!(
         [
@@ -296,7 +298,10 @@ fn a_pods_token_that_outlasts_its_stated_life_says_when_that_ended() {
         value!({"metadata": {"name": "web"}, "spec": spec}),
     );
     for (seconds, stale_after) in [(3607, Some(3607)), (3600, None)] {
-        let spec = value!({"expirationSeconds": seconds, "boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": "web"}});
+        let spec = value!({
+            "expirationSeconds": seconds,
+            "boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": "web"},
+        });
         let request = admin.create(
             &format!("{namespace}/serviceaccounts/default/token"),
             value!({"spec": spec}),

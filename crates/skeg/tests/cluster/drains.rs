@@ -1,4 +1,5 @@
-//! A pod that tolerates everything also tolerates the cordon of the node that it is drained from.
+//! Draining a node. A pod that tolerates every taint also tolerates the cordon of the node that it
+//! is drained from.
 
 use skeg_object::{Value, value};
 
@@ -51,8 +52,14 @@ fn start(profile: &str) -> (Server, Value) {
         "/api/v1/nodes/node-1/status",
         value!({"status": {"images": images}}),
     );
-    let spec = value!({"containers": [{"name": "c", "image": "operator:1"}], "tolerations": [{"operator": "Exists"}]});
-    let spec = value!({"selector": {"matchLabels": (&labels)}, "template": {"metadata": {"labels": labels}, "spec": spec}});
+    let spec = value!({
+        "containers": [{"name": "c", "image": "operator:1"}],
+        "tolerations": [{"operator": "Exists"}],
+    });
+    let spec = value!({
+        "selector": {"matchLabels": (&labels)},
+        "template": {"metadata": {"labels": labels}, "spec": spec},
+    });
     admin.create(
         "/apis/apps/v1/namespaces/default/deployments",
         value!({"metadata": {"name": "operator"}, "spec": spec}),

@@ -172,7 +172,10 @@ fn variables_bring_controllers_and_nodes() {
         assert_refused(plane.apiserver(variables), &plane.files.path(""), cause);
     }
     let server = Running::start(&plane.files, plane.apiserver(&[("SKEG_NODES", "1")]));
-    let template = value!({"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [{"name": "a", "image": "a"}]}});
+    let template = value!({
+        "metadata": {"labels": {"a": "b"}},
+        "spec": {"containers": [{"name": "a", "image": "a"}]},
+    });
     let spec = value!({"selector": {"matchLabels": {"a": "b"}}, "template": template});
     let deployments = "/apis/apps/v1/namespaces/default/deployments";
     server.admin.create(

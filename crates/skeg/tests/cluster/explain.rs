@@ -13,32 +13,32 @@ use crate::client::{CONFIG_MAPS, holds};
 use crate::commands::assert_refused;
 use crate::server::{Server, skeg, up};
 
-/// From Kubernetes 1.24, and partial: a pod that crashes, a running Job, a due CronJob, and no
-/// ReplicaSet or revision.
+/// A partial dump from Kubernetes 1.24. It has a pod that crashes, a running Job and a CronJob that
+/// is due, and no ReplicaSet or ControllerRevision.
 const DUMP: &str = include_str!("explain/dump.yaml");
 
 struct Outcome {
     status: i32,
     output: String,
-    complaint: String,
+    stderr: String,
 }
 
 impl Outcome {
     fn of(command: &mut Command) -> Self {
         let done = command.output().unwrap();
-        let [output, complaint] =
+        let [output, stderr] =
             [done.stdout, done.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         Self {
             status: done.status.code().unwrap(),
             output,
-            complaint,
+            stderr,
         }
     }
 
-    /// Each as its code and the name of its object, with the line if it has one.
+    /// Each finding as its code and the name of its object, with the line if it has one.
     #[track_caller]
     fn findings(&self) -> Vec<String> {
-        let report = json::parse(self.output.as_bytes()).expect(&self.complaint);
+        let report = json::parse(self.output.as_bytes()).expect(&self.stderr);
         assert_eq!(
             self.status,
             i32::from(!report["findings"].items().is_empty())
@@ -131,11 +131,32 @@ fn why_follows_an_object_of_a_dump_to_its_cause() {
 
 #[test]
 fn pods_that_fit_elsewhere_one_by_one_but_not_together_are_named() {
-    let node = |name| value!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": {"allocatable": {"cpu": "3", "pods": "9"}}});
+    let node = |name| {
+        value!({
+            "apiVersion": "v1",
+            "kind": "Node",
+            "metadata": {"name": name},
+            "status": {"allocatable": {"cpu": "3", "pods": "9"}},
+        })
+    };
     let pod = |name| {
-        let owner = value!({"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": name, "controller": true});
-        let spec = value!({"nodeName": "a", "containers": [{"name": "a", "resources": {"requests": {"cpu": "2"}}}]});
-        value!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "ownerReferences": [owner]}, "spec": spec})
+        let owner = value!({
+            "apiVersion": "batch/v1",
+            "kind": "Job",
+            "name": name,
+            "uid": name,
+            "controller": true,
+        });
+        let spec = value!({
+            "nodeName": "a",
+            "containers": [{"name": "a", "resources": {"requests": {"cpu": "2"}}}],
+        });
+        value!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": name, "ownerReferences": [owner]},
+            "spec": spec,
+        })
     };
     let folder = folder_with(&[(
         "dump.json",
@@ -257,8 +278,16 @@ fn a_copy_opens_no_connection_whatever_its_objects_or_flags_say() {
     let server = Server::whole(&["--from", dump.to_str().unwrap()]);
     let admin = server.admin();
     let webhook = value!({
-        "name": "a.example.com", "clientConfig": {"url": (&*url)}, "sideEffects": "None", "admissionReviewVersions": ["v1"],
-        "rules": [{"operations": ["*"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"]}],
+        "name": "a.example.com",
+        "clientConfig": {"url": (&*url)},
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+        "rules": [{
+            "operations": ["*"],
+            "apiGroups": [""],
+            "apiVersions": ["v1"],
+            "resources": ["configmaps"],
+        }],
     });
     let path = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
     admin.create(
@@ -268,8 +297,18 @@ fn a_copy_opens_no_connection_whatever_its_objects_or_flags_say() {
     let answer = admin.send("POST", CONFIG_MAPS, r#"{"metadata": {"name": "a"}}"#);
     assert!(answer.code == 201 && answer.header("Warning").contains("skipped the webhook"));
 
-    let version = |name, storage| value!({"name": name, "served": true, "storage": storage, "schema": {"openAPIV3Schema": {"type": "object"}}});
-    let conversion = value!({"strategy": "Webhook", "webhook": {"clientConfig": {"url": (&*url)}, "conversionReviewVersions": ["v1"]}});
+    let version = |name, storage| {
+        value!({
+            "name": name,
+            "served": true,
+            "storage": storage,
+            "schema": {"openAPIV3Schema": {"type": "object"}},
+        })
+    };
+    let conversion = value!({
+        "strategy": "Webhook",
+        "webhook": {"clientConfig": {"url": (&*url)}, "conversionReviewVersions": ["v1"]},
+    });
     let spec = value!({
         "group": "example.com", "scope": "Cluster", "names": {"kind": "Dial", "plural": "dials"},
         "versions": [(version("v1", true)), (version("v2", false))], "conversion": conversion,
@@ -324,9 +363,9 @@ fn a_rehearsed_command_can_find_only_the_copy() {
     ]));
     assert_eq!(outcome.findings(), ["command-failed sh"]);
     assert!(
-        outcome.complaint.contains("KUBECONFIG=") && !outcome.complaint.contains("/real\n"),
+        outcome.stderr.contains("KUBECONFIG=") && !outcome.stderr.contains("/real\n"),
         "{}",
-        outcome.complaint
+        outcome.stderr
     );
     let slow = run(
         folder.path(),
@@ -372,12 +411,10 @@ fn what_cannot_run_ends_with_2_and_one_line() {
             "cannot run \"no-such-program\"",
         ),
     ] {
-        let Outcome {
-            status, complaint, ..
-        } = run(folder.path(), words);
+        let Outcome { status, stderr, .. } = run(folder.path(), words);
         assert!(
-            status == 2 && complaint.lines().count() == 1 && complaint.contains(cause),
-            "{words}: {complaint}"
+            status == 2 && stderr.lines().count() == 1 && stderr.contains(cause),
+            "{words}: {stderr}"
         );
     }
 }
@@ -432,11 +469,18 @@ fn a_running_cluster_is_found_as_kubectl_finds_it_and_its_snapshot_reads_alike()
         .expect(200);
 
     let mut config = skeg_schema::yaml::parse(&fs::read(server.kubeconfig()).unwrap()).unwrap();
-    let plugin = value!({"command": "sh", "args": ["-c", "echo $ANSWER"], "env": [{"name": "ANSWER", "value": r#"{"status": {"token": "secret"}}"#}]});
+    let plugin = value!({
+        "command": "sh",
+        "args": ["-c", "echo $ANSWER"],
+        "env": [{"name": "ANSWER", "value": r#"{"status": {"token": "secret"}}"#}],
+    });
     config.set("users", value!([{"name": "ann", "user": {"exec": plugin}}]));
     config.set(
         "contexts",
-        value!([{"name": "mine", "context": {"user": "ann", "cluster": (&config["clusters"][0]["name"])}}]),
+        value!([{
+            "name": "mine",
+            "context": {"user": "ann", "cluster": (&config["clusters"][0]["name"])},
+        }]),
     );
     fs::write(folder.path().join("second"), config.to_string()).unwrap();
     let live = Outcome::of(
@@ -462,7 +506,11 @@ fn a_running_cluster_is_found_as_kubectl_finds_it_and_its_snapshot_reads_alike()
 
 #[test]
 fn control_characters_from_a_cluster_never_reach_the_terminal() {
-    let metadata = value!({"name": "a\u{1b}[2J\u{9b}", "deletionTimestamp": "2020-01-01T00:00:00Z", "finalizers": ["x\r\u{202e}\u{7}"]});
+    let metadata = value!({
+        "name": "a\u{1b}[2J\u{9b}",
+        "deletionTimestamp": "2020-01-01T00:00:00Z",
+        "finalizers": ["x\r\u{202e}\u{7}"],
+    });
     let folder = folder_with(&[(
         "dump.json",
         &value!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}).to_string(),
@@ -507,9 +555,9 @@ fn aliases_are_bounded_across_documents_and_files() {
     ] {
         let outcome = run(folder.path(), &words);
         assert!(
-            outcome.status == 2 && outcome.complaint.contains("excessive aliasing"),
+            outcome.status == 2 && outcome.stderr.contains("excessive aliasing"),
             "{}",
-            outcome.complaint
+            outcome.stderr
         );
     }
 }

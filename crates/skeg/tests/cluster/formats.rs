@@ -22,7 +22,12 @@ fn an_object_sent_as_protobuf_reads_the_same_in_each_format() {
     let binary = admin
         .with("Accept", PROTOBUF)
         .with("Content-Type", PROTOBUF);
-    let sent = value!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"on": "é\n<&>"}});
+    let sent = value!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": "a"},
+        "data": {"on": "é\n<&>"},
+    });
     let created = binary.send(
         "POST",
         CONFIG_MAPS,

@@ -1,4 +1,4 @@
-//! The probes, and their metrics.
+//! The health endpoints `/healthz`, `/livez` and `/readyz`, and their metrics.
 
 use crate::server::Server;
 
@@ -25,7 +25,7 @@ fn a_probe_lists_its_checks_and_their_outcomes_are_metrics() {
             .contains("task/")
     );
 
-    // One check may give its reason, so it is not for everyone.
+    // The endpoint of a single check may give the reason of a failure, so it is not for everyone.
     for path in [
         "/readyz/etcd",
         "/readyz/task/store-committer",

@@ -34,7 +34,11 @@ impl Key {
         match self {
             Self::Rsa(pair) => {
                 let modulus = pair.public_key().modulus();
-                value!({"kty": "RSA", "n": (encode(modulus.big_endian_without_leading_zero())), "e": "AQAB"})
+                value!({
+                    "kty": "RSA",
+                    "n": (encode(modulus.big_endian_without_leading_zero())),
+                    "e": "AQAB",
+                })
             }
             Self::Curve(pair) => {
                 let (x, y) = pair.public_key().as_ref()[1..].split_at(32);
@@ -100,7 +104,7 @@ impl Issuer {
         Self { service, published }
     }
 
-    /// Those of a good token, but for `changes`, in which null removes one.
+    /// The claims of a valid token, with `changes` applied. A null there removes a claim.
     fn claims(&self, changes: Value) -> Value {
         let url = &*self.service.url;
         let end = Time::now().unix() + 3600;
@@ -116,8 +120,8 @@ impl Issuer {
         claims
     }
 
-    /// Writes an AuthenticationConfiguration for it, with `rest` after the lines on the issuer
-    /// itself.
+    /// Writes an AuthenticationConfiguration for this issuer, with `rest` after the lines about the
+    /// issuer itself.
     fn configure(&self, rest: &str) -> String {
         let roots =
             Value::from(std::fs::read_to_string(self.service.files.path("ca.crt")).unwrap());
@@ -245,7 +249,12 @@ anonymous: {enabled: true, conditions: [{path: /livez}]}
     let server = Server::with(&["--authentication-config", &issuer.configure(rules)]);
     let with = |changes| user(&server, &key.sign(&issuer.claims(changes)));
     let groups = value!(["a", "b", "system:authenticated"]);
-    let ann = value!({"username": "ann", "uid": "blue", "groups": groups, "extra": {"example.com/tenant": ["blue"]}});
+    let ann = value!({
+        "username": "ann",
+        "uid": "blue",
+        "groups": groups,
+        "extra": {"example.com/tenant": ["blue"]},
+    });
     assert_eq!(with(value!({"sub": "Ann", "roles": "a,b"})), Ok(ann));
     for changes in [
         value!({"tenant": "red"}),

@@ -13,7 +13,7 @@ use crate::server::{Server, skeg};
 const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 const SECRETS: &str = "/api/v1/namespaces/kube-system/secrets";
 
-/// The kubeconfig if it succeeds, and what it says beside that.
+/// Runs `skeg join-config`. Returns the kubeconfig if it succeeds, and its standard error.
 fn join_config(server: &Server, words: &str) -> (Option<Value>, String) {
     let mut command = skeg();
     command
@@ -72,7 +72,8 @@ fn certified(server: &Server, client: &Client, node: &str) -> Client {
     })
     .unwrap();
     let user = value!({
-        "client-certificate-data": certificate, "client-key-data": (Bytes::encode(key.serialize_pem().as_bytes())),
+        "client-certificate-data": certificate,
+        "client-key-data": (Bytes::encode(key.serialize_pem().as_bytes())),
     });
     let file = server.data_dir().join("node");
     fs::write(&file, value!({"users": [{"user": user}]}).to_string()).unwrap();
@@ -82,7 +83,7 @@ fn certified(server: &Server, client: &Client, node: &str) -> Client {
 #[test]
 fn its_holder_becomes_that_node_and_no_other() {
     let server = Server::whole(&[]);
-    // As upstream's manual has it. It must not widen a token for one node.
+    // This binding is from upstream's manual. It must not widen a token that is for one node.
     let role = "system:certificates.k8s.io:certificatesigningrequests:nodeclient";
     let binding = value!({
         "metadata": {"name": "any"}, "roleRef": {"kind": "ClusterRole", "name": role},

@@ -127,8 +127,17 @@ fn the_certificate_for_kubelets_opens_their_api_and_nothing_else() {
         (KUBELET_CLIENTS, "status", false),
         ("others", "log", false),
     ] {
-        let asked = value!({"verb": "get", "resource": "nodes", "subresource": subresource, "name": "worker"});
-        let spec = value!({"user": "kube-apiserver-kubelet-client", "groups": [group], "resourceAttributes": asked});
+        let asked = value!({
+            "verb": "get",
+            "resource": "nodes",
+            "subresource": subresource,
+            "name": "worker",
+        });
+        let spec = value!({
+            "user": "kube-apiserver-kubelet-client",
+            "groups": [group],
+            "resourceAttributes": asked,
+        });
         let review = server.admin().create(
             "/apis/authorization.k8s.io/v1/subjectaccessreviews",
             value!({"spec": spec}),

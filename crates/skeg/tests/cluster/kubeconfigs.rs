@@ -33,8 +33,8 @@ impl Rig {
         skeg_schema::yaml::parse(&fs::read(self.server.kubeconfig()).unwrap()).unwrap()
     }
 
-    /// `skeg` in a folder whose file `config` is the cluster's kubeconfig with these settings on
-    /// top.
+    /// The `skeg` command, in a folder whose file `config` is the cluster's kubeconfig with these
+    /// settings added.
     fn command(&self, cluster: Value, user: Value) -> Command {
         let mut config = self.own();
         for (kind, settings) in [("cluster", cluster), ("user", user)] {
@@ -74,10 +74,14 @@ fn assert_outcome(output: io::Result<Output>, complaint: &str) {
 }
 
 fn plugin(script: &str) -> Value {
-    value!({"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", script]})
+    value!({
+        "apiVersion": "client.authentication.k8s.io/v1",
+        "command": "sh",
+        "args": ["-c", script],
+    })
 }
 
-/// A proxy that joins every tunnel to the cluster, whatever it names. It reports what it was asked.
+/// A proxy that leads every tunnel to the cluster, whatever its target. It reports each request.
 fn proxy(rig: &Rig, greet: fn(&mut TcpStream) -> String) -> (String, Receiver<String>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let own = listener.local_addr().unwrap().to_string();
@@ -108,7 +112,7 @@ fn greet_http(client: &mut TcpStream) -> String {
 
 fn greet_socks(client: &mut TcpStream) -> String {
     let mut asked = String::new();
-    // The methods, the login and the target.
+    // SOCKS5 has three steps: the methods, the login and the target.
     for (length, reply) in [
         (4, &[5, 2][..]),
         (9, &[1, 0]),
@@ -147,7 +151,12 @@ fn each_kind_of_credential_counts_as_it_does_for_kubectl() {
             "User \"bob\" cannot",
         ),
         (
-            value!({"token": "right", "as": "bob", "as-groups": ["a", "system:masters"], "as-user-extra": {"a/b": ["c"]}}),
+            value!({
+                "token": "right",
+                "as": "bob",
+                "as-groups": ["a", "system:masters"],
+                "as-user-extra": {"a/b": ["c"]},
+            }),
             "",
         ),
         (
@@ -188,7 +197,9 @@ fn a_cluster_may_be_written_down_in_several_ways() {
     let own = rig.own();
     let authority = own["clusters"][0]["cluster"]["certificate-authority-data"].text();
     for cluster in [
-        value!({"certificate-authority-data": (format!("{}\r\n{}\n", &authority[..76], &authority[76..]))}),
+        value!({
+            "certificate-authority-data": (format!("{}\r\n{}\n", &authority[..76], &authority[76..])),
+        }),
         value!({"server": (address_of(rig.server.data_dir()))}),
         value!({"certificate-authority-data": null, "insecure-skip-tls-verify": true}),
     ] {

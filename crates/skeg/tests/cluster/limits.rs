@@ -78,8 +78,19 @@ fn bad_input_is_refused_with_its_cause_and_nothing_is_stored() {
 }
 
 fn define_trees(admin: &Client, schema: Value, subresources: Value) -> Answer {
-    let version = value!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}, "subresources": subresources});
-    let spec = value!({"group": "example.com", "scope": "Cluster", "names": {"plural": "trees", "kind": "Tree"}, "versions": [version]});
+    let version = value!({
+        "name": "v1",
+        "served": true,
+        "storage": true,
+        "schema": {"openAPIV3Schema": schema},
+        "subresources": subresources,
+    });
+    let spec = value!({
+        "group": "example.com",
+        "scope": "Cluster",
+        "names": {"plural": "trees", "kind": "Tree"},
+        "versions": [version],
+    });
     let definition = value!({"metadata": {"name": "trees.example.com"}, "spec": spec});
     admin.send(
         "POST",
@@ -101,14 +112,23 @@ fn serve_trees(admin: &Client, schema: Value) {
 #[test]
 fn a_definition_cannot_make_its_objects_deep_or_large_without_bound() {
     let server = Server::start();
-    let scale = value!({"scale": {"specReplicasPath": (".spec".repeat(500)), "statusReplicasPath": ".status.size"}});
+    let scale = value!({
+        "scale": {"specReplicasPath": (".spec".repeat(500)), "statusReplicasPath": ".status.size"},
+    });
     assert!(
         define_trees(&server.admin(), value!({"type": "object"}), scale)
             .text()
             .contains("deeper than any object")
     );
 
-    let branching = |below: Value, _| value!({"type": "object", "properties": {"branches": {"type": "array", "default": (vec![Value::map(); 10]), "items": below}}});
+    let branching = |below: Value, _| {
+        value!({
+            "type": "object",
+            "properties": {
+                "branches": {"type": "array", "default": (vec![Value::map(); 10]), "items": below},
+            },
+        })
+    };
     serve_trees(
         &server.admin(),
         (0..12).fold(value!({"type": "object"}), branching),
@@ -148,7 +168,12 @@ fn the_deepest_object_that_is_allowed_can_be_applied_read_written_back_and_delet
 
     let apply = |depth: usize, leaf: i64| {
         let branch = (1..depth).fold(value!(leaf), |below, _| value!({"branch": below}));
-        let tree = value!({"apiVersion": "example.com/v1", "kind": "Tree", "metadata": {"name": "a"}, "spec": branch});
+        let tree = value!({
+            "apiVersion": "example.com/v1",
+            "kind": "Tree",
+            "metadata": {"name": "a"},
+            "spec": branch,
+        });
         let client = admin.with("Content-Type", "application/apply-patch+yaml");
         client
             .send(
@@ -190,7 +215,12 @@ fn the_largest_object_that_is_accepted_can_be_updated_and_deleted() {
     let path = "/apis/example.com/v1/trees/a";
     let padded = |size: usize| {
         let metadata = value!({"name": "a", "finalizers": ["example.com/one", "example.com/two"]});
-        value!({"apiVersion": "example.com/v1", "kind": "Tree", "metadata": metadata, "pad": ("x".repeat(size))})
+        value!({
+            "apiVersion": "example.com/v1",
+            "kind": "Tree",
+            "metadata": metadata,
+            "pad": ("x".repeat(size)),
+        })
     };
     let largest = |method: &str, path: &str| {
         let client = admin.with(

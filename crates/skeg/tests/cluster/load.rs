@@ -15,9 +15,18 @@ const FLOW: &str = "/apis/flowcontrol.apiserver.k8s.io/v1";
 pub(crate) fn silent_webhook(admin: &Client, seconds: i64) -> TcpListener {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let webhook = value!({
-        "name": "silent.example.com", "clientConfig": {"url": (format!("https://{}", listener.local_addr().unwrap()))},
-        "rules": [{"operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"]}],
-        "failurePolicy": "Ignore", "timeoutSeconds": seconds, "sideEffects": "None", "admissionReviewVersions": ["v1"],
+        "name": "silent.example.com",
+        "clientConfig": {"url": (format!("https://{}", listener.local_addr().unwrap()))},
+        "rules": [{
+            "operations": ["CREATE"],
+            "apiGroups": [""],
+            "apiVersions": ["v1"],
+            "resources": ["configmaps"],
+        }],
+        "failurePolicy": "Ignore",
+        "timeoutSeconds": seconds,
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
     });
     let path = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
     admin.create(
@@ -66,12 +75,17 @@ fn shows(admin: &Client, series: &str) {
     eventually(check).unwrap_or_else(|page| panic!("{series} is not in\n{page}"));
 }
 
-/// Gives Ann a level of one seat. Returns the UIDs of her schema and level.
+/// Gives Ann a priority level of one seat. Returns the UIDs of her FlowSchema and of that level.
 fn confine(admin: &Client, response: Value) -> [String; 2] {
     let limited = value!({"nominalConcurrencyShares": 0, "limitResponse": response});
     let rule = value!({
         "subjects": [{"kind": "User", "user": {"name": "ann"}}],
-        "resourceRules": [{"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "namespaces": ["*"]}],
+        "resourceRules": [{
+            "verbs": ["*"],
+            "apiGroups": ["*"],
+            "resources": ["*"],
+            "namespaces": ["*"],
+        }],
     });
     let specs = [
         (

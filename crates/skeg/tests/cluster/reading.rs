@@ -114,7 +114,10 @@ fn initial_events_end_with_a_bookmark() {
         events.next().unwrap(),
         value!({"type": "ADDED", "object": (&existing)})
     );
-    let end = value!({"resourceVersion": (existing.resource_version()), "annotations": {"k8s.io/initial-events-end": "true"}});
+    let end = value!({
+        "resourceVersion": (existing.resource_version()),
+        "annotations": {"k8s.io/initial-events-end": "true"},
+    });
     assert_eq!(events.next().unwrap()["object"]["metadata"], end);
     add(&admin, "b");
     assert_eq!(events.next().map(summary).unwrap(), "ADDED b");

@@ -1,4 +1,4 @@
-//! Webhooks that say whose a token is, and what a user may do.
+//! The webhooks for authentication (TokenReview) and for authorization (SubjectAccessReview).
 
 use skeg_object::{Value, value};
 
@@ -61,7 +61,7 @@ fn a_token_that_nothing_else_knows_is_put_to_the_webhook_once() {
     }
 }
 
-/// Decides by the name of the object that is asked for.
+/// An authorization webhook's answer, which depends on the name of the object that is asked for.
 fn authorizer() -> Service {
     Service::start(
         |_, review| match review["spec"]["resourceAttributes"]["name"].text() {
@@ -77,7 +77,7 @@ fn authorizer() -> Service {
     )
 }
 
-/// The first may read ConfigMaps by RBAC; the second has no rights.
+/// Two users: the first may read ConfigMaps by RBAC, and the second has no rights.
 fn users(server: &Server) -> [Client; 2] {
     let admin = server.admin();
     let rbac = "/apis/rbac.authorization.k8s.io/v1";
@@ -93,7 +93,7 @@ fn users(server: &Server) -> [Client; 2] {
     ["ann", "bob"].map(|name| admin.with("Impersonate-User", name))
 }
 
-/// One who is let through finds nothing there.
+/// No such object exists, so a request that is allowed gets 404.
 fn may_read(user: &Client, name: &str) -> bool {
     let code = user.get(&format!("{CONFIG_MAPS}/{name}")).code;
     assert!([403, 404, 500].contains(&code), "{code}");
@@ -126,7 +126,13 @@ fn a_webhook_before_rbac_allows_denies_or_leaves_the_decision_to_it() {
         .iter()
         .map(|review| review["spec"].clone())
         .collect();
-    let asked = value!({"namespace": "default", "verb": "get", "version": "v1", "resource": "configmaps", "name": "allowed"});
+    let asked = value!({
+        "namespace": "default",
+        "verb": "get",
+        "version": "v1",
+        "resource": "configmaps",
+        "name": "allowed",
+    });
     assert_eq!(
         specs,
         [value!({"user": "bob", "groups": ["system:authenticated"], "resourceAttributes": asked})]

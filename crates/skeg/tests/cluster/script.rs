@@ -67,7 +67,7 @@ fn play(server: &Server, script: &str) {
             "/api/v1/namespaces",
             value!({"metadata": {"name": (&namespace)}}),
         );
-        // A controller may come first.
+        // This may fail, as a controller may have created the ServiceAccount first.
         admin.send(
             "POST",
             &format!("/api/v1/namespaces/{namespace}/serviceaccounts"),

@@ -43,7 +43,7 @@ pub(crate) struct Server {
     child: Child,
     folder: TempDir,
     flags: Vec<String>,
-    /// What it printed when it was ready.
+    /// The line that the server printed when it was ready.
     pub announcement: String,
 }
 
@@ -52,12 +52,12 @@ impl Server {
         Self::with(&[])
     }
 
-    /// The API server alone.
+    /// Starts the API server alone.
     pub(crate) fn with(flags: &[&str]) -> Self {
         Self::whole(&[&["--api-only"], flags].concat())
     }
 
-    /// With the scheduler and the controllers.
+    /// Starts a cluster with the scheduler and the controllers.
     pub(crate) fn whole(flags: &[&str]) -> Self {
         let folder = TempDir::with_prefix("skeg test ").unwrap();
         let (child, announcement) = launch(folder.path(), flags);
@@ -90,7 +90,7 @@ impl Server {
         signal(&mut self.child, with)
     }
 
-    /// Starts it again after [`Self::stop`], on another port.
+    /// Starts the server again after [`Self::stop`], on another port.
     pub(crate) fn resume(&mut self) {
         (self.child, self.announcement) = launch(
             self.folder.path(),

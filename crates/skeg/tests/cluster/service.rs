@@ -11,12 +11,12 @@ use skeg_object::{Value, json, value};
 use crate::apiserver::Files;
 use crate::streams::kubelet::{chain_and_key, read_head};
 
-/// Gets the URL that is asked for and the body, and gives a status and a body.
+/// A handler: it takes a request's URL and body, and returns a status and a body.
 type Answers = dyn Fn(&str, &Value) -> (u16, Value) + Send + Sync;
 
 pub(crate) struct Service {
     pub url: String,
-    /// Has its authority, in `ca.crt`.
+    /// Holds the service's CA certificate, in `ca.crt`.
     pub files: Files,
     bodies: Arc<Mutex<Vec<Value>>>,
 }
@@ -61,13 +61,13 @@ impl Service {
         service
     }
 
-    /// Writes a file beside its authority, and gives the path.
+    /// Writes a file into the service's folder, and returns its path.
     pub(crate) fn write(&self, name: &str, text: impl ToString) -> String {
         std::fs::write(self.files.path(name), text.to_string()).unwrap();
         self.files.path(name).to_str().unwrap().to_owned()
     }
 
-    /// The path of one that names it.
+    /// Writes a kubeconfig that names this service, and returns its path.
     pub(crate) fn kubeconfig(&self) -> String {
         let cluster =
             value!({"server": (format!("{}/review", self.url)), "certificate-authority": "ca.crt"});
@@ -79,7 +79,7 @@ impl Service {
         self.write("webhook.yaml", kubeconfig)
     }
 
-    /// The bodies that have come since the last call.
+    /// The bodies of the requests that have come since the last call.
     pub(crate) fn received(&self) -> Vec<Value> {
         std::mem::take(&mut self.bodies.lock().unwrap())
     }

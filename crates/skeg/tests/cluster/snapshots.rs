@@ -16,7 +16,7 @@ use crate::server::{Server, signal, skeg, up};
 const SECRETS: &str = "/api/v1/namespaces/default/secrets";
 const KEYS: &str = "--encryption-provider-config";
 
-/// What it printed, on the output that goes with its status.
+/// Returns standard output if the command succeeds, and standard error if it fails.
 fn snapshot(verb: &str, file: &Path, folder: &Path, flags: &[&str]) -> Result<String, String> {
     let output = skeg()
         .args(["snapshot", verb])
@@ -280,7 +280,7 @@ fn a_write_that_is_damaged_after_a_kill_stops_the_start_and_a_salvage_saves_the_
 fn a_save_that_is_killed_leaves_no_file() {
     let server = Server::start();
     let folder = tempdir().unwrap();
-    // It takes the connection and never answers, so the save has begun and cannot end.
+    // The listener takes the connection and never answers, so the save has begun and cannot end.
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let mut config = skeg_schema::yaml::parse(&fs::read(server.kubeconfig()).unwrap()).unwrap();
     let cluster = config.entry("clusters").as_list_mut().unwrap()[0].entry("cluster");
@@ -302,7 +302,7 @@ fn a_save_that_is_killed_leaves_no_file() {
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
 }
 
-/// Those files are never made anew: they stand for the ones that users have.
+/// These files are never regenerated: they stand for the ones that users have.
 #[test]
 fn the_data_file_and_the_snapshot_of_format_1_open() {
     let keys = format_1("encryption.yaml");
