@@ -349,6 +349,8 @@ fn the_other_servers_objects_are_collected_and_counted() {
         definitions,
         value!({"metadata": {"name": "cats.zoo.test"}, "spec": spec}),
     );
+    // Until the CRD is established, the answer is a 404 in plain text.
+    crate::client::holds(|| other.admin().get("/apis/zoo.test/v1").code == 200).unwrap();
     until(&other.admin(), "/apis/zoo.test/v1", |list| {
         list.kind() == "APIResourceList"
     });
