@@ -1,4 +1,4 @@
-//! What a controller is started with.
+//! What each controller is started with: its client, the shared informers and the settings.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,36 +14,40 @@ use skeg_runtime::EventRecorder;
 
 /// What controllers need to know beyond the cluster's objects.
 pub struct Settings {
-    /// The PEM that pods trust the API server by.
+    /// The PEM certificates with which pods verify the API server.
     pub ca_certificate: Reloading<String>,
+    /// The cluster's certificate authority, which signs CertificateSigningRequests.
     pub pki: Arc<Renewing>,
+    /// Reaches the aggregated APIs, such as those for metrics.
     pub aggregator: Arc<Aggregator>,
-    /// To the objects of aggregated APIs.
+    /// A connection to the objects of aggregated APIs.
     pub aggregated: Connection,
-    /// The longest that a certificate from its authority lasts.
+    /// The longest lifetime of a certificate that is signed for a CertificateSigningRequest.
     pub signing_duration: Duration,
+    /// Signs the tokens in service account token Secrets.
     pub issuer: Arc<Issuer>,
-    /// What nodes' ranges for their pods are taken from: one range, or one of each IP family.
+    /// The cluster CIDRs from which nodes get their pod CIDRs: one, or one of each IP family.
     pub pod_ranges: Vec<Cidr>,
-    /// How long a node may be silent before its state is unknown.
+    /// How long a node may go without a heartbeat before its conditions become `Unknown`.
     pub node_grace_period: Duration,
     /// Whether other API servers write to the same store.
     pub has_peers: bool,
-    /// Set if the cluster is a copy of another.
+    /// If the cluster is a copy of another, what could not be read from that one.
     pub unseen: Option<Arc<Unseen>>,
 }
 
 pub(crate) struct Context {
     pub name: &'static str,
     pub client: Client,
-    /// The same identity, for aggregated APIs.
+    /// A client with the same identity, for aggregated APIs.
     pub aggregated_client: Client,
     pub connection: Connection,
     pub settings: Arc<Settings>,
 }
 
 impl Context {
-    /// Without an `account`, it has the rights of the controller manager itself.
+    /// `account` is the controller's service account in `kube-system`. If it is empty, the
+    /// controller has the rights of the controller manager itself.
     pub(crate) fn new(
         name: &'static str,
         account: &str,
@@ -58,7 +62,8 @@ impl Context {
                 ..User::default()
             },
         };
-        // Under upstream's name, these take over the fields that its controllers own.
+        // With upstream's field manager, these take over the fields that upstream's controllers
+        // own.
         let identity = Identity {
             user: users::authenticated(user),
             field_manager: "kube-controller-manager",
@@ -77,7 +82,12 @@ impl Context {
         self.connection.informer(resource)
     }
 
-    /// `component` is the source that upstream's controller gives its events.
+    /// Whether the cluster is a sealed copy of another, in which nothing is real.
+    pub(crate) fn is_copy(&self) -> bool {
+        self.settings.unseen.is_some()
+    }
+
+    /// `component` is the `source.component` that upstream's controller gives its Events.
     pub(crate) fn recorder(&self, component: &str) -> EventRecorder {
         EventRecorder::new(self.client.clone(), component, "")
     }

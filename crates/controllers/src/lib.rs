@@ -1,26 +1,32 @@
-//! The controllers, a module for each. They are ordinary clients, and each has an identity of its
-//! own.
+//! The controllers of kube-controller-manager, each in a module that is named after upstream's.
+//!
+//! A controller is a `run` function. It takes a `Context`, says which kinds it watches, and hands
+//! its `reconcile` function to a `skeg_runtime::Controller`. Each is an ordinary client, with the
+//! service account that it has upstream. The table `CONTROLLERS` lists them all, and a
+//! [`Selection`] starts those that `--controllers` asks for.
 
-mod aggregation;
-mod bootstrap_tokens;
+#![warn(missing_docs)]
+
+mod all_resources;
 mod certificates;
+mod cluster_role_aggregation;
 mod context;
-mod device_claims;
-mod everything;
-mod garbage;
-mod legacy_tokens;
+mod garbage_collector;
+mod legacy_token_cleaner;
 mod namespace;
 mod nodes;
-mod pacing;
-mod quota;
+mod resource_claim;
+mod resource_quota;
 mod root_ca;
+mod service_account_tokens;
 mod service_accounts;
 mod service_cidrs;
 mod services;
 mod storage;
 #[cfg(test)]
 mod timer_tests;
-mod tokens;
+mod token_cleaner;
+mod util;
 mod workloads;
 
 use std::sync::Arc;
@@ -32,62 +38,98 @@ use tokio::task::JoinSet;
 use self::context::Context;
 pub use self::context::Settings;
 
-type Start = fn(Context) -> BoxFuture<'static, ()>;
+/// One controller that can be started.
+struct Descriptor {
+    /// Its name in `--controllers`, and that of its health check.
+    name: &'static str,
+    /// Its older name in `--controllers`.
+    alias: &'static str,
+    /// The service account in `kube-system` whose rights it has.
+    account: &'static str,
+    run: fn(Context) -> BoxFuture<'static, ()>,
+}
 
 macro_rules! controllers {
     ($($name:literal $alias:literal $account:literal => $run:path,)*) => {
-        &[$(([$name, $alias], $account, |context| Box::pin($run(context))),)*]
+        &[$(Descriptor {
+            name: $name,
+            alias: $alias,
+            account: $account,
+            run: |context| Box::pin($run(context)),
+        },)*]
     };
 }
 
-/// Each with its two names in `--controllers`, and the service account in `kube-system` whose
-/// rights it has.
-const CONTROLLERS: &[([&str; 2], &str, Start)] = controllers! {
-    "certificatesigningrequest-approving-controller" "csrapproving" "certificate-controller" => certificates::approve,
-    "certificatesigningrequest-cleaner-controller" "csrcleaner" "certificate-controller" => certificates::clean,
-    "certificatesigningrequest-signing-controller" "csrsigning" "certificate-controller" => certificates::sign,
-    "clusterrole-aggregation-controller" "clusterrole-aggregation" "clusterrole-aggregation-controller" => aggregation::run,
+/// Each row has a controller's name, alias and service account, and the function that runs it.
+const CONTROLLERS: &[Descriptor] = controllers! {
+    "certificatesigningrequest-approving-controller" "csrapproving" "certificate-controller"
+        => certificates::run_approver,
+    "certificatesigningrequest-cleaner-controller" "csrcleaner" "certificate-controller"
+        => certificates::run_cleaner,
+    "certificatesigningrequest-signing-controller" "csrsigning" "certificate-controller"
+        => certificates::run_signer,
+    "clusterrole-aggregation-controller" "clusterrole-aggregation"
+        "clusterrole-aggregation-controller"
+        => cluster_role_aggregation::run,
     "endpoints-controller" "endpoint" "endpoint-controller" => services::endpoints::run,
-    "endpointslice-controller" "endpointslice" "endpointslice-controller" => services::slices::run,
-    "endpointslice-mirroring-controller" "endpointslicemirroring" "endpointslicemirroring-controller"
-        => services::mirroring::run,
+    "endpointslice-controller" "endpointslice" "endpointslice-controller"
+        => services::endpoint_slice::run,
+    "endpointslice-mirroring-controller" "endpointslicemirroring"
+        "endpointslicemirroring-controller"
+        => services::endpoint_slice_mirroring::run,
     "cronjob-controller" "cronjob" "cronjob-controller" => workloads::cron_job::run,
     "daemonset-controller" "daemonset" "daemon-set-controller" => workloads::daemon_set::run,
     "deployment-controller" "deployment" "deployment-controller" => workloads::deployment::run,
-    "ephemeral-volume-controller" "ephemeral-volume" "ephemeral-volume-controller" => storage::ephemeral::run,
+    "ephemeral-volume-controller" "ephemeral-volume" "ephemeral-volume-controller"
+        => storage::ephemeral::run,
     "disruption-controller" "disruption" "disruption-controller" => workloads::disruption::run,
-    "garbage-collector-controller" "garbagecollector" "generic-garbage-collector" => garbage::run,
-    "horizontal-pod-autoscaler-controller" "horizontalpodautoscaling" "horizontal-pod-autoscaler" => workloads::autoscaler::run,
+    "garbage-collector-controller" "garbagecollector" "generic-garbage-collector"
+        => garbage_collector::run,
+    "horizontal-pod-autoscaler-controller" "horizontalpodautoscaling" "horizontal-pod-autoscaler"
+        => workloads::horizontal_pod_autoscaler::run,
     "job-controller" "job" "job-controller" => workloads::job::run,
     "legacy-serviceaccount-token-cleaner-controller" "legacy-service-account-token-cleaner"
-        "legacy-service-account-token-cleaner" => legacy_tokens::clean,
+        "legacy-service-account-token-cleaner"
+        => legacy_token_cleaner::run,
     "namespace-controller" "namespace" "namespace-controller" => namespace::run,
-    "node-ipam-controller" "nodeipam" "node-controller" => nodes::ranges::run,
-    "node-lifecycle-controller" "nodelifecycle" "node-controller" => nodes::lifecycle::run,
-    "persistentvolume-attach-detach-controller" "attachdetach" "attachdetach-controller" => storage::attachments::run,
-    "persistentvolume-binder-controller" "persistentvolume-binder" "persistent-volume-binder" => storage::binder::run,
-    "persistentvolume-expander-controller" "persistentvolume-expander" "expand-controller" => storage::expansion::run,
-    "persistentvolume-protection-controller" "pv-protection" "pv-protection-controller" => storage::protection::volumes,
+    "node-ipam-controller" "nodeipam" "node-controller" => nodes::node_ipam::run,
+    "node-lifecycle-controller" "nodelifecycle" "node-controller" => nodes::node_lifecycle::run,
+    "persistentvolume-attach-detach-controller" "attachdetach" "attachdetach-controller"
+        => storage::attach_detach::run,
+    "persistentvolume-binder-controller" "persistentvolume-binder" "persistent-volume-binder"
+        => storage::persistent_volume::run,
+    "persistentvolume-expander-controller" "persistentvolume-expander" "expand-controller"
+        => storage::expand::run,
+    "persistentvolume-protection-controller" "pv-protection" "pv-protection-controller"
+        => storage::protection::run_for_volumes,
     "persistentvolumeclaim-protection-controller" "pvc-protection" "pvc-protection-controller"
-        => storage::protection::claims,
-    "pod-garbage-collector-controller" "podgc" "pod-garbage-collector" => nodes::pod_garbage::run,
-    "replicaset-controller" "replicaset" "replicaset-controller" => workloads::replicas::run_sets,
-    "replicationcontroller-controller" "replicationcontroller" "replication-controller" => workloads::replicas::run_legacy,
-    "resourceclaim-controller" "resource-claim-controller" "resource-claim-controller" => device_claims::run,
-    "resourcequota-controller" "resourcequota" "resourcequota-controller" => quota::run,
-    "root-ca-certificate-publisher-controller" "root-ca-cert-publisher" "root-ca-cert-publisher" => root_ca::run,
-    "serviceaccount-controller" "serviceaccount" "service-account-controller" => service_accounts::run,
-    "serviceaccount-token-controller" "serviceaccount-token" "" => tokens::run,
-    "service-cidr-controller" "service-cidr-controller" "service-cidrs-controller" => service_cidrs::run,
+        => storage::protection::run_for_claims,
+    "pod-garbage-collector-controller" "podgc" "pod-garbage-collector" => nodes::pod_gc::run,
+    "replicaset-controller" "replicaset" "replicaset-controller" => workloads::replica_set::run,
+    "replicationcontroller-controller" "replicationcontroller" "replication-controller"
+        => workloads::replica_set::run_for_replication_controllers,
+    "resourceclaim-controller" "resource-claim-controller" "resource-claim-controller"
+        => resource_claim::run,
+    "resourcequota-controller" "resourcequota" "resourcequota-controller" => resource_quota::run,
+    "root-ca-certificate-publisher-controller" "root-ca-cert-publisher" "root-ca-cert-publisher"
+        => root_ca::run,
+    "serviceaccount-controller" "serviceaccount" "service-account-controller"
+        => service_accounts::run,
+    "serviceaccount-token-controller" "serviceaccount-token" "" => service_account_tokens::run,
+    "service-cidr-controller" "service-cidr-controller" "service-cidrs-controller"
+        => service_cidrs::run,
     "statefulset-controller" "statefulset" "statefulset-controller" => workloads::stateful_set::run,
-    "taint-eviction-controller" "taint-eviction-controller" "node-controller" => nodes::eviction::run,
-    "token-cleaner-controller" "tokencleaner" "token-cleaner" => bootstrap_tokens::clean,
-    "ttl-after-finished-controller" "ttl-after-finished" "ttl-after-finished-controller" => workloads::job::expiry::run,
+    "taint-eviction-controller" "taint-eviction-controller" "node-controller"
+        => nodes::taint_eviction::run,
+    "token-cleaner-controller" "tokencleaner" "token-cleaner" => token_cleaner::run,
+    "ttl-after-finished-controller" "ttl-after-finished" "ttl-after-finished-controller"
+        => workloads::job::ttl_after_finished::run,
     "volumeattributesclass-protection-controller" "volumeattributesclass-protection-controller"
-        "volumeattributesclass-protection-controller" => storage::protection::attribute_classes,
+        "volumeattributesclass-protection-controller"
+        => storage::protection::run_for_attributes_classes,
 };
 
-/// Upstream has these too. They can be left out, as they are not built.
+/// The names of upstream's controllers that Skeg does not have. A flag may still turn them off.
 const ABSENT: [&str; 18] = [
     "bootstrap-signer-controller",
     "bootstrapsigner",
@@ -109,64 +151,75 @@ const ABSENT: [&str; 18] = [
     "validatingadmissionpolicy-status-controller",
 ];
 
-/// Which controllers run.
+/// Which controllers run, as `--controllers` says.
 #[derive(Clone, Debug, Default)]
 pub struct Selection(Vec<usize>);
 
+/// The error for a name in `--controllers` that Skeg cannot honour.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("there is no controller {0:?} in Skeg")]
 pub struct UnknownController(String);
 
+impl Descriptor {
+    fn is_any_of(&self, names: &[&str]) -> bool {
+        names.contains(&self.name) || names.contains(&self.alias)
+    }
+}
+
 impl Selection {
-    /// `*` selects all, `NAME` one, and `-NAME` leaves one out. The first word about a controller
-    /// counts. A name may go without its ending `-controller`.
+    /// `*` selects all controllers, `NAME` selects one, and `-NAME` leaves one out. The first word
+    /// about a controller counts. A name may go without its ending `-controller`.
     pub fn new(words: &[impl AsRef<str>]) -> Result<Self, UnknownController> {
         let mut choices = vec![None; CONTROLLERS.len()];
-        for word in words
-            .iter()
-            .map(AsRef::as_ref)
-            .filter(|word| !["*", ""].contains(word))
-        {
+        for word in words.iter().map(AsRef::as_ref) {
+            if word == "*" || word.is_empty() {
+                continue;
+            }
             let name = word.strip_prefix('-').unwrap_or(word);
-            let is_it =
-                |known: &&str| *known == name || known.strip_suffix("-controller") == Some(name);
-            match CONTROLLERS
+            let is_enabled = name == word;
+            let is_meant =
+                |full: &str| full == name || full.strip_suffix("-controller") == Some(name);
+            let index = CONTROLLERS
                 .iter()
-                .position(|(names, ..)| names.iter().any(is_it))
-            {
-                Some(index) => _ = choices[index].get_or_insert(name == word),
-                None if name != word && ABSENT.iter().any(is_it) => {}
-                None => return Err(UnknownController(name.to_owned())),
+                .position(|controller| is_meant(controller.name) || is_meant(controller.alias));
+            if let Some(index) = index {
+                choices[index].get_or_insert(is_enabled);
+            } else if is_enabled || !ABSENT.into_iter().any(is_meant) {
+                return Err(UnknownController(name.to_owned()));
             }
         }
-        let all = words.iter().any(|word| word.as_ref() == "*");
-        Ok(Self(
-            (0..choices.len())
-                .filter(|&index| choices[index].unwrap_or(all))
-                .collect(),
-        ))
+        let by_default = words.iter().any(|word| word.as_ref() == "*");
+        let enabled = (0..choices.len()).filter(|&index| choices[index].unwrap_or(by_default));
+        Ok(Self(enabled.collect()))
     }
 
-    /// Leaves out the controllers that have these names.
+    /// Leaves out the controllers that have these names or aliases.
     pub fn without(mut self, names: &[&str]) -> Self {
-        self.0
-            .retain(|&index| !CONTROLLERS[index].0.iter().any(|name| names.contains(name)));
+        self.0.retain(|&index| !CONTROLLERS[index].is_any_of(names));
         self
     }
 
-    pub fn collects_garbage(&self) -> bool {
-        self.0
-            .iter()
-            .any(|&index| CONTROLLERS[index].0.contains(&"garbagecollector"))
+    fn controllers(&self) -> impl Iterator<Item = &'static Descriptor> {
+        self.0.iter().map(|&index| &CONTROLLERS[index])
     }
 
+    /// Whether the garbage collector runs.
+    pub fn collects_garbage(&self) -> bool {
+        self.controllers()
+            .any(|controller| controller.alias == "garbagecollector")
+    }
+
+    /// Whether no controller runs.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// Each controller is a task, and runs until that is dropped.
+    /// Spawns a task for each controller into `tasks`. They run until they are dropped.
     pub fn start(&self, manager: &Manager, settings: &Arc<Settings>, tasks: &mut JoinSet<()>) {
-        for &([name, _], account, run) in self.0.iter().map(|&index| &CONTROLLERS[index]) {
+        for &Descriptor {
+            name, account, run, ..
+        } in self.controllers()
+        {
             let connection = manager.connection().clone();
             let settings = settings.clone();
             manager.spawn(tasks, name, move || {
@@ -182,7 +235,7 @@ mod tests {
 
     #[test]
     fn each_controller_is_selected_by_any_of_its_names() {
-        for (index, ([name, alias], ..)) in CONTROLLERS.iter().enumerate() {
+        for (index, Descriptor { name, alias, .. }) in CONTROLLERS.iter().enumerate() {
             for word in [name, alias, &name.trim_end_matches("-controller")] {
                 assert_eq!(Selection::new(&[word]).unwrap().0, [index], "{word}");
             }

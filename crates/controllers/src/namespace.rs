@@ -1,4 +1,5 @@
-//! A deleted namespace is emptied, and goes when nothing is left. Its conditions name what is.
+//! The namespace controller. It deletes everything in a terminating Namespace, says in that
+//! Namespace's conditions what is left, and removes the `kubernetes` finalizer when nothing is.
 
 mod aggregated;
 
@@ -16,49 +17,52 @@ use skeg_schema::api::core::v1::{Namespace, NamespaceMut};
 
 use self::aggregated::Remainder;
 use crate::Context;
-use crate::everything::{Everything, Observer, Source};
+use crate::all_resources::{AllResources, ResourceEventHandler, WatchedResource};
 
 const FINALIZER: &str = "kubernetes";
 const MAX_BACKOFF: Duration = Duration::from_secs(60);
 const CONCURRENT_DELETES: usize = 32;
-/// What other servers hold is not watched.
+/// The objects of aggregated APIs are not watched, so they are listed again this often.
 const REMOTE_RETRY: Duration = Duration::from_secs(5);
-/// As upstream, it leaves other servers so long to learn of a deletion and to finish what they had
-/// admitted.
+/// As upstream, other API servers get this long to learn of the deletion, and to finish the
+/// creations that they had admitted.
 const PEER_SECONDS: i64 = 5;
-/// Every pod that goes would have all that is left counted again. A pause for each object keeps
-/// that work linear.
+/// Each pod that goes would have all that is left counted again. A pause for each object keeps that
+/// work linear.
 const PAUSE_EACH: Duration = Duration::from_micros(10);
 
-struct Sweeper<'a> {
+/// An object in a namespace, with its resource.
+type Content = (Arc<WatchedResource>, Arc<Entry>);
+
+struct NamespaceController<'a> {
     context: &'a Context,
     client: Client,
     namespaces: Informer,
-    everything: Everything,
+    all_resources: AllResources,
     queue: WorkQueue,
 }
 
 pub(crate) async fn run(context: Context) {
-    let sweeper = Sweeper {
+    let this = NamespaceController {
         context: &context,
         client: context.client.clone(),
         namespaces: context.informer(NAMESPACES),
-        everything: Everything::default(),
+        all_resources: AllResources::default(),
         queue: WorkQueue::default(),
     };
     let controller =
-        Controller::with_queue("namespace", sweeper.queue.clone()).with_max_backoff(MAX_BACKOFF);
+        Controller::with_queue("namespace", this.queue.clone()).with_max_backoff(MAX_BACKOFF);
     tokio::join!(
-        sweeper.everything.follow(&context, &sweeper),
-        controller.run(|key| sweeper.reconcile(key))
+        this.all_resources.follow(&context, &this),
+        controller.run(|key| this.reconcile(key))
     );
 }
 
-impl Observer for Sweeper<'_> {
-    /// Those are asked directly, as only a fresh list proves that nothing is left.
+impl ResourceEventHandler for NamespaceController<'_> {
+    /// Aggregated APIs are asked directly, as only a fresh list proves that nothing is left there.
     const WATCHES_AGGREGATED_APIS: bool = false;
 
-    fn on_change(&self, source: &Source, change: &Change) {
+    fn on_change(&self, source: &WatchedResource, change: &Change) {
         let key = &change.entry().key;
         let name = if source.resource == *NAMESPACES {
             &key.name
@@ -75,111 +79,101 @@ impl Observer for Sweeper<'_> {
     }
 }
 
-impl Sweeper<'_> {
+impl NamespaceController<'_> {
+    /// The Namespace, if it is terminating and still has this controller's finalizer.
+    fn terminating_namespace(&self, key: &Key) -> Option<Value> {
+        let namespace = self
+            .namespaces
+            .get(key)
+            .filter(|entry| entry.is_deleted)?
+            .tree();
+        let has_finalizer = Namespace::of(&namespace)
+            .spec()
+            .finalizers()
+            .contains(FINALIZER);
+        has_finalizer.then_some(namespace)
+    }
+
     async fn reconcile(&self, key: Key) -> Result<Action> {
-        let is_held = |namespace: &Value| {
-            Namespace::of(namespace)
-                .spec()
-                .finalizers()
-                .contains(FINALIZER)
-        };
-        let read = || {
-            self.namespaces
-                .get(&key)
-                .filter(|found| found.is_deleted)
-                .map(|found| found.tree())
-                .filter(is_held)
-        };
-        if read().is_none() {
+        if self.terminating_namespace(&key).is_none() {
             return Ok(Action::await_change());
         }
         // Pods go first, so that none runs on without the policies that confine it.
-        let mut failure = self
-            .delete(
-                self.contents(&key.name)
-                    .filter(|(source, _)| source.resource == *PODS),
-            )
-            .await;
+        let mut failure = self.delete_all(self.pods(&key.name)).await;
         let mut elsewhere = Remainder::default();
-        if !self
-            .contents(&key.name)
-            .any(|(source, _)| source.resource == *PODS)
-        {
-            failure = failure.or(self.delete(self.contents(&key.name)).await);
+        if self.pods(&key.name).is_empty() {
+            failure = failure.or(self.delete_all(self.contents(&key.name)).await);
             elsewhere = aggregated::sweep(self.context, &key.name).await;
         }
 
-        let Some(found) = read() else {
+        let Some(old) = self.terminating_namespace(&key) else {
             return Ok(Action::await_change());
         };
-        let mut namespace = found.clone();
-        let left = self.contents(&key.name).collect::<Vec<_>>();
-        describe(
-            &mut namespace,
-            &left,
-            &elsewhere,
-            failure.as_ref().or(elsewhere.failure.as_ref()),
-        );
-        if namespace != found {
+        let mut namespace = old.clone();
+        let left = self.contents(&key.name);
+        let first_failure = failure.as_ref().or(elsewhere.failure.as_ref());
+        set_conditions(&mut namespace, &left, &elsewhere, first_failure);
+        if namespace != old {
             namespace = self.client.update_status(NAMESPACES, namespace).await?;
         }
-        // That write was stored after any create that had been admitted before the deletion, unless
-        // by another server.
-        let deleted = Namespace::of(&namespace)
-            .metadata()
-            .deletion_timestamp()
-            .opt();
-        if self.context.settings.has_peers
-            && deleted.is_some_and(|at| Clock::now() < at.plus_seconds(PEER_SECONDS))
-        {
+        // That write was stored after every creation that this server had admitted before the
+        // deletion. Other servers need time.
+        if self.waits_for_peers(&namespace) {
             return failure.map_or(Ok(Action::requeue(Duration::from_secs(1))), Err);
         }
-        if left.is_empty() && elsewhere.is_empty() && self.contents(&key.name).len() == 0 {
+        if left.is_empty() && elsewhere.is_empty() && self.contents(&key.name).is_empty() {
             NamespaceMut::of(&mut namespace)
                 .spec()
                 .finalizers()
                 .retain(|finalizer| finalizer != FINALIZER);
+            let finalize = Operation::Update(namespace);
             unless_gone(
                 self.client
-                    .send(NAMESPACES, &key, "finalize", Operation::Update(namespace))
+                    .send(NAMESPACES, &key, "finalize", finalize)
                     .await,
             )?;
         }
         if !left.is_empty() {
-            tokio::time::sleep(PAUSE_EACH * left.len() as u32).await;
+            Clock::sleep(PAUSE_EACH * left.len() as u32).await;
         }
-        failure.map_or(
-            Ok(if elsewhere.is_empty() {
-                Action::await_change()
-            } else {
-                Action::requeue(REMOTE_RETRY)
-            }),
-            Err,
-        )
+        match failure {
+            Some(error) => Err(error),
+            None if elsewhere.is_empty() => Ok(Action::await_change()),
+            None => Ok(Action::requeue(REMOTE_RETRY)),
+        }
     }
 
-    fn contents(&self, namespace: &str) -> std::vec::IntoIter<(Arc<Source>, Arc<Entry>)> {
-        let of = |source: Arc<Source>| {
-            std::iter::repeat(source.clone()).zip(source.objects.in_namespace(namespace))
-        };
-        self.everything
-            .sources()
-            .flat_map(of)
-            .collect::<Vec<_>>()
-            .into_iter()
+    fn waits_for_peers(&self, namespace: &Value) -> bool {
+        let deleted_at = Namespace::of(namespace)
+            .metadata()
+            .deletion_timestamp()
+            .opt();
+        self.context.settings.has_peers
+            && deleted_at.is_some_and(|time| Clock::now() < time.plus_seconds(PEER_SECONDS))
     }
 
-    /// Tries them all, and gives the first refusal.
-    async fn delete(
-        &self,
-        objects: impl Iterator<Item = (Arc<Source>, Arc<Entry>)>,
-    ) -> Option<Status> {
-        let delete = |(source, entry): (Arc<Source>, Arc<Entry>)| async move {
-            self.client.delete(&source.resource, &entry).await
-        };
+    fn contents(&self, namespace: &str) -> Vec<Content> {
+        let mut contents = Vec::new();
+        for source in self.all_resources.sources() {
+            for entry in source.objects.in_namespace(namespace) {
+                contents.push((source.clone(), entry));
+            }
+        }
+        contents
+    }
+
+    fn pods(&self, namespace: &str) -> Vec<Content> {
+        let mut contents = self.contents(namespace);
+        contents.retain(|(source, _)| source.resource == *PODS);
+        contents
+    }
+
+    /// Tries to delete each of the objects, and returns the first refusal.
+    async fn delete_all(&self, objects: Vec<Content>) -> Option<Status> {
         let deletes: Vec<_> = objects
+            .iter()
             .filter(|(_, entry)| !entry.is_deleted)
-            .map(delete)
+            .map(|(source, entry)| self.client.delete(&source.resource, entry))
             .collect();
         let outcomes: Vec<_> = stream::iter(deletes)
             .buffered(CONCURRENT_DELETES)
@@ -189,99 +183,110 @@ impl Sweeper<'_> {
     }
 }
 
-fn describe(
+/// One of the conditions of a terminating Namespace. Each is true while there is a problem.
+struct DeletionCondition {
+    kind: &'static str,
+    ok_reason: &'static str,
+    ok_message: &'static str,
+    problem_reason: &'static str,
+}
+
+const DISCOVERY_FAILURE: DeletionCondition = DeletionCondition {
+    kind: "NamespaceDeletionDiscoveryFailure",
+    ok_reason: "ResourcesDiscovered",
+    ok_message: "All resources successfully discovered",
+    problem_reason: "DiscoveryFailed",
+};
+const PARSING_FAILURE: DeletionCondition = DeletionCondition {
+    kind: "NamespaceDeletionGroupVersionParsingFailure",
+    ok_reason: "ParsedGroupVersions",
+    ok_message: "All legacy kube types successfully parsed",
+    problem_reason: "GroupVersionParsingFailed",
+};
+const CONTENT_FAILURE: DeletionCondition = DeletionCondition {
+    kind: "NamespaceDeletionContentFailure",
+    ok_reason: "ContentDeleted",
+    ok_message: "All content successfully deleted, may be waiting on finalization",
+    problem_reason: "ContentDeletionFailed",
+};
+const CONTENT_REMAINING: DeletionCondition = DeletionCondition {
+    kind: "NamespaceContentRemaining",
+    ok_reason: "ContentRemoved",
+    ok_message: "All content successfully removed",
+    problem_reason: "SomeResourcesRemain",
+};
+const FINALIZERS_REMAINING: DeletionCondition = DeletionCondition {
+    kind: "NamespaceFinalizersRemaining",
+    ok_reason: "ContentHasNoFinalizers",
+    ok_message: "All content-preserving finalizers finished",
+    problem_reason: "SomeFinalizersRemain",
+};
+
+impl DeletionCondition {
+    fn set(&self, namespace: &mut Value, problem: Option<String>) {
+        let condition = Condition {
+            kind: self.kind,
+            holds: problem.is_some(),
+            reason: if problem.is_some() {
+                self.problem_reason
+            } else {
+                self.ok_reason
+            },
+            message: problem.as_deref().unwrap_or(self.ok_message),
+        };
+        condition.set(namespace, Clock::now());
+    }
+}
+
+fn set_conditions(
     namespace: &mut Value,
-    left: &[(Arc<Source>, Arc<Entry>)],
+    left: &[Content],
     elsewhere: &Remainder,
     failure: Option<&Status>,
 ) {
     let mut resources = BTreeMap::<String, usize>::new();
     let mut finalizers = BTreeMap::<String, usize>::new();
     for (source, entry) in left {
+        let resource = &source.resource;
         *resources
-            .entry(format!(
-                "{}.{} has",
-                source.resource.plural,
-                source.resource.group()
-            ))
+            .entry(format!("{}.{} has", resource.plural, resource.group()))
             .or_default() += 1;
-        for finalizer in entry.finalizers.iter() {
+        for finalizer in &entry.finalizers {
             *finalizers.entry(format!("{finalizer} in")).or_default() += 1;
         }
     }
-    resources.extend(
-        elsewhere
-            .counts
-            .iter()
-            .map(|(resource, count)| (format!("{resource} has"), *count)),
-    );
-    let unknown = (!elsewhere.unknown.is_empty()).then(|| {
+    for (resource, count) in &elsewhere.counts {
+        resources.insert(format!("{resource} has"), *count);
+    }
+    let undiscovered = (!elsewhere.unknown.is_empty()).then(|| {
         format!(
             "Discovery failed for some groups: {}",
             elsewhere.unknown.join(", ")
         )
     });
-    let tally = |opening: &str, counts: BTreeMap<String, usize>| {
-        let counts: Vec<_> = counts
-            .iter()
-            .map(|(what, count)| format!("{what} {count} resource instances"))
-            .collect();
-        (!counts.is_empty()).then(|| format!("{opening}: {}", counts.join(", ")))
-    };
-    let conditions = [
-        (
-            "NamespaceDeletionDiscoveryFailure",
-            (
-                "ResourcesDiscovered",
-                "All resources successfully discovered",
-            ),
-            Some("DiscoveryFailed").zip(unknown),
-        ),
-        (
-            "NamespaceDeletionGroupVersionParsingFailure",
-            (
-                "ParsedGroupVersions",
-                "All legacy kube types successfully parsed",
-            ),
-            None,
-        ),
-        (
-            "NamespaceDeletionContentFailure",
-            (
-                "ContentDeleted",
-                "All content successfully deleted, may be waiting on finalization",
-            ),
-            Some("ContentDeletionFailed").zip(
-                failure.map(|error| format!("Failed to delete all content: {}", error.message)),
-            ),
-        ),
-        (
-            "NamespaceContentRemaining",
-            ("ContentRemoved", "All content successfully removed"),
-            Some("SomeResourcesRemain").zip(tally("Some resources are remaining", resources)),
-        ),
-        (
-            "NamespaceFinalizersRemaining",
-            (
-                "ContentHasNoFinalizers",
-                "All content-preserving finalizers finished",
-            ),
-            Some("SomeFinalizersRemain").zip(tally(
-                "Some content in the namespace has finalizers remaining",
-                finalizers,
-            )),
-        ),
-    ];
-    for (kind, all_is_well, trouble) in conditions {
-        let (reason, message) = trouble
-            .as_ref()
-            .map_or(all_is_well, |(reason, message)| (reason, message));
-        Condition {
-            kind,
-            holds: trouble.is_some(),
-            reason,
-            message,
-        }
-        .set(namespace, Clock::now());
+    let failure = failure.map(|error| format!("Failed to delete all content: {}", error.message));
+    let resources = describe_counts("Some resources are remaining", &resources);
+    let finalizers = describe_counts(
+        "Some content in the namespace has finalizers remaining",
+        &finalizers,
+    );
+
+    DISCOVERY_FAILURE.set(namespace, undiscovered);
+    PARSING_FAILURE.set(namespace, None);
+    CONTENT_FAILURE.set(namespace, failure);
+    CONTENT_REMAINING.set(namespace, resources);
+    FINALIZERS_REMAINING.set(namespace, finalizers);
+}
+
+/// A message such as `Some resources are remaining: pods. has 2 resource instances`, or `None` if
+/// there is nothing to count.
+fn describe_counts(opening: &str, counts: &BTreeMap<String, usize>) -> Option<String> {
+    if counts.is_empty() {
+        return None;
     }
+    let parts: Vec<_> = counts
+        .iter()
+        .map(|(what, count)| format!("{what} {count} resource instances"))
+        .collect();
+    Some(format!("{opening}: {}", parts.join(", ")))
 }

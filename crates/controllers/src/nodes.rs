@@ -1,22 +1,21 @@
-//! Nodes, and what becomes of their pods when they fail.
+//! The controllers for nodes, and for what becomes of pods when their node fails.
 
-pub(crate) mod eviction;
-pub(crate) mod lifecycle;
-pub(crate) mod pod_garbage;
-pub(crate) mod ranges;
-mod zones;
+pub(crate) mod node_ipam;
+pub(crate) mod node_lifecycle;
+pub(crate) mod pod_gc;
+pub(crate) mod taint_eviction;
 
 use skeg_kinds::conditions::Condition;
 use skeg_object::Value;
 use skeg_runtime::Clock;
 
-/// Says on a pod why it is about to be deleted.
+/// Gives a pod the `DisruptionTarget` condition, which says why it is about to be deleted.
 fn mark_disrupted(pod: &mut Value, reason: &str, message: &str) {
-    Condition {
+    let condition = Condition {
         kind: "DisruptionTarget",
         holds: true,
         reason,
         message,
-    }
-    .set(pod, Clock::now());
+    };
+    condition.set(pod, Clock::now());
 }

@@ -1,4 +1,5 @@
-//! Every namespace has the certificate that its pods trust the API server by.
+//! The root CA certificate publisher. It keeps the ConfigMap `kube-root-ca.crt` in every namespace,
+//! with the certificate by which pods verify the API server.
 
 use std::time::Duration;
 
@@ -6,6 +7,8 @@ use skeg_client::Key;
 use skeg_client::resources::{CONFIG_MAPS, NAMESPACES};
 use skeg_object::value;
 use skeg_runtime::Action;
+use skeg_schema::View;
+use skeg_schema::api::core::v1::ConfigMap;
 
 use crate::Context;
 use crate::service_accounts::{is_active, one_per_namespace};
@@ -13,7 +16,7 @@ use crate::service_accounts::{is_active, one_per_namespace};
 const NAME: &str = "kube-root-ca.crt";
 const DESCRIPTION: &str =
     "The CA bundle that verifies the API server when it is reached as kubernetes.default.svc.";
-/// The certificate is renewed years before its end.
+/// The CA is renewed years before it expires, so a daily look for a new one is enough.
 const RENEWAL_CHECK: Duration = Duration::from_secs(24 * 60 * 60);
 
 pub(crate) async fn run(context: Context) {
@@ -22,7 +25,7 @@ pub(crate) async fn run(context: Context) {
     let reconcile = async |key: Key| {
         let data = value!({"ca.crt": (context.settings.ca_certificate.current().as_str())});
         match config_maps.find(&key.name, NAME).map(|found| found.tree()) {
-            Some(mut found) if found["data"] != data => {
+            Some(mut found) if ConfigMap::of(&found).data().value() != Some(&data) => {
                 found.set("data", &data);
                 context.client.update(CONFIG_MAPS, found).await?;
             }

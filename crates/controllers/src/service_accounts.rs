@@ -1,4 +1,4 @@
-//! Every namespace has a service account named `default`.
+//! The ServiceAccount controller, which keeps a service account named `default` in every namespace.
 
 use skeg_client::resources::{NAMESPACES, SERVICE_ACCOUNTS};
 use skeg_client::{Informer, Key};
@@ -14,13 +14,8 @@ pub(crate) async fn run(context: Context) {
     let accounts = context.informer(SERVICE_ACCOUNTS);
     let reconcile = async |key: Key| {
         if is_active(&namespaces, &key.name) && accounts.find(&key.name, NAME).is_none() {
-            context
-                .client
-                .create(
-                    SERVICE_ACCOUNTS,
-                    value!({"metadata": {"namespace": (&key.name), "name": NAME}}),
-                )
-                .await?;
+            let account = value!({"metadata": {"namespace": (&key.name), "name": NAME}});
+            context.client.create(SERVICE_ACCOUNTS, account).await?;
         }
         Ok(Action::await_change())
     };
@@ -29,13 +24,15 @@ pub(crate) async fn run(context: Context) {
         .await;
 }
 
+/// Whether a namespace exists and is not terminating.
 pub(crate) fn is_active(namespaces: &Informer, name: &str) -> bool {
     namespaces
         .find("", name)
         .is_some_and(|namespace| !namespace.is_deleted)
 }
 
-/// Reconciles a namespace when it changes, or when the object `name` in it does.
+/// A controller that reconciles a namespace when it changes, and when the one of `objects` in it
+/// changes that is called `name`.
 pub(crate) fn one_per_namespace(
     context: &Context,
     queue_name: &'static str,
@@ -46,6 +43,10 @@ pub(crate) fn one_per_namespace(
         .watch(&context.informer(NAMESPACES))
         .watch_with(objects, move |change| {
             let key = &change.entry().key;
-            Vec::from_iter((key.name == name).then(|| Key::new("", &key.namespace)))
+            if key.name == name {
+                vec![Key::new("", &key.namespace)]
+            } else {
+                Vec::new()
+            }
         })
 }

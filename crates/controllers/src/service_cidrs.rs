@@ -1,4 +1,5 @@
-//! A ServiceCIDR is ready for use, and stays while a Service has an address that only it covers.
+//! The ServiceCIDR controller. It marks each ServiceCIDR as ready, and keeps a deleted one with a
+//! finalizer for as long as a Service has an address that only this one covers.
 
 use skeg_client::resources::{IP_ADDRESSES, SERVICE_CIDRS};
 use skeg_client::{Client, Entry, Informer, Key, Result};
@@ -10,12 +11,13 @@ use skeg_schema::api::networking::v1::ServiceCIDR;
 use crate::Context;
 
 const FINALIZER: &str = "networking.k8s.io/service-cidr-finalizer";
-/// Lets a Service that was given an address just before the deletion be stored.
+/// This long after a deletion, a Service that got its address just before that has been stored.
 const GRACE_SECONDS: i64 = 10;
 
 pub(crate) async fn run(context: Context) {
     let ranges = context.informer(SERVICE_CIDRS);
     let addresses = context.informer(IP_ADDRESSES);
+    // Another range, or one address less, may free any of the ranges that are being deleted.
     let deleted = || {
         ranges
             .all()
@@ -53,47 +55,49 @@ async fn reconcile(
     };
     let mut object = range.tree();
     let now = Clock::now();
-    let (holds, reason, message) = match ServiceCIDR::of(&object)
+    let deleted_at = ServiceCIDR::of(&object)
         .metadata()
         .deletion_timestamp()
-        .opt()
-    {
+        .opt();
+    let ready = match deleted_at {
         None if !range.has_finalizer(FINALIZER) => {
-            return client
+            client
                 .set_finalizer(SERVICE_CIDRS, &range, FINALIZER, true)
-                .await
-                .map(|()| Action::await_change());
+                .await?;
+            return Ok(Action::await_change());
         }
-        None => (true, "", "Kubernetes Service CIDR is ready"),
-        Some(_) if is_needed(&range, ranges, addresses) => (
-            false,
-            "Terminating",
-            "Services still have addresses that no other ServiceCIDR covers",
-        ),
+        None => Condition {
+            kind: "Ready",
+            holds: true,
+            reason: "",
+            message: "Kubernetes Service CIDR is ready",
+        },
+        Some(_) if is_needed(&range, ranges, addresses) => Condition {
+            kind: "Ready",
+            holds: false,
+            reason: "Terminating",
+            message: "Services still have addresses that no other ServiceCIDR covers",
+        },
         Some(time) if now < time.plus_seconds(GRACE_SECONDS) => {
             return Ok(Action::requeue_at(time.plus_seconds(GRACE_SECONDS)));
         }
         Some(_) => {
-            return client
+            client
                 .set_finalizer(SERVICE_CIDRS, &range, FINALIZER, false)
-                .await
-                .map(|()| Action::await_change());
+                .await?;
+            return Ok(Action::await_change());
         }
     };
-    if conditions::find(&object, "Ready").is_none() || conditions::holds(&object, "Ready") != holds
+    if conditions::find(&object, "Ready").is_none()
+        || conditions::holds(&object, "Ready") != ready.holds
     {
-        Condition {
-            kind: "Ready",
-            holds,
-            reason,
-            message,
-        }
-        .set(&mut object, now);
+        ready.set(&mut object, now);
         client.update_status(SERVICE_CIDRS, object).await?;
     }
     Ok(Action::await_change())
 }
 
+/// Whether a Service has an address in `range` that no remaining ServiceCIDR covers.
 fn is_needed(range: &Entry, ranges: &Informer, addresses: &Informer) -> bool {
     let others: Vec<_> = ranges
         .all()

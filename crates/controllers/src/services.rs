@@ -1,11 +1,12 @@
-//! Where a Service's traffic goes: its EndpointSlices, and the older Endpoints.
+//! The controllers that say where a Service's traffic goes: in EndpointSlices, and in the older
+//! Endpoints.
 
 mod backends;
+pub(crate) mod endpoint_slice;
+pub(crate) mod endpoint_slice_mirroring;
 pub(crate) mod endpoints;
-pub(crate) mod mirroring;
-mod publish;
 mod selectors;
-pub(crate) mod slices;
+mod slice_reconciler;
 mod topology;
 
 const HEADLESS_LABEL: &str = "service.kubernetes.io/headless";

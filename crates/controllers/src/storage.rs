@@ -1,36 +1,38 @@
-//! Persistent volumes and their claims. Drivers outside of Skeg make, grow, attach and delete the
-//! volumes themselves.
+//! The controllers for PersistentVolumes (PVs) and PersistentVolumeClaims (PVCs). CSI drivers
+//! outside of Skeg provision, expand, attach and delete the volumes themselves.
 
-pub(crate) mod attachments;
-pub(crate) mod binder;
+pub(crate) mod attach_detach;
 pub(crate) mod ephemeral;
-pub(crate) mod expansion;
+pub(crate) mod expand;
+pub(crate) mod persistent_volume;
 pub(crate) mod protection;
 
 use skeg_client::{Entry, Indexer, Informer, Key};
 use skeg_kinds::storage::matching::claim_names;
 use skeg_object::Value;
 
-/// Pods, by the `namespace/name` of each of their claims.
+/// Finds pods by the `namespace/name` of each of their PVCs.
 static BY_CLAIM: Indexer = Indexer {
     name: "claim",
-    terms: |pod| match has_claims(pod) {
-        true => claim_keys(&pod.tree())
+    terms: |pod| {
+        if !has_claims(pod) {
+            return Vec::new();
+        }
+        claim_keys(&pod.tree())
             .map(|key| key.to_string().into())
-            .collect(),
-        false => Vec::new(),
+            .collect()
     },
 };
 
-/// The pods that have a volume from this claim.
-fn users(pods: &Informer, claim: &Entry) -> Vec<Value> {
+/// The pods that have a volume from this PVC.
+fn pods_using(pods: &Informer, claim: &Entry) -> Vec<Value> {
     pods.by_index(&BY_CLAIM, &claim.key.to_string())
         .iter()
         .map(|pod| pod.tree())
         .collect()
 }
 
-/// Rules most pods out without parsing them.
+/// Whether a pod may have a PVC. This rules most pods out without parsing them.
 fn has_claims(pod: &Entry) -> bool {
     pod.mentions("persistentVolumeClaim") || pod.mentions("volumeClaimTemplate")
 }

@@ -1,30 +1,28 @@
-//! The controllers that make pods, and those that size or guard them.
+//! The controllers that create pods, and those that scale or protect them.
+//!
+//! They share [`control::WorkloadControl`], which holds the [`pod_control::PodControl`] that
+//! creates and deletes pods and the [`controller_ref::ControllerRefManager`] that adopts and
+//! releases them.
 
-pub(crate) mod autoscaler;
+mod control;
+mod controller_ref;
 pub(crate) mod cron_job;
 pub(crate) mod daemon_set;
 pub(crate) mod deployment;
 pub(crate) mod disruption;
 mod history;
+pub(crate) mod horizontal_pod_autoscaler;
 pub(crate) mod job;
-mod keeper;
-mod member;
-pub(crate) mod replicas;
+mod pod_control;
+mod pod_summary;
+pub(crate) mod replica_set;
 mod scale;
 pub(crate) mod stateful_set;
 mod template;
 
-use skeg_object::Value;
-use skeg_schema::api::meta::v1::{ObjectMeta, ObjectMetaMut};
+use skeg_object::Time;
+use skeg_runtime::Action;
 use skeg_schema::{IntOrString, View};
-
-fn metadata(object: &Value) -> ObjectMeta<'_> {
-    ObjectMeta::of(&object["metadata"])
-}
-
-fn metadata_mut(object: &mut Value) -> ObjectMetaMut<'_> {
-    ObjectMetaMut::of(object.entry("metadata"))
-}
 
 #[derive(Clone, Copy)]
 enum Round {
@@ -32,25 +30,31 @@ enum Round {
     Up,
 }
 
-/// A count, or a percentage of `total`. It is 0 if unset.
-fn share(share: IntOrString<'_>, total: i64, round: Round) -> i64 {
-    let Some(percentage) = share.text() else {
-        return share.to_value().as_int().unwrap_or(0);
+/// Resolves a number or a percentage of `total`, like upstream's `GetScaledValueFromIntOrPercent`.
+/// It is 0 if the field is unset.
+fn scaled_value(field: IntOrString<'_>, total: i64, round: Round) -> i64 {
+    let Some(text) = field.text() else {
+        return field.to_value().as_int().unwrap_or(0);
     };
-    let hundredths = percentage
-        .trim_end_matches('%')
-        .parse::<i64>()
-        .unwrap_or(0)
-        .saturating_mul(total);
-    hundredths.saturating_add(if matches!(round, Round::Up) { 99 } else { 0 }) / 100
+    let percent = text.trim_end_matches('%').parse::<i64>().unwrap_or(0);
+    let hundredths = percent.saturating_mul(total);
+    match round {
+        Round::Down => hundredths / 100,
+        Round::Up => hundredths.saturating_add(99) / 100,
+    }
 }
 
-/// The length of something, as the type that objects count in.
+/// Counts items, as the integer type of status fields.
 fn count<T>(items: impl IntoIterator<Item = T>) -> i64 {
     items.into_iter().count() as i64
 }
 
-/// A count as a length. A negative one is 0.
+/// Turns a count into a length. A negative count becomes 0.
 fn length(count: i64) -> usize {
     count.try_into().unwrap_or(0)
+}
+
+/// Requeues at a time that is given in seconds since 1970.
+fn requeue_at_second(second: i64) -> Action {
+    Time::from_unix(second, 0).map_or(Action::await_change(), Action::requeue_at)
 }

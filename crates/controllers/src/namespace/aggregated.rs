@@ -1,4 +1,4 @@
-//! What aggregated APIs hold in a namespace that is being deleted.
+//! Deletes the objects that aggregated API servers hold in a terminating namespace.
 
 use skeg_aggregation::Api;
 use skeg_client::Result;
@@ -6,13 +6,14 @@ use skeg_object::{Access, Status, Value};
 
 use crate::Context;
 
-/// What may be left.
+/// What may be left of a namespace in aggregated APIs.
 #[derive(Default)]
 pub(super) struct Remainder {
-    /// By `resource.group`.
+    /// The number of objects, by `resource.group`.
     pub counts: Vec<(String, usize)>,
-    /// The APIs that have never said which resources they have.
+    /// The APIs whose discovery has never succeeded.
     pub unknown: Vec<String>,
+    /// The last request that failed.
     pub failure: Option<Status>,
 }
 
@@ -22,7 +23,8 @@ impl Remainder {
     }
 }
 
-/// An API that is down holds up the namespace only if it could have objects there.
+/// Deletes all objects in the namespace. An API that is down holds the namespace up only if it
+/// could have objects there.
 pub(super) async fn sweep(context: &Context, namespace: &str) -> Remainder {
     let aggregator = &context.settings.aggregator;
     let mut left = Remainder::default();
@@ -41,7 +43,7 @@ pub(super) async fn sweep(context: &Context, namespace: &str) -> Remainder {
                 && offers(resource, "list")
         };
         for resource in resources.items().iter().filter(holds_objects) {
-            match empty(context, api, resource, namespace).await {
+            match delete_objects(context, api, resource, namespace).await {
                 Ok(0) => {}
                 Ok(count) => left.counts.push((
                     format!("{}.{}", resource["resource"].text(), api.group),
@@ -61,8 +63,13 @@ fn offers(resource: &Value, verb: &str) -> bool {
         .any(|offered| *offered == verb)
 }
 
-/// Gives the number of objects that are still there.
-async fn empty(context: &Context, api: &Api, resource: &Value, namespace: &str) -> Result<usize> {
+/// Deletes the objects of one resource, and returns how many are still there.
+async fn delete_objects(
+    context: &Context,
+    api: &Api,
+    resource: &Value,
+    namespace: &str,
+) -> Result<usize> {
     let aggregator = &context.settings.aggregator;
     let user = context.client.user();
     let group = api.group.as_str();
@@ -94,10 +101,8 @@ async fn empty(context: &Context, api: &Api, resource: &Value, namespace: &str) 
         )?;
     }
     if found["items"].items().is_empty() {
-        Ok(0)
-    } else {
-        Ok(aggregator.send(user, &list, &[]).await?["items"]
-            .items()
-            .len())
+        return Ok(0);
     }
+    let left = aggregator.send(user, &list, &[]).await?;
+    Ok(left["items"].items().len())
 }

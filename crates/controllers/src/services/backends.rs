@@ -1,4 +1,5 @@
-//! The pods that a Service selects.
+//! Finds the pods that a Service selects, with their addresses and ports. Both the Endpoints and
+//! the EndpointSlice controller start from these.
 
 use std::sync::Arc;
 
@@ -11,26 +12,29 @@ use skeg_schema::View;
 use skeg_schema::api::core::v1::{Pod, PodSpec, Service, ServicePort};
 
 use super::HEADLESS_LABEL;
+use crate::util::metadata;
 
 /// One pod's address in one IP family.
 pub(super) struct Backend {
     pub address: String,
     pub pod: Arc<Entry>,
     pub is_ready: bool,
-    /// Set if the pod has a name of its own under this Service.
+    /// The pod's hostname, if its `subdomain` is this Service.
     pub hostname: Option<Str>,
-    /// Those of the Service's that the pod has, with its numbers for them.
+    /// The Service's ports that the pod has, with its own numbers for them.
     pub ports: Vec<Value>,
 }
 
 impl Backend {
+    /// The `targetRef` of this backend's endpoint.
     pub(super) fn reference(&self) -> Value {
         let Entry { key, uid, .. } = &*self.pod;
         value!({"kind": "Pod", "namespace": (&key.namespace), "name": (&key.name), "uid": uid})
     }
 }
 
-/// `None` if somebody else says where the Service's traffic goes.
+/// A Service's selector. It is `None` if the Service has none or is an `ExternalName`, in which
+/// case somebody else says where its traffic goes.
 pub(super) fn selector(service: &Value) -> Option<&Value> {
     let spec = Service::of(service).spec();
     spec.selector()
@@ -38,20 +42,18 @@ pub(super) fn selector(service: &Value) -> Option<&Value> {
         .filter(|_| spec.r#type() != "ExternalName")
 }
 
-/// The Service's labels, and whether it is headless.
+/// The labels of a Service's Endpoints and EndpointSlices: its own, and a mark if it is headless.
 pub(super) fn labels(service: &Value) -> Map {
-    let mut labels: Map = service["metadata"]["labels"]
-        .entries()
-        .filter(|(key, _)| *key != HEADLESS_LABEL)
-        .collect();
-    labels.extend(
-        (Service::of(service).spec().cluster_ip() == "None").then_some((HEADLESS_LABEL, "")),
-    );
+    let own = metadata(service).labels().strs();
+    let mut labels: Map = own.filter(|(key, _)| *key != HEADLESS_LABEL).collect();
+    if Service::of(service).spec().cluster_ip() == "None" {
+        labels.extend([(HEADLESS_LABEL, "")]);
+    }
     labels
 }
 
-/// `family` is `IPv4` or `IPv6`. Pods that have finished are left out, and those that are being
-/// deleted are not.
+/// The selected pods that have an address in `family`, which is `IPv4` or `IPv6`. Finished pods are
+/// left out, and terminating ones are not.
 pub(super) fn backends(service: &Value, family: &str, pods: &Informer) -> Vec<Backend> {
     let Some(selector) = selector(service) else {
         return Vec::new();
@@ -94,25 +96,31 @@ pub(super) fn backends(service: &Value, family: &str, pods: &Informer) -> Vec<Ba
         .collect()
 }
 
+/// A Service's port with the number that it has on a pod. It is `None` if the `targetPort` is a
+/// name that none of the pod's containers has.
 fn resolve(port: ServicePort<'_>, pod: PodSpec<'_>) -> Option<Value> {
-    let number = port.target_port().int().or_else(|| {
-        let running = pod.containers().iter().chain(
-            pod.init_containers()
-                .iter()
-                .filter(|&init| is_sidecar(init)),
-        );
-        let mut offered = running.flat_map(|container| container.ports());
-        let found = offered.find(|own| {
-            own.name().opt() == port.target_port().text() && own.protocol().same(port.protocol())
-        });
-        Some(found?.container_port().get())
-    })?;
+    let number = port
+        .target_port()
+        .int()
+        .or_else(|| find_named_port(port, pod))?;
     let mut resolved =
         value!({"name": (port.name().get()), "port": number, "protocol": (port.protocol().get())});
-    resolved.make_map().extend(
-        port.app_protocol()
-            .opt()
-            .map(|protocol| ("appProtocol", protocol)),
-    );
+    if let Some(protocol) = port.app_protocol().opt() {
+        resolved.set("appProtocol", protocol);
+    }
     Some(resolved)
+}
+
+fn find_named_port(port: ServicePort<'_>, pod: PodSpec<'_>) -> Option<i64> {
+    let sidecars = pod
+        .init_containers()
+        .iter()
+        .filter(|&init| is_sidecar(init));
+    let containers = pod.containers().iter().chain(sidecars);
+    let named = containers
+        .flat_map(|container| container.ports())
+        .find(|own| {
+            own.name().opt() == port.target_port().text() && own.protocol().same(port.protocol())
+        })?;
+    Some(named.container_port().get())
 }

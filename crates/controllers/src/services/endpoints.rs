@@ -1,4 +1,4 @@
-//! The Endpoints of a Service that has a selector.
+//! The Endpoints controller, which writes the Endpoints of each Service that has a selector.
 
 use std::collections::HashSet;
 
@@ -7,24 +7,26 @@ use skeg_client::resources::{ENDPOINTS, PODS, SERVICES};
 use skeg_client::{Change, Client, Informer, Key, Result};
 use skeg_object::{Value, value};
 use skeg_runtime::{Action, Controller, WorkQueue};
-use skeg_schema::api::core::v1::{Endpoints, EndpointsMut, Service};
+use skeg_schema::api::core::v1::{
+    EndpointSubset, EndpointSubsetMut, Endpoints, EndpointsMut, Service,
+};
 
 use super::backends::{self, Backend};
 use super::selectors::Selectors;
 use crate::Context;
-use crate::pacing::pause_after_reading;
+use crate::util::pause_after_reading;
 
 const MANAGER_LABEL: &str = "endpoints.kubernetes.io/managed-by";
 const MANAGER: &str = "endpoint-controller";
 const OVER_CAPACITY: &str = "endpoints.kubernetes.io/over-capacity";
 const MAX_ADDRESSES: usize = 1000;
 
-struct Lister {
+struct EndpointsController {
     client: Client,
     services: Informer,
     pods: Informer,
     endpoints: Informer,
-    /// Endpoints that this controller may have made for a Service that has gone.
+    /// The Endpoints that this controller may have written for a Service that is gone.
     suspects: Mutex<HashSet<Key>>,
 }
 
@@ -42,7 +44,7 @@ pub(crate) async fn run(context: Context) {
     for key in &leftovers {
         queue.add(key.clone());
     }
-    let lister = Lister {
+    let this = EndpointsController {
         client: context.client.clone(),
         services: context.informer(SERVICES),
         pods: context.informer(PODS),
@@ -53,25 +55,23 @@ pub(crate) async fn run(context: Context) {
     selectors
         .watch(
             Controller::with_queue("endpoint", queue),
-            &lister.services,
-            &lister.pods,
+            &this.services,
+            &this.pods,
         )
-        .watch_with(&lister.services, |change| {
-            lister.suspects.lock().extend(removed(change));
-            removed(change)
+        .watch_if(&this.services, |change| {
+            if change.is_removal() {
+                this.suspects.lock().insert(change.entry().key.clone());
+            }
+            change.is_removal()
         })
-        // As on upstream, an edit stands until the Service or its pods change. Undoing it could
-        // start a fight.
-        .watch_with(&lister.endpoints, removed)
-        .run(|key| lister.reconcile(key))
+        // As upstream, someone's edit of the Endpoints stands until the Service or its pods change.
+        // Undoing it at once could start a fight.
+        .watch_if(&this.endpoints, Change::is_removal)
+        .run(|key| this.reconcile(key))
         .await;
 }
 
-fn removed(change: &Change) -> Vec<Key> {
-    Vec::from_iter(change.new.is_none().then(|| change.entry().key.clone()))
-}
-
-impl Lister {
+impl EndpointsController {
     async fn reconcile(&self, key: Key) -> Result<Action> {
         let is_suspect = self.suspects.lock().contains(&key);
         let found = self.endpoints.get(&key);
@@ -91,17 +91,19 @@ impl Lister {
         Ok(Action::await_change())
     }
 
+    /// Creates or updates a Service's Endpoints. `found` is what is stored now.
     async fn write(&self, service: &Value, found: Option<Value>) -> Result<()> {
         let spec = Service::of(service).spec();
-        let takes_all = spec.publish_not_ready_addresses().get();
+        let publishes_not_ready = spec.publish_not_ready_addresses().get();
         let mut backends = backends::backends(service, spec.ip_families().at(0).get(), &self.pods);
         backends.retain(|backend| {
-            (takes_all || !backend.pod.is_deleted)
+            (publishes_not_ready || !backend.pod.is_deleted)
                 && (!backend.ports.is_empty() || spec.ports().is_empty())
         });
         for backend in backends.iter_mut() {
-            backend.is_ready |= takes_all;
+            backend.is_ready |= publishes_not_ready;
         }
+        // Ready addresses come first, so that they are the last to be truncated.
         backends.sort_by(|a, b| (!a.is_ready, &a.address).cmp(&(!b.is_ready, &b.address)));
 
         let fresh =
@@ -133,24 +135,28 @@ impl Lister {
     }
 }
 
-/// One for each set of ports.
+/// Groups the backends into one subset for each set of ports.
 fn subsets(backends: &[Backend]) -> Vec<Value> {
     let mut subsets = Vec::<Value>::new();
     for backend in backends {
-        let index = subsets.iter().position(|subset| subset["ports"].items() == backend.ports).unwrap_or_else(|| {
-            subsets.push(value!({"ports": (backend.ports.clone()), "addresses": [], "notReadyAddresses": []}));
-            subsets.len() - 1
-        });
+        let has_ports =
+            |subset: &Value| EndpointSubset::of(subset).ports().as_slice() == backend.ports;
+        let index = subsets.iter().position(has_ports).unwrap_or(subsets.len());
+        if index == subsets.len() {
+            let ports = backend.ports.clone();
+            subsets.push(value!({"ports": ports, "addresses": [], "notReadyAddresses": []}));
+        }
         let address = value!({
-            "ip": (&backend.address), "nodeName": (backend.pod.node()), "hostname": (backend.hostname.as_ref()), "targetRef": (backend.reference()),
+            "ip": (&backend.address),
+            "nodeName": (backend.pod.node()),
+            "hostname": (backend.hostname.as_ref()),
+            "targetRef": (backend.reference()),
         });
-        let list = subsets[index].entry(if backend.is_ready {
-            "addresses"
+        let mut subset = EndpointSubsetMut::of(&mut subsets[index]);
+        if backend.is_ready {
+            subset.addresses().push(address);
         } else {
-            "notReadyAddresses"
-        });
-        if let Some(list) = list.as_list_mut() {
-            list.push(address.clone());
+            subset.not_ready_addresses().push(address);
         }
     }
     subsets

@@ -1,4 +1,5 @@
-//! Which Services select a pod.
+//! An index from a pod's labels to the Services that select it, so that a change to a pod costs no
+//! scan of all Services.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -9,8 +10,13 @@ use skeg_runtime::Controller;
 
 use super::backends::selector;
 
-/// A namespace, and a label's key and value.
-type Label = (Str, Str, Str);
+/// One label in one namespace.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Label {
+    namespace: Str,
+    key: Str,
+    value: Str,
+}
 
 #[derive(Default)]
 pub(super) struct Selectors(Mutex<State>);
@@ -25,7 +31,8 @@ struct State {
 }
 
 impl Selectors {
-    /// Reconciles a Service when it changes, and when a pod does that it selects or did select.
+    /// Makes `controller` reconcile a Service when it changes, and when a pod changes that it
+    /// selects or did select.
     pub(super) fn watch<'a>(
         &'a self,
         controller: Controller<'a>,
@@ -52,6 +59,7 @@ impl Selectors {
         vec![key.clone()]
     }
 
+    /// The Services that select a pod. A pod without an address is no endpoint, and has none.
     pub(super) fn selecting(&self, pod: &Entry) -> Vec<Key> {
         let state = self.0.lock();
         if state.selectors.is_empty() || pod.field("status.podIP").is_empty() {
@@ -70,9 +78,11 @@ impl Selectors {
 }
 
 fn labels<'a>(namespace: &'a Str, labels: &'a Value) -> impl Iterator<Item = Label> + 'a {
-    labels
-        .entries()
-        .map(|(key, value)| (namespace.clone(), Str::new(key), value.text().into()))
+    labels.entries().map(|(key, value)| Label {
+        namespace: namespace.clone(),
+        key: Str::new(key),
+        value: value.text().into(),
+    })
 }
 
 impl State {

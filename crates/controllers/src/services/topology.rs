@@ -7,7 +7,7 @@ use skeg_kinds::conditions;
 use skeg_object::{Str, Value};
 use skeg_schema::api::core::v1::Node;
 
-/// The first that is set counts.
+/// Of these annotations, the first that is set counts.
 const ANNOTATIONS: [&str; 2] = [
     "service.kubernetes.io/topology-aware-hints",
     "service.kubernetes.io/topology-mode",
@@ -19,6 +19,7 @@ const CONTROL_PLANE_LABELS: [&str; 2] = [
 /// No endpoint may be expected to get more than this multiple of an even share of the traffic.
 const MAX_LOAD: f64 = 1.2;
 
+/// Why a Service gets no topology hints. The texts are upstream's.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(super) enum NoHints {
     #[error(
@@ -64,7 +65,7 @@ impl Capacity {
     }
 }
 
-/// For each ready endpoint, given by its own zone, the zone that it is to serve.
+/// Chooses the zone that each ready endpoint is to serve. `homes` are the endpoints' own zones.
 pub(super) fn assign<'a>(
     nodes: impl Iterator<Item = &'a Capacity>,
     homes: &[&str],
@@ -93,7 +94,7 @@ pub(super) fn assign<'a>(
     Ok(zones)
 }
 
-/// How many of so many endpoints each zone should have.
+/// How many of `endpoints` each zone should have.
 fn shares<'a>(
     nodes: impl Iterator<Item = &'a Capacity>,
     endpoints: usize,

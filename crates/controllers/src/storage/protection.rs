@@ -1,4 +1,5 @@
-//! Finalizers that keep claims, volumes and attribute classes while they are in use.
+//! The three protection controllers. Each keeps a finalizer on PVCs, PVs or
+//! VolumeAttributesClasses, and removes it from a deleted object once that is no longer in use.
 
 use skeg_client::resources::{
     PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES, PODS, VOLUME_ATTRIBUTES_CLASSES,
@@ -12,7 +13,7 @@ use skeg_schema::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
 
 use crate::Context;
 
-/// `controller` hears of the end of each use.
+/// Runs one protection controller. `controller` must already watch whatever can end a use.
 async fn protect(
     context: &Context,
     resource: &Resource,
@@ -25,19 +26,19 @@ async fn protect(
         let Some(entry) = objects.get(&key) else {
             return Ok(Action::await_change());
         };
-        let is_held = entry.has_finalizer(finalizer);
-        if is_held != (!entry.is_deleted || (is_held && is_used(&entry))) {
-            // These controllers may update, but not patch.
-            let others = entry
-                .finalizers
-                .iter()
-                .map(|known| known.as_str())
-                .filter(|known| *known != finalizer);
+        let has_finalizer = entry.has_finalizer(finalizer);
+        let needs_finalizer = !entry.is_deleted || (has_finalizer && is_used(&entry));
+        if has_finalizer != needs_finalizer {
+            let mut finalizers: Vec<_> =
+                entry.finalizers.iter().map(|name| name.as_str()).collect();
+            finalizers.retain(|name| *name != finalizer);
+            if needs_finalizer {
+                finalizers.push(finalizer);
+            }
+            // The roles of these controllers allow an update, but no patch.
             let mut tree = entry.tree();
-            tree.entry("metadata").set(
-                "finalizers",
-                Value::from_iter(others.chain((!is_held).then_some(finalizer))),
-            );
+            tree.entry("metadata")
+                .set("finalizers", Value::from_iter(finalizers));
             unless_gone(context.client.update(resource, tree).await)?;
         }
         Ok(Action::await_change())
@@ -45,7 +46,7 @@ async fn protect(
     controller.watch(&objects).run(reconcile).await;
 }
 
-pub(crate) async fn volumes(context: Context) {
+pub(crate) async fn run_for_volumes(context: Context) {
     let is_bound =
         |volume: &Entry| PersistentVolume::of(&volume.tree()).status().phase() == "Bound";
     protect(
@@ -58,18 +59,19 @@ pub(crate) async fn volumes(context: Context) {
     .await;
 }
 
-pub(crate) async fn claims(context: Context) {
+pub(crate) async fn run_for_claims(context: Context) {
     let pods = context.informer(PODS);
-    let controller =
-        Controller::new("pvcprotection").watch_with(&pods, |change| match &change.new {
-            Some(pod) if !pod.is_deleted => Vec::new(),
-            _ if !super::has_claims(change.entry()) => Vec::new(),
-            _ => super::claim_keys(change.old_tree()).collect(),
-        });
+    let controller = Controller::new("pvcprotection").watch_with(&pods, |change| {
+        let is_going = change.is_removal() || change.entry().is_deleted;
+        if !is_going || !super::has_claims(change.entry()) {
+            return Vec::new();
+        }
+        super::claim_keys(change.old_tree()).collect()
+    });
     let is_used = |claim: &Entry| {
-        super::users(&pods, claim)
+        super::pods_using(&pods, claim)
             .iter()
-            .any(|pod| holds(pod, claim))
+            .any(|pod| keeps_in_use(pod, claim))
     };
     protect(
         &context,
@@ -81,8 +83,9 @@ pub(crate) async fn claims(context: Context) {
     .await;
 }
 
-/// A pod that has stopped lets go of its ephemeral claims, as its own deletion may wait for theirs.
-fn holds(tree: &Value, claim: &Entry) -> bool {
+/// Whether a pod keeps a PVC in use. Only a bound pod does. One that has stopped lets go of its
+/// ephemeral PVCs, as its own deletion may wait for theirs.
+fn keeps_in_use(tree: &Value, claim: &Entry) -> bool {
     let pod = Pod::of(tree);
     let has_stopped = pod.metadata().deletion_grace_period_seconds().opt() == Some(0);
     let keeps_ephemeral = !has_stopped
@@ -98,7 +101,7 @@ fn holds(tree: &Value, claim: &Entry) -> bool {
         && uses.any(|volume| keeps_ephemeral || !volume.ephemeral().is_set())
 }
 
-/// The attribute classes that a claim or a volume names.
+/// The VolumeAttributesClasses that a PVC or a PV names. Both have the same field in their spec.
 fn attribute_classes_of(tree: &Value) -> impl Iterator<Item = &str> {
     let spec = PersistentVolumeClaim::of(tree).spec();
     let status = PersistentVolumeClaim::of(tree).status();
@@ -114,7 +117,7 @@ fn attribute_classes_of(tree: &Value) -> impl Iterator<Item = &str> {
     .filter_map(|name| name.opt())
 }
 
-pub(crate) async fn attribute_classes(context: Context) {
+pub(crate) async fn run_for_attributes_classes(context: Context) {
     let users =
         [PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES].map(|resource| context.informer(resource));
     let named_before = |change: &Change| {
@@ -126,11 +129,11 @@ pub(crate) async fn attribute_classes(context: Context) {
         .watch_with(&users[0], named_before)
         .watch_with(&users[1], named_before);
     let is_used = |class: &Entry| {
-        let mut near = users
+        let mut candidates = users
             .iter()
             .flat_map(|users| users.all())
             .filter(|user| user.mentions(&class.key.name));
-        near.any(|user| attribute_classes_of(&user.tree()).any(|name| name == class.key.name))
+        candidates.any(|user| attribute_classes_of(&user.tree()).any(|name| name == class.key.name))
     };
     protect(
         &context,

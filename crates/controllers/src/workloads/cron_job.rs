@@ -1,5 +1,5 @@
-//! A CronJob makes a Job at each time of its schedule. The Job's name holds that time, so none is
-//! made twice.
+//! The CronJob controller, which creates a Job at each time of a schedule. The Job's name holds
+//! that time, so none is created twice.
 
 use std::collections::HashMap;
 
@@ -12,18 +12,19 @@ use skeg_runtime::{Action, Clock};
 use skeg_schema::View;
 use skeg_schema::api::batch::v1::{CronJob, CronJobMut, Job};
 
-use super::job::{COMPLETE, ending};
-use super::keeper::{Keeper, controlled, is_deleted, is_namespace_ending};
-use super::member::at;
-use super::{length, metadata_mut};
+use super::control::{WorkloadControl, WorkloadKind};
+use super::controller_ref::controlled_by;
+use super::job::{COMPLETE, finished_condition};
+use super::{length, requeue_at_second};
 use crate::Context;
+use crate::util::{is_deleted, is_namespace_terminating, metadata_mut};
 
 const SCHEDULED_FOR: &str = "batch.kubernetes.io/cronjob-scheduled-timestamp";
-/// Missing more times than this suggests a wrong clock.
+/// Missing more start times than this suggests a wrong clock.
 const MANY_MISSES: usize = 100;
 
 struct CronJobController {
-    keeper: Keeper,
+    control: WorkloadControl,
     jobs: Informer,
     schedules: Mutex<HashMap<Key, Schedule>>,
 }
@@ -32,92 +33,95 @@ struct CronJobController {
 struct Schedule {
     uid: Str,
     text: String,
-    /// In seconds since 1970, if this process has seen them change.
+    /// When this process saw them change, if it has, in seconds since 1970.
     edited_at: Option<i64>,
 }
 
 pub(crate) async fn run(context: Context) {
-    let keeper = Keeper::new(&context, "cronjob-controller", CRON_JOBS, CronJob::schema());
-    let cron_jobs = CronJobController {
-        keeper,
+    let kind = WorkloadKind {
+        resource: CRON_JOBS,
+        schema: CronJob::schema(),
+        queue_name: "cronjob",
+        component: "cronjob-controller",
+    };
+    let this = CronJobController {
+        control: WorkloadControl::new(&context, kind),
         jobs: context.informer(JOBS),
         schedules: Mutex::default(),
     };
-    let controller = cron_jobs
-        .keeper
+    // A CronJob has no selector, so it adopts nothing.
+    this.control
         .controller(&[])
-        .watch_owned(&cron_jobs.jobs, CRON_JOBS);
-    controller.run(|key| cron_jobs.reconcile(key)).await;
+        .watch_owned(&this.jobs, CRON_JOBS)
+        .run(|key| this.reconcile(key))
+        .await;
 }
 
 impl CronJobController {
-    /// The time after which a scheduled time is still to be honoured. A schedule does not reach
-    /// back before its edit.
+    /// The time after which a scheduled time still gets its Job. That is the latest of the last
+    /// run, the starting deadline, and the last edit of the schedule.
     fn start_of_window(&self, cron: &Value, now: i64) -> i64 {
         let view = CronJob::of(cron);
-        let last = view
-            .status()
-            .last_schedule_time()
-            .opt()
-            .or(view.metadata().creation_timestamp().opt());
-        let oldest = view
-            .spec()
-            .starting_deadline_seconds()
-            .opt()
-            .map(|seconds| now.saturating_sub(seconds));
-        let edited = self
-            .schedules
-            .lock()
-            .get(&Key::of(cron))
-            .and_then(|known| known.edited_at);
-        last.map_or(now, Time::unix)
-            .max(oldest.max(edited).unwrap_or(i64::MIN))
+        let last_run = view.status().last_schedule_time().opt();
+        let created = view.metadata().creation_timestamp().opt();
+        let mut start = last_run.or(created).map_or(now, Time::unix);
+        if let Some(seconds) = view.spec().starting_deadline_seconds().opt() {
+            start = start.max(now.saturating_sub(seconds));
+        }
+        if let Some(schedule) = self.schedules.lock().get(&Key::of(cron))
+            && let Some(edited_at) = schedule.edited_at
+        {
+            start = start.max(edited_at);
+        }
+        start
     }
 
-    fn note_schedule(&self, cron: &Value) {
+    /// Remembers the schedule, and the time if it has changed.
+    fn remember_schedule(&self, cron: &Value) {
         let spec = CronJob::of(cron).spec();
         let text = format!("{} {}", spec.schedule().get(), spec.time_zone().get());
         let mut schedules = self.schedules.lock();
-        let edited_at = match schedules
+        let earlier = schedules
             .get(&Key::of(cron))
-            .filter(|known| known.uid == cron.uid())
-        {
-            Some(known) if known.text == text => return,
+            .filter(|earlier| earlier.uid == cron.uid());
+        let edited_at = match earlier {
+            Some(earlier) if earlier.text == text => return,
             Some(_) => Some(Clock::now().unix()),
             None => None,
         };
-        schedules.insert(
-            Key::of(cron),
-            Schedule {
-                uid: cron.uid().into(),
-                text,
-                edited_at,
-            },
-        );
+        let schedule = Schedule {
+            uid: cron.uid().into(),
+            text,
+            edited_at,
+        };
+        schedules.insert(Key::of(cron), schedule);
     }
 
     async fn reconcile(&self, key: Key) -> Result<Action> {
-        let Some(old) = &self.keeper.get(&key) else {
+        let Some(old) = &self.control.get(&key) else {
             self.schedules.lock().remove(&key);
             return Ok(Action::await_change());
         };
-        self.note_schedule(old);
-        let mut jobs: Vec<_> = controlled(&self.jobs, old)
+        self.remember_schedule(old);
+        let jobs: Vec<_> = controlled_by(&self.jobs, old)
             .iter()
             .map(|job| job.tree())
             .collect();
         let mut cron = old.clone();
-        self.observe(&mut cron, &jobs);
-        let is_idle = is_deleted(old) || CronJob::of(old).spec().suspend().get();
-        let outcome = if is_idle {
-            Ok(Action::await_change())
-        } else {
-            self.keep_schedule(&mut cron).await
-        };
-        self.keeper.report(old, cron).await?;
+        self.observe_jobs(&mut cron, &jobs);
+        let mut outcome = Ok(Action::await_change());
+        if !is_deleted(old) && !CronJob::of(old).spec().suspend().get() {
+            outcome = self.start_due_job(&mut cron).await;
+        }
+        self.control.update_status(old, cron).await?;
+        self.clean_up_finished_jobs(old, jobs).await?;
+        outcome
+    }
 
-        jobs.retain(|job| ending(job).is_some() && !is_deleted(job));
-        // As on upstream, one that never started counts as the latest.
+    /// Deletes the finished Jobs beyond the two history limits.
+    async fn clean_up_finished_jobs(&self, cron: &Value, mut jobs: Vec<Value>) -> Result<()> {
+        jobs.retain(|job| finished_condition(job).is_some() && !is_deleted(job));
+        // As upstream, a Job that never started counts as the latest.
         jobs.sort_by_key(|job| {
             Job::of(job)
                 .status()
@@ -125,65 +129,67 @@ impl CronJobController {
                 .opt()
                 .map_or(i64::MAX, Time::unix)
         });
-        let spec = CronJob::of(old).spec();
-        for (succeeded, limit) in [
-            (true, spec.successful_jobs_history_limit().opt()),
-            (false, spec.failed_jobs_history_limit().opt()),
+        let (succeeded, failed): (Vec<_>, Vec<_>) = jobs
+            .iter()
+            .rev()
+            .partition(|job| finished_condition(job) == Some(COMPLETE));
+        let spec = CronJob::of(cron).spec();
+        for (latest_first, limit) in [
+            (succeeded, spec.successful_jobs_history_limit().opt()),
+            (failed, spec.failed_jobs_history_limit().opt()),
         ] {
-            let alike = jobs
-                .iter()
-                .rev()
-                .filter(|job| (ending(job) == Some(COMPLETE)) == succeeded);
-            for job in alike
+            for job in latest_first
+                .into_iter()
                 .skip(limit.map_or(usize::MAX, length))
-                .collect::<Vec<_>>()
             {
-                self.delete(old, job.name(), job.uid()).await?;
+                self.delete(cron, job.name(), job.uid()).await?;
             }
         }
-        outcome
+        Ok(())
     }
 
-    /// Takes note of the Jobs that have ended or gone.
-    fn observe(&self, cron: &mut Value, jobs: &[Value]) {
+    /// Takes the Jobs that have finished or are gone out of `status.active`, and updates
+    /// `lastSuccessfulTime`.
+    fn observe_jobs(&self, cron: &mut Value, jobs: &[Value]) {
         let before = &cron.clone();
-        let recorder = &self.keeper.recorder;
+        let recorder = &self.control.recorder;
         let mut view = CronJobMut::of(cron);
         view.status().active().retain(|active| {
             let name = active.name().get();
-            let job = self
-                .jobs
-                .find(before.namespace(), name)
-                .filter(|job| active.uid() == job.uid.as_str());
-            match job.map(|job| ending(&job.tree())) {
-                Some(None) => return true,
-                Some(Some(kind)) => recorder.normal(
-                    before,
-                    "SawCompletedJob",
-                    format_args!("Saw completed job: {name}, condition: {kind}"),
-                ),
-                None => recorder.normal(
+            let job = self.jobs.find(before.namespace(), name);
+            let Some(job) = job.filter(|job| active.uid() == job.uid.as_str()) else {
+                recorder.normal(
                     before,
                     "MissingJob",
                     format_args!("Active job went missing: {name}"),
-                ),
-            }
+                );
+                return false;
+            };
+            let Some(kind) = finished_condition(&job.tree()) else {
+                return true;
+            };
+            recorder.normal(
+                before,
+                "SawCompletedJob",
+                format_args!("Saw completed job: {name}, condition: {kind}"),
+            );
             false
         });
-        let successes = jobs
+        let latest_success = jobs
             .iter()
-            .filter_map(|job| Job::of(job).status().completion_time().opt());
-        let latest = successes
-            .chain(CronJob::of(before).status().last_successful_time().opt())
+            .filter_map(|job| Job::of(job).status().completion_time().opt())
             .max();
+        let recorded = CronJob::of(before).status().last_successful_time().opt();
         view.status()
             .last_successful_time()
-            .set_raw(latest.map(Value::from));
+            .set_raw(latest_success.max(recorded).map(Value::from));
     }
 
-    async fn keep_schedule(&self, cron: &mut Value) -> Result<Action> {
+    /// Creates the Job for the latest scheduled time that has passed, if the concurrency policy
+    /// allows. Returns a requeue for the next scheduled time.
+    async fn start_due_job(&self, cron: &mut Value) -> Result<Action> {
         let before = &cron.clone();
-        let recorder = &self.keeper.recorder;
+        let recorder = &self.control.recorder;
         let now = Clock::now().unix();
         let spec = CronJob::of(before).spec();
         let status = CronJob::of(before).status();
@@ -196,7 +202,7 @@ impl CronJobController {
         };
         let since = self.start_of_window(before, now);
         let due = timetable.latest(since, now);
-        let Some(next) = timetable.next(due.unwrap_or(since)).map(at) else {
+        let Some(next) = timetable.next(due.unwrap_or(since)).map(requeue_at_second) else {
             recorder.warning(
                 before,
                 "InvalidSchedule",
@@ -205,7 +211,7 @@ impl CronJobController {
             return Ok(Action::await_change());
         };
         let Some(due) = due else { return Ok(next) };
-        self.keeper.wake(before, next);
+        self.control.requeue(before, next);
         if split_zone(spec.schedule().get()).0.is_some() {
             recorder.warning(
                 before,
@@ -255,29 +261,34 @@ impl CronJobController {
             .last_schedule_time()
             .set_raw(Time::from_unix(due, 0).map(Value::from));
         view.status().active().push(value!({
-            "apiVersion": (&JOBS.api_version), "kind": (&JOBS.kind), "namespace": (job.namespace()), "name": (job.name()),
-            "uid": (job.uid()), "resourceVersion": (job.resource_version()),
+            "apiVersion": (&JOBS.api_version),
+            "kind": (&JOBS.kind),
+            "namespace": (job.namespace()),
+            "name": (job.name()),
+            "uid": (job.uid()),
+            "resourceVersion": (job.resource_version()),
         }));
         Ok(next)
     }
 
-    /// Gives the Job, which may date from before a restart, unless another's has its name.
+    /// Creates a Job and returns it. If it exists, as after a restart, that one is returned.
+    /// Returns `None` if the name belongs to a Job of another owner.
     async fn create(&self, cron: &Value, job: Value) -> Result<Option<Value>> {
-        if let Some(known) = self.jobs.get(&Key::of(&job)) {
-            return Ok(known
+        if let Some(existing) = self.jobs.get(&Key::of(&job)) {
+            let is_ours = existing
                 .controller()
-                .is_some_and(|owner| owner.uid == cron.uid())
-                .then(|| known.tree()));
+                .is_some_and(|owner| owner.uid == cron.uid());
+            return Ok(is_ours.then(|| existing.tree()));
         }
-        let outcome = self.keeper.client.create(JOBS, job).await;
-        let recorder = &self.keeper.recorder;
+        let outcome = self.control.client.create(JOBS, job).await;
+        let recorder = &self.control.recorder;
         match &outcome {
             Ok(job) => recorder.normal(
                 cron,
                 "SuccessfulCreate",
                 format_args!("Created job {}", job.name()),
             ),
-            Err(error) if is_namespace_ending(error) => {}
+            Err(error) if is_namespace_terminating(error) => {}
             Err(error) => recorder.warning(
                 cron,
                 "FailedCreate",
@@ -295,8 +306,8 @@ impl CronJobController {
         else {
             return Ok(());
         };
-        let outcome = self.keeper.client.delete(JOBS, &job).await;
-        let recorder = &self.keeper.recorder;
+        let outcome = self.control.client.delete(JOBS, &job).await;
+        let recorder = &self.control.recorder;
         match &outcome {
             Ok(()) => recorder.normal(cron, "SuccessfulDelete", format_args!("Deleted job {name}")),
             Err(error) => recorder.warning(
@@ -309,12 +320,15 @@ impl CronJobController {
     }
 }
 
+/// The Job for a scheduled time. Its name ends in that time's minutes since 1970.
 fn draft(cron: &Value, timetable: &Timetable, time: i64) -> Value {
     let template = CronJob::of(cron).spec().job_template();
     let mut job = value!({
         "metadata": {
-            "namespace": (cron.namespace()), "name": (format!("{}-{}", cron.name(), time / 60)),
-            "labels": (template.metadata().labels().to_value()), "annotations": (template.metadata().annotations().to_value()),
+            "namespace": (cron.namespace()),
+            "name": (format!("{}-{}", cron.name(), time / 60)),
+            "labels": (template.metadata().labels().to_value()),
+            "annotations": (template.metadata().annotations().to_value()),
             "ownerReferences": [(Owner::reference(cron))],
         },
         "spec": (template.spec().to_value()),

@@ -1,9 +1,13 @@
-//! A DaemonSet has one pod on each node that suits it.
+//! The DaemonSet controller, which keeps one pod on each node that should run one.
+//!
+//! `pods` builds the pod and says which nodes should run it. `rollout` decides which pods to create
+//! and delete. This file gathers the facts for that, and makes the writes.
 
 mod pods;
 mod rollout;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use skeg_client::resources::{CONTROLLER_REVISIONS, DAEMON_SETS, NODES, PODS};
@@ -14,190 +18,200 @@ use skeg_schema::View;
 use skeg_schema::api::apps::v1::{DaemonSet, DaemonSetMut};
 use skeg_schema::api::core::v1::Node;
 
-use self::pods::Blueprint;
-use self::rollout::{Daemon, Limits, Place, Plan};
+use self::pods::DaemonPodTemplate;
+use self::rollout::{DaemonPod, NodeState, Plan, UpdateStrategy};
+use super::control::{WorkloadControl, WorkloadKind};
+use super::count;
 use super::history::{History, VERSION_LABEL};
-use super::keeper::{BURST, Keeper, is_deleted, slow_start, together};
-use super::member::{Availability, Member};
-use super::{count, metadata};
+use super::pod_control::{BURST_REPLICAS, slow_start_batch};
+use super::pod_summary::{Availability, ControlledPod};
 use crate::Context;
+use crate::util::{is_deleted, metadata, write_all};
 
-const LONGEST_DELAY: Duration = Duration::from_secs(15 * 60);
+/// Keeps a node that rejects each new pod from being flooded with them.
+const FAILED_PODS_BACKOFF: Backoff =
+    Backoff::new(Duration::from_secs(1), Duration::from_secs(15 * 60));
 
-struct Shared {
-    keeper: Keeper,
+struct DaemonSetController {
+    control: WorkloadControl,
     revisions: Informer,
     nodes: Informer,
-    /// By the UID and generation of a DaemonSet, and the name of a node.
-    failed_pods_backoff: BackoffByKey<(Str, i64, Str)>,
+    failed_pods_backoff: BackoffByKey<BackoffKey>,
+}
+
+/// One DaemonSet on one node. A change to the DaemonSet's spec starts afresh.
+#[derive(PartialEq, Eq, Hash)]
+struct BackoffKey {
+    uid: Str,
+    generation: i64,
+    node: Str,
 }
 
 pub(crate) async fn run(context: Context) {
-    let keeper = Keeper::new(
-        &context,
-        "daemonset-controller",
-        DAEMON_SETS,
-        DaemonSet::schema(),
-    );
-    let revisions = context.informer(CONTROLLER_REVISIONS);
-    let nodes = context.informer(NODES);
-    let shared = Shared {
-        keeper,
-        revisions,
-        nodes,
-        failed_pods_backoff: BackoffByKey::new(Backoff::new(Duration::from_secs(1), LONGEST_DELAY)),
+    let kind = WorkloadKind {
+        resource: DAEMON_SETS,
+        schema: DaemonSet::schema(),
+        queue_name: "daemonset",
+        component: "daemonset-controller",
     };
-    let controller = shared
-        .keeper
-        .controller(&[&shared.keeper.pods, &shared.revisions]);
-    controller
-        .watch_with(&shared.nodes, |change| shared.hear_node(change))
-        .run(|key| shared.reconcile(key))
+    let this = DaemonSetController {
+        control: WorkloadControl::new(&context, kind),
+        revisions: context.informer(CONTROLLER_REVISIONS),
+        nodes: context.informer(NODES),
+        failed_pods_backoff: BackoffByKey::new(FAILED_PODS_BACKOFF),
+    };
+    this.control
+        .controller(&[&this.control.pods, &this.revisions])
+        .watch_with(&this.nodes, |change| this.on_node_change(change))
+        .run(|key| this.reconcile(key))
         .await;
 }
 
-impl Shared {
-    fn hear_node(&self, change: &Change) -> Vec<Key> {
-        let sets: Vec<_> = self
-            .keeper
-            .owners
-            .all()
-            .iter()
-            .map(|set| set.key.clone())
-            .collect();
-        let taints = |node| Node::of(node).spec().taints();
-        let is_same = |(old, new): (&_, &_)| {
-            Entry::labels(old) == Entry::labels(new)
-                && taints(change.old_tree()).same(taints(change.new_tree()))
-        };
-        if sets.is_empty()
-            || change
-                .old
-                .as_deref()
-                .zip(change.new.as_deref())
-                .is_some_and(is_same)
-        {
-            Vec::new()
-        } else {
-            sets
+/// Whether a node was added or removed, or has other labels or taints.
+fn may_change_placement(change: &Change) -> bool {
+    let (Some(old), Some(new)) = (&change.old, &change.new) else {
+        return true;
+    };
+    let taints = |node| Node::of(node).spec().taints();
+    old.labels() != new.labels() || !taints(change.old_tree()).same(taints(change.new_tree()))
+}
+
+/// A DaemonSet's pods, with the bound ones first and otherwise the oldest first. Those that have
+/// finished and are being deleted are left out.
+fn pods_in_order(owned: &[Arc<Entry>]) -> Vec<ControlledPod> {
+    let mut pods: Vec<_> = owned.iter().cloned().map(ControlledPod::new).collect();
+    pods.retain(|pod| !(pod.entry.is_deleted && pod.entry.has_finished()));
+    pods.sort_by_key(|pod| (pod.entry.node().is_empty(), pod.summary.created));
+    pods
+}
+
+impl DaemonSetController {
+    fn on_node_change(&self, change: &Change) -> Vec<Key> {
+        let sets = self.control.owners.all();
+        if sets.is_empty() || !may_change_placement(change) {
+            return Vec::new();
         }
+        sets.iter().map(|set| set.key.clone()).collect()
     }
 
     async fn reconcile(&self, key: Key) -> Result<Action> {
-        let Some(set) = &self.keeper.get(&key).filter(|set| !is_deleted(set)) else {
+        let control = &self.control;
+        let Some(set) = &control.get(&key).filter(|set| !is_deleted(set)) else {
             return Ok(Action::await_change());
         };
-        let keeper = &self.keeper;
         let spec = DaemonSet::of(set).spec();
-        let history = History::record(keeper, &self.revisions, set).await?;
-        let owned = keeper.claim(set, (PODS, &keeper.pods), |_| true).await?;
-        let mut pods: Vec<_> = owned.iter().cloned().map(Member::new).collect();
-        pods.retain(|pod| !(pod.entry.is_deleted && pod.entry.has_finished()));
-        pods.sort_by_key(|pod| (pod.entry.node().is_empty(), pod.standing.created));
-        let blueprint = Blueprint::new(set, &history);
+        let history = History::record(control, &self.revisions, set).await?;
+        let owned = control
+            .controller_refs
+            .claim(set, PODS, &control.pods, |_| true)
+            .await?;
+        let pods = pods_in_order(&owned);
+        let pod_template = DaemonPodTemplate::new(set, &history);
         let availability = Availability::new(spec.min_ready_seconds().get());
 
-        let mut by_node = HashMap::<Str, Vec<Daemon>>::new();
-        for (index, Member { entry, standing }) in pods.iter().enumerate() {
+        let mut by_node = HashMap::<Str, Vec<DaemonPod>>::new();
+        for (index, ControlledPod { entry, summary }) in pods.iter().enumerate() {
+            let pod = DaemonPod {
+                index,
+                is_deleted: entry.is_deleted,
+                has_finished: entry.has_finished(),
+                is_ready: summary.is_ready,
+                is_available: availability.is_available(*summary),
+                is_up_to_date: history.is_up_to_date(entry) || pod_template.has_generation(entry),
+            };
             by_node
-                .entry(pods::node_of(entry))
+                .entry(pods::target_node(entry))
                 .or_default()
-                .push(Daemon {
-                    index,
-                    is_deleted: entry.is_deleted,
-                    has_finished: entry.has_finished(),
-                    is_ready: standing.is_ready,
-                    is_available: availability.holds(*standing),
-                    is_up_to_date: history.is_up_to_date(entry) || blueprint.has_generation(entry),
-                });
+                .push(pod);
         }
-        // An adopted pod that names no node yet is left until it has one.
+        // An adopted pod that names no node yet is left alone until it has one.
         by_node.remove("");
         let nodes = self.nodes.all();
-        let place = |node: &Entry| Place {
-            fit: blueprint.fit(node),
-            pods: by_node.remove(&node.key.name).unwrap_or_default(),
-        };
-        let places: Vec<_> = nodes.iter().map(|node| &**node).map(place).collect();
-        let Plan { create, mut delete } =
-            Limits::of(spec, count(places.iter().filter(|place| place.wants_one()))).plan(&places);
-        // Those that were bound to a node that has gone are the pod collector's.
-        let homeless = by_node
-            .values()
-            .flatten()
-            .filter(|pod| !pod.is_deleted && pods[pod.index].entry.node().is_empty());
-        delete.extend(homeless.map(|pod| pod.index));
+        let mut node_states = Vec::with_capacity(nodes.len());
+        for node in &nodes {
+            node_states.push(NodeState {
+                fit: pod_template.fit(node),
+                pods: by_node.remove(&node.key.name).unwrap_or_default(),
+            });
+        }
+        let desired = count(node_states.iter().filter(|state| state.wants_one()));
+        let Plan { create, mut delete } = UpdateStrategy::of(spec, desired).plan(&node_states);
+        // What is left in the map is meant for nodes that are gone. The pod garbage collector
+        // deletes the pods that are bound there, but not the pending ones.
+        for pod in by_node.values().flatten() {
+            if !pod.is_deleted && pods[pod.index].entry.node().is_empty() {
+                delete.push(pod.index);
+            }
+        }
 
-        keeper.wake(set, availability.next(&pods));
-        delete.retain(|&index| {
-            let delay = self.delay(set, &pods[index].entry);
-            keeper.wake(set, delay.map_or(Action::await_change(), Action::requeue));
-            delay.is_none()
-        });
+        control.requeue(set, availability.next_requeue(&pods));
+        delete.retain(|&index| self.may_delete_now(set, &pods[index].entry));
+        let pod_control = &control.pod_control;
+        let allowed = if create.is_empty() {
+            0
+        } else {
+            pod_control.allowed_creations(set, nodes.len())
+        };
         let creations = create
             .iter()
-            .take(if create.is_empty() {
-                0
-            } else {
-                keeper.allowance(set, nodes.len())
-            })
-            .map(|&index| keeper.create_pod(set, blueprint.pod(&nodes[index].key.name)));
+            .take(allowed)
+            .map(|&index| pod_control.create_pod(set, pod_template.pod(&nodes[index].key.name)));
         let deletions = delete
             .iter()
-            .take(BURST)
-            .map(|&index| keeper.delete_pod(set, &pods[index].entry));
+            .take(BURST_REPLICAS)
+            .map(|&index| pod_control.delete_pod(set, &pods[index].entry));
         let (created, deleted) = tokio::join!(
-            slow_start(creations.collect()),
-            together(deletions.collect())
+            slow_start_batch(creations.collect()),
+            write_all(deletions.collect())
         );
-        keeper
-            .report(set, with_status(set, &places, history.collisions))
+        control
+            .update_status(set, with_status(set, &node_states, history.collisions))
             .await?;
-        history
-            .trim(keeper, set, |label| {
-                owned.iter().any(|pod| pod.labels()[VERSION_LABEL] == label)
-            })
-            .await?;
-        created.and(deleted).map(|()| Action::await_change())
+        let is_in_use = |label: &str| owned.iter().any(|pod| pod.labels()[VERSION_LABEL] == label);
+        history.truncate(control, set, is_in_use).await?;
+        created.and(deleted)?;
+        Ok(Action::await_change())
     }
 
-    /// How long to keep a pod that has failed, so that a node that rejects each new one is not
-    /// flooded.
-    fn delay(&self, set: &Value, pod: &Entry) -> Option<Duration> {
-        let delay = match pod.field("status.phase") {
-            "Failed" => self.failed_pods_backoff.delay_or_attempt((
-                set.uid().into(),
-                super::metadata(set).generation().get(),
-                pod.node().into(),
-            )),
-            "Succeeded" => None,
-            _ => return None,
-        };
+    /// Holds back the replacement of a failed pod while its node is in backoff, and then requeues
+    /// the set. Records an Event for a finished pod that is replaced now.
+    fn may_delete_now(&self, set: &Value, pod: &Entry) -> bool {
         let message = format_args!(
             "Replacing pod {}, which has ended on node {}",
             pod.key,
             pod.node()
         );
-        match (delay, pod.field("status.phase")) {
-            (Some(_), _) => {}
-            (None, "Failed") => self
-                .keeper
-                .recorder
-                .warning(set, "FailedDaemonPod", message),
-            (None, _) => self
-                .keeper
+        match pod.field("status.phase") {
+            "Failed" => {
+                let key = BackoffKey {
+                    uid: set.uid().into(),
+                    generation: metadata(set).generation().get(),
+                    node: pod.node().into(),
+                };
+                if let Some(delay) = self.failed_pods_backoff.delay_or_attempt(key) {
+                    self.control.requeue(set, Action::requeue(delay));
+                    return false;
+                }
+                self.control
+                    .recorder
+                    .warning(set, "FailedDaemonPod", message);
+            }
+            "Succeeded" => self
+                .control
                 .recorder
                 .normal(set, "SucceededDaemonPod", message),
+            _ => {}
         }
-        delay
+        true
     }
 }
 
-fn with_status(set: &Value, places: &[Place], collisions: i64) -> Value {
-    let wanting = places.iter().filter(|place| place.wants_one());
-    let firsts = wanting.clone().filter_map(|place| place.pods.first());
+/// The DaemonSet with its new status. As upstream, only the oldest pod on each node counts.
+fn with_status(set: &Value, node_states: &[NodeState], collisions: i64) -> Value {
+    let wanting = node_states.iter().filter(|state| state.wants_one());
+    let oldest_pods = wanting.clone().filter_map(|state| state.pods.first());
     let desired = count(wanting);
-    let available = count(firsts.clone().filter(|pod| pod.is_available));
+    let available = count(oldest_pods.clone().filter(|pod| pod.is_available));
     let mut new = set.clone();
     let mut view = DaemonSetMut::of(&mut new);
     let mut status = view.status();
@@ -205,18 +219,20 @@ fn with_status(set: &Value, places: &[Place], collisions: i64) -> Value {
         .observed_generation()
         .copy_from(metadata(set).generation());
     status.desired_number_scheduled().set(desired);
-    status.current_number_scheduled().set(count(firsts.clone()));
+    status
+        .current_number_scheduled()
+        .set(count(oldest_pods.clone()));
     status.number_misscheduled().set(count(
-        places
+        node_states
             .iter()
-            .filter(|place| !place.wants_one() && !place.pods.is_empty()),
+            .filter(|state| !state.wants_one() && !state.pods.is_empty()),
     ));
     status
         .number_ready()
-        .set(count(firsts.clone().filter(|pod| pod.is_ready)));
+        .set(count(oldest_pods.clone().filter(|pod| pod.is_ready)));
     status
         .updated_number_scheduled()
-        .set(count(firsts.filter(|pod| pod.is_up_to_date)));
+        .set(count(oldest_pods.filter(|pod| pod.is_up_to_date)));
     status.number_available().set(available);
     status.number_unavailable().set(desired - available);
     if collisions > 0 {

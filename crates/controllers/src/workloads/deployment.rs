@@ -1,54 +1,64 @@
-//! A Deployment has a ReplicaSet for each version of its template, and moves its pods to the
-//! latest.
+//! The Deployment controller. A Deployment has one ReplicaSet for each version of its pod template,
+//! and a rollout moves its pods from the old ReplicaSets to the latest.
+//!
+//! `sizing` decides how many pods each ReplicaSet gets next, `sets` what the ReplicaSets look like,
+//! and `progress` what the Deployment's status says. This file makes the writes.
 
 mod progress;
 mod rollback;
 mod sets;
 mod sizing;
 
+use std::sync::Arc;
+
 use skeg_client::resources::{DEPLOYMENTS, REPLICA_SETS};
-use skeg_client::{Change, Informer, Key, Result};
+use skeg_client::{Change, Entry, Informer, Key, Result};
 use skeg_object::Value;
 use skeg_runtime::{Action, Clock};
 use skeg_schema::api::apps::v1::{Deployment, DeploymentMut, ReplicaSet};
 
 use self::progress::Progress;
-use self::sets::{REVISION, Sets};
+use self::sets::{REVISION, Sets, replicas};
 use self::sizing::Goal;
-use super::keeper::{Keeper, controlled, is_deleted, is_namespace_ending, together};
-use super::{length, metadata_mut};
+use super::control::{WorkloadControl, WorkloadKind};
+use super::controller_ref::{controlled_by, create_dependent};
+use super::length;
 use crate::Context;
+use crate::util::{is_deleted, is_namespace_terminating, metadata_mut, write_all};
 
-struct Deployer {
-    keeper: Keeper,
+struct DeploymentController {
+    control: WorkloadControl,
     sets: Informer,
 }
 
 pub(crate) async fn run(context: Context) {
-    let keeper = Keeper::new(
-        &context,
-        "deployment-controller",
-        DEPLOYMENTS,
-        Deployment::schema(),
-    );
-    let deployer = Deployer {
-        keeper,
+    let kind = WorkloadKind {
+        resource: DEPLOYMENTS,
+        schema: Deployment::schema(),
+        queue_name: "deployment",
+        component: "deployment-controller",
+    };
+    let this = DeploymentController {
+        control: WorkloadControl::new(&context, kind),
         sets: context.informer(REPLICA_SETS),
     };
-    let controller = deployer.keeper.controller(&[&deployer.sets]);
-    let controller = controller.watch_with(&deployer.keeper.pods, |change| {
-        Vec::from_iter(deployer.hear_pod(change))
-    });
-    controller.run(|key| deployer.reconcile(key)).await;
+    this.control
+        .controller(&[&this.sets])
+        .watch_with(&this.control.pods, |change| {
+            Vec::from_iter(this.on_pod_change(change))
+        })
+        .run(|key| this.reconcile(key))
+        .await;
 }
 
-impl Deployer {
-    /// The Recreate strategy waits for old pods to end, which no ReplicaSet's status shows.
-    fn hear_pod(&self, change: &Change) -> Option<Key> {
-        let pod = change
-            .old
-            .as_ref()
-            .filter(|_| change.new.as_ref().is_none_or(|pod| pod.has_finished()))?;
+impl DeploymentController {
+    /// Finds the Deployment of a pod that has finished or is gone. The `Recreate` strategy waits
+    /// for that, and no ReplicaSet's status shows it.
+    fn on_pod_change(&self, change: &Change) -> Option<Key> {
+        let pod = change.old.as_ref()?;
+        if change.new.as_ref().is_some_and(|pod| !pod.has_finished()) {
+            return None;
+        }
         let set = self
             .sets
             .find(&pod.key.namespace, &pod.controller()?.name)?;
@@ -56,125 +66,137 @@ impl Deployer {
     }
 
     async fn reconcile(&self, key: Key) -> Result<Action> {
-        let Some(old) = self.keeper.get(&key) else {
+        let control = &self.control;
+        let Some(old) = control.get(&key) else {
             return Ok(Action::await_change());
         };
-        let owned = self
-            .keeper
-            .claim(&old, (REPLICA_SETS, &self.sets), |_| true)
+        let owned = control
+            .controller_refs
+            .claim(&old, REPLICA_SETS, &self.sets, |_| true)
             .await?;
         let mut sets = Sets::new(&old, owned.iter().map(|set| set.tree()).collect());
         let mut deployment = old.clone();
         let goal = Goal::of(Deployment::of(&old).spec());
         let is_paused = Deployment::of(&old).spec().paused().get();
-        if let Some(revision) =
-            rollback::wanted_revision(&old).filter(|_| !is_paused && !is_deleted(&old))
+        let rollback_to = rollback::wanted_revision(&old);
+        if let Some(revision) = rollback_to
+            && !is_paused
+            && !is_deleted(&old)
         {
-            return self
-                .roll_back(deployment, &sets, revision)
-                .await
-                .map(|()| Action::await_change());
+            rollback::roll_back(control, deployment, &sets, revision).await?;
+            return Ok(Action::await_change());
         }
-        let is_resized = sets
+        let is_scaling_event = sets
             .sizes()
             .iter()
             .any(|size| size.wanted > 0 && size.is_for_other_than(goal.replicas));
-        let rolls = !(is_deleted(&old) || is_paused || is_resized);
+        let rolls_out = !(is_deleted(&old) || is_paused || is_scaling_event);
         let mut outcome = Ok(());
         if !is_deleted(&old) {
-            Progress::new(&mut deployment, Clock::now()).note_pause();
-            outcome = self.step(&mut deployment, &mut sets, goal, rolls).await;
+            Progress::new(&mut deployment, Clock::now()).sync_paused_condition();
+            outcome = self
+                .sync_sets(&mut deployment, &mut sets, goal, rolls_out)
+                .await;
         }
         if let Some(revision) = sets.latest().and_then(|set| set.annotation(REVISION)) {
             metadata_mut(&mut deployment)
                 .annotations()
                 .insert(REVISION, revision);
         }
-        let mut next = Action::await_change();
+        let mut action = Action::await_change();
         let mut progress = Progress::new(&mut deployment, Clock::now());
         if outcome.is_ok() {
-            progress.count(&sets, goal);
-            if rolls {
-                next = progress.judge(Deployment::of(&old).status(), &sets);
+            progress.sync_counts(&sets, goal);
+            if rolls_out {
+                action = progress.sync_rollout_status(Deployment::of(&old).status(), &sets);
             }
         }
         // A rollback that waits for the pause to end may need any of the old sets.
-        let is_settled = outcome.is_ok()
-            && rollback::wanted_revision(&old).is_none()
-            && (is_paused || progress.is_complete());
-        self.keeper.report(&old, deployment).await?;
-        if is_settled && !is_deleted(&old) {
-            let surplus = sets.beyond(length(
-                Deployment::of(&old).spec().revision_history_limit().get(),
-            ));
-            let surplus = owned
-                .iter()
-                .filter(|set| surplus.contains(&set.uid.as_str()));
-            together(
-                surplus
-                    .map(|set| self.keeper.client.delete(REPLICA_SETS, set))
-                    .collect(),
-            )
-            .await?;
+        let may_clean_up =
+            outcome.is_ok() && rollback_to.is_none() && (is_paused || progress.is_complete());
+        control.update_status(&old, deployment).await?;
+        if may_clean_up && !is_deleted(&old) {
+            self.clean_up(&old, &sets, &owned).await?;
         }
-        outcome.map(|()| next)
+        outcome?;
+        Ok(action)
     }
 
-    /// Takes the next step of a rollout if it `rolls`, or else only keeps the number of pods right.
-    async fn step(
+    /// Deletes the old ReplicaSets beyond the `revisionHistoryLimit`.
+    async fn clean_up(&self, deployment: &Value, sets: &Sets, owned: &[Arc<Entry>]) -> Result<()> {
+        let limit = Deployment::of(deployment)
+            .spec()
+            .revision_history_limit()
+            .get();
+        let surplus = sets.beyond_history_limit(length(limit));
+        let deletions = owned
+            .iter()
+            .filter(|set| surplus.contains(&set.uid.as_str()))
+            .map(|set| self.control.client.delete(REPLICA_SETS, set));
+        write_all(deletions.collect()).await
+    }
+
+    /// Takes the next step of a rollout if `rolls_out`. Otherwise it only follows `spec.replicas`.
+    async fn sync_sets(
         &self,
         deployment: &mut Value,
         sets: &mut Sets,
         goal: Goal,
-        rolls: bool,
+        rolls_out: bool,
     ) -> Result<()> {
         let mut sizes = sets.sizes();
-        if !rolls {
+        if !rolls_out {
             goal.resize(&mut sizes, sets.latest);
-        } else if !goal.is_rolling && sets.old().any(|set| self.has_pods(set)) {
-            let old = sizes
-                .iter_mut()
-                .enumerate()
-                .filter(|(index, _)| Some(*index) != sets.latest);
-            for (_, size) in old {
-                size.wanted = 0;
+        } else if !goal.is_rolling && sets.old().any(|set| self.may_have_pods(set)) {
+            // `Recreate` stops all old pods before it starts a new one.
+            for (index, size) in sizes.iter_mut().enumerate() {
+                if Some(index) != sets.latest {
+                    size.wanted = 0;
+                }
             }
         } else if let Some(latest) = sets.latest {
             goal.roll(&mut sizes, latest);
         } else {
-            return self.create(deployment, sets, goal).await;
+            return self.create_latest_set(deployment, sets, goal).await;
         }
-        // Shrinking first keeps the total within the surge at every moment.
+        // Scaling down first keeps the total within `maxSurge` at every moment.
         let mut changes = sets.changes(deployment, &sizes, goal);
         changes.sort_by_key(|(index, _)| sizes[*index].wanted > replicas(&sets.all[*index]));
         for (index, set) in changes {
-            let updated = self.keeper.client.update(REPLICA_SETS, set).await;
-            let set = self.keeper.noting(deployment, "FailedUpdate", updated)?;
-            self.announce(deployment, &set, replicas(&sets.all[index]));
+            let updated = self.control.client.update(REPLICA_SETS, set).await;
+            let set = self
+                .control
+                .warn_on_error(deployment, "FailedUpdate", updated)?;
+            self.record_scaling(deployment, &set, replicas(&sets.all[index]));
             sets.all[index] = set;
         }
         Ok(())
     }
 
-    fn has_pods(&self, set: &Value) -> bool {
+    fn may_have_pods(&self, set: &Value) -> bool {
         let view = ReplicaSet::of(set);
-        let pods = controlled(&self.keeper.pods, set);
-        let is_unseen =
+        let pods = controlled_by(&self.control.pods, set);
+        let has_stale_status =
             view.status().observed_generation().get() < view.metadata().generation().get();
         replicas(set) > 0
             || view.status().replicas().get() > 0
-            || is_unseen
+            || has_stale_status
             || pods.iter().any(|pod| !pod.has_finished())
     }
 
-    async fn create(&self, deployment: &mut Value, sets: &mut Sets, goal: Goal) -> Result<()> {
+    async fn create_latest_set(
+        &self,
+        deployment: &mut Value,
+        sets: &mut Sets,
+        goal: Goal,
+    ) -> Result<()> {
         let set = sets.draft(deployment, goal);
         let name = set.name().to_owned();
-        match self.keeper.create(deployment, REPLICA_SETS, set).await {
+        match create_dependent(&self.control.client, deployment, REPLICA_SETS, set).await {
             Ok(set) => {
-                self.announce(deployment, &set, 0);
+                self.record_scaling(deployment, &set, 0);
                 let message = format!("Created new replica set {name:?}");
-                Progress::new(deployment, Clock::now()).note(
+                Progress::new(deployment, Clock::now()).set_progressing(
                     "True",
                     "NewReplicaSetCreated",
                     &message,
@@ -183,7 +205,9 @@ impl Deployer {
                 sets.all.push(set);
                 Ok(())
             }
-            Err(error) if is_namespace_ending(&error) => Err(error),
+            Err(error) if is_namespace_terminating(&error) => Err(error),
+            // Another template has the same hash. A higher `collisionCount` gives the next attempt
+            // a new one.
             Err(error)
                 if error.code == 409 && self.sets.find(deployment.namespace(), &name).is_some() =>
             {
@@ -196,10 +220,10 @@ impl Deployer {
             }
             Err(error) => {
                 let message = format!("Failed to create new replica set {name:?}: {error}");
-                self.keeper
+                self.control
                     .recorder
                     .warning(deployment, "ReplicaSetCreateError", &message);
-                Progress::new(deployment, Clock::now()).note(
+                Progress::new(deployment, Clock::now()).set_progressing(
                     "False",
                     "ReplicaSetCreateError",
                     &message,
@@ -209,19 +233,15 @@ impl Deployer {
         }
     }
 
-    fn announce(&self, deployment: &Value, set: &Value, from: i64) {
+    fn record_scaling(&self, deployment: &Value, set: &Value, from: i64) {
         let name = set.name();
         let to = replicas(set);
         if from != to {
             let way = if to > from { "up" } else { "down" };
             let message = format_args!("Scaled {way} replica set {name} from {from} to {to}");
-            self.keeper
+            self.control
                 .recorder
                 .normal(deployment, "ScalingReplicaSet", message);
         }
     }
-}
-
-fn replicas(set: &Value) -> i64 {
-    ReplicaSet::of(set).spec().replicas().get()
 }

@@ -1,5 +1,7 @@
-//! A PodDisruptionBudget says how many of its pods may be evicted now. A pod marked for an eviction
-//! that never came loses the mark.
+//! The disruption controller, which works out how many pods each PodDisruptionBudget (PDB) allows
+//! to be evicted now. The `eviction` subresource reads and spends that number.
+//!
+//! It also resets the `DisruptionTarget` condition of a pod whose disruption never came.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -16,38 +18,42 @@ use skeg_schema::View;
 use skeg_schema::api::autoscaling::v1::Scale;
 use skeg_schema::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetMut};
 
-use super::keeper::Keeper;
-use super::member::{Standing, at};
-use super::{Round, count, scale, share};
+use super::control::{WorkloadControl, WorkloadKind};
+use super::pod_summary::PodSummary;
+use super::{Round, count, requeue_at_second, scale, scaled_value};
 use crate::Context;
 
-const ALLOWED: &str = "DisruptionAllowed";
+const DISRUPTION_ALLOWED: &str = "DisruptionAllowed";
 /// A pod that is not deleted within this many seconds of its eviction is taken to stay.
-const EVICTION_SECONDS: i64 = 120;
+const DELETION_TIMEOUT_SECONDS: i64 = 120;
 
-struct Accountant<'a> {
+struct DisruptionController<'a> {
     context: &'a Context,
-    keeper: Keeper,
+    control: WorkloadControl,
+    /// The kinds whose size is read from an informer. Others are asked for their `scale`.
     workloads: [(&'static Resource, Informer); 4],
 }
 
-/// A budget without a selector has no pods.
+/// A PDB's selector, which is cached with the informer's entry. Without one, it has no pods.
 #[derive(Clone)]
-struct Coverage(Option<Arc<LabelSelector>>);
+struct BudgetSelector(Option<Arc<LabelSelector>>);
 
-impl From<&Value> for Coverage {
+/// A PDB's `expectedPods` and `desiredHealthy`.
+struct PodCounts {
+    expected: i64,
+    desired_healthy: i64,
+}
+
+impl From<&Value> for BudgetSelector {
     fn from(budget: &Value) -> Self {
         let selector = PodDisruptionBudget::of(budget).spec().selector().value();
-        Self(
-            selector
-                .and_then(|selector| LabelSelector::from_value(selector).ok())
-                .map(Arc::new),
-        )
+        let selector = selector.and_then(|selector| LabelSelector::from_value(selector).ok());
+        Self(selector.map(Arc::new))
     }
 }
 
-impl Coverage {
-    fn has(&self, pod: &Entry) -> bool {
+impl BudgetSelector {
+    fn matches(&self, pod: &Entry) -> bool {
         self.0
             .as_ref()
             .is_some_and(|selector| pod.matches(selector))
@@ -55,123 +61,124 @@ impl Coverage {
 }
 
 pub(crate) async fn run(context: Context) {
-    let keeper = Keeper::new(
-        &context,
-        "controllermanager",
-        POD_DISRUPTION_BUDGETS,
-        PodDisruptionBudget::schema(),
-    );
+    let kind = WorkloadKind {
+        resource: POD_DISRUPTION_BUDGETS,
+        schema: PodDisruptionBudget::schema(),
+        queue_name: "disruption",
+        component: "controllermanager",
+    };
     let workloads = [
         DEPLOYMENTS,
         REPLICA_SETS,
         REPLICATION_CONTROLLERS,
         STATEFUL_SETS,
-    ]
-    .map(|it| (it, context.informer(it)));
-    let accountant = Accountant {
+    ];
+    let this = DisruptionController {
         context: &context,
-        keeper,
-        workloads,
+        control: WorkloadControl::new(&context, kind),
+        workloads: workloads.map(|resource| (resource, context.informer(resource))),
     };
-    let Keeper { owners, pods, .. } = &accountant.keeper;
-    let budgets = Controller::new("disruption")
-        .watch(owners)
-        .watch_with(pods, |change| accountant.hear_pod(change));
-    let marks = Controller::new("stale_pod_disruption").watch_with(pods, |change| {
-        Vec::from_iter(
-            change
-                .new
-                .as_deref()
-                .and_then(doomed_since)
-                .map(|_| change.entry().key.clone()),
-        )
+    let pods = &this.control.pods;
+    let budgets = this
+        .control
+        .controller(&[])
+        .watch_with(pods, |change| this.on_pod_change(change));
+    let stale_conditions = Controller::new("stale_pod_disruption").watch_if(pods, |change| {
+        change
+            .new
+            .as_deref()
+            .and_then(disruption_target_since)
+            .is_some()
     });
     tokio::join!(
-        budgets.run(|key| accountant.reconcile(key)),
-        marks.run(|key| accountant.unmark(key))
+        budgets.run(|key| this.reconcile(key)),
+        stale_conditions.run(|key| this.reset_stale_condition(key))
     );
 }
 
-fn doomed_since(pod: &Entry) -> Option<i64> {
-    (!pod.is_deleted && pod.mentions("DisruptionTarget"))
-        .then(|| pod.digest::<Standing>().doomed_since)?
+fn disruption_target_since(pod: &Entry) -> Option<i64> {
+    if pod.is_deleted || !pod.mentions("DisruptionTarget") {
+        return None;
+    }
+    pod.digest::<PodSummary>().disruption_target_since
 }
 
-impl Accountant<'_> {
-    fn hear_pod(&self, change: &Change) -> Vec<Key> {
-        let budgets = self
-            .keeper
+impl DisruptionController<'_> {
+    /// Finds the PDBs that select a pod, before or after its change.
+    fn on_pod_change(&self, change: &Change) -> Vec<Key> {
+        let mut keys = Vec::new();
+        for budget in self
+            .control
             .owners
             .in_namespace(&change.entry().key.namespace)
-            .into_iter();
-        let covering = budgets.filter(|budget| {
-            change
-                .entries()
-                .any(|pod| budget.digest::<Coverage>().has(pod))
-        });
-        covering.map(|budget| budget.key.clone()).collect()
+        {
+            let selector = budget.digest::<BudgetSelector>();
+            if change.entries().any(|pod| selector.matches(pod)) {
+                keys.push(budget.key.clone());
+            }
+        }
+        keys
     }
 
-    async fn unmark(&self, key: Key) -> Result<Action> {
-        let Some(entry) = self.keeper.pods.get(&key) else {
+    async fn reset_stale_condition(&self, key: Key) -> Result<Action> {
+        let Some(entry) = self.control.pods.get(&key) else {
             return Ok(Action::await_change());
         };
-        match doomed_since(&entry).map(|since| since + EVICTION_SECONDS) {
-            Some(stale) if stale <= Clock::now().unix() => {
-                let mut pod = entry.tree();
-                Condition {
-                    kind: "DisruptionTarget",
-                    holds: false,
-                    reason: "",
-                    message: "",
-                }
-                .set(&mut pod, Clock::now());
-                self.keeper
-                    .client
-                    .update_status(PODS, pod)
-                    .await
-                    .map(|_| Action::await_change())
-            }
-            stale => Ok(stale.map_or(Action::await_change(), at)),
+        let Some(since) = disruption_target_since(&entry) else {
+            return Ok(Action::await_change());
+        };
+        let stale_at = since + DELETION_TIMEOUT_SECONDS;
+        if stale_at > Clock::now().unix() {
+            return Ok(requeue_at_second(stale_at));
         }
+        let mut pod = entry.tree();
+        let reset = Condition {
+            kind: "DisruptionTarget",
+            holds: false,
+            reason: "",
+            message: "",
+        };
+        reset.set(&mut pod, Clock::now());
+        self.control.client.update_status(PODS, pod).await?;
+        Ok(Action::await_change())
     }
 
-    /// The budget is read before its pods, so an eviction in between makes the write fail.
+    /// The PDB is read before its pods, so an eviction in between makes the status write conflict.
     async fn reconcile(&self, key: Key) -> Result<Action> {
-        let Some(entry) = self.keeper.owners.get(&key) else {
+        let control = &self.control;
+        let Some(entry) = control.owners.get(&key) else {
             return Ok(Action::await_change());
         };
         let old = &entry.tree();
-        let coverage = entry.digest::<Coverage>();
         let now = Clock::now();
-        let pods = coverage
-            .0
-            .map(|selector| self.keeper.pods.selected(&key.namespace, &selector))
-            .unwrap_or_default();
+        let pods = match entry.digest() {
+            BudgetSelector(Some(selector)) => control.pods.selected(&key.namespace, &selector),
+            BudgetSelector(None) => Vec::new(),
+        };
         if pods.is_empty() {
-            self.keeper
+            control
                 .recorder
                 .normal(old, "NoPods", "No matching pods found");
         }
         let mut budget = old.clone();
-        let (expected, desired) = match self.demands(old, &pods).await {
-            Ok(demands) => demands,
+        let counts = match self.expected_pod_counts(old, &pods).await {
+            Ok(counts) => counts,
             Err(error) => {
-                self.keeper.recorder.warning(
-                    old,
-                    "CalculateExpectedPodCountFailed",
-                    format_args!("Cannot tell how many pods to expect: {error}"),
-                );
-                allow(&mut budget, 0, Some(&error), now);
-                self.keeper.report(old, budget).await?;
+                // When in doubt, no eviction is allowed.
+                let message = format!("Cannot tell how many pods to expect: {error}");
+                control
+                    .recorder
+                    .warning(old, "CalculateExpectedPodCountFailed", message);
+                set_disruptions_allowed(&mut budget, 0, Some(&error), now);
+                control.update_status(old, budget).await?;
                 return Err(error);
             }
         };
-        let evicted = self.evicted(old, &pods, now);
+        let disrupted = self.disrupted_pods(old, &pods, now);
         let is_healthy = |pod: &&Arc<Entry>| {
             !pod.is_deleted
-                && !evicted.contains_key(&*pod.key.name)
-                && pod.digest::<Standing>().is_ready
+                && !disrupted.contains_key(&*pod.key.name)
+                && pod.digest::<PodSummary>().is_ready
         };
         let healthy = count(pods.iter().filter(is_healthy));
         let mut view = PodDisruptionBudgetMut::of(&mut budget);
@@ -179,179 +186,168 @@ impl Accountant<'_> {
         status
             .observed_generation()
             .copy_from(PodDisruptionBudget::of(old).metadata().generation());
-        status.expected_pods().set(expected);
-        status.desired_healthy().set(desired);
+        status.expected_pods().set(counts.expected);
+        status.desired_healthy().set(counts.desired_healthy);
         status.current_healthy().set(healthy);
         status
             .disrupted_pods()
             .edit()
-            .retain(|name, _| evicted.contains_key(name));
-        allow(
-            &mut budget,
-            if expected > 0 {
-                (healthy - desired).max(0)
-            } else {
-                0
-            },
-            None,
-            now,
-        );
-        self.keeper.report(old, budget).await?;
-        Ok(evicted
-            .into_values()
-            .min()
-            .map_or(Action::await_change(), Action::requeue_at))
+            .retain(|name, _| disrupted.contains_key(name));
+        let allowed = if counts.expected > 0 {
+            (healthy - counts.desired_healthy).max(0)
+        } else {
+            0
+        };
+        set_disruptions_allowed(&mut budget, allowed, None, now);
+        control.update_status(old, budget).await?;
+        let first_timeout = disrupted.into_values().min();
+        Ok(first_timeout.map_or(Action::await_change(), Action::requeue_at))
     }
 
-    /// The pods whose eviction was granted and is still to show, each with when that lapses.
-    fn evicted<'a>(
+    /// The pods whose eviction was granted and that are not being deleted yet, each with the time
+    /// at which it is taken to stay.
+    fn disrupted_pods<'a>(
         &self,
         budget: &Value,
         pods: &'a [Arc<Entry>],
         now: Time,
     ) -> HashMap<&'a str, Time> {
         let granted = PodDisruptionBudget::of(budget).status().disrupted_pods();
-        let mut evicted = HashMap::new();
+        let mut disrupted = HashMap::new();
         for pod in pods.iter().filter(|pod| !pod.is_deleted) {
-            match granted
-                .get(&pod.key.name)
-                .opt()
-                .map(|time| time.plus_seconds(EVICTION_SECONDS))
-            {
-                Some(lapse) if lapse > now => _ = evicted.insert(pod.key.name.as_str(), lapse),
-                Some(_) => self.keeper.recorder.warning(
-                    &pod.tree(),
-                    "NotDeleted",
-                    format_args!(
-                        "Its eviction under budget {} was not carried out",
-                        budget.name()
-                    ),
-                ),
-                None => {}
-            }
-        }
-        evicted
-    }
-
-    /// How many pods there should be, and how many of them must be healthy.
-    async fn demands(&self, budget: &Value, pods: &[Arc<Entry>]) -> Result<(i64, i64)> {
-        let spec = PodDisruptionBudget::of(budget).spec();
-        let least = spec.min_available();
-        let most = spec.max_unavailable();
-        if !most.is_set() && least.text().is_none() {
-            return Ok((
-                if least.is_set() { count(pods) } else { 0 },
-                share(least, 0, Round::Up),
-            ));
-        }
-        let mut seen = HashSet::new();
-        let mut sizes = HashMap::new();
-        for pod in pods {
-            match pod.controller() {
-                Some(owner) if seen.insert(&owner.uid) => sizes.extend([self.size(&pod.key.namespace, owner).await?]),
-                Some(_) => {}
-                None => self.keeper.recorder.warning(
-                    budget,
-                    "UnmanagedPods",
-                    "Some pods have no controller, so only a whole number in minAvailable can count them",
-                ),
-            }
-        }
-        let expected = sizes.values().sum();
-        let desired = if most.is_set() {
-            expected - share(most, expected, Round::Up)
-        } else {
-            share(least, expected, Round::Up)
-        };
-        Ok((expected, desired.max(0)))
-    }
-
-    /// The uid and replicas of a pod's workload. A Deployment stands for all of its ReplicaSets.
-    async fn size(&self, namespace: &str, owner: &Owner) -> Result<(String, i64)> {
-        let informer = |owner: &Owner| {
-            let group = split_api_version(&owner.api_version).0;
-            self.workloads
-                .iter()
-                .find(|(it, _)| it.kind == owner.kind && it.group() == group)
-                .map(|(_, informer)| informer)
-        };
-        let find = |owner: &Owner| {
-            informer(owner)?
-                .find(namespace, &owner.name)
-                .filter(|found| found.uid == owner.uid)
-        };
-        let workload = if informer(owner).is_some() {
-            let is_deployment = |parent: &&Owner| {
-                owner.kind == REPLICA_SETS.kind && parent.kind == DEPLOYMENTS.kind
+            let Some(granted_at) = granted.get(&pod.key.name).opt() else {
+                continue;
             };
-            find(owner).map(|found| {
-                found
-                    .controller()
-                    .filter(is_deployment)
-                    .and_then(find)
-                    .unwrap_or(found)
-                    .tree()
-            })
+            let timeout = granted_at.plus_seconds(DELETION_TIMEOUT_SECONDS);
+            if timeout > now {
+                disrupted.insert(pod.key.name.as_str(), timeout);
+            } else {
+                let message = format!(
+                    "Its eviction under budget {} was not carried out",
+                    budget.name()
+                );
+                self.control
+                    .recorder
+                    .warning(&pod.tree(), "NotDeleted", message);
+            }
+        }
+        disrupted
+    }
+
+    /// A whole number in `minAvailable` needs only the pods. A percentage, or `maxUnavailable`,
+    /// refers to the size of the pods' workloads.
+    async fn expected_pod_counts(&self, budget: &Value, pods: &[Arc<Entry>]) -> Result<PodCounts> {
+        let spec = PodDisruptionBudget::of(budget).spec();
+        let min_available = spec.min_available();
+        let max_unavailable = spec.max_unavailable();
+        if !max_unavailable.is_set() && min_available.text().is_none() {
+            return Ok(PodCounts {
+                expected: if min_available.is_set() {
+                    count(pods)
+                } else {
+                    0
+                },
+                desired_healthy: scaled_value(min_available, 0, Round::Up),
+            });
+        }
+        let mut seen_owners = HashSet::new();
+        let mut replicas_by_uid = HashMap::new();
+        for pod in pods {
+            let Some(owner) = pod.controller() else {
+                let message = "Some pods have no controller, \
+                    so only a whole number in minAvailable can count them";
+                self.control
+                    .recorder
+                    .warning(budget, "UnmanagedPods", message);
+                continue;
+            };
+            if seen_owners.insert(&owner.uid) {
+                let workload = self.workload_of(&pod.key.namespace, owner).await?;
+                let replicas = Scale::of(&workload).spec().replicas().get();
+                replicas_by_uid.insert(workload.uid().to_owned(), replicas);
+            }
+        }
+        let expected = replicas_by_uid.values().sum();
+        let desired = if max_unavailable.is_set() {
+            expected - scaled_value(max_unavailable, expected, Round::Up)
         } else {
-            let (_, scale) = scale::get(
-                self.context,
-                &owner.api_version,
-                &owner.kind,
-                &Key::new(namespace, &owner.name),
-            )
-            .await
-            .map_err(|error| {
-                Status::unclassified(format_args!(
-                    "cannot get the scale of {} {}: {error}",
-                    owner.kind, owner.name
-                ))
-            })?;
-            Some(scale).filter(|scale| scale.uid() == owner.uid)
+            scaled_value(min_available, expected, Round::Up)
         };
-        let workload = workload.ok_or_else(|| {
-            Status::unclassified(format_args!(
-                "the workload behind {} {} has gone",
-                owner.kind, owner.name
-            ))
-        })?;
-        Ok((
-            workload.uid().to_owned(),
-            Scale::of(&workload).spec().replicas().get(),
-        ))
+        Ok(PodCounts {
+            expected,
+            desired_healthy: desired.max(0),
+        })
+    }
+
+    fn informer_for(&self, owner: &Owner) -> Option<&Informer> {
+        let group = split_api_version(&owner.api_version).0;
+        let mut workloads = self.workloads.iter();
+        let (_, informer) = workloads
+            .find(|(resource, _)| resource.kind == owner.kind && resource.group() == group)?;
+        Some(informer)
+    }
+
+    fn find_owner(&self, namespace: &str, owner: &Owner) -> Option<Arc<Entry>> {
+        let entry = self.informer_for(owner)?.find(namespace, &owner.name)?;
+        (entry.uid == owner.uid).then_some(entry)
+    }
+
+    /// The workload behind a pod's controller, or its `Scale`. Either has a UID and
+    /// `spec.replicas`. A Deployment stands for all of its ReplicaSets.
+    async fn workload_of(&self, namespace: &str, owner: &Owner) -> Result<Value> {
+        let Owner {
+            api_version,
+            kind,
+            name,
+            ..
+        } = owner;
+        let gone =
+            || Status::unclassified(format_args!("the workload behind {kind} {name} has gone"));
+        if self.informer_for(owner).is_some() {
+            let workload = self.find_owner(namespace, owner).ok_or_else(gone)?;
+            if *kind == REPLICA_SETS.kind
+                && let Some(parent) = workload.controller()
+                && parent.kind == DEPLOYMENTS.kind
+                && let Some(deployment) = self.find_owner(namespace, parent)
+            {
+                return Ok(deployment.tree());
+            }
+            return Ok(workload.tree());
+        }
+        match scale::get(self.context, api_version, kind, &Key::new(namespace, name)).await {
+            Ok((_, scale)) if scale.uid() == owner.uid => Ok(scale),
+            Ok(_) => Err(gone()),
+            Err(error) => Err(Status::unclassified(format_args!(
+                "cannot get the scale of {kind} {name}: {error}"
+            ))),
+        }
     }
 }
 
-fn allow(budget: &mut Value, disruptions: i64, failure: Option<&Status>, now: Time) {
+/// Sets `disruptionsAllowed`, and the `DisruptionAllowed` condition that explains it.
+fn set_disruptions_allowed(budget: &mut Value, allowed: i64, failure: Option<&Status>, now: Time) {
     let (reason, message) = match failure {
         Some(error) => ("SyncFailed", error.message.as_ref()),
-        None => (
-            if disruptions > 0 {
-                "SufficientPods"
-            } else {
-                "InsufficientPods"
-            },
-            "",
-        ),
+        None if allowed > 0 => ("SufficientPods", ""),
+        None => ("InsufficientPods", ""),
     };
-    Condition {
-        kind: ALLOWED,
-        holds: disruptions > 0,
+    let condition = Condition {
+        kind: DISRUPTION_ALLOWED,
+        holds: allowed > 0,
         reason,
         message,
-    }
-    .set(budget, now);
+    };
+    condition.set(budget, now);
     let generation = PodDisruptionBudget::of(budget)
         .status()
         .observed_generation()
         .get();
     let mut view = PodDisruptionBudgetMut::of(budget);
     let mut status = view.status();
-    status.disruptions_allowed().set(disruptions);
-    let written = status
-        .conditions()
-        .iter()
-        .filter(|known| known.view().r#type() == ALLOWED);
-    for mut written in written {
-        written.observed_generation().set(generation);
+    status.disruptions_allowed().set(allowed);
+    for mut condition in status.conditions().iter() {
+        if condition.view().r#type() == DISRUPTION_ALLOWED {
+            condition.observed_generation().set(generation);
+        }
     }
 }

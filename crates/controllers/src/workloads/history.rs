@@ -1,4 +1,6 @@
-//! The versions of a StatefulSet's or DaemonSet's template, kept as ControllerRevisions.
+//! The revision history of a StatefulSet or a DaemonSet, which is kept in ControllerRevisions.
+//!
+//! Both kinds have the fields that are read here, so both are read through the DaemonSet's view.
 
 use std::sync::Arc;
 
@@ -9,26 +11,33 @@ use skeg_schema::View;
 use skeg_schema::api::apps::v1::{ControllerRevision, ControllerRevisionMut, DaemonSet};
 use skeg_schema::api::core::v1::PodTemplateSpec;
 
-use super::keeper::{Keeper, is_deleted, together};
-use super::{length, metadata, metadata_mut, template};
+use super::control::WorkloadControl;
+use super::controller_ref::create_dependent;
+use super::{length, template};
+use crate::util::{is_deleted, metadata, metadata_mut, write_all};
 
-/// Names a pod's version: a StatefulSet's by the revision's name, a DaemonSet's by its hash.
+/// The label that ties a pod to a ControllerRevision. A StatefulSet's pod has the revision's name
+/// in it, and a DaemonSet's pod the revision's hash.
 pub(super) const VERSION_LABEL: &str = "controller-revision-hash";
 const MAX_PREFIX_BYTES: usize = 223;
 
+/// One version of the pod template.
 pub(super) struct Version {
-    /// What its pods have under [`VERSION_LABEL`].
+    /// The value of [`VERSION_LABEL`] on its pods.
     pub label: Str,
     pub template: Value,
 }
 
+/// The ControllerRevisions of one workload.
 pub(super) struct History {
+    /// The revision of the workload's template, which upstream calls the update revision.
     pub latest: Version,
-    /// How many hashes gave a name that was taken.
+    /// The `collisionCount`: how many hashes have given a name that was taken.
     pub collisions: i64,
-    /// The oldest first.
+    /// All other revisions, the oldest first.
     others: Vec<(Arc<Entry>, Version)>,
-    /// Several revisions may hold the latest template, if releases wrote it differently.
+    /// The labels of all revisions with the latest template. There can be several, if different
+    /// releases encoded it differently.
     pub equivalents: Vec<Str>,
 }
 
@@ -51,8 +60,8 @@ fn version(owner: &Value, revision: &Value) -> Version {
     }
 }
 
-/// `kubectl rollout undo` sends the data as a patch, and compares its bytes to those of the same
-/// form.
+/// A new ControllerRevision. Its data is a patch, because `kubectl rollout undo` sends the data as
+/// one, and compares its bytes with a patch that it builds itself.
 fn draft(owner: &Value, collisions: i64, number: i64) -> Value {
     let template = DaemonSet::of(owner).spec().template();
     let hash = template::hash(template, collisions);
@@ -60,11 +69,14 @@ fn draft(owner: &Value, collisions: i64, number: i64) -> Value {
     patch.set("$patch", "replace");
     let mut revision = value!({
         "metadata": {
-            "namespace": (owner.namespace()), "name": (template::hashed_name(owner.name(), &hash, MAX_PREFIX_BYTES)),
-            "labels": (template.metadata().labels().to_value()), "annotations": (metadata(owner).annotations().to_value()),
+            "namespace": (owner.namespace()),
+            "name": (template::hashed_name(owner.name(), &hash, MAX_PREFIX_BYTES)),
+            "labels": (template.metadata().labels().to_value()),
+            "annotations": (metadata(owner).annotations().to_value()),
             "ownerReferences": [(Owner::reference(owner))],
         },
-        "revision": number, "data": {"spec": {"template": patch}},
+        "revision": number,
+        "data": {"spec": {"template": patch}},
     });
     let label = if is_daemon_set(owner) {
         VERSION_LABEL
@@ -76,15 +88,16 @@ fn draft(owner: &Value, collisions: i64, number: i64) -> Value {
 }
 
 impl History {
-    /// Sees to it that the owner's template is its highest revision, unless the owner is being
-    /// deleted.
+    /// Reads the history, and makes the owner's template its highest revision. That creates a
+    /// ControllerRevision, or renumbers one after a rollback, unless the owner is being deleted.
     pub(super) async fn record(
-        keeper: &Keeper,
+        control: &WorkloadControl,
         revisions: &Informer,
         owner: &Value,
     ) -> Result<Self> {
-        let owned = keeper
-            .claim(owner, (CONTROLLER_REVISIONS, revisions), |_| true)
+        let refs = &control.controller_refs;
+        let owned = refs
+            .claim(owner, CONTROLLER_REVISIONS, revisions, |_| true)
             .await?;
         let mut all: Vec<_> = owned
             .into_iter()
@@ -94,41 +107,41 @@ impl History {
         let wanted = DaemonSet::of(owner).spec().template();
         let is_wanted =
             |revision: &Value| PodTemplateSpec::of(&version(owner, revision).template).same(wanted);
-        let found = all
+        let matching = all
             .iter()
             .rposition(|(revision, _)| is_wanted(revision))
             .map(|index| all.remove(index).0);
-        let due = all
+        let next_number = all
             .last()
             .map_or(0, |(revision, _)| number(revision))
             .saturating_add(1);
         let mut collisions = DaemonSet::of(owner).status().collision_count().get();
-        let latest = match found {
-            Some(found) if number(&found) >= due || is_deleted(owner) => found,
-            Some(mut found) => {
-                ControllerRevisionMut::of(&mut found).revision().set(due);
-                keeper.noting(
-                    owner,
-                    "FailedUpdate",
-                    keeper.client.update(CONTROLLER_REVISIONS, found).await,
-                )?
+        let latest = match matching {
+            Some(matching) if number(&matching) >= next_number || is_deleted(owner) => matching,
+            Some(mut matching) => {
+                ControllerRevisionMut::of(&mut matching)
+                    .revision()
+                    .set(next_number);
+                let updated = control.client.update(CONTROLLER_REVISIONS, matching).await;
+                control.warn_on_error(owner, "FailedUpdate", updated)?
             }
             None => {
                 while revisions
-                    .find(owner.namespace(), draft(owner, collisions, due).name())
+                    .find(
+                        owner.namespace(),
+                        draft(owner, collisions, next_number).name(),
+                    )
                     .is_some()
                 {
                     collisions += 1;
                 }
-                let draft = draft(owner, collisions, due);
+                let draft = draft(owner, collisions, next_number);
                 if is_deleted(owner) {
                     draft
                 } else {
-                    keeper.noting(
-                        owner,
-                        "FailedCreate",
-                        keeper.create(owner, CONTROLLER_REVISIONS, draft).await,
-                    )?
+                    let created =
+                        create_dependent(&control.client, owner, CONTROLLER_REVISIONS, draft).await;
+                    control.warn_on_error(owner, "FailedCreate", created)?
                 }
             }
         };
@@ -158,7 +171,7 @@ impl History {
             .any(|label| pod.labels()[VERSION_LABEL] == label.as_str())
     }
 
-    /// The latest, if no other has this label.
+    /// The version with this label. It is the latest if no other has the label.
     pub(super) fn version(&self, label: &str) -> &Version {
         self.others
             .iter()
@@ -167,10 +180,10 @@ impl History {
             .unwrap_or(&self.latest)
     }
 
-    /// Deletes the oldest revisions that are not in use and exceed the owner's limit.
-    pub(super) async fn trim(
+    /// Deletes the oldest revisions that no pod uses and that exceed the `revisionHistoryLimit`.
+    pub(super) async fn truncate(
         &self,
-        keeper: &Keeper,
+        control: &WorkloadControl,
         owner: &Value,
         is_used: impl Fn(&str) -> bool,
     ) -> Result<()> {
@@ -184,19 +197,14 @@ impl History {
             .filter(|(_, version)| !is_used(&version.label))
             .collect();
         // A DaemonSet's limit includes the old revisions that are still in use.
-        let surplus = if is_daemon_set(owner) {
+        let counted = if is_daemon_set(owner) {
             self.others.len()
         } else {
             unused.len()
-        }
-        .saturating_sub(length(limit));
-        together(
-            unused
-                .iter()
-                .take(surplus)
-                .map(|(entry, _)| keeper.client.delete(CONTROLLER_REVISIONS, entry))
-                .collect(),
-        )
-        .await
+        };
+        let surplus = unused.iter().take(counted.saturating_sub(length(limit)));
+        let deletions =
+            surplus.map(|(entry, _)| control.client.delete(CONTROLLER_REVISIONS, entry));
+        write_all(deletions.collect()).await
     }
 }

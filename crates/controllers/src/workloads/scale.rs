@@ -1,11 +1,12 @@
-//! The size of a workload of any kind.
+//! Reads and writes the `scale` subresource of a workload of any kind, for the autoscaler and the
+//! disruption controller.
 
 use skeg_client::{Client, Key, Operation, Resource, Result};
 use skeg_object::{Status, Value, split_api_version};
 
 use crate::Context;
 
-/// Where a workload's `scale` subresource is read and written.
+/// A workload whose `scale` subresource has been found.
 pub(super) struct Scalable<'a> {
     client: &'a Client,
     resource: Resource,
@@ -13,6 +14,7 @@ pub(super) struct Scalable<'a> {
 }
 
 impl<'a> Scalable<'a> {
+    /// Looks the kind up in discovery, first among the aggregated APIs.
     async fn find(context: &'a Context, api_version: &str, kind: &str, key: Key) -> Result<Self> {
         let group = split_api_version(api_version).0;
         let apis = [
@@ -47,7 +49,7 @@ impl<'a> Scalable<'a> {
     }
 }
 
-/// A workload, and its `scale` subresource.
+/// Finds a workload, and reads its `Scale`.
 pub(super) async fn get<'a>(
     context: &'a Context,
     api_version: &str,

@@ -1,4 +1,4 @@
-//! The pods of a DaemonSet, and the nodes that suit them.
+//! Builds the pods of a DaemonSet, and says which nodes should run one.
 
 use skeg_client::Entry;
 use skeg_kinds::placement::NodeChoice;
@@ -7,7 +7,7 @@ use skeg_kinds::taints::{NOT_READY, UNREACHABLE, UNSCHEDULABLE, tolerates};
 use skeg_object::{Str, Value, value};
 use skeg_schema::View;
 use skeg_schema::api::apps::v1::DaemonSet;
-use skeg_schema::api::core::v1::{Node, Pod, PodMut, Taint, Toleration};
+use skeg_schema::api::core::v1::{Node, Pod, PodMut, PodSpec, Taint, Toleration};
 
 use super::rollout::Fit;
 use crate::workloads::history::{History, VERSION_LABEL};
@@ -16,6 +16,7 @@ use crate::workloads::template;
 const GENERATION: &str = "deprecated.daemonset.template.generation";
 const GENERATION_LABEL: &str = "pod-template-generation";
 const NODE_NAME: &str = "metadata.name";
+/// The taints that every daemon pod tolerates, each with its effect.
 const TOLERATED: [(&str, &str); 6] = [
     (NOT_READY, "NoExecute"),
     (UNREACHABLE, "NoExecute"),
@@ -27,12 +28,13 @@ const TOLERATED: [(&str, &str); 6] = [
 const TOLERATED_ON_HOST_NETWORK: (&str, &str) =
     ("node.kubernetes.io/network-unavailable", "NoSchedule");
 
-/// A pod that lacks only its node.
-pub(super) struct Blueprint {
+/// The pod that a DaemonSet creates, before it is tied to a node.
+pub(super) struct DaemonPodTemplate {
     pod: Value,
     choice: NodeChoice,
 }
 
+/// A node's taints, which are cached with the informer's entry.
 #[derive(Clone)]
 struct Taints(Vec<Value>);
 
@@ -42,8 +44,8 @@ impl From<&Value> for Taints {
     }
 }
 
-/// Where a pod is, or is meant to go.
-pub(super) fn node_of(pod: &Entry) -> Str {
+/// The node that a pod is bound to, or else the one that its node affinity names.
+pub(super) fn target_node(pod: &Entry) -> Str {
     if !pod.node().is_empty() {
         return pod.node().into();
     }
@@ -61,38 +63,46 @@ pub(super) fn node_of(pod: &Entry) -> Str {
     named.map_or("", |field| field.values().at(0).get()).into()
 }
 
-impl Blueprint {
+/// The template's tolerations and those of every daemon pod, like upstream's
+/// `AddOrUpdateDaemonPodTolerations`.
+fn daemon_tolerations(spec: PodSpec<'_>) -> Vec<Value> {
+    let mut tolerations = spec.tolerations().as_slice().to_vec();
+    let mut tolerate = |(key, effect): (&str, &str)| {
+        let toleration = value!({"key": key, "operator": "Exists", "effect": effect});
+        let existing = tolerations.iter_mut().find(|existing| {
+            let existing = Toleration::of(existing);
+            existing.key() == key && existing.effect() == effect && existing.operator() == "Exists"
+        });
+        match existing {
+            Some(existing) => *existing = toleration,
+            None => tolerations.push(toleration),
+        }
+    };
+    for taint in TOLERATED {
+        tolerate(taint);
+    }
+    if spec.host_network().get() {
+        tolerate(TOLERATED_ON_HOST_NETWORK);
+    }
+    // The node affinity by which a pod may ask for simulated nodes is replaced, so it has to ask
+    // with a toleration.
+    let tolerates_mark = tolerations
+        .iter()
+        .any(|existing| Toleration::of(existing).key() == MARK);
+    if asks_for_simulation(spec) && !tolerates_mark {
+        tolerations.push(value!({"key": MARK, "operator": "Exists"}));
+    }
+    tolerations
+}
+
+impl DaemonPodTemplate {
     pub(super) fn new(set: &Value, history: &History) -> Self {
         let template = DaemonSet::of(set).spec().template();
-        let mut tolerations = template.spec().tolerations().as_slice().to_vec();
-        for (key, effect) in TOLERATED.into_iter().chain(
-            template
-                .spec()
-                .host_network()
-                .get()
-                .then_some(TOLERATED_ON_HOST_NETWORK),
-        ) {
-            let is_it = |known: Toleration<'_>| {
-                known.key() == key && known.effect() == effect && known.operator() == "Exists"
-            };
-            let toleration = value!({"key": key, "operator": "Exists", "effect": effect});
-            match tolerations
-                .iter_mut()
-                .find(|known| is_it(Toleration::of(known)))
-            {
-                Some(known) => *known = toleration,
-                None => tolerations.push(toleration),
-            }
-        }
-        // The pod's node affinity is replaced, so the pod has to ask in another way.
-        if asks_for_simulation(template.spec())
-            && !tolerations.iter().any(|known| known["key"] == MARK)
-        {
-            tolerations.push(value!({"key": MARK, "operator": "Exists"}));
-        }
         let mut pod = template::pod(set, template);
         let mut view = PodMut::of(&mut pod);
-        view.spec().tolerations().set(tolerations);
+        view.spec()
+            .tolerations()
+            .set(daemon_tolerations(template.spec()));
         view.metadata()
             .labels()
             .insert(VERSION_LABEL, &history.latest.label);
@@ -105,14 +115,15 @@ impl Blueprint {
         }
     }
 
-    /// Whether the template has not changed since the pod was made, whatever became of its
-    /// revision.
+    /// Whether the pod has the template's generation. It is then up to date, whatever became of its
+    /// ControllerRevision.
     pub(super) fn has_generation(&self, pod: &Entry) -> bool {
         self.pod
             .label(GENERATION_LABEL)
             .is_some_and(|number| pod.labels()[GENERATION_LABEL] == number)
     }
 
+    /// Whether a node should run this pod, like upstream's `NodeShouldRunDaemonPod`.
     pub(super) fn fit(&self, node: &Entry) -> Fit {
         let spec = Pod::of(&self.pod).spec();
         let name = node.key.name.as_str();
@@ -125,14 +136,19 @@ impl Blueprint {
             return Fit::None;
         }
         let Taints(taints) = node.digest();
-        if taints.iter().any(|taint| taint["key"] == MARK) && !asks_for_simulation(spec) {
+        if taints.iter().any(|taint| Taint::of(taint).key() == MARK) && !asks_for_simulation(spec) {
             return Fit::None;
         }
-        let unborne = taints
+        let is_tolerated = |taint| {
+            spec.tolerations()
+                .iter()
+                .any(|toleration| tolerates(toleration, taint))
+        };
+        let untolerated = taints
             .iter()
             .map(Taint::of)
-            .filter(|&taint| !spec.tolerations().iter().any(|it| tolerates(it, taint)));
-        let fits = unborne.map(|taint| match taint.effect().get() {
+            .filter(|&taint| !is_tolerated(taint));
+        let fits = untolerated.map(|taint| match taint.effect().get() {
             "NoExecute" => Fit::None,
             "NoSchedule" => Fit::MayStay,
             _ => Fit::Wanted,
@@ -140,7 +156,8 @@ impl Blueprint {
         fits.min().unwrap_or(Fit::Wanted)
     }
 
-    /// The scheduler binds it, so that it can preempt and wait like any other.
+    /// The pod for one node. It names the node by affinity and is bound by the scheduler, so that
+    /// it can wait and preempt like any other pod.
     pub(super) fn pod(&self, node: &str) -> Value {
         let mut pod = self.pod.clone();
         let term =

@@ -1,4 +1,5 @@
-//! A Deployment's status: its counts, and whether it is available and progressing.
+//! A Deployment's status: its counts of pods, and its `Available`, `Progressing` and
+//! `ReplicaFailure` conditions.
 
 use skeg_kinds::conditions;
 use skeg_object::{Time, Value, value};
@@ -8,9 +9,9 @@ use skeg_schema::api::apps::v1::{
 };
 use skeg_schema::{Int, View};
 
-use super::sets::Sets;
+use super::sets::{Sets, replicas};
 use super::sizing::Goal;
-use crate::workloads::replicas::FAILURE;
+use crate::workloads::replica_set::REPLICA_FAILURE;
 
 const PROGRESSING: &str = "Progressing";
 const COMPLETE: &str = "NewReplicaSetAvailable";
@@ -36,6 +37,7 @@ impl<'a> Progress<'a> {
         DeploymentCondition::of(conditions::find(self.deployment, kind).unwrap_or(&Value::Null))
     }
 
+    /// The `progressDeadlineSeconds`. The largest 32-bit number means that there is no deadline.
     fn deadline(&self) -> Option<i64> {
         self.view()
             .spec()
@@ -48,23 +50,24 @@ impl<'a> Progress<'a> {
         DeploymentMut::of(self.deployment)
             .status()
             .conditions()
-            .retain(|known| known.r#type() != kind);
+            .retain(|existing| existing.r#type() != kind);
     }
 
-    /// Replaces a condition, unless only its message or time would change.
+    /// Replaces a condition, unless only its message or its times would change.
     fn set(&mut self, kind: &str, status: &str, reason: &str, message: &str) {
-        let known = self.condition(kind);
-        if known.status() != status || known.reason() != reason {
+        let existing = self.condition(kind);
+        if existing.status() != status || existing.reason() != reason {
             self.renew(kind, status, reason, message);
         }
     }
 
+    /// Replaces a condition and its `lastUpdateTime`, from which the progress deadline counts.
     fn renew(&mut self, kind: &str, status: &str, reason: &str, message: &str) {
-        let known = self.condition(kind);
-        let since = known
+        let existing = self.condition(kind);
+        let since = existing
             .last_transition_time()
             .opt()
-            .filter(|_| known.status() == status)
+            .filter(|_| existing.status() == status)
             .unwrap_or(self.now);
         self.remove(kind);
         DeploymentMut::of(self.deployment)
@@ -76,48 +79,52 @@ impl<'a> Progress<'a> {
             }));
     }
 
-    /// Sets the Progressing condition, which only a Deployment with a deadline has.
-    pub(super) fn note(&mut self, status: &str, reason: &str, message: &str) {
+    /// Sets the `Progressing` condition, which only a Deployment with a progress deadline has.
+    pub(super) fn set_progressing(&mut self, status: &str, reason: &str, message: &str) {
         if self.deadline().is_some() {
             self.set(PROGRESSING, status, reason, message);
         }
     }
 
-    /// Time spent paused does not count toward the deadline.
-    pub(super) fn note_pause(&mut self) {
+    /// Marks a pause or a resume, so that the time in between does not count toward the deadline.
+    pub(super) fn sync_paused_condition(&mut self) {
         match (
             self.view().spec().paused().get(),
             self.condition(PROGRESSING).reason().get(),
         ) {
             (_, TIMED_OUT) => {}
-            (true, _) => self.note("Unknown", PAUSED, "Deployment is paused"),
-            (false, PAUSED) => self.note("Unknown", "DeploymentResumed", "Deployment is resumed"),
+            (true, _) => self.set_progressing("Unknown", PAUSED, "Deployment is paused"),
+            (false, PAUSED) => {
+                self.set_progressing("Unknown", "DeploymentResumed", "Deployment is resumed")
+            }
             (false, _) => {}
         }
     }
 
-    pub(super) fn count(&mut self, sets: &Sets, goal: Goal) {
+    /// Sums up the ReplicaSets' counts, and sets the `Available` condition.
+    pub(super) fn sync_counts(&mut self, sets: &Sets, goal: Goal) {
         let sum = |field: fn(ReplicaSetStatus<'_>) -> Int<'_>| -> i64 {
             sets.all
                 .iter()
                 .map(|set| field(ReplicaSet::of(set).status()).get())
                 .sum()
         };
-        let available = sum(|it| it.available_replicas());
+        let available = sum(|set| set.available_replicas());
+        let wanted: i64 = sets.all.iter().map(replicas).sum();
         let generation = self.view().metadata().generation().get();
         let mut view = DeploymentMut::of(self.deployment);
         let mut status = view.status();
         status.observed_generation().set(generation);
-        status.replicas().set(sum(|it| it.replicas()));
+        status.replicas().set(sum(|set| set.replicas()));
         status.updated_replicas().set(
             sets.latest()
                 .map_or(0, |set| ReplicaSet::of(set).status().replicas().get()),
         );
-        status.ready_replicas().set(sum(|it| it.ready_replicas()));
+        status.ready_replicas().set(sum(|set| set.ready_replicas()));
         status.available_replicas().set(available);
         status
             .unavailable_replicas()
-            .set((sets.all.iter().map(super::replicas).sum::<i64>() - available).max(0));
+            .set((wanted - available).max(0));
         if available >= goal.replicas - goal.unavailable {
             self.set(
                 "Available",
@@ -135,6 +142,7 @@ impl<'a> Progress<'a> {
         }
     }
 
+    /// Whether all pods are updated and available, and no others are left.
     pub(super) fn is_complete(&self) -> bool {
         let status = self.view().status();
         let counts = [
@@ -147,12 +155,14 @@ impl<'a> Progress<'a> {
             .all(|count| count.get() == self.view().spec().replicas().get())
     }
 
-    fn has_advanced(&self, before: DeploymentStatus<'_>) -> bool {
+    /// Whether there are more new, ready or available pods than `before`, or fewer old ones.
+    fn has_progressed(&self, before: DeploymentStatus<'_>) -> bool {
         let measures = |status: DeploymentStatus<'_>| {
             let updated = status.updated_replicas().get();
+            let old = status.replicas().get() - updated;
             [
                 updated,
-                updated - status.replicas().get(),
+                -old,
                 status.ready_replicas().get(),
                 status.available_replicas().get(),
             ]
@@ -163,23 +173,29 @@ impl<'a> Progress<'a> {
             .any(|(now, before)| now > before)
     }
 
-    /// Says how the rollout goes, from the counts now and `before`. Gives the time at which it
-    /// would be overdue.
-    pub(super) fn judge(&mut self, before: DeploymentStatus<'_>, sets: &Sets) -> Action {
-        match sets
-            .latest()
-            .into_iter()
-            .chain(sets.old())
-            .find_map(|set| conditions::find(set, FAILURE))
-        {
-            Some(it) => self.set(
-                FAILURE,
-                it["status"].text(),
-                it["reason"].text(),
-                it["message"].text(),
-            ),
-            None => self.remove(FAILURE),
-        }
+    /// Copies the first `ReplicaFailure` condition among the ReplicaSets, the latest one first.
+    fn sync_replica_failure(&mut self, sets: &Sets) {
+        let mut sets = sets.latest().into_iter().chain(sets.old());
+        let Some(failure) = sets.find_map(|set| conditions::find(set, REPLICA_FAILURE)) else {
+            return self.remove(REPLICA_FAILURE);
+        };
+        let failure = DeploymentCondition::of(failure);
+        self.set(
+            REPLICA_FAILURE,
+            failure.status().get(),
+            failure.reason().get(),
+            failure.message().get(),
+        );
+    }
+
+    /// Sets the `Progressing` condition from the counts now and `before`. Returns a requeue for the
+    /// moment at which the progress deadline would be exceeded.
+    pub(super) fn sync_rollout_status(
+        &mut self,
+        before: DeploymentStatus<'_>,
+        sets: &Sets,
+    ) -> Action {
+        self.sync_replica_failure(sets);
         let Some(deadline) = self.deadline() else {
             self.remove(PROGRESSING);
             return Action::await_change();
@@ -188,28 +204,28 @@ impl<'a> Progress<'a> {
             Some(set) => format!("ReplicaSet {:?}", set.name()),
             None => format!("Deployment {:?}", self.deployment.name()),
         };
-        if let Some(set) = sets
-            .latest()
-            .filter(|_| !self.condition(PROGRESSING).is_set())
+        if let Some(set) = sets.latest()
+            && !self.condition(PROGRESSING).is_set()
         {
-            self.note(
+            self.set_progressing(
                 "True",
                 "FoundNewReplicaSet",
                 &format!("Found new replica set {:?}", set.name()),
             );
         }
         let status = self.view().status();
-        let known = self.condition(PROGRESSING);
-        if known.reason() == COMPLETE && status.replicas().get() == status.updated_replicas().get()
+        let existing = self.condition(PROGRESSING);
+        if existing.reason() == COMPLETE
+            && status.replicas().get() == status.updated_replicas().get()
         {
             return Action::await_change();
         } else if self.is_complete() {
-            self.note(
+            self.set_progressing(
                 "True",
                 COMPLETE,
                 &format!("{subject} has successfully progressed."),
             );
-        } else if self.has_advanced(before) {
+        } else if self.has_progressed(before) {
             self.renew(
                 PROGRESSING,
                 "True",
@@ -217,21 +233,18 @@ impl<'a> Progress<'a> {
                 &format!("{subject} is progressing."),
             );
         }
-        let known = self.condition(PROGRESSING);
-        let is_running = ![COMPLETE, TIMED_OUT].contains(&known.reason().get());
-        match known
-            .last_update_time()
-            .opt()
-            .filter(|_| is_running)
-            .map(|since| since.plus_seconds(deadline + 1))
-        {
-            Some(overdue) if overdue > self.now => return Action::requeue_at(overdue),
-            Some(_) => self.note(
+        let progressing = self.condition(PROGRESSING);
+        let has_ended = [COMPLETE, TIMED_OUT].contains(&progressing.reason().get());
+        if !has_ended && let Some(last_progress) = progressing.last_update_time().opt() {
+            let overdue = last_progress.plus_seconds(deadline + 1);
+            if overdue > self.now {
+                return Action::requeue_at(overdue);
+            }
+            self.set_progressing(
                 "False",
                 TIMED_OUT,
                 &format!("{subject} has timed out progressing."),
-            ),
-            None => {}
+            );
         }
         Action::await_change()
     }

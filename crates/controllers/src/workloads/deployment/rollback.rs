@@ -1,4 +1,5 @@
-//! The annotation by which clients older than `apps/v1` ask for a rollback.
+//! Rolls a Deployment back when its `deprecated.deployment.rollback.to` annotation asks for that.
+//! Only clients older than `apps/v1` use it: `kubectl rollout undo` edits the template itself.
 
 use skeg_client::Result;
 use skeg_client::resources::DEPLOYMENTS;
@@ -8,47 +9,43 @@ use skeg_schema::View;
 use skeg_schema::api::apps::v1::{Deployment, ReplicaSet};
 use skeg_schema::api::core::v1::PodTemplateSpec;
 
-use super::Deployer;
 use super::sets::{NOT_INHERITED, ROLLBACK_TO, Sets, revision, without_hash};
-use crate::workloads::{metadata, metadata_mut};
+use crate::util::{metadata, metadata_mut};
+use crate::workloads::control::WorkloadControl;
 
-/// 0 stands for the revision before the latest.
+/// The revision that the annotation asks for. 0 stands for the one before the latest.
 pub(super) fn wanted_revision(deployment: &Value) -> Option<i64> {
     deployment.annotation(ROLLBACK_TO)?.parse().ok()
 }
 
-impl Deployer {
-    /// The request is taken off in any case.
-    pub(super) async fn roll_back(
-        &self,
-        mut deployment: Value,
-        sets: &Sets,
-        wanted: i64,
-    ) -> Result<()> {
-        let recorder = &self.keeper.recorder;
-        let target = match wanted {
-            0 => sets.old().max_by_key(|set| revision(set)),
-            _ => sets.all.iter().find(|set| revision(set) == wanted),
-        };
-        match target {
-            Some(set) => restore(&mut deployment, set, recorder),
-            None => recorder.warning(
-                &deployment,
-                "DeploymentRollbackRevisionNotFound",
-                "Unable to find the revision to rollback to.",
-            ),
-        }
-        metadata_mut(&mut deployment)
-            .annotations()
-            .remove(ROLLBACK_TO);
-        self.keeper
-            .client
-            .update(DEPLOYMENTS, deployment)
-            .await
-            .map(drop)
+/// Restores the template of revision `wanted`. The annotation is removed even if there is no such
+/// revision.
+pub(super) async fn roll_back(
+    control: &WorkloadControl,
+    mut deployment: Value,
+    sets: &Sets,
+    wanted: i64,
+) -> Result<()> {
+    let target = match wanted {
+        0 => sets.old().max_by_key(|set| revision(set)),
+        _ => sets.all.iter().find(|set| revision(set) == wanted),
+    };
+    match target {
+        Some(set) => restore(&mut deployment, set, &control.recorder),
+        None => control.recorder.warning(
+            &deployment,
+            "DeploymentRollbackRevisionNotFound",
+            "Unable to find the revision to rollback to.",
+        ),
     }
+    metadata_mut(&mut deployment)
+        .annotations()
+        .remove(ROLLBACK_TO);
+    control.client.update(DEPLOYMENTS, deployment).await?;
+    Ok(())
 }
 
+/// Copies a ReplicaSet's template and annotations back to its Deployment.
 fn restore(deployment: &mut Value, set: &Value, recorder: &EventRecorder) {
     let template = without_hash(ReplicaSet::of(set).spec().template());
     if PodTemplateSpec::equal(

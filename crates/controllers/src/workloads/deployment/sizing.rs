@@ -1,30 +1,38 @@
-//! How many pods each ReplicaSet of a Deployment should have next. Sizes come in order of age, the
-//! oldest first.
+//! The arithmetic of rolling updates and proportional scaling: how many pods each ReplicaSet of a
+//! Deployment should have next. Every slice of sizes is in order of age, the oldest first.
 
 use std::cmp::Reverse;
 
 use skeg_schema::api::apps::v1::DeploymentSpec;
 
-use crate::workloads::{Round, share};
+use crate::workloads::{Round, scaled_value};
 
+/// What a Deployment's spec asks for, with percentages resolved.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Goal {
     pub replicas: i64,
+    /// Whether the strategy is `RollingUpdate` rather than `Recreate`.
     pub is_rolling: bool,
+    /// `maxSurge`
     pub surge: i64,
+    /// `maxUnavailable`
     pub unavailable: i64,
 }
 
+/// The numbers of one ReplicaSet.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Size {
+    /// Its `spec.replicas`, which the functions here change.
     pub wanted: i64,
     pub available: i64,
-    /// The Deployment's replicas when this was last sized, without and with the surge.
+    /// The Deployment's replicas when this set was last scaled.
     pub desired: Option<i64>,
-    pub most: Option<i64>,
+    /// The same, plus `maxSurge`.
+    pub max_replicas: Option<i64>,
 }
 
 impl Size {
+    /// Whether the set was last scaled for a Deployment of another size.
     pub(super) fn is_for_other_than(self, replicas: i64) -> bool {
         self.desired.is_some_and(|desired| desired != replicas)
     }
@@ -39,11 +47,12 @@ impl Goal {
         let replicas = spec.replicas().get();
         let limits = spec.strategy().rolling_update();
         let is_rolling = spec.strategy().r#type() != "Recreate";
-        let surge =
-            share(limits.max_surge(), replicas, Round::Up).min(i64::from(i32::MAX) - replicas);
-        // Percentages may both round to 0, which would allow no step.
+        let surge = scaled_value(limits.max_surge(), replicas, Round::Up)
+            .min(i64::from(i32::MAX) - replicas);
+        // Two percentages may both round to 0, which would allow no step. One pod may then be
+        // unavailable.
         let least = i64::from(is_rolling && surge == 0);
-        let unavailable = share(limits.max_unavailable(), replicas, Round::Down)
+        let unavailable = scaled_value(limits.max_unavailable(), replicas, Round::Down)
             .max(least)
             .min(replicas);
         Self {
@@ -54,7 +63,7 @@ impl Goal {
         }
     }
 
-    /// What the latest set may grow to from `size`, while all sets have `total`.
+    /// The size to which the latest set may grow from `size`, while all sets together have `total`.
     pub(super) fn grown(self, size: i64, total: i64) -> i64 {
         if self.is_rolling {
             self.replicas
@@ -64,7 +73,8 @@ impl Goal {
         }
     }
 
-    /// Grows the latest set, or else shrinks the others as far as availability allows.
+    /// One step of a rollout. It scales the latest set up, or else the others down as far as
+    /// `maxUnavailable` allows.
     pub(super) fn roll(self, sizes: &mut [Size], latest: usize) {
         let grown = self.grown(sizes[latest].wanted, total(sizes));
         if std::mem::replace(&mut sizes[latest].wanted, grown) != grown {
@@ -74,7 +84,7 @@ impl Goal {
         let mut room = total(sizes) - needed - (sizes[latest].wanted - sizes[latest].available);
         let mut spare = sizes.iter().map(|size| size.available).sum::<i64>() - needed;
         let old = (0..sizes.len()).filter(|&index| index != latest);
-        // Pods that do not serve go first, or they could block the rollout for ever.
+        // Unavailable pods go first, or they could block the rollout for ever.
         for index in old.clone() {
             let cut = (sizes[index].wanted - sizes[index].available)
                 .min(room)
@@ -89,13 +99,15 @@ impl Goal {
         }
     }
 
-    /// Follows a change of replicas without advancing the rollout.
+    /// Follows a change of `spec.replicas` without advancing the rollout, like upstream's `scale`.
     pub(super) fn resize(self, sizes: &mut [Size], latest: Option<usize>) {
         let active: Vec<_> = (0..sizes.len())
             .filter(|&index| sizes[index].wanted > 0)
             .collect();
-        let is_full = |size: Size| {
-            [Some(size.wanted), Some(size.available), size.desired] == [Some(self.replicas); 3]
+        let is_saturated = |size: Size| {
+            size.wanted == self.replicas
+                && size.available == self.replicas
+                && size.desired == Some(self.replicas)
         };
         if active.len() <= 1 {
             let only = active
@@ -106,34 +118,39 @@ impl Goal {
             if let Some(index) = only {
                 sizes[index].wanted = self.replicas;
             }
-        } else if latest.is_some_and(|latest| is_full(sizes[latest])) {
+        } else if latest.is_some_and(|latest| is_saturated(sizes[latest])) {
             for index in active.into_iter().filter(|&index| Some(index) != latest) {
                 sizes[index].wanted = 0;
             }
         } else if self.is_rolling {
-            self.spread(sizes, active);
+            self.scale_proportionally(sizes, active);
         }
     }
 
-    /// Each active set keeps its share. What rounding leaves over goes to the largest.
-    fn spread(self, sizes: &mut [Size], mut active: Vec<usize>) {
+    /// Scales each active set in proportion. What rounding leaves over goes to the largest.
+    fn scale_proportionally(self, sizes: &mut [Size], mut active: Vec<usize>) {
         let before = total(sizes);
-        let most = if self.replicas > 0 {
+        let allowed = if self.replicas > 0 {
             self.replicas + self.surge
         } else {
             0
         };
-        let mut left = most - before;
+        if allowed == before {
+            return;
+        }
+        let mut left = allowed - before;
         let grows = left > 0;
+        // Among sets of one size, the newest grows first and the oldest shrinks first.
         if grows {
             active.reverse();
         }
         active.sort_by_key(|&index| Reverse(sizes[index].wanted));
-        for &index in active.iter().filter(|_| most != before) {
+        for &index in &active {
             let size = &mut sizes[index];
-            let then = size.most.filter(|&most| most > 0).unwrap_or(before);
-            let fair =
-                (size.wanted as f64 * most as f64 / then as f64).round() as i64 - size.wanted;
+            let allowed_before = size.max_replicas.filter(|&max| max > 0).unwrap_or(before);
+            let scaled =
+                (size.wanted as f64 * allowed as f64 / allowed_before as f64).round() as i64;
+            let fair = scaled - size.wanted;
             let change = if grows {
                 fair.min(left)
             } else {
@@ -157,13 +174,13 @@ mod tests {
         unavailable: 2,
     };
 
-    /// From pairs of wanted and available pods. The last set is the latest.
+    /// The sizes after a step, from pairs of wanted and available pods. The last set is the latest.
     fn after(pairs: &[(i64, i64)], step: impl Fn(&mut [Size], usize)) -> Vec<i64> {
         let size = |&(wanted, available)| Size {
             wanted,
             available,
             desired: Some(10),
-            most: Some(13),
+            max_replicas: Some(13),
         };
         let mut sizes: Vec<_> = pairs.iter().map(size).collect();
         step(&mut sizes, pairs.len() - 1);

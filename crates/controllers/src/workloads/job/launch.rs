@@ -1,4 +1,5 @@
-//! Which pods a running Job starts and stops.
+//! Decides which pods a running Job starts and stops, like upstream's `manageJob`, and builds the
+//! new pods.
 
 use std::collections::HashSet;
 
@@ -6,59 +7,61 @@ use skeg_object::{Value, value};
 use skeg_schema::api::batch::v1::Job;
 use skeg_schema::api::core::v1::{ContainerMut, PodMut};
 
-use super::FINALIZER;
-use super::attempt::{
-    Attempt, End, FAILURES, IGNORED_FAILURES, INDEX, awaits_termination, is_indexed,
+use super::job_pod::{
+    FAILURES, FINALIZER, IGNORED_FAILURES, INDEX, IndexFailures, JobPod, awaits_termination,
+    is_indexed,
 };
 use super::tally::Tally;
-use crate::workloads::keeper::BURST;
+use crate::workloads::pod_control::BURST_REPLICAS;
 use crate::workloads::{count, length, template};
 
 const FIRST_DELAY_SECONDS: i64 = 10;
 const LONGEST_DELAY_SECONDS: i64 = 600;
 const INDEX_VARIABLE: &str = "JOB_COMPLETION_INDEX";
-/// The server cuts a longer `generateName`, which would lose the index.
+/// The API server cuts a longer `generateName`, which would lose the index.
 const MAX_PREFIX_BYTES: usize = 58;
 
-/// The failures since the last success.
+/// The pod failures since the last success, which set the backoff before the next pod.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Streak {
+pub(super) struct FailureStreak {
     failures: i64,
+    /// When the last pod ended, in seconds since 1970.
     last_at: i64,
 }
 
-impl Streak {
-    pub(super) fn after(self, tally: &Tally<'_>) -> Self {
-        let mut ends: Vec<_> = tally
-            .fresh()
-            .filter(|pod| pod.end.is_some())
-            .map(|pod| (pod.ended_at, pod.has_failed()))
-            .collect();
+impl FailureStreak {
+    /// The streak after the pods that have newly ended.
+    pub(super) fn after(mut self, tally: &Tally<'_>) -> Self {
+        let ended = tally.unrecorded().filter(|pod| pod.end.is_some());
+        let mut ends: Vec<_> = ended.map(|pod| (pod.ended_at, pod.has_failed())).collect();
         ends.sort_unstable();
-        ends.into_iter()
-            .fold(self, |streak, (last_at, has_failed)| Self {
-                failures: if has_failed { streak.failures + 1 } else { 0 },
-                last_at,
-            })
+        for (ended_at, has_failed) in ends {
+            self.failures = if has_failed { self.failures + 1 } else { 0 };
+            self.last_at = ended_at;
+        }
+        self
     }
 
-    /// When the next pod may start, if not by `now`.
-    fn holds_until(self, now: i64) -> Option<i64> {
+    /// When the backoff ends, or `None` if a pod may start `now`.
+    fn backoff_until(self, now: i64) -> Option<i64> {
         let delay =
             LONGEST_DELAY_SECONDS.min(FIRST_DELAY_SECONDS << (self.failures - 1).clamp(0, 16));
-        Some(self.last_at + delay).filter(|&until| self.failures > 0 && until > now)
+        let until = self.last_at + delay;
+        (self.failures > 0 && until > now).then_some(until)
     }
 }
 
+/// The pods to create and delete in one reconcile.
 #[derive(Default)]
 pub(super) struct Launch<'a> {
     pub start: Vec<Value>,
-    pub stop: Vec<&'a Attempt>,
+    pub stop: Vec<&'a JobPod>,
+    /// When the first backoff ends that holds a pod back, in seconds since 1970.
     pub retry_at: Option<i64>,
 }
 
 impl<'a> Launch<'a> {
-    pub(super) fn plan(job: &Value, tally: &Tally<'a>, streak: Streak, now: i64) -> Self {
+    pub(super) fn plan(job: &Value, tally: &Tally<'a>, streak: FailureStreak, now: i64) -> Self {
         let spec = Job::of(job).spec();
         let active = count(tally.active());
         let wanted = match spec.completions().opt() {
@@ -69,9 +72,9 @@ impl<'a> Launch<'a> {
             None => spec.parallelism().get(),
         };
         let stop = surplus(tally, is_indexed(spec), length(wanted));
-        let lingering = || tally.terminating().filter(|_| awaits_termination(spec));
+        let not_yet_replaceable = || tally.terminating().filter(|_| awaits_termination(spec));
         let missing = if stop.is_empty() {
-            length(wanted - active - count(lingering())).min(BURST)
+            length(wanted - active - count(not_yet_replaceable())).min(BURST_REPLICAS)
         } else {
             0
         };
@@ -79,117 +82,122 @@ impl<'a> Launch<'a> {
             stop,
             ..Self::default()
         };
-        let is_per_index = spec.backoff_limit_per_index().opt().is_some();
-        if let Some(until) = streak.holds_until(now).filter(|_| !is_per_index) {
+        let has_limit_per_index = spec.backoff_limit_per_index().opt().is_some();
+        if !has_limit_per_index && let Some(until) = streak.backoff_until(now) {
             launch.retry_at = Some(until);
         } else if !is_indexed(spec) {
             launch.start = vec![pod(job); missing];
         } else {
-            let taken = tally.closed_with(tally.active().chain(lingering()));
+            let taken = tally.indexes_taken_with(tally.active().chain(not_yet_replaceable()));
             for index in taken.gaps(spec.completions().get()).take(missing) {
-                let before = tally.predecessors.get(&index);
-                let (counted, ignored) = before.map_or((0, 0), |pod| {
-                    let (counted, ignored) = pod.earlier_failures;
-                    if pod.end == Some(End::Ignored) {
-                        (counted, ignored + 1)
-                    } else {
-                        (counted + 1, ignored)
-                    }
-                });
-                match before.and_then(|pod| {
-                    Streak {
-                        failures: counted + ignored,
-                        last_at: pod.ended_at,
-                    }
-                    .holds_until(now)
-                }) {
-                    Some(until) => {
-                        launch.retry_at = Some(launch.retry_at.unwrap_or(until).min(until))
-                    }
-                    None => launch.start.push(indexed_pod(
-                        job,
-                        index,
-                        is_per_index.then_some((counted, ignored)),
-                    )),
-                }
+                launch.start_index(job, index, tally.predecessors.get(&index).copied(), now);
             }
         }
         launch
     }
+
+    /// Starts a pod for an index, unless the index is in backoff after the failure of
+    /// `predecessor`.
+    fn start_index(&mut self, job: &Value, index: i64, predecessor: Option<&JobPod>, now: i64) {
+        let mut failures = IndexFailures::default();
+        if let Some(predecessor) = predecessor {
+            failures = predecessor.failures_so_far();
+            let streak = FailureStreak {
+                failures: failures.total(),
+                last_at: predecessor.ended_at,
+            };
+            if let Some(until) = streak.backoff_until(now) {
+                self.retry_at = Some(self.retry_at.unwrap_or(until).min(until));
+                return;
+            }
+        }
+        self.start.push(indexed_pod(job, index, failures));
+    }
 }
 
-/// All but the `wanted` best, and any whose index is no good or has a better pod.
-fn surplus<'a>(tally: &Tally<'a>, is_indexed: bool, wanted: usize) -> Vec<&'a Attempt> {
+/// The active pods to delete: all but the `wanted` that have come furthest, and in an indexed Job
+/// any that has no valid index or shares its index with a better pod.
+fn surplus<'a>(tally: &Tally<'a>, is_indexed: bool, wanted: usize) -> Vec<&'a JobPod> {
     let mut pods: Vec<_> = tally.active().collect();
-    pods.sort_by_cached_key(|pod| pod.member.standing.worth_to_job());
-    let mut seen = HashSet::new();
+    pods.sort_by_cached_key(|pod| pod.summary.deletion_rank_in_job());
+    let mut kept_indexes = HashSet::new();
     let mut kept = 0;
-    let is_surplus = |pod: &&Attempt| {
-        let is_kept =
-            kept < wanted && (!is_indexed || pod.index.is_some_and(|index| seen.insert(index)));
-        kept += usize::from(is_kept);
-        !is_kept
-    };
-    pods.into_iter()
-        .rev()
-        .filter(is_surplus)
-        .take(BURST)
-        .collect()
+    let mut surplus = Vec::new();
+    for pod in pods.into_iter().rev() {
+        if kept < wanted
+            && (!is_indexed || pod.index.is_some_and(|index| kept_indexes.insert(index)))
+        {
+            kept += 1;
+        } else {
+            surplus.push(pod);
+        }
+    }
+    surplus.truncate(BURST_REPLICAS);
+    surplus
 }
 
+/// A new pod with the tracking finalizer.
 fn pod(job: &Value) -> Value {
     let template = Job::of(job).spec().template();
     let mut pod = template::pod(job, template);
-    if !template.metadata().finalizers().contains(FINALIZER) {
-        let finalizers: Value = template
-            .metadata()
-            .finalizers()
-            .strs()
-            .chain([FINALIZER])
-            .collect();
+    let finalizers = template.metadata().finalizers();
+    if !finalizers.contains(FINALIZER) {
+        let finalizers: Value = finalizers.strs().chain([FINALIZER]).collect();
         PodMut::of(&mut pod).metadata().finalizers().set(finalizers);
     }
     pod
 }
 
-fn indexed_pod(job: &Value, index: i64, failures: Option<(i64, i64)>) -> Value {
+/// A new pod that has its completion index in its name, hostname, label, annotation and
+/// environment.
+fn indexed_pod(job: &Value, index: i64, failures: IndexFailures) -> Value {
     let mut pod = pod(job);
     let name = job.name();
     let suffix = format!("-{index}-");
+    let prefix = &name[..name.floor_char_boundary(MAX_PREFIX_BYTES - suffix.len())];
     let mut view = PodMut::of(&mut pod);
     let mut metadata = view.metadata();
-    metadata.generate_name().set(format!(
-        "{}{suffix}",
-        &name[..name.floor_char_boundary(MAX_PREFIX_BYTES - suffix.len())]
-    ));
+    metadata.generate_name().set(format!("{prefix}{suffix}"));
     metadata.labels().insert(INDEX, index.to_string());
-    let (counted, ignored) = failures.unzip();
-    for (key, number) in [
-        (INDEX, Some(index)),
-        (FAILURES, counted),
-        (IGNORED_FAILURES, ignored.filter(|&ignored| ignored > 0)),
-    ] {
-        if let Some(number) = number {
-            metadata.annotations().insert(key, number.to_string());
+    metadata.annotations().insert(INDEX, index.to_string());
+    if Job::of(job)
+        .spec()
+        .backoff_limit_per_index()
+        .opt()
+        .is_some()
+    {
+        metadata
+            .annotations()
+            .insert(FAILURES, failures.counted.to_string());
+        if failures.ignored > 0 {
+            metadata
+                .annotations()
+                .insert(IGNORED_FAILURES, failures.ignored.to_string());
         }
     }
-    let tell = |mut container: ContainerMut<'_>| {
-        if !container
-            .view()
-            .env()
-            .iter()
-            .any(|variable| variable.name() == INDEX_VARIABLE)
-        {
-            let path = format!("metadata.labels['{INDEX}']");
-            container.env().push(
-                value!({"name": INDEX_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": path}}}),
-            );
-        }
-    };
     view.spec().hostname().set(format!("{name}-{index}"));
-    view.spec().init_containers().iter().for_each(tell);
-    view.spec().containers().iter().for_each(tell);
+    for container in view.spec().init_containers().iter() {
+        add_index_variable(container);
+    }
+    for container in view.spec().containers().iter() {
+        add_index_variable(container);
+    }
     pod
+}
+
+fn add_index_variable(mut container: ContainerMut<'_>) {
+    if container
+        .view()
+        .env()
+        .iter()
+        .any(|variable| variable.name() == INDEX_VARIABLE)
+    {
+        return;
+    }
+    let source = value!({"fieldRef": {"fieldPath": (format!("metadata.labels['{INDEX}']"))}});
+    container
+        .env()
+        .push(value!({"name": INDEX_VARIABLE, "valueFrom": source}));
 }
 
 #[cfg(test)]
@@ -199,22 +207,22 @@ mod tests {
     #[test]
     fn the_delay_after_failures_doubles_up_to_ten_minutes() {
         let untils = [0, 1, 2, 6, 7, 1000].map(|failures| {
-            Streak {
+            FailureStreak {
                 failures,
                 last_at: 100,
             }
-            .holds_until(100)
+            .backoff_until(100)
         });
         assert_eq!(
             untils,
             [None, Some(110), Some(120), Some(420), Some(700), Some(700)]
         );
         assert_eq!(
-            Streak {
+            FailureStreak {
                 failures: 1,
                 last_at: 100
             }
-            .holds_until(110),
+            .backoff_until(110),
             None
         );
     }

@@ -1,4 +1,5 @@
-//! Whether a Job succeeds or fails. That is announced at once, and final when its pods have
+//! Decides whether a Job succeeds or fails. The outcome is announced at once, by the condition
+//! `SuccessCriteriaMet` or `FailureTarget`. `Complete` or `Failed` follows when the pods have
 //! stopped.
 
 use skeg_kinds::batch::indexes::Indexes;
@@ -6,12 +7,12 @@ use skeg_kinds::conditions::{self, Condition};
 use skeg_object::{Time, Value};
 use skeg_schema::api::batch::v1::{Job, JobCondition, JobMut, JobSpec, SuccessPolicyRule};
 
-use super::attempt::End;
+use super::conditions::{COMPLETE, FAILED, set_condition};
+use super::job_pod::End;
 use super::tally::Tally;
-use super::{COMPLETE, FAILED, set_condition};
 
-const SUCCEEDING: &str = "SuccessCriteriaMet";
-const FAILING: &str = "FailureTarget";
+const SUCCESS_CRITERIA_MET: &str = "SuccessCriteriaMet";
+const FAILURE_TARGET: &str = "FailureTarget";
 
 pub(super) struct Outcome {
     pub is_success: bool,
@@ -19,58 +20,60 @@ pub(super) struct Outcome {
     pub message: String,
 }
 
+/// When the Job's `activeDeadlineSeconds` run out. A suspended Job has no deadline.
 pub(super) fn deadline(job: Job<'_>) -> Option<Time> {
-    let start = job
-        .status()
-        .start_time()
-        .opt()
-        .filter(|_| !job.spec().suspend().get())?;
+    if job.spec().suspend().get() {
+        return None;
+    }
+    let start = job.status().start_time().opt()?;
     Some(start.plus_seconds(job.spec().active_deadline_seconds().opt()?))
 }
 
 impl Outcome {
+    fn new(is_success: bool, reason: &str, message: impl Into<String>) -> Self {
+        Self {
+            is_success,
+            reason: reason.to_owned(),
+            message: message.into(),
+        }
+    }
+
+    /// The outcome that the Job's status has announced already. It never changes.
     pub(super) fn announced(job: &Value) -> Option<Self> {
-        let kind = [SUCCEEDING, FAILING]
+        let kind = [SUCCESS_CRITERIA_MET, FAILURE_TARGET]
             .into_iter()
             .find(|kind| conditions::holds(job, kind))?;
-        let known = JobCondition::of(conditions::find(job, kind)?);
-        Some(Self {
-            is_success: kind == SUCCEEDING,
-            reason: known.reason().get().into(),
-            message: known.message().get().into(),
-        })
+        let condition = JobCondition::of(conditions::find(job, kind)?);
+        Some(Self::new(
+            kind == SUCCESS_CRITERIA_MET,
+            condition.reason().get(),
+            condition.message().get(),
+        ))
     }
 
+    /// The Job's outcome, or `None` while it is open. A failure comes before a success.
     pub(super) fn of(job: &Value, tally: &Tally<'_>, now: Time) -> Option<Self> {
-        let outcome = |is_success| {
-            move |(reason, message): (&str, String)| Self {
-                is_success,
-                reason: reason.into(),
-                message,
-            }
-        };
         Self::announced(job)
-            .or_else(|| failure(Job::of(job), tally, now).map(outcome(false)))
-            .or_else(|| success(Job::of(job).spec(), tally).map(outcome(true)))
+            .or_else(|| failure(Job::of(job), tally, now))
+            .or_else(|| success(Job::of(job).spec(), tally))
     }
 
+    /// Sets the announcing condition, and the final one too if `is_final`.
     pub(super) fn record(&self, job: &mut Value, is_final: bool, now: Time) {
-        let (announcement, ending) = if self.is_success {
-            (SUCCEEDING, COMPLETE)
+        let (announcement, finished) = if self.is_success {
+            (SUCCESS_CRITERIA_MET, COMPLETE)
         } else {
-            (FAILING, FAILED)
+            (FAILURE_TARGET, FAILED)
         };
-        for kind in [announcement].into_iter().chain(is_final.then_some(ending)) {
-            set_condition(
-                job,
-                Condition {
-                    kind,
-                    holds: true,
-                    reason: &self.reason,
-                    message: &self.message,
-                },
-                now,
-            );
+        let condition = |kind| Condition {
+            kind,
+            holds: true,
+            reason: &self.reason,
+            message: &self.message,
+        };
+        set_condition(job, condition(announcement), now);
+        if is_final {
+            set_condition(job, condition(finished), now);
         }
         if is_final && self.is_success {
             let start = Job::of(job).status().start_time().opt();
@@ -82,18 +85,16 @@ impl Outcome {
     }
 }
 
-fn failure(job: Job<'_>, tally: &Tally<'_>, now: Time) -> Option<(&'static str, String)> {
-    if let Some(End::FailsJob(message)) = tally
-        .fresh()
-        .filter_map(|pod| pod.end.as_ref())
-        .find(|end| matches!(end, End::FailsJob(_)))
-    {
-        return Some(("PodFailurePolicy", message.clone()));
+fn failure(job: Job<'_>, tally: &Tally<'_>, now: Time) -> Option<Outcome> {
+    for pod in tally.unrecorded() {
+        if let Some(End::FailsJob(message)) = &pod.end {
+            return Some(Outcome::new(false, "PodFailurePolicy", message));
+        }
     }
     let spec = job.spec();
-    let lost = tally.failed_indexes.count();
+    let failed_indexes = tally.failed_indexes.count();
     let limit = spec.backoff_limit().get();
-    let restarts = tally.attempts.iter().map(|pod| pod.restarts).sum::<i64>();
+    let restarts = tally.pods.iter().map(|pod| pod.restarts).sum::<i64>();
     let restarts_too_often =
         spec.template().spec().restart_policy() == "OnFailure" && restarts >= limit.max(1);
     let (reason, message) = if tally.failed > limit || restarts_too_often {
@@ -109,52 +110,55 @@ fn failure(job: Job<'_>, tally: &Tally<'_>, now: Time) -> Option<(&'static str, 
     } else if spec
         .max_failed_indexes()
         .opt()
-        .is_some_and(|most| lost > most)
+        .is_some_and(|max| failed_indexes > max)
     {
         (
             "MaxFailedIndexesExceeded",
             "Job has exceeded the specified maximal number of failed indexes",
         )
-    } else if lost > 0 && lost + tally.succeeded >= spec.completions().get() {
+    } else if failed_indexes > 0 && failed_indexes + tally.succeeded >= spec.completions().get() {
         ("FailedIndexes", "Job has failed indexes")
     } else {
         return None;
     };
-    Some((reason, message.into()))
+    Some(Outcome::new(false, reason, message))
 }
 
-fn success(spec: JobSpec<'_>, tally: &Tally<'_>) -> Option<(&'static str, String)> {
-    if let Some(index) = spec
-        .success_policy()
-        .rules()
-        .iter()
-        .position(|rule| is_met(rule, &tally.completed_indexes))
-    {
-        return Some(("SuccessPolicy", format!("Matched rules at index {index}")));
+fn success(spec: JobSpec<'_>, tally: &Tally<'_>) -> Option<Outcome> {
+    let mut rules = spec.success_policy().rules().iter();
+    if let Some(index) = rules.position(|rule| is_met(rule, &tally.completed_indexes)) {
+        return Some(Outcome::new(
+            true,
+            "SuccessPolicy",
+            format!("Matched rules at index {index}"),
+        ));
     }
-    let is_done =
-        tally.succeeded >= spec.completions().opt().unwrap_or(1) && tally.active().next().is_none();
-    is_done.then(|| {
-        (
-            "CompletionsReached",
-            "Reached expected number of succeeded pods".into(),
-        )
-    })
+    let has_enough = tally.succeeded >= spec.completions().opt().unwrap_or(1);
+    if !has_enough || tally.active().next().is_some() {
+        return None;
+    }
+    Some(Outcome::new(
+        true,
+        "CompletionsReached",
+        "Reached expected number of succeeded pods",
+    ))
 }
 
+/// Whether the completed indexes meet one rule of the `successPolicy`.
 fn is_met(rule: SuccessPolicyRule<'_>, completed: &Indexes) -> bool {
     let listed = rule
         .succeeded_indexes()
         .opt()
         .and_then(|text| Indexes::parse(text, i64::MAX).ok());
-    let (met, all) = match &listed {
-        Some(listed) => (
-            listed.count() + completed.count() - listed.union(completed, i64::MAX).count(),
-            listed.count(),
-        ),
-        None => (completed.count(), i64::MAX),
+    let matching = match &listed {
+        // The size of the intersection.
+        Some(listed) => {
+            listed.count() + completed.count() - listed.union(completed, i64::MAX).count()
+        }
+        None => completed.count(),
     };
-    met > 0 && met >= rule.succeeded_count().opt().unwrap_or(all)
+    let all_listed = listed.map_or(i64::MAX, |listed| listed.count());
+    matching > 0 && matching >= rule.succeeded_count().opt().unwrap_or(all_listed)
 }
 
 #[cfg(test)]

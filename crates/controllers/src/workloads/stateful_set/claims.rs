@@ -1,4 +1,5 @@
-//! The claims of a StatefulSet's pods. Their owner references carry out the retention policy.
+//! The PVCs of a StatefulSet's pods. Their owner references carry out the set's
+//! `persistentVolumeClaimRetentionPolicy`: the garbage collector deletes a PVC with its owner.
 
 use std::sync::Arc;
 
@@ -9,12 +10,13 @@ use skeg_schema::View;
 use skeg_schema::api::apps::v1::{StatefulSet, StatefulSetSpec};
 use skeg_schema::api::core::v1::{PersistentVolumeClaim, Pod, PodSpec};
 
-use super::{announce, pod_name};
-use crate::workloads::keeper::Keeper;
-use crate::workloads::{metadata, metadata_mut};
+use super::identity::{pod_name, record_write};
+use crate::util::{metadata, metadata_mut};
+use crate::workloads::control::WorkloadControl;
 
+/// The PVCs of one set. In its methods, `is_wanted` is false for a pod that a scale-down removes.
 pub(super) struct Claims<'a> {
-    pub keeper: &'a Keeper,
+    pub control: &'a WorkloadControl,
     pub informer: &'a Informer,
     pub set: &'a Value,
 }
@@ -24,7 +26,7 @@ impl Claims<'_> {
         StatefulSet::of(self.set).spec()
     }
 
-    /// Each claim's name and template.
+    /// The name and the template of each PVC of one ordinal.
     fn of(&self, ordinal: i64) -> Vec<(String, PersistentVolumeClaim<'_>)> {
         let name = |template: PersistentVolumeClaim<'_>| {
             format!(
@@ -40,9 +42,12 @@ impl Claims<'_> {
             .collect()
     }
 
-    /// The claims' volumes, then those of the template's that have other names.
+    /// A pod's volumes: one for each PVC, and then those of the pod template that have other names.
     pub(super) fn volumes(&self, ordinal: i64, template: PodSpec<'_>) -> Vec<Value> {
-        let volume = |(name, claim): (String, PersistentVolumeClaim<'_>)| value!({"name": (claim.metadata().name().get()), "persistentVolumeClaim": {"claimName": name}});
+        let volume = |(name, claim): (String, PersistentVolumeClaim<'_>)| {
+            let source = value!({"claimName": name});
+            value!({"name": (claim.metadata().name().get()), "persistentVolumeClaim": source})
+        };
         let is_claimed = |name| {
             self.spec()
                 .volume_claim_templates()
@@ -61,17 +66,20 @@ impl Claims<'_> {
             .collect()
     }
 
-    /// Whether a claim is about to be deleted along with an earlier pod of this ordinal.
+    /// Whether a PVC is about to be deleted along with an earlier pod of this ordinal.
     pub(super) fn are_going(&self, ordinal: i64) -> bool {
         let pod = pod_name(self.set, ordinal);
-        let mut claims = self
-            .of(ordinal)
+        let is_owned_by_pod_alone = |claim: Arc<Entry>| match &*claim.owners {
+            [owner] => owner.kind == PODS.kind && owner.name == pod,
+            _ => false,
+        };
+        self.of(ordinal)
             .into_iter()
-            .filter_map(|(name, _)| self.informer.find(self.set.namespace(), &name));
-        claims.any(|claim| matches!(&*claim.owners, [owner] if owner.kind == PODS.kind && owner.name == pod))
+            .filter_map(|(name, _)| self.informer.find(self.set.namespace(), &name))
+            .any(is_owned_by_pod_alone)
     }
 
-    /// One that is being deleted counts as missing.
+    /// Whether any PVC of this ordinal does not exist, or is being deleted.
     pub(super) fn are_missing(&self, ordinal: i64) -> bool {
         let is_missing = |name: &str| {
             self.informer
@@ -81,7 +89,7 @@ impl Claims<'_> {
         self.of(ordinal).iter().any(|(name, _)| is_missing(name))
     }
 
-    /// Whether a pod has a volume for each of its claims. One that was adopted may not.
+    /// Whether a pod has a volume for each of its PVCs. An adopted pod may not.
     pub(super) fn are_mounted(&self, ordinal: i64, pod: &Entry) -> bool {
         let claims = self.of(ordinal);
         let pod = if claims.is_empty() {
@@ -98,19 +106,28 @@ impl Claims<'_> {
         })
     }
 
-    /// Makes those that are missing.
+    /// Creates the PVCs of this ordinal that are missing.
     pub(super) async fn create(&self, ordinal: i64) -> Result<()> {
         for (name, template) in self.of(ordinal) {
             let what = format!("Claim {name} for Pod {}", pod_name(self.set, ordinal));
             match self.informer.find(self.set.namespace(), &name) {
                 Some(claim) if claim.is_deleted => {
                     let refusal = Status::bad_request(format_args!("pvc {name} is being deleted"));
-                    return announce::<()>(self.keeper, self.set, "Create", &what, Err(refusal));
+                    return record_write::<()>(
+                        self.control,
+                        self.set,
+                        "Create",
+                        &what,
+                        Err(refusal),
+                    );
                 }
                 Some(_) => continue,
                 None => {}
             }
-            let mut claim = value!({"metadata": (template.metadata().to_value()), "spec": (template.spec().to_value())});
+            let mut claim = value!({
+                "metadata": (template.metadata().to_value()),
+                "spec": (template.spec().to_value()),
+            });
             let mut own = metadata_mut(&mut claim);
             own.name().set(name.as_str());
             own.namespace().set(self.set.namespace());
@@ -118,17 +135,17 @@ impl Claims<'_> {
                 own.labels().insert(key, text);
             }
             let outcome = self
-                .keeper
+                .control
                 .client
                 .create(PERSISTENT_VOLUME_CLAIMS, claim)
                 .await;
-            announce(self.keeper, self.set, "Create", &what, outcome)?;
+            record_write(self.control, self.set, "Create", &what, outcome)?;
         }
         Ok(())
     }
 
-    /// The owner that a pod's claims should go with, by its uid: the pod, the set or nobody.
-    fn heir<'a>(&'a self, pod: &'a Entry, is_wanted: bool) -> Option<&'a str> {
+    /// The UID of the object with which a pod's PVCs should be deleted: the pod, the set or none.
+    fn wanted_owner<'a>(&'a self, pod: &'a Entry, is_wanted: bool) -> Option<&'a str> {
         let policy = self.spec().persistent_volume_claim_retention_policy();
         if !is_wanted && policy.when_scaled() == "Delete" {
             return Some(&pod.uid);
@@ -140,8 +157,8 @@ impl Claims<'_> {
         owner.uid == pod.uid || owner.uid == self.set.uid()
     }
 
-    /// A pod's claims, but for those that name an earlier pod or set. They are left to the garbage
-    /// collector.
+    /// A pod's PVCs, except those that an earlier pod or set of the same name owns. Those are left
+    /// to the garbage collector.
     fn existing(&self, ordinal: i64, pod: &Entry) -> Vec<Arc<Entry>> {
         let is_namesake = |owner: &Owner| {
             owner.kind == PODS.kind && owner.name == pod.key.name
@@ -160,38 +177,34 @@ impl Claims<'_> {
         claims.filter(|claim| !is_stale(claim)).collect()
     }
 
-    /// The claims whose owner is not the one that the retention policy calls for, each as it should
-    /// be.
+    /// The PVCs whose owner is not the one that the retention policy calls for, each with the right
+    /// owner references. A PVC that something else controls gets neither the pod nor the set.
     pub(super) fn to_assign(&self, ordinal: i64, pod: &Entry, is_wanted: bool) -> Vec<Value> {
         let mut changed = Vec::new();
         for claim in self.existing(ordinal, pod) {
             let is_foreign = claim
                 .controller()
                 .is_some_and(|owner| !self.is_ours(owner, pod));
-            let heir = self.heir(pod, is_wanted).filter(|_| !is_foreign);
+            let wanted_owner = self.wanted_owner(pod, is_wanted).filter(|_| !is_foreign);
             let ours = claim.owners.iter().filter(|owner| self.is_ours(owner, pod));
-            if !ours
-                .map(|owner| (owner.uid.as_str(), owner.controller))
-                .eq(heir.map(|uid| (uid, true)))
-            {
-                let owner = heir.map(|uid| {
-                    if uid == pod.uid {
-                        pod.tree()
-                    } else {
-                        self.set.clone()
-                    }
-                });
-                changed.push(with_owners(
-                    &claim,
-                    |known| !self.is_ours(known, pod),
-                    owner.as_ref(),
-                ));
+            let actual = ours.map(|owner| (owner.uid.as_str(), owner.controller));
+            if actual.eq(wanted_owner.map(|uid| (uid, true))) {
+                continue;
             }
+            let owner = wanted_owner.map(|uid| {
+                if uid == pod.uid {
+                    pod.tree()
+                } else {
+                    self.set.clone()
+                }
+            });
+            let is_kept = |owner: &Owner| !self.is_ours(owner, pod);
+            changed.push(with_owners(&claim, is_kept, owner.as_ref()));
         }
         changed
     }
 
-    /// The claims that would go with an owner that the retention policy no longer names, each
+    /// The PVCs that would be deleted with an owner that the retention policy no longer names, each
     /// without that owner.
     pub(super) fn to_spare(&self, ordinal: i64, pod: &Entry, is_wanted: bool) -> Vec<Value> {
         let goes_with_set = self
@@ -201,7 +214,7 @@ impl Claims<'_> {
             == "Delete";
         let may_stay = |owner: &Owner| {
             !self.is_ours(owner, pod)
-                || self.heir(pod, is_wanted) == Some(&owner.uid)
+                || self.wanted_owner(pod, is_wanted) == Some(&owner.uid)
                 || (goes_with_set && owner.uid == self.set.uid())
         };
         let endangered = self
@@ -215,7 +228,7 @@ impl Claims<'_> {
 
     pub(super) async fn write(&self, claims: Vec<Value>) -> Result<()> {
         for claim in claims {
-            self.keeper
+            self.control
                 .client
                 .update(PERSISTENT_VOLUME_CLAIMS, claim)
                 .await?;
@@ -224,6 +237,7 @@ impl Claims<'_> {
     }
 }
 
+/// A PVC with only the owner references that `is_kept` accepts, and a ControllerRef to `added`.
 fn with_owners(claim: &Entry, is_kept: impl Fn(&Owner) -> bool, added: Option<&Value>) -> Value {
     let mut tree = claim.tree();
     let kept = metadata(&tree)

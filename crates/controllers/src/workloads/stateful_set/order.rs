@@ -1,16 +1,20 @@
-//! Which of a StatefulSet's pods may be made, mended or deleted now.
+//! The ordering guarantees of a StatefulSet: which pods may be created, updated or deleted now. It
+//! is a pure function of the pods' states.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use skeg_schema::api::apps::v1::StatefulSetSpec;
 
-use crate::workloads::keeper::BURST;
+use crate::workloads::pod_control::BURST_REPLICAS;
 
+/// What a StatefulSet's spec says about order.
 pub(super) struct Rules {
+    /// The ordinals that should have a pod.
     pub ordinals: Range<i64>,
+    /// Whether the `podManagementPolicy` is `OrderedReady` rather than `Parallel`.
     is_ordered: bool,
-    /// The lowest ordinal that is updated unasked, if any is.
+    /// The lowest ordinal that a rolling update replaces. It is `None` for `OnDelete`.
     partition: Option<i64>,
 }
 
@@ -21,34 +25,36 @@ pub(super) struct State {
     pub is_running: bool,
     pub is_available: bool,
     pub is_up_to_date: bool,
-    /// It is pending, and one of its claims is missing or has the wrong owner.
+    /// The pod is pending, and one of its PVCs is missing or has the wrong owner.
     pub lacks_claims: bool,
-    /// Its labels, its volumes or the owners of its claims are not what the set calls for.
+    /// The pod's labels, its volumes or the owners of its PVCs are not what the set calls for.
     pub needs_mending: bool,
-    /// One of its claims would go with an owner, though the retention policy now keeps it.
+    /// One of its PVCs would be deleted with an owner, though the retention policy now keeps it.
     pub has_endangered_claims: bool,
 }
 
+/// One thing to do for the pod with an ordinal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Step {
     Create(i64),
     CreateClaims(i64),
-    Mend(i64),
+    Update(i64),
     Delete(i64),
 }
 
-/// What to do, in this order. Nothing is given up unless all the repairs succeed.
+/// What to do, in the order of the fields. Nothing is scaled down unless all repairs succeed.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(super) struct Plan {
-    /// For the pods that the set wants.
+    /// The steps for the ordinals that should have a pod.
     pub repairs: Vec<Step>,
-    /// The surplus pods whose claims may now be handed to them, and so go with them.
+    /// The surplus pods that may now be made the owners of their PVCs, which then go with them.
     pub condemned: Vec<i64>,
+    /// The pods to delete, for a scale-down or a rolling update.
     pub deletions: Vec<i64>,
 }
 
 impl State {
-    fn serves(self) -> bool {
+    fn is_healthy(self) -> bool {
         self.is_running && self.is_available && !self.is_deleted
     }
 }
@@ -65,6 +71,7 @@ impl Rules {
         }
     }
 
+    /// Plans one reconcile, like upstream's `updateStatefulSet`. `pods` is keyed by ordinal.
     pub(super) fn plan<Pod>(
         &self,
         pods: &BTreeMap<i64, Pod>,
@@ -76,8 +83,11 @@ impl Rules {
             let pod = existing
                 .next_if(|(found, _)| **found == ordinal)
                 .map(|(_, pod)| state(pod));
-            plan.repairs.extend(self.repair(ordinal, pod));
-            if plan.repairs.len() >= BURST || (self.is_ordered && !pod.is_some_and(State::serves)) {
+            if let Some(step) = self.repair(ordinal, pod) {
+                plan.repairs.push(step);
+            }
+            let blocks_the_rest = self.is_ordered && !pod.is_some_and(State::is_healthy);
+            if plan.repairs.len() >= BURST_REPLICAS || blocks_the_rest {
                 return plan;
             }
         }
@@ -93,27 +103,31 @@ impl Rules {
             .filter(|(_, pod)| pod.needs_mending)
             .map(|&(ordinal, _)| ordinal)
             .collect();
-        if let Some(((last, pod), lower)) = surplus.split_first().filter(|_| self.is_ordered) {
-            // A pod that is down may go only if no lower one is down too.
-            let may_go = pod.serves() || lower.iter().all(|(_, pod)| pod.serves());
-            plan.deletions
-                .extend((may_go && !pod.is_deleted).then_some(*last));
+        if self.is_ordered
+            && let Some(((highest, pod), lower)) = surplus.split_first()
+        {
+            // An unhealthy pod may be deleted only if no lower surplus pod is unhealthy too.
+            let may_go = pod.is_healthy() || lower.iter().all(|(_, pod)| pod.is_healthy());
+            if may_go && !pod.is_deleted {
+                plan.deletions.push(*highest);
+            }
             return plan;
         }
         let staying = surplus.iter().filter(|(_, pod)| !pod.is_deleted);
         plan.deletions
-            .extend(staying.map(|&(ordinal, _)| ordinal).take(BURST));
-        plan.deletions
-            .extend(self.next_to_update(|ordinal| pods.get(&ordinal).map(&state)));
+            .extend(staying.map(|&(ordinal, _)| ordinal).take(BURST_REPLICAS));
+        if let Some(outdated) = self.next_to_update(|ordinal| pods.get(&ordinal).map(&state)) {
+            plan.deletions.push(outdated);
+        }
         plan
     }
 
-    /// Repairs are made in batches of 1, 2, 4… ordinals, so that a refusal that would meet them all
-    /// costs only one.
+    /// The batch in which a repair is made. Batches have 1, 2, 4… ordinals, so that a refusal that
+    /// would meet all repairs costs only one request.
     pub(super) fn batch_of(&self, step: Step) -> u32 {
         let (Step::Create(ordinal)
         | Step::CreateClaims(ordinal)
-        | Step::Mend(ordinal)
+        | Step::Update(ordinal)
         | Step::Delete(ordinal)) = step;
         (ordinal - self.ordinals.start + 1).ilog2()
     }
@@ -127,18 +141,20 @@ impl Rules {
         } else if pod.lacks_claims {
             Some(Step::CreateClaims(ordinal))
         } else {
-            (pod.needs_mending && (pod.serves() || !self.is_ordered)).then_some(Step::Mend(ordinal))
+            (pod.needs_mending && (pod.is_healthy() || !self.is_ordered))
+                .then_some(Step::Update(ordinal))
         }
     }
 
-    /// Updates go from the top, one at a time.
+    /// The pod that a rolling update replaces next. It goes from the highest ordinal down, one
+    /// healthy pod at a time.
     fn next_to_update(&self, state: impl Fn(i64) -> Option<State>) -> Option<i64> {
         for ordinal in (self.partition?..self.ordinals.end).rev() {
             let pod = state(ordinal)?;
             if !pod.is_up_to_date && !pod.has_finished && !pod.is_deleted {
                 return Some(ordinal);
             }
-            if !pod.serves() {
+            if !pod.is_healthy() {
                 break;
             }
         }
@@ -148,7 +164,7 @@ impl Rules {
 
 #[cfg(test)]
 mod tests {
-    use super::Step::{Create, Delete, Mend};
+    use super::Step::{Create, Delete, Update};
     use super::*;
 
     /// A letter for each ordinal: `n`ew, `o`ld, `s`tarting, `t`erminating, `f`inished, or `-` for
@@ -199,7 +215,7 @@ mod tests {
             ("oon", &[Delete(1)], &[Delete(1)]),
             ("son", &[], &[Delete(1)]),
             ("onn", &[], &[]),
-            ("NSN", &[Mend(0)], &[Mend(0), Mend(1), Mend(2)]),
+            ("NSN", &[Update(0)], &[Update(0), Update(1), Update(2)]),
         ] {
             let both = [true, false].map(|is_ordered| {
                 steps(

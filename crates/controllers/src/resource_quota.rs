@@ -1,0 +1,148 @@
+//! The ResourceQuota controller, which recounts what a namespace uses and writes that into each
+//! quota's status. The quota admission plugin only ever adds to that usage.
+
+use std::time::Duration;
+
+use skeg_client::resources::{PODS, RESOURCE_QUOTAS};
+use skeg_client::{Change, Client, Entry, Informer, Key, Result};
+use skeg_kinds::usage::{Meter, counts_until};
+use skeg_object::{GroupName, Map, Quantity, Value, value};
+use skeg_runtime::{Action, Clock, Controller, WorkQueue};
+use skeg_schema::View;
+use skeg_schema::api::core::v1::{Pod, ResourceQuota, ResourceQuotaStatus};
+
+use crate::Context;
+use crate::all_resources::{AllResources, ResourceEventHandler, WatchedResource};
+use crate::util::{metadata, pause_after_reading};
+
+/// Admission charges the quota before an object is stored, and that write may yet fail. A recount
+/// this much later sees how it ended.
+const SETTLING_TIME: Duration = Duration::from_secs(10);
+/// Upstream counts every quota this often.
+const MAX_BACKOFF: Duration = Duration::from_secs(300);
+
+struct QuotaController {
+    client: Client,
+    quotas: Informer,
+    all_resources: AllResources,
+    queue: WorkQueue,
+}
+
+pub(crate) async fn run(context: Context) {
+    let this = QuotaController {
+        client: context.client.clone(),
+        quotas: context.informer(RESOURCE_QUOTAS),
+        all_resources: AllResources::default(),
+        queue: WorkQueue::default(),
+    };
+    let controller = Controller::with_queue("resourcequota_primary", this.queue.clone())
+        .with_max_backoff(MAX_BACKOFF);
+    tokio::join!(
+        this.all_resources.follow(&context, &this),
+        controller.run(|key| this.recount(key))
+    );
+}
+
+fn meter(source: &WatchedResource) -> Meter<'_> {
+    Meter(GroupName::new(
+        source.resource.group(),
+        &source.resource.plural,
+    ))
+}
+
+/// Whether an update changes what an object counts for in a quota, or when it will stop counting.
+fn changes_usage(meter: Meter<'_>, change: &Change, quota: &Entry) -> bool {
+    if !meter.changes_through("") {
+        return false;
+    }
+    let old = change.old_tree();
+    let new = change.new_tree();
+    let quota = quota.tree();
+    let is_in_scope = |object: &Value| meter.is_in_scope(object, ResourceQuota::of(&quota).spec());
+    meter.usage(old) != meter.usage(new)
+        || is_in_scope(old) != is_in_scope(new)
+        || metadata(old).deletion_timestamp().opt() != metadata(new).deletion_timestamp().opt()
+}
+
+impl ResourceEventHandler for QuotaController {
+    fn on_change(&self, source: &WatchedResource, change: &Change) {
+        let key = &change.entry().key;
+        if source.resource == *RESOURCE_QUOTAS {
+            let old = ResourceQuota::of(change.old_tree());
+            let new = ResourceQuota::of(change.new_tree());
+            let has_current_limits = new.spec().value() == old.spec().value()
+                && new.spec().hard().value() == new.status().hard().value();
+            if has_current_limits {
+                self.queue.add_after(key.clone(), SETTLING_TIME);
+            } else {
+                self.queue.add(key.clone());
+            }
+        }
+        for quota in self.quotas.in_namespace(&key.namespace) {
+            if change.old.is_none() {
+                // Admission has charged for a new object already, unless it is turned off or the
+                // server itself made the object.
+                self.queue.add_after(quota.key.clone(), SETTLING_TIME);
+            } else if change.new.is_none() || changes_usage(meter(source), change, &quota) {
+                self.queue.add(quota.key.clone());
+            }
+        }
+    }
+}
+
+impl QuotaController {
+    async fn recount(&self, key: Key) -> Result<Action> {
+        let Some(mut quota) = self.quotas.get(&key).map(|found| found.tree()) else {
+            return Ok(Action::await_change());
+        };
+        let spec = ResourceQuota::of(&quota).spec();
+        let started = Clock::now();
+        let mut used = Map::new();
+        let mut action = Action::await_change();
+        let mut objects_read = 0;
+        for source in self
+            .all_resources
+            .sources()
+            .filter(|source| source.namespaced && source.objects.is_filled())
+        {
+            let meter = meter(&source);
+            let limited = spec.hard().keys().filter(|name| meter.measures(name));
+            let mut totals: Vec<_> = limited.map(|name| (name, Quantity::default())).collect();
+            if totals.is_empty() {
+                continue;
+            }
+            let objects = source.objects.in_namespace(&key.namespace);
+            objects_read += objects.len();
+            for object in objects
+                .iter()
+                .map(|entry| entry.tree())
+                .filter(|object| meter.is_in_scope(object, spec))
+            {
+                let usage = meter.usage(&object);
+                for (name, total) in &mut totals {
+                    *total = *total + usage.get(*name).copied().unwrap_or_default();
+                }
+                // A terminating pod stops counting when its grace period is over, which no change
+                // announces.
+                if source.resource == *PODS
+                    && let Some(end) = counts_until(Pod::of(&object)).filter(|&end| end >= started)
+                {
+                    action = action.min(Action::requeue_at(end));
+                }
+            }
+            used.extend(totals);
+        }
+        // A limit on a kind that is not served yet has no usage, which makes admission refuse that
+        // kind.
+        if used.len() < spec.hard().len() {
+            action = action.min(Action::requeue(SETTLING_TIME));
+        }
+        let status = value!({"hard": (spec.hard().value()), "used": used});
+        if !ResourceQuotaStatus::schema().same(&status, &quota["status"]) {
+            quota.set("status", status);
+            self.client.update_status(RESOURCE_QUOTAS, quota).await?;
+        }
+        pause_after_reading(objects_read).await;
+        Ok(action)
+    }
+}
