@@ -1,46 +1,55 @@
-//! Where a pod goes, or why it stays pending.
+//! Decides where a pod goes, or why it stays pending, like upstream's `schedulePod` and PostFilter.
 
 use skeg_client::Key;
 use skeg_object::Str;
 use skeg_schema::View;
 
-use crate::reasons::{Reason, Topics, summary};
-use crate::rules::devices::{DeviceClaim, Reservation};
-use crate::rules::volumes::Binding;
+use crate::cluster_events::ClusterEvents;
+use crate::plugins::dynamic_resources::{DeviceClaim, Reservation};
+use crate::plugins::volume_binding::Binding;
+use crate::reasons::{Reason, summary};
 use crate::{Attempt, Candidate, Host, Profile, Snapshot};
 
-/// In a smaller cluster every node is scored.
+/// In a cluster with fewer nodes than this, every node that fits is scored.
 const MIN_SAMPLE: usize = 100;
 
+/// The result of one scheduling attempt.
 pub type Decision = Result<Placement, Failure>;
 
+/// The node for a pod, with the volumes and devices that it gets there.
 #[derive(Debug)]
 pub struct Placement {
+    /// The node's name.
     pub node: Str,
-    /// Set if the node is cordoned, and was taken for want of another.
+    /// The text of a warning, if the node is cordoned and was chosen for want of another.
     pub warning: Option<String>,
     pub(crate) volumes: Vec<Binding>,
     pub(crate) devices: Vec<Reservation>,
 }
 
+/// Why a pod stays pending, and what can be done about it.
 #[derive(Debug, Default)]
 pub struct Failure {
+    /// The message for the `FailedScheduling` Event, such as `0/3 nodes are available: …`.
     pub message: String,
-    /// The node on which room is kept for the pod.
+    /// The nominated node, on which room is kept for the pod.
     pub nominated: Option<Str>,
-    /// The pods that must leave that node, each with its uid.
+    /// The pods to preempt on that node, each with its UID.
     pub victims: Vec<(Key, Str)>,
-    /// A claim whose devices are on the wrong nodes.
+    /// A ResourceClaim to deallocate, as its devices are on the wrong nodes.
     pub(crate) release: Option<Box<DeviceClaim>>,
-    pub(crate) awaits: Topics,
+    /// The events after which the pod is worth another attempt.
+    pub(crate) awaits: ClusterEvents,
 }
 
-/// How many fitting nodes are enough to choose from.
+/// How many fitting nodes are enough to choose from, like upstream's `numFeasibleNodesToFind`.
 fn sample_size(nodes: usize) -> usize {
-    MIN_SAMPLE.max(nodes * 50_usize.saturating_sub(nodes / 125).max(5) / 100)
+    let percentage = 50_usize.saturating_sub(nodes / 125).max(5);
+    MIN_SAMPLE.max(nodes * percentage / 100)
 }
 
-/// `random` says where the search starts, and breaks ties.
+/// Filters and scores the nodes for a pod, and tries preemption if none fits. `random` says where
+/// the search starts, and breaks ties.
 pub fn decide(
     candidate: &Candidate<'_>,
     snapshot: &Snapshot,
@@ -52,7 +61,7 @@ pub fn decide(
         let message = "no nodes available to schedule pods".to_owned();
         return Err(Failure {
             message,
-            awaits: Topics::NODES,
+            awaits: ClusterEvents::NODES,
             ..Failure::default()
         });
     }
@@ -66,7 +75,8 @@ pub fn decide(
         && !owners.any(|owner| owner.controller().get() && owner.kind() == "DaemonSet");
     let is_last_resort = |host: &Host| spare_cordoned && host.node.is_cordoned;
 
-    // A pod that room was made for, or that names its one node, needs no search.
+    // A pod that has a nominated node, or that names its one node, needs no search if it fits
+    // there.
     let nominated = snapshot.nomination(&attempt.pod.key).map(Host::name);
     let only = attempt
         .named
@@ -110,11 +120,15 @@ pub fn decide(
 
 impl<'a> Attempt<'a> {
     fn placement(&self, host: &Host, is_last_resort: bool) -> Placement {
-        let warning = self.wishes.cordon_toleration.filter(|_| is_last_resort).map(|toleration| {
+        let mut warning = None;
+        if is_last_resort && let Some(toleration) = self.node_constraints.cordon_toleration {
             let node = host.name();
             let toleration = toleration.to_value();
-            format!("Node {node} is cordoned, but no other node fits, and the toleration {toleration} allows it")
-        });
+            warning = Some(format!(
+                "Node {node} is cordoned, but no other node fits, \
+                 and the toleration {toleration} allows it"
+            ));
+        }
         let volumes = self.storage.bindings(host);
         let devices = self.devices.reservations(host);
         Placement {
@@ -125,9 +139,11 @@ impl<'a> Attempt<'a> {
         }
     }
 
+    /// Explains why no node fits, and looks for a ResourceClaim to deallocate and for pods to
+    /// preempt.
     fn failure(&self, refusals: &[(&'a Host, Vec<Reason>)], spare_cordoned: bool) -> Failure {
         let reasons = || refusals.iter().flat_map(|(_, reasons)| reasons);
-        let awaits = reasons().fold(Topics::NODES, |all, reason| all | reason.awaits());
+        let awaits = reasons().fold(ClusterEvents::NODES, |all, reason| all | reason.awaits());
         let mut failure = Failure {
             message: summary(refusals.len(), reasons()),
             awaits,
@@ -137,7 +153,7 @@ impl<'a> Attempt<'a> {
         let lacks_devices = |reasons: &[Reason]| {
             reasons
                 .iter()
-                .any(|reason| reason.awaits().overlap(Topics::DEVICES))
+                .any(|reason| reason.awaits().overlap(ClusterEvents::DEVICES))
         };
         let otherwise_fit: Vec<_> = refusals
             .iter()
@@ -154,15 +170,14 @@ impl<'a> Attempt<'a> {
             (None, true) => "still not schedulable",
             (None, false) => "no new claims to deallocate",
         };
-        let preemption = match self.restraint(refusals) {
-            Some(restraint) => {
-                failure.nominated = self
-                    .snapshot
-                    .nomination(&self.pod.key)
-                    .map(|host| host.name().into());
-                Err(restraint.to_owned())
+        let preemption = match self.check_eligible_to_preempt(refusals) {
+            Ok(()) => self.preempt(refusals, spare_cordoned),
+            Err(error) => {
+                // A pod that may not preempt now keeps the nomination that it has.
+                let nominated = self.snapshot.nomination(&self.pod.key);
+                failure.nominated = nominated.map(|host| host.name().into());
+                Err(error)
             }
-            None => self.preempt(refusals, spare_cordoned),
         };
         match preemption {
             Ok(preemption) => {

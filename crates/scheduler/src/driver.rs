@@ -28,8 +28,8 @@ use tokio::time::{Instant, sleep_until};
 use self::assumed::VolumeBindingError;
 use self::queue::SchedulingQueue;
 use self::writes::Writer;
+use crate::cluster_events::ClusterEvents;
 use crate::metrics::PendingPods;
-use crate::reasons::Topics;
 use crate::snapshot::is_finished;
 use crate::snapshot::pod::Pod;
 use crate::{Candidate, Failure, Metrics, Placement, Profile, SCHEDULER_NAME, Snapshot, decide};
@@ -48,7 +48,7 @@ struct Unbound {
 
 enum UnboundCause {
     /// The pod fits nowhere, until one of these events happens.
-    Unschedulable(Topics),
+    Unschedulable(ClusterEvents),
     WriteFailed,
 }
 
@@ -60,7 +60,7 @@ struct Scheduler {
     /// The pods that would be in the queue but for their scheduling gates.
     gated: HashSet<Key>,
     /// What has happened in the cluster since the queue was last told.
-    events: Topics,
+    events: ClusterEvents,
     writer: Arc<Writer>,
     /// A task for each pod whose decision is being written.
     writing: JoinSet<Option<Unbound>>,
@@ -89,8 +89,8 @@ pub async fn run(connection: Connection, profile: Profile, metrics: Arc<Metrics>
     }
     let mut scheduler = Scheduler::new(&connection, profile, metrics);
     loop {
-        // Tasks are joined before the informers catch up, so that the snapshot shows what a task has
-        // written before the next decision.
+        // Tasks are joined before the informers catch up, so that the snapshot shows what a task
+        // has written before the next decision.
         while let Some(ended) = scheduler.writing.try_join_next() {
             scheduler.on_writes_ended(ended);
         }
@@ -163,7 +163,7 @@ impl Scheduler {
             snapshot: Snapshot::default(),
             queue: SchedulingQueue::default(),
             gated: HashSet::new(),
-            events: Topics::NONE,
+            events: ClusterEvents::NONE,
             writer: Arc::new(writer),
             writing: JoinSet::new(),
             awaiting_volumes: HashMap::new(),
@@ -231,7 +231,7 @@ impl Scheduler {
     fn forget_assumed_claims(&mut self, key: &Key) {
         self.awaiting_volumes.remove(key);
         if self.snapshot.assumed.remove(key).is_some() {
-            self.events |= Topics::STORAGE | Topics::DEVICES;
+            self.events |= ClusterEvents::STORAGE | ClusterEvents::DEVICES;
         }
     }
 
@@ -308,8 +308,10 @@ impl Scheduler {
         match decision {
             Ok(placement) if assumed::shares_a_claim(&placement, &self.snapshot) => {
                 self.metrics.unschedulable.observe(started.elapsed());
-                self.queue
-                    .add_unschedulable(key.clone(), Topics::STORAGE | Topics::DEVICES);
+                self.queue.add_unschedulable(
+                    key.clone(),
+                    ClusterEvents::STORAGE | ClusterEvents::DEVICES,
+                );
             }
             Ok(placement) => self.assume_and_bind(pod, tree, Arc::new(placement), started),
             Err(failure) => {
@@ -319,8 +321,8 @@ impl Scheduler {
         }
     }
 
-    /// Puts the pod on its node in the snapshot at once, so that the next decision need not wait for
-    /// the write, and starts the task that binds it.
+    /// Puts the pod on its node in the snapshot at once, so that the next decision need not wait
+    /// for the write, and starts the task that binds it.
     fn assume_and_bind(
         &mut self,
         pod: Pod,

@@ -1,79 +1,122 @@
-//! Which pods of lower priority must leave so that a pod fits.
+//! Preemption: finds the node on which deleting pods of lower priority does the least harm and
+//! makes room for a pod. This is upstream's `DefaultPreemption` plugin.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
+
+use skeg_object::Time;
 
 use crate::reasons::{Reason, Verdict, summary};
 use crate::snapshot::family;
 use crate::snapshot::pod::Pod;
 use crate::{Attempt, Host};
 
-/// So many nodes are compared, or a tenth of all if that is more.
+/// This many candidate nodes are compared, or a tenth of all nodes if that is more.
 const MIN_CHOICES: usize = 100;
 
+/// Why a pod preempts nothing. The texts are upstream's.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum NoPreemption {
+    #[error("not eligible due to preemptionPolicy=Never.")]
+    PolicyIsNever,
+    #[error("not eligible due to a terminating pod on the nominated node.")]
+    VictimsAreTerminating,
+    /// It would help on no node. This holds the summary of the reasons.
+    #[error("{0}")]
+    NoCandidate(String),
+}
+
+/// One way to make room for a pod.
 pub(crate) struct Preemption<'a> {
     pub host: &'a Host,
-    /// The most important first.
+    /// The pods to delete, the most important first.
     pub victims: Vec<&'a Pod>,
+    /// How many of the victims a PodDisruptionBudget protects.
     broken_budgets: usize,
 }
 
-/// Sorts the more important pod first: that of higher priority, or else the one that has run
-/// longer.
-fn importance(pod: &Pod) -> impl Ord + use<> {
-    (Reverse(pod.priority), pod.started.is_none(), pod.started)
+/// Sorts the more important pod first, like upstream's `MoreImportantPod`: the one of higher
+/// priority, or else the one that has run longer.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Importance {
+    priority: Reverse<i64>,
+    is_not_started: bool,
+    started: Option<Time>,
+}
+
+fn importance(pod: &Pod) -> Importance {
+    Importance {
+        priority: Reverse(pod.priority),
+        is_not_started: pod.started.is_none(),
+        started: pod.started,
+    }
+}
+
+/// What a preemption costs, like upstream's `pickOneNodeForPreemption`. The lowest is chosen, and
+/// earlier fields count before later ones.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Harm {
+    broken_budgets: usize,
+    highest_priority: Option<i64>,
+    sum_of_priorities: i64,
+    victims: usize,
+    most_important_victim: Reverse<Option<Importance>>,
 }
 
 impl Preemption<'_> {
-    fn harm(&self) -> impl Ord + use<> {
+    fn harm(&self) -> Harm {
         // The offset makes every victim count, whatever the sign of its priority.
-        let priorities: i64 = self
+        let priorities = self
             .victims
             .iter()
-            .map(|victim| victim.priority - i64::from(i32::MIN))
-            .sum();
+            .map(|victim| victim.priority - i64::from(i32::MIN));
         let first = self.victims.first();
-        let seniority = Reverse(first.map(|victim| importance(victim)));
-        (
-            self.broken_budgets,
-            first.map(|victim| victim.priority),
-            priorities,
-            self.victims.len(),
-            seniority,
-        )
+        Harm {
+            broken_budgets: self.broken_budgets,
+            highest_priority: first.map(|victim| victim.priority),
+            sum_of_priorities: priorities.sum(),
+            victims: self.victims.len(),
+            most_important_victim: Reverse(first.map(|victim| importance(victim))),
+        }
     }
 }
 
 impl<'a> Attempt<'a> {
-    /// Why the pod may not preempt now, if it may not.
-    pub(crate) fn restraint(&self, refusals: &[(&Host, Vec<Reason>)]) -> Option<&'static str> {
+    /// Fails if the pod never preempts, or if its earlier victims are still terminating.
+    pub(crate) fn check_eligible_to_preempt(
+        &self,
+        refusals: &[(&Host, Vec<Reason>)],
+    ) -> Result<(), NoPreemption> {
         if self.view.spec().preemption_policy() == "Never" {
-            return Some("not eligible due to preemptionPolicy=Never.");
+            return Err(NoPreemption::PolicyIsNever);
         }
-        let nominated = self.snapshot.nomination(&self.pod.key)?;
-        let (_, reasons) = refusals
-            .iter()
-            .find(|(host, _)| host.slot == nominated.slot)?;
-        let is_clearing = nominated
-            .pods
-            .iter()
-            .any(|other| other.is_preempted && other.priority < self.pod.priority);
-        (is_clearing && reasons.iter().all(Reason::is_resolvable_by_preemption))
-            .then_some("not eligible due to a terminating pod on the nominated node.")
+        if let Some(nominated) = self.snapshot.nomination(&self.pod.key)
+            && let Some((_, reasons)) = refusals
+                .iter()
+                .find(|(host, _)| host.slot == nominated.slot)
+            && reasons.iter().all(Reason::is_resolvable_by_preemption)
+            && nominated
+                .pods
+                .iter()
+                .any(|other| other.is_preempted && other.priority < self.pod.priority)
+        {
+            return Err(NoPreemption::VictimsAreTerminating);
+        }
+        Ok(())
     }
 
-    /// The least harmful way to make room, or a summary of why there is none.
+    /// Finds the least harmful way to make room. With `spare_cordoned`, a cordoned node comes last.
     pub(crate) fn preempt(
         &self,
         refusals: &[(&'a Host, Vec<Reason>)],
         spare_cordoned: bool,
-    ) -> Result<Preemption<'a>, String> {
+    ) -> Result<Preemption<'a>, NoPreemption> {
         let mut choices = Vec::<Preemption<'_>>::new();
         let mut obstacles = Vec::new();
         for (host, reasons) in refusals {
             let may_help = reasons.iter().all(Reason::is_resolvable_by_preemption);
             let verdict = Reason::PreemptionNotHelpful.unless(may_help);
-            match verdict.and_then(|()| self.make_room(host)) {
+            match verdict.and_then(|()| self.select_victims_on_node(host)) {
                 Ok(choice) => choices.push(choice),
                 Err(reasons) => obstacles.extend(reasons),
             }
@@ -89,11 +132,13 @@ impl<'a> Attempt<'a> {
                 choice.harm(),
             )
         });
-        best.ok_or_else(|| summary(refusals.len(), &obstacles))
+        best.ok_or_else(|| NoPreemption::NoCandidate(summary(refusals.len(), &obstacles)))
     }
 
-    /// Removes every lesser pod, then lets back as many as fit: first those that a budget protects.
-    fn make_room(&self, host: &'a Host) -> Verdict<Preemption<'a>> {
+    /// Chooses the victims on one node. It removes every pod of lower priority, and then reprieves
+    /// as many as still fit: first those that a PodDisruptionBudget protects, and the more
+    /// important first.
+    fn select_victims_on_node(&self, host: &'a Host) -> Verdict<Preemption<'a>> {
         let mut victims: Vec<_> = host
             .pods
             .iter()
@@ -103,13 +148,13 @@ impl<'a> Attempt<'a> {
         self.filter_without(host, &victims)?;
         victims.sort_by_key(|victim| importance(victim));
         let mut spent = HashMap::new();
-        let mut pleas: Vec<_> = victims
+        let mut to_reprieve: Vec<_> = victims
             .iter()
             .map(|&victim| (victim, self.breaks_budget(victim, &mut spent)))
             .collect();
-        pleas.sort_by_key(|(_, is_protected)| !is_protected);
+        to_reprieve.sort_by_key(|(_, is_protected)| !is_protected);
         let mut broken_budgets = 0;
-        for (pod, is_protected) in pleas {
+        for (pod, is_protected) in to_reprieve {
             let others: Vec<_> = victims
                 .iter()
                 .copied()
@@ -127,6 +172,8 @@ impl<'a> Attempt<'a> {
         })
     }
 
+    /// Counts a victim against each PodDisruptionBudget that selects it. Returns whether any of
+    /// them has then spent more than it allows.
     fn breaks_budget(&self, pod: &'a Pod, spent: &mut HashMap<&'a skeg_client::Key, i64>) -> bool {
         let mut breaks = false;
         for (key, budget) in self

@@ -6,47 +6,10 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::ops::{BitOr, BitOrAssign};
 
 use skeg_object::Str;
 
-/// Sorts of change in a cluster.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Topics(u8);
-
-impl Topics {
-    pub(crate) const NONE: Self = Self(0);
-    pub(crate) const NODES: Self = Self(1);
-    /// A pod has left its node, or needs less of it.
-    pub(crate) const ROOM: Self = Self(2);
-    /// Pods have come, gone or been labelled anew.
-    pub(crate) const NEIGHBOURS: Self = Self(4);
-    pub(crate) const STORAGE: Self = Self(8);
-    pub(crate) const DEVICES: Self = Self(16);
-    pub(crate) const ALL: Self = Self(u8::MAX);
-
-    pub(crate) fn overlap(self, other: Self) -> bool {
-        self.0 & other.0 != 0
-    }
-
-    pub(crate) fn when(self, condition: bool) -> Self {
-        if condition { self } else { Self::NONE }
-    }
-}
-
-impl BitOr for Topics {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-}
-
-impl BitOrAssign for Topics {
-    fn bitor_assign(&mut self, other: Self) {
-        self.0 |= other.0;
-    }
-}
+use crate::cluster_events::ClusterEvents;
 
 /// Why a pod does not fit on a node.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -135,35 +98,35 @@ impl Reason {
     }
 
     /// The changes in the cluster after which the pod is worth another attempt.
-    pub(crate) fn awaits(&self) -> Topics {
+    pub(crate) fn awaits(&self) -> ClusterEvents {
         let own = match self {
             Self::ConflictingNodeNames
             | Self::HostPortInUse
             | Self::TooManyPods
             | Self::DiskConflict
             | Self::PreemptionNotHelpful
-            | Self::NoPreemptionVictims => Topics::NONE,
+            | Self::NoPreemptionVictims => ClusterEvents::NONE,
             Self::NotANamedNode
             | Self::Simulated
             | Self::Unschedulable
             | Self::UntoleratedTaint
             | Self::NodeAffinity
             | Self::Insufficient { .. }
-            | Self::MissingTopologyLabel => Topics::NODES,
+            | Self::MissingTopologyLabel => ClusterEvents::NODES,
             Self::UnusableVolumeClaim(_)
             | Self::ReadWriteOncePodInUse
             | Self::TooManyVolumes
             | Self::VolumeNodeAffinity
             | Self::NoVolumeToBind
             | Self::InsufficientStorage
-            | Self::VolumeZone => Topics::STORAGE,
+            | Self::VolumeZone => ClusterEvents::STORAGE,
             Self::TopologySpread
             | Self::PodAffinity
             | Self::PodAntiAffinity
-            | Self::ExistingPodAntiAffinity => Topics::NEIGHBOURS,
-            Self::UnusableResourceClaim(_) | Self::DevicesElsewhere => Topics::DEVICES,
+            | Self::ExistingPodAntiAffinity => ClusterEvents::PODS_CHANGED,
+            Self::UnusableResourceClaim(_) | Self::DevicesElsewhere => ClusterEvents::DEVICES,
         };
-        own | Topics::ROOM.when(self.is_resolvable_by_preemption())
+        own | ClusterEvents::RESOURCES_FREED.when(self.is_resolvable_by_preemption())
     }
 
     /// What the reason says of a node, such as `were unschedulable`, if upstream's text has the

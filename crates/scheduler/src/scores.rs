@@ -1,10 +1,10 @@
-//! How well the nodes that fit suit a pod, compared with each other.
+//! Scoring: how well each node that fits suits a pod, compared with the other nodes.
 
-use crate::rules::images::Images;
-use crate::rules::room;
+use crate::plugins::image_locality::ImageLocality;
+use crate::plugins::node_resources;
 use crate::{Attempt, Host};
 
-/// Each score under upstream's name, with its weight.
+/// Upstream's name for each score plugin, with its default weight.
 pub const WEIGHTS: [(&str, i64); 7] = [
     ("TaintToleration", 3),
     ("NodeAffinity", 2),
@@ -15,11 +15,12 @@ pub const WEIGHTS: [(&str, i64); 7] = [
     ("ImageLocality", 1),
 ];
 
-/// From 0 to 100 for each of [`WEIGHTS`].
+/// One node's score from each plugin in [`WEIGHTS`], from 0 to 100.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Score(pub [i64; WEIGHTS.len()]);
 
 impl Score {
+    /// The weighted sum, by which nodes are ranked.
     pub fn total(&self) -> i64 {
         self.0
             .iter()
@@ -29,8 +30,8 @@ impl Score {
     }
 }
 
-/// Where each value lies between `floor` and the greatest, as a percentage.
-fn scale(mut values: Vec<i64>, floor: i64) -> Vec<i64> {
+/// Normalizes values to 0 for `floor` and 100 for the greatest.
+fn normalize(mut values: Vec<i64>, floor: i64) -> Vec<i64> {
     let range = values.iter().max().map_or(0, |most| most - floor);
     for value in values.iter_mut() {
         *value = if range == 0 {
@@ -43,29 +44,30 @@ fn scale(mut values: Vec<i64>, floor: i64) -> Vec<i64> {
 }
 
 impl Attempt<'_> {
+    /// Scores each of `hosts`, which must have passed the filters.
     pub fn scores(&self, hosts: &[&Host]) -> Vec<Score> {
-        let taints = scale(
+        let taints = normalize(
             hosts
                 .iter()
-                .map(|host| self.wishes.unwelcome_taints(host))
+                .map(|host| self.node_constraints.untolerated_soft_taints(host))
                 .collect(),
             0,
         );
-        let preference = scale(
+        let preference = normalize(
             hosts
                 .iter()
-                .map(|host| self.wishes.preference(host))
+                .map(|host| self.node_constraints.preference(host))
                 .collect(),
             0,
         );
-        let spread = self.spread.scores(hosts, &self.wishes);
-        let attraction = self.neighbours.attraction(hosts);
+        let spread = self.spread.scores(hosts, &self.node_constraints);
+        let attraction = self.pod_affinity.attraction(hosts);
         let least = attraction.iter().copied().min().unwrap_or(0);
-        let attraction = scale(attraction, least);
-        let images = Images::new(self.view.spec(), self.snapshot);
+        let attraction = normalize(attraction, least);
+        let images = ImageLocality::new(self.view.spec(), self.snapshot);
         let score = |(index, host): (usize, &&Host)| {
-            let free = room::free_share(self.pod, host);
-            let balance = room::balance(self.pod, host);
+            let free = node_resources::least_allocated_score(self.pod, host);
+            let balance = node_resources::balanced_allocation_score(self.pod, host);
             Score([
                 100 - taints[index],
                 preference[index],

@@ -1,5 +1,5 @@
-//! What the scheduler knows of a cluster: a small projection of each object, kept current one
-//! change at a time.
+//! The scheduler's cache: a small projection of each object that bears on scheduling. The driver
+//! keeps it current one change at a time, and the plugins only read it.
 
 pub(crate) mod amounts;
 pub(crate) mod family;
@@ -8,6 +8,7 @@ pub(crate) mod objects;
 pub(crate) mod pod;
 
 use std::collections::{BTreeMap, HashMap};
+use std::hash::Hash;
 use std::sync::Arc;
 
 use skeg_client::resources::{NODES, PODS};
@@ -17,36 +18,39 @@ use skeg_schema::api::core::v1 as core;
 
 use self::family::{Families, Family};
 pub use self::host::Host;
-pub(crate) use self::host::{Node, Site};
+pub(crate) use self::host::{HostView, Node};
 use self::objects::Objects;
 use self::pod::Pod;
 use crate::Placement;
-use crate::reasons::Topics;
+use crate::cluster_events::ClusterEvents;
 
+/// What the scheduler knows of a cluster.
 #[derive(Default)]
 pub struct Snapshot {
-    /// A host keeps its slot while it has a node or pods.
+    /// The nodes, each in a numbered slot. A host keeps its slot while it has a Node or any pods.
     hosts: Vec<Host>,
+    /// The slot of each host, by name.
     slots: HashMap<Str, usize>,
     free_slots: Vec<usize>,
     node_count: usize,
-    /// How many nodes have a kubelet. Beside those, a simulated node takes only pods that ask for
-    /// it.
+    /// How many nodes have a real kubelet. If any has, a simulated node takes only the pods that
+    /// ask for it.
     pub(crate) real_nodes: usize,
-    /// The slot of each pod that has a node, or is being bound to one.
+    /// The slot of each pod that is bound, or is assumed to be while its binding is written.
     placed: HashMap<Key, usize>,
+    /// The slot of each pod's nominated node.
     nominated: HashMap<Key, usize>,
     pub(crate) families: Families,
     /// How many nodes have each image.
-    pub(crate) image_copies: HashMap<Str, usize>,
-    /// How many placed pods use each volume claim.
+    pub(crate) image_copies: HashMap<Str, i64>,
+    /// How many placed pods use each PVC.
     pub(crate) claim_users: HashMap<Key, i64>,
-    /// The volumes and devices of pods that are being bound, which the objects may not show yet.
+    /// The volumes and devices of the assumed pods, which the objects may not show as taken yet.
     pub(crate) assumed: BTreeMap<Key, Arc<Placement>>,
     pub(crate) objects: Objects,
 }
 
-/// Finished pods take up no room.
+/// Whether a pod has succeeded or failed. It then takes up no room.
 pub(crate) fn is_finished(pod: &Value) -> bool {
     matches!(
         core::Pod::of(pod).status().phase().get(),
@@ -55,19 +59,20 @@ pub(crate) fn is_finished(pod: &Value) -> bool {
 }
 
 impl Snapshot {
-    /// Those that have a bearing on scheduling.
+    /// The resources that have a bearing on scheduling.
     pub fn resources() -> impl Iterator<Item = &'static Resource> {
         Objects::resources().into_iter().chain([NODES, PODS])
     }
 
-    /// Takes in an object, or a later state of it. Kinds that have no bearing on scheduling are
-    /// ignored.
+    /// Adds an object, or replaces an earlier version of it. Kinds that have no bearing on
+    /// scheduling are ignored.
     pub fn insert(&mut self, object: &Value) {
         self.apply(object.kind(), &Key::of(object), object);
     }
 
-    /// `object` is null if it has gone.
-    pub(crate) fn apply(&mut self, kind: &str, key: &Key, object: &Value) -> Topics {
+    /// Applies one change. `object` is null if it is gone. Returns which pending pods that may
+    /// help.
+    pub(crate) fn apply(&mut self, kind: &str, key: &Key, object: &Value) -> ClusterEvents {
         match (kind, core::Pod::of(object).spec().node_name().opt()) {
             ("Node", _) => self.set_node(&key.name, (!object.is_null()).then(|| Node::new(object))),
             ("Pod", Some(node)) if !is_finished(object) => self.place(Pod::new(object), node),
@@ -76,16 +81,18 @@ impl Snapshot {
         }
     }
 
+    /// All nodes.
     pub fn hosts(&self) -> impl Iterator<Item = &Host> {
         self.hosts_from(0)
     }
 
-    /// Each host once, going round from a slot.
+    /// All nodes, starting at a slot and wrapping around.
     pub(crate) fn hosts_from(&self, slot: usize) -> impl Iterator<Item = &Host> {
         let (before, after) = self.hosts.split_at(slot.min(self.hosts.len()));
         after.iter().chain(before).filter(|host| host.exists)
     }
 
+    /// The node of this name.
     pub fn host(&self, name: &str) -> Option<&Host> {
         self.slots
             .get(name)
@@ -93,17 +100,18 @@ impl Snapshot {
             .filter(|host| host.exists)
     }
 
+    /// The number of nodes.
     pub fn node_count(&self) -> usize {
         self.node_count
     }
 
-    /// Also those that have no node.
+    /// All slots, including those whose Node does not exist.
     pub(crate) fn slots(&self) -> &[Host] {
         &self.hosts
     }
 
-    /// The hosts that have pods of a family, with how many.
-    pub(crate) fn homes<'a>(
+    /// The nodes that have pods of a family, each with their number.
+    pub(crate) fn hosts_of<'a>(
         &'a self,
         members: &'a family::Members,
     ) -> impl Iterator<Item = (&'a Host, i64)> {
@@ -114,6 +122,7 @@ impl Snapshot {
             .filter(|(host, _)| host.exists)
     }
 
+    /// The slot of the host of this name, which is made if there is none.
     fn slot(&mut self, name: &str) -> usize {
         if let Some(&slot) = self.slots.get(name) {
             return slot;
@@ -135,7 +144,7 @@ impl Snapshot {
         }
     }
 
-    fn set_node(&mut self, name: &str, node: Option<Node>) -> Topics {
+    fn set_node(&mut self, name: &str, node: Option<Node>) -> ClusterEvents {
         let slot = self.slot(name);
         let host = &mut self.hosts[slot];
         let existed = std::mem::replace(&mut host.exists, node.is_some());
@@ -151,34 +160,37 @@ impl Snapshot {
         self.node_count = self.node_count + usize::from(host.exists) - usize::from(existed);
         self.real_nodes = self.real_nodes + usize::from(host.node.runs_real_pods)
             - usize::from(old.runs_real_pods);
-        let matters = existed != host.exists || !old.admits_as(&host.node);
+        let matters = existed != host.exists || !old.filters_the_same(&host.node);
         self.release_if_unused(slot);
-        Topics::ALL.when(matters)
+        ClusterEvents::ALL.when(matters)
     }
 
-    pub(crate) fn place(&mut self, mut pod: Pod, node: &str) -> Topics {
-        let mut topics = self.nominate(&pod.key, None);
+    /// Puts a pod on a node, in place of any earlier version of it and of its nomination.
+    pub(crate) fn place(&mut self, mut pod: Pod, node: &str) -> ClusterEvents {
+        let mut events = self.nominate(&pod.key, None);
         let old = self.take(&pod.key);
         let slot = self.slot(node);
         pod.family = self.families.join(pod.family, slot);
         match old {
             Some((old, old_slot)) if old_slot == slot => {
-                topics |= Topics::NEIGHBOURS.when(old.family.id != pod.family.id);
-                topics |= Topics::ROOM.when(old.requests != pod.requests);
+                events |= ClusterEvents::PODS_CHANGED.when(old.family.id != pod.family.id);
+                events |= ClusterEvents::RESOURCES_FREED.when(old.requests != pod.requests);
             }
-            Some(_) => topics |= Topics::NEIGHBOURS | Topics::ROOM,
-            None => topics |= Topics::NEIGHBOURS,
+            Some(_) => events |= ClusterEvents::PODS_CHANGED | ClusterEvents::RESOURCES_FREED,
+            None => events |= ClusterEvents::PODS_CHANGED,
         }
         for claim in pod.claim_keys() {
             *self.claim_users.entry(claim).or_default() += 1;
         }
         self.placed.insert(pod.key.clone(), slot);
         self.hosts[slot].add(pod);
-        topics
+        events
     }
 
-    pub(crate) fn unplace(&mut self, key: &Key) -> Topics {
-        (Topics::ROOM | Topics::NEIGHBOURS).when(self.take(key).is_some())
+    /// Takes a pod off its node, like upstream's `ForgetPod` for an assumed one.
+    pub(crate) fn unplace(&mut self, key: &Key) -> ClusterEvents {
+        (ClusterEvents::RESOURCES_FREED | ClusterEvents::PODS_CHANGED)
+            .when(self.take(key).is_some())
     }
 
     fn take(&mut self, key: &Key) -> Option<(Pod, usize)> {
@@ -186,24 +198,19 @@ impl Snapshot {
         let pod = self.hosts[slot].take(key)?;
         self.families.leave(&pod.family, slot);
         for claim in pod.claim_keys() {
-            if self
-                .claim_users
-                .get_mut(&claim)
-                .is_some_and(|users| std::mem::replace(users, *users - 1) == 1)
-            {
-                self.claim_users.remove(&claim);
-            }
+            count_down(&mut self.claim_users, &claim);
         }
         self.release_if_unused(slot);
         Some((pod, slot))
     }
 
-    /// The node on which room is kept for a pod while its victims leave.
+    /// A pod's nominated node, on which room is kept for it while its victims terminate.
     pub(crate) fn nomination(&self, key: &Key) -> Option<&Host> {
         self.nominated.get(key).map(|&slot| &self.hosts[slot])
     }
 
-    pub(crate) fn nominate(&mut self, key: &Key, nomination: Option<(Pod, &str)>) -> Topics {
+    /// Sets or clears a pod's nominated node.
+    pub(crate) fn nominate(&mut self, key: &Key, nomination: Option<(Pod, &str)>) -> ClusterEvents {
         let old = self.nominated.remove(key);
         if let Some(slot) = old {
             self.hosts[slot]
@@ -216,17 +223,22 @@ impl Snapshot {
             self.nominated.insert(key.clone(), slot);
             self.hosts[slot].nominees.push(pod);
         }
-        Topics::ROOM.when(old.is_some())
+        ClusterEvents::RESOURCES_FREED.when(old.is_some())
     }
 
+    /// Whether a pod affinity term selects the pods of a family.
     pub(crate) fn selects(&self, term: &family::Term, family: &Family) -> bool {
         term.selects(family, || self.objects.namespace_labels(&family.namespace))
     }
 }
 
-fn count_down(counts: &mut HashMap<Str, usize>, key: &Str) {
-    match counts.get_mut(key) {
-        Some(count) if *count > 1 => *count -= 1,
-        _ => _ = counts.remove(key),
+/// Lowers a count by one, and removes it at zero.
+fn count_down<K: Eq + Hash>(counts: &mut HashMap<K, i64>, key: &K) {
+    if let Some(count) = counts.get_mut(key)
+        && *count > 1
+    {
+        *count -= 1;
+    } else {
+        counts.remove(key);
     }
 }

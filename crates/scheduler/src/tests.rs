@@ -1,10 +1,11 @@
-//! Decisions, written as text in `cases.txt`.
+//! Tests of decisions, which are written as text in `cases.txt`:
 //!
 //! ```text
-//! = a sentence that names a cluster, which starts with the nodes a, b (both in zone x) and c (in zone y)
+//! = SENTENCE          starts a cluster with the nodes a, b (both in zone x) and c (in zone y)
 //! KIND NAME FIELDS    adds or replaces an object
 //! ? NAME FIELDS       a pod to place, followed by
-//! > OUTCOME           its node with its devices and volumes, `preempts VICTIMS on NODE`, or a part of why it waits
+//! > OUTCOME           its node with its devices and volumes, `preempts VICTIMS on NODE`,
+//!                     or a part of the message that says why it waits
 //! ```
 
 use skeg_client::Key;
@@ -164,7 +165,8 @@ fn a_snapshot_that_has_followed_changes_judges_like_a_new_one() {
             [{{topologyKey: zone, {selector}}}]}}}}"
     );
     let spreads = format!(
-        "topologySpreadConstraints: [{{topologyKey: zone, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway, {selector}}}]"
+        "topologySpreadConstraints: \
+         [{{topologyKey: zone, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway, {selector}}}]"
     );
     let probe = object(
         "Pod",

@@ -4,7 +4,7 @@
 use skeg_client::Key;
 use skeg_object::Str;
 
-use crate::rules::volumes::Binding;
+use crate::plugins::volume_binding::Binding;
 use crate::{Host, Placement, Reason, Snapshot};
 
 /// Why the PVCs of an assumed pod will not be bound for its node.

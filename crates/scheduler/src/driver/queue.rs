@@ -1,8 +1,8 @@
 //! The scheduling queue, which holds every pod that waits for a node.
 //!
 //! Like upstream's, it has three parts. *Active* pods are popped in the order of their priority.
-//! Pods in *backoff* wait for a timer. *Unschedulable* pods wait for a cluster event that could make
-//! them fit. A pod that has been popped is *in flight* until its attempt ends.
+//! Pods in *backoff* wait for a timer. *Unschedulable* pods wait for a cluster event that could
+//! make them fit. A pod that has been popped is *in flight* until its attempt ends.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -12,8 +12,8 @@ use skeg_client::Key;
 use skeg_runtime::Backoff;
 use tokio::time::Instant;
 
+use crate::cluster_events::ClusterEvents;
 use crate::metrics::PendingPods;
-use crate::reasons::Topics;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(10);
 const MAX_BACKOFF: Duration = Duration::from_secs(10);
@@ -41,9 +41,9 @@ pub(super) struct SchedulingQueue {
     active: BTreeMap<Rank, Key>,
     backoff: BTreeSet<(Instant, Key)>,
     /// Each pod with the events that have happened since its attempt began.
-    in_flight: HashMap<Key, Topics>,
+    in_flight: HashMap<Key, ClusterEvents>,
     /// Each pod with the events that could make it fit.
-    unschedulable: HashMap<Key, Topics>,
+    unschedulable: HashMap<Key, ClusterEvents>,
     arrivals: u64,
 }
 
@@ -104,7 +104,7 @@ impl SchedulingQueue {
         pod.part = Part::InFlightOrUnschedulable;
         pod.last_attempt = now;
         pod.attempts = pod.attempts.saturating_add(1);
-        self.in_flight.insert(key.clone(), Topics::NONE);
+        self.in_flight.insert(key.clone(), ClusterEvents::NONE);
         Some(key)
     }
 
@@ -131,13 +131,13 @@ impl SchedulingQueue {
         }
     }
 
-    /// Sets a pod that is in flight aside until one of `awaits` happens. If that happened during its
-    /// attempt, the pod only backs off.
-    pub(super) fn add_unschedulable(&mut self, key: Key, awaits: Topics) {
+    /// Sets a pod that is in flight aside until one of `awaits` happens. If that happened during
+    /// its attempt, the pod only backs off.
+    pub(super) fn add_unschedulable(&mut self, key: Key, awaits: ClusterEvents) {
         let Some(happened) = self.in_flight.remove(&key) else {
             return;
         };
-        if happened == Topics::ALL || happened.overlap(awaits) {
+        if happened == ClusterEvents::ALL || happened.overlap(awaits) {
             self.back_off_briefly(key);
         } else {
             self.unschedulable.insert(key, awaits);
@@ -151,9 +151,10 @@ impl SchedulingQueue {
         }
     }
 
-    /// Requeues the pods that these events may help, like upstream's `MoveAllToActiveOrBackoffQueue`.
-    pub(super) fn on_cluster_events(&mut self, events: Topics) {
-        if events == Topics::NONE {
+    /// Requeues the pods that these events may help, like upstream's
+    /// `MoveAllToActiveOrBackoffQueue`.
+    pub(super) fn on_cluster_events(&mut self, events: ClusterEvents) {
+        if events == ClusterEvents::NONE {
             return;
         }
         for happened in self.in_flight.values_mut() {
@@ -161,7 +162,7 @@ impl SchedulingQueue {
         }
         let helped = self
             .unschedulable
-            .extract_if(|_, awaits| events == Topics::ALL || awaits.overlap(events));
+            .extract_if(|_, awaits| events == ClusterEvents::ALL || awaits.overlap(events));
         for (key, _) in helped.collect::<Vec<_>>() {
             self.back_off_briefly(key);
         }
@@ -170,7 +171,7 @@ impl SchedulingQueue {
     /// Requeues a pod that has itself changed, whatever it was waiting for.
     pub(super) fn on_pod_update(&mut self, key: &Key) {
         if let Some(happened) = self.in_flight.get_mut(key) {
-            *happened = Topics::ALL;
+            *happened = ClusterEvents::ALL;
         }
         if self.unschedulable.remove(key).is_some() {
             self.back_off_briefly(key.clone());
@@ -219,15 +220,15 @@ mod tests {
     #[test]
     fn an_unschedulable_pod_returns_only_for_what_it_awaits_even_if_that_came_during_its_attempt() {
         for (during, after, returns) in [
-            (Topics::STORAGE, Topics::NEIGHBOURS, false),
-            (Topics::NONE, Topics::ROOM, true),
-            (Topics::ROOM, Topics::NONE, true),
+            (ClusterEvents::STORAGE, ClusterEvents::PODS_CHANGED, false),
+            (ClusterEvents::NONE, ClusterEvents::RESOURCES_FREED, true),
+            (ClusterEvents::RESOURCES_FREED, ClusterEvents::NONE, true),
         ] {
             let mut queue = SchedulingQueue::default();
             queue.add(key("a"), 0);
             queue.pop();
             queue.on_cluster_events(during);
-            queue.add_unschedulable(key("a"), Topics::ROOM);
+            queue.add_unschedulable(key("a"), ClusterEvents::RESOURCES_FREED);
             queue.on_cluster_events(after);
             assert_eq!(
                 queue.next_retry().is_some(),

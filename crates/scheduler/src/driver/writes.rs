@@ -14,8 +14,8 @@ use skeg_schema::api::core::v1::{Pod, PodMut};
 use tokio::sync::oneshot;
 
 use super::assumed::VolumeBindingError;
-use crate::rules::devices::{DeviceClaim, Reservation};
-use crate::rules::volumes::Binding;
+use crate::plugins::dynamic_resources::{DeviceClaim, Reservation};
+use crate::plugins::volume_binding::Binding;
 use crate::snapshot::pod::PREEMPTED;
 use crate::{Failure, Placement};
 
@@ -129,7 +129,8 @@ impl Writer {
         Ok(())
     }
 
-    /// Reserves a ResourceClaim for the pod. A claim that is allocated now first gets its finalizer.
+    /// Reserves a ResourceClaim for the pod. A claim that is allocated now first gets its
+    /// finalizer.
     async fn reserve(
         &self,
         Reservation { claim, allocation }: &Reservation,
@@ -162,7 +163,8 @@ impl Writer {
     /// Marks a pod as unschedulable, and then removes its victims and frees a misplaced claim.
     pub(super) async fn report_and_preempt(&self, pod: &Value, failure: &Failure) -> Result<()> {
         let node = failure.nominated.as_deref();
-        // The nomination is written first. After a crash, it keeps the pod from choosing other victims.
+        // The nomination is written first. After a crash, it keeps the pod from choosing other
+        // victims.
         self.report(pod, "Unschedulable", &failure.message, node)
             .await?;
         let preemptions = failure
@@ -174,7 +176,8 @@ impl Writer {
         Ok(())
     }
 
-    /// Says on a pod that binding it has failed. A conflict is only a lost race, and is not reported.
+    /// Says on a pod that binding it has failed. A conflict is only a lost race, and is not
+    /// reported.
     pub(super) async fn report_error(&self, pod: &Value, error: &Status) {
         if error.code == 409 {
             return;

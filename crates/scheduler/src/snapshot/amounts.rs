@@ -1,10 +1,10 @@
-//! Amounts of resources, as integers that are wide enough for any sum.
+//! Amounts of resources such as CPU and memory, as integers that are wide enough for any sum.
 
 use skeg_object::{Quantity, Str};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Amounts {
-    /// In thousandths.
+    /// In millicores.
     pub cpu: i128,
     pub memory: i128,
     /// Ephemeral storage, huge pages and extended resources.
@@ -31,12 +31,12 @@ impl Amounts {
             _ => self
                 .others
                 .iter()
-                .find(|(known, _)| known == name)
+                .find(|(own, _)| own == name)
                 .map_or(0, |(_, amount)| *amount),
         }
     }
 
-    /// Those that are not zero.
+    /// The amounts that are not zero, each with its resource's name.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, i128)> {
         let others = self
             .others
@@ -48,12 +48,12 @@ impl Amounts {
             .chain(others)
     }
 
-    /// `sign` is 1 or -1.
+    /// Adds `other` if `sign` is 1, and subtracts it if `sign` is -1.
     pub(crate) fn add(&mut self, other: &Self, sign: i128) {
         self.cpu += sign * other.cpu;
         self.memory += sign * other.memory;
         for (name, amount) in &other.others {
-            match self.others.iter_mut().find(|(known, _)| known == name) {
+            match self.others.iter_mut().find(|(own, _)| own == name) {
                 Some((_, total)) => *total += sign * amount,
                 None => self.others.push((name.clone(), sign * amount)),
             }

@@ -1,5 +1,6 @@
-//! Pods that no selector can tell apart are counted together, so that a rule is tried once for a
-//! whole workload.
+//! Groups pods into families. The pods of a [`Family`] have the same namespace, labels and pod
+//! affinity, so no selector can tell them apart. Affinity and spread rules are thus tried once for
+//! a whole workload, rather than once for each pod.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -10,18 +11,20 @@ use skeg_schema::View;
 use skeg_schema::api::core::v1::{Pod, PodAffinity, PodAffinityTerm};
 
 pub(crate) struct Family {
-    /// Stands for all other fields but the namespace.
+    /// A text that stands for all other fields but the namespace.
     pub id: Arc<str>,
     pub namespace: Str,
     pub labels: Value,
     pub is_deleted: bool,
-    pub attracted: Vec<Term>,
-    pub repelled: Vec<Term>,
-    /// With a negative weight for anti-affinity.
+    /// The terms of the required pod affinity.
+    pub required_affinity: Vec<Term>,
+    /// The terms of the required pod anti-affinity.
+    pub required_anti_affinity: Vec<Term>,
+    /// The preferred terms with their weights, which are negative for anti-affinity.
     pub preferred: Vec<(Term, i64)>,
 }
 
-/// Some pods, and the node label that says what is near them.
+/// A pod affinity term: the pods that it selects, and the topology key that says what is near them.
 pub(crate) struct Term {
     selector: Option<LabelSelector>,
     namespaces: Vec<Str>,
@@ -29,7 +32,7 @@ pub(crate) struct Term {
     pub topology: Str,
 }
 
-/// An absent selector selects nothing.
+/// Compiles a label selector. It is `None` if that is absent or invalid, and then selects nothing.
 pub(crate) fn selector<'a>(selector: impl View<'a>) -> Option<LabelSelector> {
     LabelSelector::from_value(selector.value()?).ok()
 }
@@ -75,59 +78,81 @@ impl Family {
         let labels = pod.metadata().labels().to_value();
         let is_deleted = pod.metadata().deletion_timestamp().is_set();
         let affinity = pod.spec().affinity();
-        let near = affinity.pod_affinity();
-        let far = affinity.pod_anti_affinity().cast::<PodAffinity<'_>>();
+        let affinity_terms = affinity.pod_affinity();
+        let anti_affinity_terms = affinity.pod_anti_affinity().cast::<PodAffinity<'_>>();
         let required = |side: PodAffinity<'_>| {
             side.required_during_scheduling_ignored_during_execution()
                 .iter()
                 .map(|term| Term::new(term, namespace))
                 .collect()
         };
-        let preferred = [(near, 1), (far, -1)].into_iter().flat_map(|(side, sign)| {
-            let terms = side
-                .preferred_during_scheduling_ignored_during_execution()
-                .iter();
-            terms.map(move |term| {
-                (
-                    Term::new(term.pod_affinity_term(), namespace),
-                    sign * term.weight().get(),
-                )
-            })
-        });
+        let preferred = [(affinity_terms, 1), (anti_affinity_terms, -1)]
+            .into_iter()
+            .flat_map(|(side, sign)| {
+                let terms = side
+                    .preferred_during_scheduling_ignored_during_execution()
+                    .iter();
+                terms.map(move |term| {
+                    (
+                        Term::new(term.pod_affinity_term(), namespace),
+                        sign * term.weight().get(),
+                    )
+                })
+            });
         Self {
             id: format!(
                 "{labels} {is_deleted} {} {}",
-                near.to_value(),
-                far.to_value()
+                affinity_terms.to_value(),
+                anti_affinity_terms.to_value()
             )
             .into(),
             namespace: namespace.into(),
             labels,
             is_deleted,
-            attracted: required(near),
-            repelled: required(far),
+            required_affinity: required(affinity_terms),
+            required_anti_affinity: required(anti_affinity_terms),
             preferred: preferred.collect(),
         }
     }
 
     fn has_terms(&self) -> bool {
-        !(self.attracted.is_empty() && self.repelled.is_empty() && self.preferred.is_empty())
+        !(self.required_affinity.is_empty()
+            && self.required_anti_affinity.is_empty()
+            && self.preferred.is_empty())
     }
 }
 
+/// Where the pods of one family are.
 pub(crate) struct Members {
     pub family: Arc<Family>,
+    /// The number of pods on each node, by its slot.
     pub(super) by_slot: BTreeMap<usize, i64>,
 }
 
-/// By namespace and id. Those with terms are kept apart, as every pod must be checked against them.
+/// Families by namespace and id.
+type ByNamespace = HashMap<Str, HashMap<Arc<str>, Members>>;
+
+/// The families of all placed pods.
 #[derive(Default)]
-pub(crate) struct Families([HashMap<Str, HashMap<Arc<str>, Members>>; 2]);
+pub(crate) struct Families {
+    without_terms: ByNamespace,
+    /// These are kept apart, as every pending pod must be checked against their terms.
+    with_terms: ByNamespace,
+}
 
 impl Families {
-    /// Returns the one copy of the family that all its pods share.
+    fn group_of(&mut self, family: &Family) -> &mut ByNamespace {
+        if family.has_terms() {
+            &mut self.with_terms
+        } else {
+            &mut self.without_terms
+        }
+    }
+
+    /// Counts a pod on a node. Returns the one copy of its family that all the family's pods share.
     pub(super) fn join(&mut self, family: Arc<Family>, slot: usize) -> Arc<Family> {
-        let namespace = self.0[usize::from(family.has_terms())]
+        let namespace = self
+            .group_of(&family)
             .entry(family.namespace.clone())
             .or_default();
         let members = namespace.entry(family.id.clone()).or_insert(Members {
@@ -139,21 +164,24 @@ impl Families {
     }
 
     pub(super) fn leave(&mut self, family: &Family, slot: usize) {
-        let namespaces = &mut self.0[usize::from(family.has_terms())];
+        let namespaces = self.group_of(family);
         let Some(namespace) = namespaces.get_mut(&family.namespace) else {
             return;
         };
         let Some(members) = namespace.get_mut(&family.id) else {
             return;
         };
-        match members.by_slot.get_mut(&slot) {
-            Some(count) if *count > 1 => *count -= 1,
-            _ => _ = members.by_slot.remove(&slot),
-        }
-        if members.by_slot.is_empty()
-            && namespace.remove(&family.id).is_some()
-            && namespace.is_empty()
+        if let Some(count) = members.by_slot.get_mut(&slot)
+            && *count > 1
         {
+            *count -= 1;
+            return;
+        }
+        members.by_slot.remove(&slot);
+        if members.by_slot.is_empty() {
+            namespace.remove(&family.id);
+        }
+        if namespace.is_empty() {
             namespaces.remove(&family.namespace);
         }
     }
@@ -162,25 +190,25 @@ impl Families {
         &'a self,
         namespace: &'a str,
     ) -> impl Iterator<Item = &'a Members> {
-        self.0
-            .iter()
+        [&self.without_terms, &self.with_terms]
+            .into_iter()
             .filter_map(move |namespaces| namespaces.get(namespace))
             .flat_map(HashMap::values)
     }
 
-    /// Those in the namespaces that a term may mean.
+    /// The families in the namespaces that a term may mean.
     pub(crate) fn in_reach_of<'a>(&'a self, term: &'a Term) -> impl Iterator<Item = &'a Members> {
         let in_reach = |namespace: &Str| {
             term.namespace_selector.is_some() || term.namespaces.contains(namespace)
         };
-        self.0
+        self.without_terms
             .iter()
-            .flatten()
+            .chain(&self.with_terms)
             .filter(move |(namespace, _)| in_reach(namespace))
-            .flat_map(|(_, all)| all.values())
+            .flat_map(|(_, families)| families.values())
     }
 
     pub(crate) fn with_terms(&self) -> impl Iterator<Item = &Members> {
-        self.0[1].values().flat_map(HashMap::values)
+        self.with_terms.values().flat_map(HashMap::values)
     }
 }

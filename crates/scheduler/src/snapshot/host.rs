@@ -1,4 +1,4 @@
-//! A node with its pods.
+//! The scheduler's projection of a node with its pods, like upstream's `NodeInfo`.
 
 use std::collections::BTreeMap;
 
@@ -11,6 +11,7 @@ use skeg_schema::api::core::v1::{self as core, Taint};
 use super::amounts::Amounts;
 use super::pod::Pod;
 
+/// The fields of a Node that the plugins read.
 #[derive(Default)]
 pub(crate) struct Node {
     pub labels: Value,
@@ -20,7 +21,7 @@ pub(crate) struct Node {
     taints: Vec<Value>,
     pub allocatable: Amounts,
     pub max_pods: i128,
-    /// Sizes by name.
+    /// The size in bytes of each image on the node, by name.
     pub images: BTreeMap<Str, i64>,
 }
 
@@ -52,19 +53,13 @@ impl Node {
         }
     }
 
-    /// Whether no filter can tell the two apart.
-    pub(super) fn admits_as(&self, other: &Self) -> bool {
-        (
-            &self.labels,
-            self.is_cordoned,
-            &self.taints,
-            &self.allocatable,
-        ) == (
-            &other.labels,
-            other.is_cordoned,
-            &other.taints,
-            &other.allocatable,
-        ) && self.is_simulated == other.is_simulated
+    /// Whether no filter can tell the two nodes apart.
+    pub(super) fn filters_the_same(&self, other: &Self) -> bool {
+        self.labels == other.labels
+            && self.is_cordoned == other.is_cordoned
+            && self.taints == other.taints
+            && self.allocatable == other.allocatable
+            && self.is_simulated == other.is_simulated
     }
 
     pub(crate) fn taints(&self) -> impl Iterator<Item = Taint<'_>> {
@@ -72,18 +67,19 @@ impl Node {
     }
 }
 
+/// A node, with its pods and the sum of their requests.
 #[derive(Default)]
 pub struct Host {
     name: Str,
     pub(crate) slot: usize,
-    /// Pods may name a node that is not there.
+    /// Whether the Node exists. Pods may be bound to one that does not.
     pub(super) exists: bool,
     pub(crate) node: Node,
     pub(crate) pods: Vec<Pod>,
-    /// Those for which room is being made here.
+    /// The pending pods whose nominated node this is.
     pub(crate) nominees: Vec<Pod>,
     pub(crate) requested: Amounts,
-    /// See [`Pod::presumed`].
+    /// The sum of each pod's [`Pod::presumed`].
     pub(crate) presumed: Amounts,
 }
 
@@ -96,11 +92,12 @@ impl Host {
         }
     }
 
+    /// The node's name.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// What no pod has requested of a resource: thousandths of a CPU, or else whole units.
+    /// How much of a resource no pod has requested: millicores for CPU, and otherwise whole units.
     pub fn free(&self, resource: &str) -> i128 {
         self.node.allocatable.get(resource) - self.requested.get(resource)
     }
@@ -109,6 +106,7 @@ impl Host {
         self.node.labels[key].as_str()
     }
 
+    /// Whether a node selector matches this node.
     pub(crate) fn is_in(&self, choice: &skeg_kinds::placement::NodeChoice) -> bool {
         choice.matches(&self.name, &self.node.labels)
     }
@@ -129,15 +127,16 @@ impl Host {
     }
 }
 
-/// A host as it would be with some pods more and some fewer.
+/// A node as it would be with nominated pods added and preemption's victims removed. Filters work
+/// on this, so that no node has to be copied to try that.
 #[derive(Clone, Copy)]
-pub(crate) struct Site<'a> {
+pub(crate) struct HostView<'a> {
     pub host: &'a Host,
     pub added: &'a [&'a Pod],
     pub removed: &'a [&'a Pod],
 }
 
-impl<'a> Site<'a> {
+impl<'a> HostView<'a> {
     pub(crate) fn pods(self) -> impl Iterator<Item = &'a Pod> {
         let staying = self
             .host
@@ -147,7 +146,7 @@ impl<'a> Site<'a> {
         staying.chain(self.added.iter().copied())
     }
 
-    /// By how much a sum over the host's pods would change.
+    /// By how much the added and removed pods change the sum of `measure` over the node's pods.
     pub(crate) fn change<N>(self, measure: impl Fn(&Pod) -> N) -> N
     where
         N: std::iter::Sum + std::ops::Sub<Output = N>,

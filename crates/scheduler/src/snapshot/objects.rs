@@ -1,4 +1,5 @@
-//! The objects besides nodes and pods that bear on where a pod goes.
+//! The objects besides nodes and pods that bear on where a pod goes, each reduced to what the
+//! plugins read of it.
 
 use std::collections::BTreeMap;
 
@@ -17,9 +18,10 @@ use skeg_schema::api::storage::v1::{
 };
 
 use super::family::selector;
-use crate::reasons::Topics;
-use crate::rules::devices::{DeviceClaim, Slice};
+use crate::cluster_events::ClusterEvents;
+use crate::plugins::dynamic_resources::{DeviceClaim, Slice};
 
+/// The projections of one kind's objects.
 pub(crate) struct Table<T>(BTreeMap<Key, T>);
 
 impl<T> Default for Table<T> {
@@ -29,6 +31,7 @@ impl<T> Default for Table<T> {
 }
 
 impl<T: PartialEq> Table<T> {
+    /// Stores an object's projection, or removes it if `object` is null or `project` gives none.
     /// Returns whether that changed anything.
     fn set(
         &mut self,
@@ -65,10 +68,12 @@ impl<T: PartialEq> Table<T> {
     }
 }
 
-/// Declares each table with its resource, what a change to it may help, and how an object is
-/// projected.
+/// Declares [`Objects`]. Each line has a table's name and type, its resource, the cluster event
+/// that a change to it is, and the function that projects an object.
 macro_rules! tables {
-    ($($(#[$doc:meta])* $name:ident: $item:ty = $resource:ident, $topics:ident, $project:expr;)*) => {
+    ($(
+        $(#[$doc:meta])* $name:ident: $item:ty = $resource:ident, $event:ident, $project:expr;
+    )*) => {
         #[derive(Default)]
         pub(crate) struct Objects {
             $($(#[$doc])* pub $name: Table<$item>,)*
@@ -79,37 +84,39 @@ macro_rules! tables {
                 vec![$($resource),*]
             }
 
-            pub(super) fn apply(&mut self, kind: &str, key: &Key, object: &Value) -> Topics {
+            pub(super) fn apply(&mut self, kind: &str, key: &Key, object: &Value) -> ClusterEvents {
                 $(if kind == $resource.kind {
-                    return Topics::$topics.when(self.$name.set(key, object, $project));
+                    return ClusterEvents::$event.when(self.$name.set(key, object, $project));
                 })*
-                Topics::NONE
+                ClusterEvents::NONE
             }
         }
     };
 }
 
 tables! {
-    /// Their labels.
-    namespaces: Value = NAMESPACES, NEIGHBOURS, |tree| Namespace::of(tree).metadata().labels().value().cloned();
+    /// The labels of each namespace.
+    namespaces: Value = NAMESPACES, PODS_CHANGED,
+        |tree| Namespace::of(tree).metadata().labels().value().cloned();
     services: LabelSelector = SERVICES, NONE, plain_selector;
     replication_controllers: LabelSelector = REPLICATION_CONTROLLERS, NONE, plain_selector;
-    replica_sets: LabelSelector = REPLICA_SETS, NONE, |tree| selector(ReplicaSet::of(tree).spec().selector());
-    stateful_sets: LabelSelector = STATEFUL_SETS, NONE, |tree| selector(ReplicaSet::of(tree).spec().selector());
+    replica_sets: LabelSelector = REPLICA_SETS, NONE, workload_selector;
+    stateful_sets: LabelSelector = STATEFUL_SETS, NONE, workload_selector;
     budgets: Budget = POD_DISRUPTION_BUDGETS, NONE, Budget::new;
     claims: Claim = PERSISTENT_VOLUME_CLAIMS, STORAGE, |tree| Some(Claim::new(tree));
     volumes: Volume = PERSISTENT_VOLUMES, STORAGE, |tree| Some(Volume::new(tree));
     classes: Class = STORAGE_CLASSES, STORAGE, |tree| Some(Class::new(tree));
-    /// The CSI drivers that publish how much they can provision.
+    /// The CSI drivers that publish CSIStorageCapacity objects.
     metered_drivers: () = CSI_DRIVERS, STORAGE,
         |tree| CSIDriver::of(tree).spec().storage_capacity().get().then_some(());
     capacities: Capacity = CSI_STORAGE_CAPACITIES, STORAGE, Capacity::new;
-    /// How many volumes of each driver a node can take.
+    /// How many volumes of each driver a node can attach.
     volume_limits: Vec<(Str, i64)> = CSI_NODES, STORAGE, volume_limits;
-    /// A node and a volume.
+    /// The name of each attachment's node, and of its PersistentVolume.
     attachments: (Str, Str) = VOLUME_ATTACHMENTS, STORAGE, attachment;
-    /// Their specs.
-    device_classes: Value = DEVICE_CLASSES, DEVICES, |tree| Some(DeviceClass::of(tree).spec().to_value());
+    /// The spec of each DeviceClass.
+    device_classes: Value = DEVICE_CLASSES, DEVICES,
+        |tree| Some(DeviceClass::of(tree).spec().to_value());
     device_claims: DeviceClaim = RESOURCE_CLAIMS, DEVICES, |tree| Some(DeviceClaim::new(tree));
     slices: Slice = RESOURCE_SLICES, DEVICES, |tree| Some(Slice::new(tree));
 }
@@ -120,11 +127,14 @@ impl Objects {
     }
 }
 
+/// The selector of a Service or a ReplicationController, which is a plain map of labels.
 fn plain_selector(tree: &Value) -> Option<LabelSelector> {
-    LabelSelector::from_value(
-        &value!({"matchLabels": (Service::of(tree).spec().selector().value()?)}),
-    )
-    .ok()
+    let labels = Service::of(tree).spec().selector().value()?;
+    LabelSelector::from_value(&value!({"matchLabels": labels})).ok()
+}
+
+fn workload_selector(tree: &Value) -> Option<LabelSelector> {
+    selector(ReplicaSet::of(tree).spec().selector())
 }
 
 fn volume_limits(tree: &Value) -> Option<Vec<(Str, i64)>> {
@@ -149,11 +159,12 @@ fn attachment(tree: &Value) -> Option<(Str, Str)> {
     ))
 }
 
+/// A PodDisruptionBudget.
 #[derive(PartialEq)]
 pub(crate) struct Budget {
     pub selector: LabelSelector,
     pub allowed: i64,
-    /// The pods whose eviction it has counted already.
+    /// The pods whose eviction the budget has counted already.
     pub disrupted: Vec<Str>,
 }
 
@@ -173,11 +184,13 @@ impl Budget {
     }
 }
 
+/// A StorageClass.
 #[derive(PartialEq)]
 pub(crate) struct Class {
     pub provisioner: Str,
+    /// Whether its binding mode is `WaitForFirstConsumer`.
     pub waits_for_pod: bool,
-    /// Alternatives, each with the values that it allows for some labels.
+    /// Its `allowedTopologies`: alternatives, each with the values that it allows for some labels.
     pub topologies: Vec<Vec<(Str, Vec<Str>)>>,
 }
 
@@ -203,6 +216,7 @@ impl Class {
     }
 }
 
+/// A CSIStorageCapacity.
 #[derive(PartialEq)]
 pub(crate) struct Capacity {
     pub class: Str,

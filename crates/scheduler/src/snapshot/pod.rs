@@ -1,4 +1,5 @@
-//! What a pod takes of its node, and what it means to other pods.
+//! The scheduler's projection of a pod, like upstream's `PodInfo`: what it takes of its node, and
+//! what it means to other pods.
 
 use std::sync::Arc;
 
@@ -8,14 +9,15 @@ use skeg_kinds::core::pod::is_sidecar;
 use skeg_kinds::core::pod::resources::{self, Side};
 use skeg_kinds::storage::matching::claim_names;
 use skeg_object::{Str, Time, Value, value};
-use skeg_schema::api::core::v1::{self as core, Container, ContainerStatus, PodSpec};
+use skeg_schema::api::core::v1::{self as core, Container, ContainerStatus, PodCondition, PodSpec};
 use skeg_schema::{List, View};
 
 use super::amounts::Amounts;
 use super::family::Family;
 
 pub(crate) const PREEMPTED: &str = "PreemptionByScheduler";
-/// What scores presume of a container that requests none of these.
+/// What scoring presumes of a container that requests none of these, like upstream's non-zero
+/// requests.
 const PRESUMED: [(&str, &str); 2] = [("cpu", "100m"), ("memory", "200Mi")];
 
 #[derive(Clone)]
@@ -25,25 +27,27 @@ pub(crate) struct Pod {
     pub family: Arc<Family>,
     pub priority: i64,
     pub started: Option<Time>,
-    /// Whether it is leaving to make room for another.
+    /// Whether the pod is terminating because it was preempted.
     pub is_preempted: bool,
     pub requests: Amounts,
     /// Its requests, with [`PRESUMED`] filled in.
     pub presumed: Amounts,
     pub ports: Box<[Port]>,
+    /// The names of its PVCs.
     pub claims: Box<[Str]>,
     pub disks: Box<[Disk]>,
 }
 
+/// A host port.
 #[derive(Clone)]
 pub(crate) struct Port {
-    /// Empty for every address of the node.
+    /// The host IP. It is empty for every address of the node.
     address: Str,
     protocol: Str,
     number: i64,
 }
 
-/// A disk that a pod names directly, and that only readers can share.
+/// A disk that a pod names in an in-tree volume. Only pods that mount it read-only can share it.
 #[derive(Clone)]
 pub(crate) struct Disk {
     id: String,
@@ -56,7 +60,8 @@ impl Pod {
         let family = Family::new(tree);
         let spec = pod.spec();
         let disruption = conditions::find(tree, "DisruptionTarget")
-            .filter(|condition| condition["status"] == "True");
+            .map(PodCondition::of)
+            .filter(|condition| condition.status() == "True");
         let running = spec
             .init_containers()
             .iter()
@@ -68,7 +73,7 @@ impl Pod {
             priority: spec.priority().get(),
             started: pod.status().start_time().opt(),
             is_preempted: family.is_deleted
-                && disruption.is_some_and(|condition| condition["reason"] == PREEMPTED),
+                && disruption.is_some_and(|condition| condition.reason() == PREEMPTED),
             family: Arc::new(family),
             requests: requests(tree, &[]),
             presumed: requests(tree, &PRESUMED),
@@ -88,12 +93,13 @@ impl Pod {
     }
 }
 
-/// While a container is being resized, it counts with the greater of what it has and what it wants.
+/// A pod's total requests, with `defaults` for what a container does not request. While a container
+/// is being resized, it counts with the greater of what it has and what it wants.
 fn requests(tree: &Value, defaults: &[(&str, &str)]) -> Amounts {
     let spec = core::Pod::of(tree).spec();
     let status = core::Pod::of(tree).status();
     let is_refused = conditions::find(tree, "PodResizePending")
-        .is_some_and(|resize| resize["reason"] == "Infeasible");
+        .is_some_and(|resize| PodCondition::of(resize).reason() == "Infeasible");
     let effective = |container: Container<'_>, statuses: List<'_, ContainerStatus<'_>>| {
         let status = statuses
             .iter()
@@ -115,7 +121,8 @@ fn requests(tree: &Value, defaults: &[(&str, &str)]) -> Amounts {
         let mut list: skeg_object::Map = missing.copied().collect();
         list.extend(totals);
         value!({
-            "restartPolicy": (container.restart_policy().to_value()), "resources": {"requests": (Value::Map(list))},
+            "restartPolicy": (container.restart_policy().to_value()),
+            "resources": {"requests": (Value::Map(list))},
         })
     };
     let all = |list: List<'_, Container<'_>>, statuses| {
@@ -148,7 +155,7 @@ impl Port {
         })
     }
 
-    pub(crate) fn clashes(&self, other: &Self) -> bool {
+    pub(crate) fn conflicts_with(&self, other: &Self) -> bool {
         self.number == other.number
             && self.protocol == other.protocol
             && (self.address == other.address
@@ -158,37 +165,29 @@ impl Port {
 }
 
 impl Disk {
-    fn of(volume: core::Volume<'_>) -> impl Iterator<Item = Self> {
+    fn of(volume: core::Volume<'_>) -> Vec<Self> {
+        let mut disks = Vec::new();
+        let mut add = |id, is_shared| disks.push(Self { id, is_shared });
         let gce = volume.gce_persistent_disk();
-        let ebs = volume.aws_elastic_block_store();
+        if let Some(name) = gce.pd_name().opt() {
+            add(format!("gce {name}"), gce.read_only().get());
+        }
+        if let Some(id) = volume.aws_elastic_block_store().volume_id().opt() {
+            add(format!("ebs {id}"), false);
+        }
         let iscsi = volume.iscsi();
+        if let Some(iqn) = iscsi.iqn().opt() {
+            add(format!("iscsi {iqn}"), iscsi.read_only().get());
+        }
         let rbd = volume.rbd();
-        let named = [
-            gce.pd_name()
-                .opt()
-                .map(|name| (format!("gce {name}"), gce.read_only().get())),
-            ebs.volume_id()
-                .opt()
-                .map(|name| (format!("ebs {name}"), false)),
-            iscsi
-                .iqn()
-                .opt()
-                .map(|name| (format!("iscsi {name}"), iscsi.read_only().get())),
-        ];
-        let by_monitor = rbd.monitors().strs().map(move |monitor| {
-            (
-                format!("rbd {monitor} {} {}", rbd.pool().get(), rbd.image().get()),
-                rbd.read_only().get(),
-            )
-        });
-        named
-            .into_iter()
-            .flatten()
-            .chain(by_monitor)
-            .map(|(id, is_shared)| Self { id, is_shared })
+        for monitor in rbd.monitors().strs() {
+            let id = format!("rbd {monitor} {} {}", rbd.pool().get(), rbd.image().get());
+            add(id, rbd.read_only().get());
+        }
+        disks
     }
 
-    pub(crate) fn clashes(&self, other: &Self) -> bool {
+    pub(crate) fn conflicts_with(&self, other: &Self) -> bool {
         self.id == other.id && !(self.is_shared && other.is_shared)
     }
 }

@@ -1,4 +1,4 @@
-//! The devices that drivers publish.
+//! The devices that DRA drivers publish in ResourceSlices, and which of them a node can reach.
 
 use std::collections::{HashMap, HashSet};
 
@@ -10,22 +10,24 @@ use skeg_schema::api::resource::v1::{self as resource, ResourceSlice};
 use super::DeviceId;
 use crate::Host;
 
+/// The scheduler's projection of a ResourceSlice.
 #[derive(PartialEq)]
 pub(crate) struct Slice {
     driver: Str,
     pool: Str,
     generation: i64,
-    /// How many slices the pool has when it is whole.
+    /// How many slices the pool has when it is complete.
     pool_size: i64,
-    /// Empty unless its devices are local to one node.
+    /// The node that its devices are local to. It is empty if they are not local.
     pub(super) node: Str,
     pub(super) node_selector: Value,
     nodes: NodeChoice,
-    /// Each by its name, as selectors see it.
+    /// Each device's name, and the `device` variable that CEL selectors see.
     devices: Vec<(Str, Value)>,
 }
 
-/// A name without a domain is in the driver's.
+/// Splits an attribute's name into its domain and the rest. A name without a domain is in the
+/// driver's.
 fn qualify<'a>(name: &'a str, driver: &'a str) -> (&'a str, &'a str) {
     name.split_once('/').unwrap_or((driver, name))
 }
@@ -35,20 +37,14 @@ fn describe(device: resource::Device<'_>, driver: &str) -> Value {
     let mut capacity = Value::map();
     for (name, given) in device.attributes().iter() {
         let (domain, name) = qualify(name, driver);
-        let plain = [
-            given.int().value(),
-            given.bool().value(),
-            given.string().value(),
-        ];
-        attributes.entry(domain).set(
-            name,
-            plain
-                .into_iter()
-                .flatten()
-                .next()
-                .cloned()
-                .unwrap_or_else(|| given.to_value()),
-        );
+        // A version stays wrapped, which tells it from a string.
+        let plain = given
+            .int()
+            .value()
+            .or(given.bool().value())
+            .or(given.string().value());
+        let value = plain.cloned().unwrap_or_else(|| given.to_value());
+        attributes.entry(domain).set(name, value);
     }
     for (name, given) in device.capacity().iter() {
         let (domain, name) = qualify(name, driver);
@@ -93,13 +89,20 @@ impl<'a> Device<'a> {
     }
 }
 
-/// The slices of each pool's latest generation.
+/// The latest generation of a pool, and how many slices of that generation there are.
+#[derive(Clone, Copy, Default)]
+struct PoolState {
+    generation: i64,
+    slices: i64,
+}
+
+/// The slices of each pool's latest generation, and the devices that are taken.
 #[derive(Default)]
 pub(super) struct Inventory<'a> {
-    /// Under the empty name are those that are not local to a node.
+    /// The slices by their node. Those that are not local to one are under the empty name.
     by_node: HashMap<&'a str, Vec<&'a Slice>>,
-    /// The latest generation of each pool, and how many slices it has.
-    pools: HashMap<(&'a str, &'a str), (i64, i64)>,
+    /// The pools by driver and name.
+    pools: HashMap<(&'a str, &'a str), PoolState>,
     taken: HashSet<DeviceId<'a>>,
 }
 
@@ -113,22 +116,30 @@ impl<'a> Inventory<'a> {
             ..Self::default()
         };
         for slice in slices.clone() {
-            let latest = this
+            let first = PoolState {
+                generation: slice.generation,
+                slices: 0,
+            };
+            let pool = this
                 .pools
                 .entry((&slice.driver, &slice.pool))
-                .or_insert((slice.generation, 0));
-            *latest = (slice.generation, 0).max(*latest);
-            latest.1 += i64::from(latest.0 == slice.generation);
+                .or_insert(first);
+            if slice.generation > pool.generation {
+                *pool = first;
+            }
+            if slice.generation == pool.generation {
+                pool.slices += 1;
+            }
         }
         for slice in slices {
-            if this.pool(slice).0 == slice.generation {
+            if this.pool(slice).generation == slice.generation {
                 this.by_node.entry(&slice.node).or_default().push(slice);
             }
         }
         this
     }
 
-    fn pool(&self, slice: &'a Slice) -> (i64, i64) {
+    fn pool(&self, slice: &'a Slice) -> PoolState {
         self.pools
             .get(&(slice.driver.as_str(), slice.pool.as_str()))
             .copied()
@@ -143,10 +154,10 @@ impl<'a> Inventory<'a> {
         near.copied().filter(|slice| host.is_in(&slice.nodes))
     }
 
-    /// A pool that the host can reach, and that its driver has not finished publishing.
+    /// Finds a pool that the node can reach, and that its driver has not finished publishing.
     pub(super) fn partial_pool(&self, host: &Host) -> Option<&'a str> {
         self.slices(host)
-            .find(|slice| self.pool(slice).1 != slice.pool_size)
+            .find(|slice| self.pool(slice).slices != slice.pool_size)
             .map(|slice| slice.pool.as_str())
     }
 

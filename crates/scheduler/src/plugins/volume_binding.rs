@@ -1,4 +1,6 @@
-//! A pod's volumes: where the bound ones can be reached, and how the others can be had.
+//! The plugins for a pod's volumes: `VolumeBinding`, `VolumeRestrictions` and `VolumeZone`, and
+//! `NodeVolumeLimits` in `limits`. A node fits if it can reach each bound PersistentVolume (PV),
+//! and if each unbound PVC can be bound or provisioned there.
 
 mod limits;
 
@@ -6,7 +8,7 @@ use std::collections::HashSet;
 
 use skeg_client::Key;
 use skeg_kinds::storage::matching::{Claim, NO_PROVISIONER, Volume, claim_name};
-use skeg_object::Value;
+use skeg_object::{Str, Value};
 use skeg_schema::View;
 use skeg_schema::api::core::v1 as core;
 
@@ -14,11 +16,11 @@ use self::limits::Limits;
 use crate::reasons::{Reason, Verdict};
 use crate::snapshot::objects::{Class, Objects};
 use crate::snapshot::pod::Pod;
-use crate::snapshot::{Site, family};
+use crate::snapshot::{HostView, family};
 use crate::{Host, Snapshot};
 
-/// Each label of a volume that limits where it is used, with the label of a node that may stand in
-/// for it.
+/// Each label of a PV that limits where it can be used, with the newer label of a node that may
+/// stand in for it.
 const ZONE_LABELS: [(&str, &str); 4] = [
     ("topology.kubernetes.io/zone", ""),
     ("topology.kubernetes.io/region", ""),
@@ -32,80 +34,77 @@ const ZONE_LABELS: [(&str, &str); 4] = [
     ),
 ];
 
-/// How a claim that has waited for its pod gets a volume: this one, or else a new one.
+/// How a `WaitForFirstConsumer` PVC gets its PV.
 #[derive(Clone, Debug)]
 pub(crate) struct Binding {
     pub claim: Claim,
+    /// The existing PV to bind, or `None` to have one provisioned.
     pub volume: Option<Volume>,
 }
 
+/// A PVC that waits for its first consumer.
 struct Unbound<'a> {
     claim: &'a Claim,
     class: &'a Class,
-    /// The smallest first.
+    /// The PVs that it could be bound to, the smallest first.
     candidates: Vec<&'a Volume>,
 }
 
-pub(crate) struct Storage<'a> {
+/// The plugins' state for one pending pod.
+pub(crate) struct VolumeBinding<'a> {
     objects: &'a Objects,
     pod: &'a Pod,
     bound: Vec<&'a Volume>,
-    /// The smallest first.
+    /// The unbound PVCs, the smallest first.
     unbound: Vec<Unbound<'a>>,
-    /// The ReadWriteOncePod claims, with how many other pods use each.
+    /// The `ReadWriteOncePod` PVCs, each with the number of other pods that use it.
     exclusive: Vec<(&'a Claim, i64)>,
     limits: Limits<'a>,
 }
 
+/// Finds one of a pod's PVCs. Fails, in upstream's words, if no node could use it.
 fn usable_claim<'a>(
     tree: &Value,
     name: &str,
     is_ephemeral: bool,
     objects: &'a Objects,
-) -> Result<&'a Claim, String> {
+) -> Result<&'a Claim, Reason> {
     let namespace = tree.namespace();
     let pod = tree.name();
-    Err(match objects.claims.get(namespace, name) {
-        None if is_ephemeral => {
-            format!(
-                "waiting for ephemeral volume controller to create the persistentvolumeclaim {name:?}"
-            )
-        }
+    let why = match objects.claims.get(namespace, name) {
+        None if is_ephemeral => format!(
+            "waiting for ephemeral volume controller to create the persistentvolumeclaim {name:?}"
+        ),
         None => format!("persistentvolumeclaim {name:?} not found"),
-        Some(Claim {
-            is_lost: true,
-            volume,
-            ..
-        }) => {
-            format!(
-                "persistentvolumeclaim {name:?} bound to non-existent persistentvolume {volume:?}"
-            )
-        }
+        Some(claim) if claim.is_lost => format!(
+            "persistentvolumeclaim {name:?} bound to non-existent persistentvolume {:?}",
+            claim.volume
+        ),
         Some(claim) if claim.is_deleted => {
             format!("persistentvolumeclaim {name:?} is being deleted")
         }
-        Some(claim) if is_ephemeral && claim.controller != tree.uid() => {
-            format!(
-                "PVC {namespace}/{name} was not created for pod {namespace}/{pod} (pod is not owner)"
-            )
-        }
+        Some(claim) if is_ephemeral && claim.controller != tree.uid() => format!(
+            "PVC {namespace}/{name} was not created for pod {namespace}/{pod} (pod is not owner)"
+        ),
         Some(claim) => return Ok(claim),
-    })
+    };
+    Err(Reason::UnusableVolumeClaim(why))
 }
 
-impl<'a> Storage<'a> {
-    /// Fails if no node can do.
+impl<'a> VolumeBinding<'a> {
+    /// Fails if a PVC rules out every node.
     pub(crate) fn new(tree: &Value, pod: &'a Pod, snapshot: &'a Snapshot) -> Result<Self, Reason> {
         let objects = &snapshot.objects;
-        let wait = Reason::UnusableVolumeClaim;
+        let unusable = Reason::UnusableVolumeClaim;
         let mut claims = Vec::<&Claim>::new();
         for volume in core::Pod::of(tree).spec().volumes() {
             let Some(name) = claim_name(tree.name(), volume) else {
                 continue;
             };
-            let claim =
-                usable_claim(tree, &name, volume.ephemeral().is_set(), objects).map_err(wait)?;
-            claims.extend(Some(claim).filter(|claim| !claims.contains(claim)));
+            let claim = usable_claim(tree, &name, volume.ephemeral().is_set(), objects)?;
+            if !claims.contains(&claim) {
+                claims.push(claim);
+            }
         }
         claims.sort_by_key(|claim| claim.terms.size);
         let mut bound = Vec::new();
@@ -119,31 +118,29 @@ impl<'a> Storage<'a> {
                     candidates: candidates(claim, snapshot),
                 }),
                 None if claim.is_bound => {
-                    let missing = || wait(format!("persistentvolume {:?} not found", claim.volume));
+                    let missing =
+                        || unusable(format!("persistentvolume {:?} not found", claim.volume));
                     bound.push(objects.volumes.get("", &claim.volume).ok_or_else(missing)?);
                 }
                 None => {
-                    return Err(wait(
+                    return Err(unusable(
                         "pod has unbound immediate PersistentVolumeClaims".to_owned(),
                     ));
                 }
             }
         }
-        let users = |claim: &Claim| {
-            snapshot
-                .claim_users
-                .get(&Key::new(&claim.id.namespace, &claim.id.name))
-        };
-        let exclusive = claims.iter().filter(|claim| {
-            claim
+        let mut exclusive = Vec::new();
+        for claim in claims {
+            if claim
                 .terms
                 .modes
                 .iter()
                 .any(|mode| mode == "ReadWriteOncePod")
-        });
-        let exclusive = exclusive
-            .map(|&claim| (claim, *users(claim).unwrap_or(&0)))
-            .collect();
+            {
+                let key = Key::new(&claim.id.namespace, &claim.id.name);
+                exclusive.push((claim, snapshot.claim_users.get(&key).copied().unwrap_or(0)));
+            }
+        }
         Ok(Self {
             objects,
             pod,
@@ -154,36 +151,34 @@ impl<'a> Storage<'a> {
         })
     }
 
-    pub(crate) fn filter(&self, site: Site<'_>) -> Verdict {
+    pub(crate) fn filter(&self, view: HostView<'_>) -> Verdict {
         let is_free = |disk| {
-            !site
+            !view
                 .pods()
                 .flat_map(|other| &other.disks)
-                .any(|taken| taken.clashes(disk))
+                .any(|taken| taken.conflicts_with(disk))
         };
         Reason::DiskConflict.unless(self.pod.disks.iter().all(is_free))?;
         if self.pod.claims.is_empty() {
             return Ok(());
         }
         let is_unused = |&(Claim { id, .. }, users): &(&Claim, i64)| {
-            users
-                + site.change(|other| {
-                    i64::from(
-                        other.key.namespace == id.namespace && other.claims.contains(&id.name),
-                    )
-                })
-                <= 0
+            let uses_claim = |other: &Pod| {
+                other.key.namespace == id.namespace && other.claims.contains(&id.name)
+            };
+            users + view.change(|other| i64::from(uses_claim(other))) <= 0
         };
         Reason::ReadWriteOncePodInUse.unless(self.exclusive.iter().all(is_unused))?;
-        Reason::TooManyVolumes.unless(self.limits.allow(site))?;
-        self.choose(site.host)?;
+        Reason::TooManyVolumes.unless(self.limits.allow(view))?;
+        self.choose(view.host)?;
         Reason::VolumeZone.unless(
             self.bound
                 .iter()
-                .all(|volume| shares_zone(volume, site.host)),
+                .all(|volume| shares_zone(volume, view.host)),
         )
     }
 
+    /// How each unbound PVC gets its PV on a node that has passed the filter.
     pub(crate) fn bindings(&self, host: &Host) -> Vec<Binding> {
         let chosen = self
             .unbound
@@ -197,29 +192,31 @@ impl<'a> Storage<'a> {
             .collect()
     }
 
-    /// A volume for each unbound claim, or none where one is to be provisioned.
+    /// Chooses a PV for each unbound PVC, or `None` where one is to be provisioned. This is
+    /// upstream's `FindPodVolumes`.
     fn choose(&self, host: &Host) -> Verdict<Vec<Option<&'a Volume>>> {
+        let mut reasons = Vec::new();
+        if self.bound.iter().any(|volume| !host.is_in(&volume.nodes)) {
+            reasons.push(Reason::VolumeNodeAffinity);
+        }
         let mut chosen = Vec::<Option<&Volume>>::new();
-        let obstacle = self.unbound.iter().find_map(|unbound| {
+        for unbound in &self.unbound {
             let is_free = |volume: &Volume| {
                 !chosen
                     .iter()
                     .flatten()
                     .any(|taken| taken.name == volume.name)
             };
-            let volume = unbound
-                .candidates
-                .iter()
-                .find(|volume| host.is_in(&volume.nodes) && is_free(volume));
-            chosen.push(volume.copied());
-            volume.map_or_else(|| self.provisioning_obstacle(unbound, host), |_| None)
-        });
-        let unreachable = self
-            .bound
-            .iter()
-            .any(|volume| !host.is_in(&volume.nodes))
-            .then_some(Reason::VolumeNodeAffinity);
-        let reasons: Vec<_> = unreachable.into_iter().chain(obstacle).collect();
+            let mut candidates = unbound.candidates.iter().copied();
+            let volume = candidates.find(|volume| host.is_in(&volume.nodes) && is_free(volume));
+            if volume.is_none()
+                && let Some(obstacle) = self.provisioning_obstacle(unbound, host)
+            {
+                reasons.push(obstacle);
+                break;
+            }
+            chosen.push(volume);
+        }
         if reasons.is_empty() {
             Ok(chosen)
         } else {
@@ -227,24 +224,20 @@ impl<'a> Storage<'a> {
         }
     }
 
-    fn provisioning_obstacle(
-        &self,
-        Unbound { claim, class, .. }: &Unbound<'_>,
-        host: &Host,
-    ) -> Option<Reason> {
-        let is_in = |labels: &Vec<(_, Vec<skeg_object::Str>)>| {
-            let has = |key: &skeg_object::Str, values: &[_]| {
-                host.label(key)
-                    .is_some_and(|own| values.contains(&own.into()))
-            };
-            !labels.is_empty() && labels.iter().all(|(key, values)| has(key, values))
-        };
-        if class.provisioner == NO_PROVISIONER
-            || !(claim.selected_node.is_empty() || claim.selected_node == host.name())
-            || !(class.topologies.is_empty() || class.topologies.iter().any(is_in))
-        {
+    /// Why no PV can be provisioned for a PVC on a node, if none can.
+    fn provisioning_obstacle(&self, unbound: &Unbound<'_>, host: &Host) -> Option<Reason> {
+        let Unbound { claim, class, .. } = unbound;
+        let is_for_another_node =
+            !claim.selected_node.is_empty() && claim.selected_node != host.name();
+        let is_allowed_here = class.topologies.is_empty()
+            || class
+                .topologies
+                .iter()
+                .any(|term| matches_topology(term, host));
+        if class.provisioner == NO_PROVISIONER || is_for_another_node || !is_allowed_here {
             return Some(Reason::NoVolumeToBind);
         }
+        // A driver that publishes no capacity is taken to have enough.
         self.objects.metered_drivers.get("", &class.provisioner)?;
         let has_space = self.objects.capacities.all().any(|capacity| {
             capacity.class == claim.terms.class
@@ -255,33 +248,45 @@ impl<'a> Storage<'a> {
     }
 }
 
+/// Whether a node matches one term of a StorageClass's `allowedTopologies`. An empty term matches
+/// none.
+fn matches_topology(term: &[(Str, Vec<Str>)], host: &Host) -> bool {
+    let has_label = |(key, values): &(Str, Vec<Str>)| {
+        host.label(key)
+            .is_some_and(|own| values.iter().any(|value| value == own))
+    };
+    !term.is_empty() && term.iter().all(has_label)
+}
+
+/// The PVs that a PVC could be bound to: the one that is reserved for it, or else the free ones
+/// that no assumed pod has chosen. A PVC whose provisioning has begun has none.
 fn candidates<'a>(claim: &Claim, snapshot: &'a Snapshot) -> Vec<&'a Volume> {
     let volumes = snapshot
         .objects
         .volumes
         .all()
         .filter(|_| claim.selected_node.is_empty());
-    if let Some(kept) = volumes
+    if let Some(reserved) = volumes
         .clone()
         .find(|volume| volume.is_for(claim) && volume.shortcoming(claim).is_none())
     {
-        return vec![kept];
+        return vec![reserved];
     }
-    let promised = snapshot
+    let assumed = snapshot
         .assumed
         .values()
         .flat_map(|placement| &placement.volumes);
-    let promised: HashSet<_> = promised
+    let assumed: HashSet<_> = assumed
         .filter_map(|binding| Some(&binding.volume.as_ref()?.name))
         .collect();
     let mut open: Vec<_> = volumes
-        .filter(|volume| volume.is_open_to(claim) && !promised.contains(&volume.name))
+        .filter(|volume| volume.is_open_to(claim) && !assumed.contains(&volume.name))
         .collect();
     open.sort_by_key(|volume| volume.terms.size);
     open
 }
 
-/// A node that is in no zone can use any volume.
+/// Whether a node is in a PV's zone and region. A node without such labels can use any PV.
 fn shares_zone(volume: &Volume, host: &Host) -> bool {
     let agrees = |(key, successor): &(&str, &str)| {
         let own = host.label(key).or_else(|| host.label(successor));

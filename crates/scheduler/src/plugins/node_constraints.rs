@@ -1,4 +1,5 @@
-//! What a node says of itself: its cordon, taints and labels.
+//! The plugins that compare a pod with the Node object alone: `NodeUnschedulable`,
+//! `TaintToleration` and `NodeAffinity`, and Skeg's own rule for simulated nodes.
 
 use std::sync::LazyLock;
 
@@ -14,22 +15,25 @@ use crate::reasons::{Reason, Verdict};
 static CORDON: LazyLock<Value> =
     LazyLock::new(|| value!({"key": UNSCHEDULABLE, "effect": "NoSchedule"}));
 
-/// The toleration that lets a pod onto a cordoned node.
+/// Finds the toleration that lets a pod onto a cordoned node, if it has one.
 pub fn cordon_toleration(spec: PodSpec<'_>) -> Option<Toleration<'_>> {
     spec.tolerations()
         .iter()
         .find(|&toleration| tolerates(toleration, Taint::of(&CORDON)))
 }
 
-pub(crate) struct Wishes<'a> {
+/// What a pod asks of a node.
+pub(crate) struct NodeConstraints<'a> {
+    /// Its `nodeSelector` and required node affinity.
     pub choice: NodeChoice,
     pub cordon_toleration: Option<Toleration<'a>>,
+    /// Its preferred node affinity terms, with their weights.
     preferred: Vec<(Term, i64)>,
     tolerations: Vec<Toleration<'a>>,
     asks_for_simulation: bool,
 }
 
-impl<'a> Wishes<'a> {
+impl<'a> NodeConstraints<'a> {
     pub(crate) fn new(spec: PodSpec<'a>) -> Self {
         let preferred = spec
             .affinity()
@@ -49,12 +53,12 @@ impl<'a> Wishes<'a> {
 
     pub(crate) fn filter(&self, host: &Host) -> Verdict {
         Reason::Unschedulable.unless(!host.node.is_cordoned || self.cordon_toleration.is_some())?;
-        Reason::UntoleratedTaint.unless(self.bears_taints(host))?;
+        Reason::UntoleratedTaint.unless(self.tolerates_taints(host))?;
         Reason::NodeAffinity.unless(host.is_in(&self.choice))
     }
 
-    /// Does not wait for the simulator to taint its nodes, which it does a moment after a real one
-    /// has joined.
+    /// Keeps ordinary pods off simulated nodes in a cluster with real ones. It does not wait for
+    /// the simulator to taint its nodes, which happens a moment after a real one has joined.
     pub(crate) fn filter_simulated(&self, host: &Host, has_real_nodes: bool) -> Verdict {
         let is_reserved = || has_real_nodes || host.node.taints().any(|taint| taint.key() == MARK);
         let fits = self.asks_for_simulation || !host.node.is_simulated || !is_reserved();
@@ -68,14 +72,15 @@ impl<'a> Wishes<'a> {
             .find(|&toleration| tolerates(toleration, taint))
     }
 
-    pub(crate) fn bears_taints(&self, host: &Host) -> bool {
+    pub(crate) fn tolerates_taints(&self, host: &Host) -> bool {
         host.node.taints().all(|taint| {
             let is_asked_for = self.asks_for_simulation && taint.key() == MARK;
             is_asked_for || taint.effect() == "PreferNoSchedule" || self.toleration(taint).is_some()
         })
     }
 
-    pub(crate) fn unwelcome_taints(&self, host: &Host) -> i64 {
+    /// The number of `PreferNoSchedule` taints that the pod does not tolerate.
+    pub(crate) fn untolerated_soft_taints(&self, host: &Host) -> i64 {
         let soft = host
             .node
             .taints()
@@ -84,6 +89,7 @@ impl<'a> Wishes<'a> {
             .count() as i64
     }
 
+    /// The sum of the weights of the preferred terms that the node matches.
     pub(crate) fn preference(&self, host: &Host) -> i64 {
         let met = self
             .preferred

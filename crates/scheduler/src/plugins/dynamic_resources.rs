@@ -1,8 +1,9 @@
-//! A pod's resource claims: where the allocated ones can be reached, and which devices the others
-//! get.
+//! The `DynamicResources` plugin of dynamic resource allocation (DRA). A node fits if it can reach
+//! the devices of each allocated ResourceClaim, and if the pod's other claims can be allocated
+//! there.
 
+mod allocator;
 mod requests;
-mod search;
 mod slices;
 
 use std::collections::HashSet;
@@ -14,7 +15,7 @@ use skeg_schema::View;
 use skeg_schema::api::core::v1::Pod;
 use skeg_schema::api::resource::v1::{AllocationResult, ResourceClaim};
 
-use self::requests::Wanted;
+use self::requests::UnallocatedClaim;
 use self::slices::Inventory;
 pub(crate) use self::slices::Slice;
 use crate::reasons::{Reason, Verdict};
@@ -23,25 +24,30 @@ use crate::{Host, Snapshot};
 /// The most pods that one claim can be reserved for.
 const MAX_USERS: usize = 256;
 
-/// A driver, a pool and a name.
+/// A device's driver, pool and name.
 type DeviceId<'a> = [&'a str; 3];
 
+/// The scheduler's projection of a ResourceClaim.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct DeviceClaim {
     pub key: Key,
     pub uid: Str,
+    /// Its resourceVersion.
     pub version: Str,
     /// Its `spec.devices`, until it is allocated.
     wanted: Value,
-    /// Where it can be used, once it is allocated.
+    /// The nodes on which it can be used, once it is allocated.
     nodes: Option<NodeChoice>,
+    /// The devices that it keeps from other claims.
     held: Vec<[Str; 3]>,
+    /// The UIDs in its `reservedFor`.
     pub users: Vec<Str>,
+    /// The UID of its controller, which is its pod if it was generated from a template.
     controller: Str,
     is_deleted: bool,
 }
 
-/// The devices that an allocation keeps from others.
+/// The devices that an allocation keeps from other claims. Admin access keeps none.
 fn held(allocation: AllocationResult<'_>) -> impl Iterator<Item = DeviceId<'_>> {
     let exclusive = allocation
         .devices()
@@ -90,109 +96,108 @@ impl DeviceClaim {
     }
 }
 
-/// A claim to reserve for a pod, with its allocation if it has none yet.
+/// A claim to reserve for a pod, with its new allocation if it has none yet.
 #[derive(Clone, Debug)]
 pub(crate) struct Reservation {
     pub claim: DeviceClaim,
     pub allocation: Option<Value>,
 }
 
+/// The plugin's state for one pending pod.
 #[derive(Default)]
-pub(crate) struct Devices<'a> {
+pub(crate) struct DynamicResources<'a> {
     pod_uid: &'a str,
     allocated: Vec<&'a DeviceClaim>,
-    wanted: Vec<Wanted<'a>>,
+    wanted: Vec<UnallocatedClaim<'a>>,
     inventory: Inventory<'a>,
 }
 
-fn claims<'a>(tree: &Value, snapshot: &'a Snapshot) -> Result<Vec<&'a DeviceClaim>, String> {
+/// Finds a pod's ResourceClaims. Fails, in upstream's words, if no node could use one of them.
+fn claims<'a>(tree: &Value, snapshot: &'a Snapshot) -> Result<Vec<&'a DeviceClaim>, Reason> {
+    let unusable = |why: String| Err(Reason::UnusableResourceClaim(why));
     let pod = Pod::of(tree);
     let key = Key::of(tree);
     let mut claims = Vec::new();
     for entry in pod.spec().resource_claims() {
-        let generated = pod
-            .status()
-            .resource_claim_statuses()
-            .iter()
-            .find(|status| status.name().same(entry.name()));
-        let name = match (
-            entry.resource_claim_name().opt(),
-            generated.map(|status| status.resource_claim_name().opt()),
-        ) {
-            (Some(name), _) | (None, Some(Some(name))) => name,
-            (None, Some(None)) => continue,
-            (None, None) => return Err(format!("pod \"{key}\": ResourceClaim not created yet")),
+        let mut statuses = pod.status().resource_claim_statuses().iter();
+        let name = if let Some(name) = entry.resource_claim_name().opt() {
+            name
+        } else if let Some(generated) = statuses.find(|status| status.name().same(entry.name())) {
+            // A status without a name says that no claim is needed.
+            let Some(name) = generated.resource_claim_name().opt() else {
+                continue;
+            };
+            name
+        } else {
+            return unusable(format!("pod \"{key}\": ResourceClaim not created yet"));
         };
-        match snapshot.objects.device_claims.get(&key.namespace, name) {
-            None => {
-                return Err(format!(
-                    "could not find ResourceClaim \"{}/{name}\"",
-                    key.namespace
-                ));
-            }
-            Some(claim) if claim.is_deleted => {
-                return Err(format!("resourceclaim {name:?} is being deleted"));
-            }
-            Some(claim)
-                if !entry.resource_claim_name().is_set() && claim.controller != tree.uid() =>
-            {
-                return Err(format!(
-                    "ResourceClaim {} was not created for pod {key} (pod is not owner)",
-                    claim.key
-                ));
-            }
-            Some(claim)
-                if claim.users.len() >= MAX_USERS && !claim.users.contains(&tree.uid().into()) =>
-            {
-                return Err("resourceclaim in use".to_owned());
-            }
-            Some(claim) => claims.extend(Some(claim).filter(|claim| !claims.contains(claim))),
+        let Some(claim) = snapshot.objects.device_claims.get(&key.namespace, name) else {
+            return unusable(format!(
+                "could not find ResourceClaim \"{}/{name}\"",
+                key.namespace
+            ));
+        };
+        if claim.is_deleted {
+            return unusable(format!("resourceclaim {name:?} is being deleted"));
+        }
+        if !entry.resource_claim_name().is_set() && claim.controller != tree.uid() {
+            return unusable(format!(
+                "ResourceClaim {} was not created for pod {key} (pod is not owner)",
+                claim.key
+            ));
+        }
+        if claim.users.len() >= MAX_USERS && !claim.users.contains(&tree.uid().into()) {
+            return unusable("resourceclaim in use".to_owned());
+        }
+        if !claims.contains(&claim) {
+            claims.push(claim);
         }
     }
     Ok(claims)
 }
 
-impl<'a> Devices<'a> {
-    /// Fails if no node can do.
+/// The devices of all allocated claims, and those that assumed pods are about to get.
+fn taken_devices(snapshot: &Snapshot) -> HashSet<DeviceId<'_>> {
+    let mut taken = HashSet::new();
+    for claim in snapshot.objects.device_claims.all() {
+        taken.extend(claim.held.iter().map(|id| id.each_ref().map(Str::as_str)));
+    }
+    for reservation in snapshot
+        .assumed
+        .values()
+        .flat_map(|placement| &placement.devices)
+    {
+        if let Some(allocation) = &reservation.allocation {
+            taken.extend(held(AllocationResult::of(allocation)));
+        }
+    }
+    taken
+}
+
+impl<'a> DynamicResources<'a> {
+    /// Fails if a claim rules out every node.
     pub(crate) fn new(tree: &'a Value, snapshot: &'a Snapshot) -> Result<Self, Reason> {
-        let (allocated, open): (Vec<_>, Vec<_>) = claims(tree, snapshot)
-            .map_err(Reason::UnusableResourceClaim)?
-            .into_iter()
-            .partition(|claim| claim.nodes.is_some());
         let mut devices = Self {
             pod_uid: tree.uid(),
-            allocated,
             ..Self::default()
         };
-        if !open.is_empty() {
-            let wanted = open
-                .into_iter()
-                .map(|claim| Wanted::new(claim, &snapshot.objects));
-            devices.wanted = wanted
-                .collect::<Result<_, _>>()
-                .map_err(Reason::UnusableResourceClaim)?;
-            let promised = snapshot
-                .assumed
-                .values()
-                .flat_map(|placement| &placement.devices);
-            let promised = promised
-                .flat_map(|reservation| &reservation.allocation)
-                .map(AllocationResult::of)
-                .flat_map(held);
-            let stored = snapshot
-                .objects
-                .device_claims
-                .all()
-                .flat_map(|claim| &claim.held);
-            let taken: HashSet<_> = stored
-                .map(|id| id.each_ref().map(Str::as_str))
-                .chain(promised)
-                .collect();
-            devices.inventory = Inventory::new(snapshot.objects.slices.all(), taken);
+        for claim in claims(tree, snapshot)? {
+            if claim.nodes.is_some() {
+                devices.allocated.push(claim);
+            } else {
+                devices
+                    .wanted
+                    .push(UnallocatedClaim::new(claim, &snapshot.objects)?);
+            }
+        }
+        if !devices.wanted.is_empty() {
+            devices.inventory =
+                Inventory::new(snapshot.objects.slices.all(), taken_devices(snapshot));
         }
         Ok(devices)
     }
 
+    /// Whether the pod has any ResourceClaim.
     pub(crate) fn is_needed(&self) -> bool {
         !(self.allocated.is_empty() && self.wanted.is_empty())
     }
@@ -208,13 +213,13 @@ impl<'a> Devices<'a> {
     }
 
     fn allocate(&self, host: &Host) -> Verdict<Vec<Value>> {
-        match self.wanted.is_empty() {
-            true => Ok(Vec::new()),
-            false => search::allocate(&self.wanted, &self.inventory, host)
-                .map_err(|why| vec![Reason::UnusableResourceClaim(why)]),
+        if self.wanted.is_empty() {
+            return Ok(Vec::new());
         }
+        allocator::allocate(&self.wanted, &self.inventory, host).map_err(|reason| vec![reason])
     }
 
+    /// The claims to reserve for the pod on a node that has passed the filter.
     pub(crate) fn reservations(&self, host: &Host) -> Vec<Reservation> {
         let new = self
             .wanted
@@ -233,8 +238,8 @@ impl<'a> Devices<'a> {
         .collect()
     }
 
-    /// A claim that ties the pod to some nodes, and that no other pod uses, so that it can be
-    /// allocated anew.
+    /// Finds an allocated claim that keeps the pod off one of `hosts` and that no other pod uses,
+    /// so that it can be deallocated and allocated anew.
     pub(crate) fn releasable(&self, hosts: &[&Host]) -> Option<&'a DeviceClaim> {
         let unshared = self
             .allocated

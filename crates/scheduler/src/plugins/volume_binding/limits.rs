@@ -1,21 +1,22 @@
-//! A node can attach only so many volumes of each CSI driver.
+//! The `NodeVolumeLimits` plugin. A node can attach only as many volumes of each CSI driver as its
+//! CSINode says.
 
 use std::collections::{HashMap, HashSet};
 
 use skeg_kinds::storage::migration;
 
-use crate::snapshot::Site;
+use crate::snapshot::HostView;
 use crate::snapshot::objects::Objects;
 use crate::snapshot::pod::Pod;
 
-/// A driver, and its handle for a volume. The uid of a claim stands in for a volume that is yet to
-/// be made.
+/// A CSI driver, and its handle for a volume. A PVC's UID stands in for a volume that is yet to be
+/// provisioned.
 type Handle<'a> = (&'a str, &'a str);
 
 pub(super) struct Limits<'a> {
     objects: &'a Objects,
     wanted: HashSet<Handle<'a>>,
-    /// By node. A volume may stay attached after its pod has gone.
+    /// The attached volumes, by node. A volume may stay attached after its pod is gone.
     attached: HashMap<&'a str, Vec<Handle<'a>>>,
 }
 
@@ -64,19 +65,19 @@ impl<'a> Limits<'a> {
         }
     }
 
-    pub(super) fn allow(&self, site: Site<'_>) -> bool {
-        let limits = self.objects.volume_limits.get("", site.host.name());
+    pub(super) fn allow(&self, view: HostView<'_>) -> bool {
+        let limits = self.objects.volume_limits.get("", view.host.name());
         let Some(limits) = limits.filter(|limits| !limits.is_empty() && !self.wanted.is_empty())
         else {
             return true;
         };
         let attached = self
             .attached
-            .get(site.host.name())
+            .get(view.host.name())
             .into_iter()
             .flatten()
             .copied();
-        let present: HashSet<_> = site
+        let present: HashSet<_> = view
             .pods()
             .flat_map(|pod| handles(pod, self.objects))
             .chain(attached)
@@ -87,9 +88,8 @@ impl<'a> Limits<'a> {
                 .iter()
                 .filter(|wanted| wanted.0 == driver && !present.contains(wanted))
                 .count();
-            new == 0
-                || (new + present.iter().filter(|(other, _)| other == driver).count()) as i64
-                    <= *limit
+            let in_use = present.iter().filter(|(other, _)| other == driver).count();
+            new == 0 || (new + in_use) as i64 <= *limit
         })
     }
 }

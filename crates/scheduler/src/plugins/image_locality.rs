@@ -1,21 +1,22 @@
-//! A node that has a pod's images starts it sooner.
+//! The `ImageLocality` plugin, which prefers a node that has a pod's images, as it starts the pod
+//! sooner.
 
 use skeg_schema::api::core::v1::PodSpec;
 
 use crate::{Host, Snapshot};
 
-/// Less than this is not worth a preference.
+/// Fewer bytes than this are not worth a preference.
 const MIN_BYTES: f64 = 23.0 * 1024.0 * 1024.0;
 const MAX_BYTES_PER_CONTAINER: f64 = 1000.0 * 1024.0 * 1024.0;
 
-pub(crate) struct Images {
-    /// Those that any node has, with the share of nodes that do. A rare image counts less, or its
-    /// pods would pile up.
+pub(crate) struct ImageLocality {
+    /// The pod's images that any node has, each with the share of nodes that do. A rare image
+    /// counts less, or its pods would pile up on the few nodes that have it.
     present: Vec<(String, f64)>,
     max_bytes: f64,
 }
 
-impl Images {
+impl ImageLocality {
     pub(crate) fn new(spec: PodSpec<'_>, snapshot: &Snapshot) -> Self {
         let containers = spec.init_containers().iter().chain(spec.containers());
         let present = containers
