@@ -131,8 +131,8 @@ impl Client {
         .await
     }
 
-    /// Patches fields of the metadata, such as `finalizers`. Fails with a 409 if the object has changed
-    /// since `entry`, and succeeds if it is gone.
+    /// Patches fields of the metadata, such as `finalizers`. Fails with a 409 if the object has
+    /// changed since `entry`, and succeeds if it is gone.
     pub async fn set_metadata(
         &self,
         resource: &Resource,
@@ -145,7 +145,8 @@ impl Client {
         Ok(())
     }
 
-    /// Adds a finalizer if it is `wanted`, or else removes it. Writes nothing if that is so already.
+    /// Adds a finalizer if it is `wanted`, or else removes it. Writes nothing if that is so
+    /// already.
     pub async fn set_finalizer(
         &self,
         resource: &Resource,
@@ -177,8 +178,8 @@ impl Client {
         self.delete_with(resource, entry, options).await
     }
 
-    /// Deletes an object, with its UID as a precondition, so that a later one of the same name is safe.
-    /// Succeeds if the object is gone already.
+    /// Deletes an object, with its UID as a precondition, so that a later one of the same name is
+    /// safe. Succeeds if the object is gone already.
     pub async fn delete_with(
         &self,
         resource: &Resource,

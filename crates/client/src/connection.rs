@@ -34,7 +34,8 @@ impl Connection {
         }
     }
 
-    /// Connects to the cluster in this process. Requests are authorized and admitted like any other.
+    /// Connects to the cluster in this process. Requests are authorized and admitted like any
+    /// other.
     pub fn local(registry: Arc<Registry>) -> Self {
         Self::supervised_by(
             registry.store().supervisor().clone(),
@@ -67,8 +68,8 @@ impl Connection {
         }
     }
 
-    /// The shared informer of a resource, which is started if nobody holds it yet. It has objects in
-    /// their storage version.
+    /// The shared informer of a resource, which is started if nobody holds it yet. It has objects
+    /// in their storage version.
     pub fn informer(&self, resource: &Resource) -> Informer {
         let mut informers = self.informers.lock();
         let shared = informers.entry(resource.clone()).or_default();

@@ -194,8 +194,8 @@ impl Entry {
             .unwrap_or_else(make)
     }
 
-    /// Whether a text occurs anywhere in the object's JSON. This is far quicker than parsing, so use
-    /// it to rule out most objects first.
+    /// Whether a text occurs anywhere in the object's JSON. This is far quicker than parsing, so
+    /// use it to rule out most objects first.
     pub fn mentions(&self, name: &str) -> bool {
         memchr::memmem::find(&self.object.metadata_onwards(), name.as_bytes()).is_some()
     }

@@ -214,8 +214,8 @@ impl Informer {
         entries
     }
 
-    /// Yields each existing object as an addition, and then every change. Changes queue up without a
-    /// limit, so take them promptly.
+    /// Yields each existing object as an addition, and then every change. Changes queue up without
+    /// a limit, so take them promptly.
     pub fn changes(&self) -> impl Stream<Item = Change> + Send + Unpin + use<> {
         let (sender, mut receiver) = mpsc::unbounded_channel();
         let mut state = self.state();
@@ -299,7 +299,8 @@ impl State {
     }
 
     fn set(&mut self, key: &Key, new: Option<Entry>) {
-        // An object that replaced another of its name between two reads is a removal and an addition.
+        // An object that replaced another of its name between two reads is a removal and an
+        // addition.
         if let Some(new) = &new
             && let Some(ByKey(old)) = self.entries.get(key)
             && new.uid != old.uid

@@ -22,8 +22,8 @@ impl Local {
         access: Access<'_>,
         operation: Operation,
     ) -> Result<Reply> {
-        // A controller sends a GET when its informer is not proof enough, so the answer must include
-        // what other replicas have written.
+        // A controller sends a GET when its informer is not proof enough, so the answer must
+        // include what other replicas have written.
         if let Operation::Get = operation {
             self.0.catch_up().await?;
         }

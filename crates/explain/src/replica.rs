@@ -61,8 +61,8 @@ pub struct Replica {
 }
 
 impl Replica {
-    /// Starts a copy of `source`, and returns once it is at rest. `config` says where the copy listens
-    /// and keeps its keys.
+    /// Starts a copy of `source`, and returns once it is at rest. `config` says where the copy
+    /// listens and keeps its keys.
     pub async fn start(mut source: Contents, mut config: Config, motion: Motion) -> Result<Self> {
         let (objects, unseen) = prepare(&mut source);
         let seal = Seal::default();
@@ -133,8 +133,8 @@ impl Replica {
         )?)
     }
 
-    /// Lets the controllers finish what the source had left undone, and notes if that changed the pods.
-    /// `copied` holds the UIDs of the source's pods.
+    /// Lets the controllers finish what the source had left undone, and notes if that changed the
+    /// pods. `copied` holds the UIDs of the source's pods.
     async fn come_to_rest(&mut self, copied: std::collections::HashSet<String>) {
         let pods = self.connection().informer(PODS);
         let rest = async {
@@ -207,9 +207,9 @@ impl Replica {
         }
     }
 
-    /// Waits until the runtime is idle, with no retry or requeue due within `horizon`. Returns whether
-    /// it got there without a write. If not, the caller should wait again, as a write may have started
-    /// a timer that is due later.
+    /// Waits until the runtime is idle, with no retry or requeue due within `horizon`. Returns
+    /// whether it got there without a write. If not, the caller should wait again, as a write may
+    /// have started a timer that is due later.
     pub(crate) async fn stays_quiet(&self, horizon: Duration) -> bool {
         let last_write = || {
             resources(self.registry())

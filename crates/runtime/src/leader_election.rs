@@ -194,7 +194,8 @@ impl LeaderElector {
         {}
     }
 
-    /// Edits the Lease's spec. Returns false, and writes nothing, if this candidate does not hold it.
+    /// Edits the Lease's spec. Returns false, and writes nothing, if this candidate does not hold
+    /// it.
     async fn update_if_held(&self, edit: impl Fn(&mut Value)) -> Result<bool> {
         let Some(mut lease) = self.read().await?.filter(|lease| self.holds(lease)) else {
             return Ok(false);

@@ -1,12 +1,33 @@
-//! The annotations that script a node or a pod.
+//! Reads the `sim.skeg.dev/` annotations, with which a user scripts how a simulated node or pod
+//! behaves. An annotation that cannot be used is ignored, with a warning Event.
 
+use skeg_kinds::core::pod::all_containers;
 use skeg_object::Value;
 use skeg_runtime::EventRecorder;
+use skeg_schema::api::core::v1::Pod;
+use skeg_schema::api::meta::v1::ObjectMeta;
 
 const PREFIX: &str = "sim.skeg.dev/";
 const MAX_SECONDS: i64 = 365 * 24 * 3600;
 
-type Parsed<T> = Result<T, &'static str>;
+/// Why an annotation is ignored.
+#[derive(Debug, thiserror::Error)]
+enum InvalidAnnotation {
+    #[error("a {0} has no such annotation")]
+    UnknownName(&'static str),
+    #[error("give a number up to 255")]
+    NotAnExitCode,
+    #[error("give true or false")]
+    NotAFlag,
+    #[error("give whole seconds up to a year, such as 5s or 1m30s")]
+    NotADuration,
+    #[error("give numbers, separated by commas")]
+    NotNumbers,
+    #[error("the pod has no such container")]
+    UnknownContainer,
+}
+
+type Parsed<T> = Result<T, InvalidAnnotation>;
 
 /// How long a container runs.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,28 +46,22 @@ pub(crate) struct Script {
     pub crash_loop: bool,
     pub never_ready: bool,
     pub missing_images: Vec<String>,
-    /// The containers that exit or stay unready, if not the pod's main ones.
+    /// The containers that exit or stay unready. If this is empty, the pod's main ones do.
     pub containers: Vec<String>,
 }
 
 impl Script {
-    /// With a complaint for each annotation that is ignored.
+    /// Reads a pod's script. Also returns a warning for each annotation that is ignored.
     pub(crate) fn of(pod: &Value) -> (Self, Vec<String>) {
         let mut script = Self::default();
         let mut indexes = None;
-        let complaints = read(pod, |name, text| {
+        let warnings = read_each(pod, |name, text| {
             match name {
                 "start-delay" => script.start_delay = seconds(text)?,
                 "stop-delay" => script.stop_delay = seconds(text)?,
                 "run-time" if text == "forever" => script.run_time = Some(RunTime::Forever),
                 "run-time" => script.run_time = Some(RunTime::Seconds(seconds(text)?)),
-                "exit-code" => {
-                    script.exit_code = Some(
-                        text.parse::<u8>()
-                            .or(Err("give a number up to 255"))?
-                            .into(),
-                    )
-                }
+                "exit-code" => script.exit_code = Some(exit_code(text)?),
                 "crash-loop" => script.crash_loop = flag(text)?,
                 "never-ready" => script.never_ready = flag(text)?,
                 "missing-images" => {
@@ -55,60 +70,81 @@ impl Script {
                 "containers" => script.containers = containers(pod, text)?,
                 "indexes" => indexes = Some(numbers(text)?),
                 "as-is" => {}
-                _ => return Err("a pod has no such annotation"),
+                _ => return Err(InvalidAnnotation::UnknownName("pod")),
             }
             Ok(())
         });
-        let index = pod
-            .label("batch.kubernetes.io/job-completion-index")
-            .or(pod.label("apps.kubernetes.io/pod-index"));
-        let index = index.and_then(|index| index.parse().ok());
-        let applies =
-            indexes.is_none_or(|indexes| index.is_some_and(|index| indexes.contains(&index)));
-        (if applies { script } else { Self::default() }, complaints)
+        // With `indexes`, the script is only for those pods of an indexed Job or a StatefulSet.
+        if let Some(indexes) = indexes
+            && !index_of(pod).is_some_and(|index| indexes.contains(&index))
+        {
+            script = Self::default();
+        }
+        (script, warnings)
     }
 }
 
+fn index_of(pod: &Value) -> Option<u32> {
+    let in_job = pod.label("batch.kubernetes.io/job-completion-index");
+    in_job
+        .or(pod.label("apps.kubernetes.io/pod-index"))?
+        .parse()
+        .ok()
+}
+
+/// Whether a node is scripted to send no heartbeats, as if it had died.
 pub(crate) fn is_silent(node: &Value) -> bool {
     node.annotation("sim.skeg.dev/silent") == Some("true")
 }
 
+/// Returns a warning for each annotation of a node that is ignored.
 pub(crate) fn check_node(node: &Value) -> Vec<String> {
-    read(node, |name, text| match name {
-        "node" | "silent" => flag(text).map(drop),
-        _ => Err("a node has no such annotation"),
+    read_each(node, |name, text| {
+        if !["node", "silent"].contains(&name) {
+            return Err(InvalidAnnotation::UnknownName("node"));
+        }
+        flag(text)?;
+        Ok(())
     })
 }
 
-pub(crate) fn complain(recorder: &EventRecorder, object: &Value, complaints: Vec<String>) {
-    for complaint in complaints {
-        recorder.warning(object, "InvalidAnnotation", complaint);
+pub(crate) fn record_warnings(recorder: &EventRecorder, object: &Value, warnings: Vec<String>) {
+    for warning in warnings {
+        recorder.warning(object, "InvalidAnnotation", warning);
     }
 }
 
-fn read(object: &Value, mut take: impl FnMut(&str, &str) -> Parsed<()>) -> Vec<String> {
-    let complaints = object["metadata"]["annotations"]
-        .entries()
-        .filter_map(|(key, text)| {
-            let why = take(key.strip_prefix(PREFIX)?, text.text()).err()?;
-            Some(format!("Ignoring {key}={text}: {why}"))
-        });
-    complaints.collect()
+/// Calls `read` with the name and the value of each of the simulator's annotations. Returns a
+/// warning for each that it rejects.
+fn read_each(object: &Value, mut read: impl FnMut(&str, &str) -> Parsed<()>) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for (key, text) in ObjectMeta::of(&object["metadata"]).annotations().strs() {
+        if let Some(name) = key.strip_prefix(PREFIX)
+            && let Err(why) = read(name, text)
+        {
+            warnings.push(format!("Ignoring {key}={}: {why}", Value::from(text)));
+        }
+    }
+    warnings
 }
 
 fn flag(text: &str) -> Parsed<bool> {
-    text.parse().or(Err("give true or false"))
+    text.parse().or(Err(InvalidAnnotation::NotAFlag))
+}
+
+fn exit_code(text: &str) -> Parsed<i64> {
+    text.parse::<u8>()
+        .map(i64::from)
+        .or(Err(InvalidAnnotation::NotAnExitCode))
 }
 
 fn seconds(text: &str) -> Parsed<i64> {
-    let time = text
-        .parse::<jiff::SignedDuration>()
-        .ok()
-        .filter(|time| time.subsec_nanos() == 0);
-    let seconds = time
-        .map(|time| time.as_secs())
-        .filter(|seconds| (0..=MAX_SECONDS).contains(seconds));
-    seconds.ok_or("give whole seconds up to a year, such as 5s or 1m30s")
+    match text.parse::<jiff::SignedDuration>() {
+        Ok(time) if time.subsec_nanos() == 0 && (0..=MAX_SECONDS).contains(&time.as_secs()) => {
+            Ok(time.as_secs())
+        }
+        _ => Err(InvalidAnnotation::NotADuration),
+    }
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
@@ -117,19 +153,17 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 
 fn numbers(text: &str) -> Parsed<Vec<u32>> {
     words(text)
-        .map(|word| word.parse().or(Err("give numbers, separated by commas")))
+        .map(|word| word.parse().or(Err(InvalidAnnotation::NotNumbers)))
         .collect()
 }
 
 fn containers(pod: &Value, text: &str) -> Parsed<Vec<String>> {
-    let all =
-        skeg_kinds::core::pod::all_containers(skeg_schema::api::core::v1::Pod::of(pod).spec());
-    let is_known = |name| all.clone().any(|container| container.name() == name);
-    words(text)
-        .map(|name| {
-            is_known(name)
-                .then(|| name.to_owned())
-                .ok_or("the pod has no such container")
-        })
-        .collect()
+    let mut names = Vec::new();
+    for name in words(text) {
+        if !all_containers(Pod::of(pod).spec()).any(|container| container.name() == name) {
+            return Err(InvalidAnnotation::UnknownContainer);
+        }
+        names.push(name.to_owned());
+    }
+    Ok(names)
 }

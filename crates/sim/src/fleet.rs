@@ -1,4 +1,5 @@
-//! What the simulator needs to know of each node.
+//! The simulator's view of the cluster's nodes: which are simulated, which are real, and what a pod
+//! needs to know of its node. All parts of the simulator share one [`Fleet`].
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -10,27 +11,35 @@ use skeg_kinds::conditions;
 use skeg_kinds::net::Cidr;
 use skeg_kinds::simulation::{is_reserved, is_simulated, runs_real_pods};
 use skeg_object::{Str, Value};
-use skeg_schema::api::core::v1::Node;
+use skeg_schema::api::core::v1::{Node, NodeCondition};
+use skeg_schema::api::meta::v1::ObjectMeta;
 
 use crate::annotations::is_silent;
 
-/// A simulated node.
+/// What the simulator needs to know of one simulated node.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Machine {
+    /// Whether the node is scripted to send no heartbeats.
     pub is_silent: bool,
-    /// Whether it has the taint that keeps ordinary pods away.
+    /// Whether the node has the taint that keeps away pods which did not ask for simulation.
     pub is_reserved: bool,
-    /// Nothing while the cluster has not heard from it.
+    /// The node's `Ready` condition. It is `None` while that is missing or `Unknown`.
     pub is_ready: Option<bool>,
-    /// For its pods.
+    /// The node's pod CIDRs.
     pub ranges: Vec<Cidr>,
+    /// The node's internal IP addresses.
     pub addresses: Vec<Str>,
 }
 
 impl Machine {
+    /// Reads a Node. It is `None` unless that is marked as simulated.
     pub(crate) fn of(tree: &Value) -> Option<Self> {
-        let node = is_simulated(tree).then(|| Node::of(tree))?;
-        let ready = conditions::find(tree, "Ready").filter(|ready| ready["status"] != "Unknown");
+        if !is_simulated(tree) {
+            return None;
+        }
+        let node = Node::of(tree);
+        let ready =
+            conditions::find(tree, "Ready").map(|ready| NodeCondition::of(ready).status().get());
         let internal = node
             .status()
             .addresses()
@@ -45,7 +54,9 @@ impl Machine {
         Some(Self {
             is_silent: is_silent(tree),
             is_reserved: is_reserved(tree),
-            is_ready: ready.map(|ready| ready["status"] == "True"),
+            is_ready: ready
+                .filter(|&status| status != "Unknown")
+                .map(|status| status == "True"),
             ranges: node
                 .spec()
                 .pod_cidrs()
@@ -58,13 +69,13 @@ impl Machine {
 }
 
 /// Whether a real kubelet has written the status of a node or a pod. The tree must have its
-/// managers.
+/// `managedFields`.
 pub(crate) fn is_reported_by_kubelet(object: &Value) -> bool {
-    let mut writers = object["metadata"]["managedFields"].items().iter();
-    writers.any(|writer| writer["manager"] == "kubelet" && writer["subresource"] == "status")
+    let mut managers = ObjectMeta::of(&object["metadata"]).managed_fields().iter();
+    managers.any(|entry| entry.manager() == "kubelet" && entry.subresource() == "status")
 }
 
-/// Reads each version of a node once.
+/// The cluster's nodes. It parses each version of a Node only once.
 pub(crate) struct Fleet {
     pub nodes: Informer,
     census: Mutex<Census>,
@@ -72,15 +83,17 @@ pub(crate) struct Fleet {
 
 #[derive(Default)]
 struct Census {
+    /// The last version of each node that has been read, by name.
     readings: HashMap<Str, Reading>,
     /// The names of the nodes that run real pods.
     real: HashSet<Str>,
-    /// The names of the simulated nodes that have the taint.
+    /// The names of the simulated nodes that are reserved by the taint.
     reserved: HashSet<Str>,
 }
 
 struct Reading {
     entry: Arc<Entry>,
+    /// `None` for a real node.
     machine: Option<Arc<Machine>>,
 }
 
@@ -92,7 +105,8 @@ impl Fleet {
         }
     }
 
-    /// Nothing for a real node, or one that is gone.
+    /// The simulated node of this name, or `None` for a real node or one that is gone. This also
+    /// brings the census up to date for that node.
     pub(crate) fn machine(&self, name: &str) -> Option<Arc<Machine>> {
         let entry = self.nodes.find("", name);
         let mut census = self.census.lock();
@@ -102,14 +116,14 @@ impl Fleet {
             census.reserved.remove(name);
             return None;
         };
-        let known = census.readings.get(name);
-        if let Some(known) = known.filter(|known| Arc::ptr_eq(&known.entry, &entry)) {
-            return known.machine.clone();
+        let cached = census.readings.get(name);
+        if let Some(cached) = cached.filter(|cached| Arc::ptr_eq(&cached.entry, &entry)) {
+            return cached.machine.clone();
         }
-        // Another API server lets anyone mark a real node, so what has been seen to be real stays
-        // so.
+        // On another API server anyone may mark a real node as simulated, so a node that has once
+        // been seen to be real stays so.
         let was_real =
-            known.is_some_and(|known| known.entry.uid == entry.uid && known.machine.is_none());
+            cached.is_some_and(|cached| cached.entry.uid == entry.uid && cached.machine.is_none());
         let tree = entry.tree_with_managers();
         let machine = Machine::of(&tree)
             .filter(|_| !was_real && !is_reported_by_kubelet(&tree))
@@ -135,19 +149,19 @@ impl Fleet {
     }
 
     /// Reads every node, so that [`Self::runs_real_pods`] and [`Self::has_reserved`] know of all.
-    pub(crate) async fn count(&self) {
+    pub(crate) async fn read_all(&self) {
         self.nodes.filled().await;
         for node in self.nodes.all() {
             self.machine(&node.key.name);
         }
     }
 
-    /// Whether a node that has been read has a kubelet.
+    /// Whether any node that has been read has a real kubelet.
     pub(crate) fn runs_real_pods(&self) -> bool {
         !self.census.lock().real.is_empty()
     }
 
-    /// Whether a node that has been read is kept for the pods that ask for it.
+    /// Whether any node that has been read is reserved for the pods that ask for simulation.
     pub(crate) fn has_reserved(&self) -> bool {
         !self.census.lock().reserved.is_empty()
     }

@@ -1,4 +1,4 @@
-//! A simulated node reports itself and renews its lease, as a kubelet does.
+//! Writes the status of each simulated node and renews its Lease, as a kubelet does.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -8,9 +8,9 @@ use skeg_client::{Key, Result, unless_gone};
 use skeg_kinds::conditions;
 use skeg_kinds::simulation::{MARK, is_reserved, is_simulated};
 use skeg_object::{Value, value};
-use skeg_runtime::{Action, Clock, Controller};
+use skeg_runtime::{Action, Clock, Controller, EventRecorder};
 use skeg_schema::View;
-use skeg_schema::api::core::v1::{Node, NodeMut};
+use skeg_schema::api::core::v1::{Node, NodeCondition, NodeMut};
 use tokio::time::Instant;
 
 use crate::fleet::{Machine, is_real_arrival};
@@ -22,6 +22,7 @@ const CAPACITY: [(&str, &str); 4] = [
     ("memory", "64Gi"),
     ("pods", "110"),
 ];
+/// The type, status, reason and message of each condition of a healthy node.
 const HEALTHY: [[&str; 4]; 4] = [
     [
         "MemoryPressure",
@@ -50,6 +51,7 @@ const HEALTHY: [[&str; 4]; 4] = [
 ];
 const LEASE_NAMESPACE: &str = "kube-node-lease";
 
+/// A new simulated Node, with its status.
 pub(crate) fn new(name: &str, is_reserved: bool) -> Value {
     let mut node = value!({"metadata": {"name": name}});
     NodeMut::of(&mut node)
@@ -61,80 +63,74 @@ pub(crate) fn new(name: &str, is_reserved: bool) -> Value {
     if is_reserved { reserved(node) } else { node }
 }
 
+/// Keeps each simulated node's labels and status filled in, and reserves it beside real nodes.
 pub(crate) async fn report(simulator: Simulator) {
-    let nodes = &simulator.fleet.nodes;
     let recorder = simulator.recorder("kubelet");
-    let reconcile = async |key: Key| {
-        // In this order, a node that is replaced in between makes the write conflict.
-        let found = nodes.get(&key).map(|entry| entry.tree_with_managers());
-        let machine = simulator.fleet.machine(&key.name);
-        let Some(found) = found else {
-            return Ok(Action::await_change());
-        };
-        annotations::complain(&recorder, &found, annotations::check_node(&found));
-        // A node that comes while the real ones are away is reserved like the others. It has no
-        // label yet.
-        let is_new = found.label(MARK).is_none();
-        let is_beside_real =
-            simulator.fleet.runs_real_pods() || (is_new && simulator.fleet.has_reserved());
-        if machine.is_none() && is_simulated(&found) {
-            simulator
-                .client
-                .update(NODES, unmarked(found.clone()))
-                .await?;
-            recorder.warning(
-                &found,
-                "NoLongerSimulated",
-                "A real kubelet reports as this node, and takes it over",
-            );
-        } else if machine.is_some() && !is_reserved(&found) && is_beside_real {
-            simulator
-                .client
-                .update(NODES, reserved(found.clone()))
-                .await?;
-            recorder.normal(
-                &found,
-                "Reserved",
-                "The cluster has real nodes, so this one takes only pods that ask for it",
-            );
-        } else if machine.is_some_and(|machine| !machine.is_silent) {
-            let mut node = found.clone();
-            fill_metadata(&mut node);
-            if node != found {
-                node = simulator.client.update(NODES, node).await?;
-            }
-            fill_status(&mut node);
-            if !Node::of(&node).status().same(Node::of(&found).status()) {
-                simulator.client.update_status(NODES, node).await?;
-            }
-        }
-        Ok(Action::await_change())
-    };
-    simulator.fleet.count().await;
-    // The nodes that are simulated and not reserved yet.
-    let mut open = HashSet::new();
-    let controller = Controller::new("simulated-nodes").watch_with(nodes, |change| {
+    let fleet = &simulator.fleet;
+    fleet.read_all().await;
+    // The simulated nodes that are not reserved yet, and must be once a real node arrives.
+    let mut unreserved = HashSet::new();
+    let controller = Controller::new("simulated-nodes").watch_with(&fleet.nodes, |change| {
         let key = &change.entry().key;
-        if simulator
-            .fleet
+        if fleet
             .machine(&key.name)
             .is_some_and(|machine| !machine.is_reserved)
         {
-            open.insert(key.clone());
+            unreserved.insert(key.clone());
         } else {
-            open.remove(key);
+            unreserved.remove(key);
         }
         let mut keys = vec![key.clone()];
         if is_real_arrival(change) {
-            keys.extend(open.iter().cloned());
+            keys.extend(unreserved.iter().cloned());
         }
         keys
     });
-    controller.run(reconcile).await;
+    controller
+        .run(|key| reconcile(&simulator, &recorder, key))
+        .await;
 }
 
-/// The taint outlasts the real nodes: their work must not fall to simulated ones while they are
-/// away.
+async fn reconcile(simulator: &Simulator, recorder: &EventRecorder, key: Key) -> Result<Action> {
+    let Simulator { client, fleet, .. } = simulator;
+    // With the reads in this order, a node that is replaced in between makes the write conflict.
+    let found = fleet
+        .nodes
+        .get(&key)
+        .map(|entry| entry.tree_with_managers());
+    let machine = fleet.machine(&key.name);
+    let Some(found) = found else {
+        return Ok(Action::await_change());
+    };
+    annotations::record_warnings(recorder, &found, annotations::check_node(&found));
+    // A node that is added while the real ones are away is reserved like the others. It can be told
+    // by not having the label yet.
+    let is_new = found.label(MARK).is_none();
+    let is_beside_real = fleet.runs_real_pods() || (is_new && fleet.has_reserved());
+    if machine.is_none() && is_simulated(&found) {
+        client.update(NODES, unmarked(found.clone())).await?;
+        let message = "A real kubelet reports as this node, and takes it over";
+        recorder.warning(&found, "NoLongerSimulated", message);
+    } else if machine.is_some() && !is_reserved(&found) && is_beside_real {
+        client.update(NODES, reserved(found.clone())).await?;
+        let message = "The cluster has real nodes, so this one takes only pods that ask for it";
+        recorder.normal(&found, "Reserved", message);
+    } else if machine.is_some_and(|machine| !machine.is_silent) {
+        let mut node = found.clone();
+        fill_metadata(&mut node);
+        if node != found {
+            node = client.update(NODES, node).await?;
+        }
+        fill_status(&mut node);
+        if !Node::of(&node).status().same(Node::of(&found).status()) {
+            client.update_status(NODES, node).await?;
+        }
+    }
+    Ok(Action::await_change())
+}
+
+/// Adds the taint that keeps ordinary pods away. It outlasts the real nodes, as their work must not
+/// fall to simulated ones while they are away.
 fn reserved(mut node: Value) -> Value {
     NodeMut::of(&mut node)
         .spec()
@@ -143,6 +139,7 @@ fn reserved(mut node: Value) -> Value {
     node
 }
 
+/// Removes all that marks a node as simulated.
 fn unmarked(mut node: Value) -> Value {
     let mut view = NodeMut::of(&mut node);
     view.metadata().annotations().remove(MARK);
@@ -151,7 +148,7 @@ fn unmarked(mut node: Value) -> Value {
     node
 }
 
-/// Adds what the node's author left out.
+/// Adds the labels and the annotation that a kubelet sets, where the node's author left them out.
 fn fill_metadata(node: &mut Value) {
     let found = node.clone();
     let mut node = NodeMut::of(node);
@@ -174,6 +171,8 @@ fn fill_metadata(node: &mut Value) {
     );
 }
 
+/// Adds the capacity, conditions, addresses and node info that a kubelet reports, where they are
+/// missing.
 fn fill_status(node: &mut Value) {
     let found = node.clone();
     let mut node = NodeMut::of(node);
@@ -195,8 +194,11 @@ fn fill_status(node: &mut Value) {
 
     // A condition that someone has set stays, so that a test can put a node under pressure.
     for [kind, state, reason, message] in HEALTHY {
-        if conditions::find(&found, kind).is_none_or(|known| known["status"] == "Unknown") {
-            status.conditions().retain(|known| known.r#type() != kind);
+        let is_unknown = |condition| NodeCondition::of(condition).status() == "Unknown";
+        if conditions::find(&found, kind).is_none_or(is_unknown) {
+            status
+                .conditions()
+                .retain(|condition| condition.r#type() != kind);
             status.conditions().push(value!({
                 "type": kind, "status": state, "reason": reason, "message": message,
                 "lastHeartbeatTime": (Clock::now()), "lastTransitionTime": (Clock::now()),
@@ -210,7 +212,7 @@ fn fill_status(node: &mut Value) {
             .iter()
             .all(|address| address.r#type() != kind)
     };
-    // The first address of its pods' range is one that no other node has.
+    // The first address of its pod CIDR is one that no other node has.
     for range in Machine::of(&found)
         .into_iter()
         .flat_map(|machine| machine.ranges)
@@ -234,14 +236,14 @@ fn fill_status(node: &mut Value) {
     info.os_image().or("Simulated");
 }
 
+/// Renews the Lease of each simulated node that is not silent.
 pub(crate) async fn renew_leases(simulator: Simulator) {
     let epoch = Instant::now();
     let beat = simulator.heartbeat;
     let is_beating = |node: &Value| Machine::of(node).is_some_and(|machine| !machine.is_silent);
-    let controller =
-        Controller::new("simulated-leases").watch_with(&simulator.fleet.nodes, |change| {
-            let starts = is_beating(change.new_tree()) && !is_beating(change.old_tree());
-            Vec::from_iter(starts.then(|| change.entry().key.clone()))
+    let controller = Controller::new("simulated-leases")
+        .watch_if(&simulator.fleet.nodes, |change| {
+            is_beating(change.new_tree()) && !is_beating(change.old_tree())
         });
     let reconcile = async |key: Key| {
         if simulator
@@ -252,9 +254,10 @@ pub(crate) async fn renew_leases(simulator: Simulator) {
             return Ok(Action::await_change());
         }
         renew(&simulator, &key).await?;
-        // All renew at the same moment, and so share their flushes to disk.
+        // All nodes renew at the same moment, and so share their flushes to disk.
+        let since_last_beat = epoch.elapsed().as_nanos() % beat.as_nanos();
         Ok(Action::requeue(
-            beat - Duration::from_nanos((epoch.elapsed().as_nanos() % beat.as_nanos()) as u64),
+            beat - Duration::from_nanos(since_last_beat as u64),
         ))
     };
     controller.run(reconcile).await;
@@ -271,18 +274,21 @@ async fn renew(simulator: &Simulator, node: &Key) -> Result<()> {
     let lease = value!({
         "metadata": {
             "namespace": LEASE_NAMESPACE, "name": name,
-            "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": name, "uid": (&entry.uid)}],
+            "ownerReferences": [
+                {"apiVersion": "v1", "kind": "Node", "name": name, "uid": (&entry.uid)},
+            ],
         },
-        "spec": {"holderIdentity": name, "leaseDurationSeconds": seconds, "renewTime": (Clock::now().to_micro_string())},
+        "spec": {
+            "holderIdentity": name,
+            "leaseDurationSeconds": seconds,
+            "renewTime": (Clock::now().to_micro_string()),
+        },
     });
-    if unless_gone(
-        simulator
-            .client
-            .merge(LEASES, &Key::of(&lease), "", lease.clone())
-            .await,
-    )?
-    .is_none()
-    {
+    let renewed = simulator
+        .client
+        .merge(LEASES, &Key::of(&lease), "", lease.clone())
+        .await;
+    if unless_gone(renewed)?.is_none() {
         simulator.client.create(LEASES, lease).await?;
     }
     Ok(())

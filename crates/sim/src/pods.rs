@@ -1,10 +1,12 @@
-//! Runs the pods of simulated nodes. A pod's status holds all of its state, and each reconcile
-//! takes it one step on.
+//! The simulated kubelet, which runs the pods of all simulated nodes. A pod's status holds all of
+//! its state, and each reconcile takes it one step further with `lifecycle`.
 
 mod consent;
 mod containers;
 mod lifecycle;
 mod needs;
+mod status;
+mod step;
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
@@ -23,11 +25,14 @@ use tokio::time::Instant;
 use self::lifecycle::Host;
 use self::needs::Needs;
 use crate::Simulator;
-use crate::annotations::{Script, complain};
+use crate::annotations::{Script, record_warnings};
 use crate::fleet::{Machine, changes_census};
 use crate::pool::Pool;
 
+/// How long a StatefulSet's deleted pod stays after it has stopped. See
+/// [`Kubelet::time_to_linger`].
 const LINGERING: Duration = Duration::from_millis(300);
+/// How long after that its entry in [`Kubelet::lingering`] is dropped.
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(10);
 
 struct Kubelet {
@@ -35,28 +40,25 @@ struct Kubelet {
     recorder: EventRecorder,
     pods: Informer,
     needs: Needs,
-    /// By node.
+    /// The pod addresses of each node, by its name.
     pools: Mutex<HashMap<Str, Pool>>,
-    /// The pods that wait for another object.
+    /// The pods that wait for a ConfigMap, a Secret or a PVC.
     blocked: Mutex<BTreeSet<Key>>,
     /// The pods that are left as they are, because they may be real work.
     refused: Mutex<BTreeSet<Key>>,
-    /// By uid, when a deleted pod whose name will be used again may go.
+    /// When each deleted pod whose name will be used again may be removed, by UID.
     lingering: Mutex<HashMap<Str, Instant>>,
 }
 
 pub(crate) async fn run(simulator: Simulator) {
     // A cluster of real nodes pays for none of this.
     simulator.fleet.wait_for_simulated().await;
-    simulator.fleet.count().await;
-    let recorder = simulator.recorder("kubelet");
-    let pods = simulator.informer(PODS);
-    let needs = Needs::new(&simulator);
+    simulator.fleet.read_all().await;
     let kubelet = Kubelet {
+        recorder: simulator.recorder("kubelet"),
+        pods: simulator.informer(PODS),
+        needs: Needs::new(&simulator),
         simulator,
-        recorder,
-        pods,
-        needs,
         pools: Mutex::default(),
         blocked: Mutex::default(),
         refused: Mutex::default(),
@@ -64,12 +66,9 @@ pub(crate) async fn run(simulator: Simulator) {
     };
     let mut controller = Controller::new("simulated-pods")
         .watch_with(&kubelet.simulator.fleet.nodes, |change| {
-            kubelet.hear_node(change)
+            kubelet.on_node_change(change)
         })
-        .watch_with(&kubelet.pods, |change| {
-            let pod = change.entry();
-            Vec::from_iter((!pod.node().is_empty()).then(|| pod.key.clone()))
-        });
+        .watch_if(&kubelet.pods, |change| !change.entry().node().is_empty());
     for needed in kubelet.needs.informers() {
         controller = controller.watch_with(needed, |change| {
             let namespace = &change.entry().key.namespace;
@@ -85,13 +84,16 @@ pub(crate) async fn run(simulator: Simulator) {
 }
 
 impl Kubelet {
-    fn hear_node(&self, change: &Change) -> Vec<Key> {
+    /// Finds the pods that a change to a node concerns: its own, and those refused because of real
+    /// nodes.
+    fn on_node_change(&self, change: &Change) -> Vec<Key> {
         let name = &change.entry().key.name;
         if change.new.is_none() {
             self.pools.lock().remove(name);
         }
         let mut keys = Vec::new();
         if changes_census(change) {
+            // This brings the fleet's census up to date.
             self.simulator.fleet.machine(name);
             keys.extend(self.refused.lock().iter().cloned());
         }
@@ -116,47 +118,51 @@ impl Kubelet {
         if entry.has_finished() {
             return self.remove_if_deleted(&entry).await;
         }
-        let mut found = entry.tree_with_managers();
-        if is_left_as_is(&found) {
+        let mut old = entry.tree_with_managers();
+        if is_left_as_is(&old) {
             return Ok(Action::await_change());
         }
         // Nothing in a copy of a cluster is real.
-        if self.simulator.unseen.is_none() {
+        if !self.simulator.is_in_copy() {
             let is_beside_real = machine.is_reserved || self.simulator.fleet.runs_real_pods();
-            if let Some(why) = consent::refusal(&found, is_beside_real) {
-                self.recorder.warning(&found, "NotSimulated", why);
+            if let Some(why) = consent::refusal(&old, is_beside_real) {
+                self.recorder.warning(&old, "NotSimulated", why);
                 self.refused.lock().insert(key);
                 return Ok(Action::await_change());
             }
         }
-        found.entry("metadata").remove("managedFields");
-        let (script, complaints) = Script::of(&found);
-        complain(&self.recorder, &found, complaints);
+        old.entry("metadata").remove("managedFields");
+        let (script, warnings) = Script::of(&old);
+        record_warnings(&self.recorder, &old, warnings);
         let take_addresses = || self.take_addresses(&entry, &machine);
         let host = Host {
             machine: &machine,
             needs: &self.needs,
             take_addresses: &take_addresses,
         };
-        let (pod, step) = lifecycle::advance(&found, &script, &host, Clock::now());
+        let (pod, step) = lifecycle::advance(&old, &script, &host, Clock::now());
         if step.is_blocked {
             self.blocked.lock().insert(key);
         }
-        if !Pod::of(&pod).status().same(Pod::of(&found).status()) {
+        if !Pod::of(&pod).status().same(Pod::of(&old).status()) {
             self.simulator
                 .client
                 .submit(PODS, &entry.key, "status", Operation::Update(pod))
                 .await?;
         }
         for (reason, message) in step.warnings {
-            self.recorder.warning(&found, reason, message);
+            self.recorder.warning(&old, reason, message);
         }
-        for (reason, message) in step.notes {
-            self.recorder.normal(&found, reason, message);
+        for (reason, message) in step.normal_events {
+            self.recorder.normal(&old, reason, message);
         }
-        Ok(step.wake.map_or(Action::await_change(), Action::requeue_at))
+        Ok(step
+            .requeue_at
+            .map_or(Action::await_change(), Action::requeue_at))
     }
 
+    /// Removes a finished pod that is being deleted, as a kubelet does once its containers have
+    /// stopped.
     async fn remove_if_deleted(&self, pod: &Entry) -> Result<Action> {
         if pod.is_deleted
             && Pod::of(&pod.tree())
@@ -180,8 +186,9 @@ impl Kubelet {
         Ok(Action::await_change())
     }
 
-    /// `kubectl delete` waits for ever if another pod takes the name before it has begun to watch.
-    /// A real kubelet is too slow for that to happen.
+    /// How much longer a StatefulSet's deleted pod must stay. `kubectl delete` waits for ever if
+    /// the replacement takes the name before kubectl has begun to watch. A real kubelet is too slow
+    /// for that to happen.
     fn time_to_linger(&self, pod: &Entry) -> Option<Duration> {
         pod.controller()
             .filter(|owner| owner.kind == "StatefulSet")?;
@@ -195,7 +202,8 @@ impl Kubelet {
             .filter(|left| !left.is_zero())
     }
 
-    /// The same place in each of the node's ranges. The first is the node's own.
+    /// Allocates a pod's addresses, at the same offset in each of its node's pod CIDRs. The first
+    /// address of a CIDR is the node's own.
     fn take_addresses(&self, pod: &Entry, machine: &Machine) -> Option<Vec<Str>> {
         let first = machine.ranges.first()?;
         let last = machine.ranges.iter().map(|range| range.host_mask()).min()?;

@@ -1,5 +1,5 @@
-//! Hands out the places of a range of addresses. The objects themselves record what is taken, so a
-//! restart loses nothing.
+//! Allocates addresses from a range, for pods and load balancers. An address is an offset in its
+//! range. The objects themselves record what is taken, so a restart loses nothing.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -8,14 +8,16 @@ use skeg_object::Str;
 
 #[derive(Default)]
 pub(crate) struct Pool {
-    /// By uid, until the object shows its address.
-    promised: HashMap<Str, u128>,
-    /// A place that was just given up is the last to be taken again.
+    /// The offsets that have been handed out and that their objects do not show yet, by UID.
+    assumed: HashMap<Str, u128>,
+    /// Where the next search starts, so that an offset that was just freed is the last to be
+    /// reused.
     next: u128,
 }
 
 impl Pool {
-    /// `holders` are the uids of all who have or want a place, each with the one that it shows.
+    /// Allocates one of `places` for the object `uid`. `holders` are the UIDs of all objects that
+    /// have or want an address, each with the offset that it shows.
     pub(crate) fn take<'a>(
         &mut self,
         uid: &str,
@@ -23,22 +25,22 @@ impl Pool {
         holders: impl Iterator<Item = (&'a str, Option<u128>)>,
     ) -> Option<u128> {
         let holders: HashMap<_, _> = holders.collect();
-        self.promised
+        self.assumed
             .retain(|uid, _| holders.get(uid.as_str()) == Some(&None));
-        if let Some(&place) = self.promised.get(uid) {
+        if let Some(&place) = self.assumed.get(uid) {
             return Some(place);
         }
         let taken: HashSet<_> = holders
             .values()
             .flatten()
-            .chain(self.promised.values())
+            .chain(self.assumed.values())
             .copied()
             .collect();
         let next = self.next.min(places.end).max(places.start);
         let place = (next..places.end)
             .chain(places.start..next)
             .find(|place| !taken.contains(place))?;
-        self.promised.insert(uid.into(), place);
+        self.assumed.insert(uid.into(), place);
         self.next = place + 1;
         Some(place)
     }

@@ -120,8 +120,8 @@ pub struct Task {
 }
 
 impl Task {
-    /// Runs `work` and returns its output. After a panic it waits out the backoff and returns `None`,
-    /// so that the caller can start the next attempt.
+    /// Runs `work` and returns its output. After a panic it waits out the backoff and returns
+    /// `None`, so that the caller can start the next attempt.
     pub async fn attempt<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
         let started = Instant::now();
         #[cfg(any(test, feature = "faults"))]
@@ -156,7 +156,8 @@ impl Task {
         let delay = self.backoff;
         self.backoff = MAX_BACKOFF.min(delay * 2);
         let task = self.record.name;
-        tracing::error!(task, panic = ?message(panic), "a task panicked, and restarts in {delay:?}");
+        let panic = message(panic);
+        tracing::error!(task, ?panic, "a task panicked, and restarts in {delay:?}");
 
         let mut history = self.record.history.lock();
         history.panics += 1;

@@ -1,14 +1,17 @@
-//! The life of one container: waiting, running, terminated, and perhaps waiting again.
+//! The states of one simulated container: waiting, running, terminated, and perhaps waiting again.
 
 use skeg_object::{Time, Value, value};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{Container, ContainerStatus, ContainerStatusMut, Pod};
 
-use super::lifecycle::Step;
 use super::needs::Needs;
+use super::step::Step;
 use crate::annotations::{RunTime, Script};
 
 const MAX_BACKOFF_SECONDS: i64 = 300;
+/// The exit codes of a process that SIGKILL or SIGTERM has ended.
+const KILLED: i64 = 137;
+const TERMINATED: i64 = 143;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Role {
@@ -27,25 +30,37 @@ pub(super) struct Process<'a> {
     script: &'a Script,
 }
 
+/// The status of a container that has yet to start.
+fn initial_status(pod: Pod<'_>, spec: Container<'_>) -> Value {
+    let reason = if pod.spec().init_containers().is_empty() {
+        "ContainerCreating"
+    } else {
+        "PodInitializing"
+    };
+    value!({
+        "name": (spec.name().get()),
+        "image": (spec.image().get()),
+        "started": false,
+        "state": {"waiting": {"reason": reason}},
+    })
+}
+
 impl<'a> Process<'a> {
-    /// With the status that the pod shows, or as one that has yet to start.
+    /// The container with the status that the pod shows for it.
     pub(super) fn new(pod: &'a Value, script: &'a Script, spec: Container<'a>, role: Role) -> Self {
         let status = Pod::of(pod).status();
-        let known = match role {
+        let statuses = match role {
             Role::Init | Role::Sidecar => status.init_container_statuses(),
             Role::Main => status.container_statuses(),
             Role::Ephemeral => status.ephemeral_container_statuses(),
         };
-        let status = known.iter().find(|known| known.name().same(spec.name())).map_or_else(
-            || {
-                let has_init = !Pod::of(pod).spec().init_containers().is_empty();
-                value!({
-                    "name": (spec.name().get()), "image": (spec.image().get()), "started": false,
-                    "state": {"waiting": {"reason": (if has_init { "PodInitializing" } else { "ContainerCreating" })}},
-                })
-            },
-            View::to_value,
-        );
+        let status = match statuses
+            .iter()
+            .find(|status| status.name().same(spec.name()))
+        {
+            Some(status) => status.to_value(),
+            None => initial_status(Pod::of(pod), spec),
+        };
         Self {
             role,
             status,
@@ -71,7 +86,7 @@ impl<'a> Process<'a> {
         self.view().container_id().is_set()
     }
 
-    /// Its exit code, once it has ended for good.
+    /// The exit code, once the container has ended and will not be restarted.
     pub(super) fn outcome(&self) -> Option<i64> {
         let code = self
             .view()
@@ -88,22 +103,20 @@ impl<'a> Process<'a> {
         (!restarts).then_some(code)
     }
 
-    /// Whether the containers after this init container may start.
-    pub(super) fn lets_others_start(&self) -> bool {
-        if self.role == Role::Sidecar {
-            self.view().started().get()
-        } else {
-            self.outcome() == Some(0)
+    /// Whether this is an init container or a sidecar for which the later containers still wait.
+    pub(super) fn holds_up_others(&self) -> bool {
+        match self.role {
+            Role::Sidecar => !self.view().started().get(),
+            Role::Init => self.outcome() != Some(0),
+            Role::Main | Role::Ephemeral => false,
         }
     }
 
+    /// Takes the container to its next state, if it is time for that.
     pub(super) fn advance(&mut self, needs: &Needs, step: &mut Step) {
         let state = self.view().state();
-        if let Some(since) = state
-            .running()
-            .present()
-            .map(|running| running.started_at().opt())
-        {
+        if state.running().is_set() {
+            let since = state.running().started_at().opt();
             self.keep_running(since, step);
         } else if !state.terminated().is_set() {
             self.try_to_start(needs, step);
@@ -121,6 +134,7 @@ impl<'a> Process<'a> {
         }
     }
 
+    /// Whether the script's exits and readiness are meant for this container.
     fn is_scripted(&self) -> bool {
         let named = &self.script.containers;
         if named.is_empty() {
@@ -130,7 +144,8 @@ impl<'a> Process<'a> {
         }
     }
 
-    /// After how many seconds it exits by itself, and with which code.
+    /// After how many seconds the container exits by itself, and with which code. It is `None` for
+    /// one that runs until it is stopped.
     fn exit(&self) -> Option<(i64, i64)> {
         let unscripted = Script::default();
         let script = if self.is_scripted() {
@@ -142,16 +157,18 @@ impl<'a> Process<'a> {
         match script.run_time {
             Some(RunTime::Forever) => None,
             Some(RunTime::Seconds(seconds)) => Some((seconds, code.unwrap_or(0))),
-            None => code.or(self.is_task().then_some(0)).map(|code| (0, code)),
+            None if code.is_some() || self.is_task() => Some((0, code.unwrap_or(0))),
+            None => None,
         }
     }
 
-    /// Whether it is meant to end, unlike a server.
+    /// Whether the container is meant to end by itself, unlike a server.
     fn is_task(&self) -> bool {
         self.role == Role::Init
             || (self.role == Role::Main && Pod::of(self.pod).spec().restart_policy() != "Always")
     }
 
+    /// The seconds of `CrashLoopBackOff` before the next restart: 0, 1, 2, 4 and so on.
     fn backoff(&self) -> i64 {
         ((1 << self.view().restart_count().get().clamp(0, 10)) / 2).min(MAX_BACKOFF_SECONDS)
     }
@@ -184,7 +201,7 @@ impl<'a> Process<'a> {
         if let Err(why) = needs.environment(self.pod.namespace(), self.spec) {
             step.is_blocked = true;
             step.warnings.push(("Failed", format!("Error: {why}")));
-            return self.wait("CreateContainerConfigError", &why);
+            return self.wait("CreateContainerConfigError", &why.to_string());
         }
         let restarts = self.view().restart_count().get() + i64::from(self.has_run());
         let id = format!("simulated://{}-{}-{restarts}", self.pod.uid(), self.name());
@@ -201,11 +218,11 @@ impl<'a> Process<'a> {
         status.started().set(true);
         status.ready().set(is_ready);
         self.report_resources();
-        step.notes
+        step.normal_events
             .push(("Started", format!("Started container {}", self.name())));
     }
 
-    /// One that is about to crash never gets as far.
+    /// Whether the container becomes ready. One that is about to crash never gets that far.
     fn passes_probes(&self) -> bool {
         let is_doomed = self
             .exit()
@@ -217,7 +234,7 @@ impl<'a> Process<'a> {
 
     fn keep_running(&mut self, since: Option<Time>, step: &mut Step) {
         if !self.view().image().same(self.spec.image()) {
-            step.notes.push((
+            step.normal_events.push((
                 "Killing",
                 format!(
                     "Container {} definition changed, will be restarted",
@@ -238,7 +255,7 @@ impl<'a> Process<'a> {
         }
     }
 
-    /// A resize takes effect at once.
+    /// Reports the container's resources as allocated, so an in-place resize takes effect at once.
     fn report_resources(&mut self) {
         let resources = self.spec.resources();
         self.edit()
@@ -256,27 +273,27 @@ impl<'a> Process<'a> {
             .copy_from(resources.limits());
     }
 
-    /// A server shuts down cleanly when it is asked to. A task is cut short.
+    /// Stops the container if it runs. A server then exits with 0, and a task is cut short.
     pub(super) fn stop(&mut self, is_killed: bool, step: &mut Step) {
         if self.view().state().running().is_set() {
-            step.notes
+            step.normal_events
                 .push(("Killing", format!("Stopping container {}", self.name())));
-            self.terminate(
-                if is_killed {
-                    137
-                } else if self.is_task() {
-                    143
-                } else {
-                    0
-                },
-                step.now,
-            );
+            let code = if is_killed {
+                KILLED
+            } else if self.is_task() {
+                TERMINATED
+            } else {
+                0
+            };
+            self.terminate(code, step.now);
         }
     }
 
     fn terminate(&mut self, code: i64, now: Time) {
         let state = value!({"terminated": {
-            "exitCode": code, "reason": (if code == 0 { "Completed" } else { "Error" }), "finishedAt": now,
+            "exitCode": code,
+            "reason": (if code == 0 { "Completed" } else { "Error" }),
+            "finishedAt": now,
             "startedAt": (self.view().state().running().started_at().value()),
             "containerID": (self.view().container_id().get()),
         }});

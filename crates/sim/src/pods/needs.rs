@@ -1,8 +1,9 @@
-//! The objects that a pod cannot start without, and a kubelet's words for each that is missing.
+//! Checks for the ConfigMaps, Secrets and PVCs without which a pod cannot start. What is missing is
+//! reported in the kubelet's words.
 
-use skeg_client::Informer;
 use skeg_client::resources::{CONFIG_MAPS, PERSISTENT_VOLUME_CLAIMS, SECRETS};
-use skeg_object::Value;
+use skeg_client::{Informer, Key, Resource};
+use skeg_object::{Str, Value};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{
     ConfigMap, ConfigMapEnvSource, ConfigMapKeySelector, ConfigMapProjection, Container,
@@ -11,32 +12,53 @@ use skeg_schema::api::core::v1::{
 
 use crate::Simulator;
 
+/// The objects that pods can depend on.
 pub(super) struct Needs {
-    config_maps: Source,
-    secrets: Source,
+    config_maps: KeyedObjects,
+    secrets: KeyedObjects,
     claims: Informer,
 }
 
-/// Secrets are referred to and keyed as ConfigMaps are, so the views of the one serve both.
-struct Source {
+/// The ConfigMaps or the Secrets. Pods refer to both with the same fields, so the views for
+/// ConfigMaps serve for both.
+struct KeyedObjects {
     kind: &'static str,
     objects: Informer,
-    /// Whether one that is not there is taken to exist.
+    /// Whether a missing object is taken to exist, as in a copy that could not read this kind.
     is_presumed: bool,
 }
 
-type Checked = Result<(), String>;
+/// What keeps a volume from being mounted, or a container's environment from being built.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Missing {
+    #[error("{} {name:?} not found", kind.to_lowercase())]
+    Object { kind: &'static str, name: Str },
+    #[error("persistentvolumeclaim {0:?} is not bound")]
+    Binding(Str),
+    #[error("configmap references non-existent config key: {0}")]
+    ConfigMapItem(Str),
+    #[error("references non-existent secret key: {0}")]
+    SecretItem(Str),
+    #[error("couldn't find key {key} in {kind} {object}")]
+    Variable {
+        key: Str,
+        kind: &'static str,
+        object: Key,
+    },
+}
+
+type Checked = Result<(), Missing>;
 
 impl Needs {
     pub(super) fn new(simulator: &Simulator) -> Self {
-        let [config_maps, secrets] = [CONFIG_MAPS, SECRETS].map(|resource| Source {
+        let source = |resource: &'static Resource| KeyedObjects {
             kind: &resource.kind,
             objects: simulator.informer(resource),
             is_presumed: simulator.cannot_see(resource),
-        });
+        };
         Self {
-            config_maps,
-            secrets,
+            config_maps: source(CONFIG_MAPS),
+            secrets: source(SECRETS),
             claims: simulator.informer(PERSISTENT_VOLUME_CLAIMS),
         }
     }
@@ -49,15 +71,18 @@ impl Needs {
         ]
     }
 
-    /// Why each volume that a container uses cannot be mounted.
+    /// The message of a `FailedMount` Event for each volume that a container uses and that cannot
+    /// be mounted.
     pub(super) fn unmountable(&self, pod: &Value) -> Vec<String> {
         let spec = Pod::of(pod).spec();
         let is_used = |volume: &Volume<'_>| {
             skeg_kinds::core::pod::all_containers(spec).any(|container| {
                 let mounts = container.volume_mounts().iter().map(|mount| mount.name());
-                mounts
-                    .chain(container.volume_devices().iter().map(|it| it.name()))
-                    .any(|it| it.same(volume.name()))
+                let devices = container
+                    .volume_devices()
+                    .iter()
+                    .map(|device| device.name());
+                mounts.chain(devices).any(|name| name.same(volume.name()))
             })
         };
         let failures = spec.volumes().iter().filter(is_used).filter_map(|volume| {
@@ -99,36 +124,38 @@ impl Needs {
             }
             None => return Ok(()),
         };
-        let claim = self
-            .claims
-            .find(namespace, &name)
-            .ok_or(format!("persistentvolumeclaim {name:?} not found"))?;
-        let is_bound = PersistentVolumeClaim::of(&claim.tree()).status().phase() == "Bound";
-        is_bound
-            .then_some(())
-            .ok_or(format!("persistentvolumeclaim {name:?} is not bound"))
+        let Some(claim) = self.claims.find(namespace, &name) else {
+            return Err(Missing::Object {
+                kind: "PersistentVolumeClaim",
+                name: name.into(),
+            });
+        };
+        if PersistentVolumeClaim::of(&claim.tree()).status().phase() != "Bound" {
+            return Err(Missing::Binding(name.into()));
+        }
+        Ok(())
     }
 
+    /// Checks what a container's `envFrom` and `env` refer to.
     pub(super) fn environment(&self, namespace: &str, container: Container<'_>) -> Checked {
         for source in container.env_from() {
             self.config_maps
-                .import(namespace, source.config_map_ref())?;
-            self.secrets.import(namespace, source.secret_ref().cast())?;
+                .check_env_from(namespace, source.config_map_ref())?;
+            self.secrets
+                .check_env_from(namespace, source.secret_ref().cast())?;
         }
-        container
-            .env()
-            .iter()
-            .map(|variable| variable.value_from())
-            .try_for_each(|source| {
-                self.config_maps
-                    .select(namespace, source.config_map_key_ref())?;
-                self.secrets
-                    .select(namespace, source.secret_key_ref().cast())
-            })
+        for variable in container.env() {
+            let source = variable.value_from();
+            self.config_maps
+                .check_key_ref(namespace, source.config_map_key_ref())?;
+            self.secrets
+                .check_key_ref(namespace, source.secret_key_ref().cast())?;
+        }
+        Ok(())
     }
 }
 
-impl Source {
+impl KeyedObjects {
     fn mount(&self, namespace: &str, name: &str, source: ConfigMapProjection<'_>) -> Checked {
         if !source.is_set() || source.optional().get() {
             return Ok(());
@@ -138,48 +165,51 @@ impl Source {
             name,
             source.items().iter().map(|item| item.key().get()),
         )?;
-        let noun = if self.kind == "Secret" {
-            "references non-existent secret"
-        } else {
-            "configmap references non-existent config"
-        };
-        missing.map_or(Ok(()), |key| Err(format!("{noun} key: {key}")))
+        match missing {
+            None => Ok(()),
+            Some(key) if self.kind == "Secret" => Err(Missing::SecretItem(key.into())),
+            Some(key) => Err(Missing::ConfigMapItem(key.into())),
+        }
     }
 
-    fn import(&self, namespace: &str, source: ConfigMapEnvSource<'_>) -> Checked {
+    fn check_env_from(&self, namespace: &str, source: ConfigMapEnvSource<'_>) -> Checked {
         if !source.is_set() || source.optional().get() {
             return Ok(());
         }
-        self.missing_key(namespace, source.name().get(), [])
-            .map(drop)
+        self.missing_key(namespace, source.name().get(), [])?;
+        Ok(())
     }
 
-    fn select(&self, namespace: &str, source: ConfigMapKeySelector<'_>) -> Checked {
+    fn check_key_ref(&self, namespace: &str, source: ConfigMapKeySelector<'_>) -> Checked {
         if !source.is_set() || source.optional().get() {
             return Ok(());
         }
         let name = source.name().get();
-        let missing = self.missing_key(namespace, name, [source.key().get()])?;
-        missing.map_or(Ok(()), |key| {
-            Err(format!(
-                "couldn't find key {key} in {} {namespace}/{name}",
-                self.kind
-            ))
-        })
+        match self.missing_key(namespace, name, [source.key().get()])? {
+            None => Ok(()),
+            Some(key) => Err(Missing::Variable {
+                key: key.into(),
+                kind: self.kind,
+                object: Key::new(namespace, name),
+            }),
+        }
     }
 
-    /// Fails if the object itself is missing.
+    /// The first of `keys` that an object lacks. Fails if the object itself is missing.
     fn missing_key<'a>(
         &self,
         namespace: &str,
         name: &str,
         keys: impl IntoIterator<Item = &'a str>,
-    ) -> Result<Option<&'a str>, String> {
+    ) -> Result<Option<&'a str>, Missing> {
         let Some(tree) = self.objects.find(namespace, name).map(|found| found.tree()) else {
             return if self.is_presumed {
                 Ok(None)
             } else {
-                Err(format!("{} {name:?} not found", self.kind.to_lowercase()))
+                Err(Missing::Object {
+                    kind: self.kind,
+                    name: name.into(),
+                })
             };
         };
         let object = ConfigMap::of(&tree);

@@ -1,4 +1,4 @@
-//! A throwaway etcd on loopback.
+//! A throwaway etcd on loopback, for the resilience tests that run on etcd.
 
 use std::net::{SocketAddr, TcpListener};
 use std::process::{Child, Command, Stdio};
@@ -19,7 +19,7 @@ fn free_address() -> SocketAddr {
 }
 
 impl Etcd {
-    /// A cluster's start waits for it to answer.
+    /// Does not wait for etcd to answer, because the start of a cluster does.
     pub(super) fn start() -> Self {
         let folder = TempDir::with_prefix("skeg-etcd-").unwrap();
         let url = format!("http://{}", free_address());

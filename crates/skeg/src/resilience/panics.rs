@@ -1,5 +1,5 @@
-//! Plants a panic in each long-lived task. It must be counted, fail its health check, and then go
-//! on with its work.
+//! Plants a panic in each long-lived task. The panic must be counted and fail the task's health
+//! check, and the task must then go on with its work.
 
 use std::fs;
 
@@ -12,7 +12,8 @@ use super::etcd::Etcd;
 use super::workload::{self, Baseline};
 use super::{Home, Running, eventually};
 
-/// Beside one for each controller. Any other that is supervised gets a panic too.
+/// The tasks that every cluster must supervise, besides one for each controller. Any other task
+/// that is supervised gets a panic too.
 const ALWAYS: &[&str] = &[
     "api-services",
     "audit-writer",
@@ -53,7 +54,8 @@ fn every_task_comes_back_after_a_panic() {
 #[ignore = "needs etcd"]
 fn every_task_on_etcd_comes_back_after_a_panic() {
     let etcd = Etcd::start();
-    // A server keeps no lease for a loopback address. This one is only stored.
+    // An API server keeps no endpoint lease for a loopback address. This one is only stored, and
+    // nothing connects to it.
     plant_in_every_task(
         &[etcd.flag(), "--advertise-address=192.0.2.10".to_owned()],
         ON_ETCD,
@@ -76,7 +78,8 @@ fn plant_in_every_task(flags: &[String], of_this_store: &[&str]) {
     let log = home.folder.path().join("audit.log");
     fs::write(
         &policy,
-        "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: Metadata, namespaces: [default]}]}",
+        "{apiVersion: audit.k8s.io/v1, kind: Policy, \
+         rules: [{level: Metadata, namespaces: [default]}]}",
     )
     .unwrap();
     home.flags
@@ -108,7 +111,7 @@ fn plant_in_every_task(flags: &[String], of_this_store: &[&str]) {
     get(&running, "/readyz").unwrap();
 
     let mut tasks = supervisor.reports();
-    // That panic ends the term, and with it the tasks of the leader.
+    // The election comes last, as its panic ends the term and with it all tasks of the leader.
     tasks.sort_by_key(|task| task.name == "leader-election");
     for Report { name, panics, .. } in tasks {
         assert_eq!(panics, 0, "{name} has panicked with another task");
@@ -154,7 +157,7 @@ fn plant_in_every_task(flags: &[String], of_this_store: &[&str]) {
             eventually(|| {
                 baseline
                     .check(&running, &step)
-                    .map_err(|complaint| complaint.context(name.clone()))
+                    .map_err(|error| error.context(name.clone()))
             });
         }
     }
@@ -173,7 +176,10 @@ fn plant_in_every_task(flags: &[String], of_this_store: &[&str]) {
 /// A thread meets its panic only when it has something to do.
 fn give_threads_work(running: &Running) {
     let now = skeg_object::Time::now().to_micro_string();
-    let lease = value!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "a"}, "spec": {"renewTime": now}});
+    let lease = value!({
+        "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
+        "metadata": {"name": "a"}, "spec": {"renewTime": now},
+    });
     // The commit that the panic hits is not acknowledged.
     drop(running.runtime.block_on(workload::perform(
         running.cluster.registry(),

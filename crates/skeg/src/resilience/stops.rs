@@ -41,7 +41,8 @@ fn stop_in_all_scenarios(flags: impl Fn(&str) -> Vec<String>) {
     });
 }
 
-/// Events and Leases are written at their own pace, and nothing rests on them.
+/// Whether a commit to this key counts toward a stop. Events and Leases do not: they are written at
+/// their own pace, and nothing depends on them.
 fn counts(key: &str) -> bool {
     !key.contains("/events/") && !key.contains("/leases/")
 }
@@ -82,8 +83,8 @@ fn stop_after_each_commit(home: &Home, steps: &[Value]) {
     }
 }
 
-/// Makes the step's request unless it has had an answer, and waits for its outcome. False if the
-/// store stops first.
+/// Makes the step's request unless that has been answered, and waits for its outcome. Returns false
+/// if the store stops first.
 fn settles(
     running: &Running,
     baseline: &Baseline,
@@ -106,7 +107,7 @@ fn settles(
         }
         baseline
             .check(running, step)
-            .map_err(|complaint| complaint.context(story.to_owned()))
+            .map_err(|error| error.context(story.to_owned()))
     });
     !registry.store().has_stopped()
 }

@@ -1,4 +1,5 @@
-//! Plays the scenarios in `workload.yaml`.
+//! Plays the scenarios in `workload.yaml`. Each step makes one request, and lists in `then` the
+//! objects that the cluster must have once it is at rest.
 
 use std::collections::BTreeSet;
 
@@ -8,9 +9,10 @@ use skeg_registry::{DeleteOptions, ListOptions, Object, PatchType, Registry, Wri
 
 use super::{Running, eventually};
 
+/// Stands for a generated name in the description of an object.
 const OWNED: &str = "*";
 
-/// Each with its name, and its steps.
+/// The name and the steps of each scenario.
 pub(super) fn scenarios() -> Vec<(String, Vec<Value>)> {
     let all = skeg_schema::yaml::parse(include_bytes!("workload.yaml")).unwrap();
     all.entries()
@@ -18,7 +20,7 @@ pub(super) fn scenarios() -> Vec<(String, Vec<Value>)> {
         .collect()
 }
 
-/// The objects that a cluster has by itself, by uid.
+/// The UIDs of the objects that a cluster has before any scenario.
 pub(super) struct Baseline(BTreeSet<String>);
 
 impl Baseline {
@@ -80,7 +82,7 @@ impl Baseline {
     }
 }
 
-/// Without Events and Leases, and without the many default objects that no scenario touches.
+/// All objects but Events, Leases, and the many default objects that no scenario touches.
 fn objects(registry: &Registry) -> Vec<Value> {
     let groups = registry.catalog().groups();
     let resources = groups.iter().flat_map(|group| &group.versions[0].1);
@@ -101,7 +103,8 @@ fn objects(registry: &Registry) -> Vec<Value> {
     objects
 }
 
-/// Such as `Pod * Running`, or `Deployment web readyReplicas=2`.
+/// Describes an object as `then` does, such as `Pod * Running`, or `Deployment web
+/// readyReplicas=2`.
 fn describe(object: &Value) -> String {
     let metadata = &object["metadata"];
     let status = &object["status"];
@@ -140,8 +143,8 @@ fn describe(object: &Value) -> String {
     words.join(" ")
 }
 
-/// Makes the step's request. A deletion that has left its mark is not made again, so the cluster
-/// has to finish it.
+/// Makes the step's request. An object that has a deletionTimestamp is not deleted again, so the
+/// cluster has to finish that deletion by itself.
 pub(super) async fn perform(registry: &Registry, step: &Value) -> Result<(), Status> {
     let (verb, object) = step
         .entries()
@@ -199,7 +202,10 @@ pub(super) async fn perform(registry: &Registry, step: &Value) -> Result<(), Sta
         _ if !call.find().await?.as_ref().is_some_and(is_unmarked) => Ok(()),
         "delete" => call.delete(&delete).await.map(drop),
         "evict" => {
-            let eviction = value!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": (object.name())}});
+            let eviction = value!({
+                "apiVersion": "policy/v1", "kind": "Eviction",
+                "metadata": {"name": (object.name())},
+            });
             let call = registry.system("v1", "pods/eviction", namespace, object.name())?;
             call.create(eviction.into(), &write).await.map(drop)
         }
