@@ -4,10 +4,14 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::FutureExt;
 use skeg_aggregation::Aggregator;
 use skeg_authn::service_account::Issuer;
-use skeg_client::resources::{CRON_JOBS, JOBS, NAMESPACES, NODES, PODS};
-use skeg_client::{Client, Connection, Identity, Resource};
+use skeg_client::resources::{
+    CRON_JOBS, JOBS, NAMESPACES, NODES, PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES, PODS,
+    VOLUME_ATTACHMENTS,
+};
+use skeg_client::{Client, Connection, DeleteOptions, Identity, Key, Operation, Resource};
 use skeg_egress::Egress;
 use skeg_object::{Access, User, Value, value};
 use skeg_pki::{Reloading, Renewing};
@@ -67,6 +71,14 @@ impl TestCluster {
     async fn create(&self, resource: &Resource, object: Value) {
         self.client.create(resource, object).await.unwrap();
         self.manager.idle(Duration::ZERO).await;
+    }
+
+    /// Makes requests without yielding, so that no controller runs between them.
+    fn without_controllers(requests: impl Future<Output = ()>) {
+        let mut requests = std::pin::pin!(tokio::task::unconstrained(requests));
+        while requests.as_mut().now_or_never().is_none() {
+            std::thread::yield_now();
+        }
     }
 
     async fn advance(&self, seconds: u64) {
@@ -172,5 +184,62 @@ async fn a_cron_job_makes_one_job_for_each_time_and_only_the_latest_of_missed_on
     ] {
         cluster.advance(seconds).await;
         assert_eq!(cluster.names(JOBS).len(), jobs);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_disk_stays_attached_for_six_minutes_if_its_node_had_it_in_use_when_it_was_deleted() {
+    for (in_use, attachments) in [(value!(["kubernetes.io/csi/disks^1"]), 1), (value!([]), 0)] {
+        let cluster = TestCluster::running("attachdetach").await;
+        let client = &cluster.client;
+        let managed = value!({"volumes.kubernetes.io/controller-managed-attach-detach": "true"});
+        cluster
+            .create(
+                NODES,
+                value!({"metadata": {"name": "a", "annotations": managed}}),
+            )
+            .await;
+        let claim = value!({
+            "metadata": {"namespace": "test", "name": "data"},
+            "spec": {
+                "accessModes": ["ReadWriteOnce"], "volumeName": "data",
+                "resources": {"requests": {"storage": "1Gi"}},
+            },
+        });
+        let claim = client
+            .create(PERSISTENT_VOLUME_CLAIMS, claim)
+            .await
+            .unwrap();
+        let volume = value!({
+            "metadata": {"name": "data"},
+            "spec": {
+                "accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"},
+                "csi": {"driver": "disks", "volumeHandle": "1"},
+                "claimRef": {"namespace": "test", "name": "data", "uid": (claim.uid())},
+            },
+        });
+        cluster.create(PERSISTENT_VOLUMES, volume).await;
+        let volumes = value!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
+        let spec = value!({"nodeName": "a", "containers": (containers()), "volumes": volumes});
+        let pod = value!({"metadata": {"namespace": "test", "name": "db"}, "spec": spec});
+        cluster.create(PODS, pod).await;
+        assert_eq!(cluster.names(VOLUME_ATTACHMENTS).len(), 1);
+
+        TestCluster::without_controllers(async {
+            let node = Key::new("", "a");
+            let patch = value!({"status": {"volumesInUse": in_use}});
+            client.merge(NODES, &node, "status", patch).await.unwrap();
+            for (resource, key) in [(NODES, node), (PODS, Key::new("test", "db"))] {
+                let delete = Operation::Delete(DeleteOptions {
+                    grace_period_seconds: Some(0),
+                    ..DeleteOptions::default()
+                });
+                client.submit(resource, &key, "", delete).await.unwrap();
+            }
+        });
+        for (seconds, attachments) in [(0, attachments), (359, attachments), (2, 0)] {
+            cluster.advance(seconds).await;
+            assert_eq!(cluster.names(VOLUME_ATTACHMENTS).len(), attachments);
+        }
     }
 }

@@ -166,7 +166,7 @@ impl AttachDetachController {
         let demands = self.demands(&disk, &volumes);
         let mut attached = self.attached(&disk, &volumes);
         for (node, state) in &mut attached {
-            self.observe(&disk, node, state, demands.get(node));
+            self.observe(node, state, demands.get(node));
         }
         self.memory.lock().set(&disk, attached.clone());
 
@@ -281,15 +281,8 @@ impl AttachDetachController {
         attached
     }
 
-    /// Updates what is remembered of a disk on a node: which pods need it, and whether it is
-    /// mounted.
-    fn observe(
-        &self,
-        disk: &Disk,
-        node_name: &str,
-        state: &mut Attached,
-        demand: Option<&Demand<'_>>,
-    ) {
+    /// Updates what is remembered of a disk on a node: which pods need it, or since when none has.
+    fn observe(&self, node_name: &str, state: &mut Attached, demand: Option<&Demand<'_>>) {
         let still_runs = |(key, uid): &(Key, Str)| {
             self.pods
                 .get(key)
@@ -305,9 +298,8 @@ impl AttachDetachController {
             }
             None => state.pods.retain(still_runs),
         }
-        let node = self.node(node_name);
-        if !node.is_null() {
-            state.is_known_unmounted = !mounted_disks(&node).any(|mounted| mounted == *disk);
+        if self.nodes.find("", node_name).is_some() {
+            state.was_unmounted_at_removal = false;
         }
         if state.pods.is_empty() {
             state.unwanted_since.get_or_insert_with(Instant::now);
@@ -368,8 +360,11 @@ impl AttachDetachController {
             let Some(unwanted_since) = state.unwanted_since else {
                 return Ok(Action::await_change());
             };
-            let is_unmounted =
-                state.is_known_unmounted && !mounted_disks(&node).any(|mounted| mounted == *disk);
+            let is_unmounted = if node.is_null() {
+                state.was_unmounted_at_removal
+            } else {
+                !mounted_disks(&node).any(|mounted| mounted == *disk)
+            };
             if !is_unmounted && !is_out_of_service(&node) {
                 match UNMOUNT_TIMEOUT.checked_sub(unwanted_since.elapsed()) {
                     Some(left) => return Ok(Action::requeue(left)),

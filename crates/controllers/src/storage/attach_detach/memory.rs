@@ -15,8 +15,8 @@ pub(super) struct Attached {
     /// The pods that last needed the disk, with their UIDs. It stays attached for them even if
     /// their PVC or PV is deleted.
     pub pods: Vec<(Key, Str)>,
-    /// What the node last said, which is all that is known once its Node is deleted.
-    pub is_known_unmounted: bool,
+    /// Whether the Node has been deleted, and did not have the disk in use at that moment.
+    pub was_unmounted_at_removal: bool,
     /// Since when no pod has needed the disk here.
     pub unwanted_since: Option<Instant>,
 }
@@ -55,6 +55,19 @@ impl Memory {
         }
         if !nodes.is_empty() {
             self.by_disk.insert(disk.clone(), nodes);
+        }
+    }
+
+    /// Records the last word of a deleted Node on which of its disks were in use.
+    pub(super) fn on_node_removed(&mut self, node: &str, in_use: &[Disk]) {
+        for disk in self.by_node.get(node).into_iter().flatten() {
+            if let Some(state) = self
+                .by_disk
+                .get_mut(disk)
+                .and_then(|nodes| nodes.get_mut(node))
+            {
+                state.was_unmounted_at_removal = !in_use.contains(disk);
+            }
         }
     }
 

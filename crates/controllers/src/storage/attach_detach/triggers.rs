@@ -90,6 +90,12 @@ impl AttachDetachController {
     fn on_node_change(&self, change: &Change) -> Vec<Disk> {
         let old = change.old_tree();
         let new = change.new_tree();
+        let name = &change.entry().key.name;
+        // No reconcile may have seen the last version of the Node, so it is taken from the change.
+        if change.is_removal() {
+            let in_use: Vec<_> = mounted_disks(old).collect();
+            self.memory.lock().on_node_removed(name, &in_use);
+        }
         let mut disks = Vec::new();
         disks.extend(differing(listed_disks(old), listed_disks(new)));
         disks.extend(differing(mounted_disks(old), mounted_disks(new)));
@@ -99,7 +105,6 @@ impl AttachDetachController {
         if health(old) == health(new) {
             return disks;
         }
-        let name = &change.entry().key.name;
         disks.extend(listed_disks(new));
         disks.extend(
             self.pods
