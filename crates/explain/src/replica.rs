@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use futures_util::stream::select_all;
+use futures_util::{FutureExt, StreamExt};
 use skeg_client::resources::{DAEMON_SETS, PODS, REPLICA_SETS, STATEFUL_SETS};
 use skeg_client::{Connection, Informer};
 use skeg_cluster::{Cluster, Companions, Config, Copied, PodLimit, Storage};
@@ -189,6 +191,7 @@ impl Replica {
         let pods = self.connection().informer(PODS);
         let workloads = [REPLICA_SETS, STATEFUL_SETS, DAEMON_SETS];
         let workloads = workloads.map(|resource| self.connection().informer(resource));
+        let mut changes = select_all(workloads.iter().map(Informer::changes));
         loop {
             let has_pending = pods.all().iter().any(|pod| pod.node().is_empty());
             let horizon = if has_pending {
@@ -199,11 +202,12 @@ impl Replica {
             if !self.stays_quiet(horizon).await {
                 continue;
             }
+            while let Some(Some(_)) = tokio::task::unconstrained(changes.next()).now_or_never() {}
             if !workloads.iter().any(awaits_availability) {
                 return;
             }
-            // The requeue for `minReadySeconds` is beyond the horizon, so let that move on.
-            tokio::time::sleep(HORIZON).await;
+            // The requeue for `minReadySeconds` is beyond the horizon, and will change a status.
+            changes.next().await;
         }
     }
 
