@@ -4,6 +4,7 @@
 //! within the request's timeout and with panics caught. A request for a resource goes to
 //! `resources`, one for an aggregated API goes to `aggregation`, and other paths are routed here.
 
+use std::net::IpAddr;
 use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
@@ -27,6 +28,8 @@ pub(crate) struct Request<'a> {
     pub head: &'a Parts,
     /// The parsed query string.
     pub query: Query<'a>,
+    /// The address of the connection's other end, which the client cannot forge.
+    pub client_ip: IpAddr,
 }
 
 impl Request<'_> {
@@ -52,6 +55,7 @@ impl Server {
         let request = Request {
             head: &head,
             query: Query::parse(head.uri.query().unwrap_or_default()),
+            client_ip: origin.address.ip().to_canonical(),
         };
         let path = percent_encoding::percent_decode_str(head.uri.path()).decode_utf8_lossy();
         let route = Route::of(&head.method, &path, &request.query);

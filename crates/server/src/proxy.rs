@@ -5,7 +5,6 @@
 
 use std::future::pending;
 use std::io;
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt};
@@ -247,11 +246,8 @@ fn headers_to_pass(request: &Request<'_>, front_proxy: &ProxySettings) -> Header
     }
     remove_hop_by_hop(&mut headers);
 
-    let client = head
-        .extensions
-        .get::<SocketAddr>()
-        .map(|address| address.ip().to_canonical().to_string());
-    let clients = listed(&head.headers, FORWARDED_FOR).chain(client.as_deref());
+    let client_ip = request.client_ip.to_string();
+    let clients = listed(&head.headers, FORWARDED_FOR).chain([client_ip.as_str()]);
     // HTTP/2 sends each cookie on its own line, and the host in the URI. HTTP/1.1 needs one
     // `Cookie` header and a `Host` header.
     let cookies = head

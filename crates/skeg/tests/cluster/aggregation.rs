@@ -130,6 +130,26 @@ fn until(admin: &Client, path: &str, holds: impl Fn(&Value) -> bool) {
 }
 
 #[test]
+fn the_clients_address_is_appended_to_x_forwarded_for() {
+    let server = Server::start();
+    register(&server.admin(), "zoo.test", "v1", serve());
+    for (client, expected) in [
+        (server.admin(), "127.0.0.1"),
+        (
+            server.admin().with("X-Forwarded-For", "10.1.1.1"),
+            "10.1.1.1, 127.0.0.1",
+        ),
+    ] {
+        let echo = client.get("/apis/zoo.test/v1/echo").expect(200);
+        let head = echo["head"].text();
+        assert!(
+            head.contains(&format!("x-forwarded-for: {expected}\r\n")),
+            "{head}"
+        );
+    }
+}
+
+#[test]
 fn the_other_server_hears_who_asks_and_nothing_that_the_client_claims() {
     let server = Server::start();
     register(&server.admin(), "zoo.test", "v1", serve());
