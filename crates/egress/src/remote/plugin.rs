@@ -155,9 +155,16 @@ impl Program {
                 status["clientKeyData"].text().as_bytes(),
             )?;
         }
+        let expiry =
+            match &status["expirationTimestamp"] {
+                Value::Null => None,
+                time => Some(time.text().parse().map_err(|_| {
+                    self.failure("its expirationTimestamp is not an RFC 3339 time")
+                })?),
+            };
         Ok(Answer {
             credentials,
-            expiry: status["expirationTimestamp"].text().parse().ok(),
+            expiry,
         })
     }
 
@@ -165,6 +172,29 @@ impl Program {
         Fault::Plugin {
             command: self.settings["command"].text().to_owned(),
             why: why.to_string(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_malformed_expiry_is_an_error() {
+        let program = Program {
+            settings: value!({"command": "login"}),
+            cluster: None,
+        };
+        let expiry = |time: Value| {
+            let status = value!({"token": "a", "expirationTimestamp": time});
+            program.read(&status).map(|answer| answer.expiry)
+        };
+        assert!(expiry(Value::Null).unwrap().is_none());
+        assert!(expiry("2030-01-01T00:00:00Z".into()).unwrap().is_some());
+        for malformed in ["".into(), "tomorrow".into(), Value::from(1_900_000_000_i64)] {
+            let error = expiry(malformed).unwrap_err().to_string();
+            assert!(error.contains("expirationTimestamp"), "{error}");
         }
     }
 }
