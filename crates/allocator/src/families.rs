@@ -1,5 +1,5 @@
 //! Defaults and validates a Service's `ipFamilyPolicy` and `ipFamilies` against the cluster's IP
-//! families, like upstream's `initIPFamilies`.
+//! families, like upstream's `initIPFamilyFields`.
 
 use skeg_kinds::core::service::{Family, is_external_name, is_headless, validate_addresses};
 use skeg_kinds::net::parse_ip;

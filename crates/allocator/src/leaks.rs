@@ -32,9 +32,14 @@ pub async fn free_leaks(registry: Arc<Registry>) {
     let mut suspects = Suspects::default();
     loop {
         tokio::time::sleep(INTERVAL).await;
-        // A failure usually means that another replica freed the same allocation. Later sweeps find
-        // whatever is left.
-        suspects = sweep(registry.store(), &suspects).await.unwrap_or_default();
+        suspects = match sweep(registry.store(), &suspects).await {
+            Ok(found) => found,
+            // Another replica may have freed the same allocation. Later sweeps find what is left.
+            Err(error) => {
+                tracing::warn!(error = ?error.message, "cannot free leaked cluster IPs and node ports");
+                Suspects::default()
+            }
+        };
     }
 }
 
