@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use bytes::Bytes;
 use http::header::ETAG;
-use http::{HeaderValue, StatusCode};
+use http::{HeaderValue, Response, StatusCode};
 use skeg_egress::Route;
 use skeg_object::{Value, json, value};
 
@@ -27,9 +27,30 @@ pub struct Document {
     tag: Option<HeaderValue>,
 }
 
+impl Document {
+    /// Extracts the part for the API at `root` from a response. Returns `None` unless the response
+    /// is a 200 with a JSON body.
+    fn from_response(response: &Response<Bytes>, root: &str) -> Option<Self> {
+        if response.status() != StatusCode::OK {
+            return None;
+        }
+        let whole = json::parse(response.body())
+            .inspect_err(|error| tracing::warn!(%error, "cannot parse the OpenAPI v2 of {root}"))
+            .ok()?;
+        let json = Bytes::from(json::to_vec(&part_under(&whole, root)));
+        let mut hasher = DefaultHasher::new();
+        json.hash(&mut hasher);
+        Some(Self {
+            fingerprint: hasher.finish(),
+            json,
+            tag: response.headers().get(ETAG).cloned(),
+        })
+    }
+}
+
 impl Aggregator {
-    /// Refreshes an API's cached v2 document and the URL of its v3 document. If a request fails,
-    /// the cached value is kept.
+    /// Refreshes an API's cached v2 document and the URL of its v3 document. If a request fails, or
+    /// its response cannot be parsed, the cached value is kept.
     pub(crate) async fn fetch_openapi(&self, api: &Api, route: &Route) {
         let root = api.root();
         let known = api.findings().openapi_v2;
@@ -41,24 +62,10 @@ impl Aggregator {
                 known.as_ref().and_then(|known| known.tag.as_ref()),
             )
             .await;
-        if let Some(answer) = answer
-            .ok()
-            .filter(|answer| answer.status() == StatusCode::OK)
+        if let Ok(response) = answer
+            && let Some(document) = Document::from_response(&response, &root)
         {
-            let tag = answer.headers().get(ETAG).cloned();
-            let part = json::parse(answer.body())
-                .ok()
-                .map(|whole| part_under(&whole, &root));
-            api.findings.lock().openapi_v2 = part.map(|part| {
-                let json = Bytes::from(json::to_vec(&part));
-                let mut hasher = DefaultHasher::new();
-                json.hash(&mut hasher);
-                Document {
-                    fingerprint: hasher.finish(),
-                    json,
-                    tag,
-                }
-            });
+            api.findings.lock().openapi_v2 = Some(document);
         }
         if let Some(index) = self.document(route, "/openapi/v3", JSON).await {
             let url = index["paths"][&root[1..]]["serverRelativeURL"].text();
@@ -269,6 +276,15 @@ pub fn merge_v2(document: &mut Value, others: &[Document]) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_unparsable_response_gives_no_document_to_replace_the_cached_one() {
+        let read = |body: &'static str| {
+            Document::from_response(&Response::new(body.into()), "/apis/zoo/v1")
+        };
+        assert!(read(r#"{"paths": {}}"#).is_some());
+        assert!(read("<html>").is_none());
+    }
 
     #[test]
     fn a_part_has_its_own_paths_and_all_that_they_refer_to() {
