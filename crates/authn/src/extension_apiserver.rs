@@ -106,7 +106,10 @@ impl PublishedTrust {
                     _ = changes.next_batch() => {}
                     () = self.0.reloads.notified() => {}
                 },
-                (Ok(()), Err(_)) => {}
+                (Ok(()), Err(error)) => {
+                    tracing::debug!(%error, "cannot watch {NAMESPACE}/{NAME}");
+                    tokio::time::sleep(RETRY).await;
+                }
             }
         }
     }
