@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use skeg_testbed::client::Client;
 use skeg_testbed::process::{Process, eventually};
 use skeg_testbed::programs::run;
-use skeg_testbed::server::{free_ports, share_keys};
+use skeg_testbed::server::{free_port_ranges, share_keys};
 use tempfile::TempDir;
 use tokio::time::timeout;
 
@@ -58,12 +58,7 @@ fn url(port: u16) -> String {
 
 impl Cluster {
     pub(super) async fn start(backend: Backend, skeg: &Path) -> Result<Self> {
-        let mut ports = Vec::<u16>::new();
-        while ports.len() < if backend == Backend::Etcd { 3 } else { 1 } {
-            ports.extend(
-                Some(free_ports()?).filter(|new| ports.iter().all(|old| old.abs_diff(*new) >= 3)),
-            );
-        }
+        let ports = free_port_ranges(if backend == Backend::Etcd { 3 } else { 1 })?;
         let token = format!("{:032x}", fastrand::u128(..));
         let folder = TempDir::with_prefix("skeg-chaos-")?;
         let (replicas, members, network) = Default::default();

@@ -13,7 +13,7 @@ use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 
 use crate::programs;
-use crate::server::free_ports;
+use crate::server::free_port_ranges;
 
 const LIMIT: Duration = Duration::from_secs(60);
 
@@ -32,9 +32,8 @@ pub struct Etcd {
 impl Etcd {
     /// Starts a cluster with this many members, and waits until all respond.
     pub async fn start(members: usize) -> Result<Self> {
-        let members = (0..members)
-            .map(|_| Ok((free_ports()?, None)))
-            .collect::<Result<_>>()?;
+        let ports = free_port_ranges(members)?;
+        let members = ports.into_iter().map(|port| (port, None)).collect();
         let mut etcd = Self {
             members,
             folder: TempDir::with_prefix("skeg-etcd-")?,

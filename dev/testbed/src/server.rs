@@ -453,6 +453,19 @@ pub fn free_ports() -> Result<u16> {
         .context("found no free port on loopback")
 }
 
+/// Like [`free_ports`], for `count` ranges that do not overlap. Nothing holds a range until its
+/// process starts, so separate calls of `free_ports` could return the same ports.
+pub fn free_port_ranges(count: usize) -> Result<Vec<u16>> {
+    let mut ranges = Vec::<u16>::new();
+    while ranges.len() < count {
+        let first = free_ports()?;
+        if ranges.iter().all(|other| other.abs_diff(first) >= 3) {
+            ranges.push(first);
+        }
+    }
+    Ok(ranges)
+}
+
 /// Copies the PKI from one replica's data folder into that of a new replica.
 pub fn share_keys(from: &Path, to: &Path) -> Result<()> {
     fs::create_dir_all(to.join("pki"))?;
@@ -461,4 +474,16 @@ pub fn share_keys(from: &Path, to: &Path) -> Result<()> {
         fs::copy(file.path(), to.join("pki").join(file.file_name()))?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn port_ranges_do_not_overlap() {
+        let mut ranges = free_port_ranges(300).unwrap();
+        ranges.sort_unstable();
+        assert!(ranges.windows(2).all(|pair| pair[1] - pair[0] >= 3));
+    }
 }
