@@ -16,6 +16,8 @@ use skeg_kinds::conditions::{self, Condition};
 use skeg_object::Time;
 use skeg_registry::WriteOptions;
 use skeg_runtime::{Action, Backoff, Controller};
+use skeg_schema::View;
+use skeg_schema::api::apiregistration::v1::APIService;
 
 use crate::requests::JSON;
 use crate::{Aggregator, Api, Result};
@@ -27,6 +29,12 @@ const PERIOD: Duration = Duration::from_secs(30);
 /// The number of parallel probes. One success is enough, as some of a Service's pods may be down.
 const PROBES: usize = 3;
 
+/// The reason and the message of an Available condition that is false.
+struct Unavailable {
+    reason: &'static str,
+    message: String,
+}
+
 /// Runs the controller until this future is dropped.
 pub(crate) async fn run(aggregator: &Aggregator, connection: &Connection) {
     // Wait for the first aggregated API, so that a cluster without one starts no further informers.
@@ -35,7 +43,7 @@ pub(crate) async fn run(aggregator: &Aggregator, connection: &Connection) {
     while aggregator.all().is_empty() && changes.next().await.is_some() {}
     drop(changes);
 
-    let behind = |namespace: &str, name: &str| -> Vec<Key> {
+    let served_by = |namespace: &str, name: &str| -> Vec<Key> {
         let apis = aggregator
             .all()
             .into_iter()
@@ -43,19 +51,19 @@ pub(crate) async fn run(aggregator: &Aggregator, connection: &Connection) {
         apis.map(|api| Key::new("", &api.name)).collect()
     };
     // Only a change of the spec needs a new check. The controller's own status updates do not.
-    let respecified = |change: &Change| {
-        Vec::from_iter(
-            (change.old_tree()["spec"] != change.new_tree()["spec"])
-                .then(|| change.entry().key.clone()),
-        )
+    let on_spec_change = |change: &Change| {
+        if change.old_tree()["spec"] == change.new_tree()["spec"] {
+            return Vec::new();
+        }
+        vec![change.entry().key.clone()]
     };
     Controller::with_queue("apiservice-availability", aggregator.checks.clone())
-        .watch_with(&registered, respecified)
+        .watch_with(&registered, on_spec_change)
         .watch_with(&connection.informer(SERVICES), |change| {
-            behind(&change.entry().key.namespace, &change.entry().key.name)
+            served_by(&change.entry().key.namespace, &change.entry().key.name)
         })
         .watch_with(&connection.informer(ENDPOINT_SLICES), |change| {
-            behind(
+            served_by(
                 &change.entry().key.namespace,
                 change.entry().labels()["kubernetes.io/service-name"].text(),
             )
@@ -94,7 +102,7 @@ impl Aggregator {
         if let Some(route) = route.filter(|_| failures == 0) {
             self.fetch_openapi(&api, &route).await;
         }
-        self.report(&api, &outcome).await?;
+        self.update_condition(&api, &outcome).await?;
         Ok(Action::requeue(if failures == 0 {
             PERIOD
         } else {
@@ -102,13 +110,15 @@ impl Aggregator {
         }))
     }
 
-    /// Checks that the Service has endpoints and that its server responds. The error is the reason
-    /// and the message for the Available condition.
-    async fn probe(&self, api: &Api) -> Result<(), (&'static str, String)> {
+    /// Checks that the Service has endpoints and that its server responds.
+    async fn probe(&self, api: &Api) -> Result<(), Unavailable> {
         self.config
             .egress
             .check_endpoints(&api.destination)
-            .map_err(|absence| (absence.reason(), absence.to_string()))?;
+            .map_err(|error| Unavailable {
+                reason: error.reason(),
+                message: error.to_string(),
+            })?;
         let path = api.root();
         let once = || async {
             // The probe does not verify the certificate. As in upstream, a wrong `caBundle` fails
@@ -125,23 +135,20 @@ impl Aggregator {
                 ))),
             }
         };
-        let failure = |error| {
-            (
-                "FailedDiscoveryCheck",
-                format!(
+        match select_ok([(); PROBES].map(|()| Box::pin(once()))).await {
+            Ok(_) => Ok(()),
+            Err(error) => Err(Unavailable {
+                reason: "FailedDiscoveryCheck",
+                message: format!(
                     "failing or missing response from {}{path}: {error}",
                     api.destination
                 ),
-            )
-        };
-        select_ok([(); PROBES].map(|()| Box::pin(once())))
-            .await
-            .map(drop)
-            .map_err(failure)
+            }),
+        }
     }
 
     /// Writes the outcome of a probe to the APIService's Available condition.
-    async fn report(&self, api: &Api, outcome: &Result<(), (&'static str, String)>) -> Result<()> {
+    async fn update_condition(&self, api: &Api, outcome: &Result<(), Unavailable>) -> Result<()> {
         let call = self.registry.system(
             &API_SERVICES.api_version,
             "apiservices/status",
@@ -151,16 +158,14 @@ impl Aggregator {
         let Some(found) = call
             .find()
             .await?
-            .filter(|found| !found["spec"]["service"].is_null())
+            .filter(|found| APIService::of(found).spec().service().present().is_some())
         else {
             return Ok(());
         };
-        let (reason, message) = outcome
-            .as_ref()
-            .err()
-            .map_or(("Passed", "all checks passed"), |(reason, why)| {
-                (reason, why)
-            });
+        let (reason, message) = match outcome {
+            Ok(()) => ("Passed", "all checks passed"),
+            Err(failure) => (failure.reason, failure.message.as_str()),
+        };
         // Replicas that share a store may word the same failure differently. Compare only the
         // reason, so that they do not keep overwriting each other.
         let is_said =

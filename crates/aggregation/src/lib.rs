@@ -5,6 +5,8 @@
 //! requests to them. Availability, discovery and OpenAPI are all fetched in the background, so a
 //! server that is down or slow delays only the requests for its own API.
 
+#![warn(missing_docs)]
+
 mod api;
 mod availability;
 mod discovery;

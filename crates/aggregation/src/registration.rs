@@ -12,6 +12,7 @@ use skeg_client::unless_gone;
 use skeg_object::{Str, Value, value};
 use skeg_registry::{DeleteOptions, Registry, WriteOptions, collection_of};
 use skeg_runtime::{Backoff, Clock};
+use skeg_schema::api::apiregistration::v1::APIService;
 use skeg_schema::builtin;
 
 use crate::{GROUP, PLURAL, Result};
@@ -72,11 +73,12 @@ fn service(group: &str, version: &str, managed: &str) -> Value {
 
 /// Returns the APIServices of the built-in groups, which are restored at every start.
 pub fn built_in_services() -> impl Iterator<Item = Value> {
-    let all = builtin::resources()
+    let resources = builtin::resources()
         .iter()
         .filter(|facts| facts.group != GROUP);
-    let versions: std::collections::BTreeSet<_> =
-        all.map(|facts| (facts.group, facts.version)).collect();
+    let versions: BTreeSet<_> = resources
+        .map(|facts| (facts.group, facts.version))
+        .collect();
     versions
         .into_iter()
         .map(|(group, version)| service(group, version, "onstart"))
@@ -216,12 +218,18 @@ async fn reconcile(
             collection.create(wanted.clone().into(), &options).await?;
         }
         None => return Ok(Presence::Absent),
-        Some(found) if found["metadata"]["labels"][MANAGED] != "true" => {}
+        Some(found) if found.label(MANAGED) != Some("true") => {}
         Some(mut found) if is_wanted && found["spec"] != wanted["spec"] => {
             found.set("spec", &wanted["spec"]);
             unless_gone(call.update(found.into(), &options).await)?;
         }
-        Some(found) if !is_wanted && found["metadata"].get("deletionTimestamp").is_none() => {
+        Some(found)
+            if !is_wanted
+                && !APIService::of(&found)
+                    .metadata()
+                    .deletion_timestamp()
+                    .is_set() =>
+        {
             let options = DeleteOptions {
                 uid: Some(found.uid().to_owned()),
                 ..DeleteOptions::default()

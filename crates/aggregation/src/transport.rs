@@ -7,10 +7,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use skeg_client::resources::Served;
 use skeg_client::{Connection, Identity, Informer, Request, Resource, Transport};
-use skeg_egress::Remote;
-use skeg_object::{Status, User, Value, join_api_version, split_api_version};
+use skeg_egress::{Remote, add_served};
+use skeg_object::{Status, User, Value, split_api_version};
 
-use crate::{Aggregator, Api, Result, identity_headers};
+use crate::{Aggregator, Result, identity_headers};
 
 /// The user as whom informers list and watch, as those of upstream's controllers do.
 const WATCHER: &str = "system:kube-controller-manager";
@@ -64,42 +64,11 @@ impl Transport for Aggregated {
     async fn served(&self) -> Result<Vec<Served>> {
         let mut apis = self.0.all();
         apis.sort_by_key(|api| Reverse(api.priorities.1));
-        let mut served = Vec::<Served>::new();
-        for found in apis.iter().flat_map(|api| served_by(api)) {
-            let is_same = |known: &&mut Served| {
-                known.resource.group() == found.resource.group()
-                    && known.resource.plural == found.resource.plural
-            };
-            match served.iter_mut().find(is_same) {
-                Some(known) => known.versions.extend(found.versions),
-                None => served.push(found),
-            }
+        let mut served = Vec::new();
+        for api in &apis {
+            let resources = api.findings().resources.unwrap_or_default();
+            add_served(&mut served, &api.group, &api.version, resources.items());
         }
         Ok(served)
     }
-}
-
-/// Lists the discovered resources of an API that support `list`, `watch` and `delete`.
-fn served_by(api: &Api) -> Vec<Served> {
-    let resources = api.findings().resources.unwrap_or_default();
-    let is_whole = |found: &&Value| {
-        ["list", "watch", "delete"]
-            .iter()
-            .all(|&verb| found["verbs"].items().contains(&verb.into()))
-    };
-    let served = |found: &Value| Served {
-        resource: Resource {
-            api_version: join_api_version(&api.group, &api.version),
-            kind: found["responseKind"]["kind"].text().into(),
-            plural: found["resource"].text().into(),
-        },
-        namespaced: found["scope"] == "Namespaced",
-        versions: vec![api.version.clone()],
-    };
-    resources
-        .items()
-        .iter()
-        .filter(is_whole)
-        .map(served)
-        .collect()
 }

@@ -121,18 +121,16 @@ impl Addresses {
 
     /// Checks that a requested address is in a range and is free. As in upstream, a dry run does
     /// not check that it is free.
-    fn check(&self, address: IpAddr, dry_run: bool) -> Result<(), &'static str> {
+    fn check(&self, address: IpAddr, dry_run: bool) -> Result<(), AddressError> {
         let holds = |range: &Cidr| {
             range
                 .offset(address)
                 .is_some_and(|offset| (1..=usable(*range)).contains(&offset))
         };
         if !self.open_ranges().iter().any(holds) {
-            Err(
-                "the provided network does not match the current range of any ServiceCIDR that is ready",
-            )
+            Err(AddressError::OutOfRange)
         } else if !dry_run && self.taken.get(&self.key(address)).is_some() {
-            Err("provided IP is already allocated")
+            Err(AddressError::Allocated)
         } else {
             Ok(())
         }
@@ -220,4 +218,15 @@ pub(super) fn held_by(service: Option<&Value>) -> BTreeSet<IpAddr> {
         .flat_map(|service| Service::of(service).spec().cluster_ips().strs())
         .filter_map(parse_ip)
         .collect()
+}
+
+/// The reason why a requested cluster IP cannot be assigned.
+#[derive(Debug, thiserror::Error)]
+enum AddressError {
+    #[error(
+        "the provided network does not match the current range of any ServiceCIDR that is ready"
+    )]
+    OutOfRange,
+    #[error("provided IP is already allocated")]
+    Allocated,
 }

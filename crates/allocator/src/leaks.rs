@@ -93,10 +93,9 @@ pub(super) async fn sweep(store: &Store, earlier: &Suspects) -> Result<Suspects>
             .difference(&used_ports)
             .partition(|port| earlier.ports.contains(port));
         bitmap.ports.retain(|port| !leaked.contains(port));
-        writes.extend(
-            (!leaked.is_empty())
-                .then(|| (format!("the node ports {leaked:?}"), bitmap.write(&ranges))),
-        );
+        if !leaked.is_empty() {
+            writes.push((format!("the node ports {leaked:?}"), bitmap.write(&ranges)));
+        }
     }
     for (what, write) in writes {
         store.commit(vec![write]).await.map_err(Status::internal)?;

@@ -5,6 +5,8 @@
 //! two writers pick the same value, the second commit conflicts and its request is retried.
 //! Allocations can leak only in a shared store, where [`free_leaks`] repairs that.
 
+#![warn(missing_docs)]
+
 mod addresses;
 mod carry;
 mod families;

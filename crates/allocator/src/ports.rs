@@ -204,7 +204,7 @@ impl Choice<'_> {
                 }
                 Some(wanted) => self.take(wanted).map(|()| wanted).map_err(|why| {
                     let path = Path::from("spec.ports").index(index).child("nodePort");
-                    super::invalid(attempt, vec![path.invalid(wanted, why)])
+                    super::invalid(attempt, vec![path.invalid(wanted, why.to_string())])
                 })?,
             };
             shared.entry(number).or_insert(node_port);
@@ -215,18 +215,17 @@ impl Choice<'_> {
     }
 
     /// Assigns a requested port, if it is free. As in upstream, a dry run does not check the range.
-    fn take(&mut self, port: i64) -> Result<(), String> {
+    fn take(&mut self, port: i64) -> Result<(), PortError> {
         let range = &self.ports.range;
         let is_held = self.held.contains(&port);
         if !range.contains(&port) && !is_held && !self.dry_run {
-            let start = range.start();
-            let end = range.end();
-            return Err(format!(
-                "provided port is not in the valid range. The range of valid ports is {start}-{end}"
-            ));
+            return Err(PortError::OutOfRange {
+                start: *range.start(),
+                end: *range.end(),
+            });
         }
         if !self.chosen.insert(port) || (!is_held && (self.is_taken)(port)) {
-            return Err("provided port is already allocated".to_owned());
+            return Err(PortError::Allocated);
         }
         Ok(())
     }
@@ -261,4 +260,13 @@ pub(super) fn held_by(service: Option<&Value>) -> BTreeSet<i64> {
                 .chain(spec.health_check_node_port().opt())
         })
         .collect()
+}
+
+/// The reason why a requested node port cannot be assigned, in upstream's words.
+#[derive(Debug, thiserror::Error)]
+enum PortError {
+    #[error("provided port is not in the valid range. The range of valid ports is {start}-{end}")]
+    OutOfRange { start: i64, end: i64 },
+    #[error("provided port is already allocated")]
+    Allocated,
 }

@@ -4,6 +4,8 @@
 //! accepts a CRD's names, marks it Established, and deletes its objects before the CRD is removed.
 //! Serving the custom resources is the job of the registry's catalog.
 
+#![warn(missing_docs)]
+
 mod cleanup;
 mod dependents;
 mod names;

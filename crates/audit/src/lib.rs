@@ -3,6 +3,8 @@
 //! The server calls [`Audit::begin`] for each request. The [`Policy`] decides whether it gets an
 //! [`Event`], which the server and the registry then fill in and write at each [`Stage`].
 
+#![warn(missing_docs)]
+
 mod event;
 mod file;
 mod log;
@@ -17,7 +19,7 @@ pub use self::event::{Event, Origin};
 pub use self::file::Rotation;
 use self::log::Log;
 pub use self::log::{Format, LogOptions, Mode};
-pub use self::policy::{Level, Policy, Stage};
+pub use self::policy::{Level, Policy, PolicyError, RuleError, Stage};
 
 /// A cluster's audit policy and the log that its events go to.
 pub struct Audit {

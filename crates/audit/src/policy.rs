@@ -4,6 +4,7 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use skeg_object::{Access, User, names};
+use skeg_schema::yaml::{SettingsError, parse_settings};
 
 /// How much of a request is recorded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
@@ -85,19 +86,57 @@ pub(crate) struct Treatment {
     pub omits_managed_fields: bool,
 }
 
+/// The reason why an audit policy was rejected.
+#[derive(Debug, thiserror::Error)]
+pub enum PolicyError {
+    /// The file could not be parsed.
+    #[error(transparent)]
+    Parse(#[from] SettingsError),
+    /// A rule failed validation.
+    #[error("rules[{index}]: {source}")]
+    Rule {
+        /// The rule's position in `rules`.
+        index: usize,
+        /// What is wrong with the rule.
+        source: RuleError,
+    },
+    /// The policy has no rules.
+    #[error("it has no rules")]
+    NoRules,
+}
+
+/// The reason why one rule of an audit policy is invalid.
+#[derive(Debug, thiserror::Error)]
+pub enum RuleError {
+    /// The rule has no `level`.
+    #[error("level is required")]
+    NoLevel,
+    /// The rule is about both resources and non-resource URLs.
+    #[error("nonResourceURLs cannot go with resources or namespaces")]
+    MixedTargets,
+    /// An entry of `nonResourceURLs` is malformed.
+    #[error("{0:?} must start with a slash, and may have a * only at its end")]
+    BadPath(String),
+    /// An API group's name is malformed.
+    #[error("{0:?} is not the name of an API group")]
+    BadGroup(String),
+    /// The rule names objects without naming their resources.
+    #[error("resourceNames needs resources")]
+    NamesWithoutResources,
+}
+
 impl Policy {
     /// Parses and validates a policy in YAML or JSON.
-    pub fn parse(text: &[u8]) -> Result<Self, String> {
-        let policy: Self = skeg_schema::yaml::parse_settings(text, "audit.k8s.io/v1", "Policy")?;
-        for (index, rule) in policy.rules.iter().enumerate() {
-            rule.check()
-                .map_err(|why| format!("rules[{index}]: {why}"))?;
-        }
+    pub fn parse(text: &[u8]) -> Result<Self, PolicyError> {
+        let policy: Self = parse_settings(text, "audit.k8s.io/v1", "Policy")?;
         if policy.rules.is_empty() {
-            Err("it has no rules".to_owned())
-        } else {
-            Ok(policy)
+            return Err(PolicyError::NoRules);
         }
+        for (index, rule) in policy.rules.iter().enumerate() {
+            rule.validate()
+                .map_err(|source| PolicyError::Rule { index, source })?;
+        }
+        Ok(policy)
     }
 
     /// Evaluates the policy for a request. If no rule matches, the level is `None`.
@@ -121,10 +160,10 @@ impl Rule {
         !self.resources.is_empty() || !self.namespaces.is_empty()
     }
 
-    fn check(&self) -> Result<(), String> {
-        self.level.ok_or("level is required")?;
+    fn validate(&self) -> Result<(), RuleError> {
+        self.level.ok_or(RuleError::NoLevel)?;
         if !self.paths.is_empty() && self.is_about_resources() {
-            return Err("nonResourceURLs cannot go with resources or namespaces".to_owned());
+            return Err(RuleError::MixedTargets);
         }
         let is_pattern = |path: &str| {
             path.starts_with('/') && !path.strip_suffix('*').unwrap_or(path).contains('*')
@@ -134,9 +173,7 @@ impl Rule {
             .iter()
             .find(|path| *path != "*" && !is_pattern(path))
         {
-            return Err(format!(
-                "{path:?} must start with a slash, and may have a * only at its end"
-            ));
+            return Err(RuleError::BadPath(path.clone()));
         }
         for Resources {
             group,
@@ -145,10 +182,10 @@ impl Rule {
         } in &self.resources
         {
             if !group.is_empty() && names::dns_subdomain(group).is_err() {
-                return Err(format!("{group:?} is not the name of an API group"));
+                return Err(RuleError::BadGroup(group.clone()));
             }
             if resources.is_empty() && !resource_names.is_empty() {
-                return Err("resourceNames needs resources".to_owned());
+                return Err(RuleError::NamesWithoutResources);
             }
         }
         Ok(())
@@ -204,7 +241,7 @@ impl Resources {
 mod tests {
     use super::*;
 
-    fn parse(rules: &str) -> Result<Policy, String> {
+    fn parse(rules: &str) -> Result<Policy, PolicyError> {
         Policy::parse(
             format!("{{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{rules}]}}").as_bytes(),
         )
@@ -297,7 +334,7 @@ mod tests {
             ),
         ];
         for (rules, cause) in cases {
-            let why = parse(rules).err().unwrap();
+            let why = parse(rules).err().unwrap().to_string();
             assert!(why.contains(cause), "{why}");
         }
     }

@@ -56,8 +56,9 @@ impl PublishedTrust {
             (PROXY_CAS, &proxy.authorities),
         ] {
             let bundle = own.current().added_to(had(key), Time::now());
-            data.make_map()
-                .extend((!bundle.is_empty()).then_some((key, bundle)));
+            if !bundle.is_empty() {
+                data.set(key, bundle);
+            }
         }
         let lists = [
             ("requestheader-allowed-names", &proxy.settings.allowed_names),
@@ -78,7 +79,9 @@ impl PublishedTrust {
                 .items()
                 .to_vec();
             for item in own.iter().map(Value::from) {
-                items.extend((!items.contains(&item)).then_some(item));
+                if !items.contains(&item) {
+                    items.push(item);
+                }
             }
             if data.get(PROXY_CAS).is_some() && !(key == UID_HEADERS && items.is_empty()) {
                 data.set(key, Value::from(items).to_string());

@@ -4,6 +4,8 @@
 //! the client certificate and then each kind of bearer token. What the user may do is decided in
 //! `skeg-authz`.
 
+#![warn(missing_docs)]
+
 mod authenticator;
 pub mod bootstrap_token;
 mod client_certificate;

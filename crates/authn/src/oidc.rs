@@ -16,8 +16,8 @@ use async_trait::async_trait;
 use skeg_object::{Str, Time, User, Value};
 use skeg_pki::{FileError, Reloading, Unusable};
 
-use self::keys::KeySet;
-use self::mapping::Mapping;
+use self::keys::{KeySet, SignatureError};
+use self::mapping::{Mapping, MappingError};
 pub use self::signature::SIGNING_ALGORITHMS;
 use self::signature::Signed;
 use crate::{Anonymous, Rejected, TokenAuthenticator, TokenIdentity};
@@ -66,6 +66,23 @@ struct Issuer {
     mapping: Mapping,
 }
 
+/// The reason why a token of a trusted issuer was rejected.
+#[derive(Debug, thiserror::Error)]
+enum TokenError {
+    #[error("the token is signed by an algorithm that is not allowed")]
+    Algorithm,
+    #[error("the token is for another audience")]
+    Audience,
+    #[error("the token has expired")]
+    Expired,
+    #[error("the token is not valid yet")]
+    NotYetValid,
+    #[error(transparent)]
+    Signature(#[from] SignatureError),
+    #[error(transparent)]
+    Mapping(#[from] MappingError),
+}
+
 impl Issuers {
     /// Configures one issuer from the flags. `taken` lists the issuers of service account tokens,
     /// whose URLs it must not reuse.
@@ -87,13 +104,14 @@ impl Issuers {
     pub fn of_file(path: &Path, taken: Vec<String>) -> Result<Self, FileError> {
         let first = OnceLock::new();
         let parse = move |texts: &[String]| {
-            let read = file::read(&texts[0], &taken).map_err(Unusable::because)?;
-            match *first.get_or_init(|| read.anonymous.clone()) == read.anonymous {
-                true => Ok(read),
-                false => Err(Unusable::because(
+            let config = file::read(&texts[0], &taken).map_err(Unusable::because)?;
+            let at_startup = first.get_or_init(|| config.anonymous.clone());
+            if *at_startup != config.anonymous {
+                return Err(Unusable::because(
                     "anonymous: cannot change without a restart",
-                )),
+                ));
             }
+            Ok(config)
         };
         Reloading::new(vec![path.to_owned()], parse).map(Self)
     }
@@ -111,9 +129,10 @@ impl TokenAuthenticator for Issuers {
         token: &str,
         _: &[Str],
     ) -> Result<Option<TokenIdentity>, Rejected> {
-        let (Some(token), configuration) = (Signed::parse(token), self.0.current()) else {
+        let Some(token) = Signed::parse(token) else {
             return Ok(None);
         };
+        let configuration = self.0.current();
         let url = match token.claims["iss"].text() {
             // Google omits the scheme from the issuer of some of its tokens.
             "accounts.google.com" => "https://accounts.google.com",
@@ -136,36 +155,30 @@ impl TokenAuthenticator for Issuers {
 
 impl Issuer {
     /// Checks a token's algorithm, audience, times and signature, and maps its claims to a user.
-    async fn user_of(&self, token: &Signed<'_>) -> Result<User, String> {
+    async fn user_of(&self, token: &Signed<'_>) -> Result<User, TokenError> {
         let claims = &token.claims;
         let now = Time::now().unix() as f64;
         let audiences = claims["aud"]
             .as_list()
             .unwrap_or(std::slice::from_ref(&claims["aud"]));
         let is_ours = |audience: &Value| self.audiences.iter().any(|own| *audience == own.as_str());
-        let has_begun = |start: f64| start <= now + LEEWAY_SECONDS;
-        let checks = [
-            (
-                self.algorithms
-                    .iter()
-                    .any(|known| known == token.algorithm()),
-                "is signed by an algorithm that is not allowed",
-            ),
-            (audiences.iter().any(is_ours), "is for another audience"),
-            (
-                seconds(&claims["exp"]).is_some_and(|end| now < end),
-                "has expired",
-            ),
-            (
-                claims["nbf"].is_null() || seconds(&claims["nbf"]).is_some_and(has_begun),
-                "is not valid yet",
-            ),
-        ];
-        if let Some((_, flaw)) = checks.iter().find(|(holds, _)| !holds) {
-            return Err(format!("the token {flaw}"));
+        if !self.algorithms.iter().any(|name| name == token.algorithm()) {
+            return Err(TokenError::Algorithm);
+        }
+        if !audiences.iter().any(is_ours) {
+            return Err(TokenError::Audience);
+        }
+        let is_current = seconds(&claims["exp"]).is_some_and(|end| now < end);
+        if !is_current {
+            return Err(TokenError::Expired);
+        }
+        let has_begun = claims["nbf"].is_null()
+            || seconds(&claims["nbf"]).is_some_and(|start| start <= now + LEEWAY_SECONDS);
+        if !has_begun {
+            return Err(TokenError::NotYetValid);
         }
         self.keys.verify(token).await?;
-        self.mapping.user(claims)
+        Ok(self.mapping.user(claims)?)
     }
 }
 

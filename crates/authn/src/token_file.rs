@@ -15,6 +15,24 @@ use crate::{Rejected, TokenAuthenticator, TokenIdentity};
 /// lookup reveals nothing about any token.
 pub struct TokenFile(HashMap<Box<[u8]>, TokenIdentity>);
 
+/// A malformed line of a token file. The message never quotes the line, as it holds a token.
+#[derive(Debug, thiserror::Error)]
+#[error("line {line} {problem}")]
+pub(crate) struct ParseError {
+    line: usize,
+    problem: LineError,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum LineError {
+    #[error("has a quote that is not closed")]
+    UnclosedQuote,
+    #[error("needs at least 3 columns, with commas between: token, user name, uid")]
+    TooFewColumns,
+    #[error("has a space before a quote, which makes the quote part of a name")]
+    SpaceBeforeQuote,
+}
+
 impl TokenFile {
     /// Reads a file of `token,user,uid[,"group,group"]` lines. If two lines have the same token,
     /// the later one wins.
@@ -23,19 +41,17 @@ impl TokenFile {
         Self::parse(&text).map_err(|problem| FileError::new(path, problem))
     }
 
-    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+    pub(crate) fn parse(text: &str) -> Result<Self, ParseError> {
         let mut users = HashMap::new();
-        for (line, number) in text
-            .trim_start_matches('\u{feff}')
-            .replace("\r\n", "\n")
-            .split(['\n', '\r'])
-            .zip(1..)
-        {
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        for (line, number) in text.split(['\n', '\r']).zip(1..) {
             if line.trim().is_empty() {
                 continue;
             }
-            let (token, user) =
-                parse_line(line).map_err(|problem| format!("line {number} {problem}"))?;
+            let (token, user) = parse_line(line).map_err(|problem| ParseError {
+                line: number,
+                problem,
+            })?;
             if !token.is_empty() {
                 users.insert(
                     digest(&SHA256, token.as_bytes()).as_ref().into(),
@@ -49,9 +65,9 @@ impl TokenFile {
 
 /// Parses one line as CSV. Lines are parsed separately, because a stray quote would otherwise turn
 /// the next user's token into a group name.
-fn parse_line(line: &str) -> Result<(String, User), &'static str> {
+fn parse_line(line: &str) -> Result<(String, User), LineError> {
     if line.matches('"').count() % 2 == 1 {
-        return Err("has a quote that is not closed");
+        return Err(LineError::UnclosedQuote);
     }
     let mut reader = csv::ReaderBuilder::new()
         .has_headers(false)
@@ -61,30 +77,26 @@ fn parse_line(line: &str) -> Result<(String, User), &'static str> {
         .records()
         .next()
         .and_then(Result::ok)
-        .filter(|record| record.len() >= 3);
-    let record =
-        record.ok_or("needs at least 3 columns, with commas between: token, user name, uid")?;
+        .filter(|record| record.len() >= 3)
+        .ok_or(LineError::TooFewColumns)?;
     if record.iter().any(|column| column.starts_with('"')) {
-        return Err("has a space before a quote, which makes the quote part of a name");
+        return Err(LineError::SpaceBeforeQuote);
     }
     let groups = record
         .get(3)
-        .into_iter()
-        .flat_map(|groups| groups.split(','))
-        .map(str::trim);
-    let groups = groups
+        .unwrap_or_default()
+        .split(',')
+        .map(str::trim)
         .filter(|group| !group.is_empty())
         .map(Str::from)
         .collect();
-    Ok((
-        record[0].to_owned(),
-        User {
-            name: record[1].into(),
-            uid: record[2].into(),
-            groups,
-            ..User::default()
-        },
-    ))
+    let user = User {
+        name: record[1].into(),
+        uid: record[2].into(),
+        groups,
+        ..User::default()
+    };
+    Ok((record[0].to_owned(), user))
 }
 
 #[async_trait]
@@ -131,7 +143,7 @@ mod tests {
 
     #[test]
     fn an_error_names_the_line_but_not_the_token() {
-        let error = |text| TokenFile::parse(text).err().unwrap();
+        let error = |text| TokenFile::parse(text).err().unwrap().to_string();
         assert_eq!(
             error("a,b,c\r\n\r\nsecret,ann\r\n"),
             "line 3 needs at least 3 columns, with commas between: token, user name, uid"

@@ -51,10 +51,10 @@ impl TokenAuthenticator for TokenWebhook {
         }
         let answer = self
             .reviewer
-            .ask(question, TokenReview::schema())
+            .send(question, TokenReview::schema())
             .await
             .map_err(|error| {
-                tracing::warn!(?error, "the token webhook fails");
+                tracing::warn!(error = ?error.to_string(), "the token webhook fails");
                 Rejected::because(format_args!("the token webhook fails: {error}"))
             })?;
         let identity = identity(TokenReview::of(&answer).status(), audiences)?;

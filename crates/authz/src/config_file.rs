@@ -9,7 +9,7 @@ use skeg_cel::identity::{Expression, Variable};
 use skeg_egress::review::{ReviewVersion, WebhookSettings};
 use skeg_object::{Decision, names};
 use skeg_pki::config_file;
-use skeg_pki::config_file::{at, ensure, ensure_distinct, within};
+use skeg_pki::config_file::{ConfigError, at, ensure, ensure_distinct, within};
 
 use crate::chain::Links;
 use crate::{AuthorizationWebhook, Mode};
@@ -96,7 +96,7 @@ struct Condition {
 }
 
 /// Parses the file's text, and loads the kubeconfig of each webhook in it.
-pub(crate) fn read(text: &str) -> Result<Links, String> {
+pub(crate) fn read(text: &str) -> Result<Links, ConfigError> {
     let File { authorizers } = config_file::parse(
         text,
         "AuthorizationConfiguration",
@@ -115,7 +115,7 @@ pub(crate) fn read(text: &str) -> Result<Links, String> {
 }
 
 impl Authorizer {
-    fn link(&self) -> Result<(Mode, Option<AuthorizationWebhook>), String> {
+    fn link(&self) -> Result<(Mode, Option<AuthorizationWebhook>), ConfigError> {
         let is_webhook = self.r#type == Mode::Webhook;
         ensure(
             is_webhook == self.webhook.is_some(),
@@ -135,7 +135,7 @@ impl Authorizer {
 }
 
 impl Webhook {
-    fn build(&self) -> Result<AuthorizationWebhook, String> {
+    fn build(&self) -> Result<AuthorizationWebhook, ConfigError> {
         let Span(timeout) = self.timeout;
         let conditions = &self.match_conditions;
         ensure(
@@ -178,20 +178,15 @@ impl Webhook {
             "connectionInfo.kubeConfigFile",
             "must be an absolute path",
         )?;
-        let life = |is_cached, Span(life), default| match is_cached {
-            Some(false) => Duration::ZERO,
-            _ if Duration::is_zero(&life) => default,
-            _ => life,
-        };
         let settings = WebhookSettings {
             kubeconfig: kubeconfig.clone(),
             version: self.subject_access_review_version,
-            yes_life: life(
+            yes_life: cache_ttl(
                 self.cache_authorized_requests,
                 self.authorized_ttl,
                 YES_LIFE,
             ),
-            no_life: life(
+            no_life: cache_ttl(
                 self.cache_unauthorized_requests,
                 self.unauthorized_ttl,
                 NO_LIFE,
@@ -205,5 +200,14 @@ impl Webhook {
             FailurePolicy::Deny => Decision::Deny,
         };
         Ok(webhook)
+    }
+}
+
+/// Returns how long a decision is cached. An unset or zero TTL means the default.
+fn cache_ttl(is_cached: Option<bool>, Span(ttl): Span, default: Duration) -> Duration {
+    match is_cached {
+        Some(false) => Duration::ZERO,
+        _ if ttl.is_zero() => default,
+        _ => ttl,
     }
 }

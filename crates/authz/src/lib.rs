@@ -3,6 +3,8 @@
 //! The registry asks the [`Chain`] about every request. It holds the authorizers that the flags
 //! name, in order: [`rbac`], the Node authorizer and webhooks.
 
+#![warn(missing_docs)]
+
 mod chain;
 mod config_file;
 mod node;

@@ -15,8 +15,11 @@ const READS: &[&str] = &["get", "list", "watch"];
 const WRITES: &[&str] = &["update", "patch"];
 const SINGLE_VERBS: &[&str] = &["get", "create", "update", "patch", "delete"];
 
-/// Success allows a request. The error is the reason for having no opinion, and may be empty.
-type Outcome = Result<(), String>;
+/// Success allows a request. An error means that the authorizer has no opinion.
+type Outcome = Result<(), NoOpinion>;
+
+/// The reason why the Node authorizer does not allow a request. It may be empty.
+struct NoOpinion(String);
 
 pub(crate) struct NodeAuthorizer(Relations);
 
@@ -28,16 +31,18 @@ impl NodeAuthorizer {
     /// Decides a request from the kubelet of `node`. It never denies, as a later authorizer may
     /// allow more.
     pub(crate) fn verdict(&self, node: &str, access: &Access<'_>) -> Verdict {
-        let outcome = require(!node.is_empty(), "the user's name names no node");
-        let outcome = outcome.and_then(|()| {
-            Question {
-                relations: &self.0,
-                node,
-                access,
-            }
-            .decide()
-        });
-        outcome.map_or_else(Verdict::no_opinion, |()| Verdict::ALLOW)
+        if node.is_empty() {
+            return Verdict::no_opinion("the user's name names no node");
+        }
+        let request = Question {
+            relations: &self.0,
+            node,
+            access,
+        };
+        match request.decide() {
+            Ok(()) => Verdict::ALLOW,
+            Err(NoOpinion(reason)) => Verdict::no_opinion(reason),
+        }
     }
 }
 
@@ -97,7 +102,7 @@ impl Question<'_> {
         if verbs.contains(&self.access.verb) {
             Ok(())
         } else {
-            Err(format!("can only {} these", verbs.join(", ")))
+            Err(NoOpinion(format!("can only {} these", verbs.join(", "))))
         }
     }
 
@@ -108,13 +113,13 @@ impl Question<'_> {
         } = *self.access;
         self.has_verb(verbs)?;
         require(!name.is_empty(), "No Object name found")?;
-        match self.relations.holds(self.node, tie, namespace, name) {
-            true => Ok(()),
-            false => Err(format!(
-                "no relationship found between node '{}' and this object",
-                self.node
-            )),
+        if self.relations.holds(self.node, tie, namespace, name) {
+            return Ok(());
         }
+        Err(NoOpinion(format!(
+            "no relationship found between node '{}' and this object",
+            self.node
+        )))
     }
 
     /// Allows access to the object that has the node's name. Any creation is allowed, because the
@@ -135,10 +140,10 @@ impl Question<'_> {
             "" => "all nodes".to_owned(),
             name => format!("'{name}'"),
         };
-        Err(format!(
+        Err(NoOpinion(format!(
             "node '{}' cannot read {other}, only its own Node object",
             self.node
-        ))
+        )))
     }
 
     /// Allows a request whose field selector requires `spec.nodeName` to be this node.
@@ -149,16 +154,16 @@ impl Question<'_> {
             .parse::<FieldSelector>()
             .unwrap_or_default()
             .terms;
-        match terms
+        let selects_node = terms
             .iter()
-            .any(|term| term.field == "spec.nodeName" && !term.negated && term.value == self.node)
-        {
-            true => Ok(()),
-            false => Err(format!(
-                "can only list/watch {} with spec.nodeName field selector",
-                self.access.resource
-            )),
+            .any(|term| term.field == "spec.nodeName" && !term.negated && term.value == self.node);
+        if selects_node {
+            return Ok(());
         }
+        Err(NoOpinion(format!(
+            "can only list/watch {} with spec.nodeName field selector",
+            self.access.resource
+        )))
     }
 }
 
@@ -166,6 +171,6 @@ fn require(holds: bool, reason: &str) -> Outcome {
     if holds {
         Ok(())
     } else {
-        Err(reason.to_owned())
+        Err(NoOpinion(reason.to_owned()))
     }
 }

@@ -3,10 +3,11 @@
 
 use std::time::Duration;
 
+use skeg_cel::EvalError;
 use skeg_cel::identity::Expression;
 use skeg_egress::KubeconfigError;
 use skeg_egress::review::{
-    DEFAULT_PATIENCE, Digest, Memo, ReviewVersion, Reviewer, WebhookSettings,
+    DEFAULT_PATIENCE, Digest, Memo, ReviewError, ReviewVersion, Reviewer, WebhookSettings,
 };
 use skeg_object::selector::{FieldSelector, LabelSelector, Operator};
 use skeg_object::{Access, Decision, Map, User, Value, value};
@@ -23,6 +24,18 @@ pub struct AuthorizationWebhook {
     pub(crate) conditions: Vec<Expression>,
     /// The decision when the webhook or a condition fails (`failurePolicy`).
     pub(crate) on_failure: Decision,
+}
+
+/// The reason why a webhook gave no decision.
+#[derive(Debug, thiserror::Error)]
+enum WebhookError {
+    #[error("the condition '{expression}' gives an error: {source}")]
+    Condition {
+        expression: String,
+        source: EvalError,
+    },
+    #[error(transparent)]
+    Review(#[from] ReviewError),
 }
 
 impl AuthorizationWebhook {
@@ -47,19 +60,21 @@ impl AuthorizationWebhook {
     }
 
     pub(crate) async fn verdict(&self, user: &User, access: &Access<'_>) -> Verdict {
-        self.ask(spec(user, access)).await.unwrap_or_else(|error| {
-            tracing::warn!(?error, "an authorization webhook fails");
-            let error = Some(format!("an authorization webhook fails: {error}"));
-            Verdict {
-                decision: self.on_failure,
-                reason: String::new(),
-                error,
-            }
-        })
+        self.review(spec(user, access))
+            .await
+            .unwrap_or_else(|error| {
+                tracing::warn!(error = ?error.to_string(), "an authorization webhook fails");
+                let error = Some(format!("an authorization webhook fails: {error}"));
+                Verdict {
+                    decision: self.on_failure,
+                    reason: String::new(),
+                    error,
+                }
+            })
     }
 
     /// Gets the webhook's decision on the `spec` of a review, from the cache if possible.
-    async fn ask(&self, mut spec: Value) -> Result<Verdict, String> {
+    async fn review(&self, mut spec: Value) -> Result<Verdict, WebhookError> {
         if !self.is_concerned(&spec)? {
             return Ok(Verdict::no_opinion(""));
         }
@@ -79,7 +94,7 @@ impl AuthorizationWebhook {
         }
         let answer = self
             .reviewer
-            .ask(question, SubjectAccessReview::schema())
+            .send(question, SubjectAccessReview::schema())
             .await?;
         let status = SubjectAccessReview::of(&answer).status();
         let allowed = status.allowed().get();
@@ -101,17 +116,15 @@ impl AuthorizationWebhook {
     }
 
     /// Evaluates the match conditions. If any is false the result is false, even if others fail.
-    fn is_concerned(&self, spec: &Value) -> Result<bool, String> {
+    fn is_concerned(&self, spec: &Value) -> Result<bool, WebhookError> {
         let mut outcome = Ok(true);
         for condition in &self.conditions {
             match condition.run(spec) {
                 Ok(Value::Bool(false)) => return Ok(false),
                 Ok(_) => {}
-                Err(why) => {
-                    outcome = Err(format!(
-                        "the condition '{}' gives an error: {why}",
-                        condition.source
-                    ))
+                Err(source) => {
+                    let expression = condition.source.to_string();
+                    outcome = Err(WebhookError::Condition { expression, source });
                 }
             }
         }
@@ -171,9 +184,11 @@ fn field_terms(access: &Access<'_>) -> Vec<Value> {
         .unwrap_or_default()
         .terms;
     terms.sort_by_cached_key(ToString::to_string);
-    let operator = |negated| if negated { "NotIn" } else { "In" };
-    let terms = terms.into_iter();
-    terms.map(|it| value!({"key": (it.field), "operator": (operator(it.negated)), "values": [(it.value)]})).collect()
+    let requirements = terms.into_iter().map(|term| {
+        let operator = if term.negated { "NotIn" } else { "In" };
+        value!({"key": (term.field), "operator": operator, "values": [(term.value)]})
+    });
+    requirements.collect()
 }
 
 /// Converts the request's label selector to requirements. A review cannot express `<` or `>`, so
@@ -200,7 +215,11 @@ fn drop_empty_fields(value: &mut Value) {
     let is_empty =
         |value: &Value| *value == "" || *value == Value::map() || value.as_list() == Some(&[]);
     match value {
-        Value::List(items) => items.iter_mut().for_each(drop_empty_fields),
+        Value::List(items) => {
+            for item in items {
+                drop_empty_fields(item);
+            }
+        }
         Value::Map(fields) => fields.retain(|_, field| {
             drop_empty_fields(field);
             !is_empty(field)

@@ -4,7 +4,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use skeg_object::{Str, Value};
+use skeg_object::{Status, Str, Value};
 use skeg_registry::{Collection, Object};
 use skeg_schema::View;
 use skeg_schema::api::admissionregistration::v1::WebhookClientConfig;
@@ -31,6 +31,25 @@ enum Place {
         port: u16,
         path: String,
     },
+}
+
+/// The reason why a Service gives no host to dial.
+#[derive(Debug, thiserror::Error)]
+enum ServiceError {
+    #[error("service {name:?} not found in the namespace {namespace:?}")]
+    NotFound { namespace: Str, name: Str },
+    #[error("{}", .0.message)]
+    Unreadable(Status),
+    #[error("service {0:?} is headless, and so has no address")]
+    Headless(Str),
+    #[error("no service port {port} found for service {name:?}")]
+    NoSuchPort { name: Str, port: u16 },
+}
+
+impl From<ServiceError> for EgressError {
+    fn from(error: ServiceError) -> Self {
+        Self::Destination(error.to_string())
+    }
 }
 
 impl Destination {
@@ -86,9 +105,11 @@ impl Destination {
             return None;
         };
         let service = find_service(services, namespace, name).ok()?;
-        (Service::of(&service).spec().r#type() != "ExternalName"
-            && host_of(&service, *port).is_ok())
-        .then_some(service)
+        let is_external_name = Service::of(&service).spec().r#type() == "ExternalName";
+        if is_external_name || host_of(&service, *port).is_err() {
+            return None;
+        }
+        Some(service)
     }
 
     /// Picks a ready endpoint of the Service. Returns `None` for a URL or an ExternalName Service.
@@ -107,10 +128,10 @@ impl Destination {
             name: name.clone(),
         };
         let service = find_service(&cluster.services, namespace, name).map_err(missing)?;
-        let has_endpoints = Service::of(&service).spec().r#type() != "ExternalName";
-        has_endpoints
-            .then(|| endpoints::pick(&cluster.slices, &service, *port))
-            .transpose()
+        if Service::of(&service).spec().r#type() == "ExternalName" {
+            return Ok(None);
+        }
+        endpoints::pick(&cluster.slices, &service, *port).map(Some)
     }
 
     /// Resolves the destination against the current Services. Returns the route and the URL path.
@@ -124,48 +145,51 @@ impl Destination {
                 port,
                 path,
             } => {
-                let host = find_service(services, namespace, name)
-                    .and_then(|service| host_of(&service, *port));
-                let host = host.map_err(EgressError::Destination)?;
-                let name = format!("{name}.{namespace}.svc").into();
-                Ok((
-                    Route {
-                        name,
-                        ..Route::new(&host, *port, Security::Verified(roots))
-                    },
-                    path.clone(),
-                ))
+                let service = find_service(services, namespace, name)?;
+                let host = host_of(&service, *port)?;
+                let route = Route {
+                    name: format!("{name}.{namespace}.svc").into(),
+                    ..Route::new(&host, *port, Security::Verified(roots))
+                };
+                Ok((route, path.clone()))
             }
         }
     }
 }
 
-fn find_service(services: &Collection, namespace: &str, name: &str) -> Result<Value, String> {
-    let record = services.get(&format!("{}/{namespace}/{name}", services.prefix()));
-    let record = record
-        .ok_or_else(|| format!("service {name:?} not found in the namespace {namespace:?}"))?;
-    Object::from(&*record).tree().map_err(|error| error.message)
+fn find_service(services: &Collection, namespace: &str, name: &str) -> Result<Value, ServiceError> {
+    let key = format!("{}/{namespace}/{name}", services.prefix());
+    let Some(record) = services.get(&key) else {
+        return Err(ServiceError::NotFound {
+            namespace: namespace.into(),
+            name: name.into(),
+        });
+    };
+    Object::from(&*record)
+        .tree()
+        .map_err(ServiceError::Unreadable)
 }
 
 /// Returns the host to dial for a port of a Service: its external name or its cluster IP.
-fn host_of(service: &Value, port: u16) -> Result<Str, String> {
-    let name = service.name();
+fn host_of(service: &Value, port: u16) -> Result<Str, ServiceError> {
     let spec = Service::of(service).spec();
     if spec.r#type() == "ExternalName" {
-        Ok(spec.external_name().get().into())
-    } else if spec.cluster_ip() == "None" {
-        Err(format!(
-            "service {name:?} is headless, and so has no address"
-        ))
-    } else if spec
+        return Ok(spec.external_name().get().into());
+    }
+    if spec.cluster_ip() == "None" {
+        return Err(ServiceError::Headless(service.name().into()));
+    }
+    let has_port = spec
         .ports()
         .iter()
-        .any(|offered| offered.port().get() == i64::from(port))
-    {
-        Ok(spec.cluster_ip().get().into())
-    } else {
-        Err(format!("no service port {port} found for service {name:?}"))
+        .any(|offered| offered.port().get() == i64::from(port));
+    if !has_port {
+        return Err(ServiceError::NoSuchPort {
+            name: service.name().into(),
+            port,
+        });
     }
+    Ok(spec.cluster_ip().get().into())
 }
 
 impl fmt::Display for Destination {

@@ -8,6 +8,8 @@
 //!
 //! All of them describe a connection as a [`Route`], and pool their connections by route.
 
+#![warn(missing_docs)]
+
 mod call;
 mod connection;
 mod destination;
@@ -42,7 +44,7 @@ pub use self::error::EgressError;
 pub use self::outside::{Endpoint, Web};
 use self::pool::Pool;
 pub use self::proxy::Proxy;
-pub use self::remote::{Kubeconfig, KubeconfigError, Remote};
+pub use self::remote::{Kubeconfig, KubeconfigError, Remote, add_served};
 pub use self::route::{Route, Security, is_routable};
 pub use self::seal::{Seal, Withheld};
 use self::simulated::Simulated;

@@ -99,10 +99,7 @@ impl Remote {
                 )
                 .await?;
             for item in page.entry("items").as_list_mut().into_iter().flatten() {
-                item.make_map().extend([
-                    ("apiVersion", &resource.api_version),
-                    ("kind", &resource.kind),
-                ]);
+                set_type(item, resource);
                 take(item.take());
             }
             page["metadata"]["continue"].text().clone_into(&mut token);
@@ -197,10 +194,7 @@ impl Transport for Remote {
         } = request;
         let typed = |mut object: Value| {
             if object.kind().is_empty() && subresource.is_empty() {
-                object.make_map().extend([
-                    ("apiVersion", &resource.api_version),
-                    ("kind", &resource.kind),
-                ]);
+                set_type(&mut object, resource);
             }
             object
         };
@@ -213,9 +207,14 @@ impl Transport for Remote {
             }
             Operation::Delete(options) => {
                 let options = value!({
-                    "dryRun": (options.dry_run), "gracePeriodSeconds": (options.grace_period_seconds),
-                    "orphanDependents": (options.orphan_dependents), "propagationPolicy": (options.propagation_policy),
-                    "preconditions": {"uid": (options.uid), "resourceVersion": (options.resource_version)},
+                    "dryRun": (options.dry_run),
+                    "gracePeriodSeconds": (options.grace_period_seconds),
+                    "orphanDependents": (options.orphan_dependents),
+                    "propagationPolicy": (options.propagation_policy),
+                    "preconditions": {
+                        "uid": (options.uid),
+                        "resourceVersion": (options.resource_version),
+                    },
                 });
                 (Method::DELETE, JSON, Some(options))
             }
@@ -242,41 +241,61 @@ impl Transport for Remote {
     async fn served(&self) -> Result<Vec<Served>> {
         let (core, named) =
             tokio::try_join!(self.get("/api", DISCOVERY), self.get("/apis", DISCOVERY))?;
-        let mut served = Vec::<Served>::new();
+        let mut served = Vec::new();
         for group in core["items"].items().iter().chain(named["items"].items()) {
-            let versions = group["versions"].items().iter();
-            for (version, found) in
-                versions.flat_map(|it| it["resources"].items().iter().map(move |found| (it, found)))
-            {
-                let resource = Resource {
-                    api_version: join_api_version(group.name(), version["version"].text()),
-                    kind: found["responseKind"]["kind"].text().into(),
-                    plural: found["resource"].text().into(),
-                };
-                let is_whole = ["list", "watch", "delete"]
-                    .iter()
-                    .all(|verb| found["verbs"].items().contains(&(*verb).into()));
-                let is_same = |other: &Served| {
-                    other.resource.group() == group.name()
-                        && other.resource.plural == resource.plural
-                };
-                // Skip `events.k8s.io`, which only serves the core group's Events a second time.
-                if !is_whole || group.name() == "events.k8s.io" {
-                    continue;
-                }
-                let version = version["version"].text().into();
-                match served.iter_mut().find(|other| is_same(other)) {
-                    Some(known) => known.versions.push(version),
-                    None => served.push(Served {
-                        resource,
-                        namespaced: found["scope"] == "Namespaced",
-                        versions: vec![version],
-                    }),
-                }
+            // `events.k8s.io` only serves the core group's Events a second time.
+            if group.name() == "events.k8s.io" {
+                continue;
+            }
+            for version in group["versions"].items() {
+                add_served(
+                    &mut served,
+                    group.name(),
+                    version["version"].text(),
+                    version["resources"].items(),
+                );
             }
         }
         Ok(served)
     }
+}
+
+/// Adds the resources of one group version, in the format of aggregated discovery, to `served`.
+///
+/// Only resources that support `list`, `watch` and `delete` are added. A resource that is there
+/// already gains the version, so the preferred version must come first.
+pub fn add_served(served: &mut Vec<Served>, group: &str, version: &str, resources: &[Value]) {
+    for discovered in resources {
+        let verbs = discovered["verbs"].items();
+        let is_deletable = ["list", "watch", "delete"]
+            .iter()
+            .all(|&verb| verbs.contains(&verb.into()));
+        if !is_deletable {
+            continue;
+        }
+        let plural = discovered["resource"].text();
+        let is_same = |other: &&mut Served| {
+            other.resource.group() == group && other.resource.plural == plural
+        };
+        match served.iter_mut().find(is_same) {
+            Some(earlier) => earlier.versions.push(version.into()),
+            None => served.push(Served {
+                resource: Resource {
+                    api_version: join_api_version(group, version),
+                    kind: discovered["responseKind"]["kind"].text().into(),
+                    plural: plural.into(),
+                },
+                namespaced: discovered["scope"] == "Namespaced",
+                versions: vec![version.into()],
+            }),
+        }
+    }
+}
+
+/// Sets an object's `apiVersion` and `kind`.
+fn set_type(object: &mut Value, resource: &Resource) {
+    object.set("apiVersion", &resource.api_version);
+    object.set("kind", &resource.kind);
 }
 
 fn escape(text: &str) -> impl std::fmt::Display {
@@ -315,11 +334,11 @@ fn media_type_of(patch_type: PatchType) -> &'static str {
 /// Converts the Status object in an error response to an error.
 fn failure(code: StatusCode, status: &Value) -> Status {
     let causes = status["details"]["causes"].items().iter();
-    let causes = causes.map(|it| {
+    let causes = causes.map(|cause| {
         skeg_object::Cause::new(
-            it["reason"].text(),
-            it["message"].text(),
-            it["field"].text(),
+            cause["reason"].text(),
+            cause["message"].text(),
+            cause["field"].text(),
         )
     });
     Status::new(

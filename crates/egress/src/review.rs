@@ -6,9 +6,10 @@ mod cache;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use bytes::Bytes;
 use serde::Deserialize;
 use skeg_object::{Value, json, value};
-use skeg_schema::Schema;
+use skeg_schema::{Mistyped, Schema};
 
 pub use self::cache::{Digest, Memo};
 use crate::{EgressError, Endpoint, KubeconfigError, Limits};
@@ -59,6 +60,23 @@ pub struct WebhookSettings {
     pub no_life: Duration,
 }
 
+/// The reason why a webhook gave no usable review.
+#[derive(Debug, thiserror::Error)]
+pub enum ReviewError {
+    /// The request failed, after any retries.
+    #[error(transparent)]
+    Request(#[from] EgressError),
+    /// The response's body is not JSON.
+    #[error("the answer is not JSON: {0}")]
+    NotJson(#[from] json::SyntaxError),
+    /// The response's body is JSON, but not an object.
+    #[error("the answer is not an object")]
+    NotAnObject,
+    /// The response's `status` does not fit the review's schema.
+    #[error("the answer is not a review: {0}")]
+    NotAReview(#[from] Mistyped),
+}
+
 /// A client for one authentication or authorization webhook.
 pub struct Reviewer {
     endpoint: Endpoint,
@@ -95,29 +113,23 @@ impl Reviewer {
     /// Sends a review, retrying after transient errors.
     ///
     /// Only `status` is kept of the response, as that has the same form in both API versions.
-    pub async fn ask(&self, question: Vec<u8>, schema: &Schema) -> Result<Value, String> {
-        let mut pauses = PAUSES.into_iter().map(Duration::from_millis);
-        let answer = loop {
-            match (
-                self.endpoint
-                    .post(question.clone().into(), self.limits)
-                    .await,
-                pauses.next(),
-            ) {
-                (Err(error), Some(pause)) if may_pass(&error) => tokio::time::sleep(pause).await,
-                (outcome, _) => break outcome.map_err(|error| error.to_string())?,
+    pub async fn send(&self, review: Vec<u8>, schema: &Schema) -> Result<Value, ReviewError> {
+        let body = self.post_with_retries(review.into()).await?;
+        let mut response = json::parse(&body)?;
+        let fields = response.as_map_mut().ok_or(ReviewError::NotAnObject)?;
+        fields.retain(|key, _| key == "status");
+        schema.conform(&mut response)?;
+        Ok(response)
+    }
+
+    async fn post_with_retries(&self, body: Bytes) -> Result<Bytes, EgressError> {
+        for pause in PAUSES.map(Duration::from_millis) {
+            match self.endpoint.post(body.clone(), self.limits).await {
+                Err(error) if may_pass(&error) => tokio::time::sleep(pause).await,
+                outcome => return outcome,
             }
-        };
-        let mut answer =
-            json::parse(&answer).map_err(|why| format!("the answer is not JSON: {why}"))?;
-        answer
-            .as_map_mut()
-            .ok_or("the answer is not an object")?
-            .retain(|key, _| key == "status");
-        schema
-            .conform(&mut answer)
-            .map_err(|why| format!("the answer is not a review: {why}"))?;
-        Ok(answer)
+        }
+        self.endpoint.post(body, self.limits).await
     }
 }
 

@@ -5,20 +5,7 @@ use std::collections::HashSet;
 use std::fmt::Display;
 
 use serde::de::DeserializeOwned;
-use skeg_schema::yaml;
-
-/// Parses a file of the given kind, in any of `api_versions`, which must all have the same fields.
-pub fn parse<T: DeserializeOwned>(
-    text: &str,
-    kind: &str,
-    api_versions: [&str; 3],
-) -> Result<T, String> {
-    let document = yaml::parse(text.as_bytes()).unwrap_or_default();
-    let version = api_versions
-        .into_iter()
-        .find(|&known| known == document.api_version());
-    yaml::parse_settings(text.as_bytes(), version.unwrap_or(api_versions[0]), kind)
-}
+use skeg_schema::yaml::{self, SettingsError};
 
 /// The API versions of AuthenticationConfiguration and AuthorizationConfiguration.
 pub const API_VERSIONS: [&str; 3] = [
@@ -27,12 +14,52 @@ pub const API_VERSIONS: [&str; 3] = [
     "apiserver.config.k8s.io/v1alpha1",
 ];
 
+/// The reason why a configuration file was rejected.
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    /// The file could not be parsed.
+    #[error(transparent)]
+    Parse(#[from] SettingsError),
+    /// A field failed validation.
+    #[error("{path}: {message}")]
+    Invalid {
+        /// The field's path, such as `jwt[0].issuer.url`.
+        path: String,
+        /// What is wrong with the field.
+        message: String,
+    },
+}
+
+impl ConfigError {
+    /// Creates the error for an invalid field.
+    pub fn invalid(path: &str, message: impl Display) -> Self {
+        Self::Invalid {
+            path: path.to_owned(),
+            message: message.to_string(),
+        }
+    }
+}
+
+/// Parses a file of the given kind, in any of `api_versions`, which must all have the same fields.
+pub fn parse<T: DeserializeOwned>(
+    text: &str,
+    kind: &str,
+    api_versions: [&str; 3],
+) -> Result<T, ConfigError> {
+    let document = yaml::parse(text.as_bytes()).map_err(SettingsError::from)?;
+    let version = api_versions
+        .into_iter()
+        .find(|&known| known == document.api_version())
+        .unwrap_or(api_versions[0]);
+    Ok(yaml::parse_settings(text.as_bytes(), version, kind)?)
+}
+
 /// Returns an error about `field` unless the condition `holds`.
-pub fn ensure(holds: bool, field: &str, complaint: impl Display) -> Result<(), String> {
+pub fn ensure(holds: bool, field: &str, message: impl Display) -> Result<(), ConfigError> {
     if holds {
         Ok(())
     } else {
-        Err(at(field)(complaint))
+        Err(ConfigError::invalid(field, message))
     }
 }
 
@@ -40,30 +67,40 @@ pub fn ensure(holds: bool, field: &str, complaint: impl Display) -> Result<(), S
 pub fn ensure_distinct<'a>(
     field: &str,
     texts: impl IntoIterator<Item = &'a String>,
-) -> Result<(), String> {
+) -> Result<(), ConfigError> {
     let mut seen = HashSet::new();
-    let repeated = texts
-        .into_iter()
-        .find(|&text| !text.is_empty() && !seen.insert(text));
-    repeated.map_or(Ok(()), |text| Err(format!("{field}: {text:?} comes twice")))
+    for text in texts {
+        if !text.is_empty() && !seen.insert(text) {
+            return Err(ConfigError::invalid(
+                field,
+                format_args!("{text:?} comes twice"),
+            ));
+        }
+    }
+    Ok(())
 }
 
-/// Returns a function that prefixes an error with the name of `field`.
-pub fn at<E: Display>(field: &str) -> impl Fn(E) -> String {
-    move |complaint| format!("{field}: {complaint}")
+/// Returns a function that turns any error into one about `field`.
+pub fn at<E: Display>(field: &str) -> impl Fn(E) -> ConfigError {
+    move |error| ConfigError::invalid(field, error)
 }
 
 /// Returns a function that prefixes the path in an error with its `parent` field.
-pub fn within(parent: &str) -> impl Fn(String) -> String {
-    move |complaint| format!("{parent}.{complaint}")
+pub fn within(parent: &str) -> impl Fn(ConfigError) -> ConfigError {
+    move |mut error| {
+        if let ConfigError::Invalid { path, .. } = &mut error {
+            *path = format!("{parent}.{path}");
+        }
+        error
+    }
 }
 
 /// Converts each item of the list `field`, and adds the item's index to the path of an error.
 pub fn each<T, U>(
     field: &str,
     items: &[T],
-    convert: impl Fn(&T) -> Result<U, String>,
-) -> Result<Vec<U>, String> {
+    convert: impl Fn(&T) -> Result<U, ConfigError>,
+) -> Result<Vec<U>, ConfigError> {
     items
         .iter()
         .enumerate()

@@ -4,6 +4,8 @@
 //! and [`Tls`] is the server's side of a handshake. Which user a certificate stands for is decided
 //! in `skeg-authn`.
 
+#![warn(missing_docs)]
+
 mod cluster_pki;
 pub mod config_file;
 mod error;

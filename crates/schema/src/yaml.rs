@@ -9,5 +9,5 @@ mod tests;
 mod write;
 
 pub use read::{AliasBudget, Error, parse, parse_document, parse_within};
-pub use settings::parse_settings;
+pub use settings::{SettingsError, parse_settings};
 pub use write::to_vec;

@@ -23,7 +23,7 @@ use tokio::sync::oneshot;
 use self::origin::AUDIT_ID;
 pub(crate) use self::origin::assign_id;
 use crate::connection::{Busy, Origin};
-use crate::flow::{self, Seats};
+use crate::flow::{self, RetryAfter, Seats};
 use crate::handler::Request;
 use crate::metrics::{Labels, RequestMeters};
 use crate::{Result, Server};
@@ -167,7 +167,8 @@ impl Exchange {
     pub(crate) fn attribute(
         &self,
         user: &Arc<User>,
-        from: (&Origin, &Request<'_>),
+        origin: &Origin,
+        request: &Request<'_>,
         access: &Access<'_>,
     ) -> Result<()> {
         self.trace
@@ -175,21 +176,28 @@ impl Exchange {
         let mut progress = self.progress.lock();
         progress.user = Some(user.clone());
         progress.busy = Some(
-            from.0
+            origin
                 .activity
                 .begin(user.name != skeg_object::users::ANONYMOUS),
         );
         drop(progress);
-        self.event(Some(user), from, access)
-            .map_or(Ok(()), |event| self.trace.arrive(event))
+        match self.event(Some(user), origin, request, access) {
+            Some(event) => self.trace.arrive(event),
+            None => Ok(()),
+        }
     }
 
     /// Starts an audit event without a user, if the request has failed before it was authenticated.
-    pub(crate) fn attribute_to_nobody(&self, from: (&Origin, &Request<'_>), access: &Access<'_>) {
+    pub(crate) fn attribute_to_nobody(
+        &self,
+        origin: &Origin,
+        request: &Request<'_>,
+        access: &Access<'_>,
+    ) {
         if self.progress.lock().user.is_none() {
             self.trace
                 .add(Phase::Authentication, self.arrived.elapsed());
-            if let Some(event) = self.event(None, from, access) {
+            if let Some(event) = self.event(None, origin, request, access) {
                 self.trace.audit_as(event);
             }
         }
@@ -199,40 +207,48 @@ impl Exchange {
     fn event(
         &self,
         user: Option<&User>,
-        from: (&Origin, &Request<'_>),
+        origin: &Origin,
+        request: &Request<'_>,
         access: &Access<'_>,
     ) -> Option<Event> {
         self.registry.audit()?.begin(user, access, || {
-            origin::describe(from.0, from.1, &self.id, self.arrived)
+            origin::describe(origin, request, &self.id, self.arrived)
         })
     }
 
     /// Waits until flow control admits the request. Streams such as `exec` are exempt.
-    ///
-    /// If the request is rejected, the error is the number of seconds for `Retry-After`.
     pub(crate) async fn queue(
         &self,
         server: &Server,
-        asked: (&User, &Access<'_>, &Request<'_>),
-    ) -> Result<(), u32> {
-        if is_stream(asked.1) {
+        user: &User,
+        access: &Access<'_>,
+        request: &Request<'_>,
+    ) -> Result<(), RetryAfter> {
+        if is_stream(access) {
             return Ok(());
         }
-        let kind = usize::from(flow::mutates(asked.1));
+        let kind = usize::from(flow::mutates(access));
         let since = Instant::now();
         let mut headers = None;
         let _waiting = Counted::new(&self.meters.waiting[kind]);
         let patience = (self.timeout / 4).min(Duration::from_secs(60));
         let outcome = server
             .flow
-            .admit(&self.registry, asked, patience, &mut headers)
+            .admit(
+                &self.registry,
+                user,
+                access,
+                request,
+                patience,
+                &mut headers,
+            )
             .await;
         self.trace.add(Phase::Queue, since.elapsed());
         let mut progress = self.progress.lock();
         progress.headers = headers;
         progress.is_terminated = outcome.is_err();
-        outcome
-            .map(|seats| progress.seats = Some((seats, Counted::new(&self.meters.running[kind]))))
+        progress.seats = Some((outcome?, Counted::new(&self.meters.running[kind])));
+        Ok(())
     }
 
     /// Releases the flow control seats when `signal` fires or its sender is dropped, or at the

@@ -21,7 +21,7 @@ use skeg_object::{Access, User};
 use skeg_registry::{Collection, Families, Object, Registry, collection_of};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use self::levels::{Levels, Place};
+use self::levels::{Levels, Place, Rejection};
 use self::meters::{Meters, SchemaMeters};
 use self::schemas::Schema;
 use crate::handler::Request;
@@ -50,14 +50,17 @@ pub struct Limits {
 pub(crate) enum Flow {
     /// API Priority and Fairness.
     Fair(Box<Fair>),
-    /// Max-in-flight limits, for read-only and for mutating requests. `None` means no limit.
-    Plain([Option<Arc<Semaphore>>; 2]),
+    /// Max-in-flight limits. `None` means no limit.
+    Plain {
+        read_only: Option<Arc<Semaphore>>,
+        mutating: Option<Arc<Semaphore>>,
+    },
 }
 
 /// The API Priority and Fairness controller.
 pub(crate) struct Fair {
-    /// The stored FlowSchemas and PriorityLevelConfigurations, in that order.
-    sources: [Collection; 2],
+    flow_schemas: Collection,
+    priority_levels: Collection,
     state: Arc<Mutex<State>>,
     meters: Meters,
 }
@@ -68,6 +71,9 @@ struct State {
     schemas: Vec<Arc<Schema>>,
     levels: Levels,
 }
+
+/// The rejection of a request, with the number of seconds for its `Retry-After` header.
+pub(crate) struct RetryAfter(pub u32);
 
 /// Permission for a request to run. Dropping it releases the seats.
 pub(crate) enum Seats {
@@ -99,13 +105,13 @@ impl Flow {
             ..
         } = limits;
         if !is_fair {
-            return Self::Plain(
-                [reads, writes]
-                    .map(|most| (most > 0).then(|| Arc::new(Semaphore::new(most as usize)))),
-            );
+            let limit = |most: u32| (most > 0).then(|| Arc::new(Semaphore::new(most as usize)));
+            return Self::Plain {
+                read_only: limit(reads),
+                mutating: limit(writes),
+            };
         }
-        let sources = ["flowschemas", "prioritylevelconfigurations"]
-            .map(|it| collection_of(registry.store(), GROUP, it));
+
         let state = State {
             seen: [0; 2],
             schemas: Vec::new(),
@@ -113,7 +119,8 @@ impl Flow {
         };
         let meters = Meters::new(&registry.metrics().families);
         Self::Fair(Box::new(Fair {
-            sources,
+            flow_schemas: collection_of(registry.store(), GROUP, "flowschemas"),
+            priority_levels: collection_of(registry.store(), GROUP, "prioritylevelconfigurations"),
             state: Arc::new(Mutex::new(state)),
             meters,
         }))
@@ -121,31 +128,32 @@ impl Flow {
 
     /// Waits, for a limited time, until the request may run. Returns `None` if no limit applies.
     ///
-    /// If the request is rejected, the error is the number of seconds for `Retry-After`. APF fills
-    /// in `labels` in either case.
+    /// APF fills in `labels` even if it rejects the request.
     pub(crate) async fn admit(
         &self,
         registry: &Registry,
-        (user, access, request): (&User, &Access<'_>, &Request<'_>),
+        user: &User,
+        access: &Access<'_>,
+        request: &Request<'_>,
         patience: Duration,
         labels: &mut Option<Labels>,
-    ) -> Result<Option<Seats>, u32> {
+    ) -> Result<Option<Seats>, RetryAfter> {
         let limit = match self {
             Self::Fair(fair) => {
                 let seats = seats_for(registry, access, request);
                 let admitted = fair
-                    .admit(registry, (user, access, seats), patience, labels)
+                    .admit(registry, user, access, seats, patience, labels)
                     .await;
                 return admitted.map(|_ticket| Some(Seats::Fair { _ticket }));
             }
-            Self::Plain(limits) => limits[usize::from(mutates(access))]
-                .clone()
-                .filter(|_| access.verb != "watch"),
+            Self::Plain { .. } if access.verb == "watch" => None,
+            Self::Plain { mutating, .. } if mutates(access) => mutating.clone(),
+            Self::Plain { read_only, .. } => read_only.clone(),
         };
         match limit.map(Semaphore::try_acquire_owned) {
             Some(Ok(_permit)) => Ok(Some(Seats::Plain { _permit })),
             // Members of `system:masters` may exceed the max-in-flight limits.
-            Some(Err(_)) if !user.in_group(User::MASTERS) => Err(1),
+            Some(Err(_)) if !user.in_group(User::MASTERS) => Err(RetryAfter(1)),
             _ => Ok(None),
         }
     }
@@ -169,12 +177,13 @@ fn seats_for(registry: &Registry, access: &Access<'_>, request: &Request<'_>) ->
     let query = &request.query;
     let reads_all = access.verb == "list"
         || (access.verb == "watch" && query.flag("sendInitialEvents") == Some(true));
-    let find = || {
-        registry
-            .catalog()
-            .find(access.group, access.version, access.resource)
-    };
-    let Some(resource) = (reads_all && access.name.is_empty()).then(find).flatten() else {
+    if !reads_all || !access.name.is_empty() {
+        return 1;
+    }
+    let Some(resource) = registry
+        .catalog()
+        .find(access.group, access.version, access.resource)
+    else {
         return 1;
     };
     // `limit` bounds the work only if no selector skips objects, and resourceVersion 0 ignores it.
@@ -207,10 +216,12 @@ impl Fair {
     async fn admit(
         &self,
         registry: &Registry,
-        (user, access, seats): (&User, &Access<'_>, u32),
+        user: &User,
+        access: &Access<'_>,
+        seats: u32,
         patience: Duration,
         labels: &mut Option<Labels>,
-    ) -> Result<Ticket, u32> {
+    ) -> Result<Ticket, RetryAfter> {
         let arrived = Instant::now();
         let (schema, entered) = {
             let mut state = self.state.lock();
@@ -226,15 +237,17 @@ impl Fair {
             .meters
             .get_or_init(|| self.meters.of(&schema, registry.metrics()))
             .clone();
-        let refusal = || {
-            self.state
-                .lock()
-                .levels
-                .retry_after(&schema.level, Instant::now())
+        let retry_after = || {
+            let levels = &mut self.state.lock().levels;
+            RetryAfter(levels.retry_after(&schema.level, Instant::now()))
         };
-        let (place, turn) = entered
-            .map_err(|reason| meters.rejected(reason))
-            .map_err(|()| refusal())?;
+        let (place, turn) = match entered {
+            Ok(entry) => entry,
+            Err(reason) => {
+                meters.rejected(reason);
+                return Err(retry_after());
+            }
+        };
 
         meters.arrived(&place);
         let state = self.state.clone();
@@ -253,25 +266,29 @@ impl Fair {
             && tokio::time::timeout(patience, turn).await.is_err()
         {
             ticket.has_timed_out = true;
-            return Err(refusal());
+            return Err(retry_after());
         }
-        ticket.meters.started(
-            &ticket.place,
-            *ticket.started.insert(Instant::now()) - arrived,
-        );
+        let started = Instant::now();
+        ticket.started = Some(started);
+        ticket.meters.started(&ticket.place, started - arrived);
         Ok(ticket)
     }
 
     /// Rebuilds the configuration if a FlowSchema or PriorityLevelConfiguration has changed.
     fn catch_up(&self, state: &mut State) {
-        let revisions = self.sources.each_ref().map(Collection::changed_at);
-        if state.seen != revisions {
-            let [schemas, levels] = [("FlowSchema", 0), ("PriorityLevelConfiguration", 1)]
-                .map(|(kind, source)| schemas::stored_or_mandatory(kind, &self.sources[source]));
-            state.levels.configure(&levels);
-            state.seen = revisions;
-            state.schemas = schemas::compile(&schemas, &levels);
+        let revisions = [
+            self.flow_schemas.changed_at(),
+            self.priority_levels.changed_at(),
+        ];
+        if state.seen == revisions {
+            return;
         }
+        let schemas = schemas::stored_or_mandatory("FlowSchema", &self.flow_schemas);
+        let levels =
+            schemas::stored_or_mandatory("PriorityLevelConfiguration", &self.priority_levels);
+        state.levels.configure(&levels);
+        state.seen = revisions;
+        state.schemas = schemas::compile(&schemas, &levels);
     }
 }
 
@@ -287,9 +304,9 @@ impl Drop for Ticket {
             None => {
                 self.meters.gave_up(&self.place, self.arrived.elapsed());
                 self.meters.rejected(if self.has_timed_out {
-                    "time-out"
+                    Rejection::TimeOut
                 } else {
-                    "cancelled"
+                    Rejection::Cancelled
                 });
             }
         }

@@ -16,6 +16,7 @@ use skeg_object::{Access, Status, User};
 
 use crate::connection::Origin;
 use crate::exchange::{self, Exchange};
+use crate::flow::RetryAfter;
 use crate::input::Payload;
 use crate::query::Query;
 use crate::response::{self, Response};
@@ -41,6 +42,16 @@ impl Request<'_> {
             .and_then(|value| std::str::from_utf8(value.as_bytes()).ok())
             .unwrap_or_default()
     }
+}
+
+/// What a request asks for.
+struct RequestTarget<'a> {
+    /// The percent-decoded path.
+    path: &'a str,
+    /// The parts of the path, if it names a resource.
+    route: Option<&'a Route<'a>>,
+    /// The attributes by which the request is authorized, audited and classified.
+    access: &'a Access<'a>,
 }
 
 impl Server {
@@ -74,14 +85,14 @@ impl Server {
         );
         let exchange = Exchange::begin(self, &request, &access, id, body.size_hint().lower());
         let mut payload = Payload::new(body);
+        let target = RequestTarget {
+            path: &path,
+            route: route.as_ref(),
+            access: &access,
+        };
 
         let respond = async {
-            let answer = self.answer(
-                &exchange,
-                (origin, &request),
-                (&path, route.as_ref(), &access),
-                &mut payload,
-            );
+            let answer = self.answer(&exchange, origin, &request, &target, &mut payload);
             let limit = if exchange.is_long_running {
                 Duration::MAX
             } else {
@@ -94,7 +105,7 @@ impl Server {
                     Ok(Err(_)) => exchange.panicked(),
                     Err(_) => exchange.timed_out(),
                 };
-            exchange.attribute_to_nobody((origin, &request), &access);
+            exchange.attribute_to_nobody(origin, &request, &access);
             output::failure(&request, &error)
         };
         let response = exchange.follow(respond).await;
@@ -108,10 +119,16 @@ impl Server {
     async fn answer(
         &self,
         exchange: &Exchange,
-        (origin, request): (&Origin, &Request<'_>),
-        (path, route, access): (&str, Option<&Route<'_>>, &Access<'_>),
+        origin: &Origin,
+        request: &Request<'_>,
+        target: &RequestTarget<'_>,
         payload: &mut Payload,
     ) -> Result<Response> {
+        let RequestTarget {
+            path,
+            route,
+            access,
+        } = *target;
         if !exchange.is_long_running {
             exchange::asked_timeout(request)?;
         }
@@ -121,10 +138,10 @@ impl Server {
         // If catching up failed, report that in place of a 401: the token may be unknown only
         // because this replica is behind.
         let sender = sender.map_err(|refusal| freshness.clone().err().unwrap_or(refusal))?;
-        exchange.attribute(&sender, (origin, request), access)?;
+        exchange.attribute(&sender, origin, request, access)?;
         freshness?;
         let user = self.impersonate(sender, request.head).await?;
-        if let Err(seconds) = exchange.queue(self, (&user, access, request)).await {
+        if let Err(RetryAfter(seconds)) = exchange.queue(self, &user, access, request).await {
             return Ok(response::too_many_requests(request, seconds));
         }
         let remote = self.aggregated(path);

@@ -10,6 +10,8 @@
 //! Other modules serve discovery, OpenAPI, health checks and metrics, or proxy to kubelets and
 //! extension API servers. This crate holds no rule about any kind.
 
+#![warn(missing_docs)]
+
 mod aggregation;
 mod connection;
 mod discovery;

@@ -133,7 +133,11 @@ impl Server {
             async { session(TokioIo::new(client.await.map_err(io::Error::other)?)).await };
         tokio::spawn(async move {
             tokio::select! {
-                outcome = session => outcome.unwrap_or_else(|error| tracing::debug!(%error, "a stream broke off")),
+                outcome = session => {
+                    if let Err(error) = outcome {
+                        tracing::debug!(%error, "a stream broke off");
+                    }
+                }
                 () = stopped => {}
             }
             // The request is measured and audited as lasting until the session ends.
@@ -150,7 +154,8 @@ pub(crate) fn relay(
 ) -> Response {
     let (mut head, body) = answer.into_parts();
     remove_hop_by_hop(&mut head.headers);
-    (head.version, head.extensions) = Default::default();
+    head.version = http::Version::default();
+    head.extensions.clear();
     response::relayed(
         head,
         BodyStream::new(body)
@@ -259,30 +264,26 @@ fn headers_to_pass(request: &Request<'_>, front_proxy: &ProxySettings) -> Header
         .uri
         .authority()
         .map_or(request.header(HOST), |authority| authority.as_str());
-    for (name, value) in [
-        (
-            SEC_WEBSOCKET_PROTOCOL,
-            protocols_of(&head.headers)
-                .collect::<Vec<_>>()
-                .join(", ")
-                .into_bytes(),
-        ),
-        (
-            FORWARDED_FOR,
-            clients.collect::<Vec<_>>().join(", ").into_bytes(),
-        ),
-        (COOKIE, cookies.collect::<Vec<_>>().join(&b"; "[..])),
-        (HOST, host.into()),
-    ] {
-        headers.remove(&name);
-        headers.extend(
-            HeaderValue::try_from(value)
-                .ok()
-                .filter(|value| !value.is_empty())
-                .map(|value| (name, value)),
-        );
-    }
+    let protocols: Vec<_> = protocols_of(&head.headers).collect();
+    let clients: Vec<_> = clients.collect();
+    let cookies: Vec<_> = cookies.collect();
+    replace(
+        &mut headers,
+        SEC_WEBSOCKET_PROTOCOL,
+        protocols.join(", ").into(),
+    );
+    replace(&mut headers, FORWARDED_FOR, clients.join(", ").into());
+    replace(&mut headers, COOKIE, cookies.join(&b"; "[..]));
+    replace(&mut headers, HOST, host.into());
     headers
+}
+
+/// Replaces all lines of a header with `value`, or removes them if that is empty or invalid.
+fn replace(headers: &mut HeaderMap, name: HeaderName, value: Vec<u8>) {
+    match HeaderValue::try_from(value) {
+        Ok(value) if !value.is_empty() => headers.insert(name, value),
+        _ => headers.remove(name),
+    };
 }
 
 /// Copies bytes between two connections in both directions, until they close.

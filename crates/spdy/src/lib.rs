@@ -4,6 +4,8 @@
 //! SPDY's flow control, and puts nothing into the headers of a reply, so those are never
 //! decompressed.
 
+#![warn(missing_docs)]
+
 #[cfg(test)]
 mod tests;
 

@@ -4,5 +4,7 @@
 //! finds the backends of `log`, `exec`, `attach`, `portforward` and `proxy`, to which `skeg-server`
 //! then connects.
 
+#![warn(missing_docs)]
+
 pub mod pods;
 pub mod streams;

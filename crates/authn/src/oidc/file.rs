@@ -9,7 +9,7 @@ use skeg_egress::Web;
 use skeg_object::url::Url;
 use skeg_object::{Str, names};
 use skeg_pki::config_file;
-use skeg_pki::config_file::{at, each, ensure, ensure_distinct, within};
+use skeg_pki::config_file::{ConfigError, at, each, ensure, ensure_distinct, within};
 
 use super::keys::KeySet;
 use super::mapping::{Mapping, Pick, Rule};
@@ -104,7 +104,7 @@ struct Extra {
 }
 
 /// Parses the file's text. `taken` lists the issuers of service account tokens.
-pub(super) fn read(text: &str, taken: &[String]) -> Result<Configuration, String> {
+pub(super) fn read(text: &str, taken: &[String]) -> Result<Configuration, ConfigError> {
     let File { jwt, anonymous } = config_file::parse(
         text,
         "AuthenticationConfiguration",
@@ -113,24 +113,25 @@ pub(super) fn read(text: &str, taken: &[String]) -> Result<Configuration, String
     ensure(jwt.len() <= MAX_ISSUERS, "jwt", "there may be at most 64")?;
     ensure_distinct("jwt", jwt.iter().map(|jwt| &jwt.issuer.url))?;
     ensure_distinct("jwt", jwt.iter().map(|jwt| &jwt.issuer.discovery_url))?;
-    let anonymous =
-        anonymous.map(
-            |section| match (section.enabled, section.conditions.is_empty()) {
-                (true, true) => Ok(Anonymous::Anywhere),
-                (false, false) => Err("anonymous.conditions: they need enabled: true"),
-                _ => Ok(Anonymous::At(
-                    section
-                        .conditions
-                        .into_iter()
-                        .map(|condition| condition.path)
-                        .collect(),
-                )),
-            },
-        );
     Ok(Configuration {
         issuers: each("jwt", &jwt, |jwt| jwt.build(taken))?,
-        anonymous: anonymous.transpose()?,
+        anonymous: anonymous.map(AnonymousSection::build).transpose()?,
     })
+}
+
+impl AnonymousSection {
+    fn build(self) -> Result<Anonymous, ConfigError> {
+        if self.enabled && self.conditions.is_empty() {
+            return Ok(Anonymous::Anywhere);
+        }
+        ensure(
+            self.enabled || self.conditions.is_empty(),
+            "anonymous.conditions",
+            "they need enabled: true",
+        )?;
+        let paths = self.conditions.into_iter().map(|condition| condition.path);
+        Ok(Anonymous::At(paths.collect()))
+    }
 }
 
 /// Builds the issuer that the flags describe. `roots` is the content of the CA file, if there is
@@ -139,7 +140,7 @@ pub(super) fn issuer_of_flags(
     flags: &OidcSettings,
     roots: Option<&String>,
     taken: &[String],
-) -> Result<Issuer, String> {
+) -> Result<Issuer, ConfigError> {
     let prefix = match flags.username_prefix.as_deref() {
         None if flags.username_claim != "email" => format!("{}#", flags.issuer_url),
         None | Some("-") => String::new(),
@@ -161,7 +162,7 @@ pub(super) fn issuer_of_flags(
         claim_rules: Vec::new(),
         user_rules: Vec::new(),
     };
-    let origin = Origin {
+    let issuer = Origin {
         url: flags.issuer_url.clone(),
         // The newline makes an empty CA file an error. An empty string would select the system's
         // roots.
@@ -171,12 +172,12 @@ pub(super) fn issuer_of_flags(
     };
     Ok(Issuer {
         algorithms: flags.signing_algorithms.clone(),
-        ..origin.build(mapping, taken)?
+        ..issuer.build(mapping, taken)?
     })
 }
 
 impl Jwt {
-    fn build(&self, taken: &[String]) -> Result<Issuer, String> {
+    fn build(&self, taken: &[String]) -> Result<Issuer, ConfigError> {
         let claim_rules = &self.claim_validation_rules;
         let user_rules = &self.user_validation_rules;
         ensure_distinct(
@@ -201,14 +202,17 @@ impl Jwt {
         self.check_email()?;
 
         let username = username
-            .pick(true)
-            .map_err(within("claimMappings.username"))?;
+            .compile(true)
+            .map_err(within("claimMappings.username"))?
+            .ok_or("it needs a claim or an expression")
+            .map_err(at("claimMappings.username"))?;
         let required = claim_rules.iter().filter(|rule| !rule.claim.is_empty());
         let mapping = Mapping {
-            username: username
-                .ok_or("claimMappings.username: it needs a claim or an expression")?,
-            groups: groups.pick(true).map_err(within("claimMappings.groups"))?,
-            uid: uid.pick(false).map_err(within("claimMappings.uid"))?,
+            username,
+            groups: groups
+                .compile(true)
+                .map_err(within("claimMappings.groups"))?,
+            uid: uid.compile(false).map_err(within("claimMappings.uid"))?,
             extra: each("claimMappings.extra", extra, Extra::build)?,
             required_claims: required
                 .map(|rule| (rule.claim.clone(), rule.required_value.clone()))
@@ -226,21 +230,21 @@ impl Jwt {
 
     /// Requires that a user name taken from `claims.email` goes with a use of
     /// `claims.email_verified`. At some issuers, anyone can claim any address.
-    fn check_email(&self) -> Result<(), String> {
+    fn check_email(&self) -> Result<(), ConfigError> {
         let username = &self.claim_mappings.username.expression;
         let rules = self
             .claim_validation_rules
             .iter()
             .map(|rule| &rule.expression);
-        let mut all = self
+        let mut expressions = self
             .claim_mappings
             .extra
             .iter()
             .map(|it| &it.value_expression)
             .chain(rules)
             .chain([username]);
-        let is_safe =
-            !selects(username, "email") || all.any(|source| selects(source, "email_verified"));
+        let is_safe = !selects(username, "email")
+            || expressions.any(|source| selects(source, "email_verified"));
         ensure(
             is_safe,
             "claimMappings.username.expression",
@@ -257,7 +261,7 @@ fn selects(source: &str, claim: &str) -> bool {
 }
 
 impl Origin {
-    fn build(&self, mapping: Mapping, taken: &[String]) -> Result<Issuer, String> {
+    fn build(&self, mapping: Mapping, taken: &[String]) -> Result<Issuer, ConfigError> {
         let Self {
             url,
             audiences,
@@ -320,7 +324,7 @@ impl Origin {
 impl Source {
     /// Compiles the source, or returns `None` if it is unset. With `takes_prefix`, a claim must
     /// come with a prefix.
-    fn pick(&self, takes_prefix: bool) -> Result<Option<Pick>, String> {
+    fn compile(&self, takes_prefix: bool) -> Result<Option<Pick>, ConfigError> {
         let Self {
             claim,
             prefix,
@@ -354,7 +358,7 @@ impl Source {
 impl ClaimRule {
     /// Compiles the rule's expression. Returns `None` for a rule that only requires a claim's
     /// value.
-    fn build(&self) -> Result<Option<Rule>, String> {
+    fn build(&self) -> Result<Option<Rule>, ConfigError> {
         let Self {
             claim,
             required_value,
@@ -376,14 +380,14 @@ impl ClaimRule {
             "requiredValue",
             "needs a claim",
         )?;
-        claim
-            .is_empty()
-            .then(|| rule(Variable::Claims, expression, message))
-            .transpose()
+        if !claim.is_empty() {
+            return Ok(None);
+        }
+        rule(Variable::Claims, expression, message).map(Some)
     }
 }
 
-fn rule(variable: Variable, source: &str, message: &str) -> Result<Rule, String> {
+fn rule(variable: Variable, source: &str, message: &str) -> Result<Rule, ConfigError> {
     Ok(Rule {
         expression: Expression::condition(variable, source).map_err(at("expression"))?,
         message: message.into(),
@@ -391,13 +395,14 @@ fn rule(variable: Variable, source: &str, message: &str) -> Result<Rule, String>
 }
 
 impl Extra {
-    fn build(&self) -> Result<(Str, Expression), String> {
+    fn build(&self) -> Result<(Str, Expression), ConfigError> {
         let (domain, path) = self.key.split_once('/').unwrap_or_default();
         let fits = |c: char| {
             c.is_ascii_lowercase() || c.is_ascii_digit() || "/-._~%!$&'()*+,;=:".contains(c)
         };
-        let is_path =
-            names::dns_subdomain(domain).is_ok() && !path.is_empty() && path.chars().all(fits);
+        let is_path = names::dns_subdomain(domain).is_ok()
+            && !path.is_empty()
+            && path.chars().expressions(fits);
         ensure(
             is_path,
             "key",

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use skeg_egress::{Limits, Web};
+use skeg_egress::{EgressError, Limits, Web};
 use skeg_object::{Value, json};
 use tokio::time::Instant;
 
@@ -21,14 +21,45 @@ const MIN_INTERVAL: Duration = Duration::from_secs(1);
 /// withdrawn key stops being accepted.
 const MAX_AGE: Duration = Duration::from_secs(600);
 
+/// The reason why an issuer's keys could not be fetched.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum FetchError {
+    #[error("{url}: {source}")]
+    Request { url: String, source: EgressError },
+    #[error("{url}: {source}")]
+    Parse {
+        url: String,
+        source: json::SyntaxError,
+    },
+    #[error("{url} names another issuer: {issuer}")]
+    WrongIssuer { url: String, issuer: String },
+    #[error("{url} has no keys")]
+    NoKeys { url: String },
+}
+
+/// The reason why a token's signature was not accepted.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum SignatureError {
+    #[error("cannot fetch the issuer's keys: {0}")]
+    Fetch(#[from] Arc<FetchError>),
+    #[error("the token is not signed by a key of its issuer")]
+    UnknownKey,
+}
+
+/// A completed fetch, whose outcome is shared by all tokens that waited for it.
+struct Fetch {
+    start: Instant,
+    outcome: Result<(), Arc<FetchError>>,
+}
+
 /// The cached keys of one issuer.
 pub(super) struct KeySet {
     issuer: String,
     discovery_url: String,
     web: Web,
     state: Mutex<State>,
-    /// Locked during a fetch. It holds the start time and the outcome of the last completed one.
-    turn: tokio::sync::Mutex<Option<(Instant, Result<(), String>)>>,
+    /// The last completed fetch. It is locked during a fetch, so that only one runs at a time.
+    last_fetch: tokio::sync::Mutex<Option<Fetch>>,
 }
 
 #[derive(Default)]
@@ -45,32 +76,36 @@ impl KeySet {
             discovery_url,
             web,
             state: Mutex::default(),
-            turn: Default::default(),
+            last_fetch: Default::default(),
         }
     }
 
     /// Verifies a token's signature. If no cached key has signed it, the keys are fetched first;
     /// otherwise this never waits.
-    pub(super) async fn verify(self: &Arc<Self>, token: &Signed<'_>) -> Result<(), String> {
+    pub(super) async fn verify(self: &Arc<Self>, token: &Signed<'_>) -> Result<(), SignatureError> {
         let arrival = Instant::now();
         if self.has_signed(token) {
-            // Taking the time out means that only one token starts the background fetch.
-            if self
-                .state
-                .lock()
-                .last_start
-                .take_if(|start| start.elapsed() > MAX_AGE)
-                .is_some()
-            {
+            if self.claim_background_refresh() {
                 let keys = self.clone();
                 tokio::spawn(async move { keys.refresh(arrival, || false).await });
             }
             return Ok(());
         }
         self.refresh(arrival, || self.has_signed(token)).await?;
-        self.has_signed(token)
-            .then_some(())
-            .ok_or_else(|| "the token is not signed by a key of its issuer".to_owned())
+        if self.has_signed(token) {
+            Ok(())
+        } else {
+            Err(SignatureError::UnknownKey)
+        }
+    }
+
+    /// Whether the keys are older than [`MAX_AGE`]. Only one caller is told so, because this clears
+    /// the time of the last fetch.
+    fn claim_background_refresh(&self) -> bool {
+        let last_start = &mut self.state.lock().last_start;
+        last_start
+            .take_if(|start| start.elapsed() > MAX_AGE)
+            .is_some()
     }
 
     fn has_signed(&self, token: &Signed<'_>) -> bool {
@@ -84,12 +119,15 @@ impl KeySet {
         &self,
         arrival: Instant,
         is_needless: impl Fn() -> bool,
-    ) -> Result<(), String> {
-        let mut turn = self.turn.lock().await;
-        match &*turn {
-            Some((start, outcome)) if *start >= arrival => return outcome.clone(),
-            _ if is_needless() => return Ok(()),
-            _ => {}
+    ) -> Result<(), Arc<FetchError>> {
+        let mut last_fetch = self.last_fetch.lock().await;
+        if let Some(fetch) = &*last_fetch
+            && fetch.start >= arrival
+        {
+            return fetch.outcome.clone();
+        }
+        if is_needless() {
+            return Ok(());
         }
         let earliest = self
             .state
@@ -97,39 +135,50 @@ impl KeySet {
             .last_start
             .map_or(arrival, |start| start + MIN_INTERVAL);
         tokio::time::sleep_until(earliest).await;
-        let start = *self.state.lock().last_start.insert(Instant::now());
-        let outcome = self
-            .fetch()
-            .await
-            .map(|keys| self.state.lock().keys = keys)
-            .map_err(|error| {
-                tracing::warn!(issuer = ?self.issuer, ?error, "cannot fetch an issuer's keys");
-                format!("cannot fetch the issuer's keys: {error}")
-            });
-        turn.insert((start, outcome)).1.clone()
+        let start = Instant::now();
+        self.state.lock().last_start = Some(start);
+        let outcome = match self.fetch().await {
+            Ok(keys) => {
+                self.state.lock().keys = keys;
+                Ok(())
+            }
+            Err(error) => {
+                tracing::warn!(issuer = ?self.issuer, error = ?error.to_string(), "cannot fetch an issuer's keys");
+                Err(Arc::new(error))
+            }
+        };
+        *last_fetch = Some(Fetch {
+            start,
+            outcome: outcome.clone(),
+        });
+        outcome
     }
 
-    async fn fetch(&self) -> Result<Arc<[Value]>, String> {
+    async fn fetch(&self) -> Result<Arc<[Value]>, FetchError> {
         let discovery = self.document(&self.discovery_url).await?;
         if discovery["issuer"] != self.issuer.as_str() {
-            return Err(format!(
-                "{} names another issuer: {}",
-                self.discovery_url, discovery["issuer"]
-            ));
+            return Err(FetchError::WrongIssuer {
+                url: self.discovery_url.clone(),
+                issuer: discovery["issuer"].to_string(),
+            });
         }
         let url = discovery["jwks_uri"].text();
-        self.document(url).await?["keys"]
-            .as_list()
-            .map(Arc::from)
-            .ok_or_else(|| format!("{url} has no keys"))
+        let key_set = self.document(url).await?;
+        match key_set["keys"].as_list() {
+            Some(keys) => Ok(keys.into()),
+            None => Err(FetchError::NoKeys { url: url.into() }),
+        }
     }
 
-    async fn document(&self, url: &str) -> Result<Value, String> {
-        let body = self
-            .web
-            .get(url, LIMITS)
-            .await
-            .map_err(|error| format!("{url}: {error}"))?;
-        json::parse(&body).map_err(|error| format!("{url}: {error}"))
+    async fn document(&self, url: &str) -> Result<Value, FetchError> {
+        let response = self.web.get(url, LIMITS).await;
+        let body = response.map_err(|source| FetchError::Request {
+            url: url.into(),
+            source,
+        })?;
+        json::parse(&body).map_err(|source| FetchError::Parse {
+            url: url.into(),
+            source,
+        })
     }
 }

@@ -1,8 +1,33 @@
 //! Maps the claims of a verified token to a user, and applies the claim and user validation rules.
 
+use skeg_cel::EvalError;
 use skeg_cel::identity::Expression;
 use skeg_object::users::CREDENTIAL_ID;
 use skeg_object::{Map, Str, User, Value, value};
+
+/// The reason why a token's claims do not give a user.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum MappingError {
+    #[error("email not verified")]
+    EmailNotVerified,
+    #[error("the claim {name} must be {wanted:?}")]
+    RequiredClaim { name: String, wanted: String },
+    #[error("the user name is empty")]
+    EmptyUsername,
+    #[error("the {0} is missing, or is not a string")]
+    NotAString(&'static str),
+    #[error("{0} must be a string or a list of strings")]
+    NotStrings(String),
+    #[error("the claim {0} is distributed, and Skeg does not fetch such claims")]
+    DistributedClaim(String),
+    #[error("validation expression '{expression}' failed: {message}")]
+    Validation { expression: String, message: String },
+    #[error("the expression '{expression}' gives an error: {source}")]
+    Evaluation {
+        expression: String,
+        source: EvalError,
+    },
+}
 
 /// An issuer's compiled claim mappings and validation rules.
 pub(super) struct Mapping {
@@ -38,62 +63,64 @@ pub(super) struct Rule {
 
 impl Mapping {
     /// Validates the claims, and builds the user from them.
-    pub(super) fn user(&self, claims: &Value) -> Result<User, String> {
+    pub(super) fn user(&self, claims: &Value) -> Result<User, MappingError> {
+        self.validate_claims(claims)?;
+        let user = self.map_claims(claims)?;
+        let groups = user.groups.clone();
+        let extra = Map::from_iter(user.extra.clone());
+        let info = value!({"username": (&user.name), "uid": (&user.uid), "groups": groups, "extra": extra});
+        for rule in &self.user_rules {
+            rule.check(&info)?;
+        }
+        Ok(user)
+    }
+
+    fn validate_claims(&self, claims: &Value) -> Result<(), MappingError> {
         let is_email = matches!(&self.username, Pick::Claim { name, .. } if name == "email");
-        if is_email
-            && claims
-                .get("email_verified")
-                .is_some_and(|flag| flag.as_bool() != Some(true))
-        {
-            return Err("email not verified".to_owned());
+        let is_unverified = claims
+            .get("email_verified")
+            .is_some_and(|flag| flag.as_bool() != Some(true));
+        if is_email && is_unverified {
+            return Err(MappingError::EmailNotVerified);
         }
-        if let Some((name, wanted)) = self
-            .required_claims
-            .iter()
-            .find(|(name, it)| claims[&**name] != it.as_str())
-        {
-            return Err(format!("the claim {name} must be {wanted:?}"));
+        for (name, wanted) in &self.required_claims {
+            if claims[name.as_str()] != wanted.as_str() {
+                return Err(MappingError::RequiredClaim {
+                    name: name.clone(),
+                    wanted: wanted.clone(),
+                });
+            }
         }
-        for rule in self.claim_rules.iter() {
+        for rule in &self.claim_rules {
             rule.check(claims)?;
         }
+        Ok(())
+    }
 
+    fn map_claims(&self, claims: &Value) -> Result<User, MappingError> {
         let name = self.username.text(claims, "user name")?;
         if name == self.username.prefix() {
-            return Err("the user name is empty".to_owned());
+            return Err(MappingError::EmptyUsername);
         }
         let mut user = User {
             name,
             ..User::default()
         };
-        user.uid = self
-            .uid
-            .as_ref()
-            .map(|uid| uid.text(claims, "uid"))
-            .transpose()?
-            .unwrap_or_default();
-        user.groups = self
-            .groups
-            .as_ref()
-            .map(|groups| groups.groups(claims))
-            .transpose()?
-            .unwrap_or_default();
+        if let Some(source) = &self.uid {
+            user.uid = source.text(claims, "uid")?;
+        }
+        if let Some(source) = &self.groups {
+            user.groups = source.groups(claims)?;
+        }
         if let Some(id) = claims["jti"].as_str().filter(|id| !id.is_empty()) {
             user.extra
                 .insert(CREDENTIAL_ID.into(), vec![format!("JTI={id}").into()]);
         }
         for (key, expression) in &self.extra {
-            user.extra
-                .insert(key.clone(), texts(&run(expression, claims)?, "", key)?);
+            let values = texts(&run(expression, claims)?, "", key)?;
+            user.extra.insert(key.clone(), values);
         }
         user.extra.retain(|_, values| !values.is_empty());
-
-        let groups = user.groups.clone();
-        let extra = Map::from_iter(user.extra.clone());
-        let info = value!({"username": (&user.name), "uid": (&user.uid), "groups": groups, "extra": extra});
-        for rule in self.user_rules.iter() {
-            rule.check(&info)?;
-        }
         Ok(user)
     }
 }
@@ -107,62 +134,58 @@ impl Pick {
         }
     }
 
-    fn value(&self, claims: &Value) -> Result<Value, String> {
+    fn value(&self, claims: &Value) -> Result<Value, MappingError> {
         match self {
             Self::Claim { name, .. } => Ok(claims[&**name].clone()),
             Self::Expression(expression) => run(expression, claims),
         }
     }
 
-    fn text(&self, claims: &Value, what: &str) -> Result<Str, String> {
+    fn text(&self, claims: &Value, what: &'static str) -> Result<Str, MappingError> {
         let value = self.value(claims)?;
-        let text = value
-            .as_str()
-            .ok_or_else(|| format!("the {what} is missing, or is not a string"))?;
+        let text = value.as_str().ok_or(MappingError::NotAString(what))?;
         Ok([self.prefix(), text].into_iter().collect())
     }
 
-    fn groups(&self, claims: &Value) -> Result<Vec<Str>, String> {
+    fn groups(&self, claims: &Value) -> Result<Vec<Str>, MappingError> {
         if let Self::Claim { name, .. } = self
             && claims.get(name).is_none()
             && !claims["_claim_names"][&**name].is_null()
         {
-            return Err(format!(
-                "the claim {name} is distributed, and Skeg does not fetch such claims"
-            ));
+            return Err(MappingError::DistributedClaim(name.clone()));
         }
         texts(&self.value(claims)?, self.prefix(), "the groups")
     }
 }
 
 impl Rule {
-    fn check(&self, input: &Value) -> Result<(), String> {
+    fn check(&self, input: &Value) -> Result<(), MappingError> {
         match run(&self.expression, input)? {
             Value::Bool(true) => Ok(()),
-            _ => Err(format!(
-                "validation expression '{}' failed: {}",
-                self.expression.source, self.message
-            )),
+            _ => Err(MappingError::Validation {
+                expression: self.expression.source.to_string(),
+                message: self.message.clone(),
+            }),
         }
     }
 }
 
-fn run(expression: &Expression, input: &Value) -> Result<Value, String> {
-    expression.run(input).map_err(|why| {
-        format!(
-            "the expression '{}' gives an error: {why}",
-            expression.source
-        )
-    })
+fn run(expression: &Expression, input: &Value) -> Result<Value, MappingError> {
+    expression
+        .run(input)
+        .map_err(|source| MappingError::Evaluation {
+            expression: expression.source.to_string(),
+            source,
+        })
 }
 
 /// Converts null, a string or a list of strings to a list, with `prefix` before each. Empty strings
 /// are left out.
-fn texts(value: &Value, prefix: &str, what: &str) -> Result<Vec<Str>, String> {
+fn texts(value: &Value, prefix: &str, what: &str) -> Result<Vec<Str>, MappingError> {
     let items = value.as_list().unwrap_or(std::slice::from_ref(value));
     let items = items.iter().filter(|item| !item.is_null() && **item != "");
     let texts: Option<_> = items
         .map(|item| Some(Str::from_iter([prefix, item.as_str()?])))
         .collect();
-    texts.ok_or_else(|| format!("{what} must be a string or a list of strings"))
+    texts.ok_or_else(|| MappingError::NotStrings(what.to_owned()))
 }

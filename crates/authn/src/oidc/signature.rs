@@ -85,7 +85,11 @@ fn decode(part: &str) -> Option<Vec<u8>> {
 fn make_floats(value: &mut Value) {
     match value {
         Value::Int(number) => *value = Value::Float(*number as f64),
-        Value::List(items) => items.iter_mut().for_each(make_floats),
+        Value::List(items) => {
+            for item in items {
+                make_floats(item);
+            }
+        }
         Value::Map(fields) => {
             for (_, field) in fields.iter_mut() {
                 make_floats(field);

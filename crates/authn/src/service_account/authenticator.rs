@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use async_trait::async_trait;
 use skeg_object::{Status, Str, Time, Value, users};
 use skeg_registry::{Collection, Families, Registry, Store, collection_of, look_up, trace};
+use skeg_schema::api::core::v1::ServiceAccount;
 
 use super::legacy_tracking::date_of;
 use crate::service_account::{Issuer, Subject};
@@ -95,7 +96,9 @@ impl AccountTokens {
             .collections
             .iter()
             .find(|(known, _)| *known == resource)?;
-        look_up(collection, namespace, name)?.tree().ok()
+        look_up(collection, namespace, name)?.tree().inspect_err(|error| {
+tracing::warn!(resource, namespace, name, error = ?error.message, "cannot read an object");
+}).ok()
     }
 
     /// Applies the extra checks for a legacy token, and records its use.
@@ -131,10 +134,10 @@ impl AccountTokens {
             )));
         }
         // A Secret that the ServiceAccount lists counts as auto-generated.
-        let is_listed = account["secrets"]
-            .items()
+        let is_listed = ServiceAccount::of(&account)
+            .secrets()
             .iter()
-            .any(|listed| listed["name"] == name);
+            .any(|listed| listed.name() == name);
         if is_listed {
             trace::warn_of_credential(GENERATED_WARNING);
             self.generated.record(name.to_owned());
@@ -170,8 +173,8 @@ impl AccountTokens {
         registry
             .system("v1", "secrets", secret.namespace(), secret.name())?
             .amend(false, label)
-            .await
-            .map(drop)
+            .await?;
+        Ok(())
     }
 }
 

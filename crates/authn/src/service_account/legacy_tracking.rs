@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use skeg_object::{Time, Value, value};
 use skeg_registry::{Registry, Result, collection_of, look_up};
+use skeg_schema::api::core::v1::ConfigMap;
 use skeg_store::{Keys, Scope};
 
 const NAMESPACE: &str = "kube-system";
@@ -35,10 +36,8 @@ pub fn repair(registry: &Registry) -> Result<Option<Value>> {
             value!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": NAMESPACE, "name": NAME}})
         }
     };
-    if format!("{}T00:00:00Z", map["data"]["since"].text())
-        .parse::<Time>()
-        .is_ok()
-    {
+    let since = ConfigMap::of(&map).data().text("since").unwrap_or_default();
+    if format!("{since}T00:00:00Z").parse::<Time>().is_ok() {
         return Ok(None);
     }
     map.entry("data").set("since", date_of(Time::now()));

@@ -55,7 +55,9 @@ pub(super) fn describe(
     addresses.extend(real);
     // The peer's address comes last. It is the only one that the client cannot forge.
     let peer = origin.address.ip().to_canonical();
-    addresses.extend((addresses.last() != Some(&peer)).then_some(peer));
+    if addresses.last() != Some(&peer) {
+        addresses.push(peer);
+    }
 
     let since = SystemTime::UNIX_EPOCH
         .elapsed()

@@ -188,18 +188,13 @@ impl Levels {
             || wanted <= self.limit(level)
     }
 
-    /// Starts or queues a request. If it is rejected, the error is the `reason` for the metrics.
-    pub(super) fn enter(
-        &mut self,
-        name: &str,
-        flow: u64,
-        seats: u32,
-    ) -> Result<Entry, &'static str> {
+    /// Starts, queues or rejects a request.
+    pub(super) fn enter(&mut self, name: &str, flow: u64, seats: u32) -> Result<Entry, Rejection> {
         let index = self
             .all
             .iter()
             .position(|level| level.name == name)
-            .ok_or("concurrency-limit")?;
+            .ok_or(Rejection::ConcurrencyLimit)?;
         self.last_id += 1;
         let level = &self.all[index];
         let id = self.last_id;
@@ -221,9 +216,9 @@ impl Levels {
         }
         if length >= terms.queue_length && !terms.is_exempt {
             return Err(if terms.queues == 0 {
-                "concurrency-limit"
+                Rejection::ConcurrencyLimit
             } else {
-                "queue-full"
+                Rejection::QueueFull
             });
         }
         let (_turn, turn) = oneshot::channel();
@@ -298,5 +293,30 @@ impl Level {
         self.queues.start(queue, seats);
         self.used += seats;
         self.used_widely += if seats > 1 { seats } else { 0 };
+    }
+}
+
+/// The reason why a request did not get to run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Rejection {
+    /// Its priority level has no free seats, and does not queue.
+    ConcurrencyLimit,
+    /// Its queue is full.
+    QueueFull,
+    /// It waited too long in its queue.
+    TimeOut,
+    /// Its client went away while it waited.
+    Cancelled,
+}
+
+impl Rejection {
+    /// Returns the value of the `reason` label in upstream's metrics.
+    pub(super) fn label(self) -> &'static str {
+        match self {
+            Self::ConcurrencyLimit => "concurrency-limit",
+            Self::QueueFull => "queue-full",
+            Self::TimeOut => "time-out",
+            Self::Cancelled => "cancelled",
+        }
     }
 }

@@ -7,7 +7,7 @@ use prometheus::{Gauge, GaugeVec, Histogram, HistogramVec, IntCounter, IntCounte
 use skeg_object::Str;
 use skeg_registry::{Families, Metrics};
 
-use super::levels::{Levels, Place, Terms};
+use super::levels::{Levels, Place, Rejection, Terms};
 use super::schemas::Schema;
 
 const SECONDS: &[f64] = &[
@@ -160,10 +160,10 @@ impl SchemaMeters {
             .observe(waited.as_secs_f64());
     }
 
-    pub(super) fn rejected(&self, reason: &str) {
+    pub(super) fn rejected(&self, reason: Rejection) {
         self.all
             .rejected
-            .with_label_values(&self.with(reason))
+            .with_label_values(&self.with(reason.label()))
             .inc();
     }
 }

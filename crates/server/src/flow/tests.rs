@@ -73,7 +73,7 @@ fn a_flood_fills_only_its_own_queues_and_another_flow_goes_ahead_of_it() {
     let (running, mut waiting) = flood(&mut levels, "a", 1, 1);
     assert_eq!(
         (running.len(), waiting.len(), levels.enter("a", 1, 1).err()),
-        (40, 10, Some("queue-full"))
+        (40, 10, Some(Rejection::QueueFull))
     );
 
     let mut other = levels.enter("a", 2, 1).unwrap().1.unwrap();

@@ -45,7 +45,8 @@ pub(crate) fn parse(text: &[u8]) -> Result<HashMap<(String, String), Vec<Way>>, 
         text,
         "apiserver.config.k8s.io/v1",
         "EncryptionConfiguration",
-    )?;
+    )
+    .map_err(|error| error.to_string())?;
     if file.resources.is_empty() {
         return Err("resources: at least one is required".to_owned());
     }
