@@ -4,6 +4,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use bytes::Bytes;
+use http::HeaderValue;
 use parking_lot::Mutex;
 use skeg_client::Key;
 use skeg_egress::Destination;
@@ -12,8 +14,6 @@ use skeg_object::{Str, Value};
 use skeg_registry::{Object, Projection};
 use skeg_schema::View;
 use skeg_schema::api::apiregistration::v1::APIService;
-
-use crate::Document;
 
 /// One aggregated group version: an APIService whose `spec.service` is set.
 pub struct Api {
@@ -32,12 +32,12 @@ pub struct Api {
     pub(crate) trouble: Option<String>,
     /// The server's cached documents. They survive updates of the APIService, unless it points to
     /// another Service afterwards.
-    pub(crate) findings: Arc<Mutex<Findings>>,
+    pub(crate) discovered: Arc<Mutex<Discovered>>,
 }
 
 /// The discovery and OpenAPI information that was last fetched from an extension API server.
 #[derive(Clone, Default)]
-pub struct Findings {
+pub struct Discovered {
     /// The resources, in the form of aggregated discovery. `None` if discovery has never succeeded.
     pub resources: Option<Arc<Value>>,
     /// Whether the latest attempt at discovery succeeded.
@@ -52,8 +52,8 @@ pub struct Findings {
 
 impl Api {
     /// Returns a copy of the cached discovery and OpenAPI information.
-    pub fn findings(&self) -> Findings {
-        self.findings.lock().clone()
+    pub fn findings(&self) -> Discovered {
+        self.discovered.lock().clone()
     }
 
     /// Returns the API's path, `/apis/GROUP/VERSION`.
@@ -100,9 +100,9 @@ impl Projection for Apis {
             ),
             skips_verification: spec.insecure_skip_tls_verify().get(),
             trouble,
-            findings: known
+            discovered: known
                 .filter(|known| known.service == key)
-                .map(|known| known.findings.clone())
+                .map(|known| known.discovered.clone())
                 .unwrap_or_default(),
             service: key,
         };
@@ -116,4 +116,15 @@ impl Projection for Apis {
     fn clear(&mut self) {
         self.0.clear();
     }
+}
+
+/// The part of a server's OpenAPI v2 document that belongs to one API: its paths, and the
+/// definitions that they refer to.
+#[derive(Clone)]
+pub struct Document {
+    /// A hash of the content.
+    pub fingerprint: u64,
+    pub(crate) json: Bytes,
+    /// The server's ETag, which makes the next fetch conditional.
+    pub(crate) tag: Option<HeaderValue>,
 }

@@ -82,21 +82,21 @@ impl Aggregator {
         let outcome = self.probe(&api).await;
         // Fetch discovery before setting the condition, so that a client that sees Available finds
         // the API in discovery.
-        let route = self.route_anyway(&api).ok().filter(|_| outcome.is_ok());
+        let route = self.route_unchecked(&api).ok().filter(|_| outcome.is_ok());
         let resources = match &route {
             Some(route) => self.discover(&api, route).await,
             None => None,
         };
         let failures = {
-            let mut findings = api.findings.lock();
-            findings.is_fresh = resources.is_some();
-            findings.resources = resources.map(Arc::new).or(findings.resources.take());
-            findings.failures = if findings.is_fresh {
+            let mut discovered = api.discovered.lock();
+            discovered.is_fresh = resources.is_some();
+            discovered.resources = resources.map(Arc::new).or(discovered.resources.take());
+            discovered.failures = if discovered.is_fresh {
                 0
             } else {
-                findings.failures.saturating_add(1)
+                discovered.failures.saturating_add(1)
             };
-            findings.failures
+            discovered.failures
         };
         self.discoveries.send_replace(());
         if let Some(route) = route.filter(|_| failures == 0) {
@@ -125,9 +125,9 @@ impl Aggregator {
             // the proxied requests but not the condition.
             let route = Route {
                 security: Security::Unverified,
-                ..self.route_anyway(api)?
+                ..self.route_unchecked(api)?
             };
-            match self.inquire(&route, &path, JSON, None).await? {
+            match self.get_as_aggregator(&route, &path, JSON, None).await? {
                 answer if answer.status().is_success() => Ok(()),
                 answer => Err(EgressError::Destination(format!(
                     "bad status {}",
@@ -168,9 +168,9 @@ impl Aggregator {
         };
         // Replicas that share a store may word the same failure differently. Compare only the
         // reason, so that they do not keep overwriting each other.
-        let is_said =
+        let has_same_reason =
             conditions::find(&found, "Available").is_some_and(|stored| stored["reason"] == reason);
-        if is_said && self.registry.store().is_shared() {
+        if has_same_reason && self.registry.store().is_shared() {
             return Ok(());
         }
         let mut wanted = found.clone();

@@ -15,30 +15,27 @@ impl Aggregator {
     /// Fetches an API's resources in the form of aggregated discovery. If the server does not
     /// support that, its legacy APIResourceList is converted.
     pub(crate) async fn discover(&self, api: &Api, route: &Route) -> Option<Value> {
-        let resources = match self
-            .document(route, "/apis", AGGREGATED)
-            .await
-            .filter(|list| list.kind() == LIST_KIND)
-        {
-            Some(list) => {
-                let group = list["items"]
-                    .items()
-                    .iter()
-                    .find(|group| group.name() == api.group)?;
-                group["versions"]
-                    .items()
-                    .iter()
-                    .find(|found| found["version"].text() == api.version)?["resources"]
-                    .clone()
+        let aggregated = self.document(route, "/apis", AGGREGATED).await;
+        let resources = match aggregated {
+            Some(list) if list.kind() == LIST_KIND => resources_of(&list, api)?.clone(),
+            _ => {
+                let list = self.document(route, &api.root(), JSON).await?;
+                from_resource_list(&list, &api.group, &api.version)
             }
-            None => from_resource_list(
-                &self.document(route, &api.root(), JSON).await?,
-                &api.group,
-                &api.version,
-            ),
         };
         well_formed(resources)
     }
+}
+
+/// Finds an API's resources in an APIGroupDiscoveryList.
+fn resources_of<'a>(list: &'a Value, api: &Api) -> Option<&'a Value> {
+    let groups = list["items"].items();
+    let group = groups.iter().find(|group| group.name() == api.group)?;
+    let versions = group["versions"].items();
+    let version = versions
+        .iter()
+        .find(|entry| entry["version"].text() == api.version)?;
+    Some(&version["resources"])
 }
 
 /// Checks the resources against the schema of aggregated discovery. One field of the wrong type
@@ -59,7 +56,11 @@ fn from_resource_list(list: &Value, group: &str, version: &str) -> Value {
                 .filter(|text| !text.is_empty())
                 .unwrap_or(usual)
         };
-        value!({"group": (or("group", group)), "version": (or("version", version)), "kind": (&entry["kind"])})
+        value!({
+            "group": (or("group", group)),
+            "version": (or("version", version)),
+            "kind": (&entry["kind"]),
+        })
     };
     let mut resources = Vec::<Value>::new();
     for entry in list["resources"].items() {
@@ -67,12 +68,22 @@ fn from_resource_list(list: &Value, group: &str, version: &str) -> Value {
         let (name, subresource) = name.split_once('/').unwrap_or((name, ""));
         // A subresource may be listed before its resource, or without it, as in the custom metrics
         // APIs.
-        let place = resources.iter().position(|known| known["resource"] == name).unwrap_or_else(|| {
-            let scope = if entry["namespaced"].as_bool() == Some(true) { "Namespaced" } else { "Cluster" };
-            resources.push(value!({"resource": name, "scope": scope, "responseKind": {}, "subresources": []}));
-            resources.len() - 1
-        });
-        let resource = &mut resources[place];
+        let position = resources
+            .iter()
+            .position(|earlier| earlier["resource"] == name);
+        let index = position.unwrap_or(resources.len());
+        if position.is_none() {
+            let is_namespaced = entry["namespaced"].as_bool() == Some(true);
+            let scope = if is_namespaced {
+                "Namespaced"
+            } else {
+                "Cluster"
+            };
+            resources.push(
+                value!({"resource": name, "scope": scope, "responseKind": {}, "subresources": []}),
+            );
+        }
+        let resource = &mut resources[index];
         if subresource.is_empty() {
             resource
                 .make_map()
@@ -80,9 +91,11 @@ fn from_resource_list(list: &Value, group: &str, version: &str) -> Value {
             resource.set("singularResource", &entry["singularName"]);
             resource.set("responseKind", kind_of(entry));
         } else if let Some(all) = resource.entry("subresources").as_list_mut() {
-            all.push(
-                value!({"subresource": subresource, "responseKind": (kind_of(entry)), "verbs": (&entry["verbs"])}),
-            );
+            all.push(value!({
+                "subresource": subresource,
+                "responseKind": (kind_of(entry)),
+                "verbs": (&entry["verbs"]),
+            }));
         }
     }
     resources.into_iter().collect()
@@ -95,8 +108,20 @@ mod tests {
     #[test]
     fn subresources_are_filed_under_their_resource_whatever_the_order() {
         let list = value!({"resources": [
-            {"name": "cats/scale", "namespaced": true, "group": "autoscaling", "kind": "Scale", "verbs": ["get"]},
-            {"name": "cats", "singularName": "cat", "namespaced": true, "kind": "Cat", "verbs": ["list"]},
+            {
+                "name": "cats/scale",
+                "namespaced": true,
+                "group": "autoscaling",
+                "kind": "Scale",
+                "verbs": ["get"],
+            },
+            {
+                "name": "cats",
+                "singularName": "cat",
+                "namespaced": true,
+                "kind": "Cat",
+                "verbs": ["list"],
+            },
             {"name": "nodes/load", "kind": "Load"},
         ]});
         let resources = well_formed(from_resource_list(&list, "zoo.test", "v1")).unwrap();

@@ -27,9 +27,9 @@ use skeg_runtime::WorkQueue;
 use tokio::sync::watch;
 
 use self::api::Apis;
-pub use self::api::{Api, Findings};
+pub use self::api::{Api, Discovered, Document};
 pub use self::front_proxy::identity_headers;
-pub use self::openapi::{Document, merge_v2};
+pub use self::openapi::merge_v2;
 pub use self::registration::{built_in_services, priorities};
 
 const GROUP: &str = "apiregistration.k8s.io";
@@ -123,7 +123,7 @@ impl Aggregator {
         };
         match &api.trouble {
             Some(why) => Err(refusal(why)),
-            None => self.route_anyway(api).map_err(|error| refusal(&error)),
+            None => self.route_unchecked(api).map_err(|error| refusal(&error)),
         }
     }
 
@@ -139,7 +139,7 @@ impl Aggregator {
     }
 
     /// Returns the route to an API's server, whatever its Available condition says.
-    fn route_anyway(&self, api: &Api) -> Result<Route, EgressError> {
+    fn route_unchecked(&self, api: &Api) -> Result<Route, EgressError> {
         let mut route = self.config.egress.route(&api.destination)?;
         route.identity = self
             .config

@@ -6,26 +6,15 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use bytes::Bytes;
 use http::header::ETAG;
-use http::{HeaderValue, Response, StatusCode};
+use http::{Response, StatusCode};
 use skeg_egress::Route;
 use skeg_object::{Value, json, value};
 
 use crate::requests::JSON;
-use crate::{Aggregator, Api};
+use crate::{Aggregator, Api, Document};
 
 const DEFINITIONS: &str = "#/definitions/";
 const KINDS: &str = "x-kubernetes-group-version-kind";
-
-/// The part of a server's OpenAPI v2 document that belongs to one API: its paths, and the
-/// definitions that they refer to.
-#[derive(Clone)]
-pub struct Document {
-    /// A hash of the content.
-    pub fingerprint: u64,
-    json: Bytes,
-    /// The server's ETag, which makes the next fetch conditional.
-    tag: Option<HeaderValue>,
-}
 
 impl Document {
     /// Extracts the part for the API at `root` from a response. Returns `None` unless the response
@@ -37,7 +26,7 @@ impl Document {
         let whole = json::parse(response.body())
             .inspect_err(|error| tracing::warn!(%error, "cannot parse the OpenAPI v2 of {root}"))
             .ok()?;
-        let json = Bytes::from(json::to_vec(&part_under(&whole, root)));
+        let json = Bytes::from(json::to_vec(&filter_by_prefix(&whole, root)));
         let mut hasher = DefaultHasher::new();
         json.hash(&mut hasher);
         Some(Self {
@@ -55,7 +44,7 @@ impl Aggregator {
         let root = api.root();
         let known = api.findings().openapi_v2;
         let answer = self
-            .inquire(
+            .get_as_aggregator(
                 route,
                 "/openapi/v2",
                 JSON,
@@ -65,12 +54,12 @@ impl Aggregator {
         if let Ok(response) = answer
             && let Some(document) = Document::from_response(&response, &root)
         {
-            api.findings.lock().openapi_v2 = Some(document);
+            api.discovered.lock().openapi_v2 = Some(document);
         }
         if let Some(index) = self.document(route, "/openapi/v3", JSON).await {
             let url = index["paths"][&root[1..]]["serverRelativeURL"].text();
             let path = format!("/openapi/v3{root}");
-            api.findings.lock().openapi_v3 =
+            api.discovered.lock().openapi_v3 =
                 (url.split('?').next() == Some(&path)).then(|| url.to_owned());
         }
     }
@@ -80,7 +69,7 @@ impl Aggregator {
 ///
 /// A dangling `$ref` is removed, which leaves a schema that allows any value. With it, kubectl
 /// would reject the whole merged document.
-fn part_under(whole: &Value, root: &str) -> Value {
+fn filter_by_prefix(whole: &Value, root: &str) -> Value {
     let mut part = value!({"paths": {}, "definitions": {}});
     let mut needed = BTreeSet::new();
     for (path, item) in whole["paths"].entries() {
@@ -108,7 +97,7 @@ fn part_under(whole: &Value, root: &str) -> Value {
         .entries()
         .map(|(name, _)| format!("{DEFINITIONS}{name}"))
         .collect();
-    redirect(&mut part, &|reference| {
+    rewrite_references(&mut part, &|reference| {
         defined.contains(reference).then(|| reference.to_owned())
     });
     part
@@ -162,7 +151,7 @@ fn references(tree: &Value, found: &mut BTreeSet<String>) {
 }
 
 /// Replaces each `$ref` with what `target` returns for it, or removes it for `None`.
-fn redirect(tree: &mut Value, target: &impl Fn(&str) -> Option<String>) {
+fn rewrite_references(tree: &mut Value, target: &impl Fn(&str) -> Option<String>) {
     match tree["$ref"].as_str().map(target) {
         Some(Some(reference)) => tree.set("$ref", reference),
         Some(None) => drop(tree.remove("$ref")),
@@ -171,12 +160,12 @@ fn redirect(tree: &mut Value, target: &impl Fn(&str) -> Option<String>) {
     match tree {
         Value::Map(fields) => {
             for (_, field) in fields.iter_mut() {
-                redirect(field, target);
+                rewrite_references(field, target);
             }
         }
         Value::List(items) => {
             for item in items {
-                redirect(item, target);
+                rewrite_references(item, target);
             }
         }
         _ => {}
@@ -244,7 +233,7 @@ fn rename_clashes(part: &mut Value, own: &Value) {
         }
         part.entry("definitions").set(new_name, definition);
     }
-    redirect(part, &|reference| {
+    rewrite_references(part, &|reference| {
         let name = reference.trim_start_matches(DEFINITIONS);
         Some(format!(
             "{DEFINITIONS}{}",
@@ -290,13 +279,20 @@ mod tests {
     fn a_part_has_its_own_paths_and_all_that_they_refer_to() {
         let mut whole = value!({
             "paths": {
-                "/apis/zoo/v1/cats": {"parameters": [{"$ref": "#/parameters/p"}], "get": {"schema": {"$ref": "#/definitions/Cat"}}},
+                "/apis/zoo/v1/cats": {
+                    "parameters": [{"$ref": "#/parameters/p"}],
+                    "get": {"schema": {"$ref": "#/definitions/Cat"}},
+                },
                 "/apis/zoo/v10/dogs": {"get": {"schema": {"$ref": "#/definitions/Dog"}}},
             },
             "parameters": {"p": {"name": "pretty"}},
-            "definitions": {"Cat": {"items": {"$ref": "#/definitions/Paw"}}, "Paw": {"of": {"$ref": "#/definitions/Cat"}}, "Dog": {}},
+            "definitions": {
+                "Cat": {"items": {"$ref": "#/definitions/Paw"}},
+                "Paw": {"of": {"$ref": "#/definitions/Cat"}},
+                "Dog": {},
+            },
         });
-        let part = part_under(&whole, "/apis/zoo/v1");
+        let part = filter_by_prefix(&whole, "/apis/zoo/v1");
         let names = |section: &str| {
             part[section]
                 .entries()
@@ -313,7 +309,7 @@ mod tests {
         );
         whole.entry("definitions").remove("Paw");
         assert_eq!(
-            part_under(&whole, "/apis/zoo/v1")["definitions"],
+            filter_by_prefix(&whole, "/apis/zoo/v1")["definitions"],
             value!({"Cat": {"items": {}}})
         );
     }
@@ -321,10 +317,16 @@ mod tests {
     #[test]
     fn a_definition_whose_name_is_taken_is_renamed_with_those_that_refer_to_it() {
         let cat = value!({"items": {"$ref": "#/definitions/Paw"}});
-        let mut document = value!({"definitions": {"Cat": (&cat), "Paw": {"type": "string"}, "Tail": {"description": "a"}}});
+        let mut document = value!({
+            "definitions": {"Cat": (&cat), "Paw": {"type": "string"}, "Tail": {"description": "a"}},
+        });
         let part = value!({
             "paths": {"/cats": {"$ref": "#/definitions/Cat"}},
-            "definitions": {"Cat": (&cat), "Paw": {"type": "integer"}, "Tail": {"description": "b"}},
+            "definitions": {
+                "Cat": (&cat),
+                "Paw": {"type": "integer"},
+                "Tail": {"description": "b"},
+            },
         });
         merge_v2(
             &mut document,

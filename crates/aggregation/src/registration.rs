@@ -13,7 +13,7 @@ use skeg_object::{Str, Value, value};
 use skeg_registry::{DeleteOptions, Registry, WriteOptions, collection_of};
 use skeg_runtime::{Backoff, Clock};
 use skeg_schema::api::apiregistration::v1::APIService;
-use skeg_schema::builtin;
+use skeg_schema::{View, builtin};
 
 use crate::{GROUP, PLURAL, Result};
 
@@ -67,7 +67,12 @@ fn service(group: &str, version: &str, managed: &str) -> Value {
     value!({
         "apiVersion": (&API_SERVICES.api_version), "kind": (&API_SERVICES.kind),
         "metadata": {"name": (format!("{version}.{group}")), "labels": {MANAGED: managed}},
-        "spec": {"group": group, "version": version, "groupPriorityMinimum": of_group, "versionPriority": of_version},
+        "spec": {
+            "group": group,
+            "version": version,
+            "groupPriorityMinimum": of_group,
+            "versionPriority": of_version,
+        },
     })
 }
 
@@ -109,7 +114,10 @@ async fn follow(registry: &Registry) -> Option<Infallible> {
     let mut retries = 0;
     loop {
         if let Err(error) = groups.reconcile(registry).await {
-            tracing::warn!(error = ?error.message, "cannot keep the APIService of a custom resource");
+            tracing::warn!(
+                error = ?error.message,
+                "cannot keep the APIService of a custom resource"
+            );
         } else {
             retries = 0;
         }
@@ -223,13 +231,7 @@ async fn reconcile(
             found.set("spec", &wanted["spec"]);
             unless_gone(call.update(found.into(), &options).await)?;
         }
-        Some(found)
-            if !is_wanted
-                && !APIService::of(&found)
-                    .metadata()
-                    .deletion_timestamp()
-                    .is_set() =>
-        {
+        Some(found) if !is_wanted && !is_terminating(&found) => {
             let options = DeleteOptions {
                 uid: Some(found.uid().to_owned()),
                 ..DeleteOptions::default()
@@ -239,4 +241,11 @@ async fn reconcile(
         Some(_) => {}
     }
     Ok(Presence::MayExist)
+}
+
+fn is_terminating(service: &Value) -> bool {
+    APIService::of(service)
+        .metadata()
+        .deletion_timestamp()
+        .is_set()
 }

@@ -97,7 +97,7 @@ impl Aggregator {
     }
 
     /// Sends a GET as `system:kube-aggregator`. With the ETag `tag`, the response may be a 304.
-    pub(crate) async fn inquire(
+    pub(crate) async fn get_as_aggregator(
         &self,
         route: &Route,
         path: &str,
@@ -123,7 +123,7 @@ impl Aggregator {
     /// Fetches and parses a JSON document. Returns `None` after any failure.
     pub(crate) async fn document(&self, route: &Route, path: &str, accept: &str) -> Option<Value> {
         let answer = self
-            .inquire(route, path, accept, None)
+            .get_as_aggregator(route, path, accept, None)
             .await
             .ok()
             .filter(|answer| answer.status().is_success())?;

@@ -174,7 +174,13 @@ impl Addresses {
                 "metadata": {"name": (name.as_str()), "labels": {
                     "ipaddress.kubernetes.io/ip-family": (Family::of(address).name()),
                 }},
-                "spec": {"parentRef": {"resource": "services", "namespace": namespace, "name": (attempt.name)}},
+                "spec": {
+                    "parentRef": {
+                        "resource": "services",
+                        "namespace": namespace,
+                        "name": (attempt.name),
+                    },
+                },
             });
             record
                 .entry("metadata")

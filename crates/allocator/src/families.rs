@@ -11,12 +11,12 @@ const SINGLE: &str = "SingleStack";
 const PREFER_DUAL: &str = "PreferDualStack";
 const REQUIRE_DUAL: &str = "RequireDualStack";
 
-/// Fills in `ipFamilyPolicy` and `ipFamilies`, or returns the validation errors. `offered` holds
-/// the cluster's IP families, the primary one first.
-pub(super) fn settle(
+/// Fills in `ipFamilyPolicy` and `ipFamilies`, or returns the validation errors. `cluster_families`
+/// holds the cluster's IP families, the primary one first.
+pub(super) fn init_ip_family_fields(
     mut spec: ServiceSpecMut<'_>,
     old: Option<ServiceSpec<'_>>,
-    offered: &[Family],
+    cluster_families: &[Family],
 ) -> Result<(), Errors> {
     if is_external_name(spec.view()) || old.is_some_and(|old| stays_as_it_is(spec.view(), old)) {
         return Ok(());
@@ -34,7 +34,7 @@ pub(super) fn settle(
         drop_second_address(&mut spec, old);
     }
     check(spec.view(), |spec, errors| {
-        validate_policy(spec, old, offered, errors)
+        validate_policy(spec, old, cluster_families, errors)
     })?;
 
     let mut families: Vec<_> = spec
@@ -43,20 +43,20 @@ pub(super) fn settle(
         .strs()
         .filter_map(Family::named)
         .collect();
-    families.extend(unlabelled(spec.view()).map(|(_, family)| family));
+    families.extend(addresses_without_family(spec.view()).map(|(_, family)| family));
     if !is_only_a_name {
         check(spec.view(), |spec, errors| {
-            validate_offered(spec, offered, errors)
+            validate_offered(spec, cluster_families, errors)
         })?;
     }
     if families.is_empty() {
-        families.extend(offered.first());
+        families.extend(cluster_families.first());
     }
     // Add the second family if the policy is dual-stack and the Service can have both.
     if let (&[only], false, true) = (
         &families[..],
         is_single,
-        is_only_a_name || offered.len() > 1,
+        is_only_a_name || cluster_families.len() > 1,
     ) {
         families.push(only.other());
     }
@@ -106,7 +106,7 @@ fn drop_second_address(spec: &mut ServiceSpecMut<'_>, old: ServiceSpec<'_>) {
 }
 
 /// Returns the cluster IPs that have no entry in `ipFamilies` yet, each with its family.
-fn unlabelled(spec: ServiceSpec<'_>) -> impl Iterator<Item = (Text<'_>, Family)> {
+fn addresses_without_family(spec: ServiceSpec<'_>) -> impl Iterator<Item = (Text<'_>, Family)> {
     let addresses = spec
         .cluster_ips()
         .iter()
@@ -120,7 +120,7 @@ fn unlabelled(spec: ServiceSpec<'_>) -> impl Iterator<Item = (Text<'_>, Family)>
 fn validate_policy(
     spec: ServiceSpec<'_>,
     old: Option<ServiceSpec<'_>>,
-    offered: &[Family],
+    cluster_families: &[Family],
     errors: &mut Errors,
 ) {
     let policy = spec.ip_family_policy();
@@ -141,7 +141,8 @@ fn validate_policy(
     for (list, stored, one, several) in lists {
         if policy == SINGLE && list.len() == 2 {
             let rule = format!(
-                "must be 'RequireDualStack' or 'PreferDualStack' when multiple {several} are specified"
+                "must be 'RequireDualStack' or 'PreferDualStack' when multiple {several} are \
+                 specified"
             );
             errors.push(policy.invalid(rule));
         }
@@ -151,7 +152,9 @@ fn validate_policy(
             )));
         }
     }
-    for (address, family) in unlabelled(spec).filter(|(_, family)| !offered.contains(family)) {
+    for (address, family) in
+        addresses_without_family(spec).filter(|(_, family)| !cluster_families.contains(family))
+    {
         errors.push(address.invalid(format!(
             "{} is not configured on this cluster",
             family.name()
@@ -160,8 +163,8 @@ fn validate_policy(
 }
 
 /// Checks that the cluster has the IP families that the Service requires.
-fn validate_offered(spec: ServiceSpec<'_>, offered: &[Family], errors: &mut Errors) {
-    if spec.ip_family_policy() == REQUIRE_DUAL && offered.len() < 2 {
+fn validate_offered(spec: ServiceSpec<'_>, cluster_families: &[Family], errors: &mut Errors) {
+    if spec.ip_family_policy() == REQUIRE_DUAL && cluster_families.len() < 2 {
         errors.push(
             spec.ip_family_policy()
                 .invalid("this cluster is not configured for dual-stack services"),
@@ -170,6 +173,6 @@ fn validate_offered(spec: ServiceSpec<'_>, offered: &[Family], errors: &mut Erro
     let missing = spec
         .ip_families()
         .iter()
-        .filter(|name| !offered.iter().any(|family| *name == family.name()));
+        .filter(|name| !cluster_families.iter().any(|family| *name == family.name()));
     errors.extend(missing.map(|name| name.invalid("not configured on this cluster")));
 }

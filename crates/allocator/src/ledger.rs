@@ -18,7 +18,7 @@ pub(super) const CLAIMS: &str = "/skeg/nodeports";
 pub(super) type PortSet = BTreeSet<i64>;
 
 /// The form in which allocated node ports are stored.
-pub(super) enum Ledger {
+pub(super) enum PortAllocations {
     /// One record for each port, with the name and UID of its Service. Writers conflict only when
     /// they pick the same port.
     Claims(Collection),
@@ -27,7 +27,7 @@ pub(super) enum Ledger {
     Bitmap(Collection),
 }
 
-impl Ledger {
+impl PortAllocations {
     pub(super) fn new(store: &Store, is_shared: bool) -> Self {
         if is_shared {
             Self::Bitmap(store.collection(RANGES))
@@ -37,7 +37,7 @@ impl Ledger {
     }
 
     /// Returns a function that tells whether a port is recorded as allocated.
-    pub(super) fn look_up(&self) -> Result<impl Fn(i64) -> bool + Send + Sync> {
+    pub(super) fn is_allocated_fn(&self) -> Result<impl Fn(i64) -> bool + Send + Sync> {
         let bitmap = if let Self::Bitmap(ranges) = self {
             Bitmap::read(ranges)?
         } else {
@@ -58,7 +58,7 @@ fn claim_key(port: i64) -> String {
 
 /// Returns the writes that create a record for each port that the Service `holder` gains, and
 /// delete its records for those that it releases.
-pub(super) fn reclaim(
+pub(super) fn claim_writes(
     claims: &Collection,
     holder: &Value,
     before: &PortSet,
@@ -68,7 +68,11 @@ pub(super) fn reclaim(
     for &port in after.difference(before) {
         let claim = value!({
             "apiVersion": "meta.k8s.io/v1", "kind": "PartialObjectMetadata",
-            "metadata": {"name": (holder.name()), "namespace": (holder.namespace()), "uid": (holder.uid())},
+            "metadata": {
+                "name": (holder.name()),
+                "namespace": (holder.namespace()),
+                "uid": (holder.uid()),
+            },
         });
         writes.push(StoreWrite::create(
             claims,
@@ -160,7 +164,13 @@ impl Bitmap {
         data.reverse();
         let range = format!("{start}-{end}");
         let data = BASE64_STANDARD.encode(data);
-        let tree = value!({"apiVersion": "v1", "kind": "RangeAllocation", "metadata": {}, "range": range, "data": data});
+        let tree = value!({
+            "apiVersion": "v1",
+            "kind": "RangeAllocation",
+            "metadata": {},
+            "range": range,
+            "data": data,
+        });
         let object = Encoded::new(RangeAllocation::schema(), &tree);
         match self.revision {
             Some(revision) => StoreWrite::update(ranges, Self::KEY, revision, object),

@@ -8,12 +8,12 @@
 #![warn(missing_docs)]
 
 mod addresses;
-mod carry;
+mod allocated_values;
 mod families;
-mod leaks;
 mod ledger;
 mod pick;
 mod ports;
+mod repair;
 #[cfg(test)]
 mod tests;
 
@@ -23,13 +23,13 @@ use async_trait::async_trait;
 use skeg_kinds::net::Cidr;
 use skeg_object::{Errors, GroupName, Status, Value};
 use skeg_registry::{Attempt, DeleteOptions, Hook, Object, Result, Store, StoreWrite};
-use skeg_schema::api::core::v1::{Service, ServiceMut};
+use skeg_schema::api::core::v1::{Endpoints, Service, ServiceMut};
 
 use self::addresses::Addresses;
 pub use self::addresses::DEFAULT_RANGE;
-pub use self::leaks::free_leaks;
-use self::ledger::Ledger;
+use self::ledger::PortAllocations;
 use self::ports::Ports;
+pub use self::repair::free_leaks;
 
 /// The ranges to allocate from.
 #[derive(Clone, Debug)]
@@ -50,7 +50,11 @@ pub struct Allocator {
 impl Allocator {
     /// Creates an allocator that keeps its records in `store`.
     pub fn new(store: &Store, ranges: Ranges) -> Self {
-        Self::with(store, ranges, Ledger::new(store, store.is_shared()))
+        Self::with(
+            store,
+            ranges,
+            PortAllocations::new(store, store.is_shared()),
+        )
     }
 
     fn with(
@@ -59,7 +63,7 @@ impl Allocator {
             cluster_ips,
             node_ports,
         }: Ranges,
-        ledger: Ledger,
+        ledger: PortAllocations,
     ) -> Self {
         Self {
             addresses: Addresses::new(store, cluster_ips),
@@ -76,8 +80,8 @@ impl Hook for Allocator {
         }
         let old = attempt.old.map(|old| Service::of(old).spec());
         let mut service = ServiceMut::of(object);
-        carry::fill_in(service.spec(), old);
-        families::settle(service.spec(), old, &self.addresses.families())
+        allocated_values::keep_allocated_values(service.spec(), old);
+        families::init_ip_family_fields(service.spec(), old, &self.addresses.families())
             .map_err(|errors| invalid(attempt, errors))?;
         self.addresses.assign(attempt, service.spec())?;
         self.ports.assign(attempt, service.spec())
@@ -113,10 +117,8 @@ async fn remove_endpoints(attempt: &Attempt<'_>) -> Result<Option<StoreWrite>> {
     let Some(record) = collection.get(&call.resource().key(namespace, name)?) else {
         return Ok(None);
     };
-    if Object::from(&*record).tree()?["metadata"]["finalizers"]
-        .items()
-        .is_empty()
-    {
+    let endpoints = Object::from(&*record).tree()?;
+    if Endpoints::of(&endpoints).metadata().finalizers().is_empty() {
         return Ok(Some(StoreWrite::delete(
             collection,
             record.key.clone(),

@@ -12,14 +12,14 @@ use skeg_registry::{
 };
 use skeg_schema::api::core::v1::{Service, ServiceSpecMut};
 
-use super::carry::wants_node_ports;
-use super::ledger::{self, Bitmap, Ledger, PortSet};
+use super::allocated_values::wants_node_ports;
+use super::ledger::{self, Bitmap, PortAllocations, PortSet};
 use super::pick::pick;
 
 /// The node port allocator.
 pub(super) struct Ports {
     range: RangeInclusive<i64>,
-    ledger: Ledger,
+    ledger: PortAllocations,
     /// The ports of the stored Services. They are checked too, because the record of allocations
     /// does not come along when a cluster moves to another kind of store.
     used: Mirror<Used>,
@@ -34,7 +34,7 @@ struct Used {
 }
 
 /// The state of assigning node ports during one write of a Service.
-struct Choice<'a> {
+struct PortAssignment<'a> {
     ports: &'a Ports,
     is_taken: &'a dyn Fn(i64) -> bool,
     /// The ports of the stored Service, which it may keep.
@@ -48,7 +48,7 @@ struct Choice<'a> {
 }
 
 impl Ports {
-    pub(super) fn new(store: &Store, range: RangeInclusive<u16>, ledger: Ledger) -> Self {
+    pub(super) fn new(store: &Store, range: RangeInclusive<u16>, ledger: PortAllocations) -> Self {
         let used = Mirror::new(vec![collection_of(store, "", "services")], Used::default());
         Self {
             range: i64::from(*range.start())..=i64::from(*range.end()),
@@ -66,9 +66,9 @@ impl Ports {
         named.extend(spec.view().health_check_node_port().opt());
         let held = held_by(attempt.old);
         let dry_run = attempt.dry_run;
-        let is_recorded = self.ledger.look_up()?;
+        let is_recorded = self.ledger.is_allocated_fn()?;
         let is_taken = &|port| is_recorded(port) || self.used.read().holders.contains_key(&port);
-        let mut choice = Choice {
+        let mut assignment = PortAssignment {
             ports: self,
             is_taken,
             held,
@@ -76,15 +76,15 @@ impl Ports {
             chosen: BTreeSet::new(),
             dry_run,
         };
-        choice.assign_to_ports(attempt, &mut spec)?;
+        assignment.assign_to_ports(attempt, &mut spec)?;
 
         let had_check = attempt
             .old
             .is_some_and(|old| needs_health_check(Service::of(old).spec()));
         if needs_health_check(spec.view()) && !had_check {
             match spec.view().health_check_node_port().opt() {
-                None => spec.health_check_node_port().set(choice.find_free()?),
-                Some(wanted) => choice.take(wanted).map_err(|why| {
+                None => spec.health_check_node_port().set(assignment.find_free()?),
+                Some(wanted) => assignment.take(wanted).map_err(|why| {
                     Status::internal(format_args!(
                         "failed to allocate requested HealthCheck NodePort {wanted}: {why}"
                     ))
@@ -107,8 +107,10 @@ impl Ports {
             return Ok(Vec::new());
         };
         let ranges = match &self.ledger {
-            Ledger::Claims(claims) => return ledger::reclaim(claims, holder, &before, &after),
-            Ledger::Bitmap(ranges) => ranges,
+            PortAllocations::Claims(claims) => {
+                return ledger::claim_writes(claims, holder, &before, &after);
+            }
+            PortAllocations::Bitmap(ranges) => ranges,
         };
         let gained = &after - &before;
         let fresh = || Bitmap {
@@ -169,7 +171,7 @@ impl Projection for Used {
     }
 }
 
-impl Choice<'_> {
+impl PortAssignment<'_> {
     /// Sets the `nodePort` of each of the Service's ports that should have one.
     fn assign_to_ports(
         &mut self,

@@ -37,7 +37,7 @@ impl Cluster {
                     cluster_ips,
                     node_ports: 100..=107,
                 },
-                Ledger::new(&store, is_shared),
+                PortAllocations::new(&store, is_shared),
             )),
         ));
         Self(Registry::new(store, Default::default(), plugins))
@@ -155,7 +155,11 @@ async fn what_a_service_holds_follows_its_updates_and_goes_with_it() {
         cluster.patch("a", patch).await.unwrap();
         assert_eq!(cluster.taken(), taken, "after {patch}");
     }
-    let endpoints = value!({"apiVersion": "v1", "kind": "Endpoints", "metadata": {"namespace": "shop", "name": "a"}});
+    let endpoints = value!({
+        "apiVersion": "v1",
+        "kind": "Endpoints",
+        "metadata": {"namespace": "shop", "name": "a"},
+    });
     cluster.0.seed(vec![endpoints]).await.unwrap();
     cluster.delete("a").await;
     assert_eq!(cluster.taken(), [0, 0]);
@@ -195,7 +199,8 @@ async fn a_write_that_is_refused_or_only_tried_takes_nothing() {
             "spec.ports[0].nodePort",
         ),
         (
-            "{type: NodePort, ports: [{name: a, port: 1, nodePort: 101}, {name: b, port: 2, nodePort: 101}]}",
+            "{type: NodePort, ports: [{name: a, port: 1, nodePort: 101}, {name: b, port: 2, \
+             nodePort: 101}]}",
             "spec.ports[1].nodePort",
         ),
         (
@@ -220,7 +225,8 @@ async fn a_write_that_is_refused_or_only_tried_takes_nothing() {
 
 #[tokio::test]
 async fn the_protocols_of_one_port_share_a_node_port() {
-    let ports = "[{name: a, port: 53}, {name: b, port: 53, protocol: UDP, nodePort: 105}, {name: c, port: 80}]";
+    let ports = "[{name: a, port: 53}, {name: b, port: 53, protocol: UDP, nodePort: 105}, \
+        {name: c, port: 80}]";
     let cluster = Cluster::new(&[V4]);
     let spec = cluster
         .create("a", &format!("{{type: NodePort, ports: {ports}}}"))
@@ -327,8 +333,8 @@ async fn what_no_service_has_at_two_sweeps_in_a_row_is_freed() {
         .await
         .unwrap();
 
-    let suspects = leaks::sweep(&store, &Default::default()).await.unwrap();
+    let candidates = repair::sweep(&store, &Default::default()).await.unwrap();
     assert_eq!((cluster.taken()[0], bitmap(&store)), (2, vec![100, 107]));
-    leaks::sweep(&store, &suspects).await.unwrap();
+    repair::sweep(&store, &candidates).await.unwrap();
     assert_eq!((cluster.taken()[0], bitmap(&store)), (1, vec![107]));
 }

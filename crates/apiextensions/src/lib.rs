@@ -30,7 +30,7 @@ use skeg_schema::api::apiextensions::v1::CustomResourceDefinition;
 use skeg_store::Gone;
 use tokio::task::{AbortHandle, JoinSet};
 
-use self::outlines::Outlines;
+use self::outlines::CrdIndex;
 
 const GROUP: &str = "apiextensions.k8s.io";
 const PLURAL: &str = "customresourcedefinitions";
@@ -41,7 +41,7 @@ struct Controller {
     /// A connection to this cluster, if it has a garbage collector to wait for.
     collected: Option<Connection>,
     collection: Collection,
-    outlines: Mirror<Outlines>,
+    outlines: Mirror<CrdIndex>,
     tasks: JoinSet<()>,
     /// The running cleanup tasks by the name of their CRD, each with that CRD's UID.
     cleanups: HashMap<Str, (Str, AbortHandle)>,
@@ -53,7 +53,7 @@ struct Controller {
 /// deletion of a CRD then waits for the dependents of its objects.
 pub async fn run(registry: Arc<Registry>, collected: Option<Connection>) {
     let collection = collection_of(registry.store(), GROUP, PLURAL);
-    let outlines = Mirror::new(vec![collection.clone()], Outlines::default());
+    let outlines = Mirror::new(vec![collection.clone()], CrdIndex::default());
     let mut controller = Controller {
         registry,
         collected,
@@ -82,7 +82,7 @@ impl Controller {
         loop {
             for name in std::mem::take(&mut dirty) {
                 let definition = self.outlines.read().get(&name);
-                self.steer_cleanup(&name, definition.as_ref());
+                self.sync_finalizer_task(&name, definition.as_ref());
                 if let Some(definition) = definition
                     && let Err(error) = reconcile(&self.registry, &definition, &self.outlines).await
                     && !is_overtaken(&error, &definition)
@@ -93,7 +93,9 @@ impl Controller {
             tokio::select! {
                 batch = changes.next_batch() => {
                     let name_at = self.collection.prefix().len() + 1;
-                    dirty.extend(batch?.iter().map(|change| Str::from(&change.record().key[name_at..])));
+                    for change in batch? {
+                        dirty.insert(Str::from(&change.record().key[name_at..]));
+                    }
                     dirty.extend(self.outlines.read().waiting().cloned());
                 }
                 Some(ended) = self.tasks.join_next() => {
@@ -110,17 +112,17 @@ impl Controller {
 
     /// Starts or stops the cleanup task of a CRD. A task must end with its CRD, or it would delete
     /// the objects of a later CRD of the same name.
-    fn steer_cleanup(&mut self, name: &Str, definition: Option<&Arc<Value>>) {
-        let doomed = definition.filter(|definition| awaits_cleanup(definition));
+    fn sync_finalizer_task(&mut self, name: &Str, definition: Option<&Arc<Value>>) {
+        let terminating = definition.filter(|definition| awaits_cleanup(definition));
         if self.cleanups.get(name).map(|(uid, _)| uid.as_str())
-            == doomed.map(|definition| definition.uid())
+            == terminating.map(|definition| definition.uid())
         {
             return;
         }
         if let Some((_, task)) = self.cleanups.remove(name) {
             task.abort();
         }
-        if let Some(definition) = doomed {
+        if let Some(definition) = terminating {
             let task = self.tasks.spawn(track(cleanup::run(
                 self.registry.clone(),
                 self.collected.clone(),
@@ -142,13 +144,17 @@ fn awaits_cleanup(definition: &Value) -> bool {
 fn is_overtaken(error: &skeg_object::Status, definition: &Value) -> bool {
     let is_overtaken = matches!(error.code, 404 | 409);
     if !is_overtaken {
-        tracing::warn!(definition = definition.name(), error = ?error.message, "cannot update a definition");
+        tracing::warn!(
+            definition = definition.name(),
+            error = ?error.message,
+            "cannot update a definition"
+        );
     }
     is_overtaken
 }
 
 /// Updates a CRD's accepted names and its conditions.
-async fn reconcile(registry: &Registry, definition: &Value, all: &Mirror<Outlines>) -> Result<()> {
+async fn reconcile(registry: &Registry, definition: &Value, all: &Mirror<CrdIndex>) -> Result<()> {
     let mut wanted = definition.clone();
     let now = Time::now();
     names::accept(
@@ -175,7 +181,11 @@ async fn reconcile(registry: &Registry, definition: &Value, all: &Mirror<Outline
     }
     // The patch sets the resourceVersion too, so that it conflicts if the CRD has changed.
     let operations = value!([
-        {"op": "replace", "path": "/metadata/resourceVersion", "value": (definition.resource_version())},
+        {
+            "op": "replace",
+            "path": "/metadata/resourceVersion",
+            "value": (definition.resource_version()),
+        },
         {"op": "replace", "path": "/status", "value": (wanted.remove("status"))},
     ]);
     let call = registry.system(

@@ -3,10 +3,11 @@
 
 use skeg_kinds::conditions::{self, Condition};
 use skeg_object::{Str, Time, Value};
+use skeg_schema::api::apiextensions::v1::CustomResourceDefinition;
 
 /// The two sets within which names must be unique: resource names and kind names. Each lists its
 /// fields of `spec.names`, with the condition's reason for a conflict in that field.
-const NAMESPACES: [&[(&str, &str)]; 2] = [
+const NAME_SCOPES: [&[(&str, &str)]; 2] = [
     &[
         ("plural", "PluralConflict"),
         ("singular", "SingularConflict"),
@@ -19,22 +20,22 @@ const NAMESPACES: [&[(&str, &str)]; 2] = [
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct Claim {
     group: Str,
-    /// An index into [`NAMESPACES`].
-    namespace: usize,
+    /// An index into [`NAME_SCOPES`].
+    scope: usize,
     name: Str,
 }
 
 /// Returns the names in a CRD's `status.acceptedNames`.
-pub(super) fn held_by(definition: &Value) -> Vec<Claim> {
-    let group = definition["spec"]["group"].text();
+pub(super) fn held_by(crd: &Value) -> Vec<Claim> {
+    let group = CustomResourceDefinition::of(crd).spec().group().get();
     let mut claims = Vec::new();
-    for (namespace, fields) in NAMESPACES.into_iter().enumerate() {
+    for (scope, fields) in NAME_SCOPES.into_iter().enumerate() {
         let names = fields
             .iter()
-            .flat_map(|(field, _)| each(&definition["status"]["acceptedNames"][*field]));
+            .flat_map(|(field, _)| each(&crd["status"]["acceptedNames"][*field]));
         claims.extend(names.map(|name| Claim {
             group: group.into(),
-            namespace,
+            scope,
             name: name.into(),
         }));
     }
@@ -43,24 +44,24 @@ pub(super) fn held_by(definition: &Value) -> Vec<Claim> {
 
 /// Copies the names that no other CRD has from `spec.names` to `status.acceptedNames`, and sets the
 /// NamesAccepted condition.
-pub(super) fn accept(definition: &mut Value, is_taken: impl Fn(&Claim) -> bool, now: Time) {
-    let wanted = &definition["spec"]["names"];
-    let mut accepted = definition["status"]["acceptedNames"].clone();
-    if *wanted == accepted && conditions::holds(definition, "NamesAccepted") {
+pub(super) fn accept(crd: &mut Value, is_taken: impl Fn(&Claim) -> bool, now: Time) {
+    let wanted = &crd["spec"]["names"];
+    let mut accepted = crd["status"]["acceptedNames"].clone();
+    if *wanted == accepted && conditions::holds(crd, "NamesAccepted") {
         return;
     }
-    let group = definition["spec"]["group"].text();
+    let group = CustomResourceDefinition::of(crd).spec().group().get();
     let mut take = |field| match wanted.get(field) {
         Some(names) => accepted.set(field, names),
         None => drop(accepted.remove(field)),
     };
 
     let mut conflict = None;
-    for (namespace, fields) in NAMESPACES.into_iter().enumerate() {
+    for (scope, fields) in NAME_SCOPES.into_iter().enumerate() {
         let is_taken = |name: &&str| {
             is_taken(&Claim {
                 group: group.into(),
-                namespace,
+                scope,
                 name: (*name).into(),
             })
         };
@@ -80,8 +81,8 @@ pub(super) fn accept(definition: &mut Value, is_taken: impl Fn(&Claim) -> bool, 
         });
     // Keep a stored message that includes this one. Upstream lists every conflicting short name, so
     // on a shared etcd the two servers would overwrite each other forever.
-    let stored = conditions::find(definition, "NamesAccepted")
-        .map(|stored| stored["message"].text().to_owned());
+    let stored =
+        conditions::find(crd, "NamesAccepted").map(|stored| stored["message"].text().to_owned());
     let message = stored
         .as_deref()
         .filter(|stored| stored.contains(message))
@@ -92,8 +93,8 @@ pub(super) fn accept(definition: &mut Value, is_taken: impl Fn(&Claim) -> bool, 
         reason,
         message,
     }
-    .set(definition, now);
-    definition.entry("status").set("acceptedNames", accepted);
+    .set(crd, now);
+    crd.entry("status").set("acceptedNames", accepted);
 }
 
 /// Returns the names in a field, which holds either one name or a list.

@@ -12,7 +12,7 @@ use super::names::{self, Claim};
 
 /// All stored CRDs, trimmed and indexed.
 #[derive(Default)]
-pub(super) struct Outlines {
+pub(super) struct CrdIndex {
     by_name: HashMap<Str, Arc<Value>>,
     /// For each accepted name, the CRDs that have it.
     holders: HashMap<Claim, BTreeSet<Str>>,
@@ -20,7 +20,7 @@ pub(super) struct Outlines {
     waiting: BTreeSet<Str>,
 }
 
-impl Outlines {
+impl CrdIndex {
     pub(super) fn get(&self, name: &str) -> Option<Arc<Value>> {
         self.by_name.get(name).cloned()
     }
@@ -42,7 +42,7 @@ impl Outlines {
     }
 }
 
-impl Projection for Outlines {
+impl Projection for CrdIndex {
     fn put(&mut self, source: usize, mut definition: Value, _: Object) {
         let name = Str::from(definition.name());
         self.remove(source, "", &name);

@@ -24,10 +24,20 @@ async fn a_creation_that_was_planned_before_its_definition_went_is_not_stored() 
         Plugins::new(Arc::new(Rbac::new(&store))),
     ));
     tokio::spawn(run(registry.clone(), None));
-    let version = value!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
+    let version = value!({
+        "name": "v1",
+        "served": true,
+        "storage": true,
+        "schema": {"openAPIV3Schema": {"type": "object"}},
+    });
     let definition = value!({
         "metadata": {"name": "widgets.example.com"},
-        "spec": {"group": "example.com", "scope": "Cluster", "names": {"plural": "widgets", "kind": "Widget"}, "versions": [version]},
+        "spec": {
+            "group": "example.com",
+            "scope": "Cluster",
+            "names": {"plural": "widgets", "kind": "Widget"},
+            "versions": [version],
+        },
     });
     let options = WriteOptions::system();
     registry

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use skeg_object::{Access, Str, Time, User, Value, json, value};
 
-use crate::policy::Treatment;
+use crate::policy::RequestAuditConfig;
 use crate::{Audit, Format, Level, Stage};
 
 const MAX_USER_AGENT_BYTES: usize = 1024;
@@ -29,7 +29,7 @@ pub struct Origin {
 /// An `audit.k8s.io/v1` Event that is being assembled.
 pub struct Event {
     audit: Arc<Audit>,
-    treatment: Treatment,
+    config: RequestAuditConfig,
     origin: Origin,
     verb: Str,
     user: Value,
@@ -49,7 +49,7 @@ pub struct Event {
 impl Event {
     pub(crate) fn new(
         audit: Arc<Audit>,
-        treatment: Treatment,
+        config: RequestAuditConfig,
         user: Option<&User>,
         access: &Access<'_>,
         mut origin: Origin,
@@ -60,19 +60,19 @@ impl Event {
         }
         let verb = access.verb.into();
         let user = user.map_or_else(Value::map, User::to_value);
-        let (target, status, annotations, impersonated, request, response) = Default::default();
+
         let mut event = Self {
             audit,
-            treatment,
+            config,
             origin,
             verb,
             user,
-            target,
-            status,
-            annotations,
-            impersonated,
-            request,
-            response,
+            target: Default::default(),
+            status: Default::default(),
+            annotations: Default::default(),
+            impersonated: Default::default(),
+            request: Default::default(),
+            response: Default::default(),
         };
         if access.is_resource() {
             let Access {
@@ -84,12 +84,12 @@ impl Event {
                 name,
                 ..
             } = *access;
-            event.refer_to([
+            event.fill_object_ref([
                 ("apiGroup", group),
                 ("apiVersion", version),
                 ("resource", resource),
             ]);
-            event.refer_to([
+            event.fill_object_ref([
                 ("subresource", subresource),
                 ("namespace", namespace),
                 ("name", name),
@@ -100,25 +100,25 @@ impl Event {
 
     /// Returns the level that the policy chose for this request.
     pub fn level(&self) -> Level {
-        self.treatment.level
+        self.config.level
     }
 
     /// Whether the policy asks to leave `managedFields` out of the recorded objects.
     pub fn omits_managed_fields(&self) -> bool {
-        self.treatment.omits_managed_fields
+        self.config.omits_managed_fields
     }
 
     /// Completes the `objectRef` from the request's object, with the fields that the path did not
     /// give.
     pub fn identify(&mut self, object: &Value) {
-        self.refer_to(
+        self.fill_object_ref(
             ["namespace", "name", "uid", "resourceVersion"]
                 .map(|key| (key, object["metadata"][key].text())),
         );
     }
 
     /// Sets the fields of the `objectRef` that are still unset, skipping empty values.
-    fn refer_to<const N: usize>(&mut self, fields: [(&str, &str); N]) {
+    fn fill_object_ref<const N: usize>(&mut self, fields: [(&str, &str); N]) {
         for (key, text) in fields {
             if !text.is_empty() && self.target[key].is_null() {
                 self.target.set(key, text);
@@ -154,7 +154,7 @@ impl Event {
     /// Returns `false` if the request must be rejected, because the log is strict and could not
     /// record its arrival.
     pub fn write(&self, stage: Stage) -> bool {
-        if self.treatment.omitted_stages.contains(&stage) {
+        if self.config.omitted_stages.contains(&stage) {
             return true;
         }
         let log = &self.audit.log;

@@ -65,7 +65,7 @@ impl RotatingFile {
     pub(crate) fn append(&mut self, line: &[u8]) -> io::Result<()> {
         let length = line.len() as u64;
         if self.size > 0 && self.size + length > self.backups.rotation.max_bytes {
-            self.backups.set_aside()?;
+            self.backups.rotate()?;
             self.file = None;
             self.size = 0;
         }
@@ -116,7 +116,7 @@ impl Backups {
     }
 
     /// Renames the current file to a backup name that is not in use.
-    fn set_aside(&self) -> io::Result<()> {
+    fn rotate(&self) -> io::Result<()> {
         match fs::symlink_metadata(&self.live) {
             Ok(found) if found.is_file() => {}
             // There is nothing to rename if another program has moved the file, or if it is not a
@@ -146,14 +146,14 @@ impl Backups {
             |error: io::Error| tracing::warn!(%error, "cannot remove or compress an old audit log");
         if max_backups > 0 || max_days > 0 || compresses {
             std::thread::Builder::new()
-                .spawn(move || self.tidy().unwrap_or_else(report))
+                .spawn(move || self.prune_and_compress().unwrap_or_else(report))
                 .map_or_else(report, drop);
         }
     }
 
     /// Removes the backups that are too many or too old, and compresses the rest if that is asked
     /// for.
-    fn tidy(&self) -> io::Result<()> {
+    fn prune_and_compress(&self) -> io::Result<()> {
         let _alone = self.tidying.lock();
         let (before, after) = self.affixes();
         let mut found = Vec::new();
@@ -232,7 +232,7 @@ mod tests {
             for line in ["a1", "a2", "b1", "b2", "c1", "c2", "d1"].iter() {
                 log.append(line.as_bytes()).unwrap();
             }
-            log.backups.tidy().unwrap();
+            log.backups.prune_and_compress().unwrap();
 
             let mut paths: Vec<_> = fs::read_dir(&folder)
                 .unwrap()

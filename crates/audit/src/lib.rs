@@ -57,12 +57,10 @@ impl Audit {
         access: &Access<'_>,
         origin: impl FnOnce() -> Origin,
     ) -> Option<Event> {
-        let treatment = self.policy.treatment(user, access);
-        self.levels
-            .with_label_values(&[treatment.level.name()])
-            .inc();
-        (treatment.level > Level::None)
-            .then(|| Event::new(self.clone(), treatment, user, access, origin()))
+        let config = self.policy.config_for(user, access);
+        self.levels.with_label_values(&[config.level.name()]).inc();
+        (config.level > Level::None)
+            .then(|| Event::new(self.clone(), config, user, access, origin()))
     }
 
     /// Blocks until all buffered events have been written.

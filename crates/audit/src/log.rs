@@ -106,7 +106,7 @@ impl Log {
             errors: errors.with_label_values(&["log"]),
         });
         let batch = if let Mode::Batch { buffer } = mode {
-            Some(sink.clone().behind_buffer(buffer, supervisor)?)
+            Some(sink.clone().spawn_writer(buffer, supervisor)?)
         } else {
             None
         };
@@ -134,10 +134,11 @@ impl Log {
         let is_written = match (line, &self.batch) {
             (None, _) => self
                 .sink
-                .lose(&"it is larger than --audit-log-truncate-max-event-size"),
+                .record_loss(&"it is larger than --audit-log-truncate-max-event-size"),
             (Some(line), None) => self.sink.write(&line),
             (Some(line), Some(batch)) => {
-                batch.try_send(Job::Write(line)).is_ok() || self.sink.lose(&"the buffer is full")
+                batch.try_send(Job::Write(line)).is_ok()
+                    || self.sink.record_loss(&"the buffer is full")
             }
         };
         let is_refused = !is_written && is_arrival && self.is_strict;
@@ -156,21 +157,21 @@ impl Log {
 
 impl Sink {
     /// Starts the background writer, and returns the sender for its buffer.
-    fn behind_buffer(
+    fn spawn_writer(
         self: Arc<Self>,
         size: usize,
         supervisor: &Supervisor,
     ) -> io::Result<SyncSender<Job>> {
         let (sender, jobs) = mpsc::sync_channel(size);
         let mut task = supervisor.task("audit-writer");
-        let run = move || while task.attempt_blocking(|| self.work_off(&jobs)).is_none() {};
+        let run = move || while task.attempt_blocking(|| self.run_jobs(&jobs)).is_none() {};
         std::thread::Builder::new()
             .name("audit".to_owned())
             .spawn(run)?;
         Ok(sender)
     }
 
-    fn work_off(&self, jobs: &mpsc::Receiver<Job>) {
+    fn run_jobs(&self, jobs: &mpsc::Receiver<Job>) {
         for job in jobs {
             match job {
                 Job::Write(line) => _ = self.write(&line),
@@ -187,12 +188,12 @@ impl Sink {
             Some(file) => file.lock().append(line),
             None => io::stdout().write_all(line),
         };
-        outcome.map_or_else(|error| self.lose(&error), |()| true)
+        outcome.map_or_else(|error| self.record_loss(&error), |()| true)
     }
 
     /// Counts a lost event, and returns `false`. Losses are logged ever more rarely, so that a full
     /// disk does not flood the server's log too.
-    fn lose(&self, why: &dyn std::fmt::Display) -> bool {
+    fn record_loss(&self, why: &dyn std::fmt::Display) -> bool {
         self.errors.inc();
         let lost = self.errors.get();
         if lost.is_power_of_two() {

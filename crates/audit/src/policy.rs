@@ -77,7 +77,7 @@ struct Resources {
 
 /// The audit settings that a policy gives one request.
 #[derive(Default)]
-pub(crate) struct Treatment {
+pub(crate) struct RequestAuditConfig {
     /// How much is recorded.
     pub level: Level,
     /// The stages at which no event is written.
@@ -140,9 +140,13 @@ impl Policy {
     }
 
     /// Evaluates the policy for a request. If no rule matches, the level is `None`.
-    pub(crate) fn treatment(&self, user: Option<&User>, access: &Access<'_>) -> Treatment {
+    pub(crate) fn config_for(
+        &self,
+        user: Option<&User>,
+        access: &Access<'_>,
+    ) -> RequestAuditConfig {
         let rule = self.rules.iter().find(|rule| rule.matches(user, access));
-        rule.map_or_else(Treatment::default, |rule| Treatment {
+        rule.map_or_else(RequestAuditConfig::default, |rule| RequestAuditConfig {
             level: rule.level.unwrap_or_default(),
             omitted_stages: [&self.omit_stages[..], &rule.omit_stages].concat(),
             omits_managed_fields: rule.omit_managed_fields.unwrap_or(self.omit_managed_fields),
@@ -308,7 +312,7 @@ mod tests {
         for (fields, expected) in cases {
             let policy = parse(&format!("{{level: Metadata, {fields}}}")).unwrap();
             let levels = requests
-                .map(|(user, access)| (policy.treatment(user, &access).level as u8).to_string());
+                .map(|(user, access)| (policy.config_for(user, &access).level as u8).to_string());
             assert_eq!(levels.concat(), expected, "{fields}");
         }
     }

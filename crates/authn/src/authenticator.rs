@@ -118,14 +118,15 @@ impl Authenticator {
                 .user(Role::Client, &self.client_cas)?
                 .filter(|user| !user.name.is_empty()))
         };
-        if let Some(user) = note(self.proxied(peer, &request.headers)).or_else(|| note(certified()))
+        if let Some(user) = note(self.authenticate_request_header(peer, &request.headers))
+            .or_else(|| note(certified()))
         {
             return Ok(user);
         }
         for find in [bearer_token, websocket_token] {
             let user = match find(&request.headers) {
                 Ok(Some(token)) => self
-                    .identify(&token, &self.audiences)
+                    .authenticate_token(&token, &self.audiences)
                     .await
                     .map(|identity| Some(identity.user)),
                 other => other.map(|_| None),
@@ -147,7 +148,11 @@ impl Authenticator {
 
     /// Returns the user in the front proxy's headers, if the client's certificate is that of an
     /// allowed front proxy.
-    fn proxied(&self, peer: &Peer, headers: &HeaderMap) -> Result<Option<Arc<User>>, Rejected> {
+    fn authenticate_request_header(
+        &self,
+        peer: &Peer,
+        headers: &HeaderMap,
+    ) -> Result<Option<Arc<User>>, Rejected> {
         let FrontProxy {
             authorities,
             settings,
@@ -176,7 +181,7 @@ impl Authenticator {
         } else {
             audiences
         };
-        let mut identity = self.identify(token, audiences).await?;
+        let mut identity = self.authenticate_token(token, audiences).await?;
         // A token without audiences is valid only for the API server's own.
         if identity.audiences.is_empty() && !audiences.is_empty() {
             identity.audiences = self
@@ -194,7 +199,11 @@ impl Authenticator {
 
     /// Tries each token authenticator in turn. If none accepts the token, returns the first
     /// rejection.
-    async fn identify(&self, token: &str, audiences: &[Str]) -> Result<TokenIdentity, Rejected> {
+    async fn authenticate_token(
+        &self,
+        token: &str,
+        audiences: &[Str],
+    ) -> Result<TokenIdentity, Rejected> {
         let mut first_rejection = None;
         for kind in &self.tokens {
             match kind.authenticate(token, audiences).await {

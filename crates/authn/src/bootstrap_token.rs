@@ -191,7 +191,8 @@ mod tests {
                 .map(|user| user.groups.join(" "))
                 .ok()
         };
-        let own = "system:bootstrappers system:bootstrappers:skeg:joining system:bootstrappers:skeg:node:a:example";
+        let own = "system:bootstrappers system:bootstrappers:skeg:joining \
+            system:bootstrappers:skeg:node:a:example";
         for (key, text, expected) in [
             ("description", "", Some(own)),
             ("expiration", "", Some(own)),

@@ -32,7 +32,7 @@ pub struct Peer {
 }
 
 /// The result of a verification, with the CAs against which it was made.
-type Verified = (Arc<ClientCas>, Proof);
+type Verified = (Arc<ClientCas>, Verification);
 
 /// The purpose for which a certificate is verified. Each has its own CAs.
 #[derive(Clone, Copy)]
@@ -67,7 +67,7 @@ impl Peer {
         let known = &mut self.proofs.lock()[role as usize];
         known.take_if(|(asked, _)| !Arc::ptr_eq(asked, &trusted));
         known
-            .get_or_insert_with(|| (trusted.clone(), trusted.prove(&self.chain, now)))
+            .get_or_insert_with(|| (trusted.clone(), trusted.verify(&self.chain, now)))
             .1
             .user_at(now)
     }
@@ -75,7 +75,7 @@ impl Peer {
 
 /// The result of verifying a client's certificate chain.
 #[derive(Debug)]
-pub(crate) enum Proof {
+pub(crate) enum Verification {
     /// The client presented no certificate.
     Nothing,
     Refused(Rejected),
@@ -87,7 +87,7 @@ pub(crate) enum Proof {
     },
 }
 
-impl Proof {
+impl Verification {
     pub(crate) fn user_at(&self, now: Time) -> Result<Option<Arc<User>>, Rejected> {
         match self {
             Self::Nothing => Ok(None),
@@ -117,7 +117,7 @@ impl ClientCas {
 
     /// Appends these CAs to the PEM bundle `earlier`, and returns the result without duplicates or
     /// expired certificates.
-    pub fn added_to(&self, earlier: &str, now: Time) -> String {
+    pub fn merge_into_bundle(&self, earlier: &str, now: Time) -> String {
         let mut merged = Vec::new();
         for root in certificates(earlier)
             .unwrap_or_default()
@@ -133,20 +133,20 @@ impl ClientCas {
     }
 
     /// Verifies a client's chain against these CAs.
-    pub(crate) fn prove(&self, chain: &[CertificateDer<'_>], now: Time) -> Proof {
+    pub(crate) fn verify(&self, chain: &[CertificateDer<'_>], now: Time) -> Verification {
         let Some((leaf, intermediates)) = chain.split_first() else {
-            return Proof::Nothing;
+            return Verification::Nothing;
         };
         let verify = || {
             let expires = verify_chain(leaf, intermediates, &self.roots, Usage::Client, now)
                 .map_err(Unusable::because)?;
-            Ok(Proof::User {
+            Ok(Verification::User {
                 user: Arc::new(authenticated(user(&parse(leaf)?, leaf)?)),
                 expires,
             })
         };
         verify().unwrap_or_else(|why: Unusable| {
-            Proof::Refused(Rejected::because(format_args!(
+            Verification::Refused(Rejected::because(format_args!(
                 "the client certificate is not valid: {why}"
             )))
         })

@@ -33,7 +33,13 @@ impl PublishedTrust {
             NAMESPACE,
             NAME,
         );
-        let fresh = || value!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": NAMESPACE, "name": NAME}});
+        let fresh = || {
+            value!({
+                "apiVersion": "v1",
+                "kind": "ConfigMap",
+                "metadata": {"namespace": NAMESPACE, "name": NAME},
+            })
+        };
         let mut map = stored
             .map(|stored| stored.tree())
             .transpose()?
@@ -55,7 +61,7 @@ impl PublishedTrust {
             (CLIENT_CAS, &self.0.client_cas),
             (PROXY_CAS, &proxy.authorities),
         ] {
-            let bundle = own.current().added_to(had(key), Time::now());
+            let bundle = own.current().merge_into_bundle(had(key), Time::now());
             if !bundle.is_empty() {
                 data.set(key, bundle);
             }

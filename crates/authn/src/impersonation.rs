@@ -9,7 +9,7 @@ use skeg_object::{Access, Status, Str, User};
 
 const AUTHENTICATION_GROUP: &str = "authentication.k8s.io";
 
-/// A request to act as another user. Each of its [`questions`](Self::questions) must be authorized
+/// A request to act as another user. Each of its [`Self::required_permissions`] must be authorized
 /// first.
 #[derive(Debug)]
 pub struct Impersonation(User);
@@ -57,7 +57,7 @@ impl Impersonation {
 
     /// Lists the `impersonate` permissions that the real user needs: one for the user or service
     /// account, and one for each group, extra value and UID.
-    pub fn questions(&self) -> impl Iterator<Item = Access<'_>> {
+    pub fn required_permissions(&self) -> impl Iterator<Item = Access<'_>> {
         let User {
             name,
             uid,
@@ -133,8 +133,8 @@ mod tests {
             ("impersonate-user", "ignored"),
         ];
         let impersonation = read(&headers).unwrap().unwrap();
-        let questions = impersonation
-            .questions()
+        let required_permissions = impersonation
+            .required_permissions()
             .map(|q| [q.group, q.resource, q.subresource, q.namespace, q.name]);
         let expected = [
             ["", "serviceaccounts", "", "shop", "robot"],
@@ -148,7 +148,7 @@ mod tests {
             ],
             [AUTHENTICATION_GROUP, "uids", "", "", "7"],
         ];
-        assert_eq!(questions.collect::<Vec<_>>(), expected);
+        assert_eq!(required_permissions.collect::<Vec<_>>(), expected);
         let user = impersonation.into_user();
         assert_eq!(
             (user.uid.as_str(), user.extra["example.com/scope"].join(",")),

@@ -19,7 +19,7 @@ use skeg_pki::{FileError, Reloading, Unusable};
 use self::keys::{KeySet, SignatureError};
 use self::mapping::{Mapping, MappingError};
 pub use self::signature::SIGNING_ALGORITHMS;
-use self::signature::Signed;
+use self::signature::UnverifiedJwt;
 use crate::{Anonymous, Rejected, TokenAuthenticator, TokenIdentity};
 
 /// The tolerance on `nbf`, for an issuer whose clock is ahead.
@@ -84,12 +84,15 @@ enum TokenError {
 }
 
 impl Issuers {
-    /// Configures one issuer from the flags. `taken` lists the issuers of service account tokens,
-    /// whose URLs it must not reuse.
-    pub fn of_flags(settings: OidcSettings, taken: Vec<String>) -> Result<Self, FileError> {
+    /// Configures one issuer from the flags. `service_account_issuers` lists the issuers of service
+    /// account tokens, whose URLs it must not reuse.
+    pub fn of_flags(
+        settings: OidcSettings,
+        service_account_issuers: Vec<String>,
+    ) -> Result<Self, FileError> {
         let files = Vec::from_iter(settings.ca_file.clone());
         let parse = move |texts: &[String]| {
-            let issuer = file::issuer_of_flags(&settings, texts.first(), &taken)
+            let issuer = file::issuer_of_flags(&settings, texts.first(), &service_account_issuers)
                 .map_err(Unusable::because)?;
             Ok(Configuration {
                 issuers: vec![issuer],
@@ -101,10 +104,11 @@ impl Issuers {
 
     /// Loads an AuthenticationConfiguration, and reloads it when the file changes. A change to its
     /// `anonymous` section is rejected, as that needs a restart.
-    pub fn of_file(path: &Path, taken: Vec<String>) -> Result<Self, FileError> {
+    pub fn of_file(path: &Path, service_account_issuers: Vec<String>) -> Result<Self, FileError> {
         let first = OnceLock::new();
         let parse = move |texts: &[String]| {
-            let config = file::read(&texts[0], &taken).map_err(Unusable::because)?;
+            let config =
+                file::read(&texts[0], &service_account_issuers).map_err(Unusable::because)?;
             let at_startup = first.get_or_init(|| config.anonymous.clone());
             if *at_startup != config.anonymous {
                 return Err(Unusable::because(
@@ -129,7 +133,7 @@ impl TokenAuthenticator for Issuers {
         token: &str,
         _: &[Str],
     ) -> Result<Option<TokenIdentity>, Rejected> {
-        let Some(token) = Signed::parse(token) else {
+        let Some(token) = UnverifiedJwt::parse(token) else {
             return Ok(None);
         };
         let configuration = self.0.current();
@@ -155,7 +159,7 @@ impl TokenAuthenticator for Issuers {
 
 impl Issuer {
     /// Checks a token's algorithm, audience, times and signature, and maps its claims to a user.
-    async fn user_of(&self, token: &Signed<'_>) -> Result<User, TokenError> {
+    async fn user_of(&self, token: &UnverifiedJwt<'_>) -> Result<User, TokenError> {
         let claims = &token.claims;
         let now = Time::now().unix() as f64;
         let audiences = claims["aud"]

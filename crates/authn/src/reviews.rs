@@ -40,7 +40,9 @@ impl Action for TokenReviews {
         let audiences: Vec<_> = spec.audiences().strs().map(Str::from).collect();
         let status = match self.0.review(spec.token().get(), &audiences).await {
             Ok(identity) => value!({
-                "authenticated": true, "user": (identity.user().to_value()), "audiences": (identity.audiences().to_vec()),
+                "authenticated": true,
+                "user": (identity.user().to_value()),
+                "audiences": (identity.audiences().to_vec()),
             }),
             Err(why) => value!({"error": (why.to_string())}),
         };

@@ -12,8 +12,8 @@ mod token_request;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-pub use claims::{Bound, Reference, Requirement, Subject, Verified};
-use claims::{Claims, SECRET_ISSUER, SecretClaims};
+pub use claims::{BoundObjects, PrivateClaims, Reference, RequiredObject, Verified};
+use claims::{Claims, LegacyClaims, SECRET_ISSUER};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use skeg_object::{Str, Time, Value, value};
@@ -72,13 +72,13 @@ impl Issuer {
     /// a new UUID.
     pub fn sign(
         &self,
-        subject: Subject,
+        subject: PrivateClaims,
         audiences: &[Str],
         id: &str,
         now: Time,
         seconds: i64,
     ) -> Result<String, Unusable> {
-        self.seal(&Claims::new(
+        self.sign_claims(&Claims::new(
             &self.url, subject, audiences, id, now, seconds,
         ))
     }
@@ -90,11 +90,11 @@ impl Issuer {
         secret: &str,
         account: Reference,
     ) -> Result<String, Unusable> {
-        self.seal(&SecretClaims::new(namespace, secret, account))
+        self.sign_claims(&LegacyClaims::new(namespace, secret, account))
     }
 
     /// Encodes `claims` as a signed JWT.
-    fn seal(&self, claims: &impl Serialize) -> Result<String, Unusable> {
+    fn sign_claims(&self, claims: &impl Serialize) -> Result<String, Unusable> {
         let key = &self.signing_key.public;
         let header = encode(&Header {
             alg: key.algorithm.name.to_owned(),
@@ -153,7 +153,7 @@ impl Issuer {
         }
         if origin.iss == SECRET_ISSUER {
             return Ok(Some(
-                decode::<SecretClaims>(payload)
+                decode::<LegacyClaims>(payload)
                     .ok_or_else(malformed)?
                     .accept(token),
             ));

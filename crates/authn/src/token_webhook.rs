@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use skeg_egress::KubeconfigError;
-use skeg_egress::review::{DEFAULT_PATIENCE, Digest, Memo, Reviewer, WebhookSettings};
+use skeg_egress::review::{CacheKey, DEFAULT_TIMEOUT, TtlCache, WebhookClient, WebhookSettings};
 use skeg_object::{Str, User, value};
 use skeg_schema::api::authentication::v1::{TokenReview, TokenReviewStatus};
 
@@ -12,8 +12,8 @@ use crate::{Rejected, TokenAuthenticator, TokenIdentity};
 
 /// The token authenticator that calls a webhook.
 pub struct TokenWebhook {
-    reviewer: Reviewer,
-    answers: Memo<Option<TokenIdentity>>,
+    client: WebhookClient,
+    cache: TtlCache<Option<TokenIdentity>>,
     yes_life: Duration,
     no_life: Duration,
 }
@@ -21,10 +21,10 @@ pub struct TokenWebhook {
 impl TokenWebhook {
     /// Loads the webhook's kubeconfig.
     pub fn new(settings: &WebhookSettings) -> Result<Self, KubeconfigError> {
-        let reviewer = Reviewer::new(&settings.kubeconfig, settings.version, DEFAULT_PATIENCE)?;
+        let client = WebhookClient::new(&settings.kubeconfig, settings.version, DEFAULT_TIMEOUT)?;
         Ok(Self {
-            reviewer,
-            answers: Memo::default(),
+            client,
+            cache: TtlCache::default(),
             yes_life: settings.yes_life,
             no_life: settings.no_life,
         })
@@ -39,27 +39,27 @@ impl TokenAuthenticator for TokenWebhook {
         audiences: &[Str],
     ) -> Result<Option<TokenIdentity>, Rejected> {
         let spec = value!({"token": token, "audiences": (audiences.to_vec())});
-        let question = self.reviewer.question(
+        let review = self.client.encode_review(
             "authentication.k8s.io",
             "TokenReview",
             spec,
             value!({"user": {}}),
         );
-        let digest = Digest::of(&question);
-        if let Some(known) = self.answers.get(&digest) {
+        let key = CacheKey::of(&review);
+        if let Some(known) = self.cache.get(&key) {
             return Ok(known);
         }
         let answer = self
-            .reviewer
-            .send(question, TokenReview::schema())
+            .client
+            .send(review, TokenReview::schema())
             .await
             .map_err(|error| {
                 tracing::warn!(error = ?error.to_string(), "the token webhook fails");
                 Rejected::because(format_args!("the token webhook fails: {error}"))
             })?;
         let identity = identity(TokenReview::of(&answer).status(), audiences)?;
-        self.answers.put(
-            digest,
+        self.cache.put(
+            key,
             identity.clone(),
             if identity.is_some() {
                 self.yes_life

@@ -59,9 +59,9 @@ impl TryFrom<String> for Mode {
 pub(crate) type Links = Vec<(Mode, Option<AuthorizationWebhook>)>;
 
 /// The configured list of authorizers, from flags or from a file.
-pub struct Authorization(Source);
+pub struct Authorization(ConfigSource);
 
-enum Source {
+enum ConfigSource {
     Flags(Arc<Links>),
     File(Reloading<Links>),
 }
@@ -72,7 +72,7 @@ impl Authorization {
         let links = modes
             .iter()
             .map(|&mode| (mode, webhook.take_if(|_| mode == Mode::Webhook)));
-        Self(Source::Flags(Arc::new(links.collect())))
+        Self(ConfigSource::Flags(Arc::new(links.collect())))
     }
 
     /// Loads an AuthorizationConfiguration, and reloads it when the file changes.
@@ -94,7 +94,7 @@ impl Authorization {
                 )),
             }
         });
-        Ok(Self(Source::File(links?)))
+        Ok(Self(ConfigSource::File(links?)))
     }
 
     /// Whether an authorizer of this kind is configured.
@@ -104,8 +104,8 @@ impl Authorization {
 
     fn links(&self) -> Arc<Links> {
         match &self.0 {
-            Source::Flags(links) => links.clone(),
-            Source::File(links) => links.current(),
+            ConfigSource::Flags(links) => links.clone(),
+            ConfigSource::File(links) => links.current(),
         }
     }
 }
@@ -155,7 +155,7 @@ impl Authorizer for Chain {
             errors.extend(verdict.error);
         }
         Verdict {
-            error: in_one_line(errors),
+            error: aggregate_errors(errors),
             ..Verdict::no_opinion(reasons.join("\n"))
         }
     }
@@ -214,13 +214,13 @@ impl RuleSource for Chain {
             "resourceRules": (joined("resourceRules")),
             "nonResourceRules": (joined("nonResourceRules")),
             "incomplete": (parts.iter().any(|part| part["incomplete"].as_bool() == Some(true))),
-            "evaluationError": (in_one_line(errors.collect())),
+            "evaluationError": (aggregate_errors(errors.collect())),
         })
     }
 }
 
 /// Joins error messages as upstream's aggregate error does: one as it is, several in brackets.
-fn in_one_line(mut errors: Vec<String>) -> Option<String> {
+fn aggregate_errors(mut errors: Vec<String>) -> Option<String> {
     errors.dedup();
     if errors.len() > 1 {
         Some(format!("[{}]", errors.join(", ")))

@@ -17,9 +17,9 @@ use crate::{AuthorizationWebhook, Mode};
 const MAX_CONDITIONS: usize = 64;
 const MAX_TIMEOUT: Duration = Duration::from_secs(30);
 /// The default of `authorizedTTL`.
-const YES_LIFE: Duration = Duration::from_secs(300);
+const DEFAULT_AUTHORIZED_TTL: Duration = Duration::from_secs(300);
 /// The default of `unauthorizedTTL`.
-const NO_LIFE: Duration = Duration::from_secs(30);
+const DEFAULT_UNAUTHORIZED_TTL: Duration = Duration::from_secs(30);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -38,11 +38,11 @@ struct Authorizer {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct Webhook {
-    timeout: Span,
+    timeout: GoDuration,
     #[serde(default, rename = "authorizedTTL")]
-    authorized_ttl: Span,
+    authorized_ttl: GoDuration,
     #[serde(default, rename = "unauthorizedTTL")]
-    unauthorized_ttl: Span,
+    unauthorized_ttl: GoDuration,
     cache_authorized_requests: Option<bool>,
     cache_unauthorized_requests: Option<bool>,
     subject_access_review_version: ReviewVersion,
@@ -57,9 +57,9 @@ struct Webhook {
 /// A duration that is written as in Go, such as `1m30s`.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(try_from = "String")]
-struct Span(Duration);
+struct GoDuration(Duration);
 
-impl TryFrom<String> for Span {
+impl TryFrom<String> for GoDuration {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
@@ -136,7 +136,7 @@ impl Authorizer {
 
 impl Webhook {
     fn build(&self) -> Result<AuthorizationWebhook, ConfigError> {
-        let Span(timeout) = self.timeout;
+        let GoDuration(timeout) = self.timeout;
         let conditions = &self.match_conditions;
         ensure(
             !timeout.is_zero() && timeout <= MAX_TIMEOUT,
@@ -184,18 +184,18 @@ impl Webhook {
             yes_life: cache_ttl(
                 self.cache_authorized_requests,
                 self.authorized_ttl,
-                YES_LIFE,
+                DEFAULT_AUTHORIZED_TTL,
             ),
             no_life: cache_ttl(
                 self.cache_unauthorized_requests,
                 self.unauthorized_ttl,
-                NO_LIFE,
+                DEFAULT_UNAUTHORIZED_TTL,
             ),
         };
-        let mut webhook = AuthorizationWebhook::with_patience(&settings, timeout)
-            .map_err(at("connectionInfo"))?;
+        let mut webhook =
+            AuthorizationWebhook::with_timeout(&settings, timeout).map_err(at("connectionInfo"))?;
         webhook.conditions = conditions;
-        webhook.on_failure = match self.failure_policy {
+        webhook.failure_policy = match self.failure_policy {
             FailurePolicy::NoOpinion => Decision::NoOpinion,
             FailurePolicy::Deny => Decision::Deny,
         };
@@ -204,7 +204,7 @@ impl Webhook {
 }
 
 /// Returns how long a decision is cached. An unset or zero TTL means the default.
-fn cache_ttl(is_cached: Option<bool>, Span(ttl): Span, default: Duration) -> Duration {
+fn cache_ttl(is_cached: Option<bool>, GoDuration(ttl): GoDuration, default: Duration) -> Duration {
     match is_cached {
         Some(false) => Duration::ZERO,
         _ if ttl.is_zero() => default,

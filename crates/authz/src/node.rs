@@ -8,8 +8,8 @@ use skeg_object::Access;
 use skeg_object::selector::FieldSelector;
 use skeg_registry::{Store, Verdict};
 
-use self::index::{Relations, Tie};
-use crate::rbac::any_node_may;
+use self::index::{Graph, VertexType};
+use crate::rbac::node_role_allows;
 
 const READS: &[&str] = &["get", "list", "watch"];
 const WRITES: &[&str] = &["update", "patch"];
@@ -21,11 +21,11 @@ type Outcome = Result<(), NoOpinion>;
 /// The reason why the Node authorizer does not allow a request. It may be empty.
 struct NoOpinion(String);
 
-pub(crate) struct NodeAuthorizer(Relations);
+pub(crate) struct NodeAuthorizer(Graph);
 
 impl NodeAuthorizer {
     pub(crate) fn new(store: &Store) -> Self {
-        Self(Relations::new(store))
+        Self(Graph::new(store))
     }
 
     /// Decides a request from the kubelet of `node`. It never denies, as a later authorizer may
@@ -34,8 +34,8 @@ impl NodeAuthorizer {
         if node.is_empty() {
             return Verdict::no_opinion("the user's name names no node");
         }
-        let request = Question {
-            relations: &self.0,
+        let request = NodeRequest {
+            graph: &self.0,
             node,
             access,
         };
@@ -47,13 +47,13 @@ impl NodeAuthorizer {
 }
 
 /// One request from a kubelet.
-struct Question<'a> {
-    relations: &'a Relations,
+struct NodeRequest<'a> {
+    graph: &'a Graph,
     node: &'a str,
     access: &'a Access<'a>,
 }
 
-impl Question<'_> {
+impl NodeRequest<'_> {
     /// Decides by the request's attributes alone. The NodeRestriction admission plugin checks the
     /// content of a write.
     fn decide(&self) -> Outcome {
@@ -66,17 +66,27 @@ impl Question<'_> {
             ..
         } = *self.access;
         match (group, resource, subresource) {
-            ("", "secrets", "") => self.tied(READS, Tie::Secret),
-            ("", "configmaps", "") => self.tied(READS, Tie::ConfigMap),
-            ("", "persistentvolumeclaims", "") => self.tied(&["get"], Tie::VolumeClaim),
-            ("", "persistentvolumeclaims", "status") => self.tied(WRITES, Tie::VolumeClaim),
-            ("", "persistentvolumes", "") => self.tied(&["get"], Tie::Volume),
-            ("", "serviceaccounts", "") => self.tied(&["get"], Tie::ServiceAccount),
-            ("", "serviceaccounts", "token") => self.tied(&["create"], Tie::ServiceAccount),
+            ("", "secrets", "") => self.authorize_related(READS, VertexType::Secret),
+            ("", "configmaps", "") => self.authorize_related(READS, VertexType::ConfigMap),
+            ("", "persistentvolumeclaims", "") => {
+                self.authorize_related(&["get"], VertexType::PersistentVolumeClaim)
+            }
+            ("", "persistentvolumeclaims", "status") => {
+                self.authorize_related(WRITES, VertexType::PersistentVolumeClaim)
+            }
+            ("", "persistentvolumes", "") => self.authorize_related(&["get"], VertexType::Volume),
+            ("", "serviceaccounts", "") => {
+                self.authorize_related(&["get"], VertexType::ServiceAccount)
+            }
+            ("", "serviceaccounts", "token") => {
+                self.authorize_related(&["create"], VertexType::ServiceAccount)
+            }
             ("", "nodes", "") if READS.contains(&verb) => self.reads_itself(),
-            ("", "pods", "") if verb == "get" => self.tied(READS, Tie::Pod),
+            ("", "pods", "") if verb == "get" => self.authorize_related(READS, VertexType::Pod),
             ("", "pods", "") if READS.contains(&verb) => match self.selects_itself() {
-                Err(_) if !self.access.name.is_empty() => self.tied(READS, Tie::Pod),
+                Err(_) if !self.access.name.is_empty() => {
+                    self.authorize_related(READS, VertexType::Pod)
+                }
                 outcome => outcome,
             },
             ("coordination.k8s.io", "leases", _) => {
@@ -84,17 +94,21 @@ impl Question<'_> {
                     namespace == "kube-node-lease",
                     "can only access leases in the namespace kube-node-lease",
                 )?;
-                self.namesake()
+                self.authorize_same_name()
             }
-            ("resource.k8s.io", "resourceclaims", "") => self.tied(&["get"], Tie::DeviceClaim),
+            ("resource.k8s.io", "resourceclaims", "") => {
+                self.authorize_related(&["get"], VertexType::ResourceClaim)
+            }
             ("resource.k8s.io", "resourceslices", "") => match verb {
                 "create" => Ok(()),
                 "list" | "watch" | "deletecollection" => self.selects_itself(),
-                _ => self.tied(SINGLE_VERBS, Tie::DeviceSlice),
+                _ => self.authorize_related(SINGLE_VERBS, VertexType::ResourceSlice),
             },
-            ("storage.k8s.io", "csinodes", "") => self.namesake(),
-            ("storage.k8s.io", "volumeattachments", "") => self.tied(&["get"], Tie::Attachment),
-            _ => require(any_node_may(self.access), ""),
+            ("storage.k8s.io", "csinodes", "") => self.authorize_same_name(),
+            ("storage.k8s.io", "volumeattachments", "") => {
+                self.authorize_related(&["get"], VertexType::Attachment)
+            }
+            _ => require(node_role_allows(self.access), ""),
         }
     }
 
@@ -107,13 +121,13 @@ impl Question<'_> {
     }
 
     /// Allows `verbs` on a named object that is related to the node.
-    fn tied(&self, verbs: &[&str], tie: Tie) -> Outcome {
+    fn authorize_related(&self, verbs: &[&str], vertex_type: VertexType) -> Outcome {
         let Access {
             namespace, name, ..
         } = *self.access;
         self.has_verb(verbs)?;
         require(!name.is_empty(), "No Object name found")?;
-        if self.relations.holds(self.node, tie, namespace, name) {
+        if self.graph.has_path(self.node, vertex_type, namespace, name) {
             return Ok(());
         }
         Err(NoOpinion(format!(
@@ -124,7 +138,7 @@ impl Question<'_> {
 
     /// Allows access to the object that has the node's name. Any creation is allowed, because the
     /// new object's name is not known at this point.
-    fn namesake(&self) -> Outcome {
+    fn authorize_same_name(&self) -> Outcome {
         self.has_verb(SINGLE_VERBS)?;
         let is_own = self.access.verb == "create" || self.access.name == self.node;
         require(

@@ -27,7 +27,7 @@ pub const GROUP: &str = "rbac.authorization.k8s.io";
 
 /// Whether the default rules of the ClusterRole `system:node` allow a request. The Node authorizer
 /// falls back to these, whatever has become of the stored role.
-pub fn any_node_may(access: &Access<'_>) -> bool {
+pub fn node_role_allows(access: &Access<'_>) -> bool {
     static RULES: LazyLock<Vec<rule::Rule>> =
         LazyLock::new(|| objects::rules(&bootstrap::cluster_role("system:node")));
     RULES.iter().any(|rule| rule.allows(access))

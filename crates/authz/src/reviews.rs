@@ -38,13 +38,18 @@ impl Action for AccessReviews {
         } = attempt.call.registry().verdict(user, &access, true).await;
         let allowed = decision == Decision::Allow;
         let denied = decision == Decision::Deny;
-        let troubles: Vec<_> = [error, fields.complaint, labels.complaint]
+        let errors: Vec<_> = [error, fields.parse_error, labels.parse_error]
             .into_iter()
             .flatten()
             .collect();
         review.set(
             "status",
-            value!({"allowed": allowed, "denied": denied, "reason": reason, "evaluationError": (troubles.join("; "))}),
+            value!({
+                "allowed": allowed,
+                "denied": denied,
+                "reason": reason,
+                "evaluationError": (errors.join("; ")),
+            }),
         );
         Ok(review)
     }
@@ -54,7 +59,7 @@ impl Action for AccessReviews {
 /// requirement is safe, because it only makes the request broader.
 struct Selector {
     text: String,
-    complaint: Option<String>,
+    parse_error: Option<String>,
 }
 
 impl Selector {
@@ -65,10 +70,10 @@ impl Selector {
         } else {
             "partially ignored"
         };
-        let complaint = || format!("spec.resourceAttributes.{name} {extent} due to parse error");
+        let parse_error = || format!("spec.resourceAttributes.{name} {extent} due to parse error");
         Self {
             text: usable.join(","),
-            complaint: parts.contains(&None).then(complaint),
+            parse_error: parts.contains(&None).then(parse_error),
         }
     }
 }
@@ -162,8 +167,10 @@ impl Action for RulesReviews {
             return Err(Status::bad_request("no namespace on request"));
         }
         let status = self.0.rules_for(attempt.call.user(), namespace);
-        Ok(
-            value!({"apiVersion": (review.api_version()), "kind": (review.kind()), "status": status}),
-        )
+        Ok(value!({
+            "apiVersion": (review.api_version()),
+            "kind": (review.kind()),
+            "status": status,
+        }))
     }
 }

@@ -7,7 +7,7 @@ use skeg_cel::EvalError;
 use skeg_cel::identity::Expression;
 use skeg_egress::KubeconfigError;
 use skeg_egress::review::{
-    DEFAULT_PATIENCE, Digest, Memo, ReviewError, ReviewVersion, Reviewer, WebhookSettings,
+    CacheKey, DEFAULT_TIMEOUT, ReviewError, ReviewVersion, TtlCache, WebhookClient, WebhookSettings,
 };
 use skeg_object::selector::{FieldSelector, LabelSelector, Operator};
 use skeg_object::{Access, Decision, Map, User, Value, value};
@@ -16,14 +16,14 @@ use skeg_schema::api::authorization::v1::SubjectAccessReview;
 
 /// The authorizer that calls one webhook.
 pub struct AuthorizationWebhook {
-    reviewer: Reviewer,
-    answers: Memo<Verdict>,
+    client: WebhookClient,
+    cache: TtlCache<Verdict>,
     yes_life: Duration,
     no_life: Duration,
     /// The `matchConditions`. The webhook is called only if all of them are true.
     pub(crate) conditions: Vec<Expression>,
     /// The decision when the webhook or a condition fails (`failurePolicy`).
-    pub(crate) on_failure: Decision,
+    pub(crate) failure_policy: Decision,
 }
 
 /// The reason why a webhook gave no decision.
@@ -42,20 +42,20 @@ impl AuthorizationWebhook {
     /// Loads the webhook's kubeconfig. The webhook has the default timeout and no match conditions,
     /// and has no opinion if it fails.
     pub fn new(settings: &WebhookSettings) -> Result<Self, KubeconfigError> {
-        Self::with_patience(settings, DEFAULT_PATIENCE)
+        Self::with_timeout(settings, DEFAULT_TIMEOUT)
     }
 
-    pub(crate) fn with_patience(
+    pub(crate) fn with_timeout(
         settings: &WebhookSettings,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Self, KubeconfigError> {
         Ok(Self {
-            reviewer: Reviewer::new(&settings.kubeconfig, settings.version, patience)?,
-            answers: Memo::default(),
+            client: WebhookClient::new(&settings.kubeconfig, settings.version, timeout)?,
+            cache: TtlCache::default(),
             yes_life: settings.yes_life,
             no_life: settings.no_life,
             conditions: Vec::new(),
-            on_failure: Decision::NoOpinion,
+            failure_policy: Decision::NoOpinion,
         })
     }
 
@@ -66,7 +66,7 @@ impl AuthorizationWebhook {
                 tracing::warn!(error = ?error.to_string(), "an authorization webhook fails");
                 let error = Some(format!("an authorization webhook fails: {error}"));
                 Verdict {
-                    decision: self.on_failure,
+                    decision: self.failure_policy,
                     reason: String::new(),
                     error,
                 }
@@ -75,31 +75,31 @@ impl AuthorizationWebhook {
 
     /// Gets the webhook's decision on the `spec` of a review, from the cache if possible.
     async fn review(&self, mut spec: Value) -> Result<Verdict, WebhookError> {
-        if !self.is_concerned(&spec)? {
+        if !self.matches_conditions(&spec)? {
             return Ok(Verdict::no_opinion(""));
         }
         drop_empty_fields(&mut spec);
-        if self.reviewer.version == ReviewVersion::V1beta1
+        if self.client.version == ReviewVersion::V1beta1
             && let Some(groups) = spec.remove("groups")
         {
             spec.set("group", groups);
         }
         let status = value!({"allowed": false});
-        let question =
-            self.reviewer
-                .question("authorization.k8s.io", "SubjectAccessReview", spec, status);
-        let digest = Digest::of(&question);
-        if let Some(known) = self.answers.get(&digest) {
+        let review =
+            self.client
+                .encode_review("authorization.k8s.io", "SubjectAccessReview", spec, status);
+        let key = CacheKey::of(&review);
+        if let Some(known) = self.cache.get(&key) {
             return Ok(known);
         }
         let answer = self
-            .reviewer
-            .send(question, SubjectAccessReview::schema())
+            .client
+            .send(review, SubjectAccessReview::schema())
             .await?;
         let status = SubjectAccessReview::of(&answer).status();
         let allowed = status.allowed().get();
         let denied = status.denied().get();
-        let (decision, life) = match (allowed, denied) {
+        let (decision, ttl) = match (allowed, denied) {
             (_, true) => (Decision::Deny, self.no_life),
             (true, _) => (Decision::Allow, self.yes_life),
             _ => (Decision::NoOpinion, self.no_life),
@@ -111,12 +111,12 @@ impl AuthorizationWebhook {
             reason: status.reason().get().to_owned(),
             error,
         };
-        self.answers.put(digest, verdict.clone(), life);
+        self.cache.put(key, verdict.clone(), ttl);
         Ok(verdict)
     }
 
     /// Evaluates the match conditions. If any is false the result is false, even if others fail.
-    fn is_concerned(&self, spec: &Value) -> Result<bool, WebhookError> {
+    fn matches_conditions(&self, spec: &Value) -> Result<bool, WebhookError> {
         let mut outcome = Ok(true);
         for condition in &self.conditions {
             match condition.run(spec) {

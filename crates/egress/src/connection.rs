@@ -16,7 +16,6 @@ use hyper_util::rt::TokioIo;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, ToSocketAddrs, lookup_host};
 use tokio::task::AbortHandle;
 use tokio_rustls::TlsConnector;
@@ -24,6 +23,7 @@ use tokio_rustls::TlsConnector;
 use crate::proxy::{Protocol, Proxy};
 use crate::route::is_routable;
 use crate::simulated::Simulated;
+use crate::stream::Stream;
 use crate::{EgressError, Route, Security, trust};
 
 /// TCP keepalives detect a host that has vanished, for which a quiet stream would wait forever.
@@ -32,13 +32,6 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_sec
 /// The most headers in a response.
 const MAX_HEADERS: usize = 4096;
 const MAX_HEADER_BYTES: usize = 1 << 20;
-
-pub(crate) trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
-
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
-
-/// A TCP stream, wrapped in TLS for the proxy and for the server if its route needs that.
-pub(crate) type Stream = Box<dyn Duplex>;
 
 /// The body of an outbound request. It may be a stream that is still arriving from a client.
 pub type Body = UnsyncBoxBody<Bytes, Box<dyn Error + Send + Sync>>;
@@ -59,13 +52,13 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    /// Connects along `route`. With `avoided`, it refuses the addresses of simulated nodes and
+    /// Connects along `route`. With `simulated`, it refuses the addresses of simulated nodes and
     /// pods.
     pub(crate) async fn open(
         route: &Route,
-        avoided: Option<&Simulated>,
+        simulated: Option<&Simulated>,
     ) -> Result<Self, EgressError> {
-        let check = |host: &str| avoided.map_or(Ok(()), |simulated| simulated.check(host));
+        let check = |host: &str| simulated.map_or(Ok(()), |simulated| simulated.check(host));
         check(&route.host)?;
         let tls = match &route.security {
             Security::Plain => None,

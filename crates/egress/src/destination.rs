@@ -12,18 +12,18 @@ use skeg_schema::api::core::v1::Service;
 
 use crate::route::HTTPS_PORT;
 use crate::simulated::Simulated;
-use crate::{Absence, EgressError, Route, Security, endpoints};
+use crate::{EgressError, NoEndpoints, Route, Security, endpoints};
 
 /// A URL or a port of a Service, with the CA bundle that verifies the server there.
 #[derive(Clone, Debug)]
 pub struct Destination {
-    place: Place,
+    target: Target,
     /// The trusted roots, in PEM. If it is empty, the system's roots are used.
     ca_bundle: Arc<[u8]>,
 }
 
 #[derive(Clone, Debug)]
-enum Place {
+enum Target {
     Url(String),
     Service {
         namespace: Str,
@@ -55,9 +55,9 @@ impl From<ServiceError> for EgressError {
 impl Destination {
     /// Reads the `clientConfig` of an admission or conversion webhook.
     pub fn of(config: WebhookClientConfig<'_>) -> Self {
-        let place = match config.service().present() {
-            None => Place::Url(config.url().get().to_owned()),
-            Some(service) => Place::Service {
+        let target = match config.service().present() {
+            None => Target::Url(config.url().get().to_owned()),
+            Some(service) => Target::Service {
                 namespace: service.namespace().get().into(),
                 name: service.name().get().into(),
                 port: service
@@ -74,33 +74,33 @@ impl Destination {
             },
         };
         Self {
-            place,
+            target,
             ca_bundle: config.ca_bundle().get().into(),
         }
     }
 
     /// Creates the destination for a port of a Service, such as an APIService names.
     pub fn of_service(namespace: &str, name: &str, port: u16, ca_bundle: &[u8]) -> Self {
-        let place = Place::Service {
+        let target = Target::Service {
             namespace: namespace.into(),
             name: name.into(),
             port,
             path: "/".to_owned(),
         };
         Self {
-            place,
+            target,
             ca_bundle: ca_bundle.into(),
         }
     }
 
     /// Returns the Service, if the destination resolves to a Service's cluster IP.
     pub(crate) fn service(&self, services: &Collection) -> Option<Value> {
-        let Place::Service {
+        let Target::Service {
             namespace,
             name,
             port,
             ..
-        } = &self.place
+        } = &self.target
         else {
             return None;
         };
@@ -113,17 +113,17 @@ impl Destination {
     }
 
     /// Picks a ready endpoint of the Service. Returns `None` for a URL or an ExternalName Service.
-    pub(crate) fn endpoint(&self, cluster: &Simulated) -> Result<Option<(Str, u16)>, Absence> {
-        let Place::Service {
+    pub(crate) fn endpoint(&self, cluster: &Simulated) -> Result<Option<(Str, u16)>, NoEndpoints> {
+        let Target::Service {
             namespace,
             name,
             port,
             ..
-        } = &self.place
+        } = &self.target
         else {
             return Ok(None);
         };
-        let missing = |_| Absence::Service {
+        let missing = |_| NoEndpoints::Service {
             namespace: namespace.clone(),
             name: name.clone(),
         };
@@ -137,9 +137,9 @@ impl Destination {
     /// Resolves the destination against the current Services. Returns the route and the URL path.
     pub(crate) fn resolve(&self, services: &Collection) -> Result<(Route, String), EgressError> {
         let roots = self.ca_bundle.clone();
-        match &self.place {
-            Place::Url(url) => Route::to_url(url, roots),
-            Place::Service {
+        match &self.target {
+            Target::Url(url) => Route::to_url(url, roots),
+            Target::Service {
                 namespace,
                 name,
                 port,
@@ -194,9 +194,9 @@ fn host_of(service: &Value, port: u16) -> Result<Str, ServiceError> {
 
 impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.place {
-            Place::Url(url) => f.write_str(url),
-            Place::Service {
+        match &self.target {
+            Target::Url(url) => f.write_str(url),
+            Target::Service {
                 namespace,
                 name,
                 port,

@@ -7,7 +7,7 @@ use skeg_schema::api::discovery::v1::EndpointSlice;
 
 /// The reason why a port of a Service has no ready endpoint.
 #[derive(Debug, thiserror::Error)]
-pub enum Absence {
+pub enum NoEndpoints {
     /// The Service does not exist.
     #[error("service/{name} in {namespace:?} is not present")]
     Service {
@@ -36,7 +36,8 @@ pub enum Absence {
     },
     /// No EndpointSlice has a ready address for the port.
     #[error(
-        "endpointslices for service/{name} in {namespace:?} have no addresses with port name {port:?}"
+        "endpointslices for service/{name} in {namespace:?} have no addresses with port name \
+         {port:?}"
     )]
     Addresses {
         /// The Service's namespace.
@@ -48,7 +49,7 @@ pub enum Absence {
     },
 }
 
-impl Absence {
+impl NoEndpoints {
     /// Returns the `reason` for an APIService's Available condition.
     pub fn reason(&self) -> &'static str {
         match self {
@@ -73,7 +74,11 @@ pub(crate) fn slices_of(slices: &Collection, service: &Value) -> Vec<Value> {
 }
 
 /// Picks a ready endpoint at random. Returns its address and its target port.
-pub(crate) fn pick(slices: &Collection, service: &Value, port: u16) -> Result<(Str, u16), Absence> {
+pub(crate) fn pick(
+    slices: &Collection,
+    service: &Value,
+    port: u16,
+) -> Result<(Str, u16), NoEndpoints> {
     let namespace = service.namespace().into();
     let name = service.name().into();
     let Some(offered) = Service::of(service)
@@ -82,7 +87,7 @@ pub(crate) fn pick(slices: &Collection, service: &Value, port: u16) -> Result<(S
         .iter()
         .find(|offered| offered.port().get() == i64::from(port))
     else {
-        return Err(Absence::Port {
+        return Err(NoEndpoints::Port {
             namespace,
             name,
             port,
@@ -91,7 +96,7 @@ pub(crate) fn pick(slices: &Collection, service: &Value, port: u16) -> Result<(S
     let slices = slices_of(slices, service);
     let port = offered.name().get();
     if slices.is_empty() {
-        return Err(Absence::Slices { namespace, name });
+        return Err(NoEndpoints::Slices { namespace, name });
     }
     let mut ready = Vec::new();
     for slice in slices.iter().map(EndpointSlice::of) {
@@ -113,7 +118,7 @@ pub(crate) fn pick(slices: &Collection, service: &Value, port: u16) -> Result<(S
                 .zip(number)
         }));
     }
-    fastrand::choice(ready).ok_or_else(|| Absence::Addresses {
+    fastrand::choice(ready).ok_or_else(|| NoEndpoints::Addresses {
         namespace,
         name,
         port: port.into(),

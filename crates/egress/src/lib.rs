@@ -2,8 +2,8 @@
 //!
 //! - [`Egress`] calls servers that API objects name: admission and conversion webhooks, extension
 //!   API servers, kubelets and pods. It never dials a simulated address.
-//! - [`Endpoint`], [`Web`] and [`review`] call servers that the configuration names: authentication
-//!   and authorization webhooks, and OIDC issuers.
+//! - [`Endpoint`], [`HttpsClient`] and [`review`] call servers that the configuration names:
+//!   authentication and authorization webhooks, and OIDC issuers.
 //! - [`Remote`] is a client of another cluster, configured by a [`Kubeconfig`].
 //!
 //! All of them describe a connection as a [`Route`], and pool their connections by route.
@@ -11,11 +11,11 @@
 #![warn(missing_docs)]
 
 mod call;
+mod configured;
 mod connection;
 mod destination;
 mod endpoints;
 mod error;
-mod outside;
 mod pool;
 mod proxy;
 mod remote;
@@ -23,9 +23,11 @@ pub mod review;
 mod route;
 mod seal;
 mod simulated;
+mod stream;
 #[cfg(test)]
 mod tests;
 mod trust;
+mod tunnel;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,11 +39,11 @@ use http_body_util::Full;
 use hyper::body::Incoming;
 use skeg_registry::Store;
 
+pub use self::configured::{Endpoint, HttpsClient};
 pub use self::connection::{Body, body_of};
 pub use self::destination::Destination;
-pub use self::endpoints::Absence;
+pub use self::endpoints::NoEndpoints;
 pub use self::error::EgressError;
-pub use self::outside::{Endpoint, Web};
 use self::pool::Pool;
 pub use self::proxy::Proxy;
 pub use self::remote::{Kubeconfig, KubeconfigError, Remote, add_served};
@@ -104,7 +106,7 @@ impl Egress {
 
     /// Checks that a destination's Service exists and has a ready endpoint for the port. A URL or
     /// an ExternalName Service always passes.
-    pub fn check_endpoints(&self, destination: &Destination) -> Result<(), Absence> {
+    pub fn check_endpoints(&self, destination: &Destination) -> Result<(), NoEndpoints> {
         destination.endpoint(&self.simulated).map(drop)
     }
 
@@ -127,7 +129,7 @@ impl Egress {
         let service = || destination.service(&self.simulated.services);
         self.seal().is_some()
             || (self.simulated.is_whole_cluster()
-                && service().is_some_and(|service| self.simulated.backs(&service)))
+                && service().is_some_and(|service| self.simulated.is_simulated_service(&service)))
     }
 
     /// Resolves a destination to its current route, which has no client certificate.
@@ -158,10 +160,10 @@ impl Egress {
         &self,
         route: &Route,
         request: Request<Body>,
-        patience: Duration,
+        connect_timeout: Duration,
     ) -> Result<Response<Incoming>, EgressError> {
         self.pool
-            .stream(route, with_host(route, request)?, patience)
+            .stream(route, with_host(route, request)?, connect_timeout)
             .await
     }
 
@@ -178,7 +180,7 @@ impl Egress {
         // Webhook servers read the `timeout` parameter to bound their own work.
         let request = Request::post(format!(
             "{}?timeout={}s",
-            tidy(&path),
+            clean_path(&path),
             limits.time.as_secs()
         ))
         .header(
@@ -194,13 +196,13 @@ impl Egress {
         .header(ACCEPT, JSON)
         .body(Full::new(body))
         .map_err(|error| EgressError::Destination(error.to_string()))?;
-        outside::success(self.pool.call(&route, request, limits).await?)
+        configured::success(self.pool.call(&route, request, limits).await?)
     }
 }
 
 /// Cleans a URL path as client-go does. The webhook paths that envtest installs have a doubled
 /// slash, which a Go server would answer with a redirect.
-fn tidy(path: &str) -> String {
+fn clean_path(path: &str) -> String {
     let mut kept = Vec::new();
     for segment in path.split('/') {
         match segment {

@@ -25,13 +25,13 @@ pub(crate) struct Pool {
     /// in the map has a task that closes its stale connections.
     idle: Mutex<HashMap<Route, Vec<(Connection, Instant)>>>,
     /// The simulated addresses, which this pool must not dial.
-    avoided: Option<Arc<Simulated>>,
+    simulated: Option<Arc<Simulated>>,
 }
 
 impl Pool {
     pub(crate) fn avoiding(simulated: Arc<Simulated>) -> Self {
         Self {
-            avoided: Some(simulated),
+            simulated: Some(simulated),
             ..Self::default()
         }
     }
@@ -65,7 +65,7 @@ impl Pool {
         self: &Arc<Self>,
         route: &Route,
         mut request: Request<Body>,
-        patience: Duration,
+        connect_timeout: Duration,
     ) -> Result<Response<Incoming>, EgressError> {
         // An upgrade may start a process whatever its method, so it must never be resent. It always
         // gets a new connection.
@@ -82,8 +82,12 @@ impl Pool {
                     .ok_or_else(|| EgressError::broken(&error))?,
             };
         }
-        let opened = timeout(patience, Connection::open(route, self.avoided.as_deref())).await;
-        let mut connection = opened.map_err(|_| EgressError::Timeout(patience))??;
+        let opened = timeout(
+            connect_timeout,
+            Connection::open(route, self.simulated.as_deref()),
+        )
+        .await;
+        let mut connection = opened.map_err(|_| EgressError::Timeout(connect_timeout))??;
         let response = connection
             .try_send(request)
             .await
@@ -121,7 +125,7 @@ impl Pool {
         {
             return Ok((connection, response));
         }
-        let mut connection = Connection::open(route, self.avoided.as_deref()).await?;
+        let mut connection = Connection::open(route, self.simulated.as_deref()).await?;
         let response = connection
             .send(request)
             .await

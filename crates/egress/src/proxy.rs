@@ -1,8 +1,6 @@
 //! Forward proxies, as a kubeconfig's `proxy-url` or the environment names them. The variables are
 //! read by Go's rules, so that Skeg picks the same proxy as kubectl.
 
-mod tunnel;
-
 use std::net::IpAddr;
 
 use http::Uri;
@@ -10,7 +8,7 @@ use percent_encoding::percent_decode_str;
 use skeg_kinds::net::Cidr;
 use skeg_object::Str;
 
-use crate::{EgressError, Route, Security};
+use crate::EgressError;
 
 /// An HTTP, HTTPS or SOCKS5 proxy.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -19,7 +17,7 @@ pub struct Proxy {
     pub(crate) host: Str,
     pub(crate) port: u16,
     /// The user name and password from the proxy's URL.
-    login: Option<(String, String)>,
+    pub(crate) login: Option<(String, String)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -63,14 +61,20 @@ impl Proxy {
         })
     }
 
-    /// Returns the proxy that `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY` select for a route, if
-    /// any.
-    pub(crate) fn from_environment(route: &Route) -> Result<Option<Self>, EgressError> {
-        Self::from_variables(route, |name| std::env::var(name).ok())
+    /// Returns the proxy that `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY` select for a server,
+    /// if any.
+    pub(crate) fn from_environment(
+        host: &str,
+        port: u16,
+        is_tls: bool,
+    ) -> Result<Option<Self>, EgressError> {
+        Self::from_variables(host, port, is_tls, |name| std::env::var(name).ok())
     }
 
     fn from_variables(
-        route: &Route,
+        host: &str,
+        port: u16,
+        is_tls: bool,
         read: impl Fn(&str) -> Option<String>,
     ) -> Result<Option<Self>, EgressError> {
         let variable = |name: &str| {
@@ -79,15 +83,11 @@ impl Proxy {
                 .iter()
                 .find_map(|name| read(name).filter(|value| !value.is_empty()))
         };
-        let name = if route.security == Security::Plain {
-            "HTTP_PROXY"
-        } else {
-            "HTTPS_PROXY"
-        };
+        let name = if is_tls { "HTTPS_PROXY" } else { "HTTP_PROXY" };
         let Some(url) = variable(name) else {
             return Ok(None);
         };
-        let host = route.host.to_ascii_lowercase();
+        let host = host.to_ascii_lowercase();
         let is_loopback = host
             .parse()
             .is_ok_and(|address: IpAddr| address.to_canonical().is_loopback());
@@ -96,7 +96,7 @@ impl Proxy {
             .to_ascii_lowercase();
         let is_excepted = exceptions
             .split(',')
-            .any(|entry| covers(entry.trim(), &host, route.port));
+            .any(|entry| covers(entry.trim(), &host, port));
         if host == "localhost" || is_loopback || is_excepted {
             return Ok(None);
         }
@@ -145,7 +145,7 @@ mod tests {
                 .find(|(known, _)| *known == name)
                 .map(|(_, value)| value.to_string())
         };
-        Proxy::from_variables(&Route::new(host, 6443, Security::Unverified), read)
+        Proxy::from_variables(host, 6443, true, read)
             .unwrap()
             .map(|proxy| proxy.host)
     }

@@ -73,7 +73,7 @@ impl Remote {
         resource: &Resource,
     ) -> Informer {
         let resource = resource.clone();
-        Informer::fed(move |feed| watch::follow(connect.clone(), resource.clone(), feed))
+        Informer::fed(move |feed| watch::list_and_watch(connect.clone(), resource.clone(), feed))
     }
 
     /// Fetches `/version`.
@@ -141,13 +141,13 @@ impl Remote {
                 .body(Full::default());
             let mut request =
                 request.map_err(|error| EgressError::Destination(error.to_string()))?;
-            let route = self.target.sign(&mut request).await?;
+            let route = self.target.add_credentials(&mut request).await?;
             let mut link = Link::open(&route, None).await?;
             let response = link
                 .send(request)
                 .await
                 .map_err(|error| EgressError::broken(&error))?;
-            self.target.note(response.status()).await;
+            self.target.on_response(response.status()).await;
             match retry_after(response.status(), response.headers())
                 .filter(|_| retries < MAX_RETRIES)
             {

@@ -11,14 +11,14 @@ use serde::Deserialize;
 use skeg_object::{Value, json, value};
 use skeg_schema::{Mistyped, Schema};
 
-pub use self::cache::{Digest, Memo};
+pub use self::cache::{CacheKey, TtlCache};
 use crate::{EgressError, Endpoint, KubeconfigError, Limits};
 
 /// The default timeout of one request to a webhook.
-pub const DEFAULT_PATIENCE: Duration = Duration::from_secs(30);
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_ANSWER_SIZE: usize = 1 << 20;
 /// The backoff before each retry, in milliseconds.
-const PAUSES: [u64; 4] = [500, 750, 1125, 1688];
+const BACKOFF_MILLIS: [u64; 4] = [500, 750, 1125, 1688];
 
 /// The API version of the reviews that a webhook is sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -78,14 +78,14 @@ pub enum ReviewError {
 }
 
 /// A client for one authentication or authorization webhook.
-pub struct Reviewer {
+pub struct WebhookClient {
     endpoint: Endpoint,
     limits: Limits,
     /// The API version of the reviews that it sends.
     pub version: ReviewVersion,
 }
 
-impl Reviewer {
+impl WebhookClient {
     /// Loads the webhook's kubeconfig. `time` is the timeout of each attempt.
     pub fn new(
         kubeconfig: &Path,
@@ -103,11 +103,15 @@ impl Reviewer {
     }
 
     /// Encodes a review as the JSON body of a request.
-    pub fn question(&self, group: &str, kind: &str, spec: Value, status: Value) -> Vec<u8> {
+    pub fn encode_review(&self, group: &str, kind: &str, spec: Value, status: Value) -> Vec<u8> {
         let api_version = format!("{group}/{}", self.version.name());
-        json::to_vec(
-            &value!({"apiVersion": api_version, "kind": kind, "metadata": {}, "spec": spec, "status": status}),
-        )
+        json::to_vec(&value!({
+            "apiVersion": api_version,
+            "kind": kind,
+            "metadata": {},
+            "spec": spec,
+            "status": status,
+        }))
     }
 
     /// Sends a review, retrying after transient errors.
@@ -123,9 +127,9 @@ impl Reviewer {
     }
 
     async fn post_with_retries(&self, body: Bytes) -> Result<Bytes, EgressError> {
-        for pause in PAUSES.map(Duration::from_millis) {
+        for pause in BACKOFF_MILLIS.map(Duration::from_millis) {
             match self.endpoint.post(body.clone(), self.limits).await {
-                Err(error) if may_pass(&error) => tokio::time::sleep(pause).await,
+                Err(error) if is_transient(&error) => tokio::time::sleep(pause).await,
                 outcome => return outcome,
             }
         }
@@ -134,7 +138,7 @@ impl Reviewer {
 }
 
 /// Whether an error is transient, so that a retry may succeed.
-fn may_pass(error: &EgressError) -> bool {
+fn is_transient(error: &EgressError) -> bool {
     match error {
         EgressError::Refused { status, .. } => matches!(status.as_u16(), 429 | 500 | 504),
         other => matches!(other, EgressError::Broken(_)),

@@ -70,7 +70,7 @@ impl Route {
             uri.port_u16().unwrap_or(HTTPS_PORT),
             Security::Verified(roots),
         );
-        route.proxy = Proxy::from_environment(&route)?;
+        route.proxy = Proxy::from_environment(&route.host, route.port, true)?;
         Ok((route, uri.path().to_owned()))
     }
 
@@ -121,7 +121,8 @@ mod tests {
     #[test]
     fn only_an_address_of_one_other_machine_is_routable() {
         let is_routable = |text: &str| super::is_routable(text.parse().unwrap());
-        let local = "0.0.0.0 127.0.0.2 169.254.0.1 224.0.0.1 255.255.255.255 :: ::1 fe80::1 ff02::1 ::ffff:127.0.0.1";
+        let local = "0.0.0.0 127.0.0.2 169.254.0.1 224.0.0.1 255.255.255.255 \
+            :: ::1 fe80::1 ff02::1 ::ffff:127.0.0.1";
         assert_eq!(local.split(' ').find(|it| is_routable(it)), None);
         assert_eq!(
             "10.0.0.1 192.0.2.1 fd00::1 ::ffff:10.0.0.1"

@@ -17,7 +17,7 @@ use crate::{EgressError, Seal};
 /// The view of a cluster that tells simulated addresses from real ones.
 pub(crate) struct Simulated {
     /// Every Node: its addresses if it is simulated, and `None` if it is real.
-    pub nodes: Cache<Option<Machine>>,
+    pub nodes: Cache<Option<SimulatedNode>>,
     /// The stored Services.
     pub services: Collection,
     /// The stored EndpointSlices.
@@ -27,7 +27,7 @@ pub(crate) struct Simulated {
 }
 
 /// The addresses of a simulated node.
-pub(crate) struct Machine {
+pub(crate) struct SimulatedNode {
     name: Str,
     /// IP addresses and host names.
     addresses: Vec<Str>,
@@ -35,9 +35,9 @@ pub(crate) struct Machine {
     is_reserved: bool,
 }
 
-fn machine(tree: Value) -> Option<Machine> {
+fn machine(tree: Value) -> Option<SimulatedNode> {
     let node = is_simulated(&tree).then(|| Node::of(&tree))?;
-    Some(Machine {
+    Some(SimulatedNode {
         name: tree.name().into(),
         addresses: node
             .status()
@@ -131,7 +131,7 @@ impl Simulated {
         };
         let service = services
             .find(has_address)
-            .filter(|service| self.backs(service))?;
+            .filter(|service| self.is_simulated_service(service))?;
         Some(format!(
             "the Service {}/{}, which only simulated pods serve",
             service.namespace(),
@@ -141,13 +141,13 @@ impl Simulated {
 
     /// Whether all of a Service's endpoints are simulated. If it has none, whether every pod that
     /// it could select would be.
-    pub(crate) fn backs(&self, service: &Value) -> bool {
+    pub(crate) fn is_simulated_service(&self, service: &Value) -> bool {
         let slices = crate::endpoints::slices_of(&self.slices, service);
         let endpoints = slices
             .iter()
             .flat_map(|slice| EndpointSlice::of(slice).endpoints());
         match endpoints
-            .filter_map(|endpoint| self.is_endpoint(endpoint))
+            .filter_map(|endpoint| self.is_simulated_endpoint(endpoint))
             .reduce(|all, one| all && one)
         {
             Some(all) => all,
@@ -156,7 +156,7 @@ impl Simulated {
     }
 
     /// Whether an endpoint is simulated. Returns `None` if its node no longer exists.
-    fn is_endpoint(&self, endpoint: Endpoint<'_>) -> Option<bool> {
+    fn is_simulated_endpoint(&self, endpoint: Endpoint<'_>) -> Option<bool> {
         match endpoint.node_name().opt() {
             Some(name) => self.nodes.get("", name).map(|node| node.is_some()),
             None => Some(
@@ -206,7 +206,8 @@ mod tests {
             (5, "{}", "[]"),
         ] {
             let metadata = format!(
-                "{{namespace: shop, name: s{number}, labels: {{kubernetes.io/service-name: s{number}}}}}"
+                "{{namespace: shop, name: s{number}, labels: {{kubernetes.io/service-name: \
+                 s{number}}}}}"
             );
             let spec = format!("{{selector: {selector}, clusterIPs: [10.0.0.{number}]}}");
             put(
@@ -217,7 +218,8 @@ mod tests {
             )
             .await;
             let slice = format!(
-                "{{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {metadata}, endpoints: {endpoints}}}"
+                "{{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {metadata}, \
+                 endpoints: {endpoints}}}"
             );
             put(&store, "discovery.k8s.io", "endpointslices", &slice).await;
         }

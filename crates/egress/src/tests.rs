@@ -239,7 +239,12 @@ async fn a_service_leads_to_its_external_name_or_its_cluster_ip() {
         ("headless", value!({"clusterIP": "None"})),
         ("portless", value!({"clusterIP": "127.0.0.1"})),
     ] {
-        let service = value!({"apiVersion": "v1", "kind": "Service", "metadata": {"uid": name}, "spec": spec});
+        let service = value!({
+            "apiVersion": "v1",
+            "kind": "Service",
+            "metadata": {"uid": name},
+            "spec": spec,
+        });
         let key = format!("{}/shop/{name}", services.prefix());
         store
             .commit(vec![StoreWrite::create(
@@ -250,7 +255,12 @@ async fn a_service_leads_to_its_external_name_or_its_cluster_ip() {
             .await
             .unwrap();
     }
-    let config = |name| value!({"service": {"namespace": "shop", "name": name, "port": (peer.port)}, "caBundle": (&peer.bundle)});
+    let config = |name| {
+        value!({
+            "service": {"namespace": "shop", "name": name, "port": (peer.port)},
+            "caBundle": (&peer.bundle),
+        })
+    };
     assert_eq!(
         post(&Egress::new(&store), &config("hook"), LIMITS)
             .await
@@ -275,7 +285,7 @@ async fn a_service_leads_to_its_external_name_or_its_cluster_ip() {
 #[test]
 fn a_webhooks_path_is_tidied() {
     assert_eq!(
-        ["", "//a", "/a/", "/a/./b/../c", "/.."].map(crate::tidy),
+        ["", "//a", "/a/", "/a/./b/../c", "/.."].map(crate::clean_path),
         ["/", "/a", "/a", "/a/c", "/"]
     );
 }

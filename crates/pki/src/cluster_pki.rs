@@ -176,7 +176,7 @@ impl Pki {
             return Ok(());
         };
         let authority = Authority::new(certificate, key, CA_NAME, now)
-            .map_err(|why| replaceable_is_unusable(&path, &why))?;
+            .map_err(|why| unusable_file_error(&path, &why))?;
         [SERVING, ADMIN].iter().try_for_each(|name| {
             current_credential(&folder.join(name), &authority, &ADMINISTRATOR, now).map(drop)
         })
@@ -353,7 +353,7 @@ fn load_authority(path: &Path, key: KeyPair, now: Time) -> Result<Authority, Fil
         }
     };
     let authority = Authority::new(certificate, key, CA_NAME, now)
-        .map_err(|why| replaceable_is_unusable(path, &why))?;
+        .map_err(|why| unusable_file_error(path, &why))?;
     match stored {
         None => files::write(path, &authority.certificate, Durability::Replaceable)?,
         Some(stored) if stored != authority.certificate => {
@@ -376,7 +376,7 @@ fn read_front_proxy(path: &Path, now: Time) -> Result<Option<(Authority, Credent
     };
     let stored = Credential::from_pem(&pem);
     let authority = Authority::of(&stored, FRONT_PROXY_CA_NAME, now)
-        .map_err(|why| replaceable_is_unusable(path, &why))?;
+        .map_err(|why| unusable_file_error(path, &why))?;
     Ok(Some((authority, stored)))
 }
 
@@ -413,7 +413,7 @@ fn current_credential(
     let stored = Credential::from_pem(&pem);
     let is_current = authority
         .is_current(&stored, purpose, now)
-        .map_err(|why| replaceable_is_unusable(path, &why))?;
+        .map_err(|why| unusable_file_error(path, &why))?;
     Ok(is_current.then_some(stored))
 }
 
@@ -441,7 +441,7 @@ fn save_renewed(path: &Path, pem: &str) {
     }
 }
 
-fn replaceable_is_unusable(path: &Path, why: &Unusable) -> FileError {
+fn unusable_file_error(path: &Path, why: &Unusable) -> FileError {
     FileError::new(
         path,
         format_args!("cannot be used ({why}); if Skeg issued it, remove it to have a new one"),

@@ -15,14 +15,14 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 type Parse<T> = Box<dyn Fn(&[String]) -> Result<T, Unusable> + Send + Sync>;
 
 /// A source of text in memory, which is checked for changes like a file.
-pub(crate) type Held = Box<dyn Fn() -> String + Send + Sync>;
+pub(crate) type MemorySource = Box<dyn Fn() -> String + Send + Sync>;
 
 /// A value that is parsed from files, and parsed again when they change.
 ///
 /// The files are checked when the value is used, at most once a second, so an idle server reads
 /// nothing.
 pub struct Reloading<T> {
-    held: Option<Held>,
+    held: Option<MemorySource>,
     paths: Vec<PathBuf>,
     parse: Parse<T>,
     state: Mutex<State<T>>,
@@ -47,12 +47,12 @@ impl<T> Reloading<T> {
 
     /// Like [`Self::new`], with a source in memory whose text comes before those of the files.
     pub(crate) fn with_held(
-        held: Option<Held>,
+        held: Option<MemorySource>,
         paths: Vec<PathBuf>,
         parse: Parse<T>,
     ) -> Result<Self, FileError> {
         let texts = read(held.as_ref(), &paths)?;
-        let value = Arc::new(parse(&texts).map_err(|why| blame(&paths, &why))?);
+        let value = Arc::new(parse(&texts).map_err(|why| file_error(&paths, &why))?);
         Ok(Self {
             held,
             paths,
@@ -94,12 +94,15 @@ impl<T> Reloading<T> {
             let texts = found.as_deref().unwrap_or_default();
             if texts != state.texts {
                 state.texts = texts.to_vec();
-                match found
-                    .and_then(|texts| (self.parse)(&texts).map_err(|why| blame(&self.paths, &why)))
-                {
+                match found.and_then(|texts| {
+                    (self.parse)(&texts).map_err(|why| file_error(&self.paths, &why))
+                }) {
                     Ok(value) => state.value = Arc::new(value),
                     Err(error) => {
-                        tracing::warn!(%error, "cannot use a changed file; its earlier content still counts")
+                        tracing::warn!(
+                            %error,
+                            "cannot use a changed file; its earlier content still counts"
+                        )
                     }
                 }
             }
@@ -114,7 +117,7 @@ pub fn read_text(path: &std::path::Path) -> Result<String, FileError> {
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
-fn read(held: Option<&Held>, paths: &[PathBuf]) -> Result<Vec<String>, FileError> {
+fn read(held: Option<&MemorySource>, paths: &[PathBuf]) -> Result<Vec<String>, FileError> {
     let held = held.map(|text| Ok(text()));
     held.into_iter()
         .chain(paths.iter().map(|path| read_text(path)))
@@ -122,7 +125,7 @@ fn read(held: Option<&Held>, paths: &[PathBuf]) -> Result<Vec<String>, FileError
 }
 
 /// Attributes a parse error to the first file, and mentions the second if there is one.
-fn blame(paths: &[PathBuf], why: &Unusable) -> FileError {
+fn file_error(paths: &[PathBuf], why: &Unusable) -> FileError {
     match paths {
         [first, second, ..] => {
             FileError::new(first, format_args!("with {}: {why}", second.display()))

@@ -13,8 +13,8 @@ use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme};
 use skeg_object::Time;
 
-use self::certificates::Chooser;
 pub use self::certificates::ServingCertificate;
+use self::certificates::SniResolver;
 pub use self::protocol::{Cipher, Protocol};
 use crate::x509;
 
@@ -24,7 +24,7 @@ use crate::x509;
 /// client holds the certificate's key. The authenticator decides whether the certificate is
 /// trusted, so that a bad one gets a 401 rather than a broken connection.
 pub struct Tls {
-    chooser: Arc<Chooser>,
+    chooser: Arc<SniResolver>,
     protocol: Protocol,
     /// The last configuration, with the CAs that it advertises. It is reused because it holds the
     /// sessions that clients may resume.
@@ -40,7 +40,7 @@ impl Tls {
         protocol: Protocol,
     ) -> Self {
         Self {
-            chooser: Arc::new(Chooser { default, named }),
+            chooser: Arc::new(SniResolver { default, named }),
             protocol,
             latest: Mutex::default(),
         }
@@ -64,7 +64,7 @@ impl Tls {
             return Ok(config.clone());
         }
         let provider = self.protocol.provider();
-        let verifier = KeyPossession {
+        let verifier = RequestClientCert {
             subjects: authorities.clone(),
         };
         let mut config = ServerConfig::builder_with_provider(Arc::new(provider))
@@ -78,11 +78,11 @@ impl Tls {
 
 /// A client certificate verifier that accepts any certificate whose key the client holds.
 #[derive(Debug)]
-struct KeyPossession {
+struct RequestClientCert {
     subjects: Vec<DistinguishedName>,
 }
 
-impl ClientCertVerifier for KeyPossession {
+impl ClientCertVerifier for RequestClientCert {
     fn client_auth_mandatory(&self) -> bool {
         false
     }

@@ -63,7 +63,8 @@ pub enum ChainError {
     },
     /// A certificate names the issuer with this subject, but that issuer's key does not verify it.
     #[error(
-        "certificate signed by unknown authority: the signature is not by {0:?}, or uses SHA-1 or a short key"
+        "certificate signed by unknown authority: the signature is not by {0:?}, or uses SHA-1 or \
+         a short key"
     )]
     BadSignature(String),
     /// The issuer with this subject is not a CA, may not sign certificates, or has a path length
@@ -102,7 +103,7 @@ pub fn verify_chain(
     now: Time,
 ) -> Result<Time, ChainError> {
     let certificate = parse(leaf)?;
-    check_alone(&certificate, usage, now)?;
+    check_certificate(&certificate, usage, now)?;
     let mut path = vec![&certificate];
     // Skip certificates that cannot be parsed, so that they do not spoil the others.
     let parsed_roots: Vec<_> = roots.iter().filter_map(|der| parse(der).ok()).collect();
@@ -112,7 +113,7 @@ pub fn verify_chain(
         .collect();
     // A leaf that is itself a trusted root needs no issuer.
     if !roots.iter().any(|root| root == leaf) {
-        let mut search = Search {
+        let mut search = PathBuilder {
             roots: &parsed_roots,
             intermediates: &intermediates,
             usage,
@@ -142,7 +143,7 @@ fn parse<'a>(der: &'a CertificateDer<'_>) -> Result<X509Certificate<'a>, ChainEr
 }
 
 /// A depth-first search for a path from the leaf to a root.
-struct Search<'a> {
+struct PathBuilder<'a> {
     roots: &'a [X509Certificate<'a>],
     intermediates: &'a [X509Certificate<'a>],
     usage: Usage,
@@ -150,7 +151,7 @@ struct Search<'a> {
     checks: usize,
 }
 
-impl<'a> Search<'a> {
+impl<'a> PathBuilder<'a> {
     /// Extends a path that starts at the leaf with issuers, until it ends at a root. On failure,
     /// the path is left as it was.
     fn extend(&mut self, path: &mut Vec<&'a X509Certificate<'a>>) -> Result<(), ChainError> {
@@ -190,7 +191,7 @@ impl<'a> Search<'a> {
         if !path.last().is_some_and(|child| is_signed_by(child, issuer)) {
             return Err(ChainError::BadSignature(issuer.subject().to_string()));
         }
-        check_alone(issuer, self.usage, self.now)?;
+        check_certificate(issuer, self.usage, self.now)?;
         check_authority(issuer, is_root, path.len() - 1)?;
         names::check_constraints(issuer, path)?;
         path.push(issuer);
@@ -204,7 +205,7 @@ impl<'a> Search<'a> {
 
 /// Checks the validity period, the critical extensions and the extended key usage. These apply to
 /// every certificate in a path, including the root.
-fn check_alone(
+fn check_certificate(
     certificate: &X509Certificate<'_>,
     usage: Usage,
     now: Time,
@@ -295,9 +296,17 @@ fn is_signed_by(child: &X509Certificate<'_>, issuer: &X509Certificate<'_>) -> bo
     // A certificate names its algorithm twice. Use the copy that the signature covers.
     let named = child.tbs_certificate.signature.algorithm.as_bytes();
     ALGORITHMS.all.iter().any(|&algorithm| {
-        let identifier = algorithm.signature_alg_id();
-        let is_named =
-            matches!(&*identifier, [_tag, length, rest @ ..] if rest.get(..usize::from(*length)) == Some(named));
-        is_named && key.verify_signature(algorithm, child.tbs_certificate.as_ref(), &child.signature_value.data).is_ok()
+        let signature = &child.signature_value.data;
+        let signed = child.tbs_certificate.as_ref();
+        starts_with_oid(&algorithm.signature_alg_id(), named)
+            && key.verify_signature(algorithm, signed, signature).is_ok()
     })
+}
+
+/// Whether the content of a DER AlgorithmIdentifier starts with this object identifier.
+fn starts_with_oid(identifier: &[u8], oid: &[u8]) -> bool {
+    let [_tag, length, rest @ ..] = identifier else {
+        return false;
+    };
+    rest.get(..usize::from(*length)) == Some(oid)
 }

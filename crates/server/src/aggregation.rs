@@ -10,14 +10,14 @@ use http::header::LOCATION;
 use skeg_aggregation::{Api, identity_headers};
 use skeg_object::{Status, User};
 
-use crate::handler::Request;
-use crate::input::Payload;
+use crate::input::RequestBody;
 use crate::proxy::Target;
+use crate::request::Request;
 use crate::response::Response;
 use crate::{Result, Server};
 
 /// The timeout for connecting to an extension API server.
-const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Server {
     /// Finds the aggregated API that serves `path`, or whose OpenAPI v3 document is at `path`.
@@ -36,12 +36,12 @@ impl Server {
     ///
     /// The user's identity travels in the front proxy headers (`X-Remote-User` and so on), so that
     /// the extension API server can authorize the request again.
-    pub(crate) async fn delegate(
+    pub(crate) async fn proxy_to_extension_server(
         &self,
         api: &Api,
         user: &User,
         request: &Request<'_>,
-        payload: &mut Payload,
+        payload: &mut RequestBody,
     ) -> Result<Response> {
         let aggregator = &self.config.aggregator;
         let target = Target {
@@ -53,7 +53,7 @@ impl Server {
                 .path_and_query()
                 .map_or("/", |path| path.as_str()),
             headers: identity_headers(user)?,
-            patience: CONNECT_PATIENCE,
+            connect_timeout: CONNECT_TIMEOUT,
         };
         let response = self
             .forward(request, payload, target)

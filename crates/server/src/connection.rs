@@ -29,22 +29,22 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
-pub(crate) use self::occupancy::Busy;
+pub(crate) use self::occupancy::InFlight;
 use self::occupancy::{Activity, Occupancy};
 use crate::Server;
 use crate::response::Response;
 
 /// The timeout for the TLS handshake, and then again for the first bytes of HTTP/2.
-const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long an idle connection stays open, and how long an HTTP/1.1 client may take to send its
 /// headers.
-const IDLE_PATIENCE: Duration = Duration::from_secs(90);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
 /// How long a shutdown waits for request handlers that are still running.
-const WORK_PATIENCE: Duration = Duration::from_secs(60);
+const SHUTDOWN_HANDLER_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a shutdown then waits for clients to read their responses.
-const SENDING_PATIENCE: Duration = Duration::from_secs(2);
+const SENDING_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long an idle connection stays open after its graceful shutdown (GOAWAY in HTTP/2) began.
-const FAREWELL_PATIENCE: Duration = Duration::from_secs(5);
+const GOAWAY_TIMEOUT: Duration = Duration::from_secs(5);
 /// The interval of HTTP/2 pings. They detect clients that have vanished, whose watches would
 /// otherwise run until their timeout.
 const PING_INTERVAL: Duration = Duration::from_secs(180);
@@ -70,7 +70,7 @@ pub struct Connections {
 }
 
 /// The client's end of a connection, which all requests on that connection share.
-pub(crate) struct Origin {
+pub(crate) struct ClientConnection {
     /// The client's IP address and port.
     pub address: SocketAddr,
     /// The certificates that the client presented in the TLS handshake.
@@ -93,7 +93,7 @@ pub(crate) async fn accept(
     let mut task = server.registry().store().supervisor().task("listener");
     let listen = async {
         loop {
-            task.attempt(take_connections(
+            task.attempt(accept_loop(
                 &server,
                 &listener,
                 &work,
@@ -108,17 +108,17 @@ pub(crate) async fn accept(
         () = listen => {}
     }
     drop(listener);
-    timeout(WORK_PATIENCE, work.closed())
+    timeout(SHUTDOWN_HANDLER_TIMEOUT, work.closed())
         .await
         .unwrap_or_default();
     let ended = async { while connections.join_next().await.is_some() {} };
-    if timeout(SENDING_PATIENCE, ended).await.is_err() {
+    if timeout(SENDING_TIMEOUT, ended).await.is_err() {
         tracing::debug!("closed connections that were still busy");
     }
 }
 
 /// Accepts connections and spawns a task for each, until this future is dropped.
-async fn take_connections(
+async fn accept_loop(
     server: &Arc<Server>,
     listener: &TcpListener,
     work: &watch::Sender<()>,
@@ -139,7 +139,13 @@ async fn take_connections(
                         tokio::task::yield_now().await;
                     }
                     let activity = Activity::new();
-                    let connection = converse(server.clone(), work.clone(), stream, peer, activity.clone());
+                    let connection = serve_connection(
+                    server.clone(),
+                    work.clone(),
+                    stream,
+                    peer,
+                    activity.clone(),
+                );
                     let task = connections.spawn(async move {
                         if let Err(error) = connection.await {
                             tracing::debug!(%peer, %error, "a connection failed");
@@ -175,7 +181,7 @@ fn make_room(occupancy: &mut Occupancy, times: &mut u64) {
 }
 
 /// Serves one connection: performs the TLS handshake, then handles HTTP requests until it closes.
-async fn converse(
+async fn serve_connection(
     server: Arc<Server>,
     work: watch::Sender<()>,
     stream: TcpStream,
@@ -186,9 +192,9 @@ async fn converse(
     let authenticator = &server.config.authenticator;
     let acceptor = TlsAcceptor::from(server.config.tls.config(authenticator.authorities())?);
     let greet = async {
-        let mut stream = timeout(HANDSHAKE_PATIENCE, acceptor.accept(stream)).await??;
+        let mut stream = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await??;
         if is_http_2(&stream) {
-            timeout(HANDSHAKE_PATIENCE, stream.fill_buf()).await??;
+            timeout(HANDSHAKE_TIMEOUT, stream.fill_buf()).await??;
         }
         Ok::<_, std::io::Error>(stream)
     };
@@ -198,13 +204,13 @@ async fn converse(
     };
     let (_, session) = stream.get_ref();
     let peer = Peer::new(session.peer_certificates().unwrap_or_default());
-    let origin = Arc::new(Origin {
+    let origin = Arc::new(ClientConnection {
         address,
         peer,
         activity,
     });
 
-    Ok(speak_http(server, origin, work, stream).await?)
+    Ok(serve_http(server, origin, work, stream).await?)
 }
 
 fn is_http_2(stream: &TlsStream<TcpStream>) -> bool {
@@ -212,9 +218,9 @@ fn is_http_2(stream: &TlsStream<TcpStream>) -> bool {
 }
 
 /// Serves HTTP on a TLS stream, in the version that ALPN selected.
-fn speak_http(
+fn serve_http(
     server: Arc<Server>,
-    origin: Arc<Origin>,
+    origin: Arc<ClientConnection>,
     work: watch::Sender<()>,
     stream: TlsStream<TcpStream>,
 ) -> BoxFuture<'static, hyper::Result<()>> {
@@ -247,7 +253,7 @@ fn speak_http(
         let mut builder = http1::Builder::new();
         builder
             .timer(TokioTimer::new())
-            .header_read_timeout(IDLE_PATIENCE);
+            .header_read_timeout(IDLE_TIMEOUT);
         builder
             .max_headers(MAX_HEADERS)
             .max_buf_size(MAX_HEADER_BYTES as usize);
@@ -266,7 +272,7 @@ fn speak_http(
 /// Handles one request. Holding `working` makes a shutdown wait for the handler.
 fn respond(
     server: Arc<Server>,
-    origin: Arc<Origin>,
+    origin: Arc<ClientConnection>,
     working: watch::Receiver<()>,
     request: http::Request<Incoming>,
 ) -> BoxFuture<'static, Result<Response, JoinError>> {
@@ -295,20 +301,20 @@ fn drive<C: Future<Output = hyper::Result<()>> + Send + 'static>(
     connection: C,
     activity: Arc<Activity>,
     stopped: impl Future<Output = ()> + Send + 'static,
-    wind_down: fn(Pin<&mut C>),
+    graceful_shutdown: fn(Pin<&mut C>),
 ) -> BoxFuture<'static, hyper::Result<()>> {
     Box::pin(async move {
         let mut connection = pin!(connection);
         tokio::select! {
             outcome = &mut connection => return outcome,
             () = stopped => {}
-            () = activity.idle_for(IDLE_PATIENCE) => {}
+            () = activity.idle_for(IDLE_TIMEOUT) => {}
         }
-        wind_down(connection.as_mut());
+        graceful_shutdown(connection.as_mut());
         // Do not wait forever for a client that ignores the shutdown.
         tokio::select! {
             outcome = connection => outcome,
-            () = activity.idle_for(FAREWELL_PATIENCE) => Ok(()),
+            () = activity.idle_for(GOAWAY_TIMEOUT) => Ok(()),
         }
     })
 }

@@ -13,9 +13,9 @@ use skeg_registry::{Catalog, Resource};
 use skeg_schema::Schema;
 use skeg_schema::api::meta::v1 as meta;
 
-pub(crate) use self::listing::{Group, Source};
-use crate::handler::Request;
-use crate::negotiation::{Format, Shape, negotiate};
+pub(crate) use self::listing::{Group, ServedBy};
+use crate::negotiation::{Conversion, Format, negotiate};
+use crate::request::Request;
 use crate::response::{self, Response};
 use crate::{Document, Result, VERSION, output};
 
@@ -83,7 +83,10 @@ pub(crate) fn version(request: &Request<'_>) -> Result<Response> {
     // Generated clients require every field, even those that only a Go build can fill.
     let version = value!({
         "major": "1", "minor": "34", "gitVersion": VERSION,
-        "emulationMajor": "1", "emulationMinor": "34", "minCompatibilityMajor": "1", "minCompatibilityMinor": "33",
+        "emulationMajor": "1",
+        "emulationMinor": "34",
+        "minCompatibilityMajor": "1",
+        "minCompatibilityMinor": "33",
         "gitCommit": "", "gitTreeState": "", "buildDate": "", "goVersion": "",
         "compiler": "rustc", "platform": (platform()),
     });
@@ -93,42 +96,59 @@ pub(crate) fn version(request: &Request<'_>) -> Result<Response> {
 /// Serves `/api`, which describes the core group. That is the first of `groups`.
 pub(crate) fn core(request: &Request<'_>, groups: &[Group], address: &str) -> Result<Response> {
     let addresses = value!([{"clientCIDR": "0.0.0.0/0", "serverAddress": address}]);
-    let legacy = value!({"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": addresses});
-    either(request, &groups[..1], meta::APIVersions::schema(), legacy)
+    let legacy = value!({
+        "kind": "APIVersions",
+        "versions": ["v1"],
+        "serverAddressByClientCIDRs": addresses,
+    });
+    respond_aggregated_or_legacy(request, &groups[..1], meta::APIVersions::schema(), legacy)
 }
 
 /// Serves `/apis`, which describes every group but the core group.
 pub(crate) fn groups(request: &Request<'_>, groups: &[Group]) -> Result<Response> {
     let groups = &groups[1..];
-    let legacy = value!({"apiVersion": "v1", "kind": "APIGroupList", "groups": (groups.iter().map(describe).collect::<Value>())});
-    either(request, groups, meta::APIGroupList::schema(), legacy)
+    let legacy = value!({
+        "apiVersion": "v1",
+        "kind": "APIGroupList",
+        "groups": (groups.iter().map(api_group).collect::<Value>()),
+    });
+    respond_aggregated_or_legacy(request, groups, meta::APIGroupList::schema(), legacy)
 }
 
 /// Responds with aggregated discovery of `groups` if the `Accept` header asks for it, and otherwise
 /// with the `legacy` document.
-fn either(
+fn respond_aggregated_or_legacy(
     request: &Request<'_>,
     groups: &[Group],
     schema: &Schema,
     legacy: Value,
 ) -> Result<Response> {
     match negotiate(request.header(ACCEPT), |_, shape| {
-        matches!(shape, Shape::Itself | Shape::AggregatedDiscovery)
+        matches!(
+            shape,
+            Conversion::Unconverted | Conversion::AggregatedDiscovery
+        )
     })? {
-        (format, Shape::Itself) => output::tree(request, 200, format, schema, legacy),
+        (format, Conversion::Unconverted) => {
+            output::respond_with_object(request, 200, format, schema, legacy)
+        }
         (format, _) => aggregated::respond(request, format, groups),
     }
 }
 
 /// Serves `/apis/GROUP`.
 pub(crate) fn group(request: &Request<'_>, groups: &[Group], name: &str) -> Result<Response> {
-    let Some(mut group) = groups.iter().find(|group| group.name == name).map(describe) else {
-        return Ok(response::no_such_page(request));
+    let Some(mut group) = groups
+        .iter()
+        .find(|group| group.name == name)
+        .map(api_group)
+    else {
+        return Ok(response::page_not_found(request));
     };
     group
         .make_map()
         .extend([("apiVersion", "v1"), ("kind", "APIGroup")]);
-    plainly(request, meta::APIGroup::schema(), group)
+    respond_legacy(request, meta::APIGroup::schema(), group)
 }
 
 /// Serves `/api/VERSION` and `/apis/GROUP/VERSION`.
@@ -140,7 +160,7 @@ pub(crate) fn resources(
 ) -> Result<Response> {
     let Some(resources) = catalog.group_version(group, version) else {
         return match catalog.is_unknown(group, version, "") {
-            true => Ok(response::no_such_page(request)),
+            true => Ok(response::page_not_found(request)),
             false => Err(Status::no_such_resource()),
         };
     };
@@ -150,20 +170,31 @@ pub(crate) fn resources(
         "groupVersion": (join_api_version(group, version)),
         "resources": (resources.iter().flat_map(|resource| entries(resource)).collect::<Value>()),
     });
-    plainly(request, meta::APIResourceList::schema(), list)
+    respond_legacy(request, meta::APIResourceList::schema(), list)
 }
 
 /// Responds with a document that has no aggregated form.
-fn plainly(request: &Request<'_>, schema: &Schema, document: Value) -> Result<Response> {
-    let (format, _) = negotiate(request.header(ACCEPT), |_, shape| shape == Shape::Itself)?;
-    output::tree(request, 200, format, schema, document)
+fn respond_legacy(request: &Request<'_>, schema: &Schema, document: Value) -> Result<Response> {
+    let (format, _) = negotiate(request.header(ACCEPT), |_, shape| {
+        shape == Conversion::Unconverted
+    })?;
+    output::respond_with_object(request, 200, format, schema, document)
 }
 
 /// Builds the APIGroup for a group.
-fn describe(group: &Group) -> Value {
-    let version = |(version, _): &(Str, _)| value!({"groupVersion": (join_api_version(&group.name, version)), "version": version});
+fn api_group(group: &Group) -> Value {
+    let version = |(version, _): &(Str, _)| {
+        value!({
+            "groupVersion": (join_api_version(&group.name, version)),
+            "version": version,
+        })
+    };
     let versions: Value = group.versions.iter().map(version).collect();
-    value!({"name": (&group.name), "preferredVersion": (versions.items().first()), "versions": versions})
+    value!({
+        "name": (&group.name),
+        "preferredVersion": (versions.items().first()),
+        "versions": versions,
+    })
 }
 
 /// Builds the APIResource entries for a resource and then for its subresources.
@@ -198,11 +229,11 @@ fn entries(resource: &Resource) -> impl Iterator<Item = Value> {
 /// Builds the fields that legacy and aggregated discovery share. A resource whose CRD is being
 /// deleted does not list `create`, `update` or `patch`.
 fn names_and_verbs(resource: &Resource) -> Value {
-    let is_open = |verb: &&Str| {
+    let is_allowed = |verb: &&Str| {
         !(resource.is_terminating() && matches!(verb.as_str(), "create" | "update" | "patch"))
     };
     value!({
-        "verbs": (resource.verbs.iter().filter(is_open).collect::<Value>()),
+        "verbs": (resource.verbs.iter().filter(is_allowed).collect::<Value>()),
         "shortNames": (resource.short_names.clone()),
         "categories": (resource.categories.clone()),
     })

@@ -22,10 +22,10 @@ use tokio::sync::oneshot;
 
 use self::origin::AUDIT_ID;
 pub(crate) use self::origin::assign_id;
-use crate::connection::{Busy, Origin};
+use crate::connection::{ClientConnection, InFlight};
 use crate::flow::{self, RetryAfter, Seats};
-use crate::handler::Request;
-use crate::metrics::{Labels, RequestMeters};
+use crate::metrics::{Labels, RequestMetrics};
+use crate::request::Request;
 use crate::{Result, Server};
 
 tokio::task_local! {
@@ -35,7 +35,7 @@ tokio::task_local! {
 /// One request and its response. The request ends when the last reference to this is dropped.
 pub(crate) struct Exchange {
     registry: Arc<Registry>,
-    meters: Arc<RequestMeters>,
+    meters: Arc<RequestMetrics>,
     trace: Arc<Trace>,
     labels: Labels,
     /// The audit ID.
@@ -58,34 +58,34 @@ struct Progress {
     /// The authenticated user, before any impersonation.
     user: Option<Arc<User>>,
     /// Keeps the connection from being closed as idle.
-    busy: Option<Busy>,
+    busy: Option<InFlight>,
     /// The flow control seats, and the request's count in the in-flight gauge.
-    seats: Option<(Option<Seats>, Counted)>,
+    seats: Option<(Option<Seats>, GaugeGuard)>,
     /// The response headers that name the request's FlowSchema and priority level.
-    headers: Option<flow::Labels>,
+    headers: Option<flow::ClassificationHeaders>,
     /// The request's count in the gauge of long-running requests.
-    open: Option<Counted>,
+    open: Option<GaugeGuard>,
     /// The status code of the response, and when the response was ready to be sent.
     answer: Option<(u16, Instant)>,
     response_bytes: usize,
     /// The time spent producing the chunks of a streamed body.
-    making: Duration,
+    encoding_time: Duration,
     /// Whether the server gave up on the request, because of overload or a timeout.
     is_terminated: bool,
     has_panicked: bool,
 }
 
 /// A guard that adds one to a gauge until it is dropped.
-struct Counted(Gauge);
+struct GaugeGuard(Gauge);
 
-impl Counted {
+impl GaugeGuard {
     fn new(gauge: &Gauge) -> Self {
         gauge.inc();
         Self(gauge.clone())
     }
 }
 
-impl Drop for Counted {
+impl Drop for GaugeGuard {
     fn drop(&mut self) {
         self.0.dec();
     }
@@ -100,7 +100,7 @@ pub(crate) fn is_stream(access: &Access<'_>) -> bool {
 }
 
 /// Parses the `timeout` query parameter. Returns `None` if the client sets no limit.
-pub(crate) fn asked_timeout(request: &Request<'_>) -> Result<Option<Duration>> {
+pub(crate) fn requested_timeout(request: &Request<'_>) -> Result<Option<Duration>> {
     let Some(text) = request
         .query
         .get("timeout")
@@ -128,7 +128,7 @@ impl Exchange {
     ) -> Arc<Self> {
         let is_long_running = access.verb == "watch" || is_stream(access);
         // The handler rejects an invalid timeout later, when it can send an error response.
-        let asked = asked_timeout(request)
+        let asked = requested_timeout(request)
             .ok()
             .flatten()
             .filter(|_| !is_long_running);
@@ -164,10 +164,10 @@ impl Exchange {
     }
 
     /// Records the authenticated user, and starts the request's audit event.
-    pub(crate) fn attribute(
+    pub(crate) fn set_user(
         &self,
         user: &Arc<User>,
-        origin: &Origin,
+        origin: &ClientConnection,
         request: &Request<'_>,
         access: &Access<'_>,
     ) -> Result<()> {
@@ -188,9 +188,9 @@ impl Exchange {
     }
 
     /// Starts an audit event without a user, if the request has failed before it was authenticated.
-    pub(crate) fn attribute_to_nobody(
+    pub(crate) fn audit_unauthenticated(
         &self,
-        origin: &Origin,
+        origin: &ClientConnection,
         request: &Request<'_>,
         access: &Access<'_>,
     ) {
@@ -207,7 +207,7 @@ impl Exchange {
     fn event(
         &self,
         user: Option<&User>,
-        origin: &Origin,
+        origin: &ClientConnection,
         request: &Request<'_>,
         access: &Access<'_>,
     ) -> Option<Event> {
@@ -230,8 +230,8 @@ impl Exchange {
         let kind = usize::from(flow::mutates(access));
         let since = Instant::now();
         let mut headers = None;
-        let _waiting = Counted::new(&self.meters.waiting[kind]);
-        let patience = (self.timeout / 4).min(Duration::from_secs(60));
+        let _waiting = GaugeGuard::new(&self.meters.waiting[kind]);
+        let max_wait = (self.timeout / 4).min(Duration::from_secs(60));
         let outcome = server
             .flow
             .admit(
@@ -239,7 +239,7 @@ impl Exchange {
                 user,
                 access,
                 request,
-                patience,
+                max_wait,
                 &mut headers,
             )
             .await;
@@ -247,7 +247,7 @@ impl Exchange {
         let mut progress = self.progress.lock();
         progress.headers = headers;
         progress.is_terminated = outcome.is_err();
-        progress.seats = Some((outcome?, Counted::new(&self.meters.running[kind])));
+        progress.seats = Some((outcome?, GaugeGuard::new(&self.meters.running[kind])));
         Ok(())
     }
 

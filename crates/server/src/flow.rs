@@ -6,7 +6,7 @@
 //! instead. The handler calls this module after authentication and before authorization.
 
 mod levels;
-mod meters;
+mod metrics;
 mod queues;
 mod schemas;
 #[cfg(test)]
@@ -21,16 +21,16 @@ use skeg_object::{Access, User};
 use skeg_registry::{Collection, Families, Object, Registry, collection_of};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use self::levels::{Levels, Place, Rejection};
-use self::meters::{Meters, SchemaMeters};
-use self::schemas::Schema;
-use crate::handler::Request;
+use self::levels::{Levels, QueuePosition, Rejection};
+use self::metrics::{FlowMetrics, SchemaMetrics};
+use self::schemas::FlowSchema;
+use crate::request::Request;
 
 const GROUP: &str = "flowcontrol.apiserver.k8s.io";
 /// A list takes one seat for this many bytes of objects.
 const BYTES_PER_SEAT: usize = 100_000;
 /// The most seats that one request takes.
-const MOST_SEATS: usize = 10;
+const MAX_SEATS: usize = 10;
 
 /// Limits on the number of concurrent requests, and on their duration.
 #[derive(Clone, Copy, Debug)]
@@ -49,26 +49,26 @@ pub struct Limits {
 /// The server's flow control.
 pub(crate) enum Flow {
     /// API Priority and Fairness.
-    Fair(Box<Fair>),
+    PriorityAndFairness(Box<PriorityAndFairness>),
     /// Max-in-flight limits. `None` means no limit.
-    Plain {
+    MaxInFlight {
         read_only: Option<Arc<Semaphore>>,
         mutating: Option<Arc<Semaphore>>,
     },
 }
 
 /// The API Priority and Fairness controller.
-pub(crate) struct Fair {
+pub(crate) struct PriorityAndFairness {
     flow_schemas: Collection,
     priority_levels: Collection,
     state: Arc<Mutex<State>>,
-    meters: Meters,
+    metrics: FlowMetrics,
 }
 
 struct State {
     /// The revisions of the two collections from which the configuration was built.
     seen: [u64; 2],
-    schemas: Vec<Arc<Schema>>,
+    schemas: Vec<Arc<FlowSchema>>,
     levels: Levels,
 }
 
@@ -77,16 +77,16 @@ pub(crate) struct RetryAfter(pub u32);
 
 /// Permission for a request to run. Dropping it releases the seats.
 pub(crate) enum Seats {
-    Fair { _ticket: Ticket },
-    Plain { _permit: OwnedSemaphorePermit },
+    PriorityAndFairness { _ticket: Ticket },
+    MaxInFlight { _permit: OwnedSemaphorePermit },
 }
 
 /// A request that APF has queued or started. Dropping it removes the request from its level.
 pub(crate) struct Ticket {
     state: Arc<Mutex<State>>,
-    schema: Arc<Schema>,
-    meters: Arc<SchemaMeters>,
-    place: Place,
+    schema: Arc<FlowSchema>,
+    metrics: Arc<SchemaMetrics>,
+    position: QueuePosition,
     is_watch: bool,
     arrived: Instant,
     started: Option<Instant>,
@@ -94,7 +94,7 @@ pub(crate) struct Ticket {
 }
 
 /// The response headers with the UIDs of the request's FlowSchema and priority level.
-pub(crate) type Labels = [(HeaderName, HeaderValue); 2];
+pub(crate) type ClassificationHeaders = [(HeaderName, HeaderValue); 2];
 
 impl Flow {
     pub(crate) fn new(limits: Limits, registry: &Registry) -> Self {
@@ -106,7 +106,7 @@ impl Flow {
         } = limits;
         if !is_fair {
             let limit = |most: u32| (most > 0).then(|| Arc::new(Semaphore::new(most as usize)));
-            return Self::Plain {
+            return Self::MaxInFlight {
                 read_only: limit(reads),
                 mutating: limit(writes),
             };
@@ -117,12 +117,12 @@ impl Flow {
             schemas: Vec::new(),
             levels: Levels::new(reads.saturating_add(writes)),
         };
-        let meters = Meters::new(&registry.metrics().families);
-        Self::Fair(Box::new(Fair {
+        let metrics = FlowMetrics::new(&registry.metrics().families);
+        Self::PriorityAndFairness(Box::new(PriorityAndFairness {
             flow_schemas: collection_of(registry.store(), GROUP, "flowschemas"),
             priority_levels: collection_of(registry.store(), GROUP, "prioritylevelconfigurations"),
             state: Arc::new(Mutex::new(state)),
-            meters,
+            metrics,
         }))
     }
 
@@ -135,23 +135,23 @@ impl Flow {
         user: &User,
         access: &Access<'_>,
         request: &Request<'_>,
-        patience: Duration,
-        labels: &mut Option<Labels>,
+        max_wait: Duration,
+        labels: &mut Option<ClassificationHeaders>,
     ) -> Result<Option<Seats>, RetryAfter> {
         let limit = match self {
-            Self::Fair(fair) => {
-                let seats = seats_for(registry, access, request);
+            Self::PriorityAndFairness(fair) => {
+                let seats = estimate_seats(registry, access, request);
                 let admitted = fair
-                    .admit(registry, user, access, seats, patience, labels)
+                    .admit(registry, user, access, seats, max_wait, labels)
                     .await;
-                return admitted.map(|_ticket| Some(Seats::Fair { _ticket }));
+                return admitted.map(|_ticket| Some(Seats::PriorityAndFairness { _ticket }));
             }
-            Self::Plain { .. } if access.verb == "watch" => None,
-            Self::Plain { mutating, .. } if mutates(access) => mutating.clone(),
-            Self::Plain { read_only, .. } => read_only.clone(),
+            Self::MaxInFlight { .. } if access.verb == "watch" => None,
+            Self::MaxInFlight { mutating, .. } if mutates(access) => mutating.clone(),
+            Self::MaxInFlight { read_only, .. } => read_only.clone(),
         };
         match limit.map(Semaphore::try_acquire_owned) {
-            Some(Ok(_permit)) => Ok(Some(Seats::Plain { _permit })),
+            Some(Ok(_permit)) => Ok(Some(Seats::MaxInFlight { _permit })),
             // Members of `system:masters` may exceed the max-in-flight limits.
             Some(Err(_)) if !user.in_group(User::MASTERS) => Err(RetryAfter(1)),
             _ => Ok(None),
@@ -160,8 +160,8 @@ impl Flow {
 
     /// Adds the current seat limits of the priority levels to `families`.
     pub(crate) fn report(&self, families: &Families, registry: &Registry) {
-        if let Self::Fair(fair) = self {
-            meters::report(&fair.state.lock().levels, families, registry.metrics());
+        if let Self::PriorityAndFairness(fair) = self {
+            metrics::report(&fair.state.lock().levels, families, registry.metrics());
         }
     }
 }
@@ -173,7 +173,7 @@ pub(crate) fn mutates(access: &Access<'_>) -> bool {
 
 /// Estimates the seats that a request needs, like upstream's work estimator. A list, or a watch
 /// that sends initial events, takes seats by the size of the objects. Any other request takes one.
-fn seats_for(registry: &Registry, access: &Access<'_>, request: &Request<'_>) -> u32 {
+fn estimate_seats(registry: &Registry, access: &Access<'_>, request: &Request<'_>) -> u32 {
     let query = &request.query;
     let reads_all = access.verb == "list"
         || (access.verb == "watch" && query.flag("sendInitialEvents") == Some(true));
@@ -204,14 +204,14 @@ fn seats_for(registry: &Registry, access: &Access<'_>, request: &Request<'_>) ->
         .take(limit.unwrap_or(usize::MAX))
     {
         bytes += Object::from(&**record).size();
-        if bytes > MOST_SEATS * BYTES_PER_SEAT {
+        if bytes > MAX_SEATS * BYTES_PER_SEAT {
             break;
         }
     }
-    bytes.div_ceil(BYTES_PER_SEAT).clamp(1, MOST_SEATS) as u32
+    bytes.div_ceil(BYTES_PER_SEAT).clamp(1, MAX_SEATS) as u32
 }
 
-impl Fair {
+impl PriorityAndFairness {
     /// Classifies a request, and waits until its priority level dispatches it.
     async fn admit(
         &self,
@@ -219,8 +219,8 @@ impl Fair {
         user: &User,
         access: &Access<'_>,
         seats: u32,
-        patience: Duration,
-        labels: &mut Option<Labels>,
+        max_wait: Duration,
+        labels: &mut Option<ClassificationHeaders>,
     ) -> Result<Ticket, RetryAfter> {
         let arrived = Instant::now();
         let (schema, entered) = {
@@ -233,44 +233,44 @@ impl Fair {
             (schema, entered)
         };
         *labels = Some(schema.labels.clone());
-        let meters = schema
-            .meters
-            .get_or_init(|| self.meters.of(&schema, registry.metrics()))
+        let metrics = schema
+            .metrics
+            .get_or_init(|| self.metrics.of(&schema, registry.metrics()))
             .clone();
         let retry_after = || {
             let levels = &mut self.state.lock().levels;
             RetryAfter(levels.retry_after(&schema.level, Instant::now()))
         };
-        let (place, turn) = match entered {
+        let (position, turn) = match entered {
             Ok(entry) => entry,
             Err(reason) => {
-                meters.rejected(reason);
+                metrics.rejected(reason);
                 return Err(retry_after());
             }
         };
 
-        meters.arrived(&place);
+        metrics.arrived(&position);
         let state = self.state.clone();
         let is_watch = access.verb == "watch";
         let mut ticket = Ticket {
             state,
             schema: schema.clone(),
-            meters,
-            place,
+            metrics,
+            position,
             is_watch,
             arrived,
             started: None,
             has_timed_out: false,
         };
         if let Some(turn) = turn
-            && tokio::time::timeout(patience, turn).await.is_err()
+            && tokio::time::timeout(max_wait, turn).await.is_err()
         {
             ticket.has_timed_out = true;
             return Err(retry_after());
         }
         let started = Instant::now();
         ticket.started = Some(started);
-        ticket.meters.started(&ticket.place, started - arrived);
+        ticket.metrics.started(&ticket.position, started - arrived);
         Ok(ticket)
     }
 
@@ -295,15 +295,16 @@ impl Fair {
 impl Drop for Ticket {
     fn drop(&mut self) {
         let time = self.started.map(|started| started.elapsed());
-        self.state
-            .lock()
-            .levels
-            .leave(&self.schema.level, &self.place, time.unwrap_or_default());
+        self.state.lock().levels.leave(
+            &self.schema.level,
+            &self.position,
+            time.unwrap_or_default(),
+        );
         match time {
-            Some(time) => self.meters.finished(&self.place, self.is_watch, time),
+            Some(time) => self.metrics.finished(&self.position, self.is_watch, time),
             None => {
-                self.meters.gave_up(&self.place, self.arrived.elapsed());
-                self.meters.rejected(if self.has_timed_out {
+                self.metrics.gave_up(&self.position, self.arrived.elapsed());
+                self.metrics.rejected(if self.has_timed_out {
                     Rejection::TimeOut
                 } else {
                     Rejection::Cancelled

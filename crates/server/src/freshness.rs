@@ -11,7 +11,7 @@ use skeg_registry::Registry;
 use skeg_registry::trace::{self, Phase};
 
 use crate::Result;
-use crate::handler::Request;
+use crate::request::Request;
 
 /// The paths that describe only this replica, and so never wait for etcd.
 const OWN_PATHS: [&str; 5] = ["healthz", "livez", "metrics", "readyz", "version"];
@@ -29,7 +29,7 @@ pub(crate) async fn ensure(
     if !registry.store().is_shared() || (access.resource.is_empty() && OWN_PATHS.contains(&root)) {
         return Ok(());
     }
-    let bears_staleness = request.head.method == Method::GET
+    let tolerates_stale = request.head.method == Method::GET
         && match access.resource {
             "" => matches!(root, "api" | "apis" | "openapi" | "openid" | ".well-known"),
             _ => {
@@ -40,13 +40,13 @@ pub(crate) async fn ensure(
                         .is_some_and(|it| !it.is_empty())
             }
         };
-    if bears_staleness && registry.store().health().is_err() {
+    if tolerates_stale && registry.store().health().is_err() {
         return Ok(());
     }
     let since = Instant::now();
     let outcome = registry.catch_up().await;
     trace::spent(Phase::Store, since);
-    if bears_staleness {
+    if tolerates_stale {
         return Ok(());
     }
     // The client has not been authorized yet, so etcd's own error appears only in the log and at

@@ -4,52 +4,30 @@
 //! within the request's timeout and with panics caught. A request for a resource goes to
 //! `resources`, one for an aggregated API goes to `aggregation`, and other paths are routed here.
 
-use std::net::IpAddr;
 use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use http::request::Parts;
-use http::{HeaderName, Method};
+use http::Method;
 use hyper::body::{Body, Incoming};
 use skeg_object::{Access, Status, User};
 
-use crate::connection::Origin;
+use crate::connection::ClientConnection;
 use crate::exchange::{self, Exchange};
 use crate::flow::RetryAfter;
-use crate::input::Payload;
+use crate::input::RequestBody;
 use crate::query::Query;
+use crate::request::Request;
 use crate::response::{self, Response};
-use crate::route::Route;
+use crate::route::RequestInfo;
 use crate::{Result, Server, discovery, freshness, health, metrics, openapi, output, snapshot};
-
-/// An HTTP request without its body.
-pub(crate) struct Request<'a> {
-    /// The method, URI and headers.
-    pub head: &'a Parts,
-    /// The parsed query string.
-    pub query: Query<'a>,
-    /// The address of the connection's other end, which the client cannot forge.
-    pub client_ip: IpAddr,
-}
-
-impl Request<'_> {
-    /// Returns a header's first value, or an empty string if it is missing or is not UTF-8.
-    pub(crate) fn header(&self, name: HeaderName) -> &str {
-        self.head
-            .headers
-            .get(name)
-            .and_then(|value| std::str::from_utf8(value.as_bytes()).ok())
-            .unwrap_or_default()
-    }
-}
 
 /// What a request asks for.
 struct RequestTarget<'a> {
     /// The percent-decoded path.
     path: &'a str,
     /// The parts of the path, if it names a resource.
-    route: Option<&'a Route<'a>>,
+    route: Option<&'a RequestInfo<'a>>,
     /// The attributes by which the request is authorized, audited and classified.
     access: &'a Access<'a>,
 }
@@ -58,7 +36,7 @@ impl Server {
     /// Handles one request. An error, a timeout or a panic becomes a Status response.
     pub(crate) async fn handle(
         &self,
-        origin: &Origin,
+        origin: &ClientConnection,
         request: http::Request<Incoming>,
     ) -> Response {
         let (mut head, body) = request.into_parts();
@@ -69,7 +47,7 @@ impl Server {
             client_ip: origin.address.ip().to_canonical(),
         };
         let path = percent_encoding::percent_decode_str(head.uri.path()).decode_utf8_lossy();
-        let route = Route::of(&head.method, &path, &request.query);
+        let route = RequestInfo::of(&head.method, &path, &request.query);
         let verb = if route.is_none() {
             head.method.as_str().to_ascii_lowercase()
         } else {
@@ -81,10 +59,10 @@ impl Server {
                 path: &path,
                 ..Access::default()
             },
-            Route::access,
+            RequestInfo::access,
         );
         let exchange = Exchange::begin(self, &request, &access, id, body.size_hint().lower());
-        let mut payload = Payload::new(body);
+        let mut payload = RequestBody::new(body);
         let target = RequestTarget {
             path: &path,
             route: route.as_ref(),
@@ -105,11 +83,17 @@ impl Server {
                     Ok(Err(_)) => exchange.panicked(),
                     Err(_) => exchange.timed_out(),
                 };
-            exchange.attribute_to_nobody(origin, &request, &access);
+            exchange.audit_unauthenticated(origin, &request, &access);
             output::failure(&request, &error)
         };
         let response = exchange.follow(respond).await;
-        tracing::debug!(client = %origin.address, method = %head.method, uri = %head.uri, status = response.status().as_u16(), "answered");
+        tracing::debug!(
+            client = %origin.address,
+            method = %head.method,
+            uri = %head.uri,
+            status = response.status().as_u16(),
+            "answered"
+        );
         let response = exchange.send(response);
         payload.discard().await;
         response
@@ -119,10 +103,10 @@ impl Server {
     async fn answer(
         &self,
         exchange: &Exchange,
-        origin: &Origin,
+        origin: &ClientConnection,
         request: &Request<'_>,
         target: &RequestTarget<'_>,
-        payload: &mut Payload,
+        payload: &mut RequestBody,
     ) -> Result<Response> {
         let RequestTarget {
             path,
@@ -130,7 +114,7 @@ impl Server {
             access,
         } = *target;
         if !exchange.is_long_running {
-            exchange::asked_timeout(request)?;
+            exchange::requested_timeout(request)?;
         }
         // Catch up first, because authentication and authorization read stored objects too.
         let freshness = freshness::ensure(self.registry(), request, access).await;
@@ -138,7 +122,7 @@ impl Server {
         // If catching up failed, report that in place of a 401: the token may be unknown only
         // because this replica is behind.
         let sender = sender.map_err(|refusal| freshness.clone().err().unwrap_or(refusal))?;
-        exchange.attribute(&sender, origin, request, access)?;
+        exchange.set_user(&sender, origin, request, access)?;
         freshness?;
         let user = self.impersonate(sender, request.head).await?;
         if let Err(RetryAfter(seconds)) = exchange.queue(self, &user, access, request).await {
@@ -151,7 +135,9 @@ impl Server {
         }
         self.registry().authorize_request(&user, access).await?;
         match remote {
-            Some(api) => Box::pin(self.delegate(&api, &user, request, payload)).await,
+            Some(api) => {
+                Box::pin(self.proxy_to_extension_server(&api, &user, request, payload)).await
+            }
             None => self.serve_path(&user, path, request).await,
         }
     }
@@ -169,7 +155,7 @@ impl Server {
             .iter()
             .find(|document| document.path == path)
         {
-            return Ok(response::whole(
+            return Ok(response::buffered(
                 request,
                 200,
                 document.media_type,
@@ -199,7 +185,7 @@ impl Server {
             ["openapi", "v3", "apis", group, version] => {
                 self.openapi.v3(request, catalog, group, version).await
             }
-            _ => Ok(response::no_such_page(request)),
+            _ => Ok(response::page_not_found(request)),
         }
     }
 }

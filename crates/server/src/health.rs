@@ -6,7 +6,7 @@ use prometheus::{GaugeVec, IntCounterVec};
 use skeg_registry::Families;
 
 use crate::Server;
-use crate::handler::Request;
+use crate::request::Request;
 use crate::response::{self, Response};
 
 /// The metrics that `/metrics/slis` shows. They change only when a health endpoint is requested.
@@ -65,7 +65,7 @@ pub(crate) fn probe(
     }
     let name = rest.join("/");
     match checks.into_iter().find(|check| check.name == name) {
-        None => response::no_such_page(request),
+        None => response::page_not_found(request),
         Some(Check { failure: None, .. }) => response::text(request, 200, "ok"),
         // The reason can be shown here, because the default roles do not open the path of a single
         // check to everyone.
@@ -103,7 +103,7 @@ fn checks_of(server: &Server, probe: &str) -> Vec<Check> {
     }
     if probe == "readyz" {
         let failure = server
-            .is_leaving
+            .is_shutting_down
             .load(Ordering::Relaxed)
             .then(|| "process is shutting down".to_owned());
         checks.push(Check {

@@ -34,7 +34,7 @@ impl Server {
         let Some(impersonation) = Impersonation::from_headers(headers)? else {
             return Ok(user);
         };
-        for question in impersonation.questions().collect::<Vec<_>>() {
+        for question in impersonation.required_permissions().collect::<Vec<_>>() {
             self.registry().authorize(&user, &question).await?;
         }
         let other = impersonation.into_user();

@@ -16,13 +16,13 @@ use skeg_schema::api::meta::v1 as meta;
 use skeg_schema::{Schema, protobuf, yaml};
 
 use crate::Result;
-use crate::handler::Request;
-use crate::negotiation::{Clause, Format, listed};
+use crate::negotiation::{Format, MediaRange, listed};
+use crate::request::Request;
 
 /// The largest request body, as in upstream.
 const MAX_BYTES: usize = 3 << 20;
 /// How long the unread rest of a body is drained.
-const DISCARD_PATIENCE: Duration = Duration::from_millis(500);
+const DISCARD_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// The patch types by media type. Strategic merge patch must stay last, as custom resources use all
 /// but the last entry.
@@ -37,12 +37,12 @@ const PATCH_TYPES: [(&str, PatchType); 4] = [
 ];
 
 /// A request body, which is not read until the request has been authorized.
-pub(crate) struct Payload {
+pub(crate) struct RequestBody {
     /// `None` once there is nothing left to read.
     body: Option<Incoming>,
 }
 
-impl Payload {
+impl RequestBody {
     pub(crate) fn new(body: Incoming) -> Self {
         Self {
             body: Some(body).filter(|body| !body.is_end_stream()),
@@ -77,7 +77,7 @@ impl Payload {
     pub(crate) async fn discard(self) {
         if let Some(mut body) = self.body {
             let drain = async { while let Some(Ok(_)) = body.frame().await {} };
-            tokio::time::timeout(DISCARD_PATIENCE, drain)
+            tokio::time::timeout(DISCARD_TIMEOUT, drain)
                 .await
                 .unwrap_or_default();
         }
@@ -109,7 +109,7 @@ impl Payload {
         // Custom resources do not support strategic merge patch.
         let supported =
             &PATCH_TYPES[..PATCH_TYPES.len() - usize::from(call.resource().is_custom())];
-        let given = Clause::parse(request.header(CONTENT_TYPE)).media_type;
+        let given = MediaRange::parse(request.header(CONTENT_TYPE)).media_type;
         let &(_, patch_type) = supported
             .iter()
             .find(|(name, _)| *name == given)
@@ -162,7 +162,7 @@ impl Payload {
 /// Returns the format that `Content-Type` names. Without that header, the format is JSON.
 fn format_of(request: &Request<'_>, allows_protobuf: bool) -> Result<Format> {
     let supported = |format: &Format| allows_protobuf || *format != Format::Protobuf;
-    match Clause::parse(request.header(CONTENT_TYPE)).media_type {
+    match MediaRange::parse(request.header(CONTENT_TYPE)).media_type {
         "" => Ok(Format::Json),
         named => Format::named(named)
             .filter(supported)
@@ -180,7 +180,8 @@ fn after(opening: impl Display, error: Status) -> Status {
 
 fn unsupported(supported: String) -> Status {
     let message = format!(
-        "the body of the request was in an unknown format - accepted media types include: {supported}"
+        "the body of the request was in an unknown format - accepted media types include: \
+         {supported}"
     );
     Status::new(415, "UnsupportedMediaType", message)
 }

@@ -28,6 +28,7 @@ mod openapi;
 mod output;
 mod proxy;
 mod query;
+mod request;
 mod resources;
 mod response;
 mod route;
@@ -98,10 +99,10 @@ struct Server {
     config: Config,
     openapi: openapi::Documents,
     flow: flow::Flow,
-    meters: Arc<metrics::RequestMeters>,
+    meters: Arc<metrics::RequestMetrics>,
     health: health::Meters,
     /// Set when a shutdown begins, to make `/readyz` fail.
-    is_leaving: AtomicBool,
+    is_shutting_down: AtomicBool,
     /// Becomes true after the shutdown delay, to end watches and close connections.
     stopping: watch::Receiver<bool>,
 }
@@ -110,7 +111,7 @@ struct Server {
 pub async fn serve(config: Config, listener: TcpListener, stop: impl Future<Output = ()>) {
     let (announce, stopping) = watch::channel(false);
     let flow = flow::Flow::new(config.limits, &config.registry);
-    let meters = Arc::new(metrics::RequestMeters::new(
+    let meters = Arc::new(metrics::RequestMetrics::new(
         &config.registry.metrics().families,
     ));
     let server = Arc::new(Server {
@@ -119,12 +120,12 @@ pub async fn serve(config: Config, listener: TcpListener, stop: impl Future<Outp
         meters,
         openapi: openapi::Documents::default(),
         health: health::Meters::new(),
-        is_leaving: false.into(),
+        is_shutting_down: false.into(),
         stopping,
     });
     let stop = async {
         stop.await;
-        server.is_leaving.store(true, Ordering::Relaxed);
+        server.is_shutting_down.store(true, Ordering::Relaxed);
         tokio::time::sleep(server.config.shutdown_delay).await;
         announce.send_replace(true);
     };

@@ -13,7 +13,7 @@ use prometheus::{Gauge, GaugeVec, HistogramVec, IntCounterVec, TextEncoder};
 use skeg_object::{Access, Status, Str};
 use skeg_registry::{Families, Metrics, REQUEST_SECONDS, Registry, Resource};
 
-use crate::handler::Request;
+use crate::request::Request;
 use crate::response::{self, Response};
 use crate::{Result, Server, VERSION, discovery};
 
@@ -24,7 +24,7 @@ const PATHS: [&str; 9] = [
 ];
 
 /// The metric families that describe requests.
-pub(crate) struct RequestMeters {
+pub(crate) struct RequestMetrics {
     total: IntCounterVec,
     duration: HistogramVec,
     own_duration: HistogramVec,
@@ -141,7 +141,7 @@ impl Labels {
     }
 }
 
-impl RequestMeters {
+impl RequestMetrics {
     pub(crate) fn new(families: &Families) -> Self {
         let define = |name: &str, before: &str, after: &str, help: &str| {
             format!(
@@ -200,7 +200,8 @@ impl RequestMeters {
             )),
             running: by_kind("apiserver_current_inflight_requests{request_kind} Requests that run"),
             waiting: by_kind(
-                "apiserver_current_inqueue_requests{request_kind} Requests that wait for their turn",
+                "apiserver_current_inqueue_requests{request_kind} Requests that wait for their \
+                 turn",
             ),
         }
     }
@@ -282,7 +283,7 @@ fn render(request: &Request<'_>, mut all: Vec<MetricFamily>) -> Result<Response>
     let text = TextEncoder
         .encode_to_string(&all)
         .map_err(Status::internal)?;
-    Ok(response::whole(
+    Ok(response::buffered(
         request,
         200,
         "text/plain; version=0.0.4; charset=utf-8",

@@ -35,9 +35,9 @@ impl Format {
 /// The conversion that the `as`, `g` and `v` parameters of a media type ask for. A variant's string
 /// is the requested `apiVersion`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Shape {
+pub(crate) enum Conversion {
     /// The object or list itself, unconverted.
-    Itself,
+    Unconverted,
     /// A Table.
     Table(&'static str),
     /// A PartialObjectMetadata.
@@ -49,13 +49,13 @@ pub(crate) enum Shape {
 }
 
 /// A media type with its parameters, such as one entry of an `Accept` header.
-pub(crate) struct Clause<'a> {
+pub(crate) struct MediaRange<'a> {
     /// The type and subtype, without parameters.
     pub media_type: &'a str,
     parameters: &'a str,
 }
 
-impl<'a> Clause<'a> {
+impl<'a> MediaRange<'a> {
     pub(crate) fn parse(text: &'a str) -> Self {
         let (media_type, parameters) = text.split_once(';').unwrap_or((text, ""));
         Self {
@@ -82,34 +82,34 @@ impl<'a> Clause<'a> {
         }
     }
 
-    fn shape(&self) -> Option<Shape> {
+    fn shape(&self) -> Option<Conversion> {
         let api_version = match (
             self.parameter("g"),
             self.parameter("v"),
             self.parameter("as"),
         ) {
-            ("", "", "") => return Some(Shape::Itself),
+            ("", "", "") => return Some(Conversion::Unconverted),
             ("apidiscovery.k8s.io", "v2", "APIGroupDiscoveryList") => {
-                return Some(Shape::AggregatedDiscovery);
+                return Some(Conversion::AggregatedDiscovery);
             }
             ("meta.k8s.io", "v1", _) => "meta.k8s.io/v1",
             ("meta.k8s.io", "v1beta1", _) => "meta.k8s.io/v1beta1",
             _ => return None,
         };
         match self.parameter("as") {
-            "Table" => Some(Shape::Table(api_version)),
-            "PartialObjectMetadata" => Some(Shape::Metadata(api_version)),
-            "PartialObjectMetadataList" => Some(Shape::MetadataList(api_version)),
+            "Table" => Some(Conversion::Table(api_version)),
+            "PartialObjectMetadata" => Some(Conversion::Metadata(api_version)),
+            "PartialObjectMetadataList" => Some(Conversion::MetadataList(api_version)),
             _ => None,
         }
     }
 }
 
 /// Parses an `Accept` header, and sorts its entries by quality, then by how specific they are.
-pub(crate) fn clauses(accept: &str) -> Vec<Clause<'_>> {
+pub(crate) fn clauses(accept: &str) -> Vec<MediaRange<'_>> {
     let mut clauses: Vec<_> = if accept.is_empty() { "*/*" } else { accept }
         .split(',')
-        .map(Clause::parse)
+        .map(MediaRange::parse)
         .collect();
     clauses.sort_by_cached_key(|clause| {
         let quality: f32 = clause.parameter("q").parse().unwrap_or(1.0);
@@ -125,17 +125,17 @@ pub(crate) fn clauses(accept: &str) -> Vec<Clause<'_>> {
 /// 406 error.
 pub(crate) fn negotiate(
     accept: &str,
-    offered: impl Fn(Format, Shape) -> bool,
-) -> Result<(Format, Shape)> {
-    let mut wishes = clauses(accept)
+    offered: impl Fn(Format, Conversion) -> bool,
+) -> Result<(Format, Conversion)> {
+    let mut accepted = clauses(accept)
         .into_iter()
         .filter_map(|clause| clause.format().zip(clause.shape()));
-    wishes
+    accepted
         .find(|&(format, shape)| offered(format, shape))
         .ok_or_else(|| {
             let formats = Format::ALL
                 .into_iter()
-                .filter(|&format| offered(format, Shape::Itself));
+                .filter(|&format| offered(format, Conversion::Unconverted));
             not_acceptable(format_args!(
                 "only the following media types are accepted: {}",
                 listed(formats)
@@ -161,18 +161,24 @@ mod tests {
 
     #[test]
     fn the_best_offer_wins_by_quality_then_precision_then_order() {
-        let table = Shape::Table("meta.k8s.io/v1");
+        let table = Conversion::Table("meta.k8s.io/v1");
         let cases = [
-            ("", Some((Format::Json, Shape::Itself))),
-            ("text/html, */*", Some((Format::Json, Shape::Itself))),
-            ("*/*, application/yaml", Some((Format::Yaml, Shape::Itself))),
+            ("", Some((Format::Json, Conversion::Unconverted))),
+            (
+                "text/html, */*",
+                Some((Format::Json, Conversion::Unconverted)),
+            ),
+            (
+                "*/*, application/yaml",
+                Some((Format::Yaml, Conversion::Unconverted)),
+            ),
             (
                 "application/yaml;q=0.5, */*",
-                Some((Format::Json, Shape::Itself)),
+                Some((Format::Json, Conversion::Unconverted)),
             ),
             (
                 "application/vnd.kubernetes.protobuf, application/yaml",
-                Some((Format::Yaml, Shape::Itself)),
+                Some((Format::Yaml, Conversion::Unconverted)),
             ),
             (
                 "application/json; as=Table; v=v1; g=meta.k8s.io, application/json",

@@ -16,9 +16,9 @@ use skeg_schema::builtin;
 use skeg_schema::openapi::{self, Served};
 use tokio::sync::Mutex;
 
-use crate::discovery::{Group, Source};
-use crate::handler::Request;
+use crate::discovery::{Group, ServedBy};
 use crate::negotiation::{Format, clauses, not_acceptable};
+use crate::request::Request;
 use crate::response::{self, Response};
 use crate::{Result, VERSION, discovery, output};
 
@@ -44,11 +44,11 @@ pub(crate) fn index(request: &Request<'_>, groups: &[Group]) -> Result<Response>
         for (version, source) in &group.versions {
             let root = discovery::root(&group.name, version);
             let url = match source {
-                Source::Local(resources) => Some(format!(
+                ServedBy::Local(resources) => Some(format!(
                     "/openapi/v3/{root}?hash={:016X}",
                     version_of(&root, resources, &[])
                 )),
-                Source::Remote(api) => api.findings().openapi_v3,
+                ServedBy::Remote(api) => api.findings().openapi_v3,
             };
             paths
                 .make_map()
@@ -66,8 +66,8 @@ pub(crate) fn index(request: &Request<'_>, groups: &[Group]) -> Result<Response>
 impl Documents {
     /// Serves `/openapi/v2`, the one document for all groups, as JSON or protobuf.
     pub(crate) async fn v2(&self, request: &Request<'_>, groups: Vec<Group>) -> Result<Response> {
-        let wishes = clauses(request.header(ACCEPT));
-        let offer = wishes.iter().find_map(|wish| -> Option<(_, Build)> {
+        let accepted = clauses(request.header(ACCEPT));
+        let offer = accepted.iter().find_map(|wish| -> Option<(_, Build)> {
             if [V2_PROTOBUF, V2_PROTOBUF_ALIAS].contains(&wish.media_type) {
                 return Some((V2_PROTOBUF, |served, others| {
                     openapi::v2_protobuf(&merged_v2(served, others))
@@ -87,8 +87,8 @@ impl Documents {
         let mut others = Vec::new();
         for (_, source) in groups.into_iter().flat_map(|group| group.versions) {
             match source {
-                Source::Local(local) => resources.extend(local),
-                Source::Remote(api) => others.extend(api.findings().openapi_v2),
+                ServedBy::Local(local) => resources.extend(local),
+                ServedBy::Remote(api) => others.extend(api.findings().openapi_v2),
             }
         }
         self.respond(
@@ -111,7 +111,7 @@ impl Documents {
         version: &str,
     ) -> Result<Response> {
         let Some(resources) = catalog.group_version(group, version) else {
-            return Ok(response::no_such_page(request));
+            return Ok(response::page_not_found(request));
         };
         if !clauses(request.header(ACCEPT))
             .iter()
@@ -160,10 +160,10 @@ impl Documents {
                 body
             }
         };
-        Ok(response::tagged(
+        Ok(response::with_etag(
             request,
             version,
-            response::whole(request, 200, media_type, body),
+            response::buffered(request, 200, media_type, body),
         ))
     }
 }

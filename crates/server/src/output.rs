@@ -21,14 +21,14 @@ use skeg_schema::{Schema, builtin, protobuf, yaml};
 
 use self::table::Include;
 use crate::Result;
-use crate::handler::Request;
-use crate::negotiation::{Format, Shape, negotiate, not_acceptable};
+use crate::negotiation::{Conversion, Format, negotiate, not_acceptable};
+use crate::request::Request;
 use crate::response::{self, Response};
 
 /// The negotiated encoding for the objects of one request.
 pub(crate) struct Output {
     format: Format,
-    shape: Shape,
+    shape: Conversion,
     include: Include,
     resource: Arc<Resource>,
 }
@@ -40,21 +40,23 @@ impl Output {
         let verb = call.access().verb;
         let (format, shape) = negotiate(request.header(ACCEPT), |format, shape| {
             match (format, shape) {
-                (_, Shape::AggregatedDiscovery) | (Format::Protobuf, Shape::Table(_)) => false,
-                (Format::Protobuf, Shape::Itself) => !call.is_custom(),
+                (_, Conversion::AggregatedDiscovery) | (Format::Protobuf, Conversion::Table(_)) => {
+                    false
+                }
+                (Format::Protobuf, Conversion::Unconverted) => !call.is_custom(),
                 (Format::Yaml, _) => verb != "watch",
                 _ => true,
             }
         })?;
         match (shape, matches!(verb, "list" | "deletecollection")) {
-            (Shape::Metadata(_), true) => Err(not_acceptable(
+            (Conversion::Metadata(_), true) => Err(not_acceptable(
                 "you requested PartialObjectMetadata, but the requested object is a list",
             )),
-            (Shape::MetadataList(_), false) => Err(not_acceptable(
+            (Conversion::MetadataList(_), false) => Err(not_acceptable(
                 "you requested PartialObjectMetadataList, but the requested object is not a list",
             )),
             _ => {
-                let include = if let Shape::Table(_) = shape {
+                let include = if let Conversion::Table(_) = shape {
                     Include::asked_by(request)?
                 } else {
                     Include::Nothing
@@ -79,7 +81,7 @@ impl Output {
             Some(schema) => {
                 let tree = reply.object.tree()?;
                 let shape = if tree.kind() == "Status" {
-                    Shape::Itself
+                    Conversion::Unconverted
                 } else {
                     self.shape
                 };
@@ -95,11 +97,11 @@ impl Output {
     fn write_stored(&self, object: &Object, with_columns: bool, out: &mut Vec<u8>) -> Result<()> {
         let resource = &self.resource;
         match (self.shape, self.format) {
-            (Shape::Itself, Format::Protobuf) => {
+            (Conversion::Unconverted, Format::Protobuf) => {
                 let message = object.protobuf(resource.rules()?.schema)?;
                 protobuf::write_envelope(&resource.api_version, &resource.kind, &message, out);
             }
-            (Shape::Itself, _) => object.write_json(out),
+            (Conversion::Unconverted, _) => object.write_json(out),
             (shape, _) => self.write_shaped(
                 shape,
                 resource.rules()?.schema,
@@ -114,17 +116,17 @@ impl Output {
     /// Appends a parsed object, converted to a Table or to metadata if `shape` says so.
     fn write_shaped(
         &self,
-        shape: Shape,
+        shape: Conversion,
         schema: &Schema,
         tree: Value,
         with_columns: bool,
         out: &mut Vec<u8>,
     ) -> Result<()> {
         match shape {
-            Shape::Table(api_version) => {
+            Conversion::Table(api_version) => {
                 self.write_table_of_one(api_version, schema, tree, with_columns, out)?
             }
-            Shape::Metadata(api_version) => {
+            Conversion::Metadata(api_version) => {
                 write_tree(
                     self.format,
                     meta::PartialObjectMetadata::schema(),
@@ -150,7 +152,11 @@ fn metadata_of(mut object: Value, api_version: &str) -> Value {
             object.entry("metadata").remove("annotations");
         }
     }
-    value!({"apiVersion": api_version, "kind": "PartialObjectMetadata", "metadata": (object.remove("metadata"))})
+    value!({
+        "apiVersion": api_version,
+        "kind": "PartialObjectMetadata",
+        "metadata": (object.remove("metadata")),
+    })
 }
 
 /// Looks up the schema of a built-in list kind, which has no typed view to provide it.
@@ -168,7 +174,7 @@ fn write_tree(format: Format, schema: &Schema, tree: &Value, out: &mut Vec<u8>) 
 }
 
 /// Responds with an object of a built-in kind that is not stored, such as a discovery document.
-pub(crate) fn tree(
+pub(crate) fn respond_with_object(
     request: &Request<'_>,
     code: u16,
     format: Format,
@@ -184,9 +190,11 @@ pub(crate) fn tree(
 /// Responds with an error as a Status object, with `Retry-After` if the error sets a delay.
 pub(crate) fn failure(request: &Request<'_>, error: &Status) -> Response {
     trace::failed(error);
-    let format = negotiate(request.header(ACCEPT), |_, shape| shape == Shape::Itself)
-        .map_or(Format::Json, |found| found.0);
-    let mut response = tree(
+    let format = negotiate(request.header(ACCEPT), |_, shape| {
+        shape == Conversion::Unconverted
+    })
+    .map_or(Format::Json, |found| found.0);
+    let mut response = respond_with_object(
         request,
         error.code,
         format,
@@ -214,7 +222,7 @@ pub(crate) fn finish(
     format: Format,
     body: Vec<u8>,
 ) -> Result<Response> {
-    Ok(response::whole(
+    Ok(response::buffered(
         request,
         code,
         format.media_type(),

@@ -20,8 +20,8 @@ use skeg_object::Status;
 use tokio::io::AsyncWriteExt;
 
 use crate::exchange::Exchange;
-use crate::handler::Request;
-use crate::input::Payload;
+use crate::input::RequestBody;
+use crate::request::Request;
 use crate::response::{self, Response};
 use crate::{Result, Server};
 
@@ -42,7 +42,7 @@ const HOP_BY_HOP: [HeaderName; 9] = [
 const IDENTIFYING: [&str; 3] = ["authorization", "impersonate-", "x-remote-"];
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 /// How long one direction of a tunnel may take to finish, once the other has ended.
-pub(crate) const LINGER: Duration = Duration::from_secs(5);
+pub(crate) const HALF_CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The backend to which a request is proxied.
 pub(crate) struct Target<'a> {
@@ -55,7 +55,7 @@ pub(crate) struct Target<'a> {
     /// Headers to add, which replace the client's headers of the same names.
     pub headers: HeaderMap,
     /// The timeout for connecting. The proxy sets no time limit after that.
-    pub patience: Duration,
+    pub connect_timeout: Duration,
 }
 
 /// A connection that has been upgraded from HTTP to another protocol.
@@ -70,7 +70,7 @@ impl Server {
     pub(crate) async fn forward(
         &self,
         request: &Request<'_>,
-        payload: &mut Payload,
+        payload: &mut RequestBody,
         target: Target<'_>,
     ) -> Result<Response> {
         let client = upgrade_of(request);
@@ -94,7 +94,7 @@ impl Server {
         };
         let mut answer = target
             .egress
-            .stream(target.route, onward, target.patience)
+            .stream(target.route, onward, target.connect_timeout)
             .await
             .map_err(failed)?;
 
@@ -304,15 +304,15 @@ async fn splice(one: Socket, other: Socket) -> io::Result<()> {
     both_ways(there, back).await
 }
 
-/// Runs the two directions of a tunnel. When one ends, the other gets [`LINGER`] to deliver the
-/// data that is still in transit.
+/// Runs the two directions of a tunnel. When one ends, the other gets [`HALF_CLOSE_TIMEOUT`] to
+/// deliver the data that is still in transit.
 async fn both_ways(
     there: impl Future<Output = io::Result<()>>,
     back: impl Future<Output = io::Result<()>>,
 ) -> io::Result<()> {
     tokio::pin!(there, back);
     tokio::select! {
-        first = &mut there => first.and(tokio::time::timeout(LINGER, back).await?),
-        first = &mut back => first.and(tokio::time::timeout(LINGER, there).await?),
+        first = &mut there => first.and(tokio::time::timeout(HALF_CLOSE_TIMEOUT, back).await?),
+        first = &mut back => first.and(tokio::time::timeout(HALF_CLOSE_TIMEOUT, there).await?),
     }
 }

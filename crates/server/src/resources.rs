@@ -5,11 +5,11 @@ use http::header::USER_AGENT;
 use skeg_object::{Status, User};
 use skeg_registry::Call;
 
-use crate::handler::Request;
-use crate::input::Payload;
+use crate::input::RequestBody;
 use crate::output::{self, Output};
+use crate::request::Request;
 use crate::response::{self, Response};
-use crate::route::Route;
+use crate::route::RequestInfo;
 use crate::{Result, Server};
 
 impl Server {
@@ -17,9 +17,9 @@ impl Server {
     pub(crate) async fn serve_resource(
         &self,
         user: &User,
-        route: &Route<'_>,
+        route: &RequestInfo<'_>,
         request: &Request<'_>,
-        payload: &mut Payload,
+        payload: &mut RequestBody,
     ) -> Result<Response> {
         let registry = self.registry();
         let access = route.access();
@@ -32,7 +32,7 @@ impl Server {
                         access.resource,
                     ) =>
             {
-                return Ok(response::no_such_page(request));
+                return Ok(response::page_not_found(request));
             }
             call => call?,
         };
@@ -40,7 +40,7 @@ impl Server {
         // longer path.
         let is_unplaced =
             route.names_object() && call.resource().namespaced && call.namespace().is_empty();
-        if is_unplaced || (route.has_tail && call.subresource() != "proxy") {
+        if is_unplaced || (route.has_extra_segments && call.subresource() != "proxy") {
             return Err(Status::no_such_resource());
         }
         let outcome = self.perform(&call, request, payload).await;
@@ -54,7 +54,7 @@ impl Server {
         &self,
         call: &Call<'_>,
         request: &Request<'_>,
-        payload: &mut Payload,
+        payload: &mut RequestBody,
     ) -> Result<Response> {
         let query = &request.query;
         if call.connects() {

@@ -15,8 +15,8 @@ use http::{HeaderValue, StatusCode};
 use http_body_util::{Either, Full, StreamBody};
 use hyper::body::Frame;
 
-use crate::handler::Request;
-use crate::negotiation::Clause;
+use crate::negotiation::MediaRange;
+use crate::request::Request;
 
 /// Only bodies larger than this are compressed.
 const COMPRESSION_THRESHOLD: usize = 128 * 1024;
@@ -42,7 +42,7 @@ fn new(code: u16, media_type: &'static str, body: Body) -> Response {
 }
 
 /// Builds a response from a complete body, compressed if it is large and the client accepts gzip.
-pub(crate) fn whole(
+pub(crate) fn buffered(
     request: &Request<'_>,
     code: u16,
     media_type: &'static str,
@@ -110,7 +110,7 @@ fn compresses(request: &Request<'_>, size: usize) -> bool {
         && request
             .header(ACCEPT_ENCODING)
             .split(',')
-            .any(|coding| Clause::parse(coding).media_type == "gzip")
+            .any(|coding| MediaRange::parse(coding).media_type == "gzip")
 }
 
 fn compressed(
@@ -142,7 +142,7 @@ fn compressed(
 
 /// Builds a plain text response.
 pub(crate) fn text(request: &Request<'_>, code: u16, body: impl Into<Bytes>) -> Response {
-    let mut response = whole(request, code, "text/plain; charset=utf-8", body);
+    let mut response = buffered(request, code, "text/plain; charset=utf-8", body);
     response
         .headers_mut()
         .insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
@@ -159,12 +159,12 @@ pub(crate) fn too_many_requests(request: &Request<'_>, retry_after: u32) -> Resp
 }
 
 /// Builds the plain text 404 that upstream sends for an unknown path, which is not a Status.
-pub(crate) fn no_such_page(request: &Request<'_>) -> Response {
+pub(crate) fn page_not_found(request: &Request<'_>) -> Response {
     text(request, 404, "404 page not found\n")
 }
 
 /// Adds an ETag to `response`, or replaces it with a 304 if the client already has that version.
-pub(crate) fn tagged(request: &Request<'_>, version: u64, mut response: Response) -> Response {
+pub(crate) fn with_etag(request: &Request<'_>, version: u64, mut response: Response) -> Response {
     let tag = format!("\"{version:016X}\"");
     if request.header(IF_NONE_MATCH) == tag {
         response = empty(StatusCode::NOT_MODIFIED);

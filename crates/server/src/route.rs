@@ -8,17 +8,17 @@ use skeg_object::{Access, Str, names};
 use crate::query::Query;
 
 /// What a resource request asks for.
-pub(crate) struct Route<'a> {
+pub(crate) struct RequestInfo<'a> {
     access: Access<'a>,
     /// The name in a `metadata.name` field selector. A list or watch with such a selector is
     /// authorized as a request for that name.
     selected_name: Option<Str>,
     /// Whether the path continues after the subresource, or has an empty segment. Only `proxy`
     /// allows that.
-    pub has_tail: bool,
+    pub has_extra_segments: bool,
 }
 
-impl<'a> Route<'a> {
+impl<'a> RequestInfo<'a> {
     /// Parses a request. Returns `None` for a non-resource path.
     pub(crate) fn of(method: &Method, path: &'a str, query: &'a Query<'_>) -> Option<Self> {
         let segments: Vec<_> = path.trim_matches('/').split('/').collect();
@@ -79,7 +79,7 @@ impl<'a> Route<'a> {
         Some(Self {
             access,
             selected_name,
-            has_tail: rest.len() > 3 || rest.contains(&""),
+            has_extra_segments: rest.len() > 3 || rest.contains(&""),
         })
     }
 
@@ -150,8 +150,8 @@ mod tests {
         for (line, expected) in cases {
             let (method, target) = line.split_once(' ').unwrap();
             let (path, query) = target.split_once('?').unwrap_or((target, ""));
-            let found =
-                Route::of(&method.parse().unwrap(), path, &Query::parse(query)).map(|route| {
+            let found = RequestInfo::of(&method.parse().unwrap(), path, &Query::parse(query)).map(
+                |route| {
                     let Access {
                         verb,
                         namespace,
@@ -161,7 +161,8 @@ mod tests {
                         ..
                     } = route.access();
                     [verb, namespace, resource, name, subresource].join("|")
-                });
+                },
+            );
             assert_eq!(found.as_deref(), expected, "{line}");
         }
     }

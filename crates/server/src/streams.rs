@@ -23,9 +23,9 @@ use skeg_registry::Call;
 use skeg_subresources::streams::{Kubelets, Location};
 use tokio::io::{AsyncWriteExt, WriteHalf};
 
-use crate::handler::Request;
-use crate::input::Payload;
+use crate::input::RequestBody;
 use crate::proxy::{Socket, Target, upgrade_of};
+use crate::request::Request;
 use crate::response::Response;
 use crate::websocket::Handshake;
 use crate::{Result, Server};
@@ -50,7 +50,7 @@ impl Server {
         &self,
         call: &Call<'_>,
         request: &Request<'_>,
-        payload: &mut Payload,
+        payload: &mut RequestBody,
     ) -> Result<Response> {
         if request.query.get("dryRun").is_some() {
             return Err(Status::bad_request("dryRun is not supported"));
@@ -76,7 +76,7 @@ impl Server {
             // A kubelet speaks SPDY and the older WebSocket protocols itself.
             _ => {
                 let Location { route, path } = &location;
-                let patience = kubelets.patience;
+                let connect_timeout = kubelets.patience;
                 self.forward(
                     request,
                     payload,
@@ -85,7 +85,7 @@ impl Server {
                         route,
                         path,
                         headers: HeaderMap::new(),
-                        patience,
+                        connect_timeout,
                     },
                 )
                 .await
@@ -112,7 +112,7 @@ fn spdy_request<'a>(
 }
 
 /// Reads the body of a kubelet's error response. Falls back to the status code if that fails.
-async fn text_of(refusal: http::Response<Incoming>) -> String {
+async fn error_body(refusal: http::Response<Incoming>) -> String {
     let (head, body) = refusal.into_parts();
     let body = Limited::new(body, MAX_REFUSAL_BYTES).collect().await;
     body.map_or_else(

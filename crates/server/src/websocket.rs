@@ -19,8 +19,8 @@ use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
 
-use crate::handler::Request;
-use crate::proxy::{LINGER, Socket, protocols_of, upgrade_of};
+use crate::proxy::{HALF_CLOSE_TIMEOUT, Socket, protocols_of, upgrade_of};
+use crate::request::Request;
 use crate::response::{self, Response};
 use crate::{Result, Server};
 
@@ -107,18 +107,18 @@ impl Receiver {
 
 /// Runs the sending and the receiving side of a session. The session ends when the sending side is
 /// done, or earlier if the client disconnects, which ends the receiving side.
-pub(crate) async fn converse(
-    speaking: impl Future<Output = io::Result<()>>,
-    listening: impl Future<Output = ()>,
+pub(crate) async fn run_session(
+    sending: impl Future<Output = io::Result<()>>,
+    receiving: impl Future<Output = ()>,
 ) -> io::Result<()> {
-    let mut listening = pin!(listening);
+    let mut receiving = pin!(receiving);
     tokio::select! {
-        outcome = speaking => outcome?,
-        () = &mut listening => return Ok(()),
+        outcome = sending => outcome?,
+        () = &mut receiving => return Ok(()),
     }
     // Keep reading for a moment. Closing a socket with unread input resets the connection, and the
     // client would lose the last output.
-    Ok(tokio::time::timeout(LINGER, listening).await?)
+    Ok(tokio::time::timeout(HALF_CLOSE_TIMEOUT, receiving).await?)
 }
 
 impl Server {
@@ -158,7 +158,7 @@ impl Server {
     }
 
     /// Opens a WebSocket that sends `messages`, and ignores whatever the client sends.
-    pub(crate) fn broadcast(
+    pub(crate) fn send_only(
         &self,
         handshake: Handshake<'_>,
         protocol: Option<&str>,
@@ -169,14 +169,14 @@ impl Server {
             ..handshake
         };
         self.accept(handshake, protocol, |mut sender, receiver| {
-            let speaking = async move {
+            let sending = async move {
                 let mut messages = pin!(messages);
                 while let Some(message) = messages.next().await {
                     sender.send(message?).await?;
                 }
                 sender.close().await
             };
-            converse(speaking, receiver.ignore())
+            run_session(sending, receiver.ignore())
         })
     }
 }

@@ -8,10 +8,10 @@ use skeg_testbed::client::{Client, JSON, PROTOBUF};
 use skeg_testbed::etcd::Etcd;
 use skeg_testbed::server::{Program, Server};
 
-use super::clients::{Clients, mentions};
+use super::clients::{Clients, ensure_stored_object};
 use super::pods::Pods;
 use super::table::Target::TimesBetter;
-use super::table::{Figure, Rows};
+use super::table::{Measurement, Rows};
 use super::usage::Processes;
 use super::{SETTLING_TIME, Setting, shop};
 
@@ -27,7 +27,7 @@ pub(super) async fn measure(
 ) -> Result<()> {
     rows.add(
         "empty folder to ready",
-        Figure::Time(median_start(program).await?),
+        Measurement::Time(median_start(program).await?),
         &[TimesBetter(50.0)],
     );
     let server = Server::start(program).await?;
@@ -120,7 +120,7 @@ async fn median_start(program: &Program) -> Result<Duration> {
 }
 
 /// Measures server-side applies of Deployments.
-async fn apply(clients: &Clients) -> Result<Figure> {
+async fn apply(clients: &Clients) -> Result<Measurement> {
     let template = shop::deployment()?;
     let apply = async |client: &Client, number| {
         let name = format!("web-{}", number % DEPLOYMENTS);
@@ -128,7 +128,7 @@ async fn apply(clients: &Clients) -> Result<Figure> {
         let deployment = template
             .replace("$NAME", &name)
             .replace(shop::VERSION, &version);
-        mentions(
+        ensure_stored_object(
             &client
                 .apply(
                     &format!("{}/{name}", shop::deployments_in("bench")),

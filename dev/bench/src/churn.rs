@@ -8,8 +8,8 @@ use skeg_testbed::server::{Nodes, Server};
 use tokio::time::{Instant, interval};
 
 use super::Setting;
-use super::shop::Shop;
-use super::table::{Figure, Rows, Target};
+use super::shop::Workload;
+use super::table::{Measurement, Rows, Target};
 use super::usage::Processes;
 
 const NODES: u16 = 100;
@@ -18,18 +18,22 @@ const DEPLOYMENTS: usize = 50;
 const PAUSE: Duration = Duration::from_secs(1);
 /// A short lifetime for Events, which would otherwise accumulate for an hour by design.
 const EVENTS_EXPIRE: &str = "--event-ttl=1m";
-const FLAT: Target = Target::AtMost(Figure::Growth(1.1));
+const FLAT: Target = Target::AtMost(Measurement::Growth(1.1));
 
 /// Runs the rollouts in three equal parts. The first fills the store's history and each
 /// Deployment's old ReplicaSets, so growth is measured from its end.
 pub(super) async fn measure(setting: &Setting<'_>, rows: &mut Rows) -> Result<()> {
     let flags = vec![EVENTS_EXPIRE.to_owned()];
-    let server =
-        Server::start_cluster_with(&setting.skeg(), &setting.skeg, Nodes::usual(NODES), flags)
-            .await?;
+    let server = Server::start_cluster_with(
+        &setting.skeg(),
+        &setting.skeg,
+        Nodes::with_default_grace(NODES),
+        flags,
+    )
+    .await?;
     let client = server.connect().await?;
     let processes = Processes(server.pids()?);
-    let shop = Shop {
+    let shop = Workload {
         client: &client,
         namespace: "shop".to_owned(),
         deployments: DEPLOYMENTS,
@@ -53,7 +57,7 @@ pub(super) async fn measure(setting: &Setting<'_>, rows: &mut Rows) -> Result<()
         }
         let memory = processes.peak_memory()?;
         let file = server.data_file().metadata()?.len();
-        let file = Figure::Mebibytes(file as f64 / f64::from(1 << 20));
+        let file = Measurement::Mebibytes(file as f64 / f64::from(1 << 20));
         rows.add(
             format!("churn: peak memory after {third} of 3 parts"),
             memory,

@@ -9,7 +9,7 @@ use memchr::memmem;
 use skeg_testbed::client::{Client, next_chunk};
 use skeg_testbed::server::Server;
 
-use super::table::Figure;
+use super::table::Measurement;
 use super::usage::Processes;
 
 pub(super) const CLIENTS: usize = 64;
@@ -37,7 +37,7 @@ impl Clients {
 
     /// Has the clients perform numbered operations concurrently, until `wanted` rejects the next
     /// number. Returns how many were performed.
-    pub(super) async fn share_out(
+    pub(super) async fn run_concurrently(
         &self,
         wanted: impl Fn(usize) -> bool,
         operation: impl AsyncFn(&Client, usize) -> Result<()>,
@@ -58,9 +58,9 @@ impl Clients {
         &self,
         count: usize,
         operation: impl AsyncFn(&Client, usize) -> Result<()>,
-    ) -> Result<Figure> {
+    ) -> Result<Measurement> {
         self.processes
-            .measure(self.share_out(|number| number < count, operation))
+            .measure(self.run_concurrently(|number| number < count, operation))
             .await
     }
 
@@ -71,7 +71,7 @@ impl Clients {
         path: &str,
         media_type: &'static str,
         checked: usize,
-    ) -> Result<Figure> {
+    ) -> Result<Measurement> {
         let lists = async {
             let started = Instant::now();
             let mut lists = 0;
@@ -106,7 +106,7 @@ pub(super) async fn length_of(
 
 /// Checks that a response looks like a stored object and contains `text`. It does not parse, so it
 /// is cheap enough for the timed part of a benchmark.
-pub(super) fn mentions(answer: &[u8], text: &str) -> Result<()> {
+pub(super) fn ensure_stored_object(answer: &[u8], text: &str) -> Result<()> {
     let is_stored = [text, "\"resourceVersion\""]
         .iter()
         .all(|text| memmem::find(answer, text.as_bytes()).is_some());
@@ -119,7 +119,7 @@ pub(super) fn mentions(answer: &[u8], text: &str) -> Result<()> {
 }
 
 /// Returns the 99th percentile of `times`.
-pub(super) fn p99(mut times: Vec<Duration>) -> Figure {
+pub(super) fn p99(mut times: Vec<Duration>) -> Measurement {
     times.sort();
-    Figure::Time(times[(times.len() * 99).div_ceil(100) - 1])
+    Measurement::Time(times[(times.len() * 99).div_ceil(100) - 1])
 }

@@ -22,7 +22,12 @@ pub(super) async fn measure(
     setting: &Setting<'_>,
     rows: &mut Rows,
 ) -> Result<()> {
-    let server = Server::start_cluster(program, &setting.skeg, Nodes::usual(IDLE_NODES)).await?;
+    let server = Server::start_cluster(
+        program,
+        &setting.skeg,
+        Nodes::with_default_grace(IDLE_NODES),
+    )
+    .await?;
     let processes = Processes(server.pids()?);
     tokio::time::sleep(5 * SETTLING_TIME).await;
     rows.add(
@@ -37,7 +42,12 @@ pub(super) async fn measure(
     );
     drop(server);
 
-    let server = Server::start_cluster(program, &setting.skeg, Nodes::usual(BUSY_NODES)).await?;
+    let server = Server::start_cluster(
+        program,
+        &setting.skeg,
+        Nodes::with_default_grace(BUSY_NODES),
+    )
+    .await?;
     let clients = Clients::connect(&server).await?;
     let placed = Pods::prepare(&clients, SCHEDULED_PODS)
         .await?

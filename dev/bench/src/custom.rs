@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use skeg_testbed::client::{Client, JSON};
 use skeg_testbed::server::{Program, Server};
 
-use super::clients::{Clients, mentions};
+use super::clients::{Clients, ensure_stored_object};
 use super::shop::POLL_INTERVAL;
 use super::table::{Rows, Target};
 
@@ -48,7 +48,7 @@ pub(super) async fn measure(program: &Program, rows: &mut Rows) -> Result<()> {
 
     let create = async |client: &Client, number| {
         let name = format!("route-{number}");
-        mentions(
+        ensure_stored_object(
             &client
                 .create(ROUTES, template.replace("$NAME", &name))
                 .await?,
@@ -77,7 +77,7 @@ pub(super) async fn measure(program: &Program, rows: &mut Rows) -> Result<()> {
             stored = client
                 .replace(&format!("{ROUTES}/large"), route.to_string())
                 .await?;
-            mentions(&stored, &path)?;
+            ensure_stored_object(&stored, &path)?;
         }
         Ok(UPDATES)
     };
@@ -93,10 +93,20 @@ fn route(name: &str, rules: usize) -> Value {
     let rule = |number| {
         let backends = ["stable", "canary"]
             .map(|track| json!({"service": format!("web-{track}"), "port": 8080}));
-        json!({"name": format!("rule-{number}"), "path": format!("/shop/{number}"), "timeout": "30s", "backends": backends})
+        json!({
+            "name": format!("rule-{number}"),
+            "path": format!("/shop/{number}"),
+            "timeout": "30s",
+            "backends": backends,
+        })
     };
     let host = "shop.example.com";
     let rules = Vec::from_iter((0..rules).map(rule));
     let spec = json!({"host": host, "tls": {"secret": "shop", "hosts": [host]}, "rules": rules});
-    json!({"apiVersion": "example.com/v1", "kind": "Route", "metadata": {"name": name}, "spec": spec})
+    json!({
+        "apiVersion": "example.com/v1",
+        "kind": "Route",
+        "metadata": {"name": name},
+        "spec": spec,
+    })
 }

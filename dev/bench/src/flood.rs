@@ -14,11 +14,11 @@ use skeg_testbed::client::{Client, JSON, PROTOBUF, next_chunk};
 use skeg_testbed::server::{Program, Server};
 use tokio::sync::oneshot;
 
-use super::Setting;
 use super::clients::{Clients, p99};
-use super::pods::{PODS, Pods};
-use super::table::{Figure, Rows, Target};
+use super::pods::Pods;
+use super::table::{Measurement, Rows, Target};
 use super::usage::Processes;
+use super::{PODS, Setting};
 
 const CONNECTIONS: usize = 8;
 /// Enough concurrent lists to fill the user's seats and queues, so that some get 429.
@@ -56,7 +56,7 @@ pub(super) async fn measure(
     let (node_lease, user_lease) = tokio::try_join!(lease("node"), lease("user"))?;
     let flooders = clients.all[..CONNECTIONS]
         .iter()
-        .map(|client| client.clone().acting_as("flooder", GROUP));
+        .map(|client| client.clone().impersonating("flooder", GROUP));
     let flooders = Vec::from_iter(flooders);
 
     // The renewals run on their own thread, so that they are not delayed while this one reads
@@ -66,8 +66,10 @@ pub(super) async fn measure(
     let (report, times) = oneshot::channel();
     let processes = clients.processes.clone();
     let renew_both = async move {
-        let node = node.await?.acting_as("system:node:node", "system:nodes");
-        let user = user.await?.acting_as("user", GROUP);
+        let node = node
+            .await?
+            .impersonating("system:node:node", "system:nodes");
+        let user = user.await?.impersonating("user", GROUP);
         tokio::try_join!(
             renew(&node, node_lease, &processes),
             renew(&user, user_lease, &processes)
@@ -163,8 +165,9 @@ async fn list(client: &Client, shape: &'static str, done: &Cell<usize>) -> Resul
 
 /// Renews a Lease repeatedly, and returns the 99th percentile of the latency. An update that is
 /// still pending at the end counts with its time so far.
-async fn renew(client: &Client, mut stored: Bytes, processes: &Processes) -> Result<Figure> {
-    let outgrown = tokio::time::timeout(WARM_UP, processes.outgrow(MOST_MEBIBYTES)).await;
+async fn renew(client: &Client, mut stored: Bytes, processes: &Processes) -> Result<Measurement> {
+    let outgrown =
+        tokio::time::timeout(WARM_UP, processes.wait_until_memory_exceeds(MOST_MEBIBYTES)).await;
     ensure!(
         outgrown.is_err(),
         "the server took too much memory before anything was measured"
@@ -172,7 +175,7 @@ async fn renew(client: &Client, mut stored: Bytes, processes: &Processes) -> Res
     let mut times = Vec::new();
     let mut end = pin!(tokio::time::timeout(
         TIME,
-        processes.outgrow(MOST_MEBIBYTES)
+        processes.wait_until_memory_exceeds(MOST_MEBIBYTES)
     ));
     loop {
         let mut lease: Value = serde_json::from_slice(&stored)?;

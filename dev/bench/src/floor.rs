@@ -20,8 +20,8 @@ use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs;
 use serde_json::json;
 use skeg_testbed::client::{Client, JSON};
+use skeg_testbed::ports::free_ports;
 use skeg_testbed::process::eventually;
-use skeg_testbed::server::free_ports;
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tokio::process::Command;
@@ -65,7 +65,7 @@ pub(super) async fn measure(rows: &mut Rows) -> Result<()> {
     let started = Instant::now();
     let replies = clients
         .processes
-        .measure(clients.share_out(|_| started.elapsed() < READING_TIME, get))
+        .measure(clients.run_concurrently(|_| started.elapsed() < READING_TIME, get))
         .await?;
     rows.add("floor: a reply of a pod's size", replies, &[]);
     let lists = clients

@@ -32,6 +32,9 @@ use skeg_testbed::sandbox;
 use skeg_testbed::server::{Against, Program};
 use table::Rows;
 
+/// The collection of the pods that the benchmarks create.
+const PODS: &str = "/api/v1/namespaces/bench/pods";
+
 /// How long a server is left alone before its idle memory is measured.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
 
@@ -113,10 +116,20 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value = "10000")]
     pods: std::num::NonZeroUsize,
     /// The nodes of the large cluster, which has 30 pods for each
-    #[arg(long, value_name = "N", default_value = "5000", value_parser = clap::value_parser!(u16).range(100..))]
+    #[arg(
+        long,
+        value_name = "N",
+        default_value = "5000",
+        value_parser = clap::value_parser!(u16).range(100..)
+    )]
     nodes: u16,
     /// How long the churn lasts
-    #[arg(long, value_name = "N", default_value = "30", value_parser = clap::value_parser!(u32).range(3..))]
+    #[arg(
+        long,
+        value_name = "N",
+        default_value = "30",
+        value_parser = clap::value_parser!(u32).range(3..)
+    )]
     minutes: u32,
     /// A folder of stacks, as for `e2e`
     #[arg(long, value_name = "DIR")]

@@ -9,10 +9,10 @@ use futures_util::future::try_join_all;
 use skeg_testbed::client::{JSON, PROTOBUF};
 use skeg_testbed::server::Server;
 
-use super::Setting;
 use super::clients::{Clients, length_of};
-use super::pods::{PODS, Pods};
-use super::table::{Figure, Rows, Target};
+use super::pods::Pods;
+use super::table::{Measurement, Rows, Target};
+use super::{PODS, Setting};
 
 const CAP_MEBIBYTES: u32 = 512;
 const WATCHERS: usize = 1000;
@@ -21,7 +21,7 @@ const LISTS: usize = 100;
 const CGROUP: &str = "/sys/fs/cgroup/memory/capped";
 
 pub(super) async fn measure(setting: &Setting<'_>, rows: &mut Rows) -> Result<()> {
-    let within_cap = [Target::AtMost(Figure::Mebibytes(CAP_MEBIBYTES.into()))];
+    let within_cap = [Target::AtMost(Measurement::Mebibytes(CAP_MEBIBYTES.into()))];
     let server = Server::start(&setting.skeg()).await?;
     cap(&server).context("cannot cap the server's memory")?;
     let clients = Clients::connect(&server).await?;

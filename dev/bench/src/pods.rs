@@ -10,14 +10,15 @@ use memchr::memmem;
 use serde_json::{Value, json};
 use skeg_testbed::client::{Client, JSON, PROTOBUF};
 
-use super::clients::{Clients, READING_TIME, mentions};
+use super::PODS;
+use super::clients::{Clients, READING_TIME, ensure_stored_object};
 use super::shop::POLL_INTERVAL;
-use super::table::Figure;
+use super::table::Measurement;
 use super::watcher::{Watcher, events};
 
 pub(super) const WATCHERS: usize = 200;
 pub(super) const UPDATES: usize = 1000;
-pub(super) const PODS: &str = "/api/v1/namespaces/bench/pods";
+
 const NAME_PREFIX: &str = "bench-pod-";
 
 pub(super) struct Pods<'a> {
@@ -32,12 +33,12 @@ impl<'a> Pods<'a> {
         Ok(Pods { clients, count })
     }
 
-    pub(super) async fn create(&self) -> Result<Figure> {
+    pub(super) async fn create(&self) -> Result<Measurement> {
         self.clients.processes.measure(self.create_all()).await
     }
 
     /// Measures from the first creation until every pod is bound to a node.
-    pub(super) async fn schedule(&self) -> Result<Figure> {
+    pub(super) async fn schedule(&self) -> Result<Measurement> {
         let waiting = format!("{PODS}?fieldSelector=spec.nodeName%3D&limit=1");
         let placed = async {
             self.create_all().await?;
@@ -67,7 +68,7 @@ impl<'a> Pods<'a> {
         let template = serde_json::from_str::<Value>(include_str!("pod.json"))?.to_string();
         let create = async |client: &Client, number| {
             let name = name(number);
-            mentions(
+            ensure_stored_object(
                 &client
                     .create(PODS, template.replace("$NAME", &name))
                     .await?,
@@ -75,27 +76,27 @@ impl<'a> Pods<'a> {
             )
         };
         self.clients
-            .share_out(|number| number < self.count, create)
+            .run_concurrently(|number| number < self.count, create)
             .await
     }
 
-    pub(super) async fn get(&self) -> Result<Figure> {
+    pub(super) async fn get(&self) -> Result<Measurement> {
         let get = async |client: &Client, number| {
             let name = name(number % self.count);
-            mentions(&client.get(&format!("{PODS}/{name}"), JSON).await?, &name)
+            ensure_stored_object(&client.get(&format!("{PODS}/{name}"), JSON).await?, &name)
         };
         let started = Instant::now();
         self.clients
             .processes
             .measure(
                 self.clients
-                    .share_out(|_| started.elapsed() < READING_TIME, get),
+                    .run_concurrently(|_| started.elapsed() < READING_TIME, get),
             )
             .await
     }
 
     /// Measures full lists, after an untimed one whose content is checked.
-    pub(super) async fn list(&self, media_type: &'static str) -> Result<Figure> {
+    pub(super) async fn list(&self, media_type: &'static str) -> Result<Measurement> {
         let client = self.clients.one();
         let first = client.get(PODS, media_type).await?;
         ensure!(
@@ -115,7 +116,7 @@ impl<'a> Pods<'a> {
     }
 
     /// Measures the delivery of events, from the first update until every watcher has received all.
-    pub(super) async fn watch(&self, media_type: &'static str) -> Result<Figure> {
+    pub(super) async fn watch(&self, media_type: &'static str) -> Result<Measurement> {
         let updates = UPDATES.min(self.count);
         let label = if media_type == JSON {
             "first"
@@ -169,7 +170,7 @@ impl<'a> Pods<'a> {
                 .map(drop)
         };
         self.clients
-            .share_out(|number| number < count, update)
+            .run_concurrently(|number| number < count, update)
             .await
     }
 }

@@ -10,8 +10,8 @@ use tempfile::TempDir;
 use tokio::process::Command;
 
 use super::Setting;
-use super::shop::Shop;
-use super::table::{Figure, Rows, Target};
+use super::shop::Workload;
+use super::table::{Measurement, Rows, Target};
 
 const NODES: u16 = 500;
 const DEPLOYMENTS: usize = 500;
@@ -22,8 +22,9 @@ const KINDS: &str = "all,nodes,namespaces,configmaps,serviceaccounts";
 pub(super) async fn measure(setting: &Setting<'_>, rows: &mut Rows) -> Result<()> {
     let Setting { skeg, kubectl, .. } = setting;
     let folder = TempDir::with_prefix("skeg-rehearsal-")?;
-    let server = Server::start_cluster(&setting.skeg(), skeg, Nodes::usual(NODES)).await?;
-    let shop = Shop {
+    let server =
+        Server::start_cluster(&setting.skeg(), skeg, Nodes::with_default_grace(NODES)).await?;
+    let shop = Workload {
         client: &server.connect().await?,
         namespace: "shop".to_owned(),
         deployments: DEPLOYMENTS,
@@ -67,7 +68,7 @@ pub(super) async fn measure(setting: &Setting<'_>, rows: &mut Rows) -> Result<()
         );
         rows.add(
             format!("rehearse a drain of {moved} pods on {size} MiB of {format}"),
-            Figure::Time(time),
+            Measurement::Time(time),
             TARGET,
         );
     }

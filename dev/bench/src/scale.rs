@@ -12,14 +12,14 @@ use skeg_testbed::server::{Nodes, Server};
 
 use super::Setting;
 use super::clients::p99;
-use super::shop::{POLL_INTERVAL, REPLICAS, Shop, deployments_in};
-use super::table::{Figure, Rows, Target};
+use super::shop::{POLL_INTERVAL, REPLICAS, Workload, deployments_in};
+use super::table::{Measurement, Rows, Target};
 use super::usage::{Processes, timed};
 
 const NAMESPACES: usize = 10;
 const SINGLE_REQUESTS: usize = 1000;
 const P99: Target = Target::within(Duration::from_millis(50));
-const GROWTH: Target = Target::AtMost(Figure::Growth(12.0));
+const GROWTH: Target = Target::AtMost(Measurement::Growth(12.0));
 
 pub(super) async fn measure(setting: &Setting<'_>, rows: &mut Rows) -> Result<()> {
     let small = measure_at(setting, setting.options.nodes / 10, rows).await?;
@@ -40,17 +40,21 @@ async fn measure_at(
     setting: &Setting<'_>,
     nodes: u16,
     rows: &mut Rows,
-) -> Result<Vec<(&'static str, Figure)>> {
+) -> Result<Vec<(&'static str, Measurement)>> {
     let mut add = |name, figure, target| {
         rows.add(format!("{nodes} nodes: {name}"), figure, &[target]);
         (name, figure)
     };
-    let mut server =
-        Server::start_cluster(&setting.skeg(), &setting.skeg, Nodes::usual(nodes)).await?;
+    let mut server = Server::start_cluster(
+        &setting.skeg(),
+        &setting.skeg,
+        Nodes::with_default_grace(nodes),
+    )
+    .await?;
     let client = server.connect().await?;
     let processes = Processes(server.pids()?);
     let deployments = usize::from(nodes) / NAMESPACES;
-    let shop = |number| Shop {
+    let shop = |number| Workload {
         client: &client,
         namespace: format!("shop-{number}"),
         deployments,
@@ -74,7 +78,7 @@ async fn measure_at(
     add(
         "peak memory until then",
         processes.peak_memory()?,
-        Target::AtMost(Figure::Mebibytes(2048.0)),
+        Target::AtMost(Measurement::Mebibytes(2048.0)),
     );
 
     let (reads, writes) = single_requests(&client, &shops[0].namespace).await?;
@@ -106,7 +110,7 @@ async fn measure_at(
     server.restart().await?;
     add(
         "restart to ready",
-        Figure::Time(server.time_to_ready),
+        Measurement::Time(server.time_to_ready),
         Target::within(Duration::from_secs(5)),
     );
     let client = server.connect().await?;
@@ -133,7 +137,7 @@ async fn measure_at(
     Ok(growing)
 }
 
-async fn single_requests(client: &Client, namespace: &str) -> Result<(Figure, Figure)> {
+async fn single_requests(client: &Client, namespace: &str) -> Result<(Measurement, Measurement)> {
     let pods = format!("/api/v1/namespaces/{namespace}/pods");
     let page = client
         .get_json(&format!("{pods}?limit={SINGLE_REQUESTS}"))

@@ -24,16 +24,22 @@ pub(super) fn deployment() -> Result<String> {
     let template = json!({"metadata": metadata, "spec": pod["spec"]});
     let spec =
         json!({"replicas": REPLICAS, "selector": {"matchLabels": labels}, "template": template});
-    Ok(json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "$NAME"}, "spec": spec}).to_string())
+    Ok(json!({
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": "$NAME"},
+        "spec": spec,
+    })
+    .to_string())
 }
 
-pub(super) struct Shop<'a> {
+pub(super) struct Workload<'a> {
     pub(super) client: &'a Client,
     pub(super) namespace: String,
     pub(super) deployments: usize,
 }
 
-impl Shop<'_> {
+impl Workload<'_> {
     /// Creates the namespace and its objects, without waiting for the pods.
     pub(super) async fn open(&self) -> Result<()> {
         let Self {

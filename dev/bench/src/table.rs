@@ -10,7 +10,7 @@ pub(super) struct Rows {
 
 struct Row {
     name: String,
-    figure: Figure,
+    figure: Measurement,
     targets: Vec<Target>,
 }
 
@@ -23,7 +23,7 @@ impl Rows {
     }
 
     /// Records a measurement. Each of `targets` applies to the figure's cell at the same position.
-    pub(super) fn add(&mut self, name: impl Into<String>, figure: Figure, targets: &[Target]) {
+    pub(super) fn add(&mut self, name: impl Into<String>, figure: Measurement, targets: &[Target]) {
         let name = name.into();
         let cells = Vec::from_iter(figure.cells().into_iter().map(|cell| cell.text));
         eprintln!("{}: {name}: {}", self.server, cells.join(", "));
@@ -37,7 +37,7 @@ impl Rows {
 
 /// A measured value.
 #[derive(Clone, Copy)]
-pub(super) enum Figure {
+pub(super) enum Measurement {
     Time(Duration),
     Mebibytes(f64),
     /// The ratio of one cost to an earlier or smaller one.
@@ -56,14 +56,14 @@ struct Cell {
     cost: f64,
 }
 
-impl Figure {
+impl Measurement {
     fn cells(self) -> Vec<Cell> {
         let cell = |text, cost| Cell { text, cost };
         match self {
-            Figure::Time(time) => vec![cell(format!("{time:.1?}"), time.as_secs_f64())],
-            Figure::Mebibytes(size) => vec![cell(format!("{size:.0} MiB"), size)],
-            Figure::Growth(times) => vec![cell(format!("{times:.2}×"), times)],
-            Figure::Load { cpu_each, rate } => vec![
+            Measurement::Time(time) => vec![cell(format!("{time:.1?}"), time.as_secs_f64())],
+            Measurement::Mebibytes(size) => vec![cell(format!("{size:.0} MiB"), size)],
+            Measurement::Growth(times) => vec![cell(format!("{times:.2}×"), times)],
+            Measurement::Load { cpu_each, rate } => vec![
                 cell(format!("{cpu_each:.1?} CPU"), cpu_each.as_secs_f64()),
                 cell(
                     if rate < 0.1 {
@@ -81,8 +81,8 @@ impl Figure {
         self.cells()[0].cost
     }
 
-    pub(super) fn growth_from(self, earlier: Figure) -> Figure {
-        Figure::Growth(self.cost() / earlier.cost())
+    pub(super) fn growth_from(self, earlier: Measurement) -> Measurement {
+        Measurement::Growth(self.cost() / earlier.cost())
     }
 }
 
@@ -90,14 +90,14 @@ impl Figure {
 #[derive(Clone, Copy)]
 pub(super) enum Target {
     None,
-    AtMost(Figure),
+    AtMost(Measurement),
     /// At least this many times better than upstream.
     TimesBetter(f64),
 }
 
 impl Target {
     pub(super) const fn within(limit: Duration) -> Self {
-        Self::AtMost(Figure::Time(limit))
+        Self::AtMost(Measurement::Time(limit))
     }
 
     /// Returns the target's description and whether it is met. Returns `None` if there is no
@@ -167,7 +167,7 @@ mod tests {
             skeg.add("row", candidate, targets);
             print(&[(Some(upstream), skeg)], "skeg")
         };
-        let load = |seconds, rate| Figure::Load {
+        let load = |seconds, rate| Measurement::Load {
             cpu_each: Duration::from_secs(seconds),
             rate,
         };
@@ -175,13 +175,21 @@ mod tests {
         assert_eq!(missed(load(100, 128.0), load(10, 256.0), &both), 0);
         assert_eq!(missed(load(100, 128.0), load(10, 255.0), &both), 1);
         assert_eq!(missed(load(100, 128.0), load(11, 255.0), &both), 2);
-        let size = [Target::AtMost(Figure::Mebibytes(200.0))];
+        let size = [Target::AtMost(Measurement::Mebibytes(200.0))];
         assert_eq!(
-            missed(Figure::Mebibytes(1.0), Figure::Mebibytes(200.0), &size),
+            missed(
+                Measurement::Mebibytes(1.0),
+                Measurement::Mebibytes(200.0),
+                &size
+            ),
             0
         );
         assert_eq!(
-            missed(Figure::Mebibytes(1.0), Figure::Mebibytes(201.0), &size),
+            missed(
+                Measurement::Mebibytes(1.0),
+                Measurement::Mebibytes(201.0),
+                &size
+            ),
             1
         );
     }

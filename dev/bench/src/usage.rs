@@ -7,19 +7,19 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::table::Figure;
+use super::table::Measurement;
 
 /// A load that takes longer than this is taken to have hung.
 const LOAD_LIMIT: Duration = Duration::from_secs(15 * 60);
 /// A server counts as at rest once it has used less than a fifth of a core for this long.
 const REST: Duration = Duration::from_secs(1);
 
-pub(super) async fn timed(work: impl Future<Output = Result<()>>) -> Result<Figure> {
+pub(super) async fn timed(work: impl Future<Output = Result<()>>) -> Result<Measurement> {
     let started = Instant::now();
     tokio::time::timeout(LOAD_LIMIT, work)
         .await
         .context("the work never finished")??;
-    Ok(Figure::Time(started.elapsed()))
+    Ok(Measurement::Time(started.elapsed()))
 }
 
 /// The process IDs of a server.
@@ -32,13 +32,13 @@ impl Processes {
     pub(super) async fn measure(
         &self,
         load: impl Future<Output = Result<usize>>,
-    ) -> Result<Figure> {
+    ) -> Result<Measurement> {
         let cpu_before = self.cpu_time()?;
         let started = Instant::now();
         let operations = tokio::time::timeout(LOAD_LIMIT, load)
             .await
             .context("the load never finished")?? as f64;
-        Ok(Figure::Load {
+        Ok(Measurement::Load {
             rate: operations / started.elapsed().as_secs_f64(),
             cpu_each: (self.cpu_time()? - cpu_before).div_f64(operations),
         })
@@ -62,11 +62,11 @@ impl Processes {
 
     /// Measures the CPU time used during `window`. It reads `schedstat`, because the time of an
     /// idle server may be less than one clock tick.
-    pub(super) async fn idle_time(&self, window: Duration) -> Result<Figure> {
+    pub(super) async fn idle_time(&self, window: Duration) -> Result<Measurement> {
         let before = self.thread_times()?;
         tokio::time::sleep(window).await;
         let after = self.thread_times()?.into_iter();
-        Ok(Figure::Time(
+        Ok(Measurement::Time(
             after
                 .map(|(thread, time)| time - before.get(&thread).copied().unwrap_or_default())
                 .sum(),
@@ -87,22 +87,22 @@ impl Processes {
         Ok(times)
     }
 
-    pub(super) fn resident_memory(&self) -> Result<Figure> {
+    pub(super) fn resident_memory(&self) -> Result<Measurement> {
         self.memory("VmRSS:")
     }
 
-    pub(super) fn peak_memory(&self) -> Result<Figure> {
+    pub(super) fn peak_memory(&self) -> Result<Measurement> {
         self.memory("VmHWM:")
     }
 
     /// Waits until the peak memory exceeds `mebibytes`, or one of the processes has exited.
-    pub(super) async fn outgrow(&self, mebibytes: f64) {
-        while matches!(self.peak_memory(), Ok(Figure::Mebibytes(peak)) if peak <= mebibytes) {
+    pub(super) async fn wait_until_memory_exceeds(&self, mebibytes: f64) {
+        while matches!(self.peak_memory(), Ok(Measurement::Mebibytes(peak)) if peak <= mebibytes) {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
     }
 
-    fn memory(&self, field: &str) -> Result<Figure> {
+    fn memory(&self, field: &str) -> Result<Measurement> {
         let kibibytes = self.sum("status", |status| {
             status
                 .lines()
@@ -112,7 +112,7 @@ impl Processes {
                 .parse()
                 .ok()
         })?;
-        Ok(Figure::Mebibytes(kibibytes as f64 / 1024.0))
+        Ok(Measurement::Mebibytes(kibibytes as f64 / 1024.0))
     }
 
     fn cpu_time(&self) -> Result<Duration> {

@@ -8,7 +8,7 @@ use skeg_schema::api::core::v1::Pod;
 use skeg_schema::protobuf;
 use skeg_testbed::client::{Client, JSON, next_chunk};
 
-use super::pods::PODS;
+use super::PODS;
 
 /// The size of the length prefix of a protobuf frame.
 const LENGTH_BYTES: usize = 4;

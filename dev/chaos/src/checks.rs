@@ -15,7 +15,7 @@ type Changes<'a> = BTreeMap<u64, (usize, &'a str)>;
 
 /// Runs all checks, and fails at the first violation.
 pub(super) fn check(history: &History) -> Result<()> {
-    if let [first, rest @ ..] = &history.oddities[..] {
+    if let [first, rest @ ..] = &history.unexpected_responses[..] {
         bail!("{first}, and there are {} more of such", rest.len());
     }
     let watches = || history.watches.values().flatten();

@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use skeg_testbed::client::Client;
+use skeg_testbed::ports::free_port_ranges;
 use skeg_testbed::process::{Process, eventually};
 use skeg_testbed::programs::run;
-use skeg_testbed::server::{free_port_ranges, share_keys};
+use skeg_testbed::server::share_keys;
 use tempfile::TempDir;
 use tokio::time::timeout;
 
@@ -22,13 +23,13 @@ const CONNECT_LIMIT: Duration = Duration::from_secs(2);
 const QUICK_ELECTIONS: [&str; 4] = ["--heartbeat-interval", "50", "--election-timeout", "500"];
 
 /// The address and the credentials for connecting to one replica.
-pub(super) struct Door {
+pub(super) struct ReplicaAddress {
     kubeconfig: PathBuf,
     port: u16,
     token: String,
 }
 
-impl Door {
+impl ReplicaAddress {
     pub(super) async fn open(&self) -> Result<Client> {
         timeout(
             CONNECT_LIMIT,
@@ -61,11 +62,11 @@ impl Cluster {
         let ports = free_port_ranges(if backend == Backend::Etcd { 3 } else { 1 })?;
         let token = format!("{:032x}", fastrand::u128(..));
         let folder = TempDir::with_prefix("skeg-chaos-")?;
-        let (replicas, members, network) = Default::default();
+
         let mut cluster = Self {
-            replicas,
-            members,
-            network,
+            replicas: Vec::new(),
+            members: Vec::new(),
+            network: Default::default(),
             ports,
             token,
             folder,
@@ -163,7 +164,7 @@ impl Cluster {
     }
 
     /// Opens a proxy from `party` to each replica, and returns the addresses.
-    pub(super) async fn doors(&mut self, party: Party) -> Result<Vec<Door>> {
+    pub(super) async fn doors(&mut self, party: Party) -> Result<Vec<ReplicaAddress>> {
         let mut doors = Vec::new();
         for index in 0..self.ports.len() {
             let port = self
@@ -176,12 +177,12 @@ impl Cluster {
     }
 
     /// Returns the address of the first replica that bypasses the proxies.
-    pub(super) fn back_door(&self) -> Door {
+    pub(super) fn direct_address(&self) -> ReplicaAddress {
         self.door(0, self.ports[0])
     }
 
-    fn door(&self, index: usize, port: u16) -> Door {
-        Door {
+    fn door(&self, index: usize, port: u16) -> ReplicaAddress {
+        ReplicaAddress {
             kubeconfig: self.path(&format!("replica-{index}/kubeconfig")),
             port,
             token: self.token.clone(),

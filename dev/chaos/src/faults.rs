@@ -60,7 +60,7 @@ pub(super) struct Plan {
     kinds: Vec<Fault>,
     /// The shuffled faults that are still to come in this round. Each kind occurs before the next
     /// round starts, so that even a short run has them all.
-    deck: Vec<Fault>,
+    shuffled: Vec<Fault>,
     left: usize,
 }
 
@@ -73,14 +73,14 @@ impl Plan {
         Self {
             random: Rng::with_seed(options.seed),
             kinds,
-            deck: Vec::new(),
+            shuffled: Vec::new(),
             left: options.faults,
         }
     }
 
     /// Injects one fault or two overlapping ones, and then repairs them. Returns which they were,
     /// or `None` when the plan is finished.
-    pub(super) async fn strike(
+    pub(super) async fn inject_next(
         &mut self,
         cluster: &mut Cluster,
         recorder: &Recorder,
@@ -93,18 +93,18 @@ impl Plan {
         let mut faults = Vec::new();
         while self.left > 0 && (faults.is_empty() || faults.len() == 1 && self.random.u8(..3) == 0)
         {
-            if self.deck.is_empty() {
-                self.deck.clone_from(&self.kinds);
-                self.random.shuffle(&mut self.deck);
+            if self.shuffled.is_empty() {
+                self.shuffled.clone_from(&self.kinds);
+                self.random.shuffle(&mut self.shuffled);
             }
             // Compaction needs a working server, so it is never the second fault.
             let Some(fault) = self
-                .deck
+                .shuffled
                 .pop_if(|fault| faults.is_empty() || *fault != Compact)
             else {
                 break;
             };
-            self.inflict(fault, cluster, recorder)
+            self.inject(fault, cluster, recorder)
                 .await
                 .with_context(|| format!("during {fault:?}"))?;
             let milliseconds = match self.random.u8(..4) {
@@ -130,7 +130,7 @@ impl Plan {
         Ok(Some(faults).filter(|faults| !faults.is_empty()))
     }
 
-    async fn inflict(
+    async fn inject(
         &mut self,
         fault: Fault,
         cluster: &mut Cluster,
@@ -192,7 +192,7 @@ impl Plan {
 
 /// Overwrites more bytes than the embedded store keeps in its watch history.
 async fn overflow_history(cluster: &Cluster) -> Result<()> {
-    let door = cluster.back_door();
+    let door = cluster.direct_address();
     let collection = "/api/v1/namespaces/kube-public/configmaps";
     let client = eventually(async || door.open().await).await?;
     let path = &format!("{collection}/ballast");

@@ -146,7 +146,7 @@ pub(super) struct History {
     /// How often a watch was resumed without a new list.
     pub resumptions: usize,
     /// Unexpected responses, which no fault can explain.
-    pub oddities: Vec<String>,
+    pub unexpected_responses: Vec<String>,
 }
 
 impl fmt::Display for History {

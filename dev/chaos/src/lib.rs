@@ -53,7 +53,11 @@ enum Bug {
 /// The command line of `cargo xtask chaos`.
 #[derive(clap::Args)]
 pub struct Options {
-    #[arg(value_name = "BACKEND", value_enum, default_values_t = [Backend::Embedded, Backend::Etcd])]
+    #[arg(
+        value_name = "BACKEND",
+        value_enum,
+        default_values_t = [Backend::Embedded, Backend::Etcd]
+    )]
     backends: Vec<Backend>,
     /// How many faults each backend gets
     #[arg(long, value_name = "N", default_value_t = 200)]
@@ -141,7 +145,7 @@ async fn play(
         let mut plan = faults::Plan::new(options, replicas > 1);
         let mut counts = BTreeMap::new();
         recovery(recorder).await?;
-        while let Some(faults) = plan.strike(cluster, recorder).await? {
+        while let Some(faults) = plan.inject_next(cluster, recorder).await? {
             recovery(recorder)
                 .await
                 .with_context(|| format!("after {faults:?}"))?;

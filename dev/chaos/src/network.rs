@@ -58,18 +58,18 @@ impl Network {
         let conditions = self.conditions.subscribe();
         self.conditions
             .send_modify(|it| it.peers.extend(caller.is_none().then_some(own)));
-        let introduction = Arc::new(Regex::new(r"(?i)x-peerurls: http://127\.0\.0\.1:(\d+)")?);
+        let peer_url_pattern = Arc::new(Regex::new(r"(?i)x-peerurls: http://127\.0\.0\.1:(\d+)")?);
         self.proxies.spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
                 let conditions = conditions.clone();
-                let introduction = introduction.clone();
+                let peer_url_pattern = peer_url_pattern.clone();
                 let caller = caller.map_or_else(OnceLock::new, OnceLock::from);
                 tokio::spawn(
                     Connection {
                         caller,
                         callee,
                         conditions,
-                        introduction,
+                        peer_url_pattern,
                     }
                     .relay(stream, port),
                 );
@@ -110,7 +110,7 @@ struct Connection {
     caller: OnceLock<Party>,
     callee: Party,
     conditions: watch::Receiver<Conditions>,
-    introduction: Arc<Regex>,
+    peer_url_pattern: Arc<Regex>,
 }
 
 impl Connection {
@@ -160,7 +160,7 @@ impl Connection {
 
     /// Identifies the calling etcd member by the `X-PeerURLs` header in its request.
     fn recognise(&self, request: &[u8]) -> Option<()> {
-        let port: u16 = str::from_utf8(&self.introduction.captures(request)?[1])
+        let port: u16 = str::from_utf8(&self.peer_url_pattern.captures(request)?[1])
             .ok()?
             .parse()
             .ok()?;

@@ -9,12 +9,12 @@ use skeg_testbed::client::{JSON, next_chunk};
 use tokio::time::{sleep, timeout};
 
 use super::Bug;
-use super::cluster::Door;
+use super::cluster::ReplicaAddress;
 use super::history::{CONFIG_MAPS, List, Recorder, Version, Watch, revision_of};
 
 /// How long a watcher waits on a silent connection. Half of the watchers reconnect during a fault,
 /// and the other half stay through it.
-const PATIENCE: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(20)];
+const REQUEST_TIMEOUTS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(20)];
 const GONE: u16 = 410;
 
 struct Watcher<'a> {
@@ -23,7 +23,7 @@ struct Watcher<'a> {
     must_list: bool,
 }
 
-pub(super) async fn follow(id: usize, doors: &[Door], recorder: &Recorder) {
+pub(super) async fn follow(id: usize, doors: &[ReplicaAddress], recorder: &Recorder) {
     let mut watcher = Watcher {
         id,
         recorder,
@@ -37,16 +37,16 @@ pub(super) async fn follow(id: usize, doors: &[Door], recorder: &Recorder) {
 
 impl Watcher<'_> {
     /// Lists if necessary, then watches through one replica until anything goes wrong.
-    async fn visit(&mut self, door: &Door) -> Option<()> {
+    async fn visit(&mut self, door: &ReplicaAddress) -> Option<()> {
         let client = door.open().await.ok()?;
         let history = &self.recorder.history;
-        let patience = PATIENCE[self.id % 2];
+        let time_limit = REQUEST_TIMEOUTS[self.id % 2];
         let is_resuming = !self.must_list;
         if self.must_list {
             let call = self.recorder.now();
             let start = List::of(
                 call,
-                &timeout(patience, client.get_json(CONFIG_MAPS))
+                &timeout(time_limit, client.get_json(CONFIG_MAPS))
                     .await
                     .ok()?
                     .ok()?,
@@ -65,7 +65,7 @@ impl Watcher<'_> {
         let after = self.recorder.position(self.id)
             + u64::from(self.recorder.bug == Some(Bug::SkippedEvents));
         let path = format!("{CONFIG_MAPS}?watch=1&allowWatchBookmarks=1&resourceVersion={after}");
-        let response = timeout(patience, client.request(&Method::GET, &path, JSON, None))
+        let response = timeout(time_limit, client.request(&Method::GET, &path, JSON, None))
             .await
             .ok()?
             .ok()?;
@@ -77,7 +77,7 @@ impl Watcher<'_> {
         let mut line = Vec::new();
         history.borrow_mut().resumptions += usize::from(is_resuming);
         loop {
-            let chunk = timeout(patience, next_chunk(&mut body))
+            let chunk = timeout(time_limit, next_chunk(&mut body))
                 .await
                 .ok()?
                 .ok()??;
@@ -116,7 +116,9 @@ impl Watcher<'_> {
                 .last_mut()?
                 .events
                 .push((kind.to_owned(), version)),
-            None => history.oddities.push(format!("a watch sends {event}")),
+            None => history
+                .unexpected_responses
+                .push(format!("a watch sends {event}")),
         }
         Some(())
     }

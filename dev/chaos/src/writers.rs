@@ -12,23 +12,23 @@ use skeg_testbed::client::{Client, JSON, MERGE_PATCH};
 use tokio::time::{sleep, timeout};
 
 use super::Bug;
-use super::cluster::Door;
+use super::cluster::ReplicaAddress;
 use super::history::{ABSENT, ANY_VALUE, CONFIG_MAPS, List, Operation, Outcome, Recorder, Version};
 
 /// The timeouts that requests alternate between. The long one waits for the server's own response;
 /// the short one gives up early, so that more requests are sent during a fault.
-const PATIENCE: [Duration; 2] = [Duration::from_secs(15), Duration::from_millis(700)];
+const REQUEST_TIMEOUTS: [Duration; 2] = [Duration::from_secs(15), Duration::from_millis(700)];
 const BACK_OFF: Duration = Duration::from_millis(150);
 
 struct Writer<'a> {
     id: usize,
     client: Client,
-    patience: Duration,
+    time_limit: Duration,
     recorder: &'a Recorder,
 }
 
 /// Sends random requests, reconnecting after each failure, until the run is over.
-pub(super) async fn work(id: usize, door: &Door, recorder: &Recorder, seed: u64) {
+pub(super) async fn work(id: usize, door: &ReplicaAddress, recorder: &Recorder, seed: u64) {
     let mut random = Rng::with_seed(seed << 8 | id as u64);
     let mut count = 0;
     let mut known = HashMap::<usize, Version>::new();
@@ -37,13 +37,13 @@ pub(super) async fn work(id: usize, door: &Door, recorder: &Recorder, seed: u64)
             let mut writer = Writer {
                 id,
                 client,
-                patience: PATIENCE[0],
+                time_limit: REQUEST_TIMEOUTS[0],
                 recorder,
             };
             while !recorder.is_over.get() {
                 sleep(Duration::from_millis(random.u64(..40))).await;
                 count += 1;
-                writer.patience = PATIENCE[count % 2];
+                writer.time_limit = REQUEST_TIMEOUTS[count % 2];
                 let key = random.usize(recorder.keys());
                 let Some(found) = writer
                     .step(
@@ -64,11 +64,11 @@ pub(super) async fn work(id: usize, door: &Door, recorder: &Recorder, seed: u64)
 }
 
 /// Reads every key that was ever in use with one list, and returns that list's revision.
-pub(super) async fn read_all(id: usize, door: &Door, recorder: &Recorder) -> Option<u64> {
+pub(super) async fn read_all(id: usize, door: &ReplicaAddress, recorder: &Recorder) -> Option<u64> {
     Writer {
         id,
         client: door.open().await.ok()?,
-        patience: PATIENCE[0],
+        time_limit: REQUEST_TIMEOUTS[0],
         recorder,
     }
     .list(0..recorder.keys().end)
@@ -161,7 +161,7 @@ impl Writer<'_> {
         };
         let body = body.map(|body| (media_type, body.to_string().into()));
         let Ok(Ok((code, answer))) = timeout(
-            self.patience,
+            self.time_limit,
             self.client.exchange(method, path, JSON, body),
         )
         .await
@@ -179,7 +179,7 @@ impl Writer<'_> {
                 self.recorder
                     .history
                     .borrow_mut()
-                    .oddities
+                    .unexpected_responses
                     .push(format!("{path} answers {code}: {answer}"));
                 Outcome::Unknown
             }

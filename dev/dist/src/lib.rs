@@ -51,7 +51,7 @@ pub async fn run(options: &Options) -> Result<()> {
 /// Writes the archive of the binary `skeg` and its checksum into `folder`. Returns the archive's
 /// path.
 pub async fn pack(skeg: &Path, folder: &Path) -> Result<PathBuf> {
-    let about_cargo = metadata::ask("-vV")?;
+    let about_cargo = metadata::run_cargo("-vV")?;
     let host = about_cargo
         .lines()
         .find_map(|line| line.strip_prefix("host: "))

@@ -18,7 +18,8 @@ const NAMES: [&str; 5] = ["LICENSE", "LICENCE", "COPYING", "COPYRIGHT", "NOTICE"
 /// have it.
 pub(super) fn of_dependencies(host: &str) -> Result<String> {
     // Build dependencies count too, because one of them supplies the descriptions in OpenAPI.
-    let tree = metadata::ask("tree --locked --package skeg --edges normal,build --prefix none")?;
+    let tree =
+        metadata::run_cargo("tree --locked --package skeg --edges normal,build --prefix none")?;
     let used: BTreeSet<_> = tree
         .lines()
         .filter_map(|line| line.split(" (").next())

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
-use skeg_testbed::server::{Nodes, Program, Server, free_ports};
+use skeg_testbed::ports::free_ports;
+use skeg_testbed::server::{Nodes, Program, Server};
 use skeg_testbed::{interop, programs};
 use tempfile::TempDir;
 use tokio::process::Command;
@@ -15,7 +16,8 @@ use super::transcript::{self, Shell};
 use super::{Report, Setting};
 
 /// Creates a front proxy certificate for upstream. Skeg generates its own.
-const MAKE_FRONT_PROXY: &str = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes \
+const MAKE_FRONT_PROXY: &str = "openssl req -x509 -newkey ec \
+    -pkeyopt ec_paramgen_curve:prime256v1 -nodes \
     -subj /CN=front-proxy-client -keyout proxy.key -out proxy.crt";
 
 pub(super) async fn build() -> Result<PathBuf> {
@@ -35,7 +37,7 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     let server = Server::start_cluster_with(
         &setting.program,
         &setting.skeg().await?,
-        Nodes::usual(1),
+        Nodes::with_default_grace(1),
         flags,
     )
     .await?;
@@ -81,7 +83,8 @@ async fn front_proxy(folder: &Path) -> Result<Vec<String>> {
     .success()?;
     let flags = "--proxy-client-cert-file=$/proxy.crt --proxy-client-key-file=$/proxy.key \
         --requestheader-client-ca-file=$/proxy.crt --requestheader-username-headers=X-Remote-User \
-        --requestheader-group-headers=X-Remote-Group --requestheader-extra-headers-prefix=X-Remote-Extra-";
+        --requestheader-group-headers=X-Remote-Group \
+        --requestheader-extra-headers-prefix=X-Remote-Extra-";
     Ok(flags
         .split(' ')
         .map(|flag| flag.replace('$', &folder.to_string_lossy()))

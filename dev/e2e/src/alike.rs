@@ -17,7 +17,7 @@ use skeg_testbed::server::{Program, Server};
 use super::{Report, Setting};
 
 const WRITERS: usize = 40;
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     for program in [&Program::Upstream, &setting.program] {
@@ -108,7 +108,13 @@ async fn quota(client: &Client) -> Result<()> {
         .patch(&format!("{quotas}/a/status"), status.to_string())
         .await?;
 
-    let spec = |cpu| json!({"containers": [{"name": "app", "image": "app", "resources": {"requests": {"cpu": cpu}}}]});
+    let spec = |cpu| {
+        json!({
+            "containers": [
+                {"name": "app", "image": "app", "resources": {"requests": {"cpu": cpu}}},
+            ],
+        })
+    };
     // Upstream reads quotas from a cache, so wait until it enforces this one.
     let probe = format!("{pods}?dryRun=All");
     let too_large = json!({"metadata": {"name": "a"}, "spec": spec("2")});
@@ -120,7 +126,7 @@ async fn quota(client: &Client) -> Result<()> {
         {}
         anyhow::Ok(())
     };
-    tokio::time::timeout(PATIENCE, enforced).await??;
+    tokio::time::timeout(TIMEOUT, enforced).await??;
 
     let (codes, _) = race(client, pods, "pod", spec("100m")).await?;
     let used = client.get_json(&format!("{quotas}/a")).await?["status"]["used"].take();
@@ -205,7 +211,7 @@ async fn expiry(server: &mut Server) -> Result<()> {
     for name in ["c", "d"] {
         add(name).await?;
     }
-    server.forget_history().await?;
+    server.compact().await?;
 
     let client = server.connect().await?;
     let field = |answer: &Value, name: &str| {

@@ -9,7 +9,7 @@ use super::{Report, Setting};
 
 pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     let Some(corpus) = &setting.corpus else {
-        report.lack("corpus", super::Prerequisite::Corpus, "no --corpus");
+        report.missing_prerequisite("corpus", super::Prerequisite::Corpus, "no --corpus");
         return Ok(());
     };
     let stacks =

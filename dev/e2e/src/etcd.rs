@@ -21,9 +21,9 @@ use tokio::time::timeout;
 
 use super::{Report, Setting};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
-const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 
 pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     contract(report).await?;
@@ -46,7 +46,7 @@ async fn contract(report: &mut Report) -> Result<()> {
         })
     };
     for (name, case) in CASES {
-        let test = async { Ok(timeout(PATIENCE, tokio::spawn(case(place(name)))).await??) };
+        let test = async { Ok(timeout(TIMEOUT, tokio::spawn(case(place(name)))).await??) };
         report
             .test(&format!("etcd: contract: {}", name.replace('_', " ")), test)
             .await;
@@ -56,7 +56,7 @@ async fn contract(report: &mut Report) -> Result<()> {
             .unwrap_or_default()
     };
     let case = contract::a_write_without_an_answer_is_uncertain(place("paused"), pause);
-    let test = async { Ok(timeout(PATIENCE, tokio::spawn(case)).await??) };
+    let test = async { Ok(timeout(TIMEOUT, tokio::spawn(case)).await??) };
     report
         .test(
             "etcd: a write without an answer is reported as uncertain",

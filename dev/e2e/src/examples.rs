@@ -28,7 +28,7 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
         if example == "small-cluster"
             && let Some(why) = sandbox::obstacle().await
         {
-            report.lack(&name, super::Prerequisite::Sandbox, why);
+            report.missing_prerequisite(&name, super::Prerequisite::Sandbox, why);
             continue;
         }
         let mut script = Command::new(project_path(&format!("examples/{example}/run")));

@@ -25,8 +25,13 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
         format!("--audit-policy-file={shared}/policy"),
         format!("--audit-log-path={shared}/audit"),
     ];
-    let server =
-        Server::start_cluster_with(&Program::Upstream, &skeg, Nodes::usual(3), flags).await?;
+    let server = Server::start_cluster_with(
+        &Program::Upstream,
+        &skeg,
+        Nodes::with_default_grace(3),
+        flags,
+    )
+    .await?;
     let shell = Shell::new(&server, &setting.clients, "helm")?;
     let shell = shell
         .with_variable("SKEG", skeg.display().to_string())

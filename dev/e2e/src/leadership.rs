@@ -10,8 +10,9 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use skeg_testbed::client::Client;
+use skeg_testbed::ports::free_ports;
 use skeg_testbed::process::{Process, eventually};
-use skeg_testbed::server::{Program, Server, free_ports, share_keys};
+use skeg_testbed::server::{Program, Server, share_keys};
 use tempfile::TempDir;
 
 use super::controllers::Component;
@@ -198,8 +199,14 @@ impl Cluster {
         let started = Instant::now();
         let name = format!("probe-{}", fastrand::u32(..));
         let labels = json!({"probe": name});
-        let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "main", "image": "probe"}]}});
-        let set = json!({"metadata": {"name": name}, "spec": {"selector": {"matchLabels": labels}, "template": pod}});
+        let pod = json!({
+            "metadata": {"labels": labels},
+            "spec": {"containers": [{"name": "main", "image": "probe"}]},
+        });
+        let set = json!({
+            "metadata": {"name": name},
+            "spec": {"selector": {"matchLabels": labels}, "template": pod},
+        });
         self.client
             .create(
                 &format!("/apis/apps/v1/namespaces/{PROBES}/replicasets"),

@@ -233,7 +233,9 @@ pub async fn run(options: &Options) -> Result<()> {
     };
     let mut report = Report::new(options.only.clone(), options.without.clone());
     for &suite in &options.suites {
-        if let Err(error) = place_suite(suite, options.against, &setting, &mut report).await {
+        if let Err(error) =
+            run_here_or_in_sandbox(suite, options.against, &setting, &mut report).await
+        {
             report.fail(
                 &format!("{}: the suite runs to its end", suite.name()),
                 &error,
@@ -244,7 +246,7 @@ pub async fn run(options: &Options) -> Result<()> {
 }
 
 /// Runs a suite in this process, or in a sandbox if it needs one.
-async fn place_suite(
+async fn run_here_or_in_sandbox(
     suite: Suite,
     against: Against,
     setting: &Setting,
@@ -255,7 +257,7 @@ async fn place_suite(
     } else if !suite.needs_sandbox(against) || sandbox::is_inside() {
         run_suite(suite, setting, report).await?;
     } else if let Some(why) = sandbox::obstacle().await {
-        report.lack(&suite.name(), Prerequisite::Sandbox, why);
+        report.missing_prerequisite(&suite.name(), Prerequisite::Sandbox, why);
     } else {
         // Build the Go programs first, because the sandbox cannot reach the module proxy.
         match suite {

@@ -29,7 +29,8 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
             .map(str::to_owned)
             .collect()
     };
-    let mut server = Server::start_whole(&setting.program, flags(BRIEF_CERTIFICATES)).await?;
+    let mut server =
+        Server::start_without_nodes(&setting.program, flags(BRIEF_CERTIFICATES)).await?;
     let skeg = setting.skeg().await?;
     let authority = server.kubeconfig().with_file_name("pki/ca.crt");
     let folder =

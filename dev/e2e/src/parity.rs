@@ -38,7 +38,7 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
             continue;
         }
         if suite == "corpus" && setting.corpus.is_none() {
-            report.lack(&name, Prerequisite::Corpus, "no --corpus");
+            report.missing_prerequisite(&name, Prerequisite::Corpus, "no --corpus");
             continue;
         }
         let mut parity = Command::new(&tool);

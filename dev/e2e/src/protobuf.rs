@@ -19,7 +19,7 @@ use super::{Report, Setting};
 
 /// Matches the values that each server generates itself: UIDs, times, token volume names, cluster
 /// IPs and node ports.
-const MADE_UP: &str =
+const GENERATED_VALUES: &str =
     r#"[0-9a-f-]{36}|\d{4}-\d\d-\d\dT[\d:.]+Z|kube-api-access-\w+|"10\.[\d.]+"|odePort":\d+"#;
 
 /// A fixture, filled in for a namespace of its own.
@@ -36,7 +36,7 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
         Server::start(&setting.program).await?,
     ];
     let clients = [servers[0].connect().await?, servers[1].connect().await?];
-    let made_up = Regex::new(MADE_UP)?;
+    let made_up = Regex::new(GENERATED_VALUES)?;
     // Skip the fixtures that need another object. They are actions on that object, and return none
     // of their own.
     for (number, (title, fixture)) in fixtures()?

@@ -70,7 +70,12 @@ impl Report {
 
     /// Records a test that lacks a prerequisite. It fails, unless `--without` names that
     /// prerequisite.
-    pub(super) fn lack(&mut self, name: &str, prerequisite: Prerequisite, why: &str) {
+    pub(super) fn missing_prerequisite(
+        &mut self,
+        name: &str,
+        prerequisite: Prerequisite,
+        why: &str,
+    ) {
         if self.waived.contains(&prerequisite) {
             self.skip(name, why);
         } else {
@@ -117,7 +122,7 @@ mod tests {
         for (waived, passes) in [(Prerequisite::Corpus, true), (Prerequisite::Sandbox, false)] {
             let mut report = Report::new(None, vec![waived]);
             report.record("another", Instant::now(), Ok(()));
-            report.lack("one", Prerequisite::Corpus, "no --corpus");
+            report.missing_prerequisite("one", Prerequisite::Corpus, "no --corpus");
             assert_eq!(report.close().is_ok(), passes);
         }
     }

@@ -43,7 +43,7 @@ const FOREIGN: [(&str, &str); 3] = [
     ),
 ];
 
-struct Move<'a> {
+struct Migration<'a> {
     setting: &'a Setting,
     etcd: Etcd,
     folder: TempDir,
@@ -62,7 +62,7 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     let keys = project_path("crates/skeg/tests/format-1/encryption.yaml");
     let keys = format!("--encryption-provider-config={}", keys.display());
     let folder = TempDir::with_prefix("skeg-move-")?;
-    let mut it = Move {
+    let mut it = Migration {
         setting,
         etcd: Etcd::start(1).await?,
         folder,
@@ -95,16 +95,28 @@ fn version(object: &Value) -> Result<u64> {
 }
 
 fn service(name: &str) -> Value {
-    json!({"metadata": {"name": name}, "spec": {"type": "NodePort", "ports": [{"port": 80, "nodePort": 30080}]}})
+    json!({
+        "metadata": {"name": name},
+        "spec": {"type": "NodePort", "ports": [{"port": 80, "nodePort": 30080}]},
+    })
 }
 
-impl Move<'_> {
+impl Migration<'_> {
     async fn move_to_etcd(&mut self) -> Result<()> {
         let server = self.start(None).await?;
         let client = server.connect().await?;
         let definition = json!({"metadata": {"name": "widgets.example.com"}, "spec": {
-            "group": "example.com", "scope": "Cluster", "names": {"plural": "widgets", "kind": "Widget"},
-            "versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}}],
+            "group": "example.com",
+            "scope": "Cluster",
+            "names": {"plural": "widgets", "kind": "Widget"},
+            "versions": [
+                {
+                    "name": "v1",
+                    "served": true,
+                    "storage": true,
+                    "schema": {"openAPIV3Schema": {"type": "object"}},
+                },
+            ],
         }});
         let secret = json!({"metadata": {"name": "a"}, "stringData": {"a": "hunter2"}});
         let event = json!({"metadata": {"name": "a"}, "involvedObject": {"namespace": "default"}});
@@ -133,7 +145,7 @@ impl Move<'_> {
         self.save_and_go_on(&server).await?;
 
         for (key, value) in FOREIGN {
-            self.etcd.control(&["put", key, value]).await?;
+            self.etcd.etcdctl(&["put", key, value]).await?;
         }
         self.restore(&[&self.etcd.flag()]).await?;
         ensure!(
@@ -160,7 +172,7 @@ impl Move<'_> {
             "/registry/example.com/gadgets/later",
         ];
         for key in later {
-            self.etcd.control(&["put", key, "{}"]).await?;
+            self.etcd.etcdctl(&["put", key, "{}"]).await?;
         }
         self.refused(&[&etcd], "holds a cluster already").await?;
         self.restore(&[&etcd, "--replace"]).await?;
@@ -198,7 +210,7 @@ impl Move<'_> {
         let etcd = self.etcd.flag();
         let leader = Server::start_with(
             &self.setting.program,
-            Some(Nodes::usual(0)),
+            Some(Nodes::with_default_grace(0)),
             self.flags(Some(etcd.clone())),
         );
         let leader = leader.await?;

@@ -92,7 +92,12 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
 
 async fn play(program: &Program, setting: &Setting, corpus: &Path) -> Result<Outcome> {
     let mut cluster = Cluster::new(
-        Server::start_cluster(program, &setting.skeg().await?, Nodes::usual(NODES)).await?,
+        Server::start_cluster(
+            program,
+            &setting.skeg().await?,
+            Nodes::with_default_grace(NODES),
+        )
+        .await?,
         setting.clients.join("kubectl"),
     )?;
     for stack in stacks(corpus)? {

@@ -80,7 +80,7 @@ impl Client {
 
     /// Makes this client impersonate a user and a group. Flow control and authorization then apply
     /// to that user.
-    pub fn acting_as(mut self, user: &'static str, group: &'static str) -> Client {
+    pub fn impersonating(mut self, user: &'static str, group: &'static str) -> Client {
         self.impersonation
             .insert("impersonate-user", HeaderValue::from_static(user));
         self.impersonation

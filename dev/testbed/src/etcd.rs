@@ -12,8 +12,8 @@ use tempfile::TempDir;
 use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 
+use crate::ports::free_port_ranges;
 use crate::programs;
-use crate::server::free_port_ranges;
 
 const LIMIT: Duration = Duration::from_secs(60);
 
@@ -22,10 +22,16 @@ pub fn program() -> Command {
     Command::new(std::env::var_os("ETCD").unwrap_or_else(|| "etcd".into()))
 }
 
+struct Member {
+    /// The client port. The peer port is the next one.
+    port: u16,
+    /// The process, if the member is running.
+    process: Option<Child>,
+}
+
 /// A running etcd cluster. Dropping it kills its members and removes their data.
 pub struct Etcd {
-    /// Each member's client port, and its process if it is running. Its peer port is the next one.
-    members: Vec<(u16, Option<Child>)>,
+    members: Vec<Member>,
     folder: TempDir,
 }
 
@@ -33,7 +39,13 @@ impl Etcd {
     /// Starts a cluster with this many members, and waits until all respond.
     pub async fn start(members: usize) -> Result<Self> {
         let ports = free_port_ranges(members)?;
-        let members = ports.into_iter().map(|port| (port, None)).collect();
+        let members = ports
+            .into_iter()
+            .map(|port| Member {
+                port,
+                process: None,
+            })
+            .collect();
         let mut etcd = Self {
             members,
             folder: TempDir::with_prefix("skeg-etcd-")?,
@@ -44,7 +56,7 @@ impl Etcd {
 
     /// Returns a member's client URL.
     pub fn url(&self, member: usize) -> String {
-        format!("http://127.0.0.1:{}", self.members[member].0)
+        format!("http://127.0.0.1:{}", self.members[member].port)
     }
 
     /// Returns the `--etcd-servers` flag with all members, for Skeg or upstream.
@@ -69,11 +81,11 @@ impl Etcd {
     pub fn pids(&self) -> impl Iterator<Item = u32> {
         self.members
             .iter()
-            .filter_map(|(_, member)| member.as_ref()?.id())
+            .filter_map(|member| member.process.as_ref()?.id())
     }
 
     /// Runs etcdctl against the first member, and returns its output.
-    pub async fn control(&self, arguments: &[&str]) -> Result<String> {
+    pub async fn etcdctl(&self, arguments: &[&str]) -> Result<String> {
         programs::run(
             Command::new("etcdctl")
                 .args(["--endpoints", &self.url(0)])
@@ -88,7 +100,7 @@ impl Etcd {
     pub fn signal(&self, member: usize, signal: Signal) -> Result<()> {
         programs::signal(
             self.members[member]
-                .1
+                .process
                 .as_ref()
                 .context("the member is not running")?,
             signal,
@@ -98,7 +110,7 @@ impl Etcd {
     /// Kills a running member, and waits until it has exited.
     pub async fn kill(&mut self, member: usize) -> Result<()> {
         Ok(self.members[member]
-            .1
+            .process
             .take()
             .context("the member is not running")?
             .kill()
@@ -115,8 +127,8 @@ impl Etcd {
     /// Starts the members that are not running, and waits until all respond.
     pub async fn revive(&mut self) -> Result<()> {
         for member in 0..self.members.len() {
-            if self.members[member].1.is_none() {
-                self.members[member].1 = Some(self.spawn(member)?);
+            if self.members[member].process.is_none() {
+                self.members[member].process = Some(self.spawn(member)?);
             }
         }
         for member in 0..self.members.len() {
@@ -134,7 +146,7 @@ impl Etcd {
     }
 
     fn spawn(&self, member: usize) -> Result<Child> {
-        let peer = |member: usize| format!("http://127.0.0.1:{}", self.members[member].0 + 1);
+        let peer = |member: usize| format!("http://127.0.0.1:{}", self.members[member].port + 1);
         let peers = Vec::from_iter(
             (0..self.members.len()).map(|member| format!("{member}={}", peer(member))),
         );
@@ -173,7 +185,7 @@ impl Etcd {
     async fn wait_for(&mut self, member: usize) -> Result<()> {
         loop {
             if let Some(status) = self.members[member]
-                .1
+                .process
                 .as_mut()
                 .map(Child::try_wait)
                 .transpose()?

@@ -21,7 +21,7 @@ pub struct Package {
 }
 
 /// Runs Cargo with space-separated `arguments`, and returns its standard output.
-pub fn ask(arguments: &str) -> Result<String> {
+pub fn run_cargo(arguments: &str) -> Result<String> {
     let output = cargo().args(arguments.split(' ')).output()?;
     ensure!(
         output.status.success(),
@@ -37,7 +37,7 @@ pub fn packages<P: for<'de> Deserialize<'de>>(flags: &str) -> Result<Vec<P>> {
     struct Metadata<P> {
         packages: Vec<P>,
     }
-    Ok(serde_json::from_str::<Metadata<P>>(&ask(&format!(
+    Ok(serde_json::from_str::<Metadata<P>>(&run_cargo(&format!(
         "metadata --format-version 1 --locked {flags}"
     ))?)?
     .packages)

@@ -11,7 +11,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::time::sleep;
 
 /// How long [`eventually`] keeps trying.
-const PATIENCE: Duration = Duration::from_secs(120);
+const EVENTUALLY_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A child process. Dropping it kills the process.
 pub struct Process {
@@ -88,7 +88,9 @@ pub async fn eventually<T>(mut attempt: impl AsyncFnMut() -> Result<T>) -> Resul
     let started = Instant::now();
     loop {
         match attempt().await {
-            Err(_) if started.elapsed() < PATIENCE => sleep(Duration::from_millis(50)).await,
+            Err(_) if started.elapsed() < EVENTUALLY_TIMEOUT => {
+                sleep(Duration::from_millis(50)).await
+            }
             outcome => return outcome,
         }
     }
@@ -99,7 +101,7 @@ pub async fn until(holds: impl Fn() -> bool) -> Result<()> {
     eventually(async || {
         holds()
             .then_some(())
-            .with_context(|| format!("{PATIENCE:?} have passed"))
+            .with_context(|| format!("{EVENTUALLY_TIMEOUT:?} have passed"))
     })
     .await
 }

@@ -30,7 +30,8 @@ pub async fn install_upstream() -> Result<PathBuf> {
         .await?;
     ensure!(
         output.status.success(),
-        "`tools/upstream install` failed; it needs micromamba with access to conda-forge, and either etcd on the PATH \
+        "`tools/upstream install` failed; it needs micromamba with access to conda-forge, \
+         and either etcd on the PATH \
          or the right to run apt-get"
     );
     Ok(String::from_utf8(output.stdout)?.trim().into())

@@ -2,7 +2,6 @@
 //! upstream.
 
 use std::fs::{self, File};
-use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
@@ -15,6 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::client::Client;
 use crate::etcd::Etcd;
+use crate::ports::free_ports;
 use crate::programs::{pid_of, project_path, run};
 
 const START_LIMIT: Duration = Duration::from_secs(180);
@@ -65,7 +65,7 @@ pub struct Nodes {
 
 impl Nodes {
     /// Returns `count` nodes with upstream's default grace period.
-    pub const fn usual(count: u16) -> Self {
+    pub const fn with_default_grace(count: u16) -> Self {
         Self {
             count,
             grace_period: "50s",
@@ -100,8 +100,8 @@ impl Server {
     }
 
     /// Starts a whole cluster that has no nodes yet.
-    pub async fn start_whole(program: &Program, flags: Vec<String>) -> Result<Server> {
-        Self::start_with(program, Some(Nodes::usual(0)), flags).await
+    pub async fn start_without_nodes(program: &Program, flags: Vec<String>) -> Result<Server> {
+        Self::start_with(program, Some(Nodes::with_default_grace(0)), flags).await
     }
 
     /// Starts a whole cluster, and waits until its nodes can take pods. For upstream, the binary
@@ -245,7 +245,7 @@ impl Server {
 
     /// Expires every resourceVersion but the latest. A restart does that for Skeg, whose history is
     /// in memory; upstream's etcd is compacted too.
-    pub async fn forget_history(&mut self) -> Result<()> {
+    pub async fn compact(&mut self) -> Result<()> {
         if let Program::Upstream = self.program {
             let list = self.connect().await?.get_json("/api/v1/events").await?;
             let revision = list["metadata"]["resourceVersion"]
@@ -443,29 +443,6 @@ impl Drop for Server {
     }
 }
 
-/// Finds three consecutive free ports, as upstream needs, and returns the first. They are below the
-/// range for outgoing connections, so they stay free across a restart.
-pub fn free_ports() -> Result<u16> {
-    let is_free = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
-    std::iter::repeat_with(|| fastrand::u16(20_000..30_000))
-        .take(100)
-        .find(|&first| (first..first + 3).all(is_free))
-        .context("found no free port on loopback")
-}
-
-/// Like [`free_ports`], for `count` ranges that do not overlap. Nothing holds a range until its
-/// process starts, so separate calls of `free_ports` could return the same ports.
-pub fn free_port_ranges(count: usize) -> Result<Vec<u16>> {
-    let mut ranges = Vec::<u16>::new();
-    while ranges.len() < count {
-        let first = free_ports()?;
-        if ranges.iter().all(|other| other.abs_diff(first) >= 3) {
-            ranges.push(first);
-        }
-    }
-    Ok(ranges)
-}
-
 /// Copies the PKI from one replica's data folder into that of a new replica.
 pub fn share_keys(from: &Path, to: &Path) -> Result<()> {
     fs::create_dir_all(to.join("pki"))?;
@@ -474,16 +451,4 @@ pub fn share_keys(from: &Path, to: &Path) -> Result<()> {
         fs::copy(file.path(), to.join("pki").join(file.file_name()))?;
     }
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn port_ranges_do_not_overlap() {
-        let mut ranges = free_port_ranges(300).unwrap();
-        ranges.sort_unstable();
-        assert!(ranges.windows(2).all(|pair| pair[1] - pair[0] >= 3));
-    }
 }

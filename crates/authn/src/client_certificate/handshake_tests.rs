@@ -15,14 +15,14 @@ use skeg_pki::pem::certificates;
 use skeg_pki::{Credential, Pki, Protocol, ServingCertificate, Tls};
 
 use crate::ClientCas;
-use crate::client_certificate::Proof;
+use crate::client_certificate::Verification;
 
 fn new_pki() -> Pki {
     Pki::open(tempfile::tempdir().unwrap().path(), &[]).unwrap()
 }
 
 /// Performs a handshake in memory with each version of TLS, and verifies the client's chain.
-fn connect(pki: &Pki, client: Option<&Credential>) -> Vec<Result<Proof, Error>> {
+fn connect(pki: &Pki, client: Option<&Credential>) -> Vec<Result<Verification, Error>> {
     let cas = ClientCas::from_pem(&pki.ca_certificate).unwrap();
     let serving = ServingCertificate::fixed(pki.serving.clone(), Vec::new()).unwrap();
     let server = Tls::new(serving, Vec::new(), Protocol::default())
@@ -53,7 +53,7 @@ fn connect(pki: &Pki, client: Option<&Credential>) -> Vec<Result<Proof, Error>> 
             deliver(&mut server, &mut client)?;
         }
         assert_eq!(server.alpn_protocol(), Some(&b"h2"[..]));
-        Ok(cas.prove(server.peer_certificates().unwrap_or_default(), Time::now()))
+        Ok(cas.verify(server.peer_certificates().unwrap_or_default(), Time::now()))
     };
     rustls::ALL_VERSIONS
         .iter()

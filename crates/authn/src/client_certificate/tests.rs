@@ -47,7 +47,7 @@ fn leaf(issuer: &Signer, change: impl FnOnce(&mut CertificateParams)) -> Certifi
 fn name(root: &Signer, chain: &[CertificateDer<'_>]) -> Result<Option<Str>, Rejected> {
     let peer = ClientCas::from_pem(&root.pem())
         .unwrap()
-        .prove(chain, now());
+        .verify(chain, now());
     Ok(peer.user_at(now())?.map(|user| user.name.clone()))
 }
 
@@ -56,7 +56,7 @@ fn a_version_1_certificate_gives_its_name_groups_uid_and_fingerprint() {
     let pem = include_str!("version-1.pem");
     let chain = &certificates(pem).unwrap()[..1];
     let cas = ClientCas::from_pem(&pem[pem.rfind("-----BEGIN").unwrap()..]).unwrap();
-    let user = cas.prove(chain, now()).user_at(now()).unwrap().unwrap();
+    let user = cas.verify(chain, now()).user_at(now()).unwrap().unwrap();
     assert_eq!((user.name.as_str(), user.uid.as_str()), ("ann", "42"));
     assert_eq!(user.groups, ["dev", "ops", "system:authenticated"]);
     assert_eq!(
@@ -67,7 +67,7 @@ fn a_version_1_certificate_gives_its_name_groups_uid_and_fingerprint() {
     let mut edited = chain[0].to_vec();
     let group = edited.windows(3).position(|bytes| bytes == b"ops").unwrap();
     edited[group] = b'O';
-    assert!(cas.prove(&[edited.into()], now()).user_at(now()).is_err());
+    assert!(cas.verify(&[edited.into()], now()).user_at(now()).is_err());
     assert!(name(&authority("test-ca", None, 2040), chain).is_err());
 }
 
@@ -115,7 +115,7 @@ fn a_connection_stops_counting_when_any_link_of_its_chain_expires() {
     let root = authority("root", None, 2040);
     let intermediate = authority("intermediate", Some(&root), 2031);
     let cas = ClientCas::from_pem(&(other_root.pem() + &root.pem())).unwrap();
-    let peer = cas.prove(
+    let peer = cas.verify(
         &[leaf(&intermediate, |_| {}), intermediate.der().clone()],
         now(),
     );
@@ -133,7 +133,7 @@ fn a_merged_bundle_has_each_live_authority_once() {
         [2040, 2029, 2040, 2040].map(|year| authority("root", None, year).pem());
     let cas = ClientCas::from_pem(&[&*new, &kept].concat()).unwrap();
     assert_eq!(
-        cas.added_to(&[&*old, &expired, &kept].concat(), now()),
+        cas.merge_into_bundle(&[&*old, &expired, &kept].concat(), now()),
         [old, kept, new].concat()
     );
 }

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use skeg_cel::identity::{Expression, Variable};
-use skeg_egress::Web;
+use skeg_egress::HttpsClient;
 use skeg_object::url::Url;
 use skeg_object::{Str, names};
 use skeg_pki::config_file;
 use skeg_pki::config_file::{ConfigError, at, each, ensure, ensure_distinct, within};
 
 use super::keys::KeySet;
-use super::mapping::{Mapping, Pick, Rule};
+use super::mapping::{ClaimSource, Mapping, Rule};
 use super::{Configuration, Issuer, OidcSettings, SIGNING_ALGORITHMS};
 use crate::Anonymous;
 
@@ -22,7 +22,7 @@ const MAX_ISSUERS: usize = 64;
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct File {
-    jwt: Vec<Jwt>,
+    jwt: Vec<JwtAuthenticator>,
     anonymous: Option<AnonymousSection>,
 }
 
@@ -42,8 +42,8 @@ struct AnonymousPath {
 /// One entry of `jwt`, which upstream calls a JWTAuthenticator.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct Jwt {
-    issuer: Origin,
+struct JwtAuthenticator {
+    issuer: IssuerConfig,
     claim_validation_rules: Vec<ClaimRule>,
     claim_mappings: Mappings,
     user_validation_rules: Vec<UserRule>,
@@ -52,7 +52,7 @@ struct Jwt {
 /// The `issuer` section of an entry.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct Origin {
+struct IssuerConfig {
     url: String,
     #[serde(rename = "discoveryURL")]
     discovery_url: String,
@@ -81,16 +81,16 @@ struct UserRule {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Mappings {
-    username: Source,
-    groups: Source,
-    uid: Source,
+    username: PrefixedClaimOrExpression,
+    groups: PrefixedClaimOrExpression,
+    uid: PrefixedClaimOrExpression,
     extra: Vec<Extra>,
 }
 
 /// The source of one attribute of the user: either a claim with a prefix, or a CEL expression.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Source {
+struct PrefixedClaimOrExpression {
     claim: String,
     prefix: Option<String>,
     expression: String,
@@ -103,8 +103,11 @@ struct Extra {
     value_expression: String,
 }
 
-/// Parses the file's text. `taken` lists the issuers of service account tokens.
-pub(super) fn read(text: &str, taken: &[String]) -> Result<Configuration, ConfigError> {
+/// Parses the file's text. `service_account_issuers` lists the issuers of service account tokens.
+pub(super) fn read(
+    text: &str,
+    service_account_issuers: &[String],
+) -> Result<Configuration, ConfigError> {
     let File { jwt, anonymous } = config_file::parse(
         text,
         "AuthenticationConfiguration",
@@ -114,7 +117,7 @@ pub(super) fn read(text: &str, taken: &[String]) -> Result<Configuration, Config
     ensure_distinct("jwt", jwt.iter().map(|jwt| &jwt.issuer.url))?;
     ensure_distinct("jwt", jwt.iter().map(|jwt| &jwt.issuer.discovery_url))?;
     Ok(Configuration {
-        issuers: each("jwt", &jwt, |jwt| jwt.build(taken))?,
+        issuers: each("jwt", &jwt, |jwt| jwt.build(service_account_issuers))?,
         anonymous: anonymous.map(AnonymousSection::build).transpose()?,
     })
 }
@@ -139,19 +142,19 @@ impl AnonymousSection {
 pub(super) fn issuer_of_flags(
     flags: &OidcSettings,
     roots: Option<&String>,
-    taken: &[String],
+    service_account_issuers: &[String],
 ) -> Result<Issuer, ConfigError> {
     let prefix = match flags.username_prefix.as_deref() {
         None if flags.username_claim != "email" => format!("{}#", flags.issuer_url),
         None | Some("-") => String::new(),
         Some(prefix) => prefix.to_owned(),
     };
-    let groups = |name| Pick::Claim {
+    let groups = |name| ClaimSource::Claim {
         name,
         prefix: flags.groups_prefix.clone().unwrap_or_default(),
     };
     let mapping = Mapping {
-        username: Pick::Claim {
+        username: ClaimSource::Claim {
             name: flags.username_claim.clone(),
             prefix,
         },
@@ -162,22 +165,22 @@ pub(super) fn issuer_of_flags(
         claim_rules: Vec::new(),
         user_rules: Vec::new(),
     };
-    let issuer = Origin {
+    let issuer = IssuerConfig {
         url: flags.issuer_url.clone(),
         // The newline makes an empty CA file an error. An empty string would select the system's
         // roots.
         certificate_authority: roots.map(|pem| format!("{pem}\n")).unwrap_or_default(),
         audiences: vec![flags.client_id.clone()],
-        ..Origin::default()
+        ..IssuerConfig::default()
     };
     Ok(Issuer {
         algorithms: flags.signing_algorithms.clone(),
-        ..issuer.build(mapping, taken)?
+        ..issuer.build(mapping, service_account_issuers)?
     })
 }
 
-impl Jwt {
-    fn build(&self, taken: &[String]) -> Result<Issuer, ConfigError> {
+impl JwtAuthenticator {
+    fn build(&self, service_account_issuers: &[String]) -> Result<Issuer, ConfigError> {
         let claim_rules = &self.claim_validation_rules;
         let user_rules = &self.user_validation_rules;
         ensure_distinct(
@@ -225,7 +228,9 @@ impl Jwt {
                 rule(Variable::User, &it.expression, &it.message)
             })?,
         };
-        self.issuer.build(mapping, taken).map_err(within("issuer"))
+        self.issuer
+            .build(mapping, service_account_issuers)
+            .map_err(within("issuer"))
     }
 
     /// Requires that a user name taken from `claims.email` goes with a use of
@@ -260,8 +265,12 @@ fn selects(source: &str, claim: &str) -> bool {
     fields.any(|fields| fields.trim_start_matches('?').split(['.', '?']).next() == Some(claim))
 }
 
-impl Origin {
-    fn build(&self, mapping: Mapping, taken: &[String]) -> Result<Issuer, ConfigError> {
+impl IssuerConfig {
+    fn build(
+        &self,
+        mapping: Mapping,
+        service_account_issuers: &[String],
+    ) -> Result<Issuer, ConfigError> {
         let Self {
             url,
             audiences,
@@ -287,7 +296,7 @@ impl Origin {
             )?;
         }
         ensure(
-            !taken.contains(url),
+            !service_account_issuers.contains(url),
             "url",
             "is also an issuer of service account tokens",
         )?;
@@ -309,7 +318,7 @@ impl Origin {
             "egressSelectorType",
             "Skeg has no egress selector",
         )?;
-        let web = Web::trusting(self.certificate_authority.as_bytes())
+        let web = HttpsClient::trusting(self.certificate_authority.as_bytes())
             .map_err(at("certificateAuthority"))?;
         Ok(Issuer {
             url: url.clone(),
@@ -321,10 +330,10 @@ impl Origin {
     }
 }
 
-impl Source {
+impl PrefixedClaimOrExpression {
     /// Compiles the source, or returns `None` if it is unset. With `takes_prefix`, a claim must
     /// come with a prefix.
-    fn compile(&self, takes_prefix: bool) -> Result<Option<Pick>, ConfigError> {
+    fn compile(&self, takes_prefix: bool) -> Result<Option<ClaimSource>, ConfigError> {
         let Self {
             claim,
             prefix,
@@ -346,11 +355,13 @@ impl Source {
         };
         ensure(prefix.is_some() == needs_prefix, "prefix", rule)?;
         Ok(Some(match expression.as_str() {
-            "" => Pick::Claim {
+            "" => ClaimSource::Claim {
                 name: claim.clone(),
                 prefix: prefix.clone().unwrap_or_default(),
             },
-            source => Pick::Expression(Expression::mapping(source).map_err(at("expression"))?),
+            source => {
+                ClaimSource::Expression(Expression::mapping(source).map_err(at("expression"))?)
+            }
         }))
     }
 }
@@ -400,9 +411,8 @@ impl Extra {
         let fits = |c: char| {
             c.is_ascii_lowercase() || c.is_ascii_digit() || "/-._~%!$&'()*+,;=:".contains(c)
         };
-        let is_path = names::dns_subdomain(domain).is_ok()
-            && !path.is_empty()
-            && path.chars().expressions(fits);
+        let is_path =
+            names::dns_subdomain(domain).is_ok() && !path.is_empty() && path.chars().all(fits);
         ensure(
             is_path,
             "key",

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use skeg_egress::{EgressError, Limits, Web};
+use skeg_egress::{EgressError, HttpsClient, Limits};
 use skeg_object::{Value, json};
 use tokio::time::Instant;
 
-use super::signature::Signed;
+use super::signature::UnverifiedJwt;
 
 const LIMITS: Limits = Limits {
     time: Duration::from_secs(10),
@@ -56,7 +56,7 @@ struct Fetch {
 pub(super) struct KeySet {
     issuer: String,
     discovery_url: String,
-    web: Web,
+    web: HttpsClient,
     state: Mutex<State>,
     /// The last completed fetch. It is locked during a fetch, so that only one runs at a time.
     last_fetch: tokio::sync::Mutex<Option<Fetch>>,
@@ -70,7 +70,7 @@ struct State {
 }
 
 impl KeySet {
-    pub(super) fn new(issuer: String, discovery_url: String, web: Web) -> Self {
+    pub(super) fn new(issuer: String, discovery_url: String, web: HttpsClient) -> Self {
         Self {
             issuer,
             discovery_url,
@@ -82,7 +82,10 @@ impl KeySet {
 
     /// Verifies a token's signature. If no cached key has signed it, the keys are fetched first;
     /// otherwise this never waits.
-    pub(super) async fn verify(self: &Arc<Self>, token: &Signed<'_>) -> Result<(), SignatureError> {
+    pub(super) async fn verify(
+        self: &Arc<Self>,
+        token: &UnverifiedJwt<'_>,
+    ) -> Result<(), SignatureError> {
         let arrival = Instant::now();
         if self.has_signed(token) {
             if self.claim_background_refresh() {
@@ -108,7 +111,7 @@ impl KeySet {
             .is_some()
     }
 
-    fn has_signed(&self, token: &Signed<'_>) -> bool {
+    fn has_signed(&self, token: &UnverifiedJwt<'_>) -> bool {
         let keys = self.state.lock().keys.clone();
         keys.iter().any(|key| token.is_signed_by(key))
     }
@@ -143,7 +146,11 @@ impl KeySet {
                 Ok(())
             }
             Err(error) => {
-                tracing::warn!(issuer = ?self.issuer, error = ?error.to_string(), "cannot fetch an issuer's keys");
+                tracing::warn!(
+                    issuer = ?self.issuer,
+                    error = ?error.to_string(),
+                    "cannot fetch an issuer's keys"
+                );
                 Err(Arc::new(error))
             }
         };

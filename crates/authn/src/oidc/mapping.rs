@@ -32,11 +32,11 @@ pub(super) enum MappingError {
 /// An issuer's compiled claim mappings and validation rules.
 pub(super) struct Mapping {
     /// The source of the user's name.
-    pub username: Pick,
+    pub username: ClaimSource,
     /// The source of the user's groups.
-    pub groups: Option<Pick>,
+    pub groups: Option<ClaimSource>,
     /// The source of the user's UID.
-    pub uid: Option<Pick>,
+    pub uid: Option<ClaimSource>,
     /// The key of each extra, with the expression for its values.
     pub extra: Vec<(Str, Expression)>,
     /// The claims that must have a fixed value.
@@ -48,7 +48,7 @@ pub(super) struct Mapping {
 }
 
 /// The source of one attribute of the user: a claim, or a CEL expression over the claims.
-pub(super) enum Pick {
+pub(super) enum ClaimSource {
     Claim { name: String, prefix: String },
     Expression(Expression),
 }
@@ -68,7 +68,12 @@ impl Mapping {
         let user = self.map_claims(claims)?;
         let groups = user.groups.clone();
         let extra = Map::from_iter(user.extra.clone());
-        let info = value!({"username": (&user.name), "uid": (&user.uid), "groups": groups, "extra": extra});
+        let info = value!({
+            "username": (&user.name),
+            "uid": (&user.uid),
+            "groups": groups,
+            "extra": extra,
+        });
         for rule in &self.user_rules {
             rule.check(&info)?;
         }
@@ -76,7 +81,7 @@ impl Mapping {
     }
 
     fn validate_claims(&self, claims: &Value) -> Result<(), MappingError> {
-        let is_email = matches!(&self.username, Pick::Claim { name, .. } if name == "email");
+        let is_email = matches!(&self.username, ClaimSource::Claim { name, .. } if name == "email");
         let is_unverified = claims
             .get("email_verified")
             .is_some_and(|flag| flag.as_bool() != Some(true));
@@ -125,7 +130,7 @@ impl Mapping {
     }
 }
 
-impl Pick {
+impl ClaimSource {
     fn prefix(&self) -> &str {
         if let Self::Claim { prefix, .. } = self {
             prefix

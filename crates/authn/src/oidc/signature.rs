@@ -10,7 +10,7 @@ pub const SIGNING_ALGORITHMS: [&str; 9] = [
 ];
 
 /// A parsed JWT whose signature has not been verified yet.
-pub(super) struct Signed<'a> {
+pub(super) struct UnverifiedJwt<'a> {
     header: Value,
     /// The claims. Every number in them is a float, as CEL expressions over claims expect.
     pub claims: Value,
@@ -18,7 +18,7 @@ pub(super) struct Signed<'a> {
     signature: Vec<u8>,
 }
 
-impl<'a> Signed<'a> {
+impl<'a> UnverifiedJwt<'a> {
     pub(super) fn parse(token: &'a str) -> Option<Self> {
         let (message, signature) = token.rsplit_once('.')?;
         let (header, claims) = message.split_once('.')?;

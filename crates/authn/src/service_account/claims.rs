@@ -24,7 +24,7 @@ pub struct Reference {
 
 /// The object, if any, whose deletion invalidates a token.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-pub struct Bound {
+pub struct BoundObjects {
     /// The Node. In a token that is bound to a pod, it is the pod's node and is only informational.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<Reference>,
@@ -38,19 +38,19 @@ pub struct Bound {
 
 /// The private `kubernetes.io` claim of a token: its ServiceAccount and its bound object.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
-pub struct Subject {
+pub struct PrivateClaims {
     /// The namespace of the ServiceAccount.
     pub namespace: String,
     /// The object that the token is bound to.
     #[serde(flatten)]
-    pub bound: Bound,
+    pub bound: BoundObjects,
     /// The ServiceAccount.
     #[serde(rename = "serviceaccount")]
     pub account: Reference,
     /// The expiry that was requested, in seconds since 1970, if the token was issued with a longer
     /// lifetime. A use after this time is recorded as stale.
     #[serde(rename = "warnafter", skip_serializing_if = "Option::is_none")]
-    pub stale_after: Option<i64>,
+    pub warn_after: Option<i64>,
 }
 
 /// The claims of a bound token.
@@ -63,7 +63,7 @@ pub(super) struct Claims {
     #[serde(default)]
     jti: String,
     #[serde(rename = "kubernetes.io")]
-    subject: Subject,
+    subject: PrivateClaims,
     nbf: i64,
     sub: String,
 }
@@ -71,7 +71,7 @@ pub(super) struct Claims {
 impl Claims {
     pub(super) fn new(
         issuer: &str,
-        subject: Subject,
+        subject: PrivateClaims,
         audiences: &[Str],
         id: &str,
         now: Time,
@@ -124,7 +124,7 @@ pub(super) const SECRET_ISSUER: &str = "kubernetes/serviceaccount";
 
 /// The claims of a legacy token, which is kept in a Secret and has no audience or expiry.
 #[derive(Deserialize, Serialize)]
-pub(super) struct SecretClaims {
+pub(super) struct LegacyClaims {
     iss: String,
     #[serde(rename = "kubernetes.io/serviceaccount/namespace")]
     namespace: String,
@@ -137,7 +137,7 @@ pub(super) struct SecretClaims {
     sub: String,
 }
 
-impl SecretClaims {
+impl LegacyClaims {
     pub(super) fn new(namespace: &str, secret: &str, Reference { name, uid }: Reference) -> Self {
         let iss = SECRET_ISSUER.to_owned();
         let sub = service_account(namespace, &name).into();
@@ -160,18 +160,18 @@ impl SecretClaims {
             uid,
             ..
         } = self;
-        let bound = Bound {
+        let bound = BoundObjects {
             secret: Some(Reference {
                 name: secret,
                 uid: String::new(),
             }),
-            ..Bound::default()
+            ..BoundObjects::default()
         };
-        let subject = Subject {
+        let subject = PrivateClaims {
             namespace,
             bound,
             account: Reference { name, uid },
-            stale_after: None,
+            warn_after: None,
         };
         Verified {
             subject,
@@ -186,7 +186,7 @@ impl SecretClaims {
 /// its [`requirements`](Self::requirements) are met too.
 #[derive(Debug)]
 pub struct Verified {
-    subject: Subject,
+    subject: PrivateClaims,
     id: String,
     audiences: Vec<Str>,
     /// For a legacy token, the base64 value that its Secret must hold.
@@ -195,7 +195,7 @@ pub struct Verified {
 
 impl Verified {
     /// Returns the token's ServiceAccount and bound object.
-    pub fn subject(&self) -> &Subject {
+    pub fn subject(&self) -> &PrivateClaims {
         &self.subject
     }
 
@@ -205,8 +205,8 @@ impl Verified {
     }
 
     /// Lists the objects that must still exist: the ServiceAccount and the bound object.
-    pub fn requirements(&self) -> impl Iterator<Item = Requirement<'_>> {
-        let Subject {
+    pub fn requirements(&self) -> impl Iterator<Item = RequiredObject<'_>> {
+        let PrivateClaims {
             namespace,
             account,
             bound,
@@ -226,7 +226,7 @@ impl Verified {
         .into_iter()
         .filter_map(|(resource, namespace, object)| {
             let token = self.stored_as.as_deref().filter(|_| resource == "secrets");
-            object.map(|Reference { name, uid }| Requirement {
+            object.map(|Reference { name, uid }| RequiredObject {
                 resource,
                 namespace,
                 name,
@@ -239,7 +239,7 @@ impl Verified {
     /// Converts the token to the ServiceAccount's user, with extras that name the token, its pod
     /// and its node.
     pub fn into_identity(self) -> TokenIdentity {
-        let Subject {
+        let PrivateClaims {
             namespace,
             account,
             bound,
@@ -274,7 +274,7 @@ impl Verified {
 
 /// An object of the core group that must exist for a token to be valid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Requirement<'a> {
+pub struct RequiredObject<'a> {
     /// The plural name of its resource.
     pub resource: &'static str,
     /// Its namespace, which is empty for a Node.
@@ -287,7 +287,7 @@ pub struct Requirement<'a> {
     token: Option<&'a str>,
 }
 
-impl Requirement<'_> {
+impl RequiredObject<'_> {
     /// Checks that the object was `found`, is the same one as when the token was issued, and has
     /// not been deleted for longer than the leeway.
     pub fn check(&self, found: Option<&Value>, now: Time) -> Result<(), Rejected> {

@@ -33,7 +33,11 @@ pub fn repair(registry: &Registry) -> Result<Option<Value>> {
     ) {
         Some(stored) => stored.tree()?,
         None => {
-            value!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": NAMESPACE, "name": NAME}})
+            value!({
+                "apiVersion": "v1",
+                "kind": "ConfigMap",
+                "metadata": {"namespace": NAMESPACE, "name": NAME},
+            })
         }
     };
     let since = ConfigMap::of(&map).data().text("since").unwrap_or_default();

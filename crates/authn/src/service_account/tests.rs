@@ -41,12 +41,12 @@ fn reference(name: &str) -> Reference {
     }
 }
 
-fn token(issuer: &Issuer, bound: Bound) -> String {
-    let subject = Subject {
+fn token(issuer: &Issuer, bound: BoundObjects) -> String {
+    let subject = PrivateClaims {
         namespace: "shop".into(),
         account: reference("robot"),
         bound,
-        stale_after: None,
+        warn_after: None,
     };
     issuer
         .sign(subject, &["api".into(), "vault".into()], "id", at(0), 600)
@@ -61,8 +61,13 @@ fn verify(issuer: &Issuer, token: &str, seconds: i64) -> Result<Option<Verified>
 fn upstreams_token_verifies_and_its_claims_and_key_are_written_alike() {
     let keys = PublicKey::all_from_pem(UPSTREAM_KEY).unwrap();
     let jwk = value!({
-        "use": "sig", "kty": "EC", "kid": "8e5NH8MGShZIOhV96sqINuPCZ2Wz16HNA61ZGppfD1U", "crv": "P-256", "alg": "ES256",
-        "x": "ATRoo79AuKwtFY-SVp-bmlt8V8aCFfNpLmiEWdv1kXo", "y": "0wq0C0QTNa816TI5fgdaVh_gW5-Ki-kV_93tX45vL-o",
+        "use": "sig",
+        "kty": "EC",
+        "kid": "8e5NH8MGShZIOhV96sqINuPCZ2Wz16HNA61ZGppfD1U",
+        "crv": "P-256",
+        "alg": "ES256",
+        "x": "ATRoo79AuKwtFY-SVp-bmlt8V8aCFfNpLmiEWdv1kXo",
+        "y": "0wq0C0QTNa816TI5fgdaVh_gW5-Ki-kV_93tX45vL-o",
     });
     let issuer = issuer(keys);
     assert!(issuer.jwks()["keys"].items().contains(&jwk));
@@ -102,7 +107,7 @@ fn every_kind_of_key_signs_and_verifies() {
         );
         assert_eq!(verifier.jwks()["keys"].items().len(), 2);
         assert!(
-            verify(&verifier, &token(&signer, Bound::default()), 0)
+            verify(&verifier, &token(&signer, BoundObjects::default()), 0)
                 .unwrap()
                 .is_some()
         );
@@ -121,7 +126,7 @@ fn every_kind_of_key_signs_and_verifies() {
 #[test]
 fn a_token_holds_only_in_its_time_and_for_its_audiences() {
     let issuer = issuer(Vec::new());
-    let token = token(&issuer, Bound::default());
+    let token = token(&issuer, BoundObjects::default());
     for (seconds, holds) in [(-61, false), (-60, true), (660, true), (661, false)] {
         assert_eq!(
             verify(&issuer, &token, seconds).is_ok(),
@@ -144,12 +149,12 @@ fn a_token_holds_only_in_its_time_and_for_its_audiences() {
 #[test]
 fn an_altered_token_is_refused_and_a_foreign_one_is_left_to_others() {
     let ours = issuer(Vec::new());
-    let plain = token(&ours, Bound::default());
+    let plain = token(&ours, BoundObjects::default());
     let bound = token(
         &ours,
-        Bound {
+        BoundObjects {
             pod: Some(reference("p")),
-            ..Bound::default()
+            ..BoundObjects::default()
         },
     );
     let [header, payload, _] = parts(&plain);
@@ -159,7 +164,7 @@ fn an_altered_token_is_refused_and_a_foreign_one_is_left_to_others() {
         kid: String::new(),
     })
     .unwrap();
-    let other_key = token(&issuer(Vec::new()), Bound::default());
+    let other_key = token(&issuer(Vec::new()), BoundObjects::default());
     for altered in [
         format!("{header}.{payload}.{other_signature}"),
         format!("{unsigned}.{payload}."),
@@ -172,7 +177,12 @@ fn an_altered_token_is_refused_and_a_foreign_one_is_left_to_others() {
         key(&rcgen::PKCS_ECDSA_P256_SHA256),
         Vec::new(),
     );
-    for foreign in ["", "a.b", "a.b.c", &token(&elsewhere, Bound::default())] {
+    for foreign in [
+        "",
+        "a.b",
+        "a.b.c",
+        &token(&elsewhere, BoundObjects::default()),
+    ] {
         assert!(verify(&ours, foreign, 0).unwrap().is_none());
     }
 }
@@ -192,15 +202,15 @@ fn a_pods_token_names_its_node_but_needs_only_its_pod() {
                 .map(|r| [r.resource, r.namespace, r.name].join("/")),
         )
     };
-    let node = Bound {
+    let node = BoundObjects {
         node: Some(reference("worker")),
-        ..Bound::default()
+        ..BoundObjects::default()
     };
     assert_eq!(
         needs(&verified(node.clone())),
         ["serviceaccounts/shop/robot", "nodes//worker"]
     );
-    let pod = verified(Bound {
+    let pod = verified(BoundObjects {
         pod: Some(reference("web")),
         ..node
     });
@@ -223,7 +233,7 @@ fn a_pods_token_names_its_node_but_needs_only_its_pod() {
 #[test]
 fn a_token_dies_with_its_object() {
     let issuer = issuer(Vec::new());
-    let verified = verify(&issuer, &token(&issuer, Bound::default()), 0)
+    let verified = verify(&issuer, &token(&issuer, BoundObjects::default()), 0)
         .unwrap()
         .unwrap();
     let account = verified.requirements().next().unwrap();

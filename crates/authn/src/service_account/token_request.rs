@@ -9,7 +9,7 @@ use skeg_schema::View;
 use skeg_schema::api::authentication::v1::{BoundObjectReference, TokenRequest, TokenRequestMut};
 use skeg_schema::api::core::v1::Pod;
 
-use crate::service_account::{Bound, Issuer, Reference, Subject};
+use crate::service_account::{BoundObjects, Issuer, PrivateClaims, Reference};
 
 /// The lifetime that the ServiceAccount admission plugin requests for a pod's projected token. Such
 /// a token may be extended, because not every program rereads its token.
@@ -70,12 +70,12 @@ impl Action for TokenRequests {
             && audiences
                 .iter()
                 .all(|audience| self.audiences.contains(audience));
-        let stale_after = is_extended.then(|| now.unix() + seconds);
-        let subject = Subject {
+        let warn_after = is_extended.then(|| now.unix() + seconds);
+        let subject = PrivateClaims {
             namespace: call.namespace().to_owned(),
             bound,
             account: reference(&account),
-            stale_after,
+            warn_after,
         };
         let id = uuid::Uuid::new_v4().to_string();
         let lifetime = if is_extended {
@@ -103,9 +103,9 @@ impl Action for TokenRequests {
 }
 
 /// Looks up and checks the object that a request's `boundObjectRef` names.
-async fn bind(call: &Call<'_>, wanted: BoundObjectReference<'_>) -> Result<Bound> {
+async fn bind(call: &Call<'_>, wanted: BoundObjectReference<'_>) -> Result<BoundObjects> {
     if !wanted.is_set() {
-        return Ok(Bound::default());
+        return Ok(BoundObjects::default());
     }
     let api_version = wanted.api_version().get();
     let kind = wanted.kind().get();
@@ -130,17 +130,17 @@ async fn bind(call: &Call<'_>, wanted: BoundObjectReference<'_>) -> Result<Bound
     }
     check_uid(GroupName::new("", kind), wanted.uid().get(), &object)?;
     Ok(match (kind, pod.node_name().opt()) {
-        ("Secret", _) => Bound {
+        ("Secret", _) => BoundObjects {
             secret: found,
-            ..Bound::default()
+            ..BoundObjects::default()
         },
-        ("Node", _) => Bound {
+        ("Node", _) => BoundObjects {
             node: found,
-            ..Bound::default()
+            ..BoundObjects::default()
         },
-        (_, None) => Bound {
+        (_, None) => BoundObjects {
             pod: found,
-            ..Bound::default()
+            ..BoundObjects::default()
         },
         (_, Some(node)) => {
             let uid = call
@@ -151,7 +151,7 @@ async fn bind(call: &Call<'_>, wanted: BoundObjectReference<'_>) -> Result<Bound
                 .unwrap_or_default()
                 .uid()
                 .to_owned();
-            Bound {
+            BoundObjects {
                 pod: found,
                 node: Some(Reference {
                     name: node.to_owned(),

@@ -18,21 +18,21 @@ const NODE_FIELD: &str = "spec.nodeName";
 
 /// The kinds of object that can be related to a node.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Tie {
+pub(super) enum VertexType {
     Pod,
     Secret,
     ConfigMap,
     /// A PersistentVolumeClaim.
     ServiceAccount,
-    VolumeClaim,
+    PersistentVolumeClaim,
     /// A PersistentVolume.
     Volume,
     /// A VolumeAttachment.
     Attachment,
     /// A ResourceClaim.
-    DeviceClaim,
+    ResourceClaim,
     /// A ResourceSlice.
-    DeviceSlice,
+    ResourceSlice,
 }
 
 /// A namespace and a name.
@@ -43,7 +43,7 @@ fn key(namespace: &str, name: &str) -> Key {
 }
 
 /// The relations between nodes and other objects.
-pub(super) struct Relations {
+pub(super) struct Graph {
     pods_by_node: Mirror<PodsByNode>,
     volume_secrets: Mirror<VolumeSecrets>,
     pods: Collection,
@@ -52,7 +52,7 @@ pub(super) struct Relations {
     slices: Collection,
 }
 
-impl Relations {
+impl Graph {
     pub(super) fn new(store: &Store) -> Self {
         let pods = collection_of(store, "", "pods");
         let volumes = collection_of(store, "", "persistentvolumes");
@@ -68,7 +68,13 @@ impl Relations {
 
     /// Whether an object is related to a node: assigned to it, or referenced by one of its pods,
     /// directly or through a PersistentVolumeClaim and its volume.
-    pub(super) fn holds(&self, node: &str, tie: Tie, namespace: &str, name: &str) -> bool {
+    pub(super) fn has_path(
+        &self,
+        node: &str,
+        vertex_type: VertexType,
+        namespace: &str,
+        name: &str,
+    ) -> bool {
         let is_placed = |all| {
             look_up(all, namespace, name).is_some_and(|object| object.field(NODE_FIELD) == node)
         };
@@ -77,25 +83,26 @@ impl Relations {
                 .and_then(|object| object.tree().ok())
                 .unwrap_or_default()
         };
-        let is_needed = |tie, object: &Key| self.pods_by_node.read().need(node, tie, object);
-        match tie {
-            Tie::Pod => is_placed(&self.pods),
-            Tie::DeviceSlice => is_placed(&self.slices),
-            Tie::Attachment => {
+        let is_needed =
+            |vertex_type, object: &Key| self.pods_by_node.read().need(node, vertex_type, object);
+        match vertex_type {
+            VertexType::Pod => is_placed(&self.pods),
+            VertexType::ResourceSlice => is_placed(&self.slices),
+            VertexType::Attachment => {
                 VolumeAttachment::of(&tree(&self.attachments))
                     .spec()
                     .node_name()
                     == node
             }
-            Tie::Volume => claim_of(&tree(&self.volumes))
-                .is_some_and(|claim| is_needed(Tie::VolumeClaim, &claim)),
-            _ if is_needed(tie, &key(namespace, name)) => true,
-            Tie::Secret => {
+            VertexType::Volume => claim_of(&tree(&self.volumes))
+                .is_some_and(|claim| is_needed(VertexType::PersistentVolumeClaim, &claim)),
+            _ if is_needed(vertex_type, &key(namespace, name)) => true,
+            VertexType::Secret => {
                 let claims = self.pods_by_node.read().claims(node);
                 let volumes = self.volume_secrets.read();
                 claims
                     .into_iter()
-                    .any(|claim| volumes.opens(claim, key(namespace, name)))
+                    .any(|claim| volumes.has_secret(claim, key(namespace, name)))
             }
             _ => false,
         }
@@ -104,18 +111,18 @@ impl Relations {
 
 /// The scheduled pods, by the name of their node.
 #[derive(Default)]
-struct PodsByNode(HashMap<Str, BTreeMap<Key, Placed>>);
+struct PodsByNode(HashMap<Str, BTreeMap<Key, ScheduledPod>>);
 
 /// A pod that is bound to a node.
-struct Placed {
+struct ScheduledPod {
     pod: Object,
     /// The objects in its namespace that the pod references, sorted. They are computed on first
     /// use.
-    needs: OnceLock<Box<[(Tie, Str)]>>,
+    needs: OnceLock<Box<[(VertexType, Str)]>>,
 }
 
-impl Placed {
-    fn needs(&self) -> &[(Tie, Str)] {
+impl ScheduledPod {
+    fn needs(&self) -> &[(VertexType, Str)] {
         self.needs.get_or_init(|| {
             needs_of(&self.pod.tree().unwrap_or_default())
                 .into_iter()
@@ -125,7 +132,7 @@ impl Placed {
 }
 
 /// Collects the objects that a pod references.
-fn needs_of(pod: &Value) -> BTreeSet<(Tie, Str)> {
+fn needs_of(pod: &Value) -> BTreeSet<(VertexType, Str)> {
     let mut needs = BTreeSet::new();
     let spec = Pod::of(pod).spec();
     // A kubelet creates its own mirror pods, so their references must not grant it any access.
@@ -133,27 +140,29 @@ fn needs_of(pod: &Value) -> BTreeSet<(Tie, Str)> {
         needs.extend(
             spec.service_account_name()
                 .opt()
-                .map(|name| (Tie::ServiceAccount, name.into())),
+                .map(|name| (VertexType::ServiceAccount, name.into())),
         );
-        needs.extend(references::secrets(spec).map(|name| (Tie::Secret, name.into())));
-        needs.extend(references::config_maps(spec).map(|name| (Tie::ConfigMap, name.into())));
+        needs.extend(references::secrets(spec).map(|name| (VertexType::Secret, name.into())));
+        needs
+            .extend(references::config_maps(spec).map(|name| (VertexType::ConfigMap, name.into())));
         needs.extend(
-            references::device_claims(Pod::of(pod)).map(|name| (Tie::DeviceClaim, name.into())),
+            references::device_claims(Pod::of(pod))
+                .map(|name| (VertexType::ResourceClaim, name.into())),
         );
-        needs.extend(claim_names(pod).map(|name| (Tie::VolumeClaim, name)));
+        needs.extend(claim_names(pod).map(|name| (VertexType::PersistentVolumeClaim, name)));
     }
     needs
 }
 
 impl PodsByNode {
     /// Whether any pod on `node` references this object.
-    fn need(&self, node: &str, tie: Tie, (namespace, name): &Key) -> bool {
+    fn need(&self, node: &str, vertex_type: VertexType, (namespace, name): &Key) -> bool {
         let onwards = self
             .0
             .get(node)
             .into_iter()
             .flat_map(|pods| pods.range(key(namespace, "")..));
-        let wanted = (tie, name.clone());
+        let wanted = (vertex_type, name.clone());
         onwards
             .take_while(|(pod, _)| pod.0 == namespace)
             .any(|(_, pod)| pod.needs().binary_search(&wanted).is_ok())
@@ -166,7 +175,7 @@ impl PodsByNode {
             pod.needs().iter().map(move |need| (namespace, need))
         });
         needs
-            .filter(|(_, need)| need.0 == Tie::VolumeClaim)
+            .filter(|(_, need)| need.0 == VertexType::PersistentVolumeClaim)
             .map(|(namespace, need)| key(namespace, &need.1))
             .collect()
     }
@@ -192,7 +201,7 @@ impl Index for PodsByNode {
             let pods = self.0.entry(pod.field(NODE_FIELD).into()).or_default();
             pods.insert(
                 key(namespace, name),
-                Placed {
+                ScheduledPod {
                     pod,
                     needs: OnceLock::new(),
                 },
@@ -212,7 +221,7 @@ struct VolumeSecrets(BTreeSet<(Key, Key, Str)>);
 
 impl VolumeSecrets {
     /// Whether the volume that is bound to `claim` needs `secret`.
-    fn opens(&self, claim: Key, secret: Key) -> bool {
+    fn has_secret(&self, claim: Key, secret: Key) -> bool {
         let first = (claim, secret, Str::default());
         self.0
             .range(&first..)

@@ -54,9 +54,9 @@ impl Policy {
                 .into_iter()
                 .flatten()
                 .any(|role| !aggregation_selectors(role).is_empty());
-            let why = excess(user, &rules(new), &held).or_else(|| {
+            let why = uncovered_permissions(user, &rules(new), &held).or_else(|| {
                 let lacks_something =
-                    aggregates && excess(user, &Rule::everything(), &held).is_some();
+                    aggregates && uncovered_permissions(user, &Rule::everything(), &held).is_some();
                 lacks_something.then(|| {
                     "must have cluster-admin privileges to use the aggregationRule".to_owned()
                 })
@@ -75,7 +75,7 @@ impl Policy {
 
         let (role_kind, role_name) = role_ref(new);
         let refusal = match role_kind.map(|kind| (kind, self.role(kind, namespace, role_name))) {
-            Some((_, Some(granted))) => forbidden(&excess(user, granted, &held)?),
+            Some((_, Some(granted))) => forbidden(&uncovered_permissions(user, granted, &held)?),
             Some((_, None)) => Status::not_found(resource, role_name),
             None => Status::unclassified(
                 "unsupported role reference kind: it must be Role or ClusterRole",
@@ -92,7 +92,7 @@ impl Policy {
 }
 
 /// Returns the error message for the permissions in `granted` that `held` does not cover, if any.
-fn excess(user: &User, granted: &[Rule], held: &[&Rule]) -> Option<String> {
+fn uncovered_permissions(user: &User, granted: &[Rule], held: &[&Rule]) -> Option<String> {
     let gaps = granted
         .iter()
         .filter_map(|rule| rule.first_uncovered(held))
@@ -100,15 +100,22 @@ fn excess(user: &User, granted: &[Rule], held: &[&Rule]) -> Option<String> {
     let gaps: String = gaps.map(|gap| format!("\n{}", gap.to_value())).collect();
     let User { name, groups, .. } = user;
     (!gaps.is_empty()).then(|| {
-        let groups = groups.iter().map(|group| format!("{group:?}")).collect::<Vec<_>>().join(" ");
-        format!("user {name:?} (groups=[{groups}]) is attempting to grant RBAC permissions not currently held:{gaps}")
+        let groups = groups
+            .iter()
+            .map(|group| format!("{group:?}"))
+            .collect::<Vec<_>>()
+            .join(" ");
+        format!(
+            "user {name:?} (groups=[{groups}]) is attempting to grant \
+             RBAC permissions not currently held:{gaps}"
+        )
     })
 }
 
 /// Whether an update changes only owner references, finalizers or `managedFields`. The garbage
 /// collector must be able to edit those on roles that it could not have created.
 fn only_collects_garbage(old: &Value, new: &Value) -> bool {
-    fn but<'a>(
+    fn entries_except<'a>(
         object: &'a Value,
         ignored: &'a [&str],
     ) -> impl Iterator<Item = (&'a str, &'a Value)> {
@@ -116,6 +123,7 @@ fn only_collects_garbage(old: &Value, new: &Value) -> bool {
     }
     let heading = ["apiVersion", "kind", "metadata"];
     let bookkeeping = ["finalizers", "managedFields", "ownerReferences"];
-    but(old, &heading).eq(but(new, &heading))
-        && but(&old["metadata"], &bookkeeping).eq(but(&new["metadata"], &bookkeeping))
+    entries_except(old, &heading).eq(entries_except(new, &heading))
+        && entries_except(&old["metadata"], &bookkeeping)
+            .eq(entries_except(&new["metadata"], &bookkeeping))
 }

@@ -43,7 +43,7 @@ pub fn reconcile(default: &Value, stored: &Value) -> Reconciliation {
         .into_iter()
         .filter(|rule| rule.first_uncovered(&held).is_some());
     let missing = incomplete
-        .flat_map(|rule| rule.atoms())
+        .flat_map(|rule| rule.break_down())
         .filter(|atom| atom.first_uncovered(&held).is_some());
     add_missing(
         &mut updated,

@@ -133,9 +133,9 @@ impl Rule {
 
     /// Breaks the rule down into rules of one permission each. Their number is the product of the
     /// lengths of its lists.
-    pub(super) fn atoms(&self) -> Vec<Rule> {
-        let extend = |atoms: Vec<Rule>, axis: &Vec<Part<'_>>| {
-            atoms
+    pub(super) fn break_down(&self) -> Vec<Rule> {
+        let extend = |break_down: Vec<Rule>, axis: &Vec<Part<'_>>| {
+            break_down
                 .iter()
                 .flat_map(|atom| axis.iter().map(|&part| atom.clone().with(part)))
                 .collect()

@@ -11,7 +11,11 @@ fn role(namespace: &str, name: &str, rules: Value) -> Value {
 
 fn binding(namespace: &str, name: &str, role: (&str, &str), subjects: Value) -> Value {
     let role_ref = value!({"apiGroup": GROUP, "kind": (role.0), "name": (role.1)});
-    value!({"metadata": {"namespace": namespace, "name": name}, "roleRef": role_ref, "subjects": subjects})
+    value!({
+        "metadata": {"namespace": namespace, "name": name},
+        "roleRef": role_ref,
+        "subjects": subjects,
+    })
 }
 
 fn core_rule(verb: &str, resource: &str) -> Value {
@@ -57,7 +61,12 @@ fn default_object(kind: Kind, name: &str) -> Value {
 
 #[test]
 fn a_rule_allows_exactly_what_it_lists() {
-    let named = value!({"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "resourceNames": ["web", "*"]});
+    let named = value!({
+        "verbs": ["*"],
+        "apiGroups": ["*"],
+        "resources": ["*"],
+        "resourceNames": ["web", "*"],
+    });
     let logs = Access {
         subresource: "log",
         ..get_pod()
@@ -174,7 +183,11 @@ fn a_review_lists_the_rules_of_a_binding_once() {
         Kind::RoleBinding,
         &binding("shop", "ann", ("Role", "held"), twice),
     );
-    let status = value!({"resourceRules": [(core_rule("get", "pods"))], "nonResourceRules": [], "incomplete": false});
+    let status = value!({
+        "resourceRules": [(core_rule("get", "pods"))],
+        "nonResourceRules": [],
+        "incomplete": false,
+    });
     assert_eq!(policy.rules_for(&ann(), "shop"), status);
 }
 
@@ -254,7 +267,14 @@ fn a_role_may_grant_only_what_its_author_holds_there() {
         (core_rule("get", "pods")),
         (core_rule("list", "*"))
     ]));
-    let split = value!([{"verbs": ["get", "list"], "apiGroups": [""], "resources": ["pods"], "resourceNames": ["a"]}]);
+    let split = value!([
+        {
+            "verbs": ["get", "list"],
+            "apiGroups": [""],
+            "resources": ["pods"],
+            "resourceNames": ["a"],
+        },
+    ]);
     assert_eq!(
         judge(
             &policy,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use skeg_object::Value;
 use skeg_schema::Bytes;
 
-use super::kubeconfig::{Fault, KubeconfigError};
+use super::kubeconfig::{ConfigError, KubeconfigError};
 
 /// The settings whose value is a file's path.
 const FILE_SETTINGS: [&str; 4] = [
@@ -17,7 +17,7 @@ const FILE_SETTINGS: [&str; 4] = [
 
 /// Returns the existing files among those that `KUBECONFIG` lists, or else `~/.kube/config`. If
 /// none exists, it returns the missing ones, so that an error can name one.
-pub(super) fn usual() -> Vec<PathBuf> {
+pub(super) fn default_files() -> Vec<PathBuf> {
     let listed = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
     let listed = listed.unwrap_or_else(|| {
         std::env::home_dir()
@@ -46,11 +46,11 @@ pub(super) fn merge(files: &[PathBuf]) -> Result<Value, KubeconfigError> {
 }
 
 /// Reads one file, and resolves the relative paths in it against its folder.
-fn read(path: &Path) -> Result<Value, Fault> {
-    let text = std::fs::read(path).map_err(Fault::Unreadable)?;
+fn read(path: &Path) -> Result<Value, ConfigError> {
+    let text = std::fs::read(path).map_err(ConfigError::Unreadable)?;
     let mut config =
-        skeg_schema::yaml::parse(&text).map_err(|error| Fault::Syntax(error.to_string()))?;
-    let anchor = |file: Option<&mut Value>| {
+        skeg_schema::yaml::parse(&text).map_err(|error| ConfigError::Syntax(error.to_string()))?;
+    let make_absolute = |file: Option<&mut Value>| {
         if let Some(file) = file.filter(|file| !file.text().is_empty()) {
             *file = (*path.with_file_name("").join(file.text()).to_string_lossy()).into();
         }
@@ -64,12 +64,12 @@ fn read(path: &Path) -> Result<Value, Fault> {
         {
             let settings = entry.entry(kind);
             for key in FILE_SETTINGS {
-                anchor(settings.get_mut(key));
+                make_absolute(settings.get_mut(key));
             }
             let command = settings
                 .get_mut("exec")
                 .and_then(|plugin| plugin.get_mut("command"));
-            anchor(command.filter(|command| command.text().contains('/')));
+            make_absolute(command.filter(|command| command.text().contains('/')));
         }
     }
     Ok(config)
@@ -83,7 +83,7 @@ pub(super) fn named<'a>(
     config: &'a Value,
     kind: &'static str,
     name: &Value,
-) -> Result<&'a Value, Fault> {
+) -> Result<&'a Value, ConfigError> {
     let entries = config[format!("{kind}s").as_str()].items();
     match entries
         .iter()
@@ -93,7 +93,7 @@ pub(super) fn named<'a>(
         None if name.text().is_empty() || (kind == "user" && entries.is_empty()) => {
             Ok(&Value::Null)
         }
-        None => Err(Fault::Missing {
+        None => Err(ConfigError::Missing {
             kind,
             name: name.text().to_owned(),
         }),
@@ -102,14 +102,14 @@ pub(super) fn named<'a>(
 
 /// Returns the decoded value of `KEY-data`, or else the content of the file that `KEY` names. The
 /// result is empty if neither is set.
-pub(super) fn content(section: &Value, key: &'static str) -> Result<Vec<u8>, Fault> {
+pub(super) fn content(section: &Value, key: &'static str) -> Result<Vec<u8>, ConfigError> {
     let data = &section[format!("{key}-data").as_str()];
     if !data.is_null() && *data != "" {
         // Ignore whitespace, because the `base64` command wraps its output.
         let joined = data
             .as_str()
             .map(|text| text.split_ascii_whitespace().collect::<String>());
-        return Bytes::decode(&joined.into()).ok_or(Fault::NotBase64(key));
+        return Bytes::decode(&joined.into()).ok_or(ConfigError::NotBase64(key));
     }
     let Some(file) = section[key].as_str().filter(|file| !file.is_empty()) else {
         return Ok(Vec::new());
@@ -117,7 +117,7 @@ pub(super) fn content(section: &Value, key: &'static str) -> Result<Vec<u8>, Fau
     let bytes =
         std::fs::read(file).map_err(|error| skeg_pki::FileError::new(Path::new(file), error))?;
     match bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes) {
-        [] => Err(Fault::EmptyFile(file.to_owned())),
+        [] => Err(ConfigError::EmptyFile(file.to_owned())),
         pem => Ok(pem.to_vec()),
     }
 }

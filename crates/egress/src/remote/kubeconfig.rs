@@ -35,7 +35,7 @@ impl KubeconfigError {
 
 /// What is wrong with a kubeconfig. No message quotes a credential.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Fault {
+pub(super) enum ConfigError {
     #[error(transparent)]
     Unreadable(std::io::Error),
     #[error("{0}")]
@@ -53,7 +53,8 @@ pub(super) enum Fault {
     #[error("{0} holds a character that cannot be sent in a header")]
     NotAHeader(&'static str),
     #[error(
-        "the auth-provider {0:?} is not supported, but for oidc with an id-token; use a credential plugin"
+        "the auth-provider {0:?} is not supported, but for oidc with an id-token; use a \
+         credential plugin"
     )]
     Provider(String),
     #[error("the credential plugin {command:?} fails: {why}")]
@@ -88,7 +89,7 @@ impl Kubeconfig {
     /// Loads the context that kubectl would use with these values of `--kubeconfig` and
     /// `--context`. If the user has a credential plugin, this runs it.
     pub fn of_user(file: Option<&Path>, context: Option<&str>) -> Result<Self, KubeconfigError> {
-        let files = file.map_or_else(files::usual, |file| vec![file.to_owned()]);
+        let files = file.map_or_else(files::default_files, |file| vec![file.to_owned()]);
         let mut config = files::merge(&files)?;
         if let Some(context) = context.filter(|name| !name.is_empty()) {
             config.set("current-context", context);
@@ -110,7 +111,7 @@ impl Kubeconfig {
         }
     }
 
-    fn of(config: &Value, file: &Path) -> Result<Self, Fault> {
+    fn of(config: &Value, file: &Path) -> Result<Self, ConfigError> {
         let context = named(config, "context", &config["current-context"])?;
         let cluster = named(config, "cluster", &context["cluster"])?;
         let user = named(config, "user", &context["user"])?;
@@ -138,7 +139,10 @@ impl Kubeconfig {
 
     /// Adds the `Host` header and the user's credentials to a request. Returns the route for it,
     /// with the current client certificate.
-    pub(crate) async fn sign<B>(&self, request: &mut Request<B>) -> Result<Route, EgressError> {
+    pub(crate) async fn add_credentials<B>(
+        &self,
+        request: &mut Request<B>,
+    ) -> Result<Route, EgressError> {
         let credentials = self
             .user
             .credentials()
@@ -163,15 +167,15 @@ impl Kubeconfig {
         mut request: Request<Full<Bytes>>,
         limits: Limits,
     ) -> Result<Response<Bytes>, EgressError> {
-        let route = self.sign(&mut request).await?;
+        let route = self.add_credentials(&mut request).await?;
         let answer = pool.call(&route, request, limits).await?;
-        self.note(answer.status()).await;
+        self.on_response(answer.status()).await;
         Ok(answer)
     }
 
     /// Discards a credential plugin's cached result after a 401, so that the next request runs the
     /// plugin again.
-    pub(crate) async fn note(&self, status: StatusCode) {
+    pub(crate) async fn on_response(&self, status: StatusCode) {
         if status == StatusCode::UNAUTHORIZED {
             self.user.forget().await;
         }
@@ -180,11 +184,11 @@ impl Kubeconfig {
 
 /// Returns the server's URL. A bare `host:port` means HTTPS if any TLS setting is present, and
 /// otherwise HTTP.
-fn server_url(cluster: &Value, user: &Value) -> Result<String, Fault> {
+fn server_url(cluster: &Value, user: &Value) -> Result<String, ConfigError> {
     let server = cluster["server"]
         .as_str()
         .filter(|server| !server.is_empty())
-        .ok_or(Fault::NoServer)?;
+        .ok_or(ConfigError::NoServer)?;
     if server.contains("://") {
         return Ok(server.to_owned());
     }
@@ -202,7 +206,7 @@ fn skips_verification(cluster: &Value) -> bool {
 }
 
 /// Returns the route to `server` with the cluster's TLS settings, and the path of the URL.
-fn route_to(server: &str, cluster: &Value) -> Result<(Route, String), Fault> {
+fn route_to(server: &str, cluster: &Value) -> Result<(Route, String), ConfigError> {
     if let Some(uri) = server
         .parse::<Uri>()
         .ok()
@@ -210,7 +214,7 @@ fn route_to(server: &str, cluster: &Value) -> Result<(Route, String), Fault> {
     {
         let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
         let mut route = Route::new(host, uri.port_u16().unwrap_or(HTTP_PORT), Security::Plain);
-        route.proxy = Proxy::from_environment(&route)?;
+        route.proxy = Proxy::from_environment(&route.host, route.port, false)?;
         return Ok((route, uri.path().to_owned()));
     }
     let roots = content(cluster, "certificate-authority")?;
@@ -218,7 +222,7 @@ fn route_to(server: &str, cluster: &Value) -> Result<(Route, String), Fault> {
     match (skips_verification(cluster), roots.is_empty()) {
         (true, true) => route.security = Security::Unverified,
         (true, false) => {
-            return Err(Fault::Conflict(
+            return Err(ConfigError::Conflict(
                 "insecure-skip-tls-verify",
                 "a certificate authority",
             ));

@@ -11,7 +11,7 @@ use skeg_schema::Bytes;
 use tokio::sync::Mutex;
 
 use super::files::content;
-use super::kubeconfig::Fault;
+use super::kubeconfig::ConfigError;
 use super::user::Credentials;
 
 /// The name of the cluster extension whose content is passed to the plugin.
@@ -21,7 +21,7 @@ const CLUSTER_EXTENSION: &str = "client.authentication.k8s.io/exec";
 /// it.
 pub(super) struct Plugin {
     program: Arc<Program>,
-    answer: Mutex<Option<Answer>>,
+    answer: Mutex<Option<ExecCredential>>,
 }
 
 struct Program {
@@ -30,38 +30,38 @@ struct Program {
     cluster: Option<Value>,
 }
 
-struct Answer {
+struct ExecCredential {
     credentials: Credentials,
     expiry: Option<Time>,
 }
 
 impl Plugin {
     /// Runs the plugin for the first time, so that a failure shows when the kubeconfig is loaded.
-    pub(super) fn start(settings: &Value, cluster: &Value) -> Result<Self, Fault> {
+    pub(super) fn start(settings: &Value, cluster: &Value) -> Result<Self, ConfigError> {
         let wants_cluster = settings["provideClusterInfo"].as_bool() == Some(true);
         let program = Program {
             settings: settings.clone(),
             cluster: wants_cluster.then(|| describe(cluster)).transpose()?,
         };
         Ok(Self {
-            answer: Mutex::new(Some(program.ask()?)),
+            answer: Mutex::new(Some(program.run()?)),
             program: Arc::new(program),
         })
     }
 
     /// Returns the cached credentials, or runs the plugin if there are none or they have expired.
-    pub(super) async fn credentials(&self) -> Result<Credentials, Fault> {
-        let mut known = self.answer.lock().await;
-        if let Some(answer) = known
+    pub(super) async fn credentials(&self) -> Result<Credentials, ConfigError> {
+        let mut cached = self.answer.lock().await;
+        if let Some(answer) = cached
             .as_ref()
             .filter(|answer| answer.expiry.is_none_or(|end| Time::now() < end))
         {
             return Ok(answer.credentials.clone());
         }
         let program = self.program.clone();
-        let answer = tokio::task::spawn_blocking(move || program.ask()).await;
+        let answer = tokio::task::spawn_blocking(move || program.run()).await;
         let answer = answer.map_err(|error| self.program.failure(error))??;
-        Ok(known.insert(answer).credentials.clone())
+        Ok(cached.insert(answer).credentials.clone())
     }
 
     pub(super) async fn forget(&self) {
@@ -70,7 +70,7 @@ impl Plugin {
 }
 
 /// Builds the `spec.cluster` of an ExecCredential.
-fn describe(cluster: &Value) -> Result<Value, Fault> {
+fn describe(cluster: &Value) -> Result<Value, ConfigError> {
     let mut described = Value::map();
     for key in [
         "server",
@@ -99,7 +99,7 @@ fn describe(cluster: &Value) -> Result<Value, Fault> {
 
 impl Program {
     /// Runs the plugin and waits for it. It may prompt the user on the terminal.
-    fn ask(&self) -> Result<Answer, Fault> {
+    fn run(&self) -> Result<ExecCredential, ConfigError> {
         let settings = &self.settings;
         let is_interactive =
             settings["interactiveMode"] != "Never" && std::io::stdin().is_terminal();
@@ -107,7 +107,11 @@ impl Program {
         if let Some(cluster) = &self.cluster {
             spec.set("cluster", cluster);
         }
-        let question = value!({"apiVersion": (settings.api_version()), "kind": "ExecCredential", "spec": spec});
+        let exec_info = value!({
+            "apiVersion": (settings.api_version()),
+            "kind": "ExecCredential",
+            "spec": spec,
+        });
         let mut command = Command::new(settings["command"].text());
         command.args(settings["args"].items().iter().map(Value::text));
         command.envs(
@@ -116,7 +120,7 @@ impl Program {
                 .iter()
                 .map(|variable| (variable["name"].text(), variable["value"].text())),
         );
-        command.env("KUBERNETES_EXEC_INFO", question.to_string());
+        command.env("KUBERNETES_EXEC_INFO", exec_info.to_string());
         command
             .stdin(if is_interactive {
                 Stdio::inherit()
@@ -139,7 +143,7 @@ impl Program {
     }
 
     /// Reads the `status` of an ExecCredential.
-    fn read(&self, status: &Value) -> Result<Answer, Fault> {
+    fn read(&self, status: &Value) -> Result<ExecCredential, ConfigError> {
         let token = status["token"].text();
         let certificate = status["clientCertificateData"].text();
         if token.is_empty() && certificate.is_empty() {
@@ -162,14 +166,14 @@ impl Program {
                     self.failure("its expirationTimestamp is not an RFC 3339 time")
                 })?),
             };
-        Ok(Answer {
+        Ok(ExecCredential {
             credentials,
             expiry,
         })
     }
 
-    fn failure(&self, why: impl Display) -> Fault {
-        Fault::Plugin {
+    fn failure(&self, why: impl Display) -> ConfigError {
+        ConfigError::Plugin {
             command: self.settings["command"].text().to_owned(),
             why: why.to_string(),
         }

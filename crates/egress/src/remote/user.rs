@@ -12,7 +12,7 @@ use skeg_object::Value;
 use skeg_pki::{Reloading, Unusable};
 
 use super::files::content;
-use super::kubeconfig::Fault;
+use super::kubeconfig::ConfigError;
 use super::plugin::Plugin;
 use crate::check_identity;
 
@@ -27,17 +27,17 @@ pub(super) struct Credentials {
 
 impl Credentials {
     /// Sets the `Authorization` header.
-    pub(super) fn authorize(&mut self, scheme: &str, secret: &str) -> Result<(), Fault> {
+    pub(super) fn authorize(&mut self, scheme: &str, secret: &str) -> Result<(), ConfigError> {
         let header = HeaderValue::try_from(format!("{scheme} {}", secret.trim()));
         self.headers.insert(
             AUTHORIZATION,
-            header.map_err(|_| Fault::NotAHeader("the token"))?,
+            header.map_err(|_| ConfigError::NotAHeader("the token"))?,
         );
         Ok(())
     }
 
     /// Sets the client certificate, after checking that it matches the key.
-    pub(super) fn identify(&mut self, certificate: &[u8], key: &[u8]) -> Result<(), Fault> {
+    pub(super) fn identify(&mut self, certificate: &[u8], key: &[u8]) -> Result<(), ConfigError> {
         let pem = [certificate, key].join(&b'\n');
         check_identity(&pem)?;
         self.identity = Some(pem.into());
@@ -65,17 +65,17 @@ impl User {
     }
 
     /// Reads only the impersonation settings, and no credential.
-    pub(super) fn impersonating(user: &Value) -> Result<Self, Fault> {
+    pub(super) fn impersonating(user: &Value) -> Result<Self, ConfigError> {
         let mut headers = HeaderMap::new();
         let mut add = |name: &str, value: &Value| {
             if !value.text().is_empty() {
                 let header = HeaderName::try_from(name)
                     .ok()
                     .zip(HeaderValue::try_from(value.text().as_bytes()).ok());
-                let (name, value) = header.ok_or(Fault::NotAHeader("the user to act as"))?;
+                let (name, value) = header.ok_or(ConfigError::NotAHeader("the user to act as"))?;
                 headers.append(name, value);
             }
-            Ok::<_, Fault>(())
+            Ok::<_, ConfigError>(())
         };
         add("impersonate-user", &user["as"])?;
         add("impersonate-uid", &user["as-uid"])?;
@@ -99,7 +99,7 @@ impl User {
         }))
     }
 
-    pub(super) fn of(settings: &Value, cluster: &Value) -> Result<Self, Fault> {
+    pub(super) fn of(settings: &Value, cluster: &Value) -> Result<Self, ConfigError> {
         let mut user = Self::impersonating(settings)?;
         user.read_certificate(settings)?;
         user.read_authorization(settings)?;
@@ -111,7 +111,7 @@ impl User {
         Ok(user)
     }
 
-    fn read_certificate(&mut self, settings: &Value) -> Result<(), Fault> {
+    fn read_certificate(&mut self, settings: &Value) -> Result<(), ConfigError> {
         let certificate = content(settings, "client-certificate")?;
         if certificate.is_empty() {
             return Ok(());
@@ -133,7 +133,7 @@ impl User {
     }
 
     /// Reads the token, token file, basic authentication or OIDC auth provider.
-    fn read_authorization(&mut self, settings: &Value) -> Result<(), Fault> {
+    fn read_authorization(&mut self, settings: &Value) -> Result<(), ConfigError> {
         let token = settings["token"].text();
         let file = settings["tokenFile"].text();
         let login = [settings["username"].text(), settings["password"].text()];
@@ -147,7 +147,7 @@ impl User {
             }
         }
         if !token.is_empty() && login != ["", ""] {
-            Err(Fault::Conflict("token", "username and password"))
+            Err(ConfigError::Conflict("token", "username and password"))
         } else if !token.is_empty() {
             self.fixed.authorize("Bearer", token)
         } else if !login[0].is_empty() {
@@ -161,13 +161,13 @@ impl User {
                 .filter(|_| provider["name"] == "oidc");
             self.fixed.authorize(
                 "Bearer",
-                token.ok_or_else(|| Fault::Provider(provider["name"].text().to_owned()))?,
+                token.ok_or_else(|| ConfigError::Provider(provider["name"].text().to_owned()))?,
             )
         }
     }
 
     /// Returns the current credentials, reloading files or running the plugin as needed.
-    pub(super) async fn credentials(&self) -> Result<Credentials, Fault> {
+    pub(super) async fn credentials(&self) -> Result<Credentials, ConfigError> {
         let mut credentials = self.fixed.clone();
         if let Some(token) = self
             .token_file

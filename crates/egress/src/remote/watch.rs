@@ -18,8 +18,12 @@ const RETRY: Duration = Duration::from_secs(1);
 const GONE: u16 = 410;
 
 /// Keeps `feed` up to date with a resource, retrying after every error. It never returns.
-pub(super) async fn follow(connect: impl Fn() -> Result<Remote>, resource: Resource, feed: Feed) {
-    let follower = Follower {
+pub(super) async fn list_and_watch(
+    connect: impl Fn() -> Result<Remote>,
+    resource: Resource,
+    feed: Feed,
+) {
+    let reflector = Reflector {
         path: path_of(&resource, "", "", ""),
         resource,
         feed,
@@ -29,12 +33,12 @@ pub(super) async fn follow(connect: impl Fn() -> Result<Remote>, resource: Resou
     loop {
         let outcome = match connect() {
             Ok(remote) if version.is_empty() => {
-                follower.list(&remote).await.map(|listed| version = listed)
+                reflector.list(&remote).await.map(|listed| version = listed)
             }
             Ok(remote) => {
                 // The server ends each watch by itself. This timeout covers a connection that was
                 // lost silently.
-                let watch = follower.watch(&remote, &mut version);
+                let watch = reflector.watch(&remote, &mut version);
                 tokio::time::timeout(WATCH_TIME + LIMITS.time, watch)
                     .await
                     .unwrap_or(Ok(()))
@@ -46,19 +50,23 @@ pub(super) async fn follow(connect: impl Fn() -> Result<Remote>, resource: Resou
         if error.code == GONE {
             version.clear();
         } else if !was_failing {
-            tracing::warn!(path = follower.path, error = ?error.message, "cannot follow a resource, and will try again");
+            tracing::warn!(
+                path = reflector.path,
+                error = ?error.message,
+                "cannot follow a resource, and will try again"
+            );
         }
         tokio::time::sleep(RETRY).await;
     }
 }
 
-struct Follower {
+struct Reflector {
     resource: Resource,
     path: String,
     feed: Feed,
 }
 
-impl Follower {
+impl Reflector {
     /// Replaces the informer's content with a new list, and returns the list's resourceVersion.
     async fn list(&self, remote: &Remote) -> Result<String> {
         let mut objects = Vec::new();

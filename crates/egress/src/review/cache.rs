@@ -11,9 +11,9 @@ const GENERATION: usize = 4096;
 
 /// A cache key: the SHA-256 hash of a request, which may itself be long or contain a token.
 #[derive(PartialEq, Eq, Hash)]
-pub struct Digest(Box<[u8]>);
+pub struct CacheKey(Box<[u8]>);
 
-impl Digest {
+impl CacheKey {
     /// Hashes an encoded request.
     pub fn of(question: &[u8]) -> Self {
         Self(digest(&SHA256, question).as_ref().into())
@@ -21,37 +21,37 @@ impl Digest {
 }
 
 /// Each result, with the time at which it was cached and its time to live.
-type Generation<T> = HashMap<Digest, (T, Instant, Duration)>;
+type Generation<T> = HashMap<CacheKey, (T, Instant, Duration)>;
 
 /// A cache of webhook results.
 ///
 /// New entries go into the newer of two generations. When that is full, the older one is dropped,
 /// which bounds the size without tracking the use of each entry.
-pub struct Memo<T>(Mutex<[Generation<T>; 2]>);
+pub struct TtlCache<T>(Mutex<[Generation<T>; 2]>);
 
-impl<T> Default for Memo<T> {
+impl<T> Default for TtlCache<T> {
     fn default() -> Self {
         Self(Mutex::default())
     }
 }
 
-impl<T: Clone> Memo<T> {
+impl<T: Clone> TtlCache<T> {
     /// Returns the cached result, unless it has expired.
-    pub fn get(&self, question: &Digest) -> Option<T> {
+    pub fn get(&self, question: &CacheKey) -> Option<T> {
         let generations = self.0.lock();
-        let (answer, since, life) = generations
+        let (answer, since, ttl) = generations
             .iter()
             .find_map(|answers| answers.get(question))?;
-        (since.elapsed() < *life).then(|| answer.clone())
+        (since.elapsed() < *ttl).then(|| answer.clone())
     }
 
     /// Caches a result for the given time to live.
-    pub fn put(&self, question: Digest, answer: T, life: Duration) {
+    pub fn put(&self, question: CacheKey, answer: T, ttl: Duration) {
         let [newer, older] = &mut *self.0.lock();
         if newer.len() >= GENERATION {
             *older = std::mem::take(newer);
         }
-        newer.insert(question, (answer, Instant::now(), life));
+        newer.insert(question, (answer, Instant::now(), ttl));
     }
 }
 
@@ -61,8 +61,8 @@ mod tests {
 
     #[test]
     fn an_answer_goes_when_it_is_old_or_crowded_out() {
-        let memo = Memo::default();
-        let question = |number: usize| Digest::of(&number.to_le_bytes());
+        let memo = TtlCache::default();
+        let question = |number: usize| CacheKey::of(&number.to_le_bytes());
         for number in 0..=2 * GENERATION {
             memo.put(question(number), number, Duration::MAX);
         }

@@ -223,20 +223,20 @@ pub(super) fn generate(name: &str, now: Time) -> Result<Credential, rcgen::Error
 pub(super) fn self_sign(name: &str, key: &KeyPair, now: Time) -> Result<String, rcgen::Error> {
     let mut params = params(name, now, CA_LIFETIME);
     params.not_before = UNIX_EPOCH.into();
-    params.not_after = moment(now.unix().max(EARLIEST_TRUE_TIME) + CA_LIFETIME).into();
+    params.not_after = system_time(now.unix().max(EARLIEST_TRUE_TIME) + CA_LIFETIME).into();
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.key_usages.push(KeyUsagePurpose::KeyCertSign);
     Ok(params.self_signed(key)?.pem())
 }
 
-fn moment(unix_seconds: i64) -> SystemTime {
+fn system_time(unix_seconds: i64) -> SystemTime {
     UNIX_EPOCH + Duration::from_secs(unix_seconds.max(0).unsigned_abs())
 }
 
 fn params(common_name: &str, now: Time, lifetime: i64) -> CertificateParams {
     let mut params = CertificateParams::default();
-    params.not_before = moment(now.unix() - BACKDATED_BY).into();
-    params.not_after = moment(now.unix() + lifetime).into();
+    params.not_before = system_time(now.unix() - BACKDATED_BY).into();
+    params.not_after = system_time(now.unix() + lifetime).into();
     params.distinguished_name = DistinguishedName::new();
     params
         .distinguished_name

@@ -93,14 +93,14 @@ impl Pair {
 }
 
 /// Selects the certificate for a handshake.
-pub(super) struct Chooser {
+pub(super) struct SniResolver {
     /// The certificate for a client whose name matches no other.
     pub default: ServingCertificate,
     /// The certificates that are selected by name.
     pub named: Vec<ServingCertificate>,
 }
 
-impl Chooser {
+impl SniResolver {
     /// Picks the certificate for `host`. An exact name wins over a wildcard, and among equals the
     /// first certificate wins.
     fn choose(&self, host: Option<&str>) -> Arc<CertifiedKey> {
@@ -120,13 +120,13 @@ impl Chooser {
     }
 }
 
-impl ResolvesServerCert for Chooser {
+impl ResolvesServerCert for SniResolver {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         Some(self.choose(hello.server_name()))
     }
 }
 
-impl fmt::Debug for Chooser {
+impl fmt::Debug for SniResolver {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Chooser").finish_non_exhaustive()
     }
@@ -149,7 +149,7 @@ mod tests {
             certificate("x.a.test", &[]),
             certificate("b.test", &["c.test"]),
         ];
-        let chooser = Chooser {
+        let chooser = SniResolver {
             default: certificate("default.test", &[]),
             named,
         };

@@ -33,17 +33,17 @@ struct State {
 }
 
 /// A guard that counts one request as in flight until it is dropped.
-pub(crate) struct Busy(Arc<Activity>);
+pub(crate) struct InFlight(Arc<Activity>);
 
 /// The classes of connections that may be closed to make room, in the order in which they are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Standing {
+enum CloseOrder {
     /// The client has not authenticated, and its grace period is over.
-    Stranger,
+    Unauthenticated,
     /// The client has authenticated, but has no request in flight.
-    IdleUser,
+    Idle,
     /// The client has not authenticated, but is still within its grace period.
-    Newcomer,
+    New,
 }
 
 impl Activity {
@@ -58,11 +58,11 @@ impl Activity {
     }
 
     /// Marks the connection as busy until the returned guard is dropped.
-    pub(crate) fn begin(self: &Arc<Self>, is_authenticated: bool) -> Busy {
+    pub(crate) fn begin(self: &Arc<Self>, is_authenticated: bool) -> InFlight {
         let mut state = self.0.lock();
         state.requests += 1;
         state.is_authenticated |= is_authenticated;
-        Busy(self.clone())
+        InFlight(self.clone())
     }
 
     /// Completes once the connection has had no request for `time`, counted from this call at the
@@ -79,13 +79,13 @@ impl Activity {
     /// Ranks the connection for closing: by class, then by how long ago it was last used.
     ///
     /// Returns `None` while it serves an authenticated client, as it must not be closed then.
-    fn standing(&self) -> Option<(Standing, Instant)> {
+    fn standing(&self) -> Option<(CloseOrder, Instant)> {
         let state = self.0.lock();
         let standing = match state.is_authenticated {
             true if state.requests > 0 => return None,
-            true => Standing::IdleUser,
-            false if state.accepted.elapsed() < TIME_TO_AUTHENTICATE => Standing::Newcomer,
-            false => Standing::Stranger,
+            true => CloseOrder::Idle,
+            false if state.accepted.elapsed() < TIME_TO_AUTHENTICATE => CloseOrder::New,
+            false => CloseOrder::Unauthenticated,
         };
         Some((standing, state.since))
     }
@@ -99,7 +99,7 @@ fn time_of_last_use(state: &State) -> Instant {
     }
 }
 
-impl Drop for Busy {
+impl Drop for InFlight {
     fn drop(&mut self) {
         let mut state = self.0.0.lock();
         state.requests -= 1;

@@ -8,40 +8,25 @@ use http::header::CONTENT_TYPE;
 use skeg_object::{Status, Str, Value, json, split_api_version, value};
 use skeg_registry::Resource;
 
-use super::{Group, Source, names_and_verbs};
-use crate::handler::Request;
+use super::{Group, ServedBy, names_and_verbs};
 use crate::negotiation::Format;
+use crate::request::Request;
 use crate::response::{self, Response};
 use crate::{Result, output};
 
 /// Responds with an APIGroupDiscoveryList, or with 304 if the client has the current ETag.
 pub(super) fn respond(request: &Request<'_>, format: Format, groups: &[Group]) -> Result<Response> {
-    let version = |(version, source): &(Str, Source)| {
-        let (resources, is_fresh) = match source {
-            Source::Local(resources) => (
-                resources
-                    .iter()
-                    .map(|resource| describe(resource))
-                    .collect(),
-                true,
-            ),
-            Source::Remote(api) => {
-                let findings = api.findings();
-                (
-                    findings.resources.as_deref().cloned().unwrap_or_default(),
-                    findings.is_fresh,
-                )
-            }
-        };
-        value!({"version": version, "resources": resources, "freshness": (if is_fresh { "Current" } else { "Stale" })})
-    };
-    let group = |group: &Group| value!({"metadata": {"name": (&group.name)}, "versions": (group.versions.iter().map(version).collect::<Value>())});
-    let items: Value = groups.iter().map(group).collect();
-    let list = value!({"apiVersion": "apidiscovery.k8s.io/v2", "kind": "APIGroupDiscoveryList", "items": items});
+    let items: Value = groups.iter().map(describe_group).collect();
+    let list = value!({
+        "apiVersion": "apidiscovery.k8s.io/v2",
+        "kind": "APIGroupDiscoveryList",
+        "items": items,
+    });
     let mut hasher = DefaultHasher::new();
     (format.media_type(), json::to_vec(&list)).hash(&mut hasher);
 
-    let mut response = output::tree(request, 200, format, output::schema_of(&list)?, list)?;
+    let mut response =
+        output::respond_with_object(request, 200, format, output::schema_of(&list)?, list)?;
     let media_type = format!(
         "{};g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList",
         format.media_type()
@@ -50,11 +35,39 @@ pub(super) fn respond(request: &Request<'_>, format: Format, groups: &[Group]) -
         CONTENT_TYPE,
         HeaderValue::try_from(media_type).map_err(Status::internal)?,
     );
-    Ok(response::tagged(request, hasher.finish(), response))
+    Ok(response::with_etag(request, hasher.finish(), response))
+}
+
+/// Builds the APIGroupDiscovery for a group.
+fn describe_group(group: &Group) -> Value {
+    let versions: Value = group
+        .versions
+        .iter()
+        .map(|(version, served_by)| describe_version(version, served_by))
+        .collect();
+    value!({"metadata": {"name": (&group.name)}, "versions": versions})
+}
+
+/// Builds the APIVersionDiscovery for a version. That of an aggregated API is stale if its server
+/// failed the last check.
+fn describe_version(version: &Str, served_by: &ServedBy) -> Value {
+    let (resources, is_fresh) = match served_by {
+        ServedBy::Local(resources) => {
+            let described = resources.iter().map(|resource| describe_resource(resource));
+            (described.collect(), true)
+        }
+        ServedBy::Remote(api) => {
+            let discovered = api.findings();
+            let resources = discovered.resources.as_deref().cloned().unwrap_or_default();
+            (resources, discovered.is_fresh)
+        }
+    };
+    let freshness = if is_fresh { "Current" } else { "Stale" };
+    value!({"version": version, "resources": resources, "freshness": freshness})
 }
 
 /// Builds the APIResourceDiscovery for a resource.
-fn describe(resource: &Resource) -> Value {
+fn describe_resource(resource: &Resource) -> Value {
     let response_kind = |api_version: &str, kind: &str| {
         // For a built-in resource, upstream omits the group and version if they are the resource's
         // own.

@@ -15,11 +15,11 @@ pub(crate) struct Group {
     /// The group's name, which is empty for the core group.
     pub name: Str,
     /// The versions, with the preferred one first.
-    pub versions: Vec<(Str, Source)>,
+    pub versions: Vec<(Str, ServedBy)>,
 }
 
 /// The server that serves a group version.
-pub(crate) enum Source {
+pub(crate) enum ServedBy {
     /// This server, with these resources.
     Local(Vec<Arc<Resource>>),
     /// An extension API server, registered by an APIService.
@@ -35,7 +35,7 @@ impl Server {
             versions: group
                 .versions
                 .into_iter()
-                .map(|(version, all)| (version, Source::Local(all)))
+                .map(|(version, all)| (version, ServedBy::Local(all)))
                 .collect(),
         };
         let mut groups: Vec<_> = self
@@ -65,7 +65,7 @@ impl Server {
                 .retain(|(version, _)| *version != api.version);
             groups[place]
                 .versions
-                .push((api.version.clone(), Source::Remote(api)));
+                .push((api.version.clone(), ServedBy::Remote(api)));
         }
         for Group { name, versions } in &mut groups {
             versions.sort_by(|a, b| version_order(&a.0).cmp(&version_order(&b.0)));
@@ -87,9 +87,9 @@ impl Server {
 }
 
 /// Returns the `groupPriorityMinimum` and `versionPriority` of a group version.
-fn priorities_of(group: &str, (version, source): &(Str, Source)) -> (i64, i64) {
+fn priorities_of(group: &str, (version, source): &(Str, ServedBy)) -> (i64, i64) {
     match source {
-        Source::Local(_) => priorities(group, version),
-        Source::Remote(api) => api.priorities,
+        ServedBy::Local(_) => priorities(group, version),
+        ServedBy::Remote(api) => api.priorities,
     }
 }

@@ -16,7 +16,7 @@ use hyper::body::{Body, Frame};
 use skeg_audit::Stage;
 use tokio::sync::oneshot;
 
-use super::{AUDIT_ID, Counted, Exchange};
+use super::{AUDIT_ID, Exchange, GaugeGuard};
 use crate::response::{self, CHUNK_BYTES, Response};
 
 type Part = io::Result<Frame<Bytes>>;
@@ -55,7 +55,7 @@ impl Exchange {
                 self.meters
                     .long_running(self.registry.metrics(), &self.labels)
             };
-            progress.open = (code < 400).then(|| Counted::new(&gauge()));
+            progress.open = (code < 400).then(|| GaugeGuard::new(&gauge()));
         }
         drop(progress);
         if announces {
@@ -64,15 +64,15 @@ impl Exchange {
 
         let parts = match body {
             _ if small.is_some() => return Response::from_parts(head, body),
-            Either::Right(parts) if self.is_long_running => self.alongside(parts).boxed(),
-            Either::Right(parts) => self.in_turns(parts.boxed()).boxed(),
+            Either::Right(parts) if self.is_long_running => self.long_running_body(parts).boxed(),
+            Either::Right(parts) => self.paced_body(parts.boxed()).boxed(),
             Either::Left(whole) => {
                 head.headers
                     .extend(size.map(|size| (CONTENT_LENGTH, size.into())));
                 // Split the body, because a connection buffers one large frame whole, however
                 // slowly its client reads.
                 let pieces = response::pieces(whole.into_inner().unwrap_or_default());
-                self.in_turns(stream::iter(pieces.map(Frame::data).map(Ok)).boxed())
+                self.paced_body(stream::iter(pieces.map(Frame::data).map(Ok)).boxed())
                     .boxed()
             }
         };
@@ -90,13 +90,16 @@ impl Exchange {
 
     /// Wraps the body of a long-running request, only to count its bytes and keep the exchange
     /// alive.
-    fn alongside(self: Arc<Self>, parts: impl Stream<Item = Part>) -> impl Stream<Item = Part> {
+    fn long_running_body(
+        self: Arc<Self>,
+        parts: impl Stream<Item = Part>,
+    ) -> impl Stream<Item = Part> {
         parts.inspect(move |part| self.count(part))
     }
 
     /// Wraps a large body. The request keeps its seats until the body is sent, yields to other
     /// tasks before each chunk, and is aborted at its timeout.
-    fn in_turns(self: Arc<Self>, parts: BoxStream<'static, Part>) -> impl Stream<Item = Part> {
+    fn paced_body(self: Arc<Self>, parts: BoxStream<'static, Part>) -> impl Stream<Item = Part> {
         let (sending, sent) = oneshot::channel();
         self.keep_seats_until(sent);
         stream::unfold(
@@ -106,7 +109,7 @@ impl Exchange {
                 let next = poll_fn(|context| {
                     let since = Instant::now();
                     let polled = parts.poll_next_unpin(context);
-                    exchange.progress.lock().making += since.elapsed();
+                    exchange.progress.lock().encoding_time += since.elapsed();
                     polled
                 });
                 let left = exchange.timeout.checked_sub(exchange.arrived.elapsed());

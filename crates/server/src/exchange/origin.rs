@@ -8,8 +8,8 @@ use http::header::USER_AGENT;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use skeg_object::Time;
 
-use crate::connection::Origin;
-use crate::handler::Request;
+use crate::connection::ClientConnection;
+use crate::request::Request;
 
 pub(crate) const AUDIT_ID: HeaderName = HeaderName::from_static("audit-id");
 const MAX_ID_BYTES: usize = 256;
@@ -33,7 +33,7 @@ pub(crate) fn assign_id(headers: &mut HeaderMap) -> HeaderValue {
 
 /// Describes the source of a request for its audit event.
 pub(super) fn describe(
-    origin: &Origin,
+    origin: &ClientConnection,
     request: &Request<'_>,
     id: &HeaderValue,
     arrived: Instant,

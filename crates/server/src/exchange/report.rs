@@ -36,10 +36,10 @@ impl Drop for Exchange {
         let trace = &self.trace;
         let bytes = progress.response_bytes;
         let code = progress.answer.map_or(ABANDONED, |(code, ready)| {
-            trace.add(Phase::Encoding, progress.making);
+            trace.add(Phase::Encoding, progress.encoding_time);
             trace.add(
                 Phase::Sending,
-                ready.elapsed().saturating_sub(progress.making),
+                ready.elapsed().saturating_sub(progress.encoding_time),
             );
             code
         });

@@ -9,7 +9,7 @@ use skeg_object::{Str, Value};
 use skeg_schema::api::flowcontrol::v1::PriorityLevelConfiguration;
 use tokio::sync::oneshot;
 
-use super::queues::{Queues, Waiter};
+use super::queues::{QueueSet, Waiter};
 
 /// The largest `Retry-After`, in seconds.
 const LONGEST_RETRY_AFTER: u32 = 32;
@@ -29,19 +29,19 @@ pub(super) struct Level {
     /// The name of the PriorityLevelConfiguration.
     pub name: Str,
     /// The level's limits.
-    pub terms: Terms,
+    pub config: LevelConfig,
     /// The seats that are in use.
     used: u32,
     /// The seats that are in use by wide requests, which take more than one each.
-    used_widely: u32,
-    queues: Queues,
+    wide_seats_in_use: u32,
+    queues: QueueSet,
     /// The current `Retry-After` in seconds, when it was set, and the number of rejections since.
     backoff: Option<(u32, Instant, u32)>,
 }
 
 /// The limits that a PriorityLevelConfiguration sets, converted to seats.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Terms {
+pub(super) struct LevelConfig {
     /// Whether the level's requests start at once, whatever the load.
     pub is_exempt: bool,
     /// The level's own share of the server's seats.
@@ -57,7 +57,7 @@ pub(super) struct Terms {
 }
 
 /// A request's position in its priority level.
-pub(super) struct Place {
+pub(super) struct QueuePosition {
     id: u64,
     queue: u32,
     /// The seats that the request takes.
@@ -67,9 +67,9 @@ pub(super) struct Place {
 }
 
 /// An admitted request's position and, if it was queued, a channel that closes when it may start.
-type Entry = (Place, Option<oneshot::Receiver<()>>);
+type Entry = (QueuePosition, Option<oneshot::Receiver<()>>);
 
-impl Terms {
+impl LevelConfig {
     fn shares_of(level: &Value) -> i64 {
         let spec = PriorityLevelConfiguration::of(level).spec();
         spec.limited().nominal_concurrency_shares().get()
@@ -101,7 +101,7 @@ impl Terms {
 
     /// The most seats that one request may take, so that a flow with one request in each queue of
     /// its hand cannot fill the level.
-    fn widest(self) -> u32 {
+    fn max_request_seats(self) -> u32 {
         let share = self.nominal.checked_div(self.hand_size);
         share.map_or(u32::MAX, |share| {
             share
@@ -126,20 +126,20 @@ impl Levels {
         self.all
             .retain(|level| level.used > 0 || level.queues.waiting > 0);
         for level in self.all.iter_mut() {
-            level.terms.lendable = 0;
+            level.config.lendable = 0;
         }
-        let shares = objects.iter().map(Terms::shares_of).sum();
+        let shares = objects.iter().map(LevelConfig::shares_of).sum();
         for object in objects {
-            let terms = Terms::of(object, self.seats, shares);
+            let config = LevelConfig::of(object, self.seats, shares);
             match self
                 .all
                 .iter_mut()
                 .find(|level| level.name == object.name())
             {
-                Some(level) => level.terms = terms,
+                Some(level) => level.config = config,
                 None => self.all.push(Level {
                     name: object.name().into(),
-                    terms,
+                    config,
                     ..Level::default()
                 }),
             }
@@ -151,20 +151,20 @@ impl Levels {
     /// taken back seats that a borrower still uses.
     fn spare(&self) -> i64 {
         let balance = |level: &Level| {
-            (i64::from(level.terms.nominal) - i64::from(level.used))
-                .min(level.terms.lendable.into())
+            (i64::from(level.config.nominal) - i64::from(level.used))
+                .min(level.config.lendable.into())
         };
         self.all.iter().map(balance).sum()
     }
 
     /// Returns how many seats a level may use now, including those that it can borrow.
     pub(super) fn limit(&self, level: &Level) -> u32 {
-        let Terms {
+        let LevelConfig {
             nominal,
             lendable,
             borrowable,
             ..
-        } = level.terms;
+        } = level.config;
         let own = (i64::from(nominal) - i64::from(level.used)).min(lendable.into());
         nominal.saturating_add((self.spare() - own).clamp(0, borrowable.into()) as u32)
     }
@@ -172,19 +172,19 @@ impl Levels {
     /// Whether a request of this width may be considered for dispatch. Wide requests together leave
     /// the last quarter of a level's seats free, so that small ones need not wait for a large list.
     fn is_eligible(&self, level: &Level, seats: u32) -> bool {
-        let wide = level.used_widely;
+        let wide = level.wide_seats_in_use;
         seats == 1
             || wide == 0
-            || level.terms.is_exempt
+            || level.config.is_exempt
             || (wide + seats).div_ceil(3) * 4 <= self.limit(level)
     }
 
     /// Whether a level has enough free seats. An idle level may start one request of any width.
     fn has_room(&self, level: &Level, seats: u32) -> bool {
         let wanted = level.used + seats;
-        level.terms.is_exempt
+        level.config.is_exempt
             || level.used == 0
-            || wanted <= level.terms.nominal
+            || wanted <= level.config.nominal
             || wanted <= self.limit(level)
     }
 
@@ -198,10 +198,12 @@ impl Levels {
         self.last_id += 1;
         let level = &self.all[index];
         let id = self.last_id;
-        let terms = level.terms;
-        let seats = seats.min(level.terms.widest());
-        let (queue, length) = level.queues.choose(flow, terms.queues, terms.hand_size);
-        let place = Place {
+        let config = level.config;
+        let seats = seats.min(level.config.max_request_seats());
+        let (queue, length) = level
+            .queues
+            .shuffle_shard(flow, config.queues, config.hand_size);
+        let position = QueuePosition {
             id,
             queue,
             seats,
@@ -212,10 +214,10 @@ impl Levels {
             && self.has_room(level, seats)
         {
             self.all[index].start(queue, seats);
-            return Ok((place, None));
+            return Ok((position, None));
         }
-        if length >= terms.queue_length && !terms.is_exempt {
-            return Err(if terms.queues == 0 {
+        if length >= config.queue_length && !config.is_exempt {
+            return Err(if config.queues == 0 {
                 Rejection::ConcurrencyLimit
             } else {
                 Rejection::QueueFull
@@ -226,19 +228,19 @@ impl Levels {
             .queues
             .push(queue, Waiter { id, seats, _turn });
         self.dispatch();
-        Ok((place, Some(turn)))
+        Ok((position, Some(turn)))
     }
 
     /// Removes a request that has run for `time` or has given up waiting, and dispatches others.
-    pub(super) fn leave(&mut self, name: &str, place: &Place, time: Duration) {
-        let Place {
+    pub(super) fn leave(&mut self, name: &str, position: &QueuePosition, time: Duration) {
+        let QueuePosition {
             id, queue, seats, ..
-        } = *place;
+        } = *position;
         if let Some(level) = self.all.iter_mut().find(|level| level.name == name)
             && level.queues.remove(queue, id, seats, time)
         {
             level.used -= seats;
-            level.used_widely -= if seats > 1 { seats } else { 0 };
+            level.wide_seats_in_use -= if seats > 1 { seats } else { 0 };
         }
         self.dispatch();
     }
@@ -254,7 +256,7 @@ impl Levels {
                 .filter(|(_, level)| level.queues.waiting > 0);
             let ready = ready.filter_map(|(index, level)| {
                 let (queue, seats) = level.queues.next(|seats| self.is_eligible(level, seats))?;
-                let load = f64::from(level.used) / f64::from(level.terms.nominal.max(1));
+                let load = f64::from(level.used) / f64::from(level.config.nominal.max(1));
                 self.has_room(level, seats)
                     .then_some((load, index, queue, seats))
             });
@@ -292,7 +294,7 @@ impl Level {
     fn start(&mut self, queue: u32, seats: u32) {
         self.queues.start(queue, seats);
         self.used += seats;
-        self.used_widely += if seats > 1 { seats } else { 0 };
+        self.wide_seats_in_use += if seats > 1 { seats } else { 0 };
     }
 }
 

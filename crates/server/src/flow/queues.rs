@@ -9,16 +9,16 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 
 /// The assumed duration of a request in seconds, until it ends and the real one is known.
-const GUESS: f64 = 0.003;
+const ESTIMATED_SERVICE_SECONDS: f64 = 0.003;
 
 /// The queues of one priority level.
 #[derive(Default)]
-pub(super) struct Queues {
+pub(super) struct QueueSet {
     /// The queues that have waiting or running requests, by number. Empty ones are dropped.
     active: BTreeMap<u32, Queue>,
     /// The virtual time: the seat-seconds of the queue that was served last. A new queue starts at
     /// this value, so it has neither credit nor debt.
-    clock: f64,
+    virtual_time: f64,
     /// The number of requests that wait in all queues together.
     pub waiting: usize,
 }
@@ -40,10 +40,10 @@ pub(super) struct Waiter {
     pub _turn: oneshot::Sender<()>,
 }
 
-impl Queues {
+impl QueueSet {
     /// Deals a flow's hand, and returns the number and length of the least busy queue in it. Two
     /// flows seldom share a whole hand, so a heavy flow rarely blocks a light one.
-    pub(super) fn choose(&self, flow: u64, queues: u32, hand_size: u32) -> (u32, usize) {
+    pub(super) fn shuffle_shard(&self, flow: u64, queues: u32, hand_size: u32) -> (u32, usize) {
         let mut dealer = fastrand::Rng::with_seed(flow);
         let mut hand = Vec::<(usize, u32, u32)>::new();
         while hand.len() < hand_size.min(queues) as usize {
@@ -65,7 +65,7 @@ impl Queues {
         self.active.entry(number).or_insert(Queue {
             waiting: VecDeque::new(),
             running: 0,
-            served: self.clock,
+            served: self.virtual_time,
         })
     }
 
@@ -84,7 +84,7 @@ impl Queues {
                 .map(|waiter| waiter.seats)
                 .filter(|&seats| eligible(seats))?;
             Some((
-                queue.served.max(self.clock) + GUESS * f64::from(seats),
+                queue.served.max(self.virtual_time) + ESTIMATED_SERVICE_SECONDS * f64::from(seats),
                 number,
                 seats,
             ))
@@ -96,13 +96,13 @@ impl Queues {
 
     /// Starts the first request that waits in a queue or, if none waits, a newly arrived one.
     pub(super) fn start(&mut self, number: u32, seats: u32) {
-        let clock = self.clock;
+        let virtual_time = self.virtual_time;
         let queue = self.open(number);
         let had_waited = queue.waiting.pop_front().is_some();
-        let start = queue.served.max(clock);
+        let start = queue.served.max(virtual_time);
         queue.running += 1;
-        queue.served = start + GUESS * f64::from(seats);
-        self.clock = start;
+        queue.served = start + ESTIMATED_SERVICE_SECONDS * f64::from(seats);
+        self.virtual_time = start;
         self.waiting -= usize::from(had_waited);
     }
 
@@ -112,17 +112,17 @@ impl Queues {
         let Some(queue) = self.active.get_mut(&number) else {
             return false;
         };
-        let place = queue.waiting.iter().position(|waiter| waiter.id == id);
-        if let Some(place) = place {
-            queue.waiting.remove(place);
+        let position = queue.waiting.iter().position(|waiter| waiter.id == id);
+        if let Some(position) = position {
+            queue.waiting.remove(position);
             self.waiting -= 1;
         } else {
             queue.running -= 1;
-            queue.served += (time.as_secs_f64() - GUESS) * f64::from(seats);
+            queue.served += (time.as_secs_f64() - ESTIMATED_SERVICE_SECONDS) * f64::from(seats);
         }
         if queue.running == 0 && queue.waiting.is_empty() {
             self.active.remove(&number);
         }
-        place.is_none()
+        position.is_none()
     }
 }

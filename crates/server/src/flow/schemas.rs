@@ -10,22 +10,22 @@ use skeg_registry::{Collection, Object};
 use skeg_schema::api::flowcontrol::v1 as api;
 use skeg_schema::{List, Text};
 
-use super::Labels;
-use super::meters::SchemaMeters;
+use super::ClassificationHeaders;
+use super::metrics::SchemaMetrics;
 
 const SCHEMA_HEADER: HeaderName = HeaderName::from_static("x-kubernetes-pf-flowschema-uid");
 const LEVEL_HEADER: HeaderName = HeaderName::from_static("x-kubernetes-pf-prioritylevel-uid");
 
 /// A compiled FlowSchema.
-pub(super) struct Schema {
+pub(super) struct FlowSchema {
     /// The name of the FlowSchema.
     pub name: Str,
     /// The name of its priority level.
     pub level: Str,
     /// The headers to add to the responses of matching requests.
-    pub labels: Labels,
+    pub labels: ClassificationHeaders,
     /// The metric series. They are created on first use, so an unused FlowSchema has none.
-    pub meters: OnceLock<Arc<SchemaMeters>>,
+    pub metrics: OnceLock<Arc<SchemaMetrics>>,
     distinguisher: Str,
     rules: Vec<Rule>,
 }
@@ -72,7 +72,7 @@ pub(super) fn stored_or_mandatory(kind: &str, collection: &Collection) -> Vec<Va
 }
 
 /// Compiles the FlowSchemas whose priority level exists, in order of matching precedence.
-pub(super) fn compile(schemas: &[Value], levels: &[Value]) -> Vec<Arc<Schema>> {
+pub(super) fn compile(schemas: &[Value], levels: &[Value]) -> Vec<Arc<FlowSchema>> {
     let mut schemas: Vec<_> = schemas.iter().collect();
     schemas.sort_by_key(|schema| {
         (
@@ -91,11 +91,11 @@ pub(super) fn compile(schemas: &[Value], levels: &[Value]) -> Vec<Arc<Schema>> {
         let level = levels
             .iter()
             .find(|level| spec.priority_level_configuration().name() == level.name())?;
-        Some(Arc::new(Schema {
+        Some(Arc::new(FlowSchema {
             name: schema.name().into(),
             level: level.name().into(),
             labels: [(SCHEMA_HEADER, uid(schema)), (LEVEL_HEADER, uid(level))],
-            meters: OnceLock::new(),
+            metrics: OnceLock::new(),
             distinguisher: spec.distinguisher_method().r#type().get().into(),
             rules: spec.rules().iter().map(Rule::of).collect(),
         }))
@@ -105,10 +105,10 @@ pub(super) fn compile(schemas: &[Value], levels: &[Value]) -> Vec<Arc<Schema>> {
 
 /// Returns the first FlowSchema that matches a request, or else `catch-all`.
 pub(super) fn classify<'a>(
-    schemas: &'a [Arc<Schema>],
+    schemas: &'a [Arc<FlowSchema>],
     user: &User,
     access: &Access<'_>,
-) -> &'a Arc<Schema> {
+) -> &'a Arc<FlowSchema> {
     let matching = schemas
         .iter()
         .find(|schema| schema.rules.iter().any(|rule| rule.matches(user, access)));
@@ -117,7 +117,7 @@ pub(super) fn classify<'a>(
         .expect("catch-all is mandatory")
 }
 
-impl Schema {
+impl FlowSchema {
     /// Hashes the FlowSchema's name and the request's distinguisher, which together identify a
     /// flow.
     pub(super) fn flow_of(&self, user: &User, access: &Access<'_>) -> u64 {

@@ -26,18 +26,19 @@ fn levels(fields: &str) -> Levels {
     levels
 }
 
-const QUEUING: &str = "borrowingLimitPercent: 0, limitResponse: {queuing: {queues: 64, handSize: 2, queueLengthLimit: 5}}";
+const QUEUING: &str = "borrowingLimitPercent: 0, \
+    limitResponse: {queuing: {queues: 64, handSize: 2, queueLengthLimit: 5}}";
 
-type Waiting = Vec<(Place, Receiver<()>)>;
+type Waiting = Vec<(QueuePosition, Receiver<()>)>;
 
 /// Sends requests of one flow until one is rejected. Returns the running and the waiting ones.
-fn flood(levels: &mut Levels, level: &str, flow: u64, seats: u32) -> (Vec<Place>, Waiting) {
+fn flood(levels: &mut Levels, level: &str, flow: u64, seats: u32) -> (Vec<QueuePosition>, Waiting) {
     let mut running = Vec::new();
     let mut waiting = Vec::new();
-    for (place, turn) in (0..100).map_while(|_| levels.enter(level, flow, seats).ok()) {
+    for (position, turn) in (0..100).map_while(|_| levels.enter(level, flow, seats).ok()) {
         match turn {
-            None => running.push(place),
-            Some(turn) => waiting.push((place, turn)),
+            None => running.push(position),
+            Some(turn) => waiting.push((position, turn)),
         }
     }
     (running, waiting)
@@ -83,12 +84,12 @@ fn a_flood_fills_only_its_own_queues_and_another_flow_goes_ahead_of_it() {
 
     // Requests that give up waiting hold no seats afterwards.
     let (leaving, staying) = waiting.split_at_mut(9);
-    for (place, _) in leaving.iter() {
-        levels.leave("a", place, Duration::ZERO);
+    for (position, _) in leaving.iter() {
+        levels.leave("a", position, Duration::ZERO);
     }
     assert!(!has_come(&mut staying[0].1));
-    for place in running[1..].iter().chain([&staying[0].0]) {
-        levels.leave("a", place, Duration::ZERO);
+    for position in running[1..].iter().chain([&staying[0].0]) {
+        levels.leave("a", position, Duration::ZERO);
     }
     assert_eq!(flood(&mut levels, "a", 1, 1).0.len(), 39);
 }
@@ -98,7 +99,10 @@ fn large_lists_leave_room_for_small_requests() {
     let mut levels = levels(QUEUING);
     let (running, _waiting) = flood(&mut levels, "a", 1, 10);
     assert_eq!(
-        running.iter().map(|place| place.seats).collect::<Vec<_>>(),
+        running
+            .iter()
+            .map(|position| position.seats)
+            .collect::<Vec<_>>(),
         [6; 5]
     );
     let small = (2..20)
@@ -188,7 +192,12 @@ fn a_schema_matches_by_subject_verb_resource_namespace_and_path() {
         let rules =
             skeg_schema::yaml::parse(format!("[{{subjects: [{{{subject}}}], {rule}}}]").as_bytes())
                 .unwrap();
-        let schema = |name: &str, level: &str, rules: Value| value!({"metadata": {"name": name}, "spec": {"priorityLevelConfiguration": {"name": level}, "rules": rules}});
+        let schema = |name: &str, level: &str, rules: Value| {
+            value!({
+                "metadata": {"name": name},
+                "spec": {"priorityLevelConfiguration": {"name": level}, "rules": rules},
+            })
+        };
         let all = [
             schema("0", "missing", rules.clone()),
             schema("1", "l", rules),

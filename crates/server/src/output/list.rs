@@ -17,8 +17,8 @@ use super::layout::Layout;
 use super::table::table_opening;
 use super::{Output, is_pretty, metadata_of};
 use crate::Result;
-use crate::handler::Request;
-use crate::negotiation::{Format, Shape};
+use crate::negotiation::{Conversion, Format};
+use crate::request::Request;
 use crate::response::{self, CHUNK_BYTES, Response};
 
 type Chunks = Box<dyn Iterator<Item = Result<Bytes>> + Send>;
@@ -41,7 +41,11 @@ impl Output {
             remaining,
         } = page;
         let remaining = remaining.and_then(|count| i64::try_from(count).ok());
-        let mut metadata = value!({"resourceVersion": (revision.to_string()), "continue": continue_token, "remainingItemCount": remaining});
+        let mut metadata = value!({
+            "resourceVersion": (revision.to_string()),
+            "continue": continue_token,
+            "remainingItemCount": remaining,
+        });
         meta::ListMeta::schema()
             .conform(&mut metadata)
             .map_err(Status::internal)?;
@@ -57,7 +61,7 @@ impl Output {
             Format::Json => self.text_chunks(items, size, metadata, Layout::Compact)?,
         };
         if size <= CHUNK_BYTES {
-            return Ok(response::whole(
+            return Ok(response::buffered(
                 request,
                 200,
                 format.media_type(),
@@ -76,7 +80,7 @@ impl Output {
     /// Returns the `apiVersion` and `kind` of the list.
     fn kind_of_list(&self) -> (Str, Str) {
         match self.shape {
-            Shape::MetadataList(api_version) => {
+            Conversion::MetadataList(api_version) => {
                 (api_version.into(), "PartialObjectMetadataList".into())
             }
             _ => (
@@ -96,7 +100,7 @@ impl Output {
     ) -> Result<Chunks> {
         let custom = self.resource.is_custom();
         let now = Time::now();
-        let opening = if let Shape::Table(api_version) = self.shape {
+        let opening = if let Conversion::Table(api_version) = self.shape {
             table_opening(
                 api_version,
                 &metadata,
@@ -105,7 +109,7 @@ impl Output {
         } else {
             let (api_version, kind) = self.kind_of_list();
             let mut opening = opening(&api_version, &kind);
-            if custom && self.shape == Shape::Itself {
+            if custom && self.shape == Conversion::Unconverted {
                 // Upstream's lists of custom objects have this key even when it is empty.
                 metadata.set("continue", metadata["continue"].text().to_owned());
                 skeg_object::json::write(&metadata, &mut opening);
@@ -118,7 +122,7 @@ impl Output {
         let write = move |(index, item): (usize, Object), out: &mut Vec<u8>| {
             let is_first = index == 0;
             match self.shape {
-                Shape::Table(api_version) => {
+                Conversion::Table(api_version) => {
                     let rules = self.resource.rules()?;
                     let tree = item.tree()?;
                     let kind = (rules.schema, rules.strategy);
@@ -126,7 +130,7 @@ impl Output {
                         self.write_row(api_version, kind, tree, now, out)
                     })
                 }
-                Shape::MetadataList(api_version) => {
+                Conversion::MetadataList(api_version) => {
                     let schema = meta::PartialObjectMetadata::schema();
                     let tree = metadata_of(item.tree()?, api_version);
                     layout.write_item(is_first, out, |out| schema.write_json(&tree, out))
@@ -171,7 +175,7 @@ impl Output {
 
     /// Returns the protobuf message of one item.
     fn message_of(&self, item: &Object) -> Result<Bytes> {
-        let Shape::MetadataList(api_version) = self.shape else {
+        let Conversion::MetadataList(api_version) = self.shape else {
             return item.protobuf(self.resource.rules()?.schema);
         };
         Ok(protobuf::message(

@@ -8,7 +8,7 @@ use skeg_schema::api::meta::v1 as meta;
 
 use super::{Output, list, metadata_of};
 use crate::Result;
-use crate::handler::Request;
+use crate::request::Request;
 
 /// How much of its object each row includes, as the `includeObject` parameter selects.
 #[derive(Clone, Copy)]

@@ -12,8 +12,8 @@ use skeg_schema::protobuf;
 
 use super::{Output, write_tree};
 use crate::exchange::Exchange;
-use crate::handler::Request;
 use crate::negotiation::Format;
+use crate::request::Request;
 use crate::response::{self, Response};
 use crate::websocket::{self, Handshake, Message};
 use crate::{Result, Server};
@@ -26,7 +26,7 @@ const FRAME_BYTES: usize = 32;
 const LENGTH_BYTES: usize = 4;
 
 /// Encodes the events of a watch into chunks of the response body.
-struct Feed {
+struct WatchEncoder {
     output: Output,
     /// The source of events, or `None` after an error.
     watch: Option<Watch>,
@@ -54,7 +54,7 @@ impl Output {
         let handshake = Handshake::of(request)?;
         // On a WebSocket, each event must be a message of its own.
         let chunk_bytes = if handshake.is_some() { 1 } else { CHUNK_BYTES };
-        let feed = Feed {
+        let feed = WatchEncoder {
             output: self,
             watch: Some(watch),
             pending: Vec::new().into_iter(),
@@ -74,7 +74,7 @@ impl Output {
                 });
             // A browser drops the connection unless the server selects one of its subprotocols.
             let protocol = handshake.protocols.first().copied();
-            return Ok(server.broadcast(handshake, protocol, messages));
+            return Ok(server.send_only(handshake, protocol, messages));
         }
         let media_type = match format {
             Format::Protobuf => "application/vnd.kubernetes.protobuf;stream=watch",
@@ -88,7 +88,7 @@ impl Output {
     }
 }
 
-impl Feed {
+impl WatchEncoder {
     /// Waits for events, and returns the next chunk. Returns `None` when the watch has ended.
     async fn next(&mut self) -> Option<Bytes> {
         let mut chunk = Vec::new();

@@ -18,10 +18,10 @@ use skeg_subresources::streams::Location;
 use tokio::io::{AsyncReadExt, ReadHalf, WriteHalf};
 use tokio::time::timeout;
 
-use super::{spdy_request, text_of, write};
+use super::{error_body, spdy_request, write};
 use crate::proxy::Socket;
 use crate::response::Response;
-use crate::websocket::{Handshake, Message, Receiver, Sender, converse};
+use crate::websocket::{Handshake, Message, Receiver, Sender, run_session};
 use crate::{Result, Server};
 
 /// The WebSocket subprotocol that is translated.
@@ -40,7 +40,7 @@ const RESIZE: u8 = 4;
 const CLOSE: u8 = 255;
 
 /// The timeout from sending the request to the kubelet until it has accepted every stream.
-const OPENING_PATIENCE: Duration = Duration::from_secs(60);
+const OPENING_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_STATUS_BYTES: usize = 1 << 20;
 const READ_BYTES: usize = 32 << 10;
 
@@ -74,7 +74,7 @@ impl Server {
         let streams = &self.config.streams;
         let session = Session {
             egress: streams.egress.clone(),
-            patience: streams.kubelets.patience,
+            connect_timeout: streams.kubelets.patience,
             location,
             channels,
         };
@@ -87,7 +87,7 @@ impl Server {
 /// One `exec` or `attach` session.
 struct Session {
     egress: Egress,
-    patience: Duration,
+    connect_timeout: Duration,
     /// The kubelet's endpoint for the session.
     location: Location,
     /// The channels that the client asked for, and the status channel.
@@ -105,20 +105,20 @@ impl Session {
             .unwrap_or(STATUS);
         client.send(message(first, &[])).await?;
         let late = |_| Status::timeout("the kubelet did not open the streams");
-        match timeout(OPENING_PATIENCE, self.open())
+        match timeout(OPENING_TIMEOUT, self.open())
             .await
             .map_err(late)
             .flatten()
         {
             Ok((events, kubelet)) => {
-                converse(
+                run_session(
                     self.pass_output(events, client),
                     self.pass_input(input, kubelet),
                 )
                 .await
             }
             Err(error) => {
-                converse(
+                run_session(
                     end(client, &json::to_vec(&error.to_value())),
                     input.ignore(),
                 )
@@ -132,14 +132,14 @@ impl Session {
         let request = spdy_request(&self.location.path, [KUBELET_PROTOCOL])?;
         let answer = self
             .egress
-            .stream(&self.location.route, request, self.patience)
+            .stream(&self.location.route, request, self.connect_timeout)
             .await;
         let answer = answer
             .map_err(|error| Status::internal(format_args!("error dialing backend: {error}")))?;
         if answer.status() != StatusCode::SWITCHING_PROTOCOLS {
             return Err(Status::internal(format!(
                 "unable to upgrade connection: {}",
-                text_of(answer).await.trim()
+                error_body(answer).await.trim()
             )));
         }
         let socket = TokioIo::new(hyper::upgrade::on(answer).await.map_err(Status::internal)?);

@@ -8,16 +8,17 @@ use std::ops::Range;
 /// The elements whose content is raw text, in which nothing is a tag.
 const TEXT_HOLDERS: [&str; 4] = ["script", "style", "textarea", "title"];
 /// The attributes whose value is a URL.
-const LINKING: &str = "action background cite classid codebase data formaction href icon longdesc manifest poster profile src usemap";
+const LINKING: &str = "action background cite classid codebase data formaction \
+    href icon longdesc manifest poster profile src usemap";
 
 /// Rewrites links so that they lead through one proxy.
 pub(super) struct Links<'a> {
     /// The path of the `proxy` subresource.
     pub prefix: &'a str,
     /// The API server's host, as the client names it.
-    pub own: &'a str,
+    pub api_host: &'a str,
     /// The `host:port` of the proxied site.
-    pub behind: &'a str,
+    pub backend_host: &'a str,
 }
 
 impl Links<'_> {
@@ -29,7 +30,7 @@ impl Links<'_> {
         {
             None => ("", link),
             Some(rest) => match rest.split_at(rest.find('/')?) {
-                (host, path) if host == self.own => (link.strip_suffix(path)?, path),
+                (host, path) if host == self.api_host => (link.strip_suffix(path)?, path),
                 (host, path) if self.is_behind(host) => ("", path),
                 _ => return None,
             },
@@ -45,7 +46,10 @@ impl Links<'_> {
 
     /// Whether `host` names the proxied site, allowing for an omitted default port.
     fn is_behind(&self, host: &str) -> bool {
-        matches!(self.behind.strip_prefix(host), Some("" | ":80" | ":443"))
+        matches!(
+            self.backend_host.strip_prefix(host),
+            Some("" | ":80" | ":443")
+        )
     }
 
     /// Rewrites the links in an HTML page, and leaves every other byte as it is.
@@ -156,8 +160,8 @@ mod tests {
 
     const LINKS: Links<'_> = Links {
         prefix: "/p",
-        own: "api:6443",
-        behind: "10.0.0.1:80",
+        api_host: "api:6443",
+        backend_host: "10.0.0.1:80",
     };
 
     #[test]

@@ -15,8 +15,8 @@ use skeg_registry::Call;
 use skeg_schema::api::core::v1::PodLogOptions;
 use skeg_subresources::streams::{Location, Log};
 
-use super::text_of;
-use crate::handler::Request;
+use super::error_body;
+use crate::request::Request;
 use crate::response::{self, Response};
 use crate::websocket::{Handshake, Message};
 use crate::{Result, Server};
@@ -32,7 +32,7 @@ impl Server {
             .conform(&mut options)
             .map_err(Status::bad_request)?;
         let chunks = match self.config.streams.kubelets.log(call, &options).await? {
-            Log::Nowhere => return Ok(response::empty(StatusCode::NO_CONTENT)),
+            Log::Unscheduled => return Ok(response::empty(StatusCode::NO_CONTENT)),
             Log::Simulated(line) => stream::iter([Ok(line.into())]).boxed(),
             Log::At(location) => self.read_log(call.name(), &location).await?,
         };
@@ -62,7 +62,7 @@ impl Server {
             _ => Message::Binary,
         };
         // An empty first message tells the client that it is connected.
-        Ok(self.broadcast(
+        Ok(self.send_only(
             handshake,
             protocol,
             stream::iter([Ok(Bytes::new())]).chain(chunks).map_ok(wrap),
@@ -98,13 +98,13 @@ impl Server {
                 .map_err(io::Error::other)
                 .boxed()),
             code if code.is_redirection() => Err(failed("redirects forbidden".to_owned())),
-            code => Err(refusal(code, pod, text_of(answer).await)),
+            code => Err(kubelet_error(code, pod, error_body(answer).await)),
         }
     }
 }
 
 /// Converts a kubelet's error response to the Status that upstream returns for it.
-fn refusal(code: StatusCode, pod: &str, text: String) -> Status {
+fn kubelet_error(code: StatusCode, pod: &str, text: String) -> Status {
     let (reason, message) = match code.as_u16() {
         400 => return Status::bad_request(text),
         500 => return Status::internal(text),

@@ -19,15 +19,15 @@ use skeg_registry::Call;
 use skeg_subresources::streams::Proxied;
 
 use super::links::Links;
-use crate::handler::Request;
-use crate::input::Payload;
-use crate::negotiation::Clause;
+use crate::input::RequestBody;
+use crate::negotiation::MediaRange;
 use crate::proxy::{Target, upgrade_of};
+use crate::request::Request;
 use crate::response::{self, Response};
 use crate::{Result, Server};
 
 /// The timeout for connecting to the backend.
-const PATIENCE: Duration = Duration::from_secs(30);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// The links of a larger page are left as they are.
 const MAX_PAGE_BYTES: usize = 8 << 20;
 /// The characters that are percent-encoded in a path.
@@ -55,7 +55,7 @@ impl Server {
         &self,
         call: &Call<'_>,
         request: &Request<'_>,
-        payload: &mut Payload,
+        payload: &mut RequestBody,
     ) -> Result<Response> {
         let head = request.head;
         let streams = &self.config.streams;
@@ -98,20 +98,20 @@ impl Server {
             route: &route,
             path,
             headers,
-            patience: PATIENCE,
+            connect_timeout: CONNECT_TIMEOUT,
         };
         let response = self.forward(request, payload, target).await?;
 
-        let own = head
+        let api_host = head
             .uri
             .authority()
             .map_or(request.header(HOST), |authority| authority.as_str());
-        adapt(
+        rewrite_response(
             response,
             &Links {
                 prefix: &prefix,
-                own,
-                behind: &route.authority(),
+                api_host,
+                backend_host: &route.authority(),
             },
         )
         .await
@@ -152,7 +152,7 @@ fn header_value(text: String) -> Result<HeaderValue> {
 }
 
 /// Removes CORS headers, and rewrites a redirect or the links of an HTML page.
-async fn adapt(mut response: Response, links: &Links<'_>) -> Result<Response> {
+async fn rewrite_response(mut response: Response, links: &Links<'_>) -> Result<Response> {
     let headers = response.headers_mut();
     for name in CROSS_ORIGIN {
         headers.remove(name);
@@ -168,7 +168,7 @@ async fn adapt(mut response: Response, links: &Links<'_>) -> Result<Response> {
         return Ok(response);
     }
     match (
-        Clause::parse(text(CONTENT_TYPE)).media_type,
+        MediaRange::parse(text(CONTENT_TYPE)).media_type,
         text(CONTENT_ENCODING),
     ) {
         ("text/html", coding @ ("" | "gzip")) if !headers.contains_key(header::CONTENT_RANGE) => {

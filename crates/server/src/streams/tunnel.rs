@@ -11,7 +11,7 @@ use tokio::io::AsyncReadExt;
 use super::{STREAM_PROTOCOL, spdy_request, write};
 use crate::proxy::{failed_dial, not_switched, relay};
 use crate::response::Response;
-use crate::websocket::{Handshake, Message, converse};
+use crate::websocket::{Handshake, Message, run_session};
 use crate::{Result, Server};
 
 /// The prefix of the WebSocket subprotocols that tunnel SPDY.
@@ -60,7 +60,7 @@ impl Server {
         let (mut from_kubelet, mut to_kubelet) = tokio::io::split(kubelet);
         Ok(
             self.accept(handshake, agreed.as_deref(), |mut client, mut input| {
-                let speaking = async move {
+                let sending = async move {
                     let mut buffer = BytesMut::with_capacity(READ_BYTES);
                     while let Ok(1..) = from_kubelet.read_buf(&mut buffer).await {
                         client
@@ -70,7 +70,7 @@ impl Server {
                     }
                     client.close().await
                 };
-                let listening = async move {
+                let receiving = async move {
                     while let Some(message) = input.next().await {
                         if message.is_binary()
                             && write(&mut to_kubelet, &message.into_data()).await.is_err()
@@ -79,7 +79,7 @@ impl Server {
                         }
                     }
                 };
-                converse(speaking, listening)
+                run_session(sending, receiving)
             }),
         )
     }

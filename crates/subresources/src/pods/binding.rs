@@ -44,7 +44,7 @@ impl Action for Bindings {
             let stale = |error: Status| error.about(pods.resource().group_resource(), attempt.name);
             pods.check_preconditions(pod, &preconditions)
                 .map_err(stale)?;
-            if let Some(why) = obstacle(Pod::of(pod)) {
+            if let Some(why) = why_not_bindable(Pod::of(pod)) {
                 return Err(Status::conflict(
                     GroupName::new("", "pods/binding"),
                     attempt.name,
@@ -70,7 +70,7 @@ impl Action for Bindings {
 }
 
 /// Returns the reason why a pod cannot be bound, if there is one.
-fn obstacle(pod: Pod<'_>) -> Option<String> {
+fn why_not_bindable(pod: Pod<'_>) -> Option<String> {
     if pod.metadata().deletion_timestamp().is_set() {
         Some("is being deleted, cannot be assigned to a host".to_owned())
     } else if let Some(node) = pod.spec().node_name().opt() {

@@ -23,11 +23,11 @@ const MAX_TRIES: usize = 200;
 pub struct Evictions;
 
 /// Whether evicting a pod uses up a disruption.
-enum Terms {
+enum BudgetUse {
     /// No PDB limits this eviction.
-    Free,
+    Exempt,
     /// The eviction takes one allowed disruption from this PDB.
-    Charged(Value),
+    Decrement(Value),
 }
 
 #[async_trait]
@@ -47,13 +47,14 @@ impl Action for Evictions {
         for _ in 0..MAX_TRIES {
             let mut pod = pods.get("").await?.object.tree()?;
             let mut writes = Vec::new();
-            if let Terms::Charged(budget) =
-                terms(&pod, &budgets_in(registry, pod.namespace()).await?)?
+            if let BudgetUse::Decrement(budget) =
+                budget_use(&pod, &budgets_in(registry, pod.namespace()).await?)?
             {
-                writes = match charge(registry, budget, pod.name(), &options.dry_run).await {
-                    Err(error) if matches!(error.code, 404 | 409) => continue,
-                    charged => charged?,
-                };
+                writes =
+                    match decrement_budget(registry, budget, pod.name(), &options.dry_run).await {
+                        Err(error) if matches!(error.code, 404 | 409) => continue,
+                        charged => charged?,
+                    };
             }
             // The DisruptionTarget condition tells the pod's controllers why it is being deleted.
             let reason = "EvictionByEvictionAPI";
@@ -78,9 +79,9 @@ impl Action for Evictions {
 /// Returns the error that evicting `pod` would get now, given the PDBs of its namespace. It changes
 /// nothing.
 pub fn check_eviction<'a>(pod: &Value, budgets: impl IntoIterator<Item = &'a Value>) -> Result<()> {
-    match terms(pod, budgets)? {
-        Terms::Charged(budget) => check_funds(PodDisruptionBudget::of(&budget)),
-        Terms::Free => Ok(()),
+    match budget_use(pod, budgets)? {
+        BudgetUse::Decrement(budget) => check_disruptions_allowed(PodDisruptionBudget::of(&budget)),
+        BudgetUse::Exempt => Ok(()),
     }
 }
 
@@ -95,17 +96,17 @@ pub fn budget_covers(budget: &Value, pod: &Value) -> bool {
 }
 
 /// Finds the PDB, if any, from which evicting `pod` must take a disruption.
-fn terms<'a>(pod: &Value, budgets: impl IntoIterator<Item = &'a Value>) -> Result<Terms> {
-    match Pod::of(pod).status().phase().get() {
-        _ if Pod::of(pod).metadata().deletion_timestamp().is_set() => return Ok(Terms::Free),
-        "Succeeded" | "Failed" | "Pending" => return Ok(Terms::Free),
-        _ => {}
+fn budget_use<'a>(pod: &Value, budgets: impl IntoIterator<Item = &'a Value>) -> Result<BudgetUse> {
+    let is_terminating = Pod::of(pod).metadata().deletion_timestamp().is_set();
+    let phase = Pod::of(pod).status().phase().get();
+    if is_terminating || matches!(phase, "Succeeded" | "Failed" | "Pending") {
+        return Ok(BudgetUse::Exempt);
     }
     let mut budgets = budgets
         .into_iter()
         .filter(|budget| budget_covers(budget, pod));
     let Some(budget) = budgets.next().cloned() else {
-        return Ok(Terms::Free);
+        return Ok(BudgetUse::Exempt);
     };
     if budgets.next().is_some() {
         return Err(Status::unclassified(
@@ -116,12 +117,13 @@ fn terms<'a>(pod: &Value, budgets: impl IntoIterator<Item = &'a Value>) -> Resul
     let status = PodDisruptionBudget::of(&budget).status();
     // A pod that is not Ready goes for free if the PDB has enough healthy pods, or always allows
     // it.
-    let is_met = (1..=status.current_healthy().get()).contains(&status.desired_healthy().get());
+    let desired = status.desired_healthy().get();
+    let is_met = desired > 0 && status.current_healthy().get() >= desired;
     let spares_unhealthy = is_met || spec.unhealthy_pod_eviction_policy() == "AlwaysAllow";
     Ok(if spares_unhealthy && !conditions::holds(pod, "Ready") {
-        Terms::Free
+        BudgetUse::Exempt
     } else {
-        Terms::Charged(budget)
+        BudgetUse::Decrement(budget)
     })
 }
 
@@ -139,13 +141,13 @@ async fn budgets_in(registry: &Registry, namespace: &str) -> Result<Vec<Value>> 
 /// Returns the write that takes one disruption from a PDB. It adds the pod to
 /// `status.disruptedPods`, so that the disruption controller does not count it as healthy
 /// meanwhile.
-async fn charge(
+async fn decrement_budget(
     registry: &Registry,
     mut object: Value,
     pod: &str,
     dry_run: &[String],
 ) -> Result<Vec<StoreWrite>> {
-    check_funds(PodDisruptionBudget::of(&object))?;
+    check_disruptions_allowed(PodDisruptionBudget::of(&object))?;
     if !dry_run.is_empty() {
         return Ok(Vec::new());
     }
@@ -184,7 +186,7 @@ async fn charge(
 }
 
 /// Checks that a PDB allows a disruption now. If it does not, the usual error is 429.
-fn check_funds(budget: PodDisruptionBudget<'_>) -> Result<()> {
+fn check_disruptions_allowed(budget: PodDisruptionBudget<'_>) -> Result<()> {
     let name = budget.metadata().name().get();
     let status = budget.status();
     // Drain tools match on this message and on the type of this cause.

@@ -12,7 +12,7 @@ use super::{Kubelets, Location, fetch};
 /// The source of a container's log.
 pub enum Log {
     /// There is no log, because the pod has not been scheduled.
-    Nowhere,
+    Unscheduled,
     /// The pod is on a simulated node, and this line is its whole log.
     Simulated(String),
     /// A kubelet serves the log at this location.
@@ -34,7 +34,7 @@ impl Kubelets {
         let pod = fetch(call, "pods", call.name()).await?;
         let container = container(&pod, view.container().get())?;
         let Some(node) = node_of(call, &pod).await? else {
-            return Ok(Log::Nowhere);
+            return Ok(Log::Unscheduled);
         };
         if is_simulated(&node) {
             return Ok(Log::Simulated(format!(

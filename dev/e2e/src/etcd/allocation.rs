@@ -97,7 +97,13 @@ pub(super) async fn none_is_given_out_twice(clients: &[Client]) -> Result<()> {
 
 pub(super) async fn what_one_takes_another_frees(clients: &[Client]) -> Result<()> {
     let addresses = ["10.96.0.79", "fd00::79"];
-    let both = json!({"ipFamilyPolicy": "RequireDualStack", "clusterIP": addresses[0], "clusterIPs": addresses, "type": "NodePort", "ports": [{"port": 80, "nodePort": 30009}]});
+    let both = json!({
+        "ipFamilyPolicy": "RequireDualStack",
+        "clusterIP": addresses[0],
+        "clusterIPs": addresses,
+        "type": "NodePort",
+        "ports": [{"port": 80, "nodePort": 30009}],
+    });
     let port = json!({"type": "NodePort", "ports": [{"port": 80, "nodePort": 30009}]});
     let mut watch = Watch::open(&clients[1], ADDRESSES).await?;
     for (taker, other) in clients.iter().zip(clients.iter().cycle().skip(1)) {

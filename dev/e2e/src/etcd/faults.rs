@@ -42,20 +42,20 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     report
         .test(
             &name("a server that has missed compacted changes ends its watches with 410"),
-            cluster.miss(),
+            cluster.missed_compaction(),
         )
         .await;
     report
         .test(
             &name("a value that cannot be read is reported, and kept"),
-            cluster.rubbish(),
+            cluster.unreadable_value(),
         )
         .await;
     drop(cluster);
     report
         .test(
             &name("history is compacted, and a server refuses an etcd that has gone back"),
-            alone(setting),
+            compaction_and_rollback(setting),
         )
         .await;
     report
@@ -73,7 +73,14 @@ fn guard() -> Value {
     json!({"metadata": {"name": "guard"}, "webhooks": [{
         "name": "guard.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"],
         "clientConfig": {"service": {"namespace": "default", "name": "absent"}},
-        "rules": [{"operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["secrets"]}],
+        "rules": [
+            {
+                "operations": ["CREATE"],
+                "apiGroups": [""],
+                "apiVersions": ["v1"],
+                "resources": ["secrets"],
+            },
+        ],
     }]})
 }
 
@@ -168,7 +175,7 @@ impl Cluster {
         write_and_see(&self.clients[1], &mut watch, "recovered").await
     }
 
-    async fn miss(&mut self) -> Result<()> {
+    async fn missed_compaction(&mut self) -> Result<()> {
         let [behind, other] = &self.clients;
         readiness(behind, 200, "ok").await?;
         eventually(async || create(other, CONFIG_MAPS, named("doomed")).await).await?;
@@ -190,9 +197,9 @@ impl Cluster {
                 "",
             )
             .await?;
-            self.etcd.control(&["put", GUARD, "rubbish"]).await?;
+            self.etcd.etcdctl(&["put", GUARD, "rubbish"]).await?;
             let last = version(&create(other, CONFIG_MAPS, named("missed")).await?)?;
-            self.etcd.control(&["compact", &last.to_string()]).await?;
+            self.etcd.etcdctl(&["compact", &last.to_string()]).await?;
             // Waiting for the members makes a linearizable read on each, so all have applied the
             // compaction.
             self.etcd.revive().await
@@ -218,7 +225,7 @@ impl Cluster {
             "webhook",
         )
         .await?;
-        self.etcd.control(&["del", GUARD]).await?;
+        self.etcd.etcdctl(&["del", GUARD]).await?;
         write_and_see(
             other,
             &mut Watch::open(behind, CONFIG_MAPS).await?,
@@ -227,16 +234,16 @@ impl Cluster {
         .await
     }
 
-    async fn rubbish(&mut self) -> Result<()> {
+    async fn unreadable_value(&mut self) -> Result<()> {
         const KEY: &str = "/registry/configmaps/default/spoilt";
         let client = &self.clients[0];
         let path = &format!("{CONFIG_MAPS}/spoilt");
         create(client, CONFIG_MAPS, named("spoilt")).await?;
         let mut watch = Watch::open(client, CONFIG_MAPS).await?;
-        self.etcd.control(&["put", KEY, "rubbish"]).await?;
+        self.etcd.etcdctl(&["put", KEY, "rubbish"]).await?;
         // Keys that belong to another program must be ignored.
         self.etcd
-            .control(&["put", "/registry/other.example.com/things/a", "rubbish"])
+            .etcdctl(&["put", "/registry/other.example.com/things/a", "rubbish"])
             .await?;
         ensure!(
             watch.take(1).await?[0]["object"]["code"] == 410,
@@ -262,17 +269,17 @@ impl Cluster {
             .unwrap_or_default();
         ensure!(refusal.contains(KEY), "a start ended with {refusal:?}");
         ensure!(
-            self.etcd.control(&["get", KEY]).await?.contains("rubbish"),
+            self.etcd.etcdctl(&["get", KEY]).await?.contains("rubbish"),
             "the value has changed"
         );
 
-        self.etcd.control(&["del", KEY]).await?;
+        self.etcd.etcdctl(&["del", KEY]).await?;
         expect(client, (Method::GET, path), None, 404, "").await?;
         self.servers[1].restart().await
     }
 }
 
-async fn alone(setting: &Setting) -> Result<()> {
+async fn compaction_and_rollback(setting: &Setting) -> Result<()> {
     let mut etcd = Etcd::start(1).await?;
     let flags = vec![etcd.flag(), "--etcd-compaction-interval=200ms".to_owned()];
     let server = Server::start_with(&setting.program, None, flags).await?;
@@ -280,10 +287,10 @@ async fn alone(setting: &Setting) -> Result<()> {
     let written = version(&create(&client, CONFIG_MAPS, named("a")).await?)?;
     eventually(async || {
         let published = etcd
-            .control(&["get", "compact_rev_key", "--print-value-only"])
+            .etcdctl(&["get", "compact_rev_key", "--print-value-only"])
             .await?;
         let is_gone = etcd
-            .control(&["get", "a", "--rev", &written.to_string()])
+            .etcdctl(&["get", "a", "--rev", &written.to_string()])
             .await
             .is_err();
         ensure!(

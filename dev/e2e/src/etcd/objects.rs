@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use skeg_testbed::client::{Client, JSON};
 use skeg_testbed::corpus;
 
-use super::{DEFINITIONS, eventually, version};
+use super::{CRDS, eventually, version};
 use crate::protobuf;
 
 /// Objects by their URL path.
@@ -106,9 +106,7 @@ async fn collections(client: &Client) -> Result<Vec<(String, String)>> {
     };
     let mut all =
         Vec::from_iter(built_in.map(|it| (root(it.group, it.version), it.plural.to_owned())));
-    for definition in
-        skeg_object::json::parse(&client.get(DEFINITIONS, JSON).await?)?["items"].items()
-    {
+    for definition in skeg_object::json::parse(&client.get(CRDS, JSON).await?)?["items"].items() {
         let spec = &definition["spec"];
         let conditions = definition["status"]["conditions"].items();
         let is_served = conditions

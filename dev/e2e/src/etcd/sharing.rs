@@ -17,8 +17,7 @@ use tempfile::NamedTempFile;
 use super::objects::{connect, every_kind, in_turns, same_bytes};
 use super::watching::Watch;
 use super::{
-    CONFIG_MAPS, DEFINITIONS, Report, Setting, allocation, create, eventually, expect, named,
-    version,
+    CONFIG_MAPS, CRDS, Report, Setting, allocation, create, eventually, expect, named, version,
 };
 
 const PREFIX: &str = "/shared/cluster";
@@ -92,7 +91,7 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
         .map(|server| corpus::Cluster::new(server, setting.clients.join("kubectl")))
         .collect::<Result<Vec<_>>>()?;
     match &setting.corpus {
-        None => report.lack(
+        None => report.missing_prerequisite(
             &name("the corpus reads the same through all"),
             crate::Prerequisite::Corpus,
             "no --corpus",
@@ -116,7 +115,7 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     report
         .test(
             &name("secrets are encrypted, and no object is fought over"),
-            at_rest(&etcd),
+            check_stored_values(&etcd),
         )
         .await;
     Ok(())
@@ -206,10 +205,19 @@ async fn watches_agree(clients: &[Client]) -> Result<()> {
 }
 
 fn definition(plural: &str, short_names: &[&str]) -> Value {
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let schema = json!({
+        "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true},
+    });
     json!({"metadata": {"name": format!("{plural}.example.com")}, "spec": {
-        "group": "example.com", "scope": "Cluster", "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
-        "names": {"plural": plural, "kind": plural.to_uppercase(), "singular": format!("one-{plural}"), "shortNames": short_names},
+        "group": "example.com",
+        "scope": "Cluster",
+        "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+        "names": {
+            "plural": plural,
+            "kind": plural.to_uppercase(),
+            "singular": format!("one-{plural}"),
+            "shortNames": short_names,
+        },
     }})
 }
 
@@ -220,12 +228,16 @@ async fn rules_hold_everywhere(clients: &[Client]) -> Result<()> {
     const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
     for (writer, plural) in clients.iter().zip(["gears", "cogs"]) {
         let other = &clients[2];
-        let guest = clients[2].clone().acting_as("guest", "guests");
+        let guest = clients[2].clone().impersonating("guest", "guests");
         let role = json!({"kind": "ClusterRole", "name": "cluster-admin"});
         create(
             writer,
             BINDINGS,
-            json!({"metadata": {"name": "guest"}, "roleRef": role, "subjects": [{"kind": "User", "name": "guest"}]}),
+            json!({
+                "metadata": {"name": "guest"},
+                "roleRef": role,
+                "subjects": [{"kind": "User", "name": "guest"}],
+            }),
         )
         .await?;
         expect(&guest, (Method::GET, CONFIG_MAPS), None, 200, "").await?;
@@ -241,12 +253,24 @@ async fn rules_hold_everywhere(clients: &[Client]) -> Result<()> {
 
         let path = format!("/apis/example.com/v1/{plural}");
         let kind = plural.to_uppercase();
-        let object = json!({"apiVersion": "example.com/v1", "kind": kind, "metadata": {"name": "a"}, "size": 1.5});
-        create(writer, DEFINITIONS, definition(plural, &[&plural[..2]])).await?;
+        let object = json!({
+            "apiVersion": "example.com/v1",
+            "kind": kind,
+            "metadata": {"name": "a"},
+            "size": 1.5,
+        });
+        create(writer, CRDS, definition(plural, &[&plural[..2]])).await?;
         eventually(async || writer.get_json(&path).await).await?;
-        let rule = json!({"apiGroups": ["example.com"], "apiVersions": ["*"], "resources": [plural], "operations": ["CREATE"]});
+        let rule = json!({
+            "apiGroups": ["example.com"],
+            "apiVersions": ["*"],
+            "resources": [plural],
+            "operations": ["CREATE"],
+        });
         let webhook = json!({
-            "name": "deaf.example.com", "clientConfig": {"service": {"namespace": "default", "name": "absent"}}, "rules": [rule],
+            "name": "deaf.example.com",
+            "clientConfig": {"service": {"namespace": "default", "name": "absent"}},
+            "rules": [rule],
             "sideEffects": "None", "admissionReviewVersions": ["v1"],
         });
         create(
@@ -275,14 +299,12 @@ async fn rules_hold_everywhere(clients: &[Client]) -> Result<()> {
     }
     // The servers word the conditions of these two broken objects differently. The last test checks
     // that they do not fight over them.
-    create(
-        &clients[1],
-        DEFINITIONS,
-        definition("rivals", &["ge", "co"]),
-    )
-    .await?;
+    create(&clients[1], CRDS, definition("rivals", &["ge", "co"])).await?;
     let spec = json!({
-        "group": "absent.example.com", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1,
+        "group": "absent.example.com",
+        "version": "v1",
+        "groupPriorityMinimum": 1,
+        "versionPriority": 1,
         "service": {"namespace": "default", "name": "absent"},
     });
     let api = json!({"metadata": {"name": "v1.absent.example.com"}, "spec": spec});
@@ -296,7 +318,7 @@ async fn rules_hold_everywhere(clients: &[Client]) -> Result<()> {
 }
 
 /// Checks in etcd that exactly the Secrets are encrypted, and that no object was written too often.
-async fn at_rest(etcd: &Etcd) -> Result<()> {
+async fn check_stored_values(etcd: &Etcd) -> Result<()> {
     let range = Range {
         key: format!("{PREFIX}/").into(),
         range_end: format!("{PREFIX}0").into(),

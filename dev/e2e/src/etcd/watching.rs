@@ -6,7 +6,7 @@ use serde_json::Value;
 use skeg_testbed::client::{Client, JSON, next_chunk};
 use tokio::time::timeout;
 
-use super::PATIENCE;
+use super::TIMEOUT;
 
 pub(super) struct Watch {
     body: Incoming,
@@ -38,7 +38,7 @@ impl Watch {
                     self.unread.drain(..=end).as_slice(),
                 )?),
                 None => {
-                    let chunk = timeout(PATIENCE, next_chunk(&mut self.body))
+                    let chunk = timeout(TIMEOUT, next_chunk(&mut self.body))
                         .await
                         .ok()
                         .transpose()?

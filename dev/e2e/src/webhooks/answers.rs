@@ -9,7 +9,11 @@ pub(super) fn answer(action: &str, argument: &str, review: &Value) -> Value {
     let mut response = match action {
         "convert" => convert(argument, request),
         "deny" => {
-            json!({"allowed": false, "warnings": ["think again"], "status": {"code": 403, "message": "not today"}})
+            json!({
+                "allowed": false,
+                "warnings": ["think again"],
+                "status": {"code": 403, "message": "not today"},
+            })
         }
         "frown" => json!({"allowed": false}),
         "describe" => json!({"allowed": true, "warnings": [describe(argument, review)]}),

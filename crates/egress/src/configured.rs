@@ -38,12 +38,12 @@ impl Endpoint {
 }
 
 /// A client that fetches public documents over HTTPS, such as an OIDC issuer's keys.
-pub struct Web {
+pub struct HttpsClient {
     roots: Arc<[u8]>,
     pool: Arc<Pool>,
 }
 
-impl Web {
+impl HttpsClient {
     /// Creates a client that trusts `roots`, in PEM, or the system's roots if that is empty.
     pub fn trusting(roots: &[u8]) -> Result<Self, EgressError> {
         if !roots.is_empty() {

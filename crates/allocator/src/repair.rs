@@ -20,7 +20,7 @@ const INTERVAL: Duration = Duration::from_secs(180);
 
 /// The allocations that belonged to no Service in the previous sweep.
 #[derive(Default)]
-pub(super) struct Suspects {
+pub(super) struct LeakCandidates {
     /// The key and the revision of each IPAddress.
     addresses: BTreeSet<(Arc<str>, u64)>,
     ports: PortSet,
@@ -29,22 +29,25 @@ pub(super) struct Suspects {
 /// Periodically frees the allocations that two consecutive sweeps find unused. It runs until it is
 /// dropped.
 pub async fn free_leaks(registry: Arc<Registry>) {
-    let mut suspects = Suspects::default();
+    let mut candidates = LeakCandidates::default();
     loop {
         tokio::time::sleep(INTERVAL).await;
-        suspects = match sweep(registry.store(), &suspects).await {
+        candidates = match sweep(registry.store(), &candidates).await {
             Ok(found) => found,
             // Another replica may have freed the same allocation. Later sweeps find what is left.
             Err(error) => {
-                tracing::warn!(error = ?error.message, "cannot free leaked cluster IPs and node ports");
-                Suspects::default()
+                tracing::warn!(
+                    error = ?error.message,
+                    "cannot free leaked cluster IPs and node ports"
+                );
+                LeakCandidates::default()
             }
         };
     }
 }
 
 /// Frees what is unused now and was in the `earlier` sweep, and returns what is newly unused.
-pub(super) async fn sweep(store: &Store, earlier: &Suspects) -> Result<Suspects> {
+pub(super) async fn sweep(store: &Store, earlier: &LeakCandidates) -> Result<LeakCandidates> {
     store.catch_up().await.map_err(Status::unavailable)?;
     // Read the allocations before the Services, because a write stores its Service last.
     let taken = collection_of(store, "networking.k8s.io", "ipaddresses");
@@ -70,25 +73,25 @@ pub(super) async fn sweep(store: &Store, earlier: &Suspects) -> Result<Suspects>
         .check_all(services.prefix())
         .map_err(Status::internal)?;
 
-    let mut suspects = Suspects::default();
+    let mut candidates = LeakCandidates::default();
     let mut writes = Vec::new();
     for record in records
         .iter()
         .filter(|record| !used_addresses.contains(&record.key[taken.prefix().len() + 1..]))
     {
-        let suspect = (record.key.clone(), record.revision);
-        if earlier.addresses.contains(&suspect) {
+        let candidate = (record.key.clone(), record.revision);
+        if earlier.addresses.contains(&candidate) {
             writes.push((
                 record.key.to_string(),
                 StoreWrite::delete(&taken, record.key.clone(), record.revision),
             ));
         } else if is_for_a_service(&Object::from(&**record).tree()?) {
-            suspects.addresses.insert(suspect);
+            candidates.addresses.insert(candidate);
         }
     }
     if let Some(mut bitmap) = bitmap {
         let leaked: PortSet;
-        (leaked, suspects.ports) = bitmap
+        (leaked, candidates.ports) = bitmap
             .ports
             .difference(&used_ports)
             .partition(|port| earlier.ports.contains(port));
@@ -101,7 +104,7 @@ pub(super) async fn sweep(store: &Store, earlier: &Suspects) -> Result<Suspects>
         store.commit(vec![write]).await.map_err(Status::internal)?;
         tracing::info!("freed {what}, which no Service has");
     }
-    Ok(suspects)
+    Ok(candidates)
 }
 
 /// Whether this allocator created an IPAddress for a Service, and no finalizer holds it.

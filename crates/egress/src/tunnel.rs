@@ -6,9 +6,9 @@ use std::net::IpAddr;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::{Protocol, Proxy};
 use crate::Route;
-use crate::connection::Stream;
+use crate::proxy::{Protocol, Proxy};
+use crate::stream::Stream;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 

@@ -7,8 +7,8 @@ use prometheus::{Gauge, GaugeVec, Histogram, HistogramVec, IntCounter, IntCounte
 use skeg_object::Str;
 use skeg_registry::{Families, Metrics};
 
-use super::levels::{Levels, Place, Rejection, Terms};
-use super::schemas::Schema;
+use super::levels::{LevelConfig, Levels, QueuePosition, Rejection};
+use super::schemas::FlowSchema;
 
 const SECONDS: &[f64] = &[
     0.0, 0.005, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 15.0, 30.0,
@@ -18,7 +18,7 @@ const SEATS: &[f64] = &[1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 100.0];
 
 /// The metric families that are labelled by FlowSchema and priority level.
 #[derive(Clone)]
-pub(super) struct Meters {
+pub(super) struct FlowMetrics {
     /// The queued requests, and their seats.
     waiting: [GaugeVec; 2],
     /// The executing requests, and their seats.
@@ -32,8 +32,8 @@ pub(super) struct Meters {
 }
 
 /// The series of one FlowSchema, cached so that a request need not look them up by label.
-pub(super) struct SchemaMeters {
-    all: Meters,
+pub(super) struct SchemaMetrics {
+    all: FlowMetrics,
     /// The values of the `flow_schema` and `priority_level` labels.
     names: [Str; 2],
     waiting: [Gauge; 2],
@@ -46,7 +46,7 @@ pub(super) struct SchemaMeters {
     seats: Histogram,
 }
 
-impl Meters {
+impl FlowMetrics {
     pub(super) fn new(families: &Families) -> Self {
         let define = |name: &str, label: &str, help: &str| {
             format!("apiserver_flowcontrol_{name}{{flow_schema,priority_level,{label}}} {help}")
@@ -93,9 +93,9 @@ impl Meters {
     }
 
     /// Looks up the series of a FlowSchema.
-    pub(super) fn of(&self, schema: &Schema, metrics: &Metrics) -> Arc<SchemaMeters> {
+    pub(super) fn of(&self, schema: &FlowSchema, metrics: &Metrics) -> Arc<SchemaMetrics> {
         let names = [&schema.name, &schema.level].map(|name| metrics.bounded(name));
-        Arc::new(SchemaMeters {
+        Arc::new(SchemaMetrics {
             all: self.clone(),
             names: names.map(Str::from),
             waiting: self
@@ -116,32 +116,32 @@ impl Meters {
 }
 
 /// Adds a request to a pair of gauges (`by` is 1), or removes it (`by` is -1).
-fn shift([requests, seats]: &[Gauge; 2], place: &Place, by: f64) {
+fn shift([requests, seats]: &[Gauge; 2], position: &QueuePosition, by: f64) {
     requests.add(by);
-    seats.add(by * f64::from(place.seats));
+    seats.add(by * f64::from(position.seats));
 }
 
-impl SchemaMeters {
+impl SchemaMetrics {
     /// Returns the FlowSchema's two label values, followed by `label`.
     fn with<'a>(&'a self, label: &'a str) -> [&'a str; 3] {
         [&self.names[0], &self.names[1], label]
     }
 
-    pub(super) fn arrived(&self, place: &Place) {
-        shift(&self.waiting, place, 1.0);
-        self.queue_length.observe(place.queue_length as f64);
-        self.seats.observe(place.seats.into());
+    pub(super) fn arrived(&self, position: &QueuePosition) {
+        shift(&self.waiting, position, 1.0);
+        self.queue_length.observe(position.queue_length as f64);
+        self.seats.observe(position.seats.into());
     }
 
-    pub(super) fn started(&self, place: &Place, waited: Duration) {
-        shift(&self.waiting, place, -1.0);
-        shift(&self.running, place, 1.0);
+    pub(super) fn started(&self, position: &QueuePosition, waited: Duration) {
+        shift(&self.waiting, position, -1.0);
+        shift(&self.running, position, 1.0);
         self.dispatched.inc();
         self.wait.observe(waited.as_secs_f64());
     }
 
-    pub(super) fn finished(&self, place: &Place, is_watch: bool, time: Duration) {
-        shift(&self.running, place, -1.0);
+    pub(super) fn finished(&self, position: &QueuePosition, is_watch: bool, time: Duration) {
+        shift(&self.running, position, -1.0);
         let series = || {
             self.all
                 .execution
@@ -152,8 +152,8 @@ impl SchemaMeters {
             .observe(time.as_secs_f64());
     }
 
-    pub(super) fn gave_up(&self, place: &Place, waited: Duration) {
-        shift(&self.waiting, place, -1.0);
+    pub(super) fn gave_up(&self, position: &QueuePosition, waited: Duration) {
+        shift(&self.waiting, position, -1.0);
         self.all
             .wait
             .with_label_values(&self.with("false"))
@@ -182,12 +182,12 @@ pub(super) fn report(levels: &Levels, families: &Families, metrics: &Metrics) {
         ))
     });
     for level in &levels.all {
-        let Terms {
+        let LevelConfig {
             nominal,
             lendable,
             borrowable,
             ..
-        } = level.terms;
+        } = level.config;
         let seats = [
             nominal,
             nominal - lendable,

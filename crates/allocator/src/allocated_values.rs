@@ -16,7 +16,7 @@ pub(super) fn wants_node_ports(spec: ServiceSpec<'_>) -> bool {
 }
 
 /// Fills in the allocated values that an update omits, and makes `clusterIPs` follow `clusterIP`.
-pub(super) fn fill_in(mut spec: ServiceSpecMut<'_>, old: Option<ServiceSpec<'_>>) {
+pub(super) fn keep_allocated_values(mut spec: ServiceSpecMut<'_>, old: Option<ServiceSpec<'_>>) {
     if let Some(old) = old {
         keep_addresses(&mut spec, old);
         keep_ports(&mut spec, old);
