@@ -38,6 +38,8 @@ const CHATTY: [&str; 2] = ["events", "leases"];
 const HORIZON: Duration = Duration::from_millis(400);
 /// The horizon while pods are pending, which is longer than the scheduler's backoff.
 const HORIZON_WITH_PENDING_PODS: Duration = Duration::from_millis(1200);
+/// The shortest horizon, which covers the first retries of a write that has lost a race.
+const MIN_HORIZON: Duration = Duration::from_millis(25);
 /// How long a new copy may take to come to rest.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -145,7 +147,7 @@ impl Replica {
                 let horizon = if has_terminating {
                     HORIZON
                 } else {
-                    Duration::ZERO
+                    MIN_HORIZON
                 };
                 if self.stays_quiet(horizon).await {
                     break;
@@ -222,7 +224,7 @@ impl Replica {
                 .max()
         };
         let before = last_write();
-        self.cluster.manager().idle(horizon).await;
+        self.cluster.manager().idle(horizon.max(MIN_HORIZON)).await;
         last_write() == before
     }
 
