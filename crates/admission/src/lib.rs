@@ -35,7 +35,8 @@ pub struct Context {
     store: Store,
     egress: Egress,
     namespaces: Arc<Cache<Value>>,
-    /// Whether a webhook that only simulated pods could serve fails, rather than being skipped.
+    /// Whether to call a webhook that only simulated pods could serve. Nothing listens there, so
+    /// the call fails. By default, such a webhook is skipped with a warning.
     pub strict_webhooks: bool,
     /// The `tolerationSeconds` that the plugin DefaultTolerationSeconds gives pods.
     pub toleration_seconds: TolerationSeconds,

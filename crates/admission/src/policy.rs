@@ -186,7 +186,8 @@ impl Binding {
 
 #[async_trait]
 impl Admission for Policies {
-    /// No policy can get in the way of repairing a policy, or of asking who may do what.
+    /// Admission policies and their bindings are exempt, so that a broken policy can always be
+    /// repaired. So are the authentication and authorization groups, such as SubjectAccessReviews.
     fn handles(&self, attempt: &Attempt<'_>) -> bool {
         let resource = attempt.call.resource();
         let exempt = match resource.group.as_str() {

@@ -96,14 +96,17 @@ impl Budget {
         }
     }
 
+    /// Charges upstream's cost, and no work.
     pub(crate) fn charge(&mut self, cost: u64) -> EvalResult<()> {
         self.spend(cost, 0)
     }
 
+    /// Charges work, and no cost.
     pub(crate) fn work(&mut self, units: u64) -> EvalResult<()> {
         self.spend(0, units)
     }
 
+    /// Charges the work of reading `bytes` bytes.
     pub(crate) fn read(&mut self, bytes: usize) -> EvalResult<()> {
         self.work((bytes / BYTES_READ) as u64)
     }

@@ -95,6 +95,8 @@ impl Strategy for AccessReviews {
     }
 }
 
+/// Validates the label selector or the field selector of `resourceAttributes`. The two have the
+/// same fields, so one view reads both.
 fn validate_selector(
     selector: LabelSelectorAttributes<'_>,
     is_label_selector: bool,

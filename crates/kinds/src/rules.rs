@@ -24,7 +24,8 @@ pub struct Rules<'a> {
 }
 
 impl Rules<'_> {
-    /// Fills in defaults, and brings the object into canonical form.
+    /// Fills in defaults, and brings the object into canonical form with [`Schema::conform`], which
+    /// drops unknown fields and normalizes quantities and times.
     pub fn complete(&self, object: &mut Value) -> Result<(), Mistyped> {
         self.strategy.default(object);
         self.schema.conform(object)?;
@@ -61,8 +62,8 @@ impl Rules<'_> {
         Ok(warnings)
     }
 
-    /// Drops the errors that an update may have because the stored object already has one of the
-    /// same category. See `Check::tolerated_if_stored`.
+    /// Validation ratcheting: forgives an update's error if the stored object already has an error
+    /// of the same category. `Check::tolerated_if_stored` assigns the categories.
     fn drop_ratcheted_errors(&self, write: &Write<'_>, errors: &mut Errors) {
         let Some(old) = write.old else { return };
         if errors.iter().all(|error| error.tolerance.is_none()) {

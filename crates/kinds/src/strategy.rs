@@ -139,7 +139,7 @@ pub struct ScalePaths {
 }
 
 /// The rules of one kind in one version. Every object passed to a method is in that version, and in
-/// canonical form.
+/// [canonical form](skeg_schema::Schema::conform).
 ///
 /// The pipeline calls `default`, `prepare`, `validate`, `warn` and `canonicalize` in this order. It
 /// does what all kinds share: it validates metadata, keeps `status` out of writes to the object,

@@ -19,6 +19,7 @@ pub(crate) const TRAITS: Traits = Traits {
 
 /// The keys that lead to the pod template.
 pub(crate) const TEMPLATE: &[&str] = &["spec", "template"];
+/// The field that is dropped because the feature gate of this name is off.
 pub(crate) const DEPLOYMENT_REPLICA_SET_TERMINATING_REPLICAS: Gate =
     Gate(&["status.terminatingReplicas"]);
 pub(crate) const SELECTOR_MISMATCH: &str = "`selector` does not match template `labels`";
@@ -56,7 +57,7 @@ pub(crate) fn warn(
 }
 
 /// Checks that a selector is not empty and matches the template's labels. Returns whether the
-/// selector could be evaluated.
+/// selector could be evaluated. `kind` is the lowercase name that error messages use.
 pub(crate) fn validate_selection(
     kind: &str,
     selector: LabelSelector<'_>,
@@ -143,7 +144,8 @@ pub(crate) fn validate_collisions(count: Int<'_>, old: Int<'_>, errors: &mut Err
     );
 }
 
-/// Appends the wide columns of every workload to `usual`: containers, images and selector.
+/// Appends to `usual` the columns that `-o wide` adds for every workload: containers, images and
+/// selector.
 pub(crate) fn columns<const N: usize>(usual: [Column; N]) -> Vec<Column> {
     let selector = Column::text("Selector", "The labels of the pods that count.").wide();
     usual

@@ -143,7 +143,8 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// For writes that follow from one that was admitted, such as the delete within an eviction.
+    /// Skips admission. This is for writes that follow from one that was admitted, such as the
+    /// delete within an eviction.
     pub fn without_admission(self) -> Self {
         Self {
             admits: false,
@@ -362,7 +363,8 @@ impl<'a> Call<'a> {
     }
 }
 
-/// Only a write that is known not to have happened invites the retry that clients make unasked.
+/// Converts a failed commit to a `Status`. Clients retry on `Retry-After` by themselves, so it is
+/// set only for a write that is known not to have happened.
 pub(crate) fn refusal(error: CommitError) -> Status {
     match error {
         CommitError::Conflict { .. } => Status::new(409, "Conflict", "another writer came first"),

@@ -130,7 +130,7 @@ impl Call<'_> {
         Ok(())
     }
 
-    /// `None` if another writer came first.
+    /// Tries the delete once. Returns `None` if it lost a race with another write.
     ///
     /// A pod that goes at once is marked first, as watchers expect. If the server stops between
     /// those two commits, a task in `skeg-resources` makes the second.
@@ -201,7 +201,7 @@ impl Call<'_> {
                 }
             })? {
                 Some(revision) => object.revision = revision,
-                // A controller that saw the mark has finished what this request began.
+                // A controller saw the `deletionTimestamp`, and has already removed the object.
                 None if is_marked && self.has_gone(name, live).await? => {}
                 None => return Ok(None),
             }

@@ -23,7 +23,7 @@ pub const RANGES: &str = "/registry/ranges";
 pub(crate) const JSON_GROUPS: [&str; 2] = ["apiextensions.k8s.io", "apiregistration.k8s.io"];
 
 pub struct EtcdCodec {
-    /// By collection.
+    /// The kind and versions of each built-in collection, by its key prefix.
     built_in: HashMap<&'static str, Form>,
     /// Knows only what every custom resource has.
     custom: Schema,

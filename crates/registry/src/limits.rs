@@ -16,8 +16,8 @@ use crate::{Attempt, Encoded, Operation, Resource, Result};
 const ETCD_LIMIT: usize = 1536 << 10;
 const MAX_CREATED: usize = ETCD_LIMIT - (16 << 10);
 const MAX_UPDATED: usize = ETCD_LIMIT - (12 << 10);
-/// What is left is for the marks of a deletion, and for the keys and the encryption of the request
-/// to etcd.
+/// The limit of a status update, or of an update to a terminating object. The last 4 KiB are for
+/// the fields that a delete adds, and for the keys and encryption in the request to etcd.
 const MAX_WITH_STATUS: usize = ETCD_LIMIT - (4 << 10);
 
 /// The limits of one write.
@@ -28,7 +28,7 @@ pub(crate) struct Limits<'a> {
 }
 
 impl<'a> Limits<'a> {
-    /// For an object on its way out.
+    /// No limits, so that a delete can always add its `deletionTimestamp` and finalizers.
     pub(crate) const DELETION: Self = Self {
         bytes: usize::MAX,
         depth: usize::MAX,
@@ -52,8 +52,8 @@ impl<'a> Limits<'a> {
         }
     }
 
-    /// Patches, defaults and webhooks can add levels, and a client must be able to send back what
-    /// it has read.
+    /// Refuses an object that is nested too deeply. Patches, defaults and webhooks can add levels
+    /// after parsing, and a client must be able to send back what it has read.
     pub(crate) fn check_depth(&self, object: &Value) -> Result<()> {
         let depth_of = |object: &Value| {
             // The parsers leave room for the managed fields, which are all that is deep in the
@@ -72,7 +72,8 @@ impl<'a> Limits<'a> {
         )))
     }
 
-    /// As upstream does, it drops the managed fields if the object fits only without them.
+    /// Encodes an object, or fails with 413 if it is too large. As upstream does, it drops the
+    /// managed fields if the object fits only without them.
     pub(crate) fn encode(
         &self,
         resource: &Resource,

@@ -22,7 +22,8 @@ pub trait Projection {
 
 /// What a [`Mirror`] keeps if it has no need to decode every object.
 pub trait Index {
-    /// A creation has no `old`, and a deletion no `new`.
+    /// Applies a change to the object with the namespace and name in `key`. A creation has no
+    /// `old`, and a deletion no `new`.
     fn replace(
         &mut self,
         source: usize,
@@ -81,7 +82,8 @@ impl<P: Index> Mirror<P> {
         }
     }
 
-    /// Do not read the same mirror again while holding the guard.
+    /// Catches up with the store, and returns the projection. Do not read the same mirror again
+    /// while holding the guard.
     pub fn read(&self) -> MappedRwLockReadGuard<'_, P> {
         let mut state = self.state.read();
         if state.seen.is_empty()
@@ -103,7 +105,8 @@ impl<P: Index> Mirror<P> {
 }
 
 impl<P: Index> State<P> {
-    /// `None` if history does not reach back far enough.
+    /// Applies the changes since the last read. Returns `None` if history does not reach back far
+    /// enough, or if this is the first read.
     fn catch_up(&mut self, sources: &[Collection]) -> Option<()> {
         for (index, source) in sources.iter().enumerate() {
             for change in source.changes_since(*self.seen.get(index)?).ok()? {
@@ -160,7 +163,7 @@ impl<T> Cache<T> {
         self.0.read().namespaces.get(namespace)?.get(name).cloned()
     }
 
-    /// In order of name.
+    /// The entries of one namespace, sorted by name. Pass `""` for a cluster-scoped resource.
     pub fn list(&self, namespace: &str) -> Vec<Arc<T>> {
         self.0
             .read()

@@ -20,16 +20,17 @@ const MANAGED_FIELDS: &[&str] = &["metadata", "managedFields"];
 pub struct Encoded(Arc<Inner>);
 
 struct Inner {
-    /// Its start reaches at least to `version_at`.
+    /// The JSON, which may be compressed. Its uncompressed start reaches at least to `version_at`.
     json: Packed,
     /// Where the fields after `kind` and `apiVersion` start.
     body_at: usize,
     /// Where `resourceVersion` belongs: after `uid`, which every stored object has.
     version_at: Option<usize>,
-    /// Unset after a restart until a selector needs it, so that opening the store parses nothing.
-    /// So it is for an Event, of which there are many that nobody selects.
+    /// After a restart this is unset until a selector needs it, so that opening the store parses
+    /// nothing. It also starts unset for Events, which are many and are seldom selected.
     header: OnceLock<Header>,
-    /// The custom resource whose pruning and defaults are known to leave these bytes as they are.
+    /// The `id` of the custom resource (see `Origin::Custom`) whose pruning and defaults are known
+    /// to leave these bytes unchanged, so that it can serve them without decoding. 0 if none.
     settled_for: AtomicU64,
     protobuf: protobuf_cache::Slot,
 }
@@ -58,7 +59,8 @@ impl Header {
 }
 
 impl Encoded {
-    /// Encodes a tree in canonical form that has no resourceVersion.
+    /// Encodes an object. It must be in [canonical form](Schema::conform), and have no
+    /// resourceVersion.
     pub fn new(schema: &Schema, tree: &Value) -> Self {
         let mut json = Vec::with_capacity(8192);
         schema.write_json(tree, &mut json);
@@ -121,7 +123,8 @@ impl Encoded {
     }
 }
 
-/// `opening` is such as `{"kind":"Pod","apiVersion":"v1",`.
+/// Whether the kind has `Traits::numerous`, and so is kept compressed. `opening` is the start of
+/// the object's JSON, such as `{"kind":"Pod","apiVersion":"v1",`.
 fn is_numerous(opening: &[u8]) -> bool {
     let mut values = str::from_utf8(opening)
         .unwrap_or_default()
@@ -203,7 +206,7 @@ impl Object {
         &self.encoded.header().labels
     }
 
-    /// A selectable field of a built-in kind, or nothing.
+    /// The value of a selectable field of a built-in kind, or `""`.
     pub fn field(&self, name: &str) -> &str {
         self.encoded.header().fields[name].text()
     }
@@ -213,12 +216,13 @@ impl Object {
         self.encoded.size() + 48
     }
 
+    /// Parses the object, and adds its resourceVersion.
     pub fn tree(&self) -> Result<Value> {
         self.tree_without(&[])
     }
 
-    /// Its tree without the managed fields, which are half of the work. An update that has none
-    /// keeps those stored.
+    /// Like [`Self::tree`], but skips `managedFields`, which are half of the parsing. The result is
+    /// safe to send as an update, since one without `managedFields` keeps the stored ones.
     pub fn content(&self) -> Result<Value> {
         self.tree_without(MANAGED_FIELDS)
     }

@@ -5,6 +5,7 @@ use skeg_schema::api::meta::v1 as meta;
 
 use crate::{PatchType, Result};
 
+/// Turns any `errors` into a 422 Invalid for the options of `kind`, such as `ListOptions`.
 fn check(kind: &str, errors: Errors) -> Result<()> {
     if errors.is_empty() {
         Ok(())
@@ -34,12 +35,12 @@ fn typed(kind: &str, mut options: Value) -> Value {
     options
 }
 
-/// For create, update and patch.
+/// Upstream's `CreateOptions`, `UpdateOptions` and `PatchOptions` in one.
 #[derive(Clone, Debug, Default)]
 pub struct WriteOptions {
     pub dry_run: Vec<String>,
     pub field_manager: String,
-    /// Names the manager if `field_manager` does not.
+    /// The `User-Agent` header, which names the field manager if `field_manager` is empty.
     pub user_agent: String,
     /// `Strict`, `Warn` or `Ignore`. Empty means `Warn`.
     pub field_validation: String,
@@ -59,6 +60,8 @@ impl WriteOptions {
         !self.dry_run.is_empty()
     }
 
+    /// The name to record in `managedFields`: `fieldManager`, or else the user agent up to its
+    /// first slash.
     pub(crate) fn manager(&self) -> String {
         if !self.field_manager.is_empty() {
             return self.field_manager.clone();
@@ -116,14 +119,14 @@ pub struct DeleteOptions {
     pub grace_period_seconds: Option<i64>,
     pub orphan_dependents: Option<bool>,
     pub propagation_policy: Option<String>,
-    /// A precondition.
+    /// `preconditions.uid`: the delete fails if the object has another.
     pub uid: Option<String>,
-    /// A precondition.
+    /// `preconditions.resourceVersion`: the delete fails if the object has another.
     pub resource_version: Option<String>,
 }
 
 impl DeleteOptions {
-    /// Reads a `DeleteOptions` object in canonical form.
+    /// Reads a `DeleteOptions` object in [canonical form](skeg_schema::Schema::conform).
     pub fn from_value(options: &Value) -> Self {
         let options = meta::DeleteOptions::of(options);
         Self {
@@ -182,7 +185,7 @@ impl DeleteOptions {
     }
 }
 
-/// For list, watch and deleting a collection.
+/// The options of a list, a watch or a `deletecollection`.
 #[derive(Clone, Debug, Default)]
 pub struct ListOptions {
     pub label_selector: String,
@@ -243,6 +246,7 @@ impl ListOptions {
         check("ListOptions", errors)
     }
 
+    /// The checks of `resourceVersionMatch` that lists and watches share.
     fn check_match(&self, supported: &[&str]) -> Errors {
         let path = Path::from("resourceVersionMatch");
         let given = self.resource_version_match.as_str();
@@ -259,7 +263,7 @@ impl ListOptions {
     }
 }
 
-/// A resourceVersion as a revision. Both an empty one and `0` give 0.
+/// Parses a resourceVersion into the store's revision. Both an empty one and `0` give 0.
 pub(crate) fn parse_revision(text: &str) -> Result<u64> {
     match text {
         "" => Ok(0),

@@ -1,5 +1,5 @@
-//! Long work in short turns, so that however many large lists are being made, a small request waits
-//! for few turns.
+//! Cooperative yielding. Long work, such as building a large list, runs in turns of about a
+//! millisecond, so that a small request waits for few turns however many lists are in progress.
 
 use std::num::NonZero;
 use std::sync::LazyLock;
@@ -8,15 +8,16 @@ use std::time::{Duration, Instant};
 use tokio::sync::Semaphore;
 
 const TURN: Duration = Duration::from_millis(1);
-/// Most steps cost less than reading the clock.
+/// The clock is read once in this many steps, since most steps cost less than reading it.
 const STEPS_UNTIMED: u32 = 16;
 
-/// For the whole process, as the cores are.
+/// The line in which long work waits for its next turn, with one permit for each core. It is global
+/// because all clusters in the process share the cores.
 static NEXT_IN_LINE: LazyLock<Semaphore> =
     LazyLock::new(|| Semaphore::new(std::thread::available_parallelism().map_or(1, NonZero::get)));
 
-/// Ends a turn. The next comes after those who were in line, and after a thread has done its other
-/// work.
+/// Yields. The caller resumes after the long work that was already waiting, and after a worker
+/// thread has run its other tasks.
 pub async fn give_way() {
     // A task of its own, so that a caller that is no longer polled cannot hold up the line.
     let wait = tokio::spawn(async {

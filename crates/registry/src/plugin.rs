@@ -1,4 +1,5 @@
-//! What plugs into the pipeline.
+//! The extension points of the request pipeline: authorization, admission, hooks, actions and
+//! conversion webhooks.
 
 use std::sync::Arc;
 
@@ -11,15 +12,15 @@ use crate::{Call, Families, Result, StoreWrite};
 /// The parts of a cluster that the pipeline calls out to.
 pub struct Plugins {
     pub authorizer: Arc<dyn Authorizer>,
-    /// Each with its name, in the order in which they run.
+    /// The admission plugins with their names, in the order in which they run.
     pub admission: Vec<(&'static str, Arc<dyn Admission>)>,
     pub audit: Option<Arc<Audit>>,
     /// What the cluster's metrics are added to.
     pub metrics: Families,
     pub converter: Option<Arc<dyn Converter>>,
-    /// Each with the group and plural of its resource.
+    /// The hooks, each with the group and plural of its resource.
     pub hooks: Vec<(&'static str, &'static str, Arc<dyn Hook>)>,
-    /// Each with its group, and its plural or `plural/subresource`.
+    /// The actions, each with its group, and its plural or `plural/subresource`.
     pub actions: Vec<(&'static str, &'static str, Arc<dyn Action>)>,
 }
 
@@ -79,7 +80,7 @@ impl Verdict {
 /// Decides who may do what. It is not asked about members of `system:masters`.
 #[async_trait]
 pub trait Authorizer: Send + Sync {
-    /// The reason for allowing something is needed only if `explain` is set.
+    /// Decides one request. An `Allow` needs a reason only if `explain` is set.
     async fn authorize(&self, user: &User, access: &Access<'_>, explain: bool) -> Verdict;
 }
 
@@ -134,7 +135,7 @@ impl Attempt<'_> {
 /// Changes or refuses writes. There is no object for a delete.
 #[async_trait]
 pub trait Admission: Send + Sync {
-    /// Whether the plugin has any interest in `attempt`. Most have none in most.
+    /// Whether the plugin applies to `attempt`. Most plugins apply to few requests.
     fn handles(&self, attempt: &Attempt<'_>) -> bool;
 
     async fn mutate(&self, _attempt: &Attempt<'_>, _object: Option<&mut Value>) -> Result<()> {
@@ -175,7 +176,7 @@ pub trait Action: Send + Sync {
 /// Calls the conversion webhooks of custom resources.
 #[async_trait]
 pub trait Converter: Send + Sync {
-    /// Converts `objects` to `api_version`, in order. `webhook` is the definition's
+    /// Converts `objects` to `api_version`, in order. `webhook` is the CRD's
     /// `spec.conversion.webhook`.
     async fn convert(
         &self,

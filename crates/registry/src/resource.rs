@@ -49,7 +49,8 @@ pub(crate) enum Origin {
     },
     Custom {
         kind: Arc<CustomKind>,
-        /// Unique to this version of this state of the definition.
+        /// Identifies this version of the resource. It changes whenever the CRD's resources are
+        /// rebuilt.
         id: u64,
     },
 }
@@ -88,7 +89,7 @@ impl Resource {
         self.custom().map(CustomKind::definition)
     }
 
-    /// Whether its definition is being deleted, so that no objects can be added.
+    /// Whether its CRD is being deleted, so that no objects can be added.
     pub fn is_terminating(&self) -> bool {
         self.custom().is_some_and(CustomKind::is_terminating)
     }
@@ -178,8 +179,8 @@ impl Resource {
         }
     }
 
-    /// An object that is stored in a version which its definition no longer has, taken to be of
-    /// this version.
+    /// Reads an object that is stored in a version which its CRD no longer lists, by relabelling it
+    /// as this version. Returns `None` for any other object.
     pub(crate) fn read_stranded(&self, stored: &Object) -> Option<Value> {
         let mut tree = stored.tree().ok()?;
         if !self.is_custom() || self.rules_in(tree.api_version()).is_some() {
@@ -233,8 +234,8 @@ impl Resource {
         }
     }
 
-    /// A stored object in its stored version. A custom one is pruned and defaulted by today's
-    /// definition.
+    /// Parses a stored object, without converting it. A custom object is pruned and defaulted by
+    /// the current CRD.
     fn revive(&self, stored: &Object) -> Result<Value> {
         let mut tree = stored.tree()?;
         if self.is_custom()

@@ -47,7 +47,7 @@ pub(crate) struct Histogram {
     sum: f64,
 }
 
-/// A queue with any type of key.
+/// A work queue whose metrics can be read without knowing the type of its keys.
 pub(crate) trait Measured: Send + Sync {
     /// Adds this queue's numbers to those of other queues of its name.
     fn add_to(&self, sample: &mut Sample);

@@ -39,7 +39,8 @@ pub(crate) async fn apiserver(flags: Flags) -> anyhow::Result<ExitCode> {
     }
     let signals = StopSignals::listen()?;
     let config = if envtest {
-        // The stand-in only lends its folder, so the cluster itself has no etcd.
+        // Under envtest, `--etcd-servers` points at `skeg envtest-etcd`, which stores nothing and
+        // only tells us its data folder. The embedded store runs there, in place of etcd.
         let stand_in = std::mem::take(&mut server.etcd.etcd_servers);
         let folder = envtest::data_folder(&stand_in).await?;
         server.config(Defaults::ApiServer, &folder, envtest::companions()?)?

@@ -72,7 +72,7 @@ cases! {
     values_are_sealed_at_rest,
 }
 
-/// For etcd alone, which `pause` stops and lets go on.
+/// Applies only to etcd. `pause(true)` suspends etcd, and `pause(false)` resumes it.
 pub async fn a_write_without_an_answer_is_uncertain(place: Place, pause: impl Fn(bool)) {
     let store = place.open().await;
     let pods = store.collection(PODS);

@@ -20,13 +20,14 @@ const MARK: &str = "k8s:enc:";
 /// Which resources are encrypted, and how. By default none is.
 #[derive(Default)]
 pub struct Encryption {
-    /// By group and plural, either of which may be `*`. The first way writes, and all of them read.
+    /// The providers of each resource, by group and plural, either of which may be `*`. The first
+    /// provider is used to write, and all of them to read.
     ways: HashMap<(String, String), Vec<Way>>,
     /// The group and plural of each built-in collection.
     built_in: HashMap<&'static str, (&'static str, &'static str)>,
 }
 
-/// One form of a value at rest.
+/// One way to store a value, like a provider in an `EncryptionConfiguration`.
 #[derive(Clone)]
 enum Way {
     Plain,

@@ -11,12 +11,13 @@ pub trait Stored: Send + Sync + Sized + 'static {
     /// The bytes to persist.
     fn bytes(&self) -> Cow<'_, [u8]>;
 
-    /// How many those are.
+    /// The length of [`Self::bytes`].
     fn size(&self) -> usize {
         self.bytes().len()
     }
 
-    /// An extra index for watches, such as a pod's node. Asked only while some watcher has a topic.
+    /// A value that watchers can be indexed by, such as a pod's `spec.nodeName`, like the trigger
+    /// function of upstream's watch cache. It is called only while some watcher has a topic.
     fn topic(&self) -> Option<&str>;
 }
 
@@ -27,8 +28,8 @@ pub struct Record<O> {
     /// The revision of the write that made this version.
     pub revision: u64,
     pub object: O,
-    /// Whether it would be sealed in another way now, so that writing it again unchanged is
-    /// worthwhile.
+    /// Whether it would be encrypted differently now, as after a key rotation, so that even an
+    /// unchanged write is worth storing.
     pub is_stale: bool,
     pub(crate) expiry: Option<WallTime>,
 }
@@ -50,6 +51,7 @@ impl<O> Change<O> {
             .expect("a change has at least one side")
     }
 
+    /// The previous and the current record, whichever exist.
     pub(crate) fn sides(&self) -> impl Iterator<Item = &Arc<Record<O>>> {
         self.previous.iter().chain(&self.current)
     }

@@ -1,4 +1,5 @@
-//! Everything that readers see: the records and recent history of each collection.
+//! Everything that readers see: the records and recent history of each collection. This is the
+//! counterpart of upstream's watch cache (the `Cacher`), except that it serves every read.
 
 use std::collections::{BTreeMap, HashMap, VecDeque, vec_deque};
 use std::sync::Arc;
@@ -21,7 +22,7 @@ pub(crate) type RecordMap<O> = OrdMap<Arc<str>, Arc<Record<O>>>;
 /// What the handles of a store and its committer share.
 pub(crate) struct Shared<O> {
     pub(crate) state: RwLock<State<O>>,
-    /// Follows `State::revision`, for those who wait.
+    /// Broadcasts `State::revision` to the tasks that wait for a revision.
     pub(crate) head: watch::Sender<u64>,
     /// Why the embedded store is not healthy.
     pub(crate) unavailable: Mutex<Option<Unavailable>>,
@@ -103,7 +104,8 @@ impl<O> Table<O> {
         ))
     }
 
-    /// Makes history start at `revision`, as something happened up to there that it cannot tell.
+    /// Restarts history at `revision`, because the changes up to there are not all known. Watchers
+    /// that started earlier are woken, and fail with [`Gone`].
     pub(crate) fn interrupt(&mut self, revision: u64, woken: &mut Vec<Arc<Subscription>>) {
         self.oldest = revision;
         self.identity.changed_at.store(revision, Ordering::Release);

@@ -1,5 +1,7 @@
-//! Watches without queues: the committer notes which revisions concern a watcher, and the watcher
-//! reads them from the collection's history. A watcher that stalls therefore holds no memory.
+//! Watches, served from memory as by upstream's watch cache.
+//!
+//! A watcher has no queue of its own. Each commit notes which revisions concern a watcher, and the
+//! watcher reads them from the collection's history. One that stalls therefore holds no memory.
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
@@ -17,7 +19,8 @@ const BATCH: usize = 512;
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
     pub keys: Keys,
-    /// Only changes whose previous or current value has this [topic](Stored::topic).
+    /// Only changes whose previous or current value has this [topic](Stored::topic), such as the
+    /// name of a pod's node.
     pub topic: Option<String>,
 }
 
@@ -46,17 +49,19 @@ impl Scope {
     }
 }
 
-/// What the committer knows of a watcher.
+/// The part of a [`Watcher`] that commits update, to tell it of new changes.
 pub(crate) struct Subscription {
     scope: Scope,
+    /// The watch delivers only revisions after this one.
     after: u64,
-    /// Spans the undelivered changes in scope. Changed only under the store's lock, so that it
-    /// agrees with history.
+    /// The range of revisions that holds all undelivered changes in scope. It is changed only under
+    /// the store's lock, so that it agrees with history.
     pending: Mutex<Option<RangeInclusive<u64>>>,
     pub(crate) wake: Notify,
 }
 
 impl Subscription {
+    /// Extends the pending range to `revision`. If nothing was pending, adds this to `woken`.
     fn mark(self: &Arc<Self>, revision: u64, woken: &mut Vec<Arc<Self>>) {
         let mut pending = self.pending.lock();
         if pending.is_none() {
@@ -66,14 +71,15 @@ impl Subscription {
     }
 }
 
-/// Subscriptions by a name, and then by their address.
+/// Subscriptions by key, prefix or topic. The inner key is the `Arc`'s address, for quick removal.
 type Buckets = HashMap<Box<str>, HashMap<usize, Arc<Subscription>>>;
 
-/// The watchers of a collection, arranged so that a change visits few that do not want it.
+/// The watchers of a collection, indexed by key and topic, so that a change need not be tested
+/// against every watcher.
 #[derive(Default)]
 pub(crate) struct WatchIndex {
-    /// By whole key, or by a prefix that ends in a slash, both relative to the collection. The
-    /// empty name is for all.
+    /// Watchers by whole key, or by a prefix that ends in a slash, both relative to the collection.
+    /// Watchers of the whole collection are under the empty string.
     by_path: Buckets,
     by_topic: Buckets,
 }
@@ -110,7 +116,8 @@ impl WatchIndex {
         }
     }
 
-    /// Notes `change` as pending for those who want it, and adds those who were idle to `woken`.
+    /// Marks `change` as pending for each watcher whose scope covers it. Adds the watchers that
+    /// were idle to `woken`, for the caller to notify.
     pub(crate) fn mark<O: Stored>(
         &self,
         collection: &str,
@@ -131,7 +138,7 @@ impl WatchIndex {
         }
     }
 
-    /// Notes `revision` as pending for all who started before it.
+    /// Marks `revision` as pending for every watcher that started before it, whatever its scope.
     pub(crate) fn mark_all(&self, revision: u64, woken: &mut Vec<Arc<Subscription>>) {
         let all = self
             .by_path
@@ -189,8 +196,8 @@ impl<O: Stored> Watcher<O> {
         }
     }
 
-    /// A revision up to which everything was delivered: the store's own when nothing is pending. It
-    /// is never before the revision that the watch started after.
+    /// A revision up to which every change was delivered, as a bookmark needs. With nothing
+    /// pending, it is the store's current revision. It is never before the watch's start.
     pub fn progress(&self) -> u64 {
         let state = self.collection.shared.state.read();
         match &*self.subscription.pending.lock() {
@@ -199,6 +206,8 @@ impl<O: Stored> Watcher<O> {
         }
     }
 
+    /// Takes the next batch of pending changes, or `None` if there are none. The batch is empty if
+    /// all the changes that it examined were out of scope.
     fn take_pending(&self) -> Result<Option<Vec<Arc<Change<O>>>>, Gone> {
         let state = self.collection.shared.state.read();
         let mut pending = self.subscription.pending.lock();

@@ -213,7 +213,9 @@ fn violations(item: LimitRangeItem<'_>, object: &Value) -> Vec<String> {
     violations
 }
 
-/// The end of the message if an amount lies `beyond` the bound. The first of `sides` must be given.
+/// Checks a resource's request and limit against a minimum (`beyond` is `Less`) or a maximum
+/// (`Greater`). On a violation, returns the end of the message, such as `, but limit is 2`. It is
+/// also a violation if `usage` has no amount for `sides[0]`.
 fn beyond_bound(
     usage: &Usage,
     sides: [Side; 2],
@@ -230,7 +232,8 @@ fn beyond_bound(
     })
 }
 
-/// The end of the message if the limit is more than `max` times the request.
+/// Checks `maxLimitRequestRatio`. Returns the end of the violation's message if the limit is more
+/// than `max` times the request, or if either is unset or 0.
 fn beyond_ratio(usage: &Usage, resource: &str, max: Quantity) -> Option<String> {
     let nanos = |side| {
         usage

@@ -36,7 +36,8 @@ fn is_default(class: &Value) -> bool {
     PriorityClass::of(class).global_default().get()
 }
 
-/// The view's own `value()` is the whole object, so this one field is read by name.
+/// The `value` of a PriorityClass. It is read by key, since on a typed view `value()` returns the
+/// whole object.
 fn priority_of(class: &Value) -> i64 {
     class["value"].as_int().unwrap_or(0)
 }

@@ -6,7 +6,8 @@ use skeg_kinds::simulation::{MARK, is_simulated};
 use skeg_object::Value;
 use skeg_registry::{Attempt, Hook, Result};
 
-/// Lets a Node be marked as simulated only when it is created, and not by a kubelet.
+/// Lets a Node get the annotation [`MARK`], which makes it simulated, only when it is created. A
+/// kubelet may add neither that annotation nor the label with the same key.
 pub struct SimulationMark;
 
 #[async_trait]

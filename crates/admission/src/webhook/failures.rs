@@ -11,7 +11,7 @@ const QUIET_TIME: Duration = Duration::from_secs(600);
 #[derive(Default)]
 pub(super) struct FailureCounter(Mutex<Option<Streak>>);
 
-/// FailureCounter that have no quiet time between them.
+/// A run of failures, each less than [`QUIET_TIME`] after the one before.
 #[derive(Clone, Copy)]
 struct Streak {
     count: u64,

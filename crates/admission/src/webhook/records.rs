@@ -85,7 +85,8 @@ impl Webhook {
         });
     }
 
-    /// A patch may hold secrets, so it is recorded only from the audit level `Request` on.
+    /// Adds a webhook's patch to the audit event. A patch may hold secrets, so this happens only at
+    /// the audit level `Request` or above.
     pub(super) fn record_patch(&self, invocation: Invocation, patch: &Value) {
         let fields = format_args!(r#""patch":{patch},"patchType":"JSONPatch""#);
         trace::audit(Level::Request, |event| {

@@ -148,7 +148,8 @@ fn reconcile_sources(
     mut spec: PersistentVolumeClaimSpecMut<'_>,
     old: Option<PersistentVolumeClaimSpec<'_>>,
 ) {
-    // Sources in other namespaces are behind a feature gate.
+    // Sources in other namespaces need the feature gate `CrossNamespaceVolumeDataSource`, which is
+    // off. One is dropped unless the stored PVC already has a `dataSourceRef`.
     if !spec.view().data_source_ref().namespace().is_empty() {
         if old.is_some_and(|old| old.data_source_ref().is_set()) {
             return;
@@ -271,6 +272,8 @@ fn validate_update(
     let before = old.spec();
     let annotation = claim.metadata().annotations().get(CLASS_ANNOTATION);
     let old_annotation = old.metadata().annotations().get(CLASS_ANNOTATION);
+    // An unset `storageClassName` may be set once, and must then agree with the stored class
+    // annotation, if there is one. Only such an update may remove that annotation.
     let sets_class = !before.storage_class_name().is_set() && spec.storage_class_name().is_set();
     let sets_class =
         sets_class && (!old_annotation.is_set() || old_annotation.same(spec.storage_class_name()));

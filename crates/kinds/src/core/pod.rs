@@ -156,6 +156,7 @@ impl Strategy for Pods {
             _ => None,
         });
         if let Some(why) = refusal {
+            // The error is about the whole request, so `[]` stands in for a field's path.
             return errors.push(Path::from("[]").forbidden(why));
         }
         if let Some(old) = old {

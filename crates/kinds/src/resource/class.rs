@@ -9,6 +9,7 @@ use crate::gates::Gate;
 use crate::table::{self, Column, Row};
 use crate::{Strategy, Traits, Write};
 
+/// The field that is dropped because the feature gate `DRAExtendedResource` is off.
 const DRA_EXTENDED_RESOURCE: Gate = Gate(&["spec.extendedResourceName"]);
 
 pub(crate) struct DeviceClasses;

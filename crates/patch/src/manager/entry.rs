@@ -208,9 +208,9 @@ pub fn check_managed_fields(object: &Value) -> Result<(), ManagedFieldsError> {
     Ok(())
 }
 
-/// Gives `new` the live object's managed fields if the two objects differ only in the times there,
-/// so that the write is a no-op. Call it last before storing, since defaults and admission may have
-/// undone the change that a manager was credited with.
+/// Copies the live object's `managedFields` to `new` if the two objects differ only in the `time`
+/// of those entries, so that the write is a no-op. Call it last before storing, since defaults and
+/// admission may have undone the change that gave an entry its new time.
 pub fn keep_times_if_unchanged(live: &Value, new: &mut Value) {
     let timeless = |object| {
         let mut entries = read(object).ok()?;

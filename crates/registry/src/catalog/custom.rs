@@ -28,11 +28,13 @@ const VERBS: [&str; 8] = [
     "watch",
 ];
 
-/// What the versions of one custom resource share.
+/// The state that all versions of one CRD share.
 pub(crate) struct CustomKind {
     definition: Object,
-    /// By version. Schemas can be large, so each is built on first use.
+    /// The strategy of each version, by the version's name. Schemas can be large, so each is built
+    /// on first use.
     strategies: Vec<(Str, OnceLock<Option<CustomStrategy>>)>,
+    /// The CRD's `spec.conversion.webhook`, if its conversion strategy is `Webhook`.
     webhook: Option<Value>,
     converter: Option<Arc<dyn Converter>>,
     terminating: AtomicBool,
@@ -66,7 +68,8 @@ impl CustomKind {
             .as_ref()
     }
 
-    /// Completes when the definition has changed or gone.
+    /// Completes when the CRD is removed, or its spec or accepted names change. Watches wait for
+    /// this, so that they do not go on with an outdated schema.
     pub(crate) async fn retired(&self) {
         // Nothing is ever sent: the channel closes when the catalog drops this kind.
         let _ = self.retirement.clone().changed().await;
@@ -77,7 +80,8 @@ impl CustomKind {
         mut objects: Vec<Value>,
         api_version: &str,
     ) -> Result<Vec<Value>> {
-        // Nothing says what the fields of a version mean once the definition has dropped it.
+        // An object in a version that the CRD no longer lists has no schema, so it cannot be
+        // converted.
         if let Some(stranded) = objects
             .iter()
             .find(|object| !self.has_version(object.api_version()))
@@ -106,7 +110,7 @@ impl CustomKind {
     }
 }
 
-/// The established definitions, by name.
+/// The CRDs whose `Established` condition is true, and the resources that they add.
 pub(super) struct Definitions {
     store: Store,
     converter: Option<Arc<dyn Converter>>,
@@ -116,11 +120,12 @@ pub(super) struct Definitions {
 }
 
 struct Served {
-    /// What the resources were built from: the definition's uid, generation and accepted names.
+    /// The CRD's uid, generation and accepted names. The resources are rebuilt when one changes.
     basis: [Value; 3],
     kind: Arc<CustomKind>,
     /// Every version, and whether it is served.
     versions: Vec<(Arc<Resource>, bool)>,
+    /// Dropping this completes [`CustomKind::retired`].
     _retirement: watch::Sender<()>,
 }
 
@@ -144,7 +149,7 @@ impl Definitions {
         self.by_version.values().flat_map(BTreeMap::values)
     }
 
-    /// In order of plural.
+    /// The custom resources that are served in a group and version, sorted by plural.
     pub(super) fn served_in(
         &self,
         group: &str,
@@ -192,6 +197,8 @@ impl Definitions {
         Some(served)
     }
 
+    /// Builds a resource for each version of a CRD. `crd` and `definition` are the same object,
+    /// decoded and as stored.
     fn serve(
         &self,
         crd: CustomResourceDefinition<'_>,
@@ -287,6 +294,8 @@ impl Definitions {
     }
 }
 
+/// The warning for a deprecated version: the CRD's own `deprecationWarning`, or else a default that
+/// recommends the newest version that is served and not deprecated, if that is newer.
 fn deprecation(
     crd: CustomResourceDefinition<'_>,
     version: CustomResourceDefinitionVersion<'_>,

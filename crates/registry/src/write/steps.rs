@@ -100,15 +100,15 @@ impl Call<'_> {
         }
     }
 
-    /// An object that is stored after its definition's cleanup would outlive it. That deletion may
-    /// come while a webhook is called, or through another server, so the commit itself must find
-    /// the definition unchanged.
+    /// Makes a custom object's creation conditional on its CRD being unchanged. Otherwise the CRD
+    /// could be deleted meanwhile, during a webhook call or through another server, and the object
+    /// would be stored after the CRD's cleanup and outlive it.
     fn while_defined(&self, attempt: &Attempt<'_>, creation: StoreWrite) -> Result<StoreWrite> {
         let Resource { group, plural, .. } = &**self.resource();
         let catalog = self.registry().catalog();
         let definitions = catalog.definitions();
         let definition = definitions.get(&format!("{}/{plural}.{group}", definitions.prefix()));
-        // Read second, so that it is no older than the definition.
+        // The catalog is read second, so that it is no older than the CRD's record.
         match (definition, catalog.versions(group, plural).first()) {
             (Some(_), Some(latest)) if latest.is_terminating() => {
                 Err(attempt.forbidden(TERMINATING))

@@ -1,5 +1,6 @@
-//! Takes a pod one step further, like the kubelet's `SyncPod`: from accepted to mounted, running,
-//! finished or stopped. It is a pure function of the pod, its script and the time.
+//! Takes a simulated pod one step further, like the kubelet's `SyncPod`: from accepted to mounted,
+//! running, finished or stopped. The step depends on the pod, its node, the time, and the pod's
+//! [`Script`]: the delays and failures that its annotations ask for.
 
 use skeg_kinds::conditions;
 use skeg_kinds::core::pod::is_sidecar;
@@ -20,12 +21,14 @@ const NETWORK_RETRY_SECONDS: i64 = 10;
 /// What a pod's node has to offer.
 pub(super) struct Host<'a> {
     pub machine: &'a Machine,
+    /// The ConfigMaps, Secrets and PVCs that pods can depend on.
     pub needs: &'a Needs,
     /// Allocates the pod's IP addresses.
     pub take_addresses: &'a (dyn Fn() -> Option<Vec<Str>> + Sync),
 }
 
-/// Returns a pod that has not finished with its next status, and what else follows from that step.
+/// Syncs a pod that has not finished. Returns the pod with its next status, and the Events and
+/// requeue that go with it.
 pub(super) fn advance(old: &Value, script: &Script, host: &Host<'_>, now: Time) -> (Value, Step) {
     let mut step = Step::new(now);
     let view = Pod::of(old);
@@ -112,6 +115,7 @@ fn create_sandbox(pod: &mut Value, script: &Script, host: &Host<'_>, step: &mut 
         let message = "The node's podCIDR is unset, or has no free address";
         step.warnings
             .push(("FailedCreatePodSandBox", message.to_owned()));
+        // This is always false. The call requeues the pod for the retry.
         return step.has_passed(Some(step.now), NETWORK_RETRY_SECONDS);
     };
     let mut pod = PodMut::of(pod);

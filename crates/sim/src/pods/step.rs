@@ -1,10 +1,10 @@
-//! Collects what follows from one step of a pod besides its new status: Events and a requeue.
+//! The side effects of one sync of a simulated pod (`lifecycle::advance`): Events and a requeue.
 
 use skeg_object::Time;
 
 pub(super) struct Step {
     pub now: Time,
-    /// The first time at which the pod has something to do by itself.
+    /// When the pod's next timer is due, such as the end of its start delay.
     pub requeue_at: Option<Time>,
     /// Whether the pod waits for a ConfigMap, a Secret or a PVC.
     pub is_blocked: bool,
@@ -25,13 +25,14 @@ impl Step {
         }
     }
 
-    /// Whether `seconds` have passed since a time. If not, the pod is requeued for when they have.
+    /// Whether `seconds` have passed since `since`. If not, the pod is requeued for when they have.
+    /// It is true at once if `since` is `None` or `seconds` is not positive.
     pub(super) fn has_passed(&mut self, since: Option<Time>, seconds: i64) -> bool {
         let Some(since) = since.filter(|_| seconds > 0) else {
             return true;
         };
-        // A stored time has lost its fraction of a second, so only one more second is surely
-        // enough.
+        // Stored times are rounded down to whole seconds, so wait one more second to never be
+        // early.
         let due = since.plus_seconds(seconds.saturating_add(1));
         if due <= self.now {
             return true;

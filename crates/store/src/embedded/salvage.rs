@@ -33,7 +33,7 @@ pub enum Loss {
 }
 
 pub(crate) struct Salvage<'a> {
-    /// By key, each with its revision.
+    /// The recovered rows by key, each with its revision.
     pub(crate) rows: BTreeMap<&'a str, (u64, Row<'a>)>,
     pub(crate) revision: u64,
     pub(crate) losses: Vec<Loss>,

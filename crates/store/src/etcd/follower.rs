@@ -139,7 +139,8 @@ impl<O: Stored> Replica<O> {
         }
     }
 
-    /// Only a metric rests on it, so a refusal is no reason to leave the member.
+    /// Polls the size of etcd's database. Only a metric uses it, so an error is no reason to switch
+    /// to another member.
     async fn keep_measuring(&self, connection: &Connection) -> Infallible {
         loop {
             if let Ok(status) = connection.call(&Status {}).await {

@@ -27,16 +27,16 @@ pub trait Codec<O>: Send + Sync {
 
 /// Which collections are the cluster's. Any other key under its prefix is some other program's.
 pub struct Layout {
-    /// Those that every cluster has.
+    /// The prefixes of the collections that every cluster has.
     pub built_in: Vec<&'static str>,
-    /// The one among them whose records each add another.
+    /// The prefix of the CRDs, each of which adds another collection.
     pub definitions: &'static str,
-    /// The collection that the definition of this name adds.
+    /// Maps a CRD's name to the prefix of the collection that it adds.
     pub defined_by: fn(&str) -> Option<String>,
 }
 
 impl Layout {
-    /// The cluster's collections, if it has these keys. Only those of definitions count.
+    /// The built-in collections, and one for each CRD among `keys`.
     pub(super) fn collections<'a>(&self, keys: impl Iterator<Item = &'a str>) -> BTreeSet<String> {
         let names = keys.filter_map(|key| key.strip_prefix(self.definitions)?.strip_prefix('/'));
         names
@@ -55,7 +55,8 @@ impl Layout {
 }
 
 pub(crate) struct Format<O> {
-    /// Empty, or with a slash at its start and none at its end.
+    /// The prefix of the keys in etcd. It is empty, or has a slash at its start and none at its
+    /// end.
     prefix: String,
     codec: Arc<dyn Codec<O>>,
     transformer: Option<Arc<dyn Transformer>>,

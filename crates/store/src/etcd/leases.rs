@@ -15,12 +15,12 @@ use crate::record::WallTime;
 
 /// A key may outlast its time by a twentieth, and by no more than this.
 const LONGEST_SHARING: Duration = Duration::from_secs(60);
-/// They all go in one revision.
+/// The most keys that share a lease. When it ends, etcd deletes them all in one revision.
 const MOST_KEYS: usize = 1000;
 
 #[derive(Default)]
 pub(crate) struct Leases {
-    /// Those that take more keys, by the seconds that the keys are to last.
+    /// The leases that can still take more keys, by the keys' time to live in seconds.
     open: tokio::sync::Mutex<HashMap<u64, Open>>,
     ends: Mutex<HashMap<i64, WallTime>>,
 }

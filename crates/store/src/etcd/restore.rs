@@ -14,9 +14,11 @@ use super::format::{Codec, Format};
 use crate::etcd::client::messages::{Delete, Operation, Put};
 use crate::{Backup, OpenFailure, Stored, Transformer, Unavailable};
 
-/// Only a write raises etcd's revision, and this many take minutes.
+/// The furthest that a restore may raise etcd's revision. Each step takes a write, and this many
+/// take minutes.
 const MOST_IDLE_WRITES: u64 = 2_000_000;
-/// What a cluster is taken to have written since its backup: so many at once, and so many a second.
+/// An estimate of the writes that a cluster has made since its backup: a fixed number, and a rate
+/// for each second of the backup's age.
 const ASSUMED_WRITES: (u64, u64) = (5_000, 1_000);
 
 /// How a backup goes into etcd. Keys are as in memory.

@@ -15,7 +15,7 @@ use crate::state::{State, set};
 use crate::watch::Subscription;
 use crate::{Change, Record, Stored};
 
-/// So many values of etcd's largest size still fit in a message.
+/// The most keys in one page of a list. This many values of etcd's largest size fit in a message.
 const PAGE: u64 = 1000;
 const PAGE_LIMIT: Duration = Duration::from_secs(60);
 const PAGES_AT_ONCE: usize = 4;

@@ -1,5 +1,6 @@
-//! The arithmetic of rolling updates and proportional scaling: how many pods each ReplicaSet of a
-//! Deployment should have next. Every slice of sizes is in order of age, the oldest first.
+//! The arithmetic of rolling updates within `maxSurge` and `maxUnavailable`, and of proportional
+//! scaling: how many pods each ReplicaSet of a Deployment should have next. Every slice of sizes is
+//! in order of age, the oldest first.
 
 use std::cmp::Reverse;
 

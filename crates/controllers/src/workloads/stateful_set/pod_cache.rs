@@ -20,7 +20,7 @@ pub(super) struct Replica {
     pub is_current: bool,
 }
 
-/// AllResources that a [`Replica`] depends on, besides its pod and its PVCs.
+/// Everything that a [`Replica`] depends on, besides its pod and its PVCs.
 #[derive(Default, PartialEq)]
 pub(super) struct Basis {
     pub uid: Str,
