@@ -132,8 +132,9 @@ impl Call<'_> {
 
     /// Tries the delete once. Returns `None` if it lost a race with another write.
     ///
-    /// A pod that goes at once is marked first, as watchers expect. If the server stops between
-    /// those two commits, a task in `skeg-resources` makes the second.
+    /// A pod that is removed at once gets its `deletionTimestamp` first, as watchers expect. If the
+    /// server stops between those two commits, `interrupted_deletions` in `skeg-cluster` makes the
+    /// second.
     async fn try_delete(
         &self,
         name: &str,
