@@ -160,8 +160,8 @@ impl Addresses {
         attempt: &Attempt<'_>,
         service: Option<&Value>,
     ) -> Result<Vec<StoreWrite>> {
-        let before = held_by(attempt.old);
-        let after = held_by(service);
+        let before = cluster_ips_of(attempt.old);
+        let after = cluster_ips_of(service);
         let namespace = attempt.call.namespace();
         let mut writes = Vec::new();
         for &address in after.difference(&before) {
@@ -218,7 +218,7 @@ fn usable(range: Cidr) -> u128 {
 }
 
 /// Returns a Service's cluster IPs.
-pub(super) fn held_by(service: Option<&Value>) -> BTreeSet<IpAddr> {
+pub(super) fn cluster_ips_of(service: Option<&Value>) -> BTreeSet<IpAddr> {
     service
         .into_iter()
         .flat_map(|service| Service::of(service).spec().cluster_ips().strs())

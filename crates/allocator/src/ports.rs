@@ -64,7 +64,7 @@ impl Ports {
         }
         let mut named = node_ports(spec.view());
         named.extend(spec.view().health_check_node_port().opt());
-        let held = held_by(attempt.old);
+        let held = node_ports_of(attempt.old);
         let dry_run = attempt.dry_run;
         let is_recorded = self.ledger.is_allocated_fn()?;
         let is_taken = &|port| is_recorded(port) || self.used.read().holders.contains_key(&port);
@@ -101,8 +101,8 @@ impl Ports {
         attempt: &Attempt<'_>,
         service: Option<&Value>,
     ) -> Result<Vec<StoreWrite>> {
-        let before = held_by(attempt.old);
-        let after = held_by(service);
+        let before = node_ports_of(attempt.old);
+        let after = node_ports_of(service);
         let Some(holder) = service.or(attempt.old).filter(|_| before != after) else {
             return Ok(Vec::new());
         };
@@ -142,7 +142,7 @@ impl Ports {
 impl Projection for Used {
     fn put(&mut self, source: usize, service: Value, _: Object) {
         self.remove(source, service.namespace(), service.name());
-        let ports = held_by(Some(&service));
+        let ports = node_ports_of(Some(&service));
         for &port in ports.iter() {
             *self.holders.entry(port).or_default() += 1;
         }
@@ -250,7 +250,7 @@ impl PortAssignment<'_> {
 }
 
 /// Returns all node ports of a Service, including the one for health checks.
-pub(super) fn held_by(service: Option<&Value>) -> BTreeSet<i64> {
+pub(super) fn node_ports_of(service: Option<&Value>) -> BTreeSet<i64> {
     let specs = service
         .into_iter()
         .map(|service| Service::of(service).spec())

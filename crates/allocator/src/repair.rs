@@ -61,11 +61,11 @@ pub(super) async fn sweep(store: &Store, earlier: &LeakCandidates) -> Result<Lea
     for record in services.snapshot().iter() {
         let service = Object::from(&**record).tree()?;
         used_addresses.extend(
-            addresses::held_by(Some(&service))
+            addresses::cluster_ips_of(Some(&service))
                 .iter()
                 .map(ToString::to_string),
         );
-        used_ports.extend(ports::held_by(Some(&service)));
+        used_ports.extend(ports::node_ports_of(Some(&service)));
         pace.step().await;
     }
     // Stop if a stored Service is unreadable, as its allocations would look unused.

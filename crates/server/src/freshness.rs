@@ -20,7 +20,7 @@ const OWN_PATHS: [&str; 5] = ["healthz", "livez", "metrics", "readyz", "version"
 ///
 /// If etcd is unavailable, the request fails, unless it tolerates stale data. Discovery does, and
 /// so does a read that names a resourceVersion.
-pub(crate) async fn ensure(
+pub(crate) async fn catch_up(
     registry: &Registry,
     request: &Request<'_>,
     access: &Access<'_>,

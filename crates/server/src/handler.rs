@@ -117,7 +117,7 @@ impl Server {
             exchange::requested_timeout(request)?;
         }
         // Catch up first, because authentication and authorization read stored objects too.
-        let freshness = freshness::ensure(self.registry(), request, access).await;
+        let freshness = freshness::catch_up(self.registry(), request, access).await;
         let sender = self.authenticate(&origin.peer, request.head).await;
         // If catching up failed, report that in place of a 401: the token may be unknown only
         // because this replica is behind.

@@ -245,7 +245,7 @@ impl JwtAuthenticator {
             .claim_mappings
             .extra
             .iter()
-            .map(|it| &it.value_expression)
+            .map(|extra| &extra.value_expression)
             .chain(rules)
             .chain([username]);
         let is_safe = !selects(username, "email")

@@ -136,6 +136,7 @@ impl Program {
         if !output.status.success() {
             return Err(self.failure(output.status));
         }
+        // A syntax error could quote a credential, so unparsable output is reported as having none.
         let answer = json::parse(&output.stdout)
             .or_else(|_| skeg_schema::yaml::parse(&output.stdout))
             .unwrap_or_default();

@@ -61,7 +61,13 @@ pub(super) fn stored_or_mandatory(kind: &str, collection: &Collection) -> Vec<Va
     let mut all: Vec<_> = collection
         .snapshot()
         .iter()
-        .filter_map(|it| Object::from(&**it).tree().ok())
+        .filter_map(|record| {
+            let tree = Object::from(&**record).tree();
+            tree.inspect_err(|error| {
+                tracing::warn!(key = ?record.key, error = ?error.message, "cannot read a {kind}");
+            })
+            .ok()
+        })
         .collect();
     for (_, name, spec) in mandatory_objects().filter(|(found, ..)| *found == kind) {
         if !all.iter().any(|stored| stored.name() == name) {

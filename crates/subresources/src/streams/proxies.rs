@@ -171,12 +171,12 @@ async fn to_service(call: &Call<'_>, address: Address<'_>) -> Result<Route> {
             .ports()
             .iter()
             .find(|port| port.name() == port_name.as_str());
-        candidates.extend(
-            subset
-                .addresses()
-                .iter()
-                .filter_map(|endpoint| Some((endpoint, port?.port().get()))),
-        );
+        let Some(port) = port else {
+            continue;
+        };
+        for endpoint in subset.addresses() {
+            candidates.push((endpoint, port.port().get()));
+        }
     }
     fastrand::shuffle(&mut candidates);
     let wanted = if subsets.is_empty() {
@@ -189,7 +189,7 @@ async fn to_service(call: &Call<'_>, address: Address<'_>) -> Result<Route> {
     ));
     for (endpoint, port) in candidates
         .into_iter()
-        .filter(|(it, _)| it.target_ref().namespace() == call.namespace())
+        .filter(|(endpoint, _)| endpoint.target_ref().namespace() == call.namespace())
     {
         let Ok(pod) = fetch(call, "pods", endpoint.target_ref().name().get()).await else {
             continue;
