@@ -1,4 +1,5 @@
-//! One authorized request to one resource.
+//! One authorized request to one resource. This file has what all verbs share; the verbs
+//! themselves are in `write.rs`, `delete.rs`, `list.rs`, `watch.rs` and `connect.rs`.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -23,8 +24,8 @@ pub struct Call<'a> {
     user: &'a User,
     access: Access<'a>,
     resource: Arc<Resource>,
-    pub(crate) admits: bool,
-    /// Whether a client asked for it, rather than the server on the way.
+    pub(crate) runs_admission: bool,
+    /// Whether a client asked for this call. The server also makes calls of its own on the way.
     pub(crate) is_requested: bool,
     warnings: Mutex<Vec<Warning>>,
 }
@@ -33,12 +34,14 @@ pub struct Call<'a> {
 pub struct Reply {
     /// The HTTP status.
     pub code: u16,
+    /// The body of the response.
     pub object: Object,
     /// The schema of `object` if it is not of the resource's own kind.
     pub schema: Option<&'static Schema>,
 }
 
 impl Reply {
+    /// A reply with an object of the resource's own kind.
     pub(crate) fn stored(code: u16, object: Object) -> Self {
         Self {
             code,
@@ -47,7 +50,7 @@ impl Reply {
         }
     }
 
-    /// An object of a built-in kind that is not stored.
+    /// A reply with an object of a built-in kind that is never stored, such as a `Scale`.
     pub(crate) fn transient(code: u16, mut tree: Value) -> Result<Self> {
         let schema = builtin::by_kind(tree.api_version(), tree.kind())
             .ok_or_else(|| Status::internal("unknown kind"))?;
@@ -60,25 +63,23 @@ impl Reply {
     }
 }
 
-/// A stored object, and its tree in the version of the call.
+/// The object as it is in the store now, with its tree converted to the version of the call.
 pub(crate) struct Live {
     pub record: Arc<Record>,
     pub tree: Value,
 }
 
 impl<'a> Call<'a> {
+    /// Finds the resource that `access` names, or fails with a 404.
     pub(crate) fn new(registry: &'a Registry, user: &'a User, access: Access<'a>) -> Result<Self> {
         let resource = registry
             .catalog()
-            .find(access.group, access.version, access.resource);
-        Self::to(
-            resource.ok_or_else(Status::no_such_resource)?,
-            registry,
-            user,
-            access,
-        )
+            .find(access.group, access.version, access.resource)
+            .ok_or_else(Status::no_such_resource)?;
+        Self::to(resource, registry, user, access)
     }
 
+    /// Starts a call to a known resource. It fails with a 404 if the resource has no such path.
     pub(crate) fn to(
         resource: Arc<Resource>,
         registry: &'a Registry,
@@ -92,39 +93,44 @@ impl<'a> Call<'a> {
             user,
             access,
             resource,
-            admits: true,
+            runs_admission: true,
             is_requested: false,
             warnings,
         };
-        // A request for a namespace is authorized as being inside it, and so must not be for any
-        // other.
-        let is_itself = call.resource.is("", "namespaces") && access.namespace == access.name;
-        let misplaced = !call.resource.namespaced && !access.namespace.is_empty() && !is_itself;
-        if misplaced || (!access.subresource.is_empty() && call.endpoint().is_none()) {
+        // A request for a Namespace object is authorized as being inside that namespace, so the two
+        // names must agree. No other cluster-scoped resource has a namespace in its path.
+        let is_own_namespace =
+            call.resource.is("", "namespaces") && access.namespace == access.name;
+        let has_stray_namespace =
+            !call.resource.namespaced && !access.namespace.is_empty() && !is_own_namespace;
+        let has_unknown_subresource = !access.subresource.is_empty() && call.endpoint().is_none();
+        if has_stray_namespace || has_unknown_subresource {
             return Err(Status::no_such_resource());
         }
         Ok(call)
     }
 
+    /// Fails with a 404 or a 405 unless `verb` is served at this call's path.
     pub(crate) fn check_verb(&self, verb: &str) -> Result<()> {
-        let unplaced = self.resource.namespaced && self.namespace().is_empty();
-        let named = !self.name().is_empty();
-        let lists = matches!(verb, "list" | "watch");
-        if unplaced && named && !lists {
+        let lacks_namespace = self.resource.namespaced && self.namespace().is_empty();
+        let has_name = !self.name().is_empty();
+        let is_list_or_watch = matches!(verb, "list" | "watch");
+        if lacks_namespace && has_name && !is_list_or_watch {
             return Err(Status::no_such_resource());
         }
         let verbs = self
             .endpoint()
             .map_or(&self.resource.verbs, |endpoint| &endpoint.verbs);
-        let fits = match verb {
-            "create" => self.endpoint().is_some() == named,
-            "update" | "patch" => named,
+        let name_fits_verb = match verb {
+            // An object is posted to its collection, and a subresource to a named object.
+            "create" => self.endpoint().is_some() == has_name,
+            "update" | "patch" => has_name,
             _ => true,
         };
-        // A proxy also passes on methods that are no verb, such as OPTIONS.
-        let is_known = verbs.iter().any(|known| known == verb)
+        // A proxy also passes on HTTP methods that have no verb, such as OPTIONS.
+        let is_served = verbs.iter().any(|served| served == verb)
             || (verb.is_empty() && self.subresource() == "proxy");
-        if fits && (lists || !unplaced) && is_known {
+        if is_served && name_fits_verb && (is_list_or_watch || !lacks_namespace) {
             return Ok(());
         }
         let refusal = Status::method_not_allowed(
@@ -133,6 +139,7 @@ impl<'a> Call<'a> {
         Err(refusal.caused_by([]))
     }
 
+    /// Marks the call as a client's own request, whose body and outcome are audited.
     pub(crate) fn requested(self) -> Self {
         if self.resource.deprecation.is_some() {
             self.annotate(|| ("k8s.io/deprecated".into(), "true".into()));
@@ -143,33 +150,27 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// Skips admission. This is for writes that follow from one that was admitted, such as the
-    /// delete within an eviction.
-    pub fn without_admission(self) -> Self {
-        Self {
-            admits: false,
-            ..self
-        }
-    }
-
+    /// The registry that the call runs in.
     pub fn registry(&self) -> &'a Registry {
         self.registry
     }
 
+    /// Who makes the request.
     pub fn user(&self) -> &'a User {
         self.user
     }
 
+    /// The resource, in the version that the request names.
     pub fn resource(&self) -> &Arc<Resource> {
         &self.resource
     }
 
-    /// Empty for the object itself.
+    /// The subresource, such as `status`. Empty for the object itself.
     pub fn subresource(&self) -> &'a str {
         self.access.subresource
     }
 
-    /// Empty for a cluster-scoped resource, and for all namespaces.
+    /// The request's namespace. Empty for a cluster-scoped resource, and for all namespaces.
     pub fn namespace(&self) -> &'a str {
         if self.resource.namespaced {
             self.access.namespace
@@ -178,6 +179,7 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// The name in the request's path. Empty for a request to a collection.
     pub fn name(&self) -> &'a str {
         self.access.name
     }
@@ -219,22 +221,19 @@ impl<'a> Call<'a> {
 
     /// Fails unless the caller may also do `verb` to the same object.
     pub(crate) async fn authorize_as(&self, verb: &str) -> Result<()> {
-        self.registry
-            .authorize(
-                self.user,
-                &Access {
-                    verb,
-                    ..self.access
-                },
-            )
-            .await
+        let access = Access {
+            verb,
+            ..self.access
+        };
+        self.registry.authorize(self.user, &access).await
     }
 
-    /// What was authorized.
+    /// The attributes that the request was authorized with.
     pub fn access(&self) -> &Access<'a> {
         &self.access
     }
 
+    /// The 501 for a subresource that discovery lists but Skeg does not implement.
     pub(crate) fn not_built(&self) -> Status {
         let path = [self.access.resource, self.access.subresource].join("/");
         Status::new(
@@ -244,7 +243,7 @@ impl<'a> Call<'a> {
         )
     }
 
-    /// Adds a remark to the response, once.
+    /// Adds a `Warning` header to the response, unless it has the same one already.
     pub fn warn(&self, warning: impl Into<Warning>) {
         let warning = warning.into();
         let mut warnings = self.warnings.lock();
@@ -253,7 +252,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// The remarks so far. They go with failures too.
+    /// Takes the warnings so far. A failed request carries them too.
     pub fn take_warnings(&self) -> Vec<String> {
         let warnings = self.take_warnings_with_causes().into_iter();
         warnings.map(|warning| warning.text).collect()
@@ -282,30 +281,38 @@ impl<'a> Call<'a> {
         Ok(self.live(self.name()).await?.map(|live| live.tree))
     }
 
+    /// The stored record of an object. One that cannot be decoded is a 500, never a missing object.
     pub(crate) fn record(&self, name: &str) -> Result<Option<Arc<Record>>> {
         let collection = self.resource.collection();
         let key = self.resource.key(self.namespace(), name)?;
         let record = collection.get(&key);
-        collection
-            .check(&key)
-            .map(|()| record)
-            .map_err(Status::internal)
+        collection.check(&key).map_err(Status::internal)?;
+        Ok(record)
     }
 
+    /// Like [`Self::live`], but a missing object is a 404.
+    pub(crate) async fn existing(&self, name: &str) -> Result<Live> {
+        self.live(name).await?.ok_or_else(|| self.not_found(name))
+    }
+
+    /// Reads an object, and converts it to the version of the call.
     pub(crate) async fn live(&self, name: &str) -> Result<Option<Live>> {
         let Some(record) = self.record(name)? else {
             return Ok(None);
         };
         let stored = Object::from(&*record);
         let tree = match self.resource.read(&stored).await {
-            // The clean-up of a definition must get rid of the objects that no client can read any
-            // more.
-            Err(error) if !self.admits => self.resource.read_stranded(&stored).ok_or(error)?,
+            // When a CRD is deleted, its cleanup must also remove the objects that are stored in a version
+            // that it no longer has. No client can read those.
+            Err(error) if !self.runs_admission => {
+                self.resource.read_stranded(&stored).ok_or(error)?
+            }
             outcome => outcome?,
         };
         Ok(Some(Live { record, tree }))
     }
 
+    /// The action that answers a POST to this call's path, if there is one.
     pub(crate) fn action(&self) -> Option<&dyn Action> {
         let wanted = (self.access.resource, self.access.subresource);
         let mut actions = self.registry.plugins.actions.iter();
@@ -315,6 +322,7 @@ impl<'a> Call<'a> {
         found.map(|(.., action)| &**action)
     }
 
+    /// The resource's hook, if it has one.
     pub(crate) fn hook(&self) -> Option<&dyn Hook> {
         let mut hooks = self.registry.plugins.hooks.iter();
         hooks
@@ -336,36 +344,33 @@ impl<'a> Call<'a> {
         Ok(writes)
     }
 
+    /// Records the time that the store took, in the metrics and the request's trace.
     pub(crate) fn used_store(&self, operation: &str, ok: bool, since: Instant) {
-        self.registry.metrics().stored(
-            &self.resource,
-            operation,
-            ok,
-            trace::spent(Phase::Store, since),
-        );
+        let elapsed = trace::spent(Phase::Store, since);
+        self.registry
+            .metrics()
+            .stored(&self.resource, operation, ok, elapsed);
     }
 
-    /// The revision of the first write, or `None` if another writer came first.
+    /// Commits `writes` atomically. Returns the revision of the first, or `None` if another writer
+    /// came first.
     pub(crate) async fn commit(&self, writes: Vec<StoreWrite>) -> Result<Option<u64>> {
         let since = Instant::now();
         let operation = writes.first().map_or("", StoreWrite::operation);
         let outcome = self.registry.store().commit(writes).await;
-        self.used_store(
-            operation,
-            matches!(outcome, Ok(_) | Err(CommitError::Conflict { .. })),
-            since,
-        );
+        let store_answered = matches!(outcome, Ok(_) | Err(CommitError::Conflict { .. }));
+        self.used_store(operation, store_answered, since);
         match outcome {
             Ok(changes) => Ok(changes.first().map(|change| change.revision)),
             Err(CommitError::Conflict { .. }) => Ok(None),
-            Err(error) => Err(refusal(error)),
+            Err(error) => Err(status_of_failed_commit(error)),
         }
     }
 }
 
-/// Converts a failed commit to a `Status`. Clients retry on `Retry-After` by themselves, so it is
-/// set only for a write that is known not to have happened.
-pub(crate) fn refusal(error: CommitError) -> Status {
+/// What a client is told when a commit fails. client-go repeats a request that has `Retry-After`,
+/// so only a write that surely did not happen gets that header.
+pub(crate) fn status_of_failed_commit(error: CommitError) -> Status {
     match error {
         CommitError::Conflict { .. } => Status::new(409, "Conflict", "another writer came first"),
         CommitError::Rejected { reason, .. } => Status::internal(reason),

@@ -1,4 +1,5 @@
-//! Which resources are served.
+//! The catalog of served resources: the built-in ones, and those that CRDs add. Routing and
+//! discovery both read it.
 
 mod custom;
 
@@ -14,19 +15,21 @@ use self::custom::Definitions;
 use crate::resource::Origin;
 use crate::{Collection, Converter, Mirror, Resource, Store, Subresource};
 
-/// The built-in resources, and the custom ones from the moment that their definition is
-/// established.
+/// The built-in resources, and each custom one from the moment that its CRD is Established.
 pub struct Catalog {
     /// In the order of discovery.
     built_in: Vec<Arc<Resource>>,
     by_plural: HashMap<Str, Vec<Arc<Resource>>>,
+    /// The stored CRDs.
     definitions: Collection,
     custom: Mirror<Definitions>,
 }
 
-/// An API group: its versions, best first, each with its resources.
+/// An API group, as discovery lists it.
 pub struct Group {
+    /// Empty for the core group.
     pub name: Str,
+    /// Its versions, the preferred one first, each with its resources.
     pub versions: Vec<(Str, Vec<Arc<Resource>>)>,
 }
 
@@ -61,6 +64,7 @@ impl Catalog {
         &self.definitions
     }
 
+    /// The resource that is served under this group, version and plural.
     pub fn find(&self, group: &str, version: &str, plural: &str) -> Option<Arc<Resource>> {
         if let Some(resource) = self
             .built_in_versions(group, plural)
@@ -68,30 +72,31 @@ impl Catalog {
         {
             return Some(resource.clone());
         }
-        if !self.admits_custom(group, plural) {
+        if !self.may_be_custom(group, plural) {
             return None;
         }
         let definitions = self.custom.read();
         let found = definitions
             .versions(group, plural)
             .iter()
-            .find(|(resource, served)| *served && resource.version == version);
-        found.map(|(resource, _)| resource.clone())
+            .find(|found| found.is_served && found.resource.version == version)?;
+        Some(found.resource.clone())
     }
 
     /// Every version of a resource, including those of a custom one that are not served.
     pub fn versions(&self, group: &str, plural: &str) -> Vec<Arc<Resource>> {
-        if !self.admits_custom(group, plural) {
+        if !self.may_be_custom(group, plural) {
             return self.built_in_versions(group, plural).cloned().collect();
         }
         self.custom
             .read()
             .versions(group, plural)
             .iter()
-            .map(|(resource, _)| resource.clone())
+            .map(|version| version.resource.clone())
             .collect()
     }
 
+    /// The served resource whose objects have this `apiVersion` and `kind`.
     pub fn of_kind(&self, api_version: &str, kind: &str) -> Option<Arc<Resource>> {
         let fits = |resource: &&Arc<Resource>| {
             resource.kind == kind && resource.api_version == api_version
@@ -107,7 +112,7 @@ impl Catalog {
         self.built_in.iter().find(fits).cloned().or_else(custom)
     }
 
-    /// Whether neither the resource nor any built-in one in its group is served.
+    /// Whether the resource is not served and its group is not a built-in one.
     pub fn is_unknown(&self, group: &str, version: &str, plural: &str) -> bool {
         !self.built_in.iter().any(|resource| resource.group == group)
             && self.find(group, version, plural).is_none()
@@ -121,9 +126,9 @@ impl Catalog {
             .filter(move |resource| resource.group == group)
     }
 
-    /// A definition cannot stand in for a built-in resource, whose keys in the store it might
-    /// share.
-    fn admits_custom(&self, group: &str, plural: &str) -> bool {
+    /// Whether a CRD may serve this resource. It cannot replace a built-in one, whose keys in the store
+    /// it might share.
+    fn may_be_custom(&self, group: &str, plural: &str) -> bool {
         group.contains('.') && self.built_in_versions(group, plural).next().is_none()
     }
 
@@ -136,22 +141,23 @@ impl Catalog {
             .filter(|found| found.group == group && found.version == version);
         let custom = definitions
             .served_in(group, version)
-            .filter(|found| self.admits_custom(group, &found.plural));
-        Some(built_in.chain(custom).cloned().collect::<Vec<_>>())
-            .filter(|resources| !resources.is_empty())
+            .filter(|found| self.may_be_custom(group, &found.plural));
+        let resources: Vec<_> = built_in.chain(custom).cloned().collect();
+        (!resources.is_empty()).then_some(resources)
     }
 
-    /// The versions of a group that are served only because of definitions.
+    /// The versions of a group that only CRDs serve.
     pub fn custom_versions(&self, group: &str) -> Vec<Str> {
         let definitions = self.custom.read();
         let is_custom = |version: &&Str| {
-            !self
+            let is_built_in = self
                 .built_in
                 .iter()
-                .any(|found| found.group == group && found.version == **version)
+                .any(|found| found.group == group && found.version == **version);
+            !is_built_in
                 && definitions
                     .served_in(group, version)
-                    .any(|found| self.admits_custom(group, &found.plural))
+                    .any(|found| self.may_be_custom(group, &found.plural))
         };
         definitions
             .served_versions(group)
@@ -165,7 +171,7 @@ impl Catalog {
         let definitions = self.custom.read();
         let mut custom: Vec<_> = definitions
             .served()
-            .filter(|found| self.admits_custom(&found.group, &found.plural))
+            .filter(|found| self.may_be_custom(&found.group, &found.plural))
             .collect();
         custom.sort_by_key(|resource| {
             (
@@ -176,16 +182,16 @@ impl Catalog {
         });
 
         let mut groups = Vec::<Group>::new();
-        let mut places = BTreeMap::new();
+        let mut positions = BTreeMap::new();
         for resource in self.built_in.iter().chain(custom) {
-            let place = *places.entry(&resource.group).or_insert_with(|| {
+            let position = *positions.entry(&resource.group).or_insert_with(|| {
                 groups.push(Group {
                     name: resource.group.clone(),
                     versions: Vec::new(),
                 });
                 groups.len() - 1
             });
-            let versions = &mut groups[place].versions;
+            let versions = &mut groups[position].versions;
             match versions
                 .iter_mut()
                 .find(|(version, _)| *version == resource.version)
@@ -198,7 +204,7 @@ impl Catalog {
     }
 }
 
-/// What the keys of a custom resource start with.
+/// The prefix of a custom resource's keys in the store.
 pub(crate) fn custom_prefix(group: &str, plural: &str) -> String {
     format!("/registry/{group}/{plural}")
 }
@@ -214,14 +220,13 @@ pub fn collection_of(store: &Store, group: &str, plural: &str) -> Collection {
         .find(|facts| facts.group == group && facts.plural == plural);
     let facts = facts.unwrap_or_else(|| panic!("{plural}.{group} is not a built-in resource"));
     // A resource that is never stored has a collection that stays empty.
-    store.collection(
-        facts
-            .storage
-            .as_ref()
-            .map_or("/unstored", |storage| storage.prefix),
-    )
+    match &facts.storage {
+        Some(storage) => store.collection(storage.prefix),
+        None => store.collection("/unstored"),
+    }
 }
 
+/// Makes a resource from its row in the table of facts about upstream.
 fn built_in(store: &Store, facts: &builtin::Resource) -> Resource {
     let subresource = |facts: &builtin::Subresource| Subresource {
         name: facts.name.into(),
@@ -245,7 +250,9 @@ fn built_in(store: &Store, facts: &builtin::Resource) -> Resource {
         short_names: strs(&facts.short_names),
         categories: strs(&facts.categories),
         subresources: facts.subresources.iter().map(subresource).collect(),
-        storage_api_version: storage.map_or("", |storage| kept_in(facts, storage)).into(),
+        storage_api_version: storage
+            .map_or("", |storage| stored_version(facts, storage))
+            .into(),
         deprecation: skeg_kinds::strategy(api_version, kind)
             .traits()
             .deprecation
@@ -258,9 +265,12 @@ fn built_in(store: &Store, facts: &builtin::Resource) -> Resource {
     }
 }
 
-/// Upstream's storage version, unless that is never served: every read would then pay for a
-/// conversion.
-pub(crate) fn kept_in(facts: &builtin::Resource, storage: &builtin::Storage) -> &'static str {
+/// The version in which Skeg keeps a built-in resource. That is upstream's storage version, unless
+/// that one is never served: every read would then pay for a conversion.
+pub(crate) fn stored_version(
+    facts: &builtin::Resource,
+    storage: &builtin::Storage,
+) -> &'static str {
     let is_stored = |other: &builtin::Resource| {
         other.api_version == storage.api_version && other.kind == facts.kind
     };
@@ -271,8 +281,8 @@ pub(crate) fn kept_in(facts: &builtin::Resource, storage: &builtin::Storage) -> 
     }
 }
 
-/// Sorts `v2` before `v1`, `v1` before `v2beta1`, beta before alpha, and all those before any other
-/// name.
+/// Kubernetes' order of version priority: `v2` before `v1`, `v1` before `v2beta1`, beta before alpha,
+/// and all of those before any other name.
 pub fn version_order(version: &str) -> impl Ord {
     let rank = || -> Option<(u8, u64, u64)> {
         let numbers = version.strip_prefix('v')?;

@@ -1,4 +1,5 @@
-//! Subresources that open a stream to a node, such as `exec`.
+//! The admission of a CONNECT request, which opens a stream to a node, as `exec` does. The server
+//! opens the stream itself.
 
 use skeg_object::Value;
 
@@ -11,7 +12,7 @@ impl Call<'_> {
             .is_some_and(|endpoint| endpoint.kind.ends_with("Options"))
     }
 
-    /// Puts the request to admission, and gives its options as admitted.
+    /// Runs admission on the request, and returns its options, such as `PodExecOptions`, as admitted.
     pub async fn connect(&self, mut options: Value) -> Result<Value> {
         let (api_version, kind) = self.kind();
         options

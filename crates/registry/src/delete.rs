@@ -1,4 +1,7 @@
-//! Deleting objects: at once, gracefully, or once their finalizers are gone.
+//! The verbs `delete` and `deletecollection`.
+//!
+//! An object is removed at once, or is marked with a deletionTimestamp and removed when its grace
+//! period has ended and its finalizers are gone. Its kind's strategy decides which.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use skeg_kinds::{Disposal, Propagation};
@@ -15,20 +18,23 @@ const CONCURRENT_DELETES: usize = 64;
 /// What an eviction stores in the same commit as its deletion.
 #[derive(Default)]
 struct Extras {
-    /// The object, changed.
+    /// The object with the eviction's changes, such as the `DisruptionTarget` condition.
     amended: Option<Value>,
+    /// The update of the PodDisruptionBudget.
     writes: Vec<StoreWrite>,
 }
 
 impl Call<'_> {
+    /// Deletes the object that the call names.
     pub async fn delete(&self, options: &DeleteOptions) -> Result<Reply> {
         options.validate()?;
         self.delete_named(self.name(), options).await
     }
 
-    /// Deletes the object that `amended` is a changed copy of, and commits that change and `writes`
-    /// with the deletion. False if the object, or what one of the writes rests on, has changed
-    /// since it was read.
+    /// The delete within an eviction. `amended` is a changed copy of the object, and that change and
+    /// `writes` are committed with the deletion.
+    ///
+    /// Returns false if the object, or anything that `writes` depend on, has changed since it was read.
     pub async fn delete_amended(
         &self,
         amended: Value,
@@ -36,10 +42,7 @@ impl Call<'_> {
         options: &DeleteOptions,
     ) -> Result<bool> {
         options.validate()?;
-        let live = self
-            .live(self.name())
-            .await?
-            .ok_or_else(|| self.not_found(self.name()))?;
+        let live = self.existing(self.name()).await?;
         self.check_preconditions(&live.tree, options)?;
         if live.tree.resource_version() != amended.resource_version() {
             return Ok(false);
@@ -48,10 +51,8 @@ impl Call<'_> {
             amended: Some(amended),
             writes,
         };
-        Ok(self
-            .try_delete(self.name(), &live, options, extras)
-            .await?
-            .is_some())
+        let reply = self.try_delete(self.name(), &live, options, extras).await?;
+        Ok(reply.is_some())
     }
 
     /// Deletes each of the selected objects, and answers with them as they were before.
@@ -62,12 +63,13 @@ impl Call<'_> {
     ) -> Result<Page> {
         options.validate()?;
         let page = self.list(selection).await?;
-        let delete = async |index: usize| match self
-            .delete_named(page.items[index].tree()?.name(), options)
-            .await
-        {
-            Err(error) if error.code != 404 => Err(error.after_writes()),
-            _ => Ok(()),
+        let delete = async |index: usize| {
+            let object = page.items[index].tree()?;
+            match self.delete_named(object.name(), options).await {
+                // Other objects may be gone by now, so the client must not just repeat the request.
+                Err(error) if error.code != 404 => Err(error.after_writes()),
+                _ => Ok(()),
+            }
         };
         stream::iter(0..page.items.len())
             .map(delete)
@@ -86,15 +88,13 @@ impl Call<'_> {
                 why,
             ));
         }
-        if let Some(warning) = strategy
-            .traits()
-            .propagation_warning
-            .filter(|_| propagation(options).is_none())
+        if propagation(options).is_none()
+            && let Some(warning) = strategy.traits().propagation_warning
         {
             self.warn(warning.to_owned());
         }
         loop {
-            let live = self.live(name).await?.ok_or_else(|| self.not_found(name))?;
+            let live = self.existing(name).await?;
             self.check_preconditions(&live.tree, options)?;
             if let Some(reply) = self
                 .try_delete(name, &live, options, Extras::default())
@@ -105,7 +105,7 @@ impl Call<'_> {
         }
     }
 
-    /// Fails with a conflict unless `live` is the object that the options mean.
+    /// Fails with a 409 unless `live` meets the preconditions in `options`.
     pub fn check_preconditions(&self, live: &Value, options: &DeleteOptions) -> Result<()> {
         let conditions = [
             ("UID", &options.uid, live.uid()),
@@ -118,7 +118,8 @@ impl Call<'_> {
         for (field, wanted, actual) in conditions {
             if let Some(wanted) = wanted.as_ref().filter(|wanted| *wanted != actual) {
                 let why = format!(
-                    "the {field} in the precondition ({wanted}) does not match the {field} in record ({actual})"
+                    "the {field} in the precondition ({wanted}) does not match the {field} in \
+                     record ({actual})"
                 );
                 return Err(Status::conflict(
                     self.resource().group_kind(),
@@ -130,11 +131,10 @@ impl Call<'_> {
         Ok(())
     }
 
-    /// Tries the delete once. Returns `None` if it lost a race with another write.
+    /// Makes one attempt at a delete. Returns `None` if another writer came first.
     ///
-    /// A pod that is removed at once gets its `deletionTimestamp` first, as watchers expect. If the
-    /// server stops between those two commits, `interrupted_deletions` in `skeg-cluster` makes the
-    /// second.
+    /// A pod that goes at once is marked first and then removed, as watchers expect. If the server stops
+    /// between those two commits, `interrupted_deletions.rs` in `skeg-cluster` makes the second.
     async fn try_delete(
         &self,
         name: &str,
@@ -177,53 +177,43 @@ impl Call<'_> {
             object = stored;
         }
         if matches!(disposal, Disposal::Underway | Disposal::Mark) {
-            return self
-                .reply(
-                    if options.orphan_dependents == Some(false) {
-                        202
-                    } else {
-                        200
-                    },
-                    object,
-                )
-                .await
-                .map(Some);
+            let code = if options.orphan_dependents == Some(false) {
+                202
+            } else {
+                200
+            };
+            return self.reply(code, object).await.map(Some);
         }
         if !dry_run {
-            let outcome = self
-                .commit(self.removal(&attempt, live, object.revision).await?)
-                .await;
+            let removal = self.removal(&attempt, live, object.revision).await?;
             let is_marked = disposal == Disposal::MarkAndRemove;
-            match outcome.map_err(|error| {
-                if is_marked {
-                    error.after_writes()
-                } else {
-                    error
-                }
-            })? {
-                Some(revision) => object.revision = revision,
-                // A controller saw the `deletionTimestamp`, and has already removed the object.
-                None if is_marked && self.has_gone(name, live).await? => {}
-                None => return Ok(None),
+            match self.commit(removal).await {
+                Ok(Some(revision)) => object.revision = revision,
+                // A controller that saw the mark has finished what this request began.
+                Ok(None) if is_marked && self.is_removed(name, live).await? => {}
+                Ok(None) => return Ok(None),
+                Err(error) if is_marked => return Err(error.after_writes()),
+                Err(error) => return Err(error),
             }
         }
         if rules.strategy.traits().returns_deleted {
             return self.reply(200, object).await.map(Some);
         }
         let resource = self.resource();
-        let details = value!({"name": name, "group": (&resource.group), "kind": (&resource.plural), "uid": (live.tree.uid())});
-        Reply::transient(
-            200,
-            value!({"apiVersion": "v1", "kind": "Status", "status": "Success", "details": details}),
-        )
-        .map(Some)
+        let details = value!({
+            "name": name, "group": (&resource.group), "kind": (&resource.plural),
+            "uid": (live.tree.uid()),
+        });
+        let status = value!({
+            "apiVersion": "v1", "kind": "Status", "status": "Success", "details": details,
+        });
+        Reply::transient(200, status).map(Some)
     }
 
-    async fn has_gone(&self, name: &str, known: &Live) -> Result<bool> {
-        Ok(self
-            .live(name)
-            .await?
-            .is_none_or(|found| found.tree.uid() != known.tree.uid()))
+    /// Whether the object has left the store. Another may have taken its name.
+    async fn is_removed(&self, name: &str, earlier: &Live) -> Result<bool> {
+        let current = self.live(name).await?;
+        Ok(current.is_none_or(|current| current.tree.uid() != earlier.tree.uid()))
     }
 
     /// The writes that take an object, now at `revision`, out of the store.
@@ -242,6 +232,7 @@ impl Call<'_> {
     }
 }
 
+/// The propagation policy that the options ask for, also by the deprecated `orphanDependents`.
 fn propagation(options: &DeleteOptions) -> Option<Propagation> {
     match (
         options.orphan_dependents,

@@ -1,6 +1,8 @@
-//! Objects as kube-apiserver keeps them in etcd.
+//! Translates between objects as Skeg holds them in memory and as kube-apiserver keeps them in etcd:
+//! protobuf in the storage version for most built-in kinds, and JSON for the rest. Both servers can
+//! then share one etcd.
 
-mod definitions;
+mod crd_v1beta1;
 #[cfg(test)]
 mod tests;
 
@@ -9,58 +11,79 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use skeg_object::{Value, json, split_api_version};
 use skeg_schema::{Schema, builtin, protobuf};
-use skeg_store::{Codec, Layout, Stored};
+use skeg_store::{BoxError, Codec, Layout, Stored};
 
 use crate::Encoded;
-use crate::catalog::{custom_prefix, kept_in};
+use crate::catalog::{custom_prefix, stored_version};
 
-/// An Endpoints under the address of each live API server.
+/// Where each live API server keeps a lease: an Endpoints object under its own address.
 pub const MASTER_LEASES: &str = "/registry/masterleases";
-/// RangeAllocations, such as the node ports in use.
+/// Where RangeAllocations are kept, such as the bitmap of the node ports in use.
 pub const RANGES: &str = "/registry/ranges";
 
 /// The groups that upstream keeps as JSON, as it does custom resources.
 pub(crate) const JSON_GROUPS: [&str; 2] = ["apiextensions.k8s.io", "apiregistration.k8s.io"];
 
+/// The [`Codec`] that the etcd backend uses for Kubernetes objects.
 pub struct EtcdCodec {
-    /// The kind and versions of each built-in collection, by its key prefix.
-    built_in: HashMap<&'static str, Form>,
-    /// Knows only what every custom resource has.
+    /// The built-in kinds, by the prefix of their keys.
+    built_in: HashMap<&'static str, StoredKind>,
+    /// A schema with only what every custom resource has: its type and metadata.
     custom: Schema,
 }
 
-struct Form {
+/// A built-in kind, and the API versions in which it is kept.
+struct StoredKind {
     kind: &'static str,
     in_etcd: &'static str,
     in_memory: &'static str,
 }
 
+/// Why a value is not an object of its collection. No message quotes the value.
+#[derive(Debug, thiserror::Error)]
+enum CodecError {
+    #[error("it is neither JSON nor the protobuf of a built-in kind")]
+    UnknownEncoding,
+    #[error("it is not an object with a kind, a name and a uid")]
+    Anonymous,
+    #[error("Skeg does not know {kind} in {api_version:?}")]
+    UnknownVersion {
+        kind: &'static str,
+        api_version: String,
+    },
+    #[error("it is a {found:?}, and not a {expected}")]
+    WrongKind {
+        found: String,
+        expected: &'static str,
+    },
+}
+
 impl Default for EtcdCodec {
     fn default() -> Self {
-        let stored = builtin::resources().iter().filter_map(|facts| {
-            let storage = facts.storage.as_ref()?;
-            Some((
-                storage.prefix,
-                Form {
+        let mut built_in = HashMap::new();
+        for facts in builtin::resources() {
+            if let Some(storage) = &facts.storage {
+                let kind = StoredKind {
                     kind: facts.kind,
                     in_etcd: storage.api_version,
-                    in_memory: kept_in(facts, storage),
-                },
-            ))
-        });
-        let unserved = [(MASTER_LEASES, "Endpoints"), (RANGES, "RangeAllocation")];
-        let unserved = unserved.map(|(prefix, kind)| {
-            (
+                    in_memory: stored_version(facts, storage),
+                };
+                built_in.insert(storage.prefix, kind);
+            }
+        }
+        // These two are stored, but no API serves them.
+        for (prefix, kind) in [(MASTER_LEASES, "Endpoints"), (RANGES, "RangeAllocation")] {
+            built_in.insert(
                 prefix,
-                Form {
+                StoredKind {
                     kind,
                     in_etcd: "v1",
                     in_memory: "v1",
                 },
-            )
-        });
+            );
+        }
         Self {
-            built_in: stored.chain(unserved).collect(),
+            built_in,
             custom: Schema::from_openapi(&Value::map()),
         }
     }
@@ -83,7 +106,7 @@ impl Codec<Encoded> for EtcdCodec {
         if self.built_in.contains_key(outer) {
             return Some(outer);
         }
-        // The group of a custom resource has a dot.
+        // The group of a custom resource has a dot, which no built-in resource's first folder has.
         folders
             .next()
             .filter(|inner| outer.contains('.') || self.built_in.contains_key(inner))
@@ -100,37 +123,37 @@ impl Codec<Encoded> for EtcdCodec {
         }
     }
 
-    fn encode(&self, collection: &str, object: &Encoded) -> Result<Bytes, String> {
-        let tree = json::parse_trusted(&object.bytes()).map_err(|error| error.to_string())?;
+    fn encode(&self, collection: &str, object: &Encoded) -> Result<Bytes, BoxError> {
+        let tree = json::parse_trusted(&object.bytes())?;
         let mut text = match self.built_in.get(collection) {
             None => json::to_vec(&tree),
-            Some(form) => match form.convert(tree, form.in_etcd)? {
-                (schema, tree) if JSON_GROUPS.contains(&split_api_version(form.in_etcd).0) => {
+            Some(stored_kind) => match stored_kind.convert(tree, stored_kind.in_etcd)? {
+                (schema, tree)
+                    if JSON_GROUPS.contains(&split_api_version(stored_kind.in_etcd).0) =>
+                {
                     schema.to_json(&tree)
                 }
                 (schema, tree) => return Ok(protobuf::encode(schema, &tree).into()),
             },
         };
-        // With the very same bytes, upstream sees that an update changes nothing.
+        // Upstream ends JSON with a newline. With the same bytes, it sees that an update changes nothing.
         text.push(b'\n');
         Ok(text.into())
     }
 
-    fn decode(&self, collection: &str, value: &[u8]) -> Result<Encoded, String> {
-        let form = self.built_in.get(collection);
-        let tree = match form.filter(|_| value.starts_with(protobuf::MAGIC)) {
-            Some(form) => protobuf::decode(form.schema(form.in_etcd)?, value)
-                .map_err(|error| error.to_string())?,
-            None => json::parse_trusted(value)
-                .map_err(|_| "it is neither JSON nor the protobuf of a built-in kind")?,
+    fn decode(&self, collection: &str, value: &[u8]) -> Result<Encoded, BoxError> {
+        let stored_kind = self.built_in.get(collection);
+        let tree = match stored_kind.filter(|_| value.starts_with(protobuf::MAGIC)) {
+            Some(stored_kind) => protobuf::decode(stored_kind.schema(stored_kind.in_etcd)?, value)?,
+            None => json::parse_trusted(value).map_err(|_| CodecError::UnknownEncoding)?,
         };
-        let (schema, mut tree) = match form {
-            Some(form) => form.revive(tree)?,
+        let (schema, mut tree) = match stored_kind {
+            Some(stored_kind) => stored_kind.convert_for_memory(tree)?,
             None => (&self.custom, tree),
         };
         let is_served = ![MASTER_LEASES, RANGES].contains(&collection);
         if is_served && [tree.api_version(), tree.kind(), tree.name(), tree.uid()].contains(&"") {
-            return Err("it is not an object with a kind, a name and a uid".to_owned());
+            return Err(CodecError::Anonymous.into());
         }
         tree.entry("metadata")
             .make_map()
@@ -139,27 +162,28 @@ impl Codec<Encoded> for EtcdCodec {
     }
 }
 
-impl Form {
-    fn schema(&self, api_version: &str) -> Result<&'static Schema, String> {
-        let unknown = || format!("Skeg does not know {} in {api_version:?}", self.kind);
-        builtin::by_kind(api_version, self.kind).ok_or_else(unknown)
+impl StoredKind {
+    fn schema(&self, api_version: &str) -> Result<&'static Schema, CodecError> {
+        builtin::by_kind(api_version, self.kind).ok_or_else(|| CodecError::UnknownVersion {
+            kind: self.kind,
+            api_version: api_version.to_owned(),
+        })
     }
 
-    /// In the version and the form of memory, with the defaults that an older server may not have
-    /// known.
-    fn revive(&self, tree: Value) -> Result<(&'static Schema, Value), String> {
+    /// Converts an object from etcd to the version of memory, and sets the defaults that an older
+    /// server may not have known.
+    fn convert_for_memory(&self, tree: Value) -> Result<(&'static Schema, Value), BoxError> {
         if tree.kind() != self.kind {
-            return Err(format!(
-                "it is a {:?}, and not a {}",
-                tree.kind(),
-                self.kind
-            ));
+            let found = tree.kind().to_owned();
+            return Err(CodecError::WrongKind {
+                found,
+                expected: self.kind,
+            }
+            .into());
         }
         let (schema, mut tree) = self.convert(tree, self.in_memory)?;
         skeg_kinds::strategy(self.in_memory, self.kind).default(&mut tree);
-        schema
-            .conform(&mut tree)
-            .map_err(|error| error.to_string())?;
+        schema.conform(&mut tree)?;
         Ok((schema, tree))
     }
 
@@ -167,19 +191,17 @@ impl Form {
         &self,
         mut tree: Value,
         api_version: &str,
-    ) -> Result<(&'static Schema, Value), String> {
+    ) -> Result<(&'static Schema, Value), BoxError> {
         let schema = self.schema(api_version)?;
         if tree.api_version() != api_version {
             self.schema(tree.api_version())?;
             match (tree.api_version(), api_version) {
-                (definitions::OLD, _) => definitions::to_current(&mut tree),
-                (_, definitions::OLD) => definitions::to_old(&mut tree),
+                (crd_v1beta1::API_VERSION, _) => crd_v1beta1::to_v1(&mut tree),
+                (_, crd_v1beta1::API_VERSION) => crd_v1beta1::from_v1(&mut tree),
                 _ => {}
             }
             tree = skeg_kinds::convert(tree, api_version);
-            schema
-                .conform(&mut tree)
-                .map_err(|error| error.to_string())?;
+            schema.conform(&mut tree)?;
         }
         Ok((schema, tree))
     }

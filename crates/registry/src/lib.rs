@@ -1,9 +1,15 @@
-//! The one request pipeline, for built-in and custom kinds, from HTTP or in process.
+//! The request pipeline: the one path that every read and write takes, for built-in and custom
+//! kinds, from HTTP or from a controller in this process.
 //!
-//! [`Registry::call`] authorizes a request and finds its resource. The [`Call`] that it returns has
-//! the verbs.
+//! It is Skeg's counterpart of upstream's generic registry and REST handlers. [`Registry::call`]
+//! authorizes a request and finds its resource. The [`Call`] that it returns has a method for each
+//! verb. What is particular to a kind comes from its strategy in `skeg-kinds`, and everything else
+//! plugs in through [`Plugins`]. The few writes that skip steps are all in `bypass.rs`.
+
+#![warn(missing_docs)]
 
 mod admit;
+mod bypass;
 mod call;
 mod catalog;
 mod connect;
@@ -26,6 +32,7 @@ pub mod trace;
 mod watch;
 mod write;
 
+pub use bypass::bypass_commit;
 pub use call::{Call, Reply};
 pub use catalog::{Catalog, Group, collection_of, version_order};
 pub use etcd::{EtcdCodec, MASTER_LEASES, RANGES};

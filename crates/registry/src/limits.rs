@@ -1,7 +1,8 @@
 //! How large and how deep a stored object may be.
 //!
-//! Whatever is accepted can be updated and deleted. So each later step in an object's life has some
-//! more room, and a write that does not add to an object is never refused.
+//! An object that was accepted must stay updatable and deletable. So an update has a little more
+//! room than a create, a status update more again, and a deletion has no limit. A write that does not
+//! make an object larger is never refused.
 
 use skeg_object::json::{MAX_DEPTH, MAX_TRUSTED_DEPTH};
 use skeg_object::{Status, Value};
@@ -16,8 +17,8 @@ use crate::{Attempt, Encoded, Operation, Resource, Result};
 const ETCD_LIMIT: usize = 1536 << 10;
 const MAX_CREATED: usize = ETCD_LIMIT - (16 << 10);
 const MAX_UPDATED: usize = ETCD_LIMIT - (12 << 10);
-/// The limit of a status update, or of an update to a terminating object. The last 4 KiB are for
-/// the fields that a delete adds, and for the keys and encryption in the request to etcd.
+/// The 4 KiB that remain are for a deletionTimestamp and finalizers, and for what the request to etcd
+/// adds: keys and encryption.
 const MAX_WITH_STATUS: usize = ETCD_LIMIT - (4 << 10);
 
 /// The limits of one write.
@@ -28,19 +29,19 @@ pub(crate) struct Limits<'a> {
 }
 
 impl<'a> Limits<'a> {
-    /// No limits, so that a delete can always add its `deletionTimestamp` and finalizers.
+    /// An object that is being deleted has no limit.
     pub(crate) const DELETION: Self = Self {
         bytes: usize::MAX,
         depth: usize::MAX,
         old: None,
     };
 
+    /// The limits for writing over `old`, or for a create if there is none.
     pub(crate) fn of(attempt: &Attempt<'_>, old: Option<&'a Live>) -> Self {
-        let is_deleted = |live: &Live| !live.tree["metadata"]["deletionTimestamp"].is_null();
         let bytes = match old {
             _ if attempt.operation == Operation::Delete => return Self::DELETION,
             None => MAX_CREATED,
-            Some(live) if attempt.call.subresource() == "status" || is_deleted(live) => {
+            Some(live) if attempt.call.subresource() == "status" || is_terminating(&live.tree) => {
                 MAX_WITH_STATUS
             }
             Some(_) => MAX_UPDATED,
@@ -52,12 +53,11 @@ impl<'a> Limits<'a> {
         }
     }
 
-    /// Refuses an object that is nested too deeply. Patches, defaults and webhooks can add levels
-    /// after parsing, and a client must be able to send back what it has read.
+    /// Checks the nesting of the final object. The parser checked the request, but patches, defaults
+    /// and webhooks can add levels, and a client must be able to send back what it has read.
     pub(crate) fn check_depth(&self, object: &Value) -> Result<()> {
         let depth_of = |object: &Value| {
-            // The parsers leave room for the managed fields, which are all that is deep in the
-            // metadata.
+            // The metadata is left out. Only its managed fields can be deep, and the parsers allow for them.
             let content = object.entries().filter(|(key, _)| *key != "metadata");
             1 + content.map(|(_, value)| value.depth()).max().unwrap_or(0)
         };
@@ -72,8 +72,8 @@ impl<'a> Limits<'a> {
         )))
     }
 
-    /// Encodes an object, or fails with 413 if it is too large. As upstream does, it drops the
-    /// managed fields if the object fits only without them.
+    /// Encodes the object if it fits. As upstream does, this drops the managed fields if the object
+    /// fits only without them.
     pub(crate) fn encode(
         &self,
         resource: &Resource,
@@ -84,13 +84,14 @@ impl<'a> Limits<'a> {
         let is_protobuf = !resource.is_custom() && !JSON_GROUPS.contains(&resource.group.as_str());
         loop {
             let encoded = Encoded::new(schema, object);
-            let fits = encoded.size() <= self.bytes
-                || self
-                    .old
-                    .is_some_and(|old| encoded.size() <= old.record.object.size())
-                || is_protobuf
-                    && skeg_schema::protobuf::message(schema, object).len() <= self.bytes;
-            if fits {
+            let is_no_larger = |old: &Live| encoded.size() <= old.record.object.size();
+            let fits_as_protobuf = || {
+                is_protobuf && skeg_schema::protobuf::message(schema, object).len() <= self.bytes
+            };
+            if encoded.size() <= self.bytes
+                || self.old.is_some_and(is_no_larger)
+                || fits_as_protobuf()
+            {
                 return Ok(encoded);
             }
             if object.entry("metadata").remove("managedFields").is_none() {
@@ -101,4 +102,9 @@ impl<'a> Limits<'a> {
             }
         }
     }
+}
+
+/// Whether the object has a deletionTimestamp.
+pub(crate) fn is_terminating(object: &Value) -> bool {
+    !object["metadata"]["deletionTimestamp"].is_null()
 }

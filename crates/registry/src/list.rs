@@ -1,4 +1,4 @@
-//! Reading one object, or a page of them.
+//! The verbs `get` and `list`, with pagination and the meanings of `resourceVersion`.
 
 use std::time::{Duration, Instant};
 
@@ -12,45 +12,51 @@ use crate::selection::Selection;
 use crate::{Call, Encoded, ListOptions, Object, Pace, Reply, Result};
 
 /// How long a read waits for a resourceVersion that the store has not reached.
-const FRESHNESS_PATIENCE: Duration = Duration::from_secs(3);
+const RESOURCE_VERSION_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Objects as they all were at one revision, in key order.
+/// One page of a list: objects as they all were at one revision, in key order.
 pub struct Page {
+    /// The objects, in the version of the call.
     pub items: Vec<Object>,
+    /// The list's resourceVersion.
     pub revision: u64,
-    /// Set if there may be more.
+    /// Set if there may be more objects.
     pub continue_token: Option<String>,
-    /// How many more there are, when that is known without looking at each.
+    /// `remainingItemCount`. It is known only for a list without selectors.
     pub remaining: Option<usize>,
 }
 
 impl Call<'_> {
-    /// The object, not older than `resource_version` if that is set.
+    /// Reads the object. With a `resource_version`, the answer is not older than that.
     pub async fn get(&self, resource_version: &str) -> Result<Reply> {
         if (self.foreign_endpoint().is_some() && !self.is_scale()) || self.subresource() == "log" {
             return Err(self.not_built());
         }
         let since = Instant::now();
-        self.reach(parse_revision(resource_version)?).await?;
+        self.wait_for_revision(parse_revision(resource_version)?)
+            .await?;
         let record = self.record(self.name())?;
         self.used_store("get", true, since);
-        self.reply(
-            200,
-            Object::from(&*record.ok_or_else(|| self.not_found(self.name()))?),
-        )
-        .await
+        let record = record.ok_or_else(|| self.not_found(self.name()))?;
+        self.reply(200, Object::from(&*record)).await
     }
 
+    /// Reads one page of the objects that the options select.
     pub async fn list(&self, options: &ListOptions) -> Result<Page> {
         options.validate_list()?;
         let selection = Selection::new(self, options)?;
         let since = Instant::now();
         let mut pace = Pace::default();
-        let (snapshot, start) = self.position(options, &selection.prefix).await?;
+        let (snapshot, start) = self.snapshot_and_start(options, &selection.prefix).await?;
         selection.check(self.resource().collection())?;
-        // Upstream answers version 0 from its cache in one piece, and clients count on that.
-        let whole = options.limit == 0 || (options.resource_version == "0" && start.is_none());
-        let limit = if whole { usize::MAX } else { options.limit };
+        // Upstream answers resourceVersion 0 from its watch cache, which ignores the limit. Clients count
+        // on that.
+        let is_unpaged = options.limit == 0 || (options.resource_version == "0" && start.is_none());
+        let limit = if is_unpaged {
+            usize::MAX
+        } else {
+            options.limit
+        };
 
         let mut page = Page {
             items: Vec::new(),
@@ -58,17 +64,15 @@ impl Call<'_> {
             continue_token: None,
             remaining: None,
         };
-        let most = if selection.key.is_some() {
+        let max_records = if selection.key.is_some() {
             1
         } else {
             usize::MAX
         };
+        let first_key = start.as_deref().max(selection.key.as_deref());
         let mut records = snapshot
-            .range(
-                &selection.prefix,
-                start.as_deref().max(selection.key.as_deref()),
-            )
-            .take(most)
+            .range(&selection.prefix, first_key)
+            .take(max_records)
             .peekable();
         while let Some(record) = records.next() {
             pace.step().await;
@@ -77,14 +81,13 @@ impl Call<'_> {
             }
             if page.items.len() == limit {
                 if let Some(next) = records.peek() {
-                    let after = format!("{}\0", &record.key[selection.prefix.len()..]);
-                    page.continue_token = Some(
-                        Position {
-                            revision: Some(page.revision),
-                            start: after,
-                        }
-                        .encode(),
-                    );
+                    // The NUL makes the smallest key that comes after this one.
+                    let start = format!("{}\0", &record.key[selection.prefix.len()..]);
+                    let token = ContinueToken {
+                        revision: Some(page.revision),
+                        start,
+                    };
+                    page.continue_token = Some(token.encode());
                     page.remaining = selection
                         .is_everything()
                         .then(|| snapshot.count(&selection.prefix, Some(&next.key)));
@@ -97,8 +100,8 @@ impl Call<'_> {
         Ok(page)
     }
 
-    /// The state to list, and the key to start at.
-    async fn position(
+    /// Chooses the snapshot to list, and the key that a continued list starts at.
+    async fn snapshot_and_start(
         &self,
         options: &ListOptions,
         prefix: &str,
@@ -108,7 +111,7 @@ impl Call<'_> {
             let matching = options.resource_version_match.as_str();
             let exact =
                 revision > 0 && (matching == "Exact" || (matching.is_empty() && options.limit > 0));
-            self.reach(revision).await?;
+            self.wait_for_revision(revision).await?;
             return Ok((self.snapshot(exact.then_some(revision))?, None));
         }
         if revision > 0 {
@@ -116,22 +119,33 @@ impl Call<'_> {
                 "specifying resource version is not allowed when using continue",
             ));
         }
-        let Position { revision, start } = Position::decode(&options.continue_token).ok_or_else(|| {
-            Status::bad_request(
-                "invalid continue token: continue key is not valid: it was not made by a list on this server",
-            )
-        })?;
+        let Some(ContinueToken { revision, start }) =
+            ContinueToken::decode(&options.continue_token)
+        else {
+            return Err(Status::bad_request(
+                "invalid continue token: continue key is not valid: it was not made by a list on \
+                 this server",
+            ));
+        };
         let key = [prefix, &start].concat();
         match self.snapshot(revision) {
-            Err(gone) if gone.code == 410 => Err(Status::expired(
-                "The provided continue parameter is too old to display a consistent list result. Start a new list, \
-                 or go on with the token in this answer, which may miss or repeat changes made in between.",
-            )
-            .resumable_with(Position { revision: None, start }.encode())),
+            Err(gone) if gone.code == 410 => {
+                let expired = Status::expired(
+                    "The provided continue parameter is too old to display a consistent list \
+                     result. Start a new list, or go on with the token in this answer, which may \
+                     miss or repeat changes made in between.",
+                );
+                let token = ContinueToken {
+                    revision: None,
+                    start,
+                };
+                Err(expired.resumable_with(token.encode()))
+            }
             snapshot => Ok((snapshot?, Some(key))),
         }
     }
 
+    /// The collection at `revision`, or now. A revision that history no longer has is a 410.
     fn snapshot(&self, revision: Option<u64>) -> Result<Snapshot<Encoded>> {
         let collection = self.resource().collection();
         let Some(revision) = revision else {
@@ -145,13 +159,13 @@ impl Call<'_> {
             })
     }
 
-    /// Waits a little for the store to reach `revision`.
-    pub(crate) async fn reach(&self, revision: u64) -> Result<()> {
+    /// Waits up to three seconds for the store to reach `revision`.
+    pub(crate) async fn wait_for_revision(&self, revision: u64) -> Result<()> {
         let store = self.registry().store();
         if revision <= store.revision() {
             return Ok(());
         }
-        tokio::time::timeout(FRESHNESS_PATIENCE, store.wait_for(revision))
+        tokio::time::timeout(RESOURCE_VERSION_TIMEOUT, store.wait_for(revision))
             .await
             .map_err(|_| self.too_new(revision))
     }
@@ -170,16 +184,15 @@ impl Call<'_> {
     }
 }
 
-/// What a continue token holds. It has upstream's format, so that a list can go on at either kind
-/// of server.
-struct Position {
-    /// `None` for the latest.
+/// A continue token. It has upstream's format, so a list can go on at either kind of server.
+struct ContinueToken {
+    /// The revision of the list's first page. `None` stands for the latest.
     revision: Option<u64>,
-    /// Relative to the prefix of the list.
+    /// The key to start at, without the prefix of the list.
     start: String,
 }
 
-impl Position {
+impl ContinueToken {
     const FORMAT: &str = "meta.k8s.io/v1";
 
     fn encode(&self) -> String {

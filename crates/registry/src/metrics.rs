@@ -1,5 +1,7 @@
-//! The metrics of one cluster, under upstream's names. Those of admission and storage are defined
-//! here.
+//! The Prometheus metrics of one cluster, under upstream's names.
+//!
+//! Every crate registers its metrics in the cluster's [`Families`]. Those of admission and of the
+//! store are defined here.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -11,35 +13,40 @@ use skeg_object::Str;
 
 use crate::{Operation, Resource};
 
-/// The buckets of a whole request, and of a call to the store.
+/// The histogram buckets for a whole request, and for a call to the store.
 pub const REQUEST_SECONDS: &[f64] = &[
     0.005, 0.025, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1.0, 1.25, 1.5, 2.0, 3.0, 4.0, 5.0, 6.0, 8.0,
     10.0, 15.0, 20.0, 30.0, 45.0, 60.0,
 ];
 const WEBHOOK_SECONDS: &[f64] = &[0.005, 0.025, 0.1, 0.5, 1.0, 2.5, 10.0, 25.0];
 const ADMISSION_SECONDS: &[f64] = WEBHOOK_SECONDS.split_at(6).0;
-/// How many names that users chose can be label values.
-const MOST_NAMES: usize = 2000;
+/// How many different names that users chose, such as those of webhooks, can be label values.
+const MAX_NAMES: usize = 2000;
 
-/// A set of metrics. Each is defined once, by a line of text: `name{label,label} What it means`.
+/// A registry of metrics. Each is defined once, by a line of text: `name{label,label} Help text`.
 #[derive(Clone, Default)]
 pub struct Families(pub prometheus::Registry);
 
 impl Families {
+    /// Registers a counter.
     pub fn counter(&self, definition: &str) -> IntCounterVec {
         self.add(definition, IntCounterVec::new)
     }
 
+    /// Registers a gauge.
     pub fn gauge(&self, definition: &str) -> GaugeVec {
         self.add(definition, GaugeVec::new)
     }
 
+    /// Registers a histogram with these buckets.
     pub fn histogram(&self, definition: &str, buckets: &[f64]) -> HistogramVec {
         self.add(definition, |opts, labels| {
             HistogramVec::new(HistogramOpts::from(opts).buckets(buckets.into()), labels)
         })
     }
 
+    /// Registers a metric that `make` builds from the definition's name, help text and labels.
+    ///
     /// # Panics
     ///
     /// If the definition is malformed, or its name is taken.
@@ -63,8 +70,11 @@ impl Families {
     }
 }
 
+/// The metrics that the pipeline records.
 pub struct Metrics {
+    /// The cluster's whole registry, which `/metrics` serves.
     pub families: Families,
+    /// The names chosen by users that have become label values.
     names: RwLock<HashSet<Str>>,
     steps: HistogramVec,
     plugins: HistogramVec,
@@ -80,9 +90,13 @@ pub struct Metrics {
 /// How a call to an admission webhook ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum WebhookOutcome {
+    /// The webhook allowed the request.
     Allowed,
+    /// The webhook denied the request with this HTTP status.
     Denied(u16),
+    /// The call failed, and `failurePolicy: Ignore` let the request pass.
     FailedOpen,
+    /// The call failed, and `failurePolicy: Fail` refused the request.
     FailedClosed,
 }
 
@@ -94,22 +108,26 @@ impl Metrics {
         Self {
             names: RwLock::default(),
             steps: seconds(
-                "step_admission_duration_seconds{operation,rejected,type} Time in all plugins of a step",
+                "step_admission_duration_seconds{operation,rejected,type} \
+                 Time in all plugins of a step",
                 ADMISSION_SECONDS,
             ),
             plugins: seconds(
-                "controller_admission_duration_seconds{name,operation,rejected,type} Time in one plugin",
+                "controller_admission_duration_seconds{name,operation,rejected,type} \
+                 Time in one plugin",
                 ADMISSION_SECONDS,
             ),
             webhooks: seconds(
-                "webhook_admission_duration_seconds{name,operation,rejected,type} Time in one webhook",
+                "webhook_admission_duration_seconds{name,operation,rejected,type} \
+                 Time in one webhook",
                 WEBHOOK_SECONDS,
             ),
             webhook_calls: count(
                 "webhook_request_total{code,name,operation,rejected,type} Calls to a webhook",
             ),
             webhook_rejections: count(
-                "webhook_rejection_count{error_type,name,operation,rejection_code,type} Refusals due to a webhook",
+                "webhook_rejection_count{error_type,name,operation,rejection_code,type} \
+                 Refusals due to a webhook",
             ),
             webhook_failures: count(
                 "webhook_fail_open_count{name,type} Failures of a webhook that were ignored",
@@ -126,20 +144,21 @@ impl Metrics {
         }
     }
 
-    /// A name that a user chose, as a label value. Past a limit, new ones are all `other`.
+    /// Makes a label value from a name that a user chose. Past a limit, every new name becomes `other`,
+    /// so that users cannot make the metrics grow without end.
     pub fn bounded<'a>(&self, name: &'a str) -> &'a str {
         if self.names.read().contains(name) {
             return name;
         }
         let mut names = self.names.write();
-        if names.len() >= MOST_NAMES {
+        if names.len() >= MAX_NAMES {
             return "other";
         }
         names.insert(name.into());
         name
     }
 
-    /// Its group, version and plural, as label values.
+    /// The resource's group, version and plural, as label values.
     pub fn labels_of<'a>(&self, resource: &'a Resource) -> [&'a str; 3] {
         let Resource {
             group,
@@ -147,15 +166,16 @@ impl Metrics {
             plural,
             ..
         } = resource;
-        match resource.is_custom()
+        if resource.is_custom()
             && self.bounded(&[group.as_str(), version, plural].join("/")) == "other"
         {
-            true => ["other"; 3],
-            false => [group, version, plural],
+            return ["other"; 3];
         }
+        [group, version, plural]
     }
 
-    /// `step` is `admit` or `validate`. Without a plugin, the time is that of the whole step.
+    /// Records the time of one admission plugin or, without a plugin, of a whole phase. `step` is `admit`
+    /// or `validate`.
     pub(crate) fn admitted(
         &self,
         step: &str,
@@ -166,15 +186,16 @@ impl Metrics {
     ) {
         let operation = operation.name();
         let rejected = if ok { "false" } else { "true" };
-        match plugin {
+        let histogram = match plugin {
             Some(plugin) => self
                 .plugins
                 .with_label_values(&[plugin, operation, rejected, step]),
             None => self.steps.with_label_values(&[operation, rejected, step]),
-        }
-        .observe(time.as_secs_f64());
+        };
+        histogram.observe(time.as_secs_f64());
     }
 
+    /// Records one call to the admission webhook `name`.
     pub fn called(
         &self,
         name: &str,
@@ -209,6 +230,7 @@ impl Metrics {
         }
     }
 
+    /// Records one call to the store.
     pub(crate) fn stored(&self, resource: &Resource, operation: &str, ok: bool, time: Duration) {
         let [group, _, plural] = self.labels_of(resource);
         let labels = &[group, operation, plural];
@@ -229,10 +251,10 @@ mod tests {
     #[test]
     fn names_past_the_limit_share_one_label_value() {
         let metrics = Metrics::new(Families::default());
-        let names: Vec<_> = (0..MOST_NAMES + 10)
+        let names: Vec<_> = (0..MAX_NAMES + 10)
             .map(|number| number.to_string())
             .collect();
         let values: HashSet<_> = names.iter().map(|name| metrics.bounded(name)).collect();
-        assert_eq!((values.len(), metrics.bounded("7")), (MOST_NAMES + 1, "7"));
+        assert_eq!((values.len(), metrics.bounded("7")), (MAX_NAMES + 1, "7"));
     }
 }

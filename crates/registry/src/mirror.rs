@@ -1,5 +1,7 @@
-//! State derived from stored objects. It catches up when it is read, so it is never stale and needs
-//! no task.
+//! State that is derived from stored objects, such as the RBAC policy or the list of webhooks.
+//!
+//! Upstream keeps such state with informers, which lag. A [`Mirror`] instead applies the changes
+//! that it has missed whenever it is read, so it is never stale and needs no background task.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,20 +12,23 @@ use skeg_object::{Str, Value};
 use crate::resource::split_key;
 use crate::{Collection, Object, Store, collection_of};
 
-/// What a [`Mirror`] keeps. `source` is the index of the collection that an object is from.
+/// The state in a [`Mirror`], built from parsed objects. In each method, `source` is the position of
+/// the object's collection among those that the mirror was given.
 pub trait Projection {
+    /// Takes in an object that was created or updated.
     fn put(&mut self, source: usize, tree: Value, stored: Object);
 
+    /// Forgets an object that was deleted.
     fn remove(&mut self, source: usize, namespace: &str, name: &str);
 
-    /// Forgets everything, ahead of a fresh start.
+    /// Forgets everything, before the mirror lists all objects again.
     fn clear(&mut self);
 }
 
-/// What a [`Mirror`] keeps if it has no need to decode every object.
+/// Like [`Projection`], for state that has no need to parse every object.
 pub trait Index {
-    /// Applies a change to the object with the namespace and name in `key`. A creation has no
-    /// `old`, and a deletion no `new`.
+    /// Applies one change to the object with this namespace and name. A creation has no `old`, and a
+    /// deletion no `new`.
     fn replace(
         &mut self,
         source: usize,
@@ -32,7 +37,7 @@ pub trait Index {
         new: Option<Object>,
     );
 
-    /// Forgets everything, ahead of a fresh start.
+    /// Forgets everything, before the mirror lists all objects again.
     fn reset(&mut self);
 }
 
@@ -44,12 +49,13 @@ impl<P: Projection> Index for P {
         _: Option<Object>,
         new: Option<Object>,
     ) {
-        match new.map(|stored| (stored.tree(), stored)) {
-            Some((Ok(tree), stored)) => return self.put(source, tree, stored),
-            Some((Err(error), _)) => {
-                tracing::error!(?namespace, ?name, %error, "cannot read a stored object")
+        if let Some(stored) = new {
+            match stored.tree() {
+                Ok(tree) => return self.put(source, tree, stored),
+                Err(error) => {
+                    tracing::error!(?namespace, ?name, %error, "cannot read a stored object")
+                }
             }
-            None => {}
         }
         self.remove(source, namespace, name);
     }
@@ -72,6 +78,7 @@ struct State<P> {
 }
 
 impl<P: Index> Mirror<P> {
+    /// Mirrors `sources` into `projection`. Nothing is read until the first call to [`Self::read`].
     pub fn new(sources: Vec<Collection>, projection: P) -> Self {
         Self {
             sources,
@@ -82,17 +89,11 @@ impl<P: Index> Mirror<P> {
         }
     }
 
-    /// Catches up with the store, and returns the projection. Do not read the same mirror again
-    /// while holding the guard.
+    /// Brings the projection up to date, and returns it. Reading the same mirror again while holding
+    /// the guard can deadlock.
     pub fn read(&self) -> MappedRwLockReadGuard<'_, P> {
         let mut state = self.state.read();
-        if state.seen.is_empty()
-            || self
-                .sources
-                .iter()
-                .zip(&state.seen)
-                .any(|(source, &seen)| source.changed_at() > seen)
-        {
+        if state.is_behind(&self.sources) {
             drop(state);
             let mut stale = self.state.write();
             if stale.catch_up(&self.sources).is_none() {
@@ -105,13 +106,17 @@ impl<P: Index> Mirror<P> {
 }
 
 impl<P: Index> State<P> {
-    /// Applies the changes since the last read. Returns `None` if history does not reach back far
-    /// enough, or if this is the first read.
+    fn is_behind(&self, sources: &[Collection]) -> bool {
+        let has_changed = |(source, &seen): (&Collection, &u64)| source.changed_at() > seen;
+        self.seen.is_empty() || sources.iter().zip(&self.seen).any(has_changed)
+    }
+
+    /// Applies the missed changes. Returns `None` if history does not reach back far enough.
     fn catch_up(&mut self, sources: &[Collection]) -> Option<()> {
         for (index, source) in sources.iter().enumerate() {
             for change in source.changes_since(*self.seen.get(index)?).ok()? {
-                let [old, new] = [&change.previous, &change.current]
-                    .map(|side| side.as_deref().map(Object::from));
+                let old = change.previous.as_deref().map(Object::from);
+                let new = change.current.as_deref().map(Object::from);
                 self.projection
                     .replace(index, split_key(source, &change.record().key), old, new);
                 self.seen[index] = change.revision;
@@ -138,7 +143,7 @@ impl<P: Index> State<P> {
     }
 }
 
-/// A small projection of each object of one built-in resource, by namespace and name.
+/// A mirror that keeps a small value for each object of one built-in resource, like a lister.
 pub struct Cache<T>(Mirror<Entries<T>>);
 
 struct Entries<T> {
@@ -147,7 +152,8 @@ struct Entries<T> {
 }
 
 impl<T> Cache<T> {
-    /// `project` sees each object in its storage version, and not before the cache is first read.
+    /// `project` makes the value from an object in its storage version. It first runs when the cache
+    /// is first read.
     pub fn new(store: &Store, group: &str, plural: &str, project: fn(Value) -> T) -> Self {
         Self(Mirror::new(
             vec![collection_of(store, group, plural)],
@@ -158,12 +164,12 @@ impl<T> Cache<T> {
         ))
     }
 
-    /// The namespace is empty for a cluster-scoped resource.
+    /// The value for one object. The namespace is empty for a cluster-scoped resource.
     pub fn get(&self, namespace: &str, name: &str) -> Option<Arc<T>> {
         self.0.read().namespaces.get(namespace)?.get(name).cloned()
     }
 
-    /// The entries of one namespace, sorted by name. Pass `""` for a cluster-scoped resource.
+    /// The values for one namespace, in order of name.
     pub fn list(&self, namespace: &str) -> Vec<Arc<T>> {
         self.0
             .read()
@@ -196,8 +202,8 @@ impl<T> Projection for Entries<T> {
     }
 }
 
-/// The stored object of a built-in resource, in its storage version. The namespace is empty if it
-/// has none.
+/// Reads one object of a built-in resource straight from the store, in its storage version. The
+/// namespace is empty for a cluster-scoped resource.
 pub fn look_up(collection: &Collection, namespace: &str, name: &str) -> Option<Object> {
     let key: Vec<_> = [collection.prefix(), namespace, name]
         .into_iter()

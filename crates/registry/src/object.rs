@@ -1,4 +1,7 @@
-//! Objects at rest: JSON that is encoded once, with the resourceVersion spliced in on the way out.
+//! Objects as the store holds them ([`Encoded`]) and as they go to a client ([`Object`]).
+//!
+//! An object is encoded to JSON once, when it is written. Lists and watches copy those bytes, and
+//! splice in the resourceVersion, which is known only at commit.
 
 use std::borrow::Cow;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -8,34 +11,34 @@ use bytes::Bytes;
 use memchr::memmem;
 use skeg_object::{Map, Status, Str, Value, json};
 use skeg_schema::{Schema, protobuf};
-use skeg_store::Stored;
+use skeg_store::{BoxError, Stored};
 
 use crate::packed::Packed;
 use crate::{Record, Result, protobuf_cache};
 
 const MANAGED_FIELDS: &[&str] = &["metadata", "managedFields"];
 
-/// An object's JSON, without its resourceVersion, which is known only at commit.
+/// A stored object's JSON, without its resourceVersion. Clones share the bytes.
 #[derive(Clone)]
 pub struct Encoded(Arc<Inner>);
 
 struct Inner {
-    /// The JSON, which may be compressed. Its uncompressed start reaches at least to `version_at`.
+    /// The part that is not compressed reaches at least to `version_at`.
     json: Packed,
     /// Where the fields after `kind` and `apiVersion` start.
     body_at: usize,
     /// Where `resourceVersion` belongs: after `uid`, which every stored object has.
     version_at: Option<usize>,
-    /// After a restart this is unset until a selector needs it, so that opening the store parses
-    /// nothing. It also starts unset for Events, which are many and are seldom selected.
+    /// Filled in when a selector first needs it, for objects loaded at a start, which then parses
+    /// nothing, and for Events, which are many and rarely selected.
     header: OnceLock<Header>,
-    /// The `id` of the custom resource (see `Origin::Custom`) whose pruning and defaults are known
-    /// to leave these bytes unchanged, so that it can serve them without decoding. 0 if none.
+    /// The id of the custom resource version whose pruning and defaulting are known to leave these
+    /// bytes as they are. A read in that version then needs no parse.
     settled_for: AtomicU64,
     protobuf: protobuf_cache::Slot,
 }
 
-/// What selectors look at.
+/// What label and field selectors look at, kept beside the JSON so that they need no parse.
 #[derive(Default)]
 pub(crate) struct Header {
     pub labels: Value,
@@ -50,7 +53,7 @@ impl Header {
             .into_iter()
             .filter(|(_, value)| !value.is_empty())
             .collect();
-        // A clone has no spare capacity.
+        // Cloning drops the spare capacity, which matters for something kept with every object.
         Self {
             labels: tree["metadata"]["labels"].clone(),
             fields: Value::from(fields).clone(),
@@ -67,14 +70,12 @@ impl Encoded {
         let expires = skeg_kinds::strategy(tree.api_version(), tree.kind())
             .traits()
             .expires;
-        Self::from_json(
-            &json,
-            if expires {
-                OnceLock::new()
-            } else {
-                Header::of(tree).into()
-            },
-        )
+        let header = if expires {
+            OnceLock::new()
+        } else {
+            Header::of(tree).into()
+        };
+        Self::from_json(&json, header)
     }
 
     fn from_json(json: &[u8], header: OnceLock<Header>) -> Self {
@@ -91,25 +92,29 @@ impl Encoded {
             Some(at) => Packed::new(json, opening, at),
             None => Packed::plain(json),
         };
-        let (settled_for, protobuf) = Default::default();
         Self(Arc::new(Inner {
             json,
             body_at,
             version_at,
             header,
-            settled_for,
-            protobuf,
+            settled_for: AtomicU64::default(),
+            protobuf: protobuf_cache::Slot::default(),
         }))
     }
 
     pub(crate) fn header(&self) -> &Header {
-        let parse = || json::parse_trusted_without(&self.bytes(), MANAGED_FIELDS);
-        self.0
-            .header
-            .get_or_init(|| parse().map(|tree| Header::of(&tree)).unwrap_or_default())
+        self.0.header.get_or_init(|| {
+            match json::parse_trusted_without(&self.bytes(), MANAGED_FIELDS) {
+                Ok(tree) => Header::of(&tree),
+                Err(error) => {
+                    tracing::error!(%error, "cannot read the labels of a stored object");
+                    Header::default()
+                }
+            }
+        })
     }
 
-    /// Its JSON as far as `uid`, or further.
+    /// The start of its JSON, at least as far as `uid`. Reading it needs no decompression.
     pub(crate) fn start(&self) -> &[u8] {
         self.0.json.start()
     }
@@ -123,8 +128,8 @@ impl Encoded {
     }
 }
 
-/// Whether the kind has `Traits::numerous`, and so is kept compressed. `opening` is the start of
-/// the object's JSON, such as `{"kind":"Pod","apiVersion":"v1",`.
+/// Whether the kind is one that clusters have very many of, and so is held compressed. `opening` is
+/// the start of an object's JSON, such as `{"kind":"Pod","apiVersion":"v1",`.
 fn is_numerous(opening: &[u8]) -> bool {
     let mut values = str::from_utf8(opening)
         .unwrap_or_default()
@@ -138,13 +143,12 @@ fn is_numerous(opening: &[u8]) -> bool {
 }
 
 impl Stored for Encoded {
-    fn load(_key: &str, bytes: &[u8]) -> Result<Self, String> {
+    fn load(_key: &str, bytes: &[u8]) -> Result<Self, BoxError> {
         let encoded = Self::from_json(bytes, OnceLock::new());
-        if encoded.0.version_at.is_some() {
-            Ok(encoded)
-        } else {
-            Err("it is not an object with a uid".to_owned())
+        if encoded.0.version_at.is_none() {
+            return Err("it is not an object with a uid".into());
         }
+        Ok(encoded)
     }
 
     fn bytes(&self) -> Cow<'_, [u8]> {
@@ -169,7 +173,7 @@ pub struct Object {
 }
 
 impl Object {
-    /// An answer that is not stored, such as a review or a `Scale`.
+    /// Encodes an object that is never stored, such as a review or a `Scale`.
     pub fn transient(schema: &Schema, tree: &Value) -> Self {
         Self {
             encoded: Encoded::new(schema, tree),
@@ -182,8 +186,7 @@ impl Object {
         self.revision
     }
 
-    /// Tells this version of this object from any other, even in another cluster: its identity and
-    /// revision.
+    /// A key that tells this revision of this object from any other, even in another cluster.
     pub fn fingerprint(&self) -> impl std::hash::Hash {
         (
             &self.encoded.start()[..self.encoded.0.version_at.unwrap_or(0)],
@@ -202,11 +205,12 @@ impl Object {
         }
     }
 
+    /// Its `metadata.labels`, without a parse.
     pub fn labels(&self) -> &Value {
         &self.encoded.header().labels
     }
 
-    /// The value of a selectable field of a built-in kind, or `""`.
+    /// A field that selectors can name on a built-in kind, without a parse. Empty if it is unset.
     pub fn field(&self, name: &str) -> &str {
         self.encoded.header().fields[name].text()
     }
@@ -216,13 +220,13 @@ impl Object {
         self.encoded.size() + 48
     }
 
-    /// Parses the object, and adds its resourceVersion.
+    /// Parses the whole object.
     pub fn tree(&self) -> Result<Value> {
         self.tree_without(&[])
     }
 
-    /// Like [`Self::tree`], but skips `managedFields`, which are half of the parsing. The result is
-    /// safe to send as an update, since one without `managedFields` keeps the stored ones.
+    /// Parses the object without its managed fields, which would be half of the work. The result can
+    /// be sent as an update: one without managed fields keeps those that are stored.
     pub fn content(&self) -> Result<Value> {
         self.tree_without(MANAGED_FIELDS)
     }
@@ -239,11 +243,12 @@ impl Object {
         Ok(tree)
     }
 
+    /// Appends its JSON, with the resourceVersion, to `out`.
     pub fn write_json(&self, out: &mut Vec<u8>) {
         self.write_from(0, out);
     }
 
-    /// Leaves out `kind` and `apiVersion`, as lists of built-in kinds do.
+    /// Like [`Self::write_json`] without `kind` and `apiVersion`, as in a list of a built-in kind.
     pub fn write_json_untyped(&self, out: &mut Vec<u8>) {
         out.push(b'{');
         self.write_from(self.encoded.0.body_at, out);
@@ -261,14 +266,12 @@ impl Object {
         json.write_from(at, out);
     }
 
-    /// The protobuf message, without an envelope. Recent ones are kept, so that all watchers share
-    /// one encoding.
+    /// Its protobuf message, without an envelope. Recent encodings are cached, so that all watchers
+    /// share one.
     pub fn protobuf(&self, schema: &Schema) -> Result<Bytes> {
         self.encoded.0.protobuf.get_or_encode(self.revision, || {
-            Ok(Bytes::copy_from_slice(&protobuf::message(
-                schema,
-                &self.tree()?,
-            )))
+            let message = protobuf::message(schema, &self.tree()?);
+            Ok(Bytes::copy_from_slice(&message))
         })
     }
 }

@@ -1,21 +1,21 @@
-//! The options of each verb, as the client gave them, and what makes them valid.
+//! `CreateOptions`, `UpdateOptions`, `PatchOptions`, `DeleteOptions` and `ListOptions`, as the client
+//! gave them, and their validation.
 
 use skeg_object::{Errors, GroupName, Path, Status, Value, value};
 use skeg_schema::api::meta::v1 as meta;
 
 use crate::{PatchType, Result};
 
-/// Turns any `errors` into a 422 Invalid for the options of `kind`, such as `ListOptions`.
+/// Turns the errors in options of `kind` into a 422.
 fn check(kind: &str, errors: Errors) -> Result<()> {
     if errors.is_empty() {
-        Ok(())
-    } else {
-        Err(Status::invalid(
-            GroupName::new("meta.k8s.io", kind),
-            "",
-            errors,
-        ))
+        return Ok(());
     }
+    Err(Status::invalid(
+        GroupName::new("meta.k8s.io", kind),
+        "",
+        errors,
+    ))
 }
 
 fn check_dry_run(dry_run: &[String], errors: &mut Errors) {
@@ -25,7 +25,7 @@ fn check_dry_run(dry_run: &[String], errors: &mut Errors) {
 }
 
 /// The options as an object of `kind`, without the fields that are unset.
-fn typed(kind: &str, mut options: Value) -> Value {
+fn as_object(kind: &str, mut options: Value) -> Value {
     options
         .make_map()
         .retain(|_, value| !value.is_null() && *value != "" && *value != value!([]));
@@ -35,15 +35,18 @@ fn typed(kind: &str, mut options: Value) -> Value {
     options
 }
 
-/// Upstream's `CreateOptions`, `UpdateOptions` and `PatchOptions` in one.
+/// The options of a create, an update or a patch.
 #[derive(Clone, Debug, Default)]
 pub struct WriteOptions {
+    /// `["All"]` for a dry run, and otherwise empty.
     pub dry_run: Vec<String>,
+    /// The name under which the write's fields are recorded in `managedFields`.
     pub field_manager: String,
-    /// The `User-Agent` header, which names the field manager if `field_manager` is empty.
+    /// The request's `User-Agent`, which names the field manager if `field_manager` is empty.
     pub user_agent: String,
-    /// `Strict`, `Warn` or `Ignore`. Empty means `Warn`.
+    /// What to do with unknown and duplicate fields: `Strict`, `Warn` or `Ignore`. Empty means `Warn`.
     pub field_validation: String,
+    /// Whether a server-side apply takes over the fields that it conflicts on.
     pub force: Option<bool>,
 }
 
@@ -60,8 +63,7 @@ impl WriteOptions {
         !self.dry_run.is_empty()
     }
 
-    /// The name to record in `managedFields`: `fieldManager`, or else the user agent up to its
-    /// first slash.
+    /// The field manager: the one that was given, or else the product name in the `User-Agent`.
     pub(crate) fn manager(&self) -> String {
         if !self.field_manager.is_empty() {
             return self.field_manager.clone();
@@ -106,22 +108,28 @@ impl WriteOptions {
             field_validation,
             ..
         } = self;
-        typed(
-            kind,
-            value!({"dryRun": (dry_run.clone()), "fieldManager": field_manager, "fieldValidation": field_validation}),
-        )
+        let options = value!({
+            "dryRun": (dry_run.clone()), "fieldManager": field_manager,
+            "fieldValidation": field_validation,
+        });
+        as_object(kind, options)
     }
 }
 
+/// The options of a delete.
 #[derive(Clone, Debug, Default)]
 pub struct DeleteOptions {
+    /// `["All"]` for a dry run, and otherwise empty.
     pub dry_run: Vec<String>,
+    /// How long a pod has to stop. `None` leaves that to the object.
     pub grace_period_seconds: Option<i64>,
+    /// The deprecated form of `propagation_policy`.
     pub orphan_dependents: Option<bool>,
+    /// What becomes of the object's dependents: `Foreground`, `Background` or `Orphan`.
     pub propagation_policy: Option<String>,
-    /// `preconditions.uid`: the delete fails if the object has another.
+    /// A precondition: the object must have this uid.
     pub uid: Option<String>,
-    /// `preconditions.resourceVersion`: the delete fails if the object has another.
+    /// A precondition: the object must have this resourceVersion.
     pub resource_version: Option<String>,
 }
 
@@ -166,6 +174,7 @@ impl DeleteOptions {
         check("DeleteOptions", errors)
     }
 
+    /// The options as a `DeleteOptions` object, for webhooks, the audit log and other servers.
     pub fn to_value(&self) -> Value {
         let mut options = value!({
             "dryRun": (self.dry_run.clone()),
@@ -181,22 +190,30 @@ impl DeleteOptions {
                 options.entry("preconditions").set(key, wanted);
             }
         }
-        typed("DeleteOptions", options)
+        as_object("DeleteOptions", options)
     }
 }
 
-/// The options of a list, a watch or a `deletecollection`.
+/// The options of a list, a watch or a deletecollection.
 #[derive(Clone, Debug, Default)]
 pub struct ListOptions {
+    /// The label selector, in its text form.
     pub label_selector: String,
+    /// The field selector, in its text form.
     pub field_selector: String,
+    /// Empty for the latest state, `0` for any, or else a revision.
     pub resource_version: String,
+    /// How a list treats `resource_version`: `Exact`, `NotOlderThan` or empty.
     pub resource_version_match: String,
-    /// 0 for no limit.
+    /// The most objects in one page. 0 means no limit.
     pub limit: usize,
+    /// The token from the previous page.
     pub continue_token: String,
+    /// When the server ends a watch.
     pub timeout_seconds: Option<u64>,
+    /// Whether a watch gets `BOOKMARK` events.
     pub allow_watch_bookmarks: bool,
+    /// Whether a watch starts with an `ADDED` event for each existing object.
     pub send_initial_events: Option<bool>,
 }
 
@@ -263,7 +280,7 @@ impl ListOptions {
     }
 }
 
-/// Parses a resourceVersion into the store's revision. Both an empty one and `0` give 0.
+/// Reads a resourceVersion as a revision of the store. Both an empty one and `0` give 0.
 pub(crate) fn parse_revision(text: &str) -> Result<u64> {
     match text {
         "" => Ok(0),

@@ -1,5 +1,5 @@
-//! Cooperative yielding. Long work, such as building a large list, runs in turns of about a
-//! millisecond, so that a small request waits for few turns however many lists are in progress.
+//! Cuts long work, such as a large list, into turns of a millisecond. However many large lists are
+//! being made, a small request then waits for only a few turns.
 
 use std::num::NonZero;
 use std::sync::LazyLock;
@@ -8,16 +8,16 @@ use std::time::{Duration, Instant};
 use tokio::sync::Semaphore;
 
 const TURN: Duration = Duration::from_millis(1);
-/// The clock is read once in this many steps, since most steps cost less than reading it.
+/// The clock is read only once in this many steps, as most steps cost less than reading it.
 const STEPS_UNTIMED: u32 = 16;
 
-/// The line in which long work waits for its next turn, with one permit for each core. It is global
-/// because all clusters in the process share the cores.
+/// The line in which long work waits for its next turn. It has one place for each core, and so is
+/// shared by all clusters in the process.
 static NEXT_IN_LINE: LazyLock<Semaphore> =
     LazyLock::new(|| Semaphore::new(std::thread::available_parallelism().map_or(1, NonZero::get)));
 
-/// Yields. The caller resumes after the long work that was already waiting, and after a worker
-/// thread has run its other tasks.
+/// Ends a turn. The next one comes after the long work that was waiting already, and after a thread
+/// has run its other tasks.
 pub async fn give_way() {
     // A task of its own, so that a caller that is no longer polled cannot hold up the line.
     let wait = tokio::spawn(async {
@@ -35,6 +35,7 @@ pub struct Pace {
 }
 
 impl Pace {
+    /// Call this once in each round of the loop. It gives way when the turn is over.
     pub async fn step(&mut self) {
         self.steps = self.steps.wrapping_add(1);
         if self.steps.is_multiple_of(STEPS_UNTIMED) {

@@ -1,5 +1,7 @@
-//! JSON in memory. Most of a pod or an Event is like any other, so they are held as what differs
-//! from an earlier one.
+//! Holds the JSON of pods and Events compressed in memory.
+//!
+//! Most of a pod is like any other pod. So each is compressed with LZ4, using an earlier object of
+//! its kind as the dictionary, and takes little more room than what differs from that one.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -7,32 +9,37 @@ use std::sync::Arc;
 use lz4_flex::block::{compress_with_dict, decompress_into_with_dict};
 use parking_lot::Mutex;
 
-/// A text that does not shrink this much has found a poor model.
+/// A text that shrinks by less than this factor counts as a poor use of its dictionary.
 const GOOD_RATIO: usize = 8;
-/// Even a poor model serves this many texts, so that models stay a small part of the whole.
-const LEAST_USES: usize = 32;
-/// One small text can keep its whole model in memory. And LZ4 looks back only far enough for two of
-/// this size.
+/// A dictionary is replaced after this many poor uses. Replacing it sooner would let dictionaries
+/// take much of the memory.
+const MAX_POOR_USES: usize = 32;
+/// A longer text is not compressed. One small object can keep its whole dictionary in memory, and
+/// LZ4 looks back only far enough for two texts of this size.
 const LONGEST_TEXT: usize = 32 << 10;
 
-/// The current model of each series.
-static MODELS: Mutex<Vec<Model>> = Mutex::new(Vec::new());
+/// The current dictionary of each kind.
+static DICTIONARIES: Mutex<Vec<Dictionary>> = Mutex::new(Vec::new());
 
-struct Model {
+struct Dictionary {
     text: Arc<[u8]>,
     poor_uses: usize,
 }
 
 /// A text whose start is held as it is, and whose rest may be compressed.
 pub(crate) struct Packed {
+    /// The plain start, followed by the compressed rest.
     held: Box<[u8]>,
     rest: Option<Rest>,
 }
 
+/// How to decompress the rest of a text.
 struct Rest {
+    /// Where the compressed part starts.
     at: usize,
+    /// Its length once it is decompressed.
     length: usize,
-    model: Arc<[u8]>,
+    dictionary: Arc<[u8]>,
 }
 
 impl Packed {
@@ -43,24 +50,24 @@ impl Packed {
         }
     }
 
-    /// Compresses `text` from `at` on, unless it is long. Its model is an earlier text that also
-    /// starts with `series`.
+    /// Compresses `text` from `at` on, unless it is long. The dictionary is an earlier text that also
+    /// starts with `series`, which is the opening that names the kind.
     pub(crate) fn new(text: &[u8], series: &[u8], at: usize) -> Self {
         if text.len() > LONGEST_TEXT {
             return Self::plain(text);
         }
-        let (index, model) = model_for(text, series);
+        let (index, dictionary) = dictionary_for(text, series);
         let (start, rest) = text.split_at(at);
-        let compressed = compress_with_dict(rest, &model);
+        let compressed = compress_with_dict(rest, &dictionary);
         if compressed.len() * GOOD_RATIO > rest.len() {
-            MODELS.lock()[index].poor_uses += 1;
+            DICTIONARIES.lock()[index].poor_uses += 1;
         }
         Self {
             held: [start, &compressed].concat().into(),
             rest: Some(Rest {
                 at,
                 length: rest.len(),
-                model,
+                dictionary,
             }),
         }
     }
@@ -76,7 +83,7 @@ impl Packed {
         &self.held[..self.rest.as_ref().map_or(self.held.len(), |rest| rest.at)]
     }
 
-    /// The text from a place in its start on.
+    /// The text from `from` to its end. `from` must lie in the plain start.
     pub(crate) fn read_from(&self, from: usize) -> Cow<'_, [u8]> {
         if self.rest.is_none() {
             return self.held[from..].into();
@@ -86,35 +93,41 @@ impl Packed {
         text.into()
     }
 
-    /// Appends the text from a place in its start on.
+    /// Like [`Self::read_from`], but appends to `out`.
     pub(crate) fn write_from(&self, from: usize, out: &mut Vec<u8>) {
         out.extend_from_slice(&self.start()[from..]);
-        if let Some(Rest { at, length, model }) = &self.rest {
+        if let Some(Rest {
+            at,
+            length,
+            dictionary,
+        }) = &self.rest
+        {
             let end = out.len();
             out.resize(end + length, 0);
-            decompress_into_with_dict(&self.held[*at..], &mut out[end..], model)
-                .expect("it was compressed so");
+            decompress_into_with_dict(&self.held[*at..], &mut out[end..], dictionary)
+                .expect("the text was compressed with this dictionary");
         }
     }
 }
 
-/// The model and its place. `text` becomes that if the series has none, or none that is good.
-fn model_for(text: &[u8], series: &[u8]) -> (usize, Arc<[u8]>) {
-    let mut models = MODELS.lock();
-    let fresh = || Model {
+/// The dictionary for a series, and its index in the list. `text` itself becomes the dictionary if
+/// the series has none, or one that has served poorly.
+fn dictionary_for(text: &[u8], series: &[u8]) -> (usize, Arc<[u8]>) {
+    let mut dictionaries = DICTIONARIES.lock();
+    let fresh = || Dictionary {
         text: text.into(),
         poor_uses: 0,
     };
-    let index = models
+    let index = dictionaries
         .iter()
-        .position(|model| model.text.starts_with(series))
-        .unwrap_or(models.len());
-    match models.get_mut(index) {
-        Some(model) if model.poor_uses < LEAST_USES => {}
-        Some(model) => *model = fresh(),
-        None => models.push(fresh()),
+        .position(|dictionary| dictionary.text.starts_with(series))
+        .unwrap_or(dictionaries.len());
+    match dictionaries.get_mut(index) {
+        Some(dictionary) if dictionary.poor_uses < MAX_POOR_USES => {}
+        Some(dictionary) => *dictionary = fresh(),
+        None => dictionaries.push(fresh()),
     }
-    (index, models[index].text.clone())
+    (index, dictionaries[index].text.clone())
 }
 
 #[cfg(test)]
@@ -160,7 +173,10 @@ mod tests {
     fn a_short_text_keeps_no_long_one_in_memory() {
         Packed::new(&b"long".repeat(LONGEST_TEXT), b"long", 0);
         assert_eq!(
-            *Packed::new(b"long ago", b"long", 0).rest.unwrap().model,
+            *Packed::new(b"long ago", b"long", 0)
+                .rest
+                .unwrap()
+                .dictionary,
             *b"long ago"
         );
     }
@@ -170,8 +186,9 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(2);
         let [odd, usual] = [(); 2].map(|()| [&b"alike"[..], &noise(&mut random, 4000)].concat());
         Packed::new(&odd, b"alike", 0);
-        let sizes =
-            Vec::from_iter((0..=LEAST_USES).map(|_| Packed::new(&usual, b"alike", 0).held.len()));
-        assert!(sizes[0] > 4000 && sizes[LEAST_USES] < 100, "{sizes:?}");
+        let sizes = Vec::from_iter(
+            (0..=MAX_POOR_USES).map(|_| Packed::new(&usual, b"alike", 0).held.len()),
+        );
+        assert!(sizes[0] > 4000 && sizes[MAX_POOR_USES] < 100, "{sizes:?}");
     }
 }

@@ -1,4 +1,5 @@
-//! Second encodings of objects, kept within one memory budget for the process. The oldest go first.
+//! Caches the protobuf encodings of objects, so that many watchers of one change share one encoding.
+//! The whole process has one memory budget, and the oldest encodings are dropped first.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock, Weak};
@@ -10,10 +11,11 @@ use crate::Result;
 
 const BUDGET: usize = 32 << 20;
 
-/// An encoding, and the revision that it was made with: a deletion sends the same object with a
-/// later one.
+/// An encoding, and the revision that it was made with. A deletion sends the same object again with
+/// a later revision, and then needs a new encoding.
 type Entry = Mutex<Option<(u64, Bytes)>>;
 
+/// The cached encodings with their sizes, oldest first, and their total.
 struct Ledger {
     entries: VecDeque<(Weak<Entry>, usize)>,
     bytes: usize,
@@ -51,6 +53,7 @@ impl Slot {
 }
 
 impl Ledger {
+    /// Counts a new encoding, and drops old ones until the total is within the budget.
     fn charge(&mut self, entry: &Arc<Entry>, bytes: usize) {
         self.entries.push_back((Arc::downgrade(entry), bytes));
         self.bytes += bytes;

@@ -1,25 +1,25 @@
-//! The way into the pipeline.
+//! The entry to the pipeline. The HTTP server and the in-process client both begin a request here.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::future::join_all;
 use skeg_audit::{Audit, Level};
 use skeg_kinds::Settings;
-use skeg_object::{Access, Decision, Status, User, Value, split_api_version};
+use skeg_object::{Access, Decision, User, split_api_version};
 
-use crate::call::refusal;
+use crate::call::status_of_failed_commit;
 use crate::trace::{self, Phase};
-use crate::{Call, Catalog, Metrics, Plugins, Resource, Result, Store, Verdict, WriteOptions};
+use crate::{Call, Catalog, Metrics, Plugins, Resource, Result, Store, Verdict};
 
 /// The settings of the pipeline.
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
+    /// The flags that strategies consult, such as `--allow-privileged`.
     pub settings: Settings,
-    /// How long an event is kept after its last write, if not for ever.
+    /// How long an Event is kept after its last write (`--event-ttl`). `None` keeps it for ever.
     pub event_time_to_live: Option<Duration>,
-    /// Without a timeout a watch lasts between this and twice this, so that clients do not all
-    /// reconnect at once. With 0, it lasts as long as its client.
+    /// A watch that names no timeout lasts between this many seconds and twice as many, so that
+    /// clients do not all reconnect at once. With 0, it lasts as long as its client stays.
     pub watch_seconds: u64,
 }
 
@@ -39,11 +39,13 @@ pub struct Registry {
     pub(crate) plugins: Plugins,
     store: Store,
     catalog: Catalog,
+    /// The user as whom the API server makes its own requests.
     system: User,
     metrics: Metrics,
 }
 
 impl Registry {
+    /// Makes a registry that serves the objects in `store`.
     pub fn new(store: Store, config: Config, plugins: Plugins) -> Self {
         let catalog = Catalog::new(&store, plugins.converter.clone());
         let system = User::new("system:apiserver", &["system:authenticated", User::MASTERS]);
@@ -57,32 +59,37 @@ impl Registry {
         }
     }
 
+    /// The store that holds the cluster's objects.
     pub fn store(&self) -> &Store {
         &self.store
     }
 
-    /// Waits for every write that another server on the same store has acknowledged.
+    /// Waits until this server has seen every write that another server on the same etcd has
+    /// acknowledged.
     pub async fn catch_up(&self) -> Result<()> {
         self.store
             .catch_up()
             .await
-            .map_err(|error| refusal(error.into()))
+            .map_err(|error| status_of_failed_commit(error.into()))
     }
 
+    /// The resources that are served, built-in and custom.
     pub fn catalog(&self) -> &Catalog {
         &self.catalog
     }
 
+    /// The API server's metrics.
     pub fn metrics(&self) -> &Metrics {
         &self.metrics
     }
 
+    /// The audit log, if the cluster keeps one.
     pub fn audit(&self) -> Option<&Arc<Audit>> {
         self.plugins.audit.as_ref()
     }
 
-    /// Whether `user` may do what `access` says. With `explain`, permission comes with its reason
-    /// too.
+    /// Asks the authorizer whether `user` may do what `access` says. A denial always has its reason;
+    /// a permission has one only if `explain` is set.
     pub async fn verdict(&self, user: &User, access: &Access<'_>, explain: bool) -> Verdict {
         if user.in_group(User::MASTERS) {
             return Verdict::ALLOW;
@@ -101,8 +108,8 @@ impl Registry {
             .enforce(user, access)
     }
 
-    /// As [`Self::authorize`], for what the current request as a whole asks. Its audit event gets
-    /// the decision.
+    /// Like [`Self::authorize`], for the request as a whole: the decision is also timed, and noted in
+    /// the request's audit event.
     pub async fn authorize_request(&self, user: &User, access: &Access<'_>) -> Result<()> {
         let since = Instant::now();
         let is_audited = trace::audit(Level::Metadata, |_| ()).is_some();
@@ -131,7 +138,8 @@ impl Registry {
         Ok(call)
     }
 
-    /// A call by the API server itself. `resource` is a plural or `plural/subresource`.
+    /// Starts a request by the API server itself, which needs no authorization. `resource` is a
+    /// plural, or `plural/subresource`.
     pub fn system<'a>(
         &'a self,
         api_version: &'a str,
@@ -141,66 +149,33 @@ impl Registry {
     ) -> Result<Call<'a>> {
         let (group, version) = split_api_version(api_version);
         let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
-        Call::new(
-            self,
-            &self.system,
-            Access {
-                group,
-                version,
-                resource,
-                subresource,
-                namespace,
-                name,
-                ..Access::default()
-            },
-        )
+        let access = Access {
+            group,
+            version,
+            resource,
+            subresource,
+            namespace,
+            name,
+            ..Access::default()
+        };
+        Call::new(self, &self.system, access)
     }
 
-    /// As [`Self::system`], for a version of a resource that need not be served.
+    /// Like [`Self::system`], for a given version of a resource, which need not be served.
     pub fn system_to<'a>(
         &'a self,
         resource: &'a Arc<Resource>,
         namespace: &'a str,
         name: &'a str,
     ) -> Result<Call<'a>> {
-        let group = resource.group.as_str();
-        let version = resource.version.as_str();
         let access = Access {
-            group,
-            version,
+            group: &resource.group,
+            version: &resource.version,
             resource: &resource.plural,
             namespace,
             name,
             ..Access::default()
         };
         Call::to(resource.clone(), self, &self.system, access)
-    }
-
-    /// Creates or replaces built-in objects in one commit, without admission, as they may depend on
-    /// each other. In a shared store each has a commit of its own, and a 409 means that another
-    /// server came first with some.
-    pub async fn seed(&self, objects: Vec<Value>) -> Result<()> {
-        let mut commits = Vec::new();
-        for object in objects {
-            let resource = self
-                .catalog
-                .of_kind(object.api_version(), object.kind())
-                .ok_or_else(Status::no_such_resource)?;
-            let namespace = object.namespace().to_owned();
-            let name = object.name().to_owned();
-            let call = self
-                .system_to(&resource, &namespace, &name)?
-                .without_admission();
-            commits.push(call.stage(object, &WriteOptions::system()).await?);
-        }
-        if !self.store.is_shared() {
-            commits = vec![commits.into_iter().flatten().collect()];
-        }
-        commits.retain(|writes| !writes.is_empty());
-        let outcomes = join_all(commits.into_iter().map(|writes| self.store.commit(writes))).await;
-        outcomes
-            .into_iter()
-            .try_for_each(|outcome| outcome.map(drop))
-            .map_err(refusal)
     }
 }

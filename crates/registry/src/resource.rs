@@ -1,4 +1,5 @@
-//! A served resource: its names, its rules, and the way between its version and the stored one.
+//! A served resource: its names, its schema and strategy, and the conversion between its version and
+//! the one in which objects are stored.
 
 use std::sync::{Arc, OnceLock};
 
@@ -14,33 +15,51 @@ use crate::{Collection, Encoded, Object, Pace, Result};
 
 /// One resource in one version.
 pub struct Resource {
+    /// The API group. Empty for the core group.
     pub group: Str,
+    /// The version, such as `v1`.
     pub version: Str,
+    /// The group and the version, as in an object's `apiVersion`.
     pub api_version: Str,
+    /// The resource's name in paths, such as `pods`.
     pub plural: Str,
+    /// The singular name that kubectl also accepts.
     pub singular: Str,
+    /// The kind of its objects.
     pub kind: Str,
+    /// The kind of its lists.
     pub list_kind: Str,
+    /// Whether its objects live in namespaces.
     pub namespaced: bool,
+    /// The verbs that it serves.
     pub verbs: Vec<Str>,
+    /// The short names that kubectl also accepts, such as `po`.
     pub short_names: Vec<Str>,
+    /// The categories that it belongs to, such as `all`.
     pub categories: Vec<Str>,
+    /// Its subresources, such as `status`.
     pub subresources: Vec<Subresource>,
     /// The `apiVersion` that objects are written in. Empty if nothing is stored.
     pub storage_api_version: Str,
-    /// The warning that every request gets.
+    /// The warning that every request gets, if this version is deprecated.
     pub deprecation: Option<String>,
     pub(crate) collection: Collection,
     pub(crate) origin: Origin,
 }
 
+/// A subresource, as discovery lists it.
 pub struct Subresource {
+    /// Its name in paths, such as `scale`.
     pub name: Str,
+    /// The `apiVersion` of the objects that it takes.
     pub api_version: Str,
+    /// The kind of the objects that it takes.
     pub kind: Str,
+    /// The verbs that it serves.
     pub verbs: Vec<Str>,
 }
 
+/// Where a resource's schema and strategy come from.
 pub(crate) enum Origin {
     BuiltIn {
         /// How the JSON of an object in this version starts.
@@ -49,21 +68,23 @@ pub(crate) enum Origin {
     },
     Custom {
         kind: Arc<CustomKind>,
-        /// Identifies this version of the resource. It changes whenever the CRD's resources are
-        /// rebuilt.
+        /// Unique to this version, and new each time that the CRD changes.
         id: u64,
     },
 }
 
 impl Resource {
+    /// Whether this is any version of the named resource.
     pub fn is(&self, group: &str, plural: &str) -> bool {
         self.plural == plural && self.group == group
     }
 
+    /// Its group and plural, as most errors name it.
     pub fn group_resource(&self) -> GroupName<'_> {
         GroupName::new(&self.group, &self.plural)
     }
 
+    /// Its group and kind, as validation errors name it.
     pub fn group_kind(&self) -> GroupName<'_> {
         GroupName::new(&self.group, &self.kind)
     }
@@ -76,6 +97,7 @@ impl Resource {
         }
     }
 
+    /// Whether a CRD defines it.
     pub fn is_custom(&self) -> bool {
         self.custom().is_some()
     }
@@ -94,12 +116,13 @@ impl Resource {
         self.custom().is_some_and(CustomKind::is_terminating)
     }
 
+    /// Its schema and strategy.
     pub fn rules(&self) -> Result<Rules<'_>> {
         self.rules_in(&self.api_version)
             .ok_or_else(|| Status::internal(format_args!("{} has no schema", self.kind)))
     }
 
-    /// The rules of the same kind in any version that it has.
+    /// The schema and strategy of the same kind in any version that it has.
     pub(crate) fn rules_in(&self, api_version: &str) -> Option<Rules<'_>> {
         let look_up = || {
             Some((
@@ -135,11 +158,12 @@ impl Resource {
         (!version.is_empty()).then(|| base64::engine::general_purpose::STANDARD.encode(&hash[..8]))
     }
 
+    /// Its objects in the store. All its versions share them.
     pub fn collection(&self) -> &Collection {
         &self.collection
     }
 
-    /// The store's key for an object.
+    /// The store's key for an object. A name that could not be part of a path is a 400.
     pub fn key(&self, namespace: &str, name: &str) -> Result<String> {
         for segment in [namespace, name] {
             names::path_segment(segment)
@@ -148,15 +172,10 @@ impl Resource {
         Ok(self.key_prefix(namespace) + name)
     }
 
-    /// What the keys in a namespace, or in all if it is empty, start with.
+    /// The prefix of the keys in one namespace, or of all keys if `namespace` is empty.
     pub(crate) fn key_prefix(&self, namespace: &str) -> String {
-        [
-            self.collection.prefix(),
-            "/",
-            namespace,
-            if namespace.is_empty() { "" } else { "/" },
-        ]
-        .concat()
+        let slash = if namespace.is_empty() { "" } else { "/" };
+        [self.collection.prefix(), "/", namespace, slash].concat()
     }
 
     /// Whether the stored bytes can be sent as they are.
@@ -169,18 +188,18 @@ impl Resource {
         }
     }
 
-    /// A stored object's tree in this version.
+    /// Parses a stored object, and converts it to this version.
     pub async fn read(&self, stored: &Object) -> Result<Value> {
         if self.serves_as_is(stored) {
             stored.tree()
         } else {
-            self.convert_one(self.revive(stored)?, &self.api_version)
+            self.convert_one(self.parse_stored(stored)?, &self.api_version)
                 .await
         }
     }
 
-    /// Reads an object that is stored in a version which its CRD no longer lists, by relabelling it
-    /// as this version. Returns `None` for any other object.
+    /// Reads an object that is stored in a version which its CRD no longer has, as if it were of this
+    /// version. Returns `None` for any other object.
     pub(crate) fn read_stranded(&self, stored: &Object) -> Option<Value> {
         let mut tree = stored.tree().ok()?;
         if !self.is_custom() || self.rules_in(tree.api_version()).is_some() {
@@ -190,13 +209,13 @@ impl Resource {
         Some(tree)
     }
 
-    /// A stored object in this version.
+    /// Converts a stored object to this version, for a response.
     pub(crate) async fn serve(&self, mut stored: Object) -> Result<Object> {
         self.serve_all(std::slice::from_mut(&mut stored)).await?;
         Ok(stored)
     }
 
-    /// Replaces stored objects by what they are in this version.
+    /// Converts stored objects to this version, in place. Those that need no change are not parsed.
     pub(crate) async fn serve_all(&self, stored: &mut [Object]) -> Result<()> {
         /// Bounds the trees in memory, and the size of a request to a conversion webhook.
         const BATCH: usize = 500;
@@ -208,13 +227,11 @@ impl Resource {
         for batch in pending.chunks_mut(BATCH) {
             let mut trees = Vec::with_capacity(batch.len());
             for object in batch.iter() {
-                trees.push(self.revive(object)?);
+                trees.push(self.parse_stored(object)?);
                 pace.step().await;
             }
-            for (object, mut tree) in batch
-                .iter_mut()
-                .zip(self.convert(trees, &self.api_version).await?)
-            {
+            let converted = self.convert(trees, &self.api_version).await?;
+            for (object, mut tree) in batch.iter_mut().zip(converted) {
                 tree.entry("metadata").remove("resourceVersion");
                 let encoded = Encoded::new(self.rules()?.schema, &tree);
                 if encoded.bytes() == object.encoded.bytes() {
@@ -227,16 +244,16 @@ impl Resource {
         Ok(())
     }
 
-    /// Notes that a read in this version would not change `encoded`.
+    /// Notes that a read in this version would not change `encoded`, so that later reads skip the parse.
     pub(crate) fn settle(&self, encoded: &Encoded) {
         if let Origin::Custom { id, .. } = self.origin {
             encoded.settle_for(id);
         }
     }
 
-    /// Parses a stored object, without converting it. A custom object is pruned and defaulted by
-    /// the current CRD.
-    fn revive(&self, stored: &Object) -> Result<Value> {
+    /// Parses an object in the version that it is stored in. A custom object is pruned and defaulted by
+    /// its CRD as that is now.
+    fn parse_stored(&self, stored: &Object) -> Result<Value> {
         let mut tree = stored.tree()?;
         if self.is_custom()
             && let Some(rules) = self.rules_in(tree.api_version())
@@ -247,7 +264,7 @@ impl Resource {
         Ok(tree)
     }
 
-    /// One object of this kind in another of its versions.
+    /// Converts one object of this kind to another of its versions.
     pub async fn convert_one(&self, tree: Value, api_version: &str) -> Result<Value> {
         self.convert(vec![tree], api_version)
             .await?
@@ -256,11 +273,14 @@ impl Resource {
     }
 
     async fn convert(&self, mut trees: Vec<Value>, api_version: &str) -> Result<Vec<Value>> {
-        let mut foreign: Vec<_> = trees
+        let mut in_other_versions: Vec<_> = trees
             .iter_mut()
             .filter(|tree| tree.api_version() != api_version)
             .collect();
-        let sources: Vec<_> = foreign.iter_mut().map(|tree| tree.take()).collect();
+        let sources: Vec<_> = in_other_versions
+            .iter_mut()
+            .map(|tree| tree.take())
+            .collect();
         let converted = match self.custom() {
             _ if sources.is_empty() => return Ok(trees),
             Some(kind) => kind.convert(sources, api_version).await?,
@@ -272,7 +292,7 @@ impl Resource {
         let rules = self
             .rules_in(api_version)
             .ok_or_else(|| Status::internal(format_args!("{api_version} is unknown")))?;
-        for (place, mut tree) in foreign.into_iter().zip(converted) {
+        for (place, mut tree) in in_other_versions.into_iter().zip(converted) {
             rules.schema.conform(&mut tree).map_err(Status::internal)?;
             *place = tree;
         }

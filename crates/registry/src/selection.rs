@@ -1,4 +1,4 @@
-//! The objects that a list or watch asks for.
+//! Which objects a list or a watch asks for: its namespace, name, label selector and field selector.
 
 use std::sync::Arc;
 
@@ -9,9 +9,10 @@ use skeg_store::{Keys, Scope};
 use crate::resource::split_key;
 use crate::{Call, Collection, ListOptions, Object, Record, Resource, Result};
 
-/// Watches are indexed by this field too, as every kubelet has one on it.
+/// The one field by which watches are indexed, since every kubelet watches pods by it.
 pub const NODE_FIELD: &str = "spec.nodeName";
 
+/// The parsed selectors of one list or watch.
 pub(crate) struct Selection {
     resource: Arc<Resource>,
     /// The keys that can match start with this.
@@ -19,7 +20,7 @@ pub(crate) struct Selection {
     /// The only key that can match, if there is just one.
     pub key: Option<String>,
     labels: LabelSelector,
-    /// Terms on the name and namespace, which the key answers.
+    /// The terms on `metadata.name` and `metadata.namespace`, which the key alone answers.
     identity: Vec<FieldTerm>,
     fields: FieldSelector,
 }
@@ -35,7 +36,7 @@ impl Selection {
             .field_selector
             .parse()
             .map_err(Status::bad_request)?;
-        // Access may have been granted for this name alone.
+        // RBAC may have allowed the request for this one name only, so no other object may match.
         if !call.name().is_empty() {
             selector.terms.push(FieldTerm {
                 field: "metadata.name".into(),
@@ -43,17 +44,19 @@ impl Selection {
                 negated: false,
             });
         }
-        let placed = !resource.namespaced || !call.namespace().is_empty();
+        let is_in_one_scope = !resource.namespaced || !call.namespace().is_empty();
+        // A name that is no valid key matches nothing, which the term on the name finds out.
         let key = selector
             .exact("metadata.name")
-            .filter(|_| placed)
+            .filter(|_| is_in_one_scope)
             .and_then(|name| resource.key(call.namespace(), name).ok());
 
         let strategy = resource.rules()?.strategy;
-        let names_own_fields =
+        // Upstream words its refusal differently for a kind that has selectable fields of its own.
+        let has_own_fields =
             || resource.is_custom() || !strategy.fields(&skeg_object::Value::Null).is_empty();
         let is_identity = |term: &FieldTerm| match term.field.as_str() {
-            "metadata.namespace" => resource.namespaced || !names_own_fields(),
+            "metadata.namespace" => resource.namespaced || !has_own_fields(),
             field => field == "metadata.name",
         };
         let (identity, mut terms): (Vec<_>, Vec<_>) =
@@ -61,11 +64,12 @@ impl Selection {
         for term in &mut terms {
             let unsupported = || {
                 let field = &term.field;
-                if names_own_fields() {
+                if has_own_fields() {
                     return Status::bad_request(format_args!("field label not supported: {field}"));
                 }
                 Status::bad_request(format_args!(
-                    r#"{field:?} is not a known field selector: only "metadata.name", "metadata.namespace""#
+                    "{field:?} is not a known field selector: only \"metadata.name\", \
+                     \"metadata.namespace\""
                 ))
             };
             term.field = strategy
@@ -89,12 +93,13 @@ impl Selection {
         self.labels.is_empty() && self.identity.is_empty() && self.fields.terms.is_empty()
     }
 
-    /// Fails if a value that cannot be read may be among them.
+    /// Fails if a stored value that cannot be decoded may be among the selected objects. Leaving it out
+    /// would make it look deleted.
     pub(crate) fn check(&self, collection: &Collection) -> Result<()> {
-        let outcome = self.key.as_ref().map_or_else(
-            || collection.check_all(&self.prefix),
-            |key| collection.check(key),
-        );
+        let outcome = match &self.key {
+            Some(key) => collection.check(key),
+            None => collection.check_all(&self.prefix),
+        };
         outcome.map_err(Status::internal)
     }
 
@@ -121,19 +126,19 @@ impl Selection {
         }
         let (namespace, name) = split_key(self.resource.collection(), &record.key);
         let header = || record.object.header();
-        let fits = self.identity.iter().all(|term| {
-            term.accepts(if term.field == "metadata.name" {
-                name
-            } else {
-                namespace
-            })
-        }) && self.labels.matches(|key| header().labels[key].as_str());
+        let accepts_identity = |term: &FieldTerm| match term.field.as_str() {
+            "metadata.name" => term.accepts(name),
+            _ => term.accepts(namespace),
+        };
+        let fits = self.identity.iter().all(accepts_identity)
+            && self.labels.matches(|key| header().labels[key].as_str());
         if !fits || self.fields.terms.is_empty() {
             return Ok(fits);
         }
         let custom;
         let fields = if self.resource.is_custom() {
-            // These depend on the version and on today's definition, so no header can hold them.
+            // A custom object's selectable fields depend on the version and on its CRD as that is now, so
+            // they cannot be kept in its header.
             let tree = self.resource.read(&Object::from(record)).await?;
             custom = Map::from_iter(self.resource.rules()?.strategy.fields(&tree)).into();
             &custom

@@ -1,7 +1,7 @@
-//! What is learnt about a request while it runs: where its time goes, and what its audit event
-//! says.
+//! What is learnt about a request while it runs: where its time goes, and what its audit event says.
 //!
-//! The trace belongs to the task, so any part can add to it. Outside a request, that does nothing.
+//! The trace is local to the request's task, so any code that the request calls can add to it through
+//! the free functions here. Outside a request they do nothing.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -21,38 +21,49 @@ tokio::task_local! {
 /// What a request spends time on.
 #[derive(Clone, Copy)]
 pub enum Phase {
+    /// Finding out who the caller is.
     Authentication,
+    /// Waiting in API Priority and Fairness.
     Queue,
+    /// Asking the authorizers.
     Authorization,
+    /// Reading the request's body.
     Receiving,
-    /// Includes its webhooks.
+    /// Running admission plugins, with their webhooks.
     Admission,
+    /// Reading from or committing to the store.
     Store,
+    /// Encoding the response.
     Encoding,
+    /// Writing the response to the client.
     Sending,
 }
 
+/// The record of one request.
 #[derive(Default)]
 pub struct Trace {
     nanoseconds: [AtomicU64; Phase::Sending as usize + 1],
     webhooks: Mutex<Vec<WebhookTime>>,
     event: OnceLock<Box<Mutex<Event>>>,
-    /// From authentication, which comes before there is an event.
+    /// Audit annotations from authentication, which runs before there is an audit event.
     early_annotations: Mutex<Vec<(String, String)>>,
-    /// From authentication too, for the client.
+    /// A warning from authentication, for the client.
     credential_warning: OnceLock<&'static str>,
 }
 
+/// How long a request has waited for one webhook.
 #[derive(Clone)]
 pub struct WebhookTime {
     /// `mutating`, `validating` or `conversion`.
     pub kind: &'static str,
+    /// The webhook's name.
     pub name: Str,
+    /// The total of all calls to it.
     pub time: Duration,
 }
 
 impl Trace {
-    /// Makes this the trace of `work`.
+    /// Makes this the current trace while `work` runs.
     pub fn follow<F: Future>(
         self: &Arc<Self>,
         work: F,
@@ -60,23 +71,28 @@ impl Trace {
         CURRENT.scope(self.clone(), work)
     }
 
+    /// Adds time to a phase.
     pub fn add(&self, phase: Phase, time: Duration) {
         self.nanoseconds[phase as usize].fetch_add(time.as_nanos() as u64, Ordering::Relaxed);
     }
 
+    /// The time that a phase has taken so far.
     pub fn time_in(&self, phase: Phase) -> Duration {
         Duration::from_nanos(self.nanoseconds[phase as usize].load(Ordering::Relaxed))
     }
 
+    /// The webhooks that the request has waited for.
     pub fn webhooks(&self) -> Vec<WebhookTime> {
         self.webhooks.lock().clone()
     }
 
+    /// The warning that [`warn_of_credential`] left.
     pub fn credential_warning(&self) -> Option<&'static str> {
         self.credential_warning.get().copied()
     }
 
-    /// Records that a request has arrived, and keeps its event for the later stages.
+    /// Writes the audit event's `RequestReceived` stage, and keeps the event for the later stages. If
+    /// the log is strict and cannot be written, the request fails.
     pub fn arrive(&self, event: Event) -> Result<()> {
         if !event.write(Stage::RequestReceived) {
             return Err(Status::internal("failed to store audit event"));
@@ -85,6 +101,7 @@ impl Trace {
         Ok(())
     }
 
+    /// Attaches the request's audit event, without writing any stage.
     pub fn audit_as(&self, mut event: Event) {
         for (key, value) in self.early_annotations.lock().drain(..) {
             event.annotate(key, value);
@@ -92,6 +109,7 @@ impl Trace {
         self.event.get_or_init(|| Box::new(Mutex::new(event)));
     }
 
+    /// Writes a stage of the audit event, if there is one, with the response's HTTP status.
     pub fn write_event(&self, stage: Stage, code: u16) {
         self.with_event(|event| {
             event.set_code(code);
@@ -99,21 +117,25 @@ impl Trace {
         });
     }
 
-    /// Gives `None` if the request is not audited.
+    /// Changes the audit event. Returns `None` if the request is not audited.
     pub fn with_event<T>(&self, change: impl FnOnce(&mut Event) -> T) -> Option<T> {
         self.event.get().map(|event| change(&mut event.lock()))
     }
 }
 
+/// Runs `change` on the current request's trace. Returns `None` outside a request.
+fn with_current<T>(change: impl FnOnce(&Arc<Trace>) -> T) -> Option<T> {
+    CURRENT.try_with(change).ok()
+}
+
 /// Charges the time since `start` to the current request, and returns it.
 pub fn spent(phase: Phase, start: Instant) -> Duration {
     let time = start.elapsed();
-    CURRENT
-        .try_with(|trace| trace.add(phase, time))
-        .unwrap_or_default();
+    with_current(|trace| trace.add(phase, time));
     time
 }
 
+/// Adds the time of one call to a webhook to the current request.
 pub fn waited_for_webhook(kind: &'static str, name: &str, time: Duration) {
     let note = |trace: &Arc<Trace>| {
         let mut webhooks = trace.webhooks.lock();
@@ -129,14 +151,15 @@ pub fn waited_for_webhook(kind: &'static str, name: &str, time: Duration) {
             }),
         }
     };
-    CURRENT.try_with(note).unwrap_or_default();
+    with_current(note);
 }
 
-/// Has the answer to the current request warn its client about its credential.
+/// Makes the response to the current request warn its client about its credential. The first
+/// warning counts.
 pub fn warn_of_credential(warning: &'static str) {
-    CURRENT
-        .try_with(|trace| trace.credential_warning.set(warning).unwrap_or_default())
-        .unwrap_or_default();
+    with_current(|trace| {
+        trace.credential_warning.get_or_init(|| warning);
+    });
 }
 
 /// Annotates the current request's audit event, which need not exist yet.
@@ -145,20 +168,16 @@ pub fn annotate_early(key: String, value: String) {
         Some(event) => event.lock().annotate(key, value),
         None => trace.early_annotations.lock().push((key, value)),
     };
-    CURRENT.try_with(note).unwrap_or_default();
+    with_current(note);
 }
 
 /// Changes the current request's audit event, if it has one of at least this level.
 pub fn audit<T>(level: Level, change: impl FnOnce(&mut Event) -> T) -> Option<T> {
     let change = |event: &mut Event| (event.level() >= level).then(|| change(event));
-    CURRENT
-        .try_with(|trace| trace.with_event(change))
-        .ok()
-        .flatten()
-        .flatten()
+    with_current(|trace| trace.with_event(change))??
 }
 
-/// Notes the decoded object of a create or update.
+/// Adds the decoded body of a create or an update to the audit event.
 pub(crate) fn received(schema: &Schema, object: &Value) {
     audit(Level::Metadata, |event| event.identify(object));
     audit(Level::Request, |event| {
@@ -171,13 +190,14 @@ pub(crate) fn received(schema: &Schema, object: &Value) {
     });
 }
 
-/// Notes a body that is not an object of the resource, such as a patch.
+/// Adds a body that is not an object of the resource, such as a patch, to the audit event.
 pub fn received_other(body: &Value) {
     audit(Level::Request, |event| {
         event.request = Some(json::to_vec(body))
     });
 }
 
+/// Adds a request's failure to the audit event.
 pub fn failed(error: &Status) {
     audit(Level::Metadata, |event| {
         let status = error.to_value();
@@ -186,30 +206,37 @@ pub fn failed(error: &Status) {
     });
 }
 
+/// Adds the response about one object to the audit event.
 pub fn replied(reply: &Reply) {
     audit(Level::Metadata, |event| {
-        let is_shown = event.level() == Level::RequestResponse;
-        let Some(Ok(tree)) = (is_shown || reply.schema.is_some()).then(|| reply.object.tree())
-        else {
+        let logs_response = event.level() == Level::RequestResponse;
+        let may_be_status = reply.schema.is_some();
+        if !logs_response && !may_be_status {
+            return;
+        }
+        let Ok(tree) = reply.object.tree() else {
             return;
         };
-        if tree.kind() == "Status" && reply.schema.is_some() {
+        if may_be_status && tree.kind() == "Status" {
             event.set_status(&tree);
         }
         event.response =
-            is_shown.then(|| json::to_vec(&trimmed(tree, event.omits_managed_fields())));
+            logs_response.then(|| json::to_vec(&trimmed(tree, event.omits_managed_fields())));
     });
 }
 
+/// Adds a list's response to the audit event. It is encoded item by item, as it can be very large.
 pub async fn listed(resource: &Resource, page: &Page) -> Result<()> {
     let Some(omits) = audit(Level::RequestResponse, |event| event.omits_managed_fields()) else {
         return Ok(());
     };
     let mut metadata = value!({"resourceVersion": (page.revision.to_string())});
-    for token in page.continue_token.iter() {
+    if let Some(token) = &page.continue_token {
         metadata.set("continue", token.as_str());
     }
-    let head = value!({"apiVersion": (&resource.api_version), "kind": (&resource.list_kind), "metadata": metadata});
+    let head = value!({
+        "apiVersion": (&resource.api_version), "kind": (&resource.list_kind), "metadata": metadata,
+    });
     let mut text = json::to_vec(&head);
     let mut pace = Pace::default();
     text.splice(text.len() - 1.., *br#","items":["#);
@@ -217,7 +244,9 @@ pub async fn listed(resource: &Resource, page: &Page) -> Result<()> {
         let mut tree = trimmed(item.tree()?, omits);
         tree.make_map()
             .retain(|key, _| resource.is_custom() || !matches!(key, "apiVersion" | "kind"));
-        text.extend((index > 0).then_some(b','));
+        if index > 0 {
+            text.push(b',');
+        }
         json::write(&tree, &mut text);
         pace.step().await;
     }
@@ -226,6 +255,7 @@ pub async fn listed(resource: &Resource, page: &Page) -> Result<()> {
     Ok(())
 }
 
+/// Drops the managed fields if the audit policy says `omitManagedFields`.
 fn trimmed(mut object: Value, omits_managed_fields: bool) -> Value {
     if let Some(metadata) = object.get_mut("metadata").filter(|_| omits_managed_fields) {
         metadata.remove("managedFields");

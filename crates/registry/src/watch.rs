@@ -1,4 +1,5 @@
-//! Following the changes to a selection of objects.
+//! The verb `watch`: turns the store's changes into events for one client, with initial events,
+//! bookmarks and a timeout.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -17,9 +18,13 @@ const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
 const MAX_SECONDS: u64 = 365 * 24 * 3600;
 const INITIAL_BATCH: usize = 64;
 
+/// One event of a watch.
 pub enum Event {
+    /// The object was created, or has come to match the selectors.
     Added(Object),
+    /// The object was changed, and still matches.
     Modified(Object),
+    /// The object was deleted, or no longer matches. It is shown as it was before.
     Deleted(Object),
     /// An empty object with the resourceVersion up to which everything has been sent.
     Bookmark(Object),
@@ -36,6 +41,7 @@ impl Event {
         }
     }
 
+    /// The event's `object`.
     pub fn object(&self) -> &Object {
         let (Self::Added(object)
         | Self::Modified(object)
@@ -45,16 +51,17 @@ impl Event {
     }
 }
 
-/// A stream of events.
+/// An open watch. The server calls [`Self::next`] until it ends.
 pub struct Watch {
     resource: Arc<Resource>,
     selection: Selection,
     /// The objects that existed at the start and are still to be sent, and their revision.
     initial: Option<(Records<Encoded>, u64)>,
-    /// Dropped once they have been.
+    /// Dropped once the initial objects have all been taken.
     starting: Option<oneshot::Sender<()>>,
     pace: Pace,
-    /// The error, if the watch could not start. Clients expect it as an event.
+    /// The store's changes, or the error if the watch could not start. Clients expect that error as an
+    /// event, and not as the response's status.
     changes: Result<Watcher<Encoded>>,
     bookmarks: bool,
     deadline: Instant,
@@ -64,6 +71,7 @@ pub struct Watch {
 }
 
 impl Call<'_> {
+    /// Opens a watch on the objects that the options select.
     pub async fn watch(&self, options: &ListOptions) -> Result<Watch> {
         options.validate_watch()?;
         let selection = Selection::new(self, options)?;
@@ -71,15 +79,17 @@ impl Call<'_> {
         let collection = self.resource().collection();
 
         let mut initial = None;
-        let start = match options.send_initial_events.unwrap_or(revision == 0) {
-            true => self.reach(revision).await.map(|()| {
+        let start = if options.send_initial_events.unwrap_or(revision == 0) {
+            self.wait_for_revision(revision).await.map(|()| {
                 let snapshot = collection.snapshot();
                 let revision = snapshot.revision();
                 initial = Some((snapshot.into_range(&selection.prefix, None), revision));
                 revision
-            }),
-            false if revision == 0 => Ok(self.registry().store().revision()),
-            false => Ok(revision),
+            })
+        } else if revision == 0 {
+            Ok(self.registry().store().revision())
+        } else {
+            Ok(revision)
         };
         let changes = start.and_then(|after| {
             collection
@@ -91,11 +101,12 @@ impl Call<'_> {
             selection.check(collection)?;
         }
 
-        let seconds = options.timeout_seconds.filter(|&seconds| seconds > 0);
-        let usual = Some(self.registry().config.watch_seconds).filter(|&seconds| seconds > 0);
-        let seconds = seconds
-            .or_else(|| usual.map(|usual| fastrand::u64(usual..2 * usual)))
-            .unwrap_or(MAX_SECONDS);
+        let default_seconds = self.registry().config.watch_seconds;
+        let seconds = match options.timeout_seconds {
+            Some(seconds) if seconds > 0 => seconds,
+            _ if default_seconds > 0 => fastrand::u64(default_seconds..2 * default_seconds),
+            _ => MAX_SECONDS,
+        };
         let deadline = Instant::now() + Duration::from_secs(seconds.min(MAX_SECONDS));
         let timer = Box::pin(tokio::time::sleep_until(
             deadline.min(Instant::now() + BOOKMARK_INTERVAL),
@@ -118,16 +129,16 @@ impl Call<'_> {
 }
 
 impl Watch {
-    /// Completes when the objects that existed at the start have been taken, if the watch sends
-    /// them.
+    /// Returns a channel that closes once the initial events have been taken, or `None` if the watch
+    /// sends none.
     pub fn started(&mut self) -> Option<oneshot::Receiver<()>> {
         let (starting, started) = self.initial.is_some().then(oneshot::channel)?;
         self.starting = Some(starting);
         Some(started)
     }
 
-    /// The next events, at least one. `None` when the watch has ended, which it also has after an
-    /// error.
+    /// Waits for the next events, and returns at least one. Returns `None` when the watch has ended,
+    /// which it also has after an error.
     pub async fn next(&mut self) -> Option<Result<Vec<Event>>> {
         while !self.ended {
             match self.step().await {
@@ -143,7 +154,7 @@ impl Watch {
 
     async fn step(&mut self) -> Result<Vec<Event>> {
         if let Some((records, revision)) = self.initial.take() {
-            return self.existing(records, revision).await;
+            return self.initial_events(records, revision).await;
         }
         let watcher = self.changes.as_mut().map_err(|error| error.clone())?;
         let retired = async {
@@ -176,7 +187,8 @@ impl Watch {
         Ok(events)
     }
 
-    async fn existing(
+    /// The next batch of initial events or, after the last, the bookmark that marks their end.
+    async fn initial_events(
         &mut self,
         mut records: Records<Encoded>,
         revision: u64,
@@ -199,8 +211,8 @@ impl Watch {
         Ok(objects.into_iter().map(Event::Added).collect())
     }
 
-    /// An object that leaves the selection is deleted as far as this watcher knows, and one that
-    /// enters is added.
+    /// The event for one change, if it concerns this watch. An object that stops matching the selectors
+    /// is `DELETED` for this client, and one that starts to is `ADDED`.
     async fn event(&self, change: &Change<Encoded>) -> Result<Option<Event>> {
         let mut selected = [None, None];
         for (selected, record) in selected.iter_mut().zip([&change.previous, &change.current]) {
@@ -216,14 +228,11 @@ impl Watch {
             [Some(_), Some(current)] => (Event::Modified, current),
             [Some(previous), None] => (Event::Deleted, previous),
         };
-        Ok(Some(event(
-            self.resource
-                .serve(Object {
-                    encoded: encoded.clone(),
-                    revision: change.revision,
-                })
-                .await?,
-        )))
+        let stored = Object {
+            encoded: encoded.clone(),
+            revision: change.revision,
+        };
+        Ok(Some(event(self.resource.serve(stored).await?)))
     }
 
     fn bookmark(&self, revision: u64, annotations: Value) -> Result<Vec<Event>> {

@@ -1,8 +1,10 @@
-//! The verbs that write. Each turns its request into a proposed object, which then takes the same
-//! steps.
+//! The verbs `create`, `update` and `patch`.
+//!
+//! Each turns its request into a proposed object, which then takes the steps in `steps.rs`. If
+//! another writer changes the object before the commit, the verb starts again from the new object.
 
 mod decode;
-mod ownership;
+mod managed_fields;
 mod scale;
 mod steps;
 mod versions;
@@ -11,16 +13,22 @@ use skeg_kinds::Write;
 use skeg_object::json::Document;
 use skeg_object::{Errors, GroupName, Status, Value, split_api_version};
 
-use self::decode::Source;
+pub(crate) use self::decode::BodyOrigin;
 use self::steps::Plan;
+pub(crate) use self::steps::fill_system_fields;
 use crate::call::Live;
-use crate::{Attempt, Call, Object, Operation, Reply, Result, StoreWrite, WriteOptions, trace};
+use crate::{Call, Object, Reply, Result, StoreWrite, WriteOptions, trace};
 
+/// The kind of a patch, which a request gives as its `Content-Type`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PatchType {
+    /// A JSON patch (RFC 6902): a list of operations.
     Json,
+    /// A JSON merge patch (RFC 7386).
     Merge,
+    /// A strategic merge patch, which merges lists by their keys.
     Strategic,
+    /// Server-side apply.
     Apply,
 }
 
@@ -31,22 +39,24 @@ enum Proposal {
 }
 
 impl Call<'_> {
+    /// Creates an object, or performs the [`Action`](crate::Action) of a resource that stores none.
     pub async fn create(&self, body: Document, options: &WriteOptions) -> Result<Reply> {
         options.validate("CreateOptions", None)?;
         let was_unlabelled = lacks_labels(&body.value);
-        let mut object = self.decode(body, options, Source::Body)?;
-        self.place(&mut object)?;
-        // For a subresource, they are preconditions on its object.
+        let mut object = self.decode(body, options, BodyOrigin::Request)?;
+        self.ensure_namespace_matches(&mut object)?;
+        // A POST to a subresource keeps the uid, which is a precondition on the parent object.
         if self.subresource().is_empty() {
             steps::drop_server_owned(&mut object);
         }
         if !self.subresource().is_empty() || self.resource().storage_api_version.is_empty() {
-            return self.act(object, options).await;
+            return self.perform_action(object, options).await;
         }
         let has_version = !matches!(object.resource_version(), "" | "0");
         loop {
             let mut object = object.clone();
-            self.track(None, &mut object, options).await?;
+            self.update_managed_fields(None, &mut object, options)
+                .await?;
             let plan = self.plan_create(object, was_unlabelled, options).await?;
             if has_version && !options.is_dry_run() {
                 return Err(Status::unclassified(
@@ -59,13 +69,15 @@ impl Call<'_> {
         }
     }
 
+    /// Replaces an object, or its subresource.
     pub async fn update(&self, body: Document, options: &WriteOptions) -> Result<Reply> {
         options.validate("UpdateOptions", None)?;
-        let mut object = self.decode(body, options, Source::Body)?;
-        self.identify(&mut object)?;
+        let mut object = self.decode(body, options, BodyOrigin::Request)?;
+        self.ensure_name_matches(&mut object)?;
         self.modify(&Proposal::Replace(object), options).await
     }
 
+    /// Patches an object, or its subresource. A server-side apply creates a missing object.
     pub async fn patch(
         &self,
         patch_type: PatchType,
@@ -78,8 +90,9 @@ impl Call<'_> {
         }
         if patch_type == PatchType::Json {
             let unknown = skeg_patch::unknown_json_patch_fields(&patch.value);
-            let remarks = unknown.map(|field| format!("json patch unknown field {field:?}"));
-            self.remark(remarks, options).map_err(decode::bad_patch)?;
+            let strict_errors = unknown.map(|field| format!("json patch unknown field {field:?}"));
+            self.handle_strict_errors(strict_errors, options)
+                .map_err(decode::bad_patch)?;
         }
         self.modify(&Proposal::Patch(patch_type, patch), options)
             .await
@@ -88,10 +101,10 @@ impl Call<'_> {
     /// The writes that would create or replace `object`, for the caller to commit together with
     /// others.
     pub async fn stage(&self, object: Value, options: &WriteOptions) -> Result<Vec<StoreWrite>> {
-        let mut object = self.decode(object.into(), options, Source::Body)?;
-        self.identify(&mut object)?;
+        let mut object = self.decode(object.into(), options, BodyOrigin::Request)?;
+        self.ensure_name_matches(&mut object)?;
         let live = self.live(self.name()).await?;
-        self.track(live.as_ref().map(|live| &live.tree), &mut object, options)
+        self.update_managed_fields(live.as_ref().map(|live| &live.tree), &mut object, options)
             .await?;
         let plan = match &live {
             Some(live) => self.plan_update(object, live, &live.tree, options).await?,
@@ -101,43 +114,7 @@ impl Call<'_> {
         Ok(plan.writes)
     }
 
-    /// Stores what `change` makes of the object, past the rules of its kind and without tracking
-    /// fields.
-    ///
-    /// It is for an [`Action`](crate::Action) that sets what no update may, as a binding sets a
-    /// pod's node. It returns the object's revision.
-    pub async fn amend(
-        &self,
-        dry_run: bool,
-        change: impl Fn(&mut Value) -> Result<()>,
-    ) -> Result<u64> {
-        loop {
-            let live = self
-                .live(self.name())
-                .await?
-                .ok_or_else(|| self.not_found(self.name()))?;
-            let mut object = live.tree.clone();
-            change(&mut object)?;
-            let name = self.name();
-            let old = Some(&live.tree);
-            let attempt = Attempt {
-                call: self,
-                operation: Operation::Update,
-                name,
-                generate_name: "",
-                old,
-                dry_run,
-                options: &Value::map,
-            };
-            if let Some(stored) = self
-                .execute(self.store_plan(&attempt, object, Some(&live)).await?)
-                .await?
-            {
-                return Ok(stored.revision);
-            }
-        }
-    }
-
+    /// Runs an update or a patch until it commits without a conflict.
     async fn modify(&self, proposal: &Proposal, options: &WriteOptions) -> Result<Reply> {
         if self.foreign_endpoint().is_some() && !self.is_scale() {
             return Err(self.not_built());
@@ -145,7 +122,7 @@ impl Call<'_> {
         loop {
             let (code, plan) = match self.live(self.name()).await? {
                 Some(live) => (200, self.plan_change(proposal, &live, options).await?),
-                None => (201, self.plan_first(proposal, options).await?),
+                None => (201, self.plan_create_on_update(proposal, options).await?),
             };
             if let Some(stored) = self.execute(plan).await? {
                 return self.reply(code, stored).await;
@@ -153,6 +130,7 @@ impl Call<'_> {
         }
     }
 
+    /// Plans an update of an object that exists.
     async fn plan_change(
         &self,
         proposal: &Proposal,
@@ -162,18 +140,23 @@ impl Call<'_> {
         if let Proposal::Replace(object) = proposal {
             self.check_uid(object, live.tree.uid())?;
         }
-        let scale = self
-            .is_scale()
-            .then(|| self.owned_scale(&live.tree))
-            .transpose()?;
+        let scale = if self.is_scale() {
+            Some(self.owned_scale(&live.tree)?)
+        } else {
+            None
+        };
         let old = scale.as_ref().unwrap_or(&live.tree);
         let proposed = self.propose(proposal, Some(old), options).await?;
         self.plan_update(proposed, live, old, options).await
     }
 
-    /// An update of an object that does not exist, which an apply, and for a few kinds a PUT, turns
-    /// into a create.
-    async fn plan_first(&self, proposal: &Proposal, options: &WriteOptions) -> Result<Plan> {
+    /// Plans an update of an object that does not exist. A server-side apply then creates it, and so
+    /// does a PUT for the kinds that allow create-on-update.
+    async fn plan_create_on_update(
+        &self,
+        proposal: &Proposal,
+        options: &WriteOptions,
+    ) -> Result<Plan> {
         let creates = match proposal {
             Proposal::Replace(_) => self.resource().rules()?.strategy.traits().create_on_update,
             Proposal::Patch(patch_type, _) => *patch_type == PatchType::Apply,
@@ -189,6 +172,7 @@ impl Call<'_> {
         self.plan_create(object, was_unlabelled, options).await
     }
 
+    /// A uid in an updated object is a precondition. The message is the one from upstream's storage.
     fn check_uid(&self, object: &Value, stored: &str) -> Result<()> {
         if object.uid().is_empty() || object.uid() == stored {
             return Ok(());
@@ -219,40 +203,36 @@ impl Call<'_> {
                 let value = self
                     .patched(*patch_type, old, &patch.value, options)
                     .await?;
-                let source = if *patch_type == PatchType::Apply {
-                    Source::Apply
-                } else {
-                    Source::Patch
+                let origin = match patch_type {
+                    PatchType::Apply => BodyOrigin::Apply,
+                    _ => BodyOrigin::Patch,
                 };
-                self.decode(
-                    Document {
-                        value,
-                        duplicates: patch.duplicates.clone(),
-                    },
-                    options,
-                    source,
-                )?
+                let document = Document {
+                    value,
+                    duplicates: patch.duplicates.clone(),
+                };
+                self.decode(document, options, origin)?
             }
         };
-        self.identify(&mut object)?;
+        self.ensure_name_matches(&mut object)?;
         if !matches!(proposal, Proposal::Patch(PatchType::Apply, _)) {
-            self.track(old, &mut object, options).await?;
+            self.update_managed_fields(old, &mut object, options)
+                .await?;
         }
         Ok(object)
     }
 
-    /// A POST that stores nothing itself.
-    async fn act(&self, mut object: Value, options: &WriteOptions) -> Result<Reply> {
+    /// Answers a POST that stores nothing itself, such as a review or an eviction.
+    async fn perform_action(&self, mut object: Value, options: &WriteOptions) -> Result<Reply> {
         let action = self.action().ok_or_else(|| self.not_built())?;
-        let name = if self.name().is_empty() {
-            object.name()
-        } else {
-            self.name()
-        }
-        .to_owned();
+        let name = match self.name() {
+            "" => object.name().to_owned(),
+            name => name.to_owned(),
+        };
         let options_value = || options.to_value("CreateOptions");
         let attempt = self.attempt(&name, None, options, &options_value);
-        self.track(None, &mut object, options).await?;
+        self.update_managed_fields(None, &mut object, options)
+            .await?;
         self.mutate(&attempt, Some(&mut object)).await?;
         let (api_version, kind) = self.kind();
         let mut errors = Errors::new();
@@ -271,7 +251,7 @@ impl Call<'_> {
         Reply::transient(201, action.perform(&attempt, object).await?)
     }
 
-    /// A stored object as this call shows it.
+    /// Makes the reply for a stored object: in the call's version, or as its `Scale`.
     pub(crate) async fn reply(&self, code: u16, stored: Object) -> Result<Reply> {
         if self.is_scale() {
             return Reply::transient(code, self.scale_of(&self.resource().read(&stored).await?)?);

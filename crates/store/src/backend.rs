@@ -1,4 +1,5 @@
-//! The seam between the in-memory store and whatever makes it durable.
+//! The interface between the store's memory and whatever makes it durable, and the hook for
+//! encryption at rest.
 
 use std::borrow::Cow;
 use std::io;
@@ -6,25 +7,28 @@ use std::path::PathBuf;
 
 use bytes::Bytes;
 
-use crate::OpenFailure;
 use crate::record::WallTime;
+use crate::{BoxError, OpenFailure};
 
-/// The revision of an empty store. Clients give 0 a meaning of its own.
+/// The revision of an empty store. It is not 0, as resourceVersion 0 means "any" to clients.
 pub(crate) const FIRST_REVISION: u64 = 1;
 
-/// Changes values on their way to and from the disk, for example to encrypt them. Memory holds
-/// plain values.
+/// Changes values on their way to and from the disk, as upstream's value transformers do for
+/// encryption at rest. Memory always holds plain values.
 pub trait Transformer: Send + Sync {
-    /// Turns a plain value into what is persisted. `None` persists it as it is.
-    fn seal(&self, collection: &str, key: &str, plain: &[u8]) -> Result<Option<Bytes>, String>;
+    /// Turns a plain value into what is persisted. `None` means that it is persisted as it is.
+    fn seal(&self, collection: &str, key: &str, plain: &[u8]) -> Result<Option<Bytes>, BoxError>;
 
-    /// Reverses `seal`.
-    fn unseal(&self, collection: &str, key: &str, sealed: &[u8]) -> Result<Unsealed, String>;
+    /// Turns a persisted value back into the plain one.
+    fn unseal(&self, collection: &str, key: &str, sealed: &[u8]) -> Result<Unsealed, BoxError>;
 }
 
+/// What [`Transformer::unseal`] returns.
 pub struct Unsealed {
+    /// The plain value.
     pub plain: Bytes,
-    /// Whether it would be sealed in another way now. Opening a store does that.
+    /// Whether it would be sealed differently now, as after a key rotation. The embedded store
+    /// rewrites such values when it opens.
     pub is_stale: bool,
 }
 
@@ -43,20 +47,21 @@ pub(crate) struct Mutation<'a> {
     pub(crate) revision: u64,
     /// The revision of the row that this one replaces or deletes.
     pub(crate) replaces: Option<u64>,
+    /// The new row, or `None` for a deletion.
     pub(crate) row: Option<Row<'a>>,
 }
 
-/// Durable storage. Dropping it releases what it holds.
+/// Durable storage for the committer. Dropping it closes its file and releases its lock.
 pub(crate) trait Backend: Send {
-    /// Makes all the mutations durable, or none. After an error, [`Self::reopen`] comes first.
-    fn persist(&mut self, mutations: &[Mutation<'_>]) -> Result<(), String>;
+    /// Makes all the mutations durable, or none. After an error, call [`Self::reopen`] before this.
+    fn persist(&mut self, mutations: &[Mutation<'_>]) -> Result<(), BoxError>;
 
-    /// Makes durable what it has noted since its last fsync.
+    /// Flushes what was written after the last commit's fsync: the note of the acknowledged revision.
     fn sync(&mut self) -> io::Result<()> {
         Ok(())
     }
 
-    /// Forgets what it knew, and returns the revision that is stored, if it stores any.
+    /// Opens the storage afresh after a failure. Returns the revision that it holds, if it holds any.
     fn reopen(&mut self) -> Result<Option<u64>, OpenFailure> {
         Ok(None)
     }
@@ -66,11 +71,12 @@ pub(crate) trait Backend: Send {
         true
     }
 
-    /// Whether its disk has space to speak of.
+    /// Whether its disk has enough free space for writes to be worth trying.
     fn has_room(&self) -> bool {
         true
     }
 
+    /// The data file, if there is one.
     fn file(&self) -> Option<PathBuf> {
         None
     }
@@ -80,7 +86,7 @@ pub(crate) trait Backend: Send {
 pub(crate) struct Volatile;
 
 impl Backend for Volatile {
-    fn persist(&mut self, _: &[Mutation<'_>]) -> Result<(), String> {
+    fn persist(&mut self, _: &[Mutation<'_>]) -> Result<(), BoxError> {
         Ok(())
     }
 }

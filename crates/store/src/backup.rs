@@ -17,7 +17,7 @@ use crate::{OpenFailure, Stored, Transformer};
 
 const FORMAT: u64 = 1;
 
-/// A backup that is known to be whole. Its values are sealed, as they were at rest.
+/// A snapshot file whose checksum is right. Its values are still encrypted, as they were at rest.
 pub struct Backup<'a> {
     revision: u64,
     taken: WallTime,
@@ -26,9 +26,10 @@ pub struct Backup<'a> {
 }
 
 impl<'a> Backup<'a> {
-    /// What every one starts with.
+    /// The first bytes of every snapshot file.
     pub const MAGIC: &'static [u8] = b"skeg snapshot\n";
 
+    /// Checks and reads the bytes of a snapshot file.
     pub fn parse(file: &'a [u8]) -> Result<Self, OpenFailure> {
         let damaged = |cause: &str| OpenFailure::Damaged(cause.to_owned());
         let start = file
@@ -78,10 +79,12 @@ impl<'a> Backup<'a> {
         self.revision
     }
 
+    /// How long ago it was taken.
     pub fn age(&self) -> Duration {
         Duration::from_millis(WallTime::now().0.saturating_sub(self.taken.0))
     }
 
+    /// How many records it has.
     pub fn records(&self) -> usize {
         self.rows.len()
     }
@@ -90,7 +93,7 @@ impl<'a> Backup<'a> {
         self.rows.iter()
     }
 
-    /// Each as it was at rest.
+    /// The value of each record, as it was at rest.
     pub fn values(&self) -> impl Iterator<Item = &[u8]> {
         self.rows.iter().map(|row| &*row.value)
     }
@@ -108,14 +111,9 @@ impl<'a> Backup<'a> {
         self.rows.iter().map(move |row| {
             let object = transformer
                 .unseal(row.collection, row.key, &row.value)
-                .and_then(|it| O::load(row.key, &it.plain));
-            (
-                row,
-                object.map_err(|reason| OpenFailure::Unreadable {
-                    key: row.key.into(),
-                    reason,
-                }),
-            )
+                .and_then(|unsealed| O::load(row.key, &unsealed.plain))
+                .map_err(|reason| OpenFailure::unreadable(row.key, reason));
+            (row, object)
         })
     }
 }

@@ -1,14 +1,16 @@
+//! Reading and watching the records of one resource.
+
 use std::ops::Bound;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use crate::state::{Identity, Shared, set};
+use crate::state::{CollectionId, Shared, set};
 use crate::{Change, Gone, Record, Scope, Snapshot, SnapshotError, Stored, Unreadable, Watcher};
 
 /// A handle on the records under one key prefix, such as `/registry/pods`. Cheap to clone.
 pub struct Collection<O> {
     pub(crate) shared: Arc<Shared<O>>,
-    pub(crate) identity: Arc<Identity>,
+    pub(crate) identity: Arc<CollectionId>,
 }
 
 impl<O> Clone for Collection<O> {
@@ -34,8 +36,8 @@ impl<O: Stored> Collection<O> {
             .cloned()
     }
 
-    /// Fails if what etcd has at `key` cannot be read. [`Self::get`] then gives the last version
-    /// that could.
+    /// Fails if the value that etcd has at `key` cannot be decoded. [`Self::get`] then returns the last
+    /// version that could be.
     pub fn check(&self, key: &str) -> Result<(), Unreadable> {
         self.shared.state.read().tables[self.identity.index].check(key)
     }
@@ -47,9 +49,10 @@ impl<O: Stored> Collection<O> {
             .unreadable
             .range::<str, _>((Bound::Included(prefix), Bound::Unbounded))
             .next();
-        first
-            .filter(|(key, _)| key.starts_with(prefix))
-            .map_or(Ok(()), |(key, _)| table.check(key))
+        match first {
+            Some((key, _)) if key.starts_with(prefix) => table.check(key),
+            _ => Ok(()),
+        }
     }
 
     /// The collection as it is now.
@@ -61,7 +64,8 @@ impl<O: Stored> Collection<O> {
         }
     }
 
-    /// The collection as it was at `revision`. Takes time in proportion to its changes since.
+    /// The collection as it was at `revision`. This undoes each change since then, so it takes longer
+    /// the more there were.
     pub fn snapshot_at(&self, revision: u64) -> Result<Snapshot<O>, SnapshotError> {
         let state = self.shared.state.read();
         if revision > state.revision {
@@ -80,7 +84,8 @@ impl<O: Stored> Collection<O> {
         Ok(Snapshot { records, revision })
     }
 
-    /// The revision of the last change here, or that at which the store opened. Takes no lock.
+    /// The revision of the collection's last change, or the one at which the store opened. This takes no
+    /// lock.
     pub fn changed_at(&self) -> u64 {
         self.identity.changed_at.load(Ordering::Acquire)
     }

@@ -1,7 +1,8 @@
-//! The thread that makes every change: group commit, expiry and the compaction of history.
+//! The embedded store's one writing thread. It groups commits so that they share an fsync, deletes
+//! expired records, and compacts history.
 //!
-//! After a write fails, or the thread panics, it refuses commits until it has opened the file
-//! again. The file then tells whether the group that was under way has been stored.
+//! After a write fails or the thread panics, it refuses commits until it has opened the file again.
+//! The file then shows whether the group that was under way has been stored.
 
 mod group;
 
@@ -18,20 +19,21 @@ use self::group::Group;
 use crate::backend::Backend;
 use crate::record::WallTime;
 use crate::state::Shared;
-use crate::{Change, CommitError, OpenFailure, Options, Record, Stored, Unavailable, Write};
+use crate::{
+    BoxError, Change, CommitError, OpenFailure, Options, Record, Stored, Unavailable, Write,
+};
 
-/// A deadline on the wall clock is checked this often, as that clock may be set or the machine may
-/// sleep.
+/// Expiries are checked at least this often, as the wall clock may be set or the machine may sleep.
 const LONGEST_EXPIRY_WAIT: Duration = Duration::from_secs(10 * 60);
-/// A commit to disk costs as much CPU as a few whole requests. After a group of this many, the next
-/// is given time to fill.
-const CROWD: usize = 3;
+/// A commit to disk costs as much CPU as a few whole requests. So after a group of at least this many
+/// commits, the next group is given a little time to fill.
+const BUSY_GROUP_SIZE: usize = 3;
 const GATHERING_STEP: Duration = Duration::from_micros(500);
-const MOST_GATHERING_STEPS: usize = 4;
+const MAX_GATHERING_STEPS: usize = 4;
 /// How long after the last commit the backend is synced once more.
 const IDLE_SYNC_DELAY: Duration = Duration::from_secs(1);
-/// Opening reads the whole file. The next try waits so many times as long as the last one took.
-const REOPEN_PATIENCE: u32 = 10;
+/// Reopening reads the whole file. So the next try waits this many times as long as the last one took.
+const REOPEN_DELAY_FACTOR: u32 = 10;
 
 pub(crate) type Outcome<O> = Result<Vec<Arc<Change<O>>>, CommitError>;
 
@@ -45,16 +47,16 @@ pub(crate) enum Message<O> {
     Close,
 }
 
-/// When a record expires, its table and its key.
+/// When a record expires, the index of its table, and its key. They sort by time.
 type Expiry = (WallTime, usize, Arc<str>);
 
 fn expiry_of<O>(table: usize, record: &Record<O>) -> Option<Expiry> {
     Some((record.expiry?, table, record.key.clone()))
 }
 
-/// Waits for as long as more keep coming, within a limit.
+/// Collects messages for as long as more keep arriving, up to two milliseconds.
 fn gather<O>(inbox: &Receiver<Message<O>>, waiting: &mut VecDeque<Message<O>>) {
-    for _ in 0..MOST_GATHERING_STEPS {
+    for _ in 0..MAX_GATHERING_STEPS {
         waiting.extend(inbox.try_iter());
         let before = waiting.len();
         std::thread::sleep(GATHERING_STEP);
@@ -78,13 +80,15 @@ pub(crate) struct Committer<O> {
     /// Set while the backend cannot be used.
     outage: Option<Outage>,
     reopen_delay: Duration,
+    /// When to sync the backend, if no other commit comes before.
     sync_at: Option<Instant>,
 }
 
+/// A time during which the disk cannot be written to.
 struct Outage {
     cause: Arc<str>,
     reopen_at: Instant,
-    /// If the disk was full, room on it is reason to try sooner.
+    /// If the disk was full, the file is reopened as soon as there is room, even before `reopen_at`.
     was_full: bool,
 }
 
@@ -96,13 +100,13 @@ impl<O: Stored> Committer<O> {
     ) -> Self {
         let state = shared.state.read();
         let tables = state.tables.iter().enumerate();
-        // Built at once, which is quicker than an insert for each.
+        // Collecting them all at once is quicker than inserting each.
         let expiries = tables
             .flat_map(|(index, table)| {
                 table
                     .records
                     .values()
-                    .filter_map(move |it| expiry_of(index, it))
+                    .filter_map(move |record| expiry_of(index, record))
             })
             .collect();
         drop(state);
@@ -137,16 +141,15 @@ impl<O: Stored> Committer<O> {
     }
 
     fn serve(&mut self, inbox: &Receiver<Message<O>>) {
-        let mut is_crowded = false;
+        let mut is_busy = false;
         while !self.is_closing {
             if self.waiting.is_empty() {
-                self.waiting
-                    .extend(match inbox.recv_timeout(self.time_to_next_chore()) {
-                        Ok(message) => Some(message),
-                        Err(RecvTimeoutError::Timeout) => None,
-                        Err(RecvTimeoutError::Disconnected) => Some(Message::Close),
-                    });
-                if is_crowded {
+                match inbox.recv_timeout(self.time_to_next_chore()) {
+                    Ok(message) => self.waiting.push_back(message),
+                    Err(RecvTimeoutError::Timeout) => {}
+                    Err(RecvTimeoutError::Disconnected) => self.waiting.push_back(Message::Close),
+                }
+                if is_busy {
                     gather(inbox, &mut self.waiting);
                 }
             }
@@ -154,20 +157,21 @@ impl<O: Stored> Committer<O> {
             match self.outage.as_ref().map(|outage| outage.cause.clone()) {
                 Some(cause) => self.refuse_waiting(&cause),
                 None => {
-                    is_crowded = self.serve_group(inbox) >= CROWD && self.backend.file().is_some()
+                    let commits = self.serve_group(inbox);
+                    is_busy = commits >= BUSY_GROUP_SIZE && self.backend.file().is_some();
                 }
             }
-            if self
+            let is_sync_due = self
                 .sync_at
                 .take_if(|time| *time <= Instant::now())
-                .is_some()
-                && let Err(error) = self.backend.sync()
-            {
+                .is_some();
+            if is_sync_due && let Err(error) = self.backend.sync() {
                 self.fail(error);
             }
         }
     }
 
+    /// How long the thread may sleep if no commit comes.
     fn time_to_next_chore(&self) -> Duration {
         let until = |time: Instant| time.saturating_duration_since(Instant::now());
         if let Some(outage) = &self.outage {
@@ -187,7 +191,7 @@ impl<O: Stored> Committer<O> {
             .state
             .read()
             .history_start()
-            .map(|it| longest_age.saturating_sub(it.elapsed()));
+            .map(|oldest| longest_age.saturating_sub(oldest.elapsed()));
         let look_for_room = self
             .shared
             .unavailable
@@ -198,8 +202,8 @@ impl<O: Stored> Committer<O> {
         chores.into_iter().flatten().min().unwrap_or(Duration::MAX)
     }
 
-    /// Commits the expiries that are due and as many messages as fit, with one fsync. Returns how
-    /// many commits did.
+    /// Commits as many waiting commits as fit in a group, and the expiries that are due, with one fsync.
+    /// Returns the number of commits in the group.
     fn serve_group(&mut self, inbox: &Receiver<Message<O>>) -> usize {
         let mut group = Group::new(self.shared.clone());
         let mut replies = Vec::new();
@@ -219,18 +223,20 @@ impl<O: Stored> Committer<O> {
             .err()
             .map(|error| self.fail(error));
         let served = replies.len();
-        // A conflict is also answered only now, so that its retry reads the write that it lost to.
+        // A conflict is answered only now too, so that the writer's retry reads the write that it lost to.
         for (reply, outcome) in replies {
-            drop(reply.send(match (&failure, outcome) {
+            let outcome = match (&failure, outcome) {
                 (None, outcome) => outcome,
                 (Some(cause), Ok(_)) => Err(CommitError::Uncertain(cause.clone())),
                 (Some(cause), Err(_)) => Err(Unavailable::Failed(cause.clone()).into()),
-            }));
+            };
+            // The writer may have stopped waiting.
+            drop(reply.send(outcome));
         }
         served
     }
 
-    fn persist_and_publish(&mut self, group: &Group<O>) -> Result<(), String> {
+    fn persist_and_publish(&mut self, group: &Group<O>) -> Result<(), BoxError> {
         let mutations = group.mutations();
         if !mutations.is_empty() {
             self.unpublished = group
@@ -248,6 +254,7 @@ impl<O: Stored> Committer<O> {
         Ok(())
     }
 
+    /// Makes the persisted changes visible, and updates the expiries.
     fn publish(&mut self) {
         let now = Instant::now();
         self.shared.publish(&self.options, |state, woken| {
@@ -259,30 +266,23 @@ impl<O: Stored> Committer<O> {
             }
         });
         for (table, change) in self.unpublished.drain(..) {
-            if let Some(expiry) = change
-                .previous
-                .as_ref()
-                .and_then(|record| expiry_of(table, record))
-            {
-                self.expiries.remove(&expiry);
+            let expiry = |record: &Arc<Record<O>>| expiry_of(table, record);
+            if let Some(old) = change.previous.as_ref().and_then(expiry) {
+                self.expiries.remove(&old);
             }
-            self.expiries.extend(
-                change
-                    .current
-                    .as_ref()
-                    .and_then(|record| expiry_of(table, record)),
-            );
+            if let Some(new) = change.current.as_ref().and_then(expiry) {
+                self.expiries.insert(new);
+            }
         }
     }
 
     fn refuse_waiting(&mut self, cause: &Arc<str>) {
         for message in self.waiting.drain(..) {
             match message {
-                Message::Commit(commit) => drop(
-                    commit
-                        .reply
-                        .send(Err(Unavailable::Failed(cause.clone()).into())),
-                ),
+                Message::Commit(commit) => {
+                    let refusal = Unavailable::Failed(cause.clone());
+                    drop(commit.reply.send(Err(refusal.into())));
+                }
                 Message::Close => self.is_closing = true,
             }
         }
@@ -291,15 +291,12 @@ impl<O: Stored> Committer<O> {
     /// Begins an outage, and returns its cause.
     fn fail(&mut self, cause: impl Display) -> Arc<str> {
         let cause = Arc::<str>::from(cause.to_string());
-        if self
-            .shared
-            .unavailable
-            .lock()
-            .replace(Unavailable::Failed(cause.clone()))
-            .is_none()
-        {
+        let failure = Unavailable::Failed(cause.clone());
+        let was_healthy = self.shared.unavailable.lock().replace(failure).is_none();
+        if was_healthy {
             tracing::error!(
-                "cannot write to the store: {cause}; reads go on, and writes resume when the disk takes them"
+                "cannot write to the store: {cause}; reads go on, and writes resume when the disk \
+                 takes them"
             );
         }
         let reopen_at = Instant::now() + self.reopen_delay;
@@ -312,7 +309,7 @@ impl<O: Stored> Committer<O> {
         cause
     }
 
-    /// Tries to end an outage, if that is due.
+    /// Tries to end an outage by reopening the file, if it is time for that.
     fn recover(&mut self) {
         let started = Instant::now();
         let is_due = |outage: &mut Outage| {
@@ -323,13 +320,13 @@ impl<O: Stored> Committer<O> {
             self.reopen_delay = self
                 .options
                 .reopen_delay
-                .max(started.elapsed() * REOPEN_PATIENCE);
+                .max(started.elapsed() * REOPEN_DELAY_FACTOR);
             if let Err(failure) = outcome {
                 self.fail(failure);
             }
         }
-        // On a disk that is still full, writes are tried, as a deletion may fit and make room. But
-        // it is not healthy.
+        // While the disk is still full, writes are tried, since a deletion may fit and make room. But the
+        // store does not count as healthy until there is room.
         let mut unavailable = self.shared.unavailable.lock();
         if unavailable.is_some() && self.outage.is_none() && self.backend.has_room() {
             *unavailable = None;
@@ -337,6 +334,7 @@ impl<O: Stored> Committer<O> {
         }
     }
 
+    /// Reopens the file, and publishes or drops the group that failed, according to what the file holds.
     fn reopen(&mut self) -> Result<(), OpenFailure> {
         let visible = self.shared.state.read().revision;
         let attempted = self

@@ -1,4 +1,5 @@
-//! The records of a store that is being opened.
+//! Collects the records of the embedded store while its file is being read, and writes them to a new
+//! file if some are encrypted with an old key.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,9 +8,9 @@ use parking_lot::Mutex;
 
 use crate::backend::{Backend, Mutation, Row};
 use crate::state::State;
-use crate::{OpenFailure, Record, Stored, Transformer};
+use crate::{BoxError, OpenFailure, Record, Stored, Transformer};
 
-/// Bounds the sealed values that a copy holds in memory.
+/// How many rows a copy seals at a time, which bounds its memory.
 const ROWS_AT_ONCE: usize = 1024;
 
 pub(crate) struct Contents<'a, O> {
@@ -27,7 +28,7 @@ impl<'a, O: Stored> Contents<'a, O> {
         }
     }
 
-    /// The order does not matter, as a backend holds one row for each key.
+    /// Unseals and loads one row. The order does not matter, as a backend holds one row for each key.
     pub(crate) fn add(&self, revision: u64, row: Row<'_>) -> Result<(), OpenFailure> {
         let Row {
             collection,
@@ -35,20 +36,20 @@ impl<'a, O: Stored> Contents<'a, O> {
             expiry,
             value,
         } = row;
-        let unreadable = |reason| OpenFailure::Unreadable {
-            key: key.into(),
-            reason,
+        let unreadable = |reason| OpenFailure::unreadable(key, reason);
+        let object = match self.transformer {
+            Some(transformer) => {
+                let unsealed = transformer
+                    .unseal(collection, key, &value)
+                    .map_err(unreadable)?;
+                if unsealed.is_stale {
+                    self.has_stale.store(true, Ordering::Relaxed);
+                }
+                O::load(key, &unsealed.plain)
+            }
+            None => O::load(key, &value),
         };
-        let unsealed = self
-            .transformer
-            .map(|it| it.unseal(collection, key, &value))
-            .transpose()
-            .map_err(unreadable)?;
-        if unsealed.as_ref().is_some_and(|it| it.is_stale) {
-            self.has_stale.store(true, Ordering::Relaxed);
-        }
-        let object =
-            O::load(key, unsealed.as_ref().map_or(&value, |it| &it.plain)).map_err(unreadable)?;
+        let object = object.map_err(unreadable)?;
         let record = Arc::new(Record {
             key: key.into(),
             revision,
@@ -72,9 +73,9 @@ impl<'a, O: Stored> Contents<'a, O> {
         self.state.into_inner()
     }
 
-    /// Seals every record anew into an empty backend. Each keeps its revision, and so does the
-    /// store.
-    pub(crate) fn copy_to(&self, backend: &mut dyn Backend, revision: u64) -> Result<(), String> {
+    /// Seals every record anew, and writes it to an empty backend. The records and the store keep their
+    /// revisions.
+    pub(crate) fn copy_to(&self, backend: &mut dyn Backend, revision: u64) -> Result<(), BoxError> {
         let state = self.state.lock();
         let tables = state.tables.iter();
         let mut records: Vec<_> = tables
@@ -87,10 +88,11 @@ impl<'a, O: Stored> Contents<'a, O> {
             .collect();
         records.sort_by_key(|(_, record)| record.revision);
         for batch in records.chunks(ROWS_AT_ONCE) {
-            let seal = |&(collection, record): &(&str, &Arc<Record<O>>)| {
-                self.transformer.map_or(Ok(None), |it| {
-                    it.seal(collection, &record.key, &record.object.bytes())
-                })
+            let seal = |&(collection, record): &(&str, &Arc<Record<O>>)| match self.transformer {
+                Some(transformer) => {
+                    transformer.seal(collection, &record.key, &record.object.bytes())
+                }
+                None => Ok(None),
             };
             let sealed = batch.iter().map(seal).collect::<Result<Vec<_>, _>>()?;
             let mutations = batch
@@ -114,6 +116,7 @@ impl<'a, O: Stored> Contents<'a, O> {
                 });
             backend.persist(&mutations.collect::<Vec<_>>())?;
         }
+        // A mutation without a row records the store's own revision.
         backend.persist(&[Mutation {
             revision,
             replaces: None,

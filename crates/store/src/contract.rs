@@ -20,7 +20,9 @@ use crate::{Codec, CommitError, Etcd, Layout, Options, Store};
 
 /// Where a case keeps its records. It is empty at first.
 pub enum Place {
+    /// The embedded store, in this folder.
     Folder(PathBuf),
+    /// A prefix in this etcd.
     Etcd(Etcd),
 }
 
@@ -39,6 +41,7 @@ impl Place {
     }
 }
 
+/// One test of the contract. It panics if the backend breaks it.
 pub type Case = fn(Place) -> Pin<Box<dyn Future<Output = ()> + Send>>;
 
 macro_rules! cases {
@@ -98,11 +101,11 @@ impl Codec<Text> for Plain {
             .map(|(slash, _)| &key[..slash])
     }
 
-    fn encode(&self, _: &str, object: &Text) -> Result<Bytes, String> {
+    fn encode(&self, _: &str, object: &Text) -> Result<Bytes, crate::BoxError> {
         Ok(object.0.clone().into())
     }
 
-    fn decode(&self, collection: &str, value: &[u8]) -> Result<Text, String> {
+    fn decode(&self, collection: &str, value: &[u8]) -> Result<Text, crate::BoxError> {
         crate::Stored::load(collection, value)
     }
 

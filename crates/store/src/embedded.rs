@@ -19,15 +19,15 @@ use self::database::Database;
 use self::medium::DataFile;
 pub use self::salvage::Loss;
 use self::scan::Visitor;
-use crate::OpenFailure;
 use crate::backend::{Backend, Mutation};
+use crate::{BoxError, OpenFailure};
 
-/// The embedded store, in its folder.
+/// The name of the embedded store's file in the data folder.
 pub const DATA_FILE: &str = "store.redb";
 pub(crate) const UNFINISHED_FILE: &str = "store.redb.new";
-const ROOT: u32 = 0;
+const ROOT_UID: u32 = 0;
 /// With less free space, a store whose write has failed stays unhealthy.
-const LEAST_ROOM: u64 = 512 << 10;
+const MIN_FREE_BYTES: u64 = 512 << 10;
 const READ_AHEAD_BYTES: usize = 128 << 10;
 
 pub(crate) struct Embedded {
@@ -38,7 +38,7 @@ pub(crate) struct Embedded {
 }
 
 impl Backend for Embedded {
-    fn persist(&mut self, mutations: &[Mutation<'_>]) -> Result<(), String> {
+    fn persist(&mut self, mutations: &[Mutation<'_>]) -> Result<(), BoxError> {
         self.database.persist(mutations)
     }
 
@@ -55,11 +55,11 @@ impl Backend for Embedded {
     }
 
     fn has_room(&self) -> bool {
-        // A file system that cannot tell is left to fail the next write.
+        // If the file system cannot tell its free space, the next write will find out.
         let Ok(disk) = rustix::fs::statvfs(&self.path) else {
             return true;
         };
-        disk.f_blocks == 0 || disk.f_bavail.saturating_mul(disk.f_frsize) >= LEAST_ROOM
+        disk.f_blocks == 0 || disk.f_bavail.saturating_mul(disk.f_frsize) >= MIN_FREE_BYTES
     }
 
     fn file(&self) -> Option<PathBuf> {
@@ -67,7 +67,7 @@ impl Backend for Embedded {
     }
 }
 
-/// A lock on the folder itself, which leaves no file behind and ends with the process.
+/// An exclusive lock on a data folder. It leaves no file behind, and ends with the process.
 pub struct FolderLock(File);
 
 impl FolderLock {
@@ -80,6 +80,7 @@ impl FolderLock {
         Ok(Self(handle))
     }
 
+    /// Creates the folder, for its owner alone, if it is missing, and locks it.
     pub fn create(folder: &Path) -> Result<Self, OpenFailure> {
         DirBuilder::new()
             .recursive(true)
@@ -112,7 +113,7 @@ pub(crate) fn open(
         finish_file(folder)?;
     }
     let (database, revision) = open_file(&path, visit)?;
-    // An interrupted restore leaves it, with the Secrets that it had got to.
+    // An interrupted restore leaves this file behind, and it may hold Secrets. Usually there is none.
     fs::remove_file(folder.join(UNFINISHED_FILE)).unwrap_or_default();
     Ok((
         Embedded {
@@ -124,8 +125,8 @@ pub(crate) fn open(
     ))
 }
 
-/// Brings a file into the kernel's cache in its own order, which a disk does far faster than in
-/// that of its rows.
+/// Reads the file from start to end into the kernel's cache. A disk does that far faster than the
+/// scattered reads of the rows.
 fn read_ahead(file: File) -> io::Result<u64> {
     io::copy(
         &mut BufReader::with_capacity(READ_AHEAD_BYTES, file),
@@ -134,21 +135,22 @@ fn read_ahead(file: File) -> io::Result<u64> {
 }
 
 impl Embedded {
-    /// Moves to a new file, which `fill` writes.
+    /// Switches to a new data file, whose rows `fill` writes.
     pub(crate) fn replace(
         &mut self,
         folder: &Path,
-        fill: impl FnOnce(&mut Database) -> Result<(), String>,
+        fill: impl FnOnce(&mut Database) -> Result<(), BoxError>,
     ) -> Result<(), OpenFailure> {
         self.database = replace_file(folder, fill)?;
         Ok(())
     }
 }
 
-/// Until the new file is whole, the old one stays as it is. The caller holds the lock.
+/// Writes a new data file with `fill`, and renames it over the old one once it is complete. The caller
+/// holds the folder's lock.
 pub(crate) fn replace_file(
     folder: &Path,
-    fill: impl FnOnce(&mut Database) -> Result<(), String>,
+    fill: impl FnOnce(&mut Database) -> Result<(), BoxError>,
 ) -> Result<Database, OpenFailure> {
     let write = || {
         let (mut fresh, _) = open_file(&start_file(folder)?, |_, _| Ok(()))?;
@@ -156,7 +158,7 @@ pub(crate) fn replace_file(
         finish_file(folder)?;
         Ok(fresh)
     };
-    // It may have filled the disk.
+    // A file that could not be finished may have filled the disk.
     write().inspect_err(|_| drop(fs::remove_file(folder.join(UNFINISHED_FILE))))
 }
 
@@ -178,7 +180,8 @@ fn open_file(
 /// Writes a data file without records, under a name that a later start ignores.
 fn start_file(folder: &Path) -> Result<PathBuf, OpenFailure> {
     let path = folder.join(UNFINISHED_FILE);
-    // Not truncated, as the folder's owner may have made it a link.
+    // An old one is removed and not truncated, since the folder's owner could have made it a link to a
+    // file that root should not overwrite.
     fs::remove_file(&path).unwrap_or_default();
     let mut file = File::options()
         .write(true)
@@ -186,7 +189,7 @@ fn start_file(folder: &Path) -> Result<PathBuf, OpenFailure> {
         .mode(0o600)
         .open(&path)?;
     // Root may restore the folder of a service, which must still be able to open it.
-    if file.metadata()?.uid() == ROOT {
+    if file.metadata()?.uid() == ROOT_UID {
         let owner = folder.metadata()?;
         // Some file systems keep no owners.
         fchown(&file, Some(owner.uid()), Some(owner.gid())).unwrap_or_default();
@@ -196,8 +199,7 @@ fn start_file(folder: &Path) -> Result<PathBuf, OpenFailure> {
     Ok(path)
 }
 
-/// A data file gets its name only once it is whole, so a crash before leaves the folder as good as
-/// it was.
+/// Gives the new data file its real name. A crash before this leaves the folder as it was.
 fn finish_file(folder: &Path) -> io::Result<()> {
     fs::rename(folder.join(UNFINISHED_FILE), folder.join(DATA_FILE))?;
     File::open(folder)?.sync_all()

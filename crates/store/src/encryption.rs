@@ -1,5 +1,5 @@
-//! Encrypts stored values as an `EncryptionConfiguration` says, with upstream's prefixes and byte
-//! layouts.
+//! Encryption at rest: encrypts stored values as an `EncryptionConfiguration` says, with upstream's
+//! prefixes and byte layouts, so that either server can read the other's values.
 
 mod cipher;
 mod file;
@@ -12,99 +12,120 @@ use bytes::Bytes;
 use skeg_schema::builtin;
 
 use self::cipher::Cipher;
-use crate::{Transformer, Unsealed};
+pub use self::file::EncryptionConfigError;
+use crate::{BoxError, Transformer, Unsealed};
 
-/// Starts every encrypted value, and goes on with `PROVIDER:v1:KEY-NAME:`.
+/// The start of every encrypted value. `PROVIDER:v1:KEY-NAME:` follows it.
 const MARK: &str = "k8s:enc:";
 
 /// Which resources are encrypted, and how. By default none is.
 #[derive(Default)]
 pub struct Encryption {
-    /// The providers of each resource, by group and plural, either of which may be `*`. The first
-    /// provider is used to write, and all of them to read.
-    ways: HashMap<(String, String), Vec<Way>>,
+    /// The providers for each group and plural, either of which may be `*`. The first one encrypts, and
+    /// any of them may decrypt.
+    providers: HashMap<(String, String), Vec<ProviderKey>>,
     /// The group and plural of each built-in collection.
     built_in: HashMap<&'static str, (&'static str, &'static str)>,
 }
 
-/// One way to store a value, like a provider in an `EncryptionConfiguration`.
+/// One provider with one key, or the `identity` provider.
 #[derive(Clone)]
-enum Way {
-    Plain,
+enum ProviderKey {
+    Identity,
     Encrypted { prefix: String, cipher: Cipher },
 }
 
 impl Encryption {
-    pub fn parse(text: &[u8]) -> Result<Self, String> {
-        // Of two resources that share a collection, as events do, the first names it.
+    /// Reads an `EncryptionConfiguration` file.
+    pub fn parse(text: &[u8]) -> Result<Self, EncryptionConfigError> {
+        // Events are served by two groups and stored once. The first resource names the collection.
         let stored = builtin::resources().iter().rev();
         let built_in = stored
-            .filter_map(|it| Some((it.storage.as_ref()?.prefix, (it.group, it.plural))))
+            .filter_map(|facts| Some((facts.storage.as_ref()?.prefix, (facts.group, facts.plural))))
             .collect();
         Ok(Self {
-            ways: file::parse(text)?,
+            providers: file::parse(text)?,
             built_in,
         })
     }
 
-    fn ways_of(&self, collection: &str) -> &[Way] {
-        if self.ways.is_empty() {
-            return &[Way::Plain];
+    fn providers_of(&self, collection: &str) -> &[ProviderKey] {
+        if self.providers.is_empty() {
+            return &[ProviderKey::Identity];
         }
         let custom = || collection.strip_prefix("/registry/")?.split_once('/');
-        // The servers' leases and the map of node ports are no resources, so no request could move
-        // them to a new key.
+        // The API servers' leases and the bitmap of node ports stay plain. No API serves them, so no request
+        // could rewrite them under a new key.
         let Some((group, plural)) = self.built_in.get(collection).copied().or_else(custom) else {
-            return &[Way::Plain];
+            return &[ProviderKey::Identity];
         };
         let mut names = [(group, plural), (group, "*"), ("*", "*")].into_iter();
         names
-            .find_map(|(group, plural)| self.ways.get(&(group.into(), plural.into())))
-            .map_or(&[Way::Plain], |it| it)
+            .find_map(|(group, plural)| self.providers.get(&(group.into(), plural.into())))
+            .map_or(&[ProviderKey::Identity], Vec::as_slice)
     }
 }
 
 impl Transformer for Encryption {
-    fn seal(&self, collection: &str, key: &str, plain: &[u8]) -> Result<Option<Bytes>, String> {
-        let [Way::Encrypted { prefix, cipher }, ..] = self.ways_of(collection) else {
+    fn seal(&self, collection: &str, key: &str, plain: &[u8]) -> Result<Option<Bytes>, BoxError> {
+        let [ProviderKey::Encrypted { prefix, cipher }, ..] = self.providers_of(collection) else {
             return Ok(None);
         };
         let sealed = cipher.encrypt(key, plain).ok_or("the cipher failed")?;
         Ok(Some([prefix.as_bytes(), &sealed].concat().into()))
     }
 
-    fn unseal(&self, collection: &str, key: &str, sealed: &[u8]) -> Result<Unsealed, String> {
-        let opened = self
-            .ways_of(collection)
-            .iter()
-            .enumerate()
-            .find_map(|(index, way)| {
-                let plain = match way {
-                    Way::Plain => (!sealed.starts_with(MARK.as_bytes()))
-                        .then(|| Bytes::copy_from_slice(sealed))?,
-                    Way::Encrypted { prefix, cipher } => cipher
-                        .decrypt(key, sealed.strip_prefix(prefix.as_bytes())?)?
-                        .into(),
-                };
-                Some(Unsealed {
+    fn unseal(&self, collection: &str, key: &str, sealed: &[u8]) -> Result<Unsealed, BoxError> {
+        for (index, provider) in self.providers_of(collection).iter().enumerate() {
+            if let Some(plain) = provider.decrypt(key, sealed) {
+                return Ok(Unsealed {
                     plain,
                     is_stale: index > 0,
-                })
-            });
-        opened.ok_or_else(|| what_is_missing(sealed))
+                });
+            }
+        }
+        Err(DecryptError::of(sealed).into())
     }
 }
 
-fn what_is_missing(sealed: &[u8]) -> String {
-    let Some(rest) = sealed.strip_prefix(MARK.as_bytes()) else {
-        return "it is not encrypted, and --encryption-provider-config has no identity provider for it".to_owned();
-    };
-    let mut parts = rest
-        .split(|&byte| byte == b':')
-        .map(String::from_utf8_lossy);
-    let provider = parts.next().unwrap_or_default();
-    let name = parts.nth(1).unwrap_or_default();
-    format!(
-        "it needs the {provider} key {name:?}, which is missing or different in --encryption-provider-config"
-    )
+impl ProviderKey {
+    /// The plain value, if this provider and key wrote `sealed`.
+    fn decrypt(&self, key: &str, sealed: &[u8]) -> Option<Bytes> {
+        match self {
+            Self::Identity if sealed.starts_with(MARK.as_bytes()) => None,
+            Self::Identity => Some(Bytes::copy_from_slice(sealed)),
+            Self::Encrypted { prefix, cipher } => {
+                let ciphertext = sealed.strip_prefix(prefix.as_bytes())?;
+                cipher.decrypt(key, ciphertext).map(Bytes::from)
+            }
+        }
+    }
+}
+
+/// What the configuration lacks for reading a value.
+#[derive(Debug, thiserror::Error)]
+enum DecryptError {
+    #[error(
+        "it is not encrypted, and --encryption-provider-config has no identity provider for it"
+    )]
+    NoIdentityProvider,
+    #[error(
+        "it needs the {provider} key {name:?}, which is missing or different in \
+         --encryption-provider-config"
+    )]
+    NoKey { provider: String, name: String },
+}
+
+impl DecryptError {
+    fn of(sealed: &[u8]) -> Self {
+        let Some(rest) = sealed.strip_prefix(MARK.as_bytes()) else {
+            return Self::NoIdentityProvider;
+        };
+        let mut parts = rest
+            .split(|&byte| byte == b':')
+            .map(String::from_utf8_lossy);
+        let provider = parts.next().unwrap_or_default().into_owned();
+        let name = parts.nth(1).unwrap_or_default().into_owned();
+        Self::NoKey { provider, name }
+    }
 }

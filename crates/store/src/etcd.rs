@@ -1,9 +1,9 @@
 //! The etcd backend. Memory is a copy of etcd that one watch keeps up to date, and a commit is a
 //! transaction there.
 //!
-//! The watch spans all of etcd's keys, so every revision brings an event. The copy therefore knows
-//! how far it has come without progress notifications, which older versions send out of order, and
-//! it notices an event that is missing.
+//! The watch covers all of etcd's keys, so every revision brings an event. The copy therefore knows
+//! its revision without progress notifications, which older versions of etcd send out of order, and it
+//! notices when an event is missing.
 
 pub mod client;
 mod commit;
@@ -29,38 +29,38 @@ use tokio::time::timeout;
 use self::format::Format;
 pub use self::format::{Codec, Layout};
 use self::leases::Leases;
-use self::link::{Link, REQUEST_LIMIT};
+use self::link::{Link, REQUEST_TIMEOUT};
 pub use self::restore::{EtcdRestore, RestoreError};
 pub use crate::etcd::client::Endpoint;
 use crate::state::{Shared, State};
 use crate::{Options, Stored, Unavailable};
 
 /// How long a start waits for a member to answer.
-const START_LIMIT: Duration = Duration::from_secs(20);
+const START_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// Where a store is in etcd.
+/// How to reach etcd, and where in it the cluster's keys are.
 #[derive(Clone)]
 pub struct Etcd {
     /// Members of one cluster. The first that works is used until it fails.
     pub endpoints: Vec<Endpoint>,
-    /// Asked for each new secure connection, so that certificates can be renewed.
+    /// Gives the TLS settings for each new connection, so that renewed certificates are picked up.
     pub tls: Option<Arc<dyn Fn() -> Arc<ClientConfig> + Send + Sync>>,
-    /// Takes the place of `/registry` in keys.
+    /// `--etcd-prefix`, which takes the place of `/registry` in keys.
     pub prefix: String,
-    /// How often etcd's history is dropped, if at all.
+    /// How often etcd's history is compacted, if at all.
     pub compaction_interval: Option<Duration>,
 }
 
-/// What the commits of a store on etcd share with the task that follows etcd.
+/// This server's copy of etcd: what its commits share with the task that follows etcd.
 pub(crate) struct Replica<O> {
     shared: Arc<Shared<O>>,
     pub(crate) link: Link,
     pub(crate) format: Format<O>,
     pub(crate) leases: Leases,
-    /// The values on their way to etcd, each with what it decodes to, which spares the follower
-    /// that work.
+    /// By key, the values that this server is writing, each with the object that it decodes to. When the
+    /// watch brings one back, the follower need not decode it again.
     outbound: Mutex<HashMap<Bytes, (Bytes, O)>>,
-    /// As the member in use last reported it.
+    /// The size of etcd's database, as the member in use last reported it.
     pub(crate) file_size: AtomicU64,
     options: Options,
 }
@@ -74,7 +74,7 @@ impl<O: Stored> Replica<O> {
     ) -> Result<(Arc<Self>, JoinSet<()>), Unavailable> {
         let replica = Arc::new(Self {
             shared: Arc::new(Shared::new(State::new())),
-            link: Link::new(START_LIMIT),
+            link: Link::new(START_TIMEOUT),
             format: Format::new(&etcd.prefix, codec, options.transformer.clone()),
             leases: Leases::default(),
             outbound: Mutex::default(),
@@ -99,11 +99,12 @@ impl<O: Stored> Replica<O> {
 
     pub(crate) async fn catch_up(&self) -> Result<(), Unavailable> {
         let attempt = async { self.reach(self.link.latest_revision().await?).await };
-        timeout(REQUEST_LIMIT, attempt)
+        timeout(REQUEST_TIMEOUT, attempt)
             .await
-            .unwrap_or_else(|_| Err(self.link.excuse()))
+            .unwrap_or_else(|_| Err(self.link.timeout_error()))
     }
 
+    /// The revision that memory is at.
     fn head(&self) -> u64 {
         *self.shared.head.borrow()
     }
@@ -111,7 +112,7 @@ impl<O: Stored> Replica<O> {
     /// Waits for memory to have `revision`.
     async fn reach(&self, revision: u64) -> Result<(), Unavailable> {
         let mut head = self.shared.head.subscribe();
-        let reached = timeout(REQUEST_LIMIT, head.wait_for(|&head| head >= revision)).await;
-        reached.map(drop).map_err(|_| self.link.excuse())
+        let reached = timeout(REQUEST_TIMEOUT, head.wait_for(|&head| head >= revision)).await;
+        reached.map(drop).map_err(|_| self.link.timeout_error())
     }
 }

@@ -1,5 +1,5 @@
 //! Stops a store between two commits, for tests of what a restart finds. Only Rust code that holds
-//! the store can.
+//! the store can do that: no flag or request can.
 
 use parking_lot::Mutex;
 
@@ -15,8 +15,8 @@ struct Remaining {
 }
 
 impl<O: Stored> Store<O> {
-    /// Takes so many more commits, and then none. Only those count whose first key `counts`. On
-    /// etcd, each transaction of a commit counts by itself.
+    /// Makes the store take `commits` more commits, and then refuse all. A commit counts only if `counts`
+    /// is true of its first key. On etcd, each transaction of a commit counts by itself.
     pub fn stop_after(&self, commits: usize, counts: fn(&str) -> bool) {
         *self.shared().countdown.0.lock() = Some(Remaining { commits, counts });
     }

@@ -1,9 +1,19 @@
-//! A revisioned key-value store with watches. Reads come from memory; a write is durable before it
-//! is visible.
+//! A revisioned key-value store with watches: what etcd and the watch cache are to upstream.
 //!
-//! In the embedded store one thread, the committer, makes every change. It checks conditions,
-//! persists all waiting commits with one fsync, and then publishes them under the one lock that
-//! readers take. On etcd, one task publishes what etcd reports.
+//! All objects are in memory, and every read comes from there. A write is durable before it is
+//! visible. There are two backends:
+//!
+//! - The embedded one keeps a file. One thread, the committer, checks each commit's conditions,
+//!   persists all waiting commits with one fsync, and then publishes them to readers and watchers.
+//! - On [`etcd`], a commit is a transaction there, and one task publishes what etcd's watch reports.
+//!
+//! The store knows nothing of Kubernetes' kinds. `skeg-registry` is its only writer.
+
+#![warn(missing_docs)]
+#![allow(
+    clippy::disallowed_methods,
+    reason = "the store's own tests commit to it"
+)]
 
 mod backend;
 mod backup;
@@ -33,7 +43,7 @@ pub use backup::{Backup, salvage_folder, save_folder};
 pub use collection::Collection;
 pub use embedded::{DATA_FILE, FolderLock, Loss};
 pub use error::{
-    CommitError, Gone, OpenError, OpenFailure, SnapshotError, Unavailable, Unreadable,
+    BoxError, CommitError, Gone, OpenError, OpenFailure, SnapshotError, Unavailable, Unreadable,
 };
 pub use etcd::{Codec, Endpoint, Etcd, EtcdRestore, Layout, RestoreError};
 pub use record::{Change, Record, Stored};

@@ -1,12 +1,16 @@
+//! What a store holds: records, and the changes between them.
+
 use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-/// What a store holds: a value that is immutable bytes at rest.
+use crate::BoxError;
+
+/// A type that a store can hold. Its values never change, and are bytes at rest.
 pub trait Stored: Send + Sync + Sized + 'static {
     /// Rebuilds a value from its bytes. Runs for every record when a store opens, so it should be
     /// cheap.
-    fn load(key: &str, bytes: &[u8]) -> Result<Self, String>;
+    fn load(key: &str, bytes: &[u8]) -> Result<Self, BoxError>;
 
     /// The bytes to persist.
     fn bytes(&self) -> Cow<'_, [u8]>;
@@ -16,29 +20,35 @@ pub trait Stored: Send + Sync + Sized + 'static {
         self.bytes().len()
     }
 
-    /// A value that watchers can be indexed by, such as a pod's `spec.nodeName`, like the trigger
-    /// function of upstream's watch cache. It is called only while some watcher has a topic.
+    /// A second key by which watchers can select the value, such as a pod's node. It is asked for only
+    /// while some watcher selects by topic.
     fn topic(&self) -> Option<&str>;
 }
 
 /// One version of the value at a key.
 #[derive(Debug)]
 pub struct Record<O> {
+    /// The whole key, with the collection's prefix.
     pub key: Arc<str>,
     /// The revision of the write that made this version.
     pub revision: u64,
+    /// The value.
     pub object: O,
-    /// Whether it would be encrypted differently now, as after a key rotation, so that even an
-    /// unchanged write is worth storing.
+    /// Whether it is encrypted with an old key, so that even an update that changes nothing should
+    /// write it again.
     pub is_stale: bool,
+    /// When the store deletes it, as it does an Event.
     pub(crate) expiry: Option<WallTime>,
 }
 
 /// What one write did. A creation has no `previous`; a deletion has no `current`.
 #[derive(Debug)]
 pub struct Change<O> {
+    /// The revision of the write.
     pub revision: u64,
+    /// The record that the write replaced or deleted.
     pub previous: Option<Arc<Record<O>>>,
+    /// The record that the write made.
     pub current: Option<Arc<Record<O>>>,
 }
 
@@ -67,10 +77,8 @@ impl WallTime {
     }
 
     pub(crate) fn plus(self, duration: Duration) -> Self {
-        Self(
-            self.0
-                .saturating_add(duration.as_millis().try_into().unwrap_or(u64::MAX)),
-        )
+        let millis = duration.as_millis().try_into().unwrap_or(u64::MAX);
+        Self(self.0.saturating_add(millis))
     }
 
     pub(crate) fn remaining(self) -> Duration {

@@ -1,12 +1,12 @@
-//! Which change leaves history next.
+//! Decides which change is compacted out of the watch history next.
 //!
 //! A change goes when it is too old. When all of history is over its budget, the collection that
-//! holds the most gives up its oldest, so a busy collection does not cost a quiet one its history.
+//! holds the most gives up its oldest change, so a busy resource does not cost a quiet one its history.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Instant;
 
-/// Tables are named by their index.
+/// The size and age of each table's history. Tables are named by their index.
 #[derive(Default)]
 pub(crate) struct Retention {
     shares: Vec<Share>,
@@ -49,7 +49,7 @@ impl Retention {
         self.by_age.first().map(|(since, _)| *since)
     }
 
-    /// The table that must drop its oldest change, if any must.
+    /// Forgets the next change that must go, if any must, and returns the index of its table.
     pub(crate) fn evict(
         &mut self,
         too_old: impl Fn(Instant) -> bool,

@@ -1,10 +1,13 @@
+//! A consistent view of one collection at one revision, from which lists are made. It is not the
+//! file that `skeg snapshot` writes; that is in `backup.rs`.
+
 use std::ops::Bound;
 use std::sync::Arc;
 
 use crate::Record;
 use crate::state::RecordMap;
 
-/// How many records an owning iterator fetches for each descent of the map.
+/// How many records [`Records`] fetches for each search in the map.
 const CHUNK: usize = 256;
 
 /// A collection as it was at one revision. It holds no lock, and is cheap to take and to clone.
@@ -48,7 +51,7 @@ impl<O> Snapshot<O> {
         self.scan(prefix, Bound::Included(first_key(prefix, start)))
     }
 
-    /// How many records `range` yields.
+    /// How many records [`Self::range`] would yield. It is quick when that is all of them.
     pub fn count(&self, prefix: &str, start: Option<&str>) -> usize {
         let in_range = |end: Option<&(Arc<str>, _)>| {
             end.is_some_and(|(key, _)| {

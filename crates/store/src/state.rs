@@ -1,5 +1,5 @@
-//! Everything that readers see: the records and recent history of each collection. This is the
-//! counterpart of upstream's watch cache (the `Cacher`), except that it serves every read.
+//! Everything that readers see: the records and the recent history of each collection. This is what
+//! the watch cache is to upstream, except that it is never behind the embedded store.
 
 use std::collections::{BTreeMap, HashMap, VecDeque, vec_deque};
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use crate::retention::Retention;
 use crate::watch::{Subscription, WatchIndex};
 use crate::{Change, Gone, Options, Record, Stored, Unavailable, Unreadable};
 
-/// About what a change in history costs beside the bytes of the value that it replaced.
+/// About how many bytes a change in history takes, apart from the value that it replaced.
 const CHANGE_OVERHEAD: usize = 256;
 
 pub(crate) type RecordMap<O> = OrdMap<Arc<str>, Arc<Record<O>>>;
@@ -22,7 +22,7 @@ pub(crate) type RecordMap<O> = OrdMap<Arc<str>, Arc<Record<O>>>;
 /// What the handles of a store and its committer share.
 pub(crate) struct Shared<O> {
     pub(crate) state: RwLock<State<O>>,
-    /// Broadcasts `State::revision` to the tasks that wait for a revision.
+    /// Announces each new `State::revision` to those who wait for one.
     pub(crate) head: watch::Sender<u64>,
     /// Why the embedded store is not healthy.
     pub(crate) unavailable: Mutex<Option<Unavailable>>,
@@ -41,8 +41,8 @@ impl<O: Stored> Shared<O> {
         }
     }
 
-    /// Drops old history, makes a change under the lock, and wakes the watchers that this gives
-    /// work to.
+    /// Compacts history, runs `change` under the write lock, and then wakes the watchers that `change`
+    /// has added to its list.
     pub(crate) fn publish(
         &self,
         options: &Options,
@@ -51,7 +51,7 @@ impl<O: Stored> Shared<O> {
         let now = Instant::now();
         let mut woken = Vec::new();
         let mut state = self.state.write();
-        // Compacting first lets watchers read the new changes, however large they are.
+        // Compacting before the change, and not after, lets watchers read it however large it is.
         let dropped = state.compact(
             |since| now - since >= options.history_age,
             options.history_bytes,
@@ -68,16 +68,18 @@ impl<O: Stored> Shared<O> {
     }
 }
 
-/// The part of a collection that is read without the lock.
-pub(crate) struct Identity {
+/// The part of a collection that can be read without the lock.
+pub(crate) struct CollectionId {
+    /// The index of its table in `State::tables`.
     pub(crate) index: usize,
     pub(crate) prefix: Arc<str>,
+    /// The revision of its last change.
     pub(crate) changed_at: AtomicU64,
 }
 
 /// The contents of a collection.
 pub(crate) struct Table<O> {
-    pub(crate) identity: Arc<Identity>,
+    pub(crate) identity: Arc<CollectionId>,
     pub(crate) records: RecordMap<O>,
     pub(crate) watchers: WatchIndex,
     /// The keys whose values in etcd cannot be read, each with the reason.
@@ -98,14 +100,14 @@ impl<O> Table<O> {
                 oldest: self.oldest,
             });
         }
-        Ok(self.history.range(
-            self.history
-                .partition_point(|change| change.revision <= revision)..,
-        ))
+        let start = self
+            .history
+            .partition_point(|change| change.revision <= revision);
+        Ok(self.history.range(start..))
     }
 
-    /// Restarts history at `revision`, because the changes up to there are not all known. Watchers
-    /// that started earlier are woken, and fail with [`Gone`].
+    /// Makes history start at `revision`, because something changed before then that history does not
+    /// show. Every open watch then ends with a 410, and its client lists again.
     pub(crate) fn interrupt(&mut self, revision: u64, woken: &mut Vec<Arc<Subscription>>) {
         self.oldest = revision;
         self.identity.changed_at.store(revision, Ordering::Release);
@@ -113,23 +115,22 @@ impl<O> Table<O> {
     }
 
     pub(crate) fn mark_unreadable(&mut self, key: Arc<str>, reason: String) {
-        tracing::error!(
-            "{}",
-            Unreadable {
-                key: key.clone(),
-                reason: reason.clone()
-            }
-        );
+        let error = Unreadable {
+            key: key.clone(),
+            reason: reason.clone(),
+        };
+        tracing::error!("{error}");
         self.unreadable.insert(key, reason);
     }
 
     pub(crate) fn check(&self, key: &str) -> Result<(), Unreadable> {
-        self.unreadable.get(key).map_or(Ok(()), |reason| {
-            Err(Unreadable {
+        match self.unreadable.get(key) {
+            Some(reason) => Err(Unreadable {
                 key: key.into(),
                 reason: reason.clone(),
-            })
-        })
+            }),
+            None => Ok(()),
+        }
     }
 }
 
@@ -174,7 +175,7 @@ impl<O: Stored> State<O> {
         let prefix = Arc::<str>::from(prefix);
         self.by_prefix.insert(prefix.clone(), index);
         self.tables.push_mut(Table {
-            identity: Arc::new(Identity {
+            identity: Arc::new(CollectionId {
                 index,
                 prefix,
                 changed_at: self.opened_at.into(),
@@ -187,7 +188,7 @@ impl<O: Stored> State<O> {
         })
     }
 
-    /// Makes a change visible, and adds the watchers that it gives work to `woken`.
+    /// Makes a change visible, and adds the watchers that must wake up for it to `woken`.
     pub(crate) fn apply(
         &mut self,
         index: usize,
@@ -207,13 +208,14 @@ impl<O: Stored> State<O> {
             .changed_at
             .store(change.revision, Ordering::Release);
         table.watchers.mark(&table.identity.prefix, change, woken);
-        // The current value is live, or else charged to the later change that replaced it.
-        let cost = CHANGE_OVERHEAD
-            + change
-                .previous
-                .as_ref()
-                .map_or(0, |record| record.object.size());
-        self.retention.add(index, cost, now);
+        // History is charged only for the value that was replaced. The new value is in memory anyway
+        // until a later change replaces it.
+        let replaced_bytes = change
+            .previous
+            .as_ref()
+            .map_or(0, |record| record.object.size());
+        self.retention
+            .add(index, CHANGE_OVERHEAD + replaced_bytes, now);
         self.revision = change.revision;
     }
 

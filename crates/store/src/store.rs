@@ -1,3 +1,5 @@
+//! The [`Store`] handle: opening a store on either backend, committing to it, and closing it.
+
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
@@ -25,11 +27,11 @@ use crate::{
 pub struct Options {
     /// How long a change stays in history, for watches and reads at past revisions.
     pub history_age: Duration,
-    /// The memory that the history of all collections may hold, beside the latest group of commits.
+    /// How much memory the history of all collections may take, not counting the latest commits.
     pub history_bytes: usize,
     /// How soon the embedded store tries its disk again after a write has failed.
     pub reopen_delay: Duration,
-    /// Without one, values are persisted as they are.
+    /// Encrypts values at rest. Without one, they are persisted as they are.
     pub transformer: Option<Arc<dyn Transformer>>,
     /// Restarts the store's own tasks.
     pub supervisor: Supervisor,
@@ -50,6 +52,7 @@ impl Default for Options {
 /// A handle on a store. Cheap to clone; dropping the last one closes the store.
 pub struct Store<O>(Arc<Owner<O>>);
 
+/// What all handles of one store share. Dropping it closes the store.
 struct Owner<O> {
     shared: Arc<Shared<O>>,
     file: Option<PathBuf>,
@@ -57,6 +60,7 @@ struct Owner<O> {
     engine: Engine<O>,
 }
 
+/// What makes commits durable: the committer's thread, or etcd.
 enum Engine<O> {
     Embedded {
         inbox: mpsc::Sender<Message<O>>,
@@ -76,9 +80,10 @@ impl<O> Clone for Store<O> {
 }
 
 impl<O: Stored> Store<O> {
-    /// Locks `folder`, creating it if need be, and loads every record. A folder that is refused is
-    /// left as it was. If the transformer finds a value stale, the file is replaced by a new one,
-    /// which has nothing of the old values.
+    /// Opens the embedded store: locks `folder`, creating it if need be, and loads every record.
+    ///
+    /// A folder that is refused is left as it was. If any value is encrypted with an old key, all are
+    /// written to a new file, so that nothing under the old key is left.
     pub fn open(folder: impl AsRef<Path>, options: Options) -> Result<Self, OpenError> {
         let folder = folder.as_ref();
         let transformer = options.transformer.as_deref();
@@ -98,7 +103,8 @@ impl<O: Stored> Store<O> {
         Ok(Self::start(state, revision, Box::new(backend), options))
     }
 
-    /// Loads every record from etcd, and follows it from then on, by tasks of the current runtime.
+    /// Opens the store on etcd: loads every record, and starts tasks on the current runtime that follow
+    /// etcd's changes.
     pub async fn connect(
         etcd: Etcd,
         codec: Arc<dyn Codec<O>>,
@@ -155,18 +161,17 @@ impl<O: Stored> Store<O> {
         }
     }
 
-    /// The supervisor of its tasks, which is that of its whole cluster.
+    /// The supervisor of the store's tasks. The whole cluster uses the same one.
     pub fn supervisor(&self) -> &Supervisor {
         &self.0.options.supervisor
     }
 
-    /// Whether other servers may write to it too.
+    /// Whether other API servers may write to the same data, as they may on etcd.
     pub fn is_shared(&self) -> bool {
         self.replica().is_some()
     }
 
-    /// Waits until memory has every write that was acknowledged before this call, by whichever
-    /// server.
+    /// Waits until memory has every write that any API server acknowledged before this call.
     pub async fn catch_up(&self) -> Result<(), Unavailable> {
         match self.replica() {
             Some(replica) => Box::pin(replica.catch_up()).await,
@@ -178,13 +183,13 @@ impl<O: Stored> Store<O> {
     /// to it.
     pub fn collection(&self, prefix: &str) -> Collection<O> {
         let shared = self.0.shared.clone();
-        let known = shared
+        let existing = shared
             .state
             .read()
             .find(prefix)
             .map(|table| table.identity.clone());
-        let identity =
-            known.unwrap_or_else(|| shared.state.write().find_or_create(prefix).identity.clone());
+        let identity = existing
+            .unwrap_or_else(|| shared.state.write().find_or_create(prefix).identity.clone());
         Collection { shared, identity }
     }
 
@@ -195,28 +200,22 @@ impl<O: Stored> Store<O> {
 
     /// Waits until the store has reached `revision`.
     pub async fn wait_for(&self, revision: u64) {
+        let mut head = self.0.shared.head.subscribe();
         // This handle keeps the sender alive, so the wait cannot fail.
-        drop(
-            self.0
-                .shared
-                .head
-                .subscribe()
-                .wait_for(|&head| head >= revision)
-                .await,
-        );
+        drop(head.wait_for(|&head| head >= revision).await);
     }
 
     /// Makes all the writes, in order and each at its own revision, or none. They are durable and
-    /// visible when it returns. A commit that is cancelled after its first poll still runs.
+    /// visible when this returns. A commit that is cancelled after its first poll still runs.
     ///
-    /// On etcd a key may be written only once, and writes to different collections share a
-    /// revision. Of several to one collection, a crash can leave creations made without the rest,
-    /// or other writes unmade.
+    /// On etcd a commit may write each key only once, and writes to different collections share one
+    /// revision. Several writes to one collection take several transactions, so a crash can leave an
+    /// extra record behind (see `etcd/commit.rs`).
     pub async fn commit(
         &self,
         mut writes: Vec<Write<O>>,
     ) -> Result<Vec<Arc<Change<O>>>, CommitError> {
-        // On etcd it is another encoding that is sealed.
+        // On etcd the codec first gives a value another encoding, and that one is sealed later.
         let transformer = self
             .0
             .options
@@ -228,7 +227,7 @@ impl<O: Stored> Store<O> {
                 .prepare(transformer)
                 .map_err(|reason| CommitError::Rejected {
                     write: index,
-                    reason,
+                    reason: reason.to_string(),
                 })?;
         }
         let inbox = match &self.0.engine {
@@ -263,7 +262,7 @@ impl<O: Stored> Store<O> {
         &self.0.shared
     }
 
-    /// The size of its file or of etcd's, or 0 if it has none.
+    /// The size of the data file or of etcd's database, or 0 for a store in memory.
     pub fn bytes_on_disk(&self) -> u64 {
         if let Some(replica) = self.replica() {
             return replica.file_size.load(Ordering::Relaxed);

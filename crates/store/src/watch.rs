@@ -1,7 +1,6 @@
-//! Watches, served from memory as by upstream's watch cache.
-//!
-//! A watcher has no queue of its own. Each commit notes which revisions concern a watcher, and the
-//! watcher reads them from the collection's history. One that stalls therefore holds no memory.
+//! Watches without queues. A commit only notes which revisions concern a watcher, and the watcher
+//! reads those changes from the collection's history. So a slow watcher costs no memory and delays no
+//! writer.
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
@@ -18,6 +17,7 @@ const BATCH: usize = 512;
 /// The changes that a watcher wants. The default is the whole collection.
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
+    /// Which keys it wants.
     pub keys: Keys,
     /// Only changes whose previous or current value has this [topic](Stored::topic), such as the
     /// name of a pod's node.
@@ -27,10 +27,12 @@ pub struct Scope {
 /// The keys that a watcher wants. They include the collection's prefix.
 #[derive(Clone, Debug, Default)]
 pub enum Keys {
+    /// Every key in the collection.
     #[default]
     All,
-    /// Such as `/registry/pods/default/`.
+    /// The keys with this prefix, such as `/registry/pods/default/`.
     Prefix(String),
+    /// One key.
     Exact(String),
 }
 
@@ -41,21 +43,22 @@ impl Scope {
             Keys::Prefix(prefix) => change.record().key.starts_with(prefix),
             Keys::Exact(key) => *change.record().key == **key,
         };
-        wanted_key
-            && self
-                .topic
-                .as_deref()
-                .is_none_or(|topic| change.sides().any(|it| it.object.topic() == Some(topic)))
+        let has_topic = |topic| {
+            change
+                .sides()
+                .any(|record| record.object.topic() == Some(topic))
+        };
+        wanted_key && self.topic.as_deref().is_none_or(has_topic)
     }
 }
 
-/// The part of a [`Watcher`] that commits update, to tell it of new changes.
+/// A watcher's entry in the index, through which a commit tells it of changes.
 pub(crate) struct Subscription {
     scope: Scope,
-    /// The watch delivers only revisions after this one.
+    /// The revision that the watch started after.
     after: u64,
-    /// The range of revisions that holds all undelivered changes in scope. It is changed only under
-    /// the store's lock, so that it agrees with history.
+    /// The revisions from its first undelivered change to its last. This is changed only under the
+    /// store's lock, so that it agrees with history.
     pending: Mutex<Option<RangeInclusive<u64>>>,
     pub(crate) wake: Notify,
 }
@@ -67,39 +70,39 @@ impl Subscription {
         if pending.is_none() {
             woken.push(self.clone());
         }
-        *pending = Some(pending.as_ref().map_or(revision, |it| *it.start())..=revision);
+        let first = pending.as_ref().map_or(revision, |range| *range.start());
+        *pending = Some(first..=revision);
     }
 }
 
-/// Subscriptions by key, prefix or topic. The inner key is the `Arc`'s address, for quick removal.
+/// Subscriptions by a key, a prefix or a topic, and then by their address in memory.
 type Buckets = HashMap<Box<str>, HashMap<usize, Arc<Subscription>>>;
 
-/// The watchers of a collection, indexed by key and topic, so that a change need not be tested
-/// against every watcher.
+/// The watchers of a collection, indexed so that a change visits few watchers that do not want it.
 #[derive(Default)]
 pub(crate) struct WatchIndex {
-    /// Watchers by whole key, or by a prefix that ends in a slash, both relative to the collection.
-    /// Watchers of the whole collection are under the empty string.
+    /// By whole key, or by a prefix that ends in a slash, both relative to the collection. Those that
+    /// want every key are under the empty string.
     by_path: Buckets,
     by_topic: Buckets,
 }
 
 impl WatchIndex {
     /// The narrowest bucket that sees every change in `scope`.
-    fn place<'a>(&mut self, collection: &str, scope: &'a Scope) -> (&mut Buckets, &'a str) {
+    fn bucket_for<'a>(&mut self, collection: &str, scope: &'a Scope) -> (&mut Buckets, &'a str) {
         match (&scope.keys, &scope.topic) {
             (Keys::Exact(key), _) => (&mut self.by_path, relative(collection, key)),
             (_, Some(topic)) => (&mut self.by_topic, topic),
             (Keys::Prefix(prefix), None) => (
                 &mut self.by_path,
-                relative(collection, prefix).trim_end_matches(|it| it != '/'),
+                relative(collection, prefix).trim_end_matches(|character| character != '/'),
             ),
             (Keys::All, None) => (&mut self.by_path, ""),
         }
     }
 
     fn insert(&mut self, collection: &str, subscription: &Arc<Subscription>) {
-        let (buckets, name) = self.place(collection, &subscription.scope);
+        let (buckets, name) = self.bucket_for(collection, &subscription.scope);
         buckets
             .entry(name.into())
             .or_default()
@@ -107,7 +110,7 @@ impl WatchIndex {
     }
 
     fn remove(&mut self, collection: &str, subscription: &Arc<Subscription>) {
-        let (buckets, name) = self.place(collection, &subscription.scope);
+        let (buckets, name) = self.bucket_for(collection, &subscription.scope);
         if let Some(bucket) = buckets.get_mut(name) {
             bucket.remove(&Arc::as_ptr(subscription).addr());
             if bucket.is_empty() {
@@ -116,8 +119,7 @@ impl WatchIndex {
         }
     }
 
-    /// Marks `change` as pending for each watcher whose scope covers it. Adds the watchers that
-    /// were idle to `woken`, for the caller to notify.
+    /// Marks `change` as pending for each watcher that wants it, and adds the idle ones to `woken`.
     pub(crate) fn mark<O: Stored>(
         &self,
         collection: &str,
@@ -138,15 +140,15 @@ impl WatchIndex {
         }
     }
 
-    /// Marks `revision` as pending for every watcher that started before it, whatever its scope.
+    /// Marks `revision` as pending for every watcher that started before it.
     pub(crate) fn mark_all(&self, revision: u64, woken: &mut Vec<Arc<Subscription>>) {
         let all = self
             .by_path
             .values()
             .chain(self.by_topic.values())
             .flat_map(HashMap::values);
-        for it in all.filter(|subscription| revision > subscription.after) {
-            it.mark(revision, woken);
+        for subscription in all.filter(|subscription| revision > subscription.after) {
+            subscription.mark(revision, woken);
         }
     }
 }
@@ -196,8 +198,8 @@ impl<O: Stored> Watcher<O> {
         }
     }
 
-    /// A revision up to which every change was delivered, as a bookmark needs. With nothing
-    /// pending, it is the store's current revision. It is never before the watch's start.
+    /// A revision up to which every change has been delivered, for a bookmark. It is the store's own when
+    /// nothing is pending, and never less than the one that the watch started after.
     pub fn progress(&self) -> u64 {
         let state = self.collection.shared.state.read();
         match &*self.subscription.pending.lock() {
@@ -225,7 +227,7 @@ impl<O: Stored> Watcher<O> {
             .peekable();
         let examined = std::iter::from_fn(|| changes.next_if(|change| change.revision <= end));
         let batch = examined
-            .filter(|it| self.subscription.scope.covers(it))
+            .filter(|change| self.subscription.scope.covers(change))
             .cloned()
             .collect();
         *pending = changes.next().map(|next| next.revision..=last);

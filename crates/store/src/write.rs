@@ -1,27 +1,31 @@
+//! One write in a commit. Every write is a compare-and-swap on its key's revision.
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::state::Identity;
-use crate::{Collection, Record, Stored, Transformer};
+use crate::state::CollectionId;
+use crate::{BoxError, Collection, Record, Stored, Transformer};
 
 /// One conditional write in a commit. Keys are whole: they start with the collection's prefix and a
 /// slash.
 pub struct Write<O> {
-    pub(crate) collection: Arc<Identity>,
+    pub(crate) collection: Arc<CollectionId>,
     pub(crate) key: Arc<str>,
     /// The revision that the key must be at, or `None` if it must be absent.
     pub(crate) expected: Option<u64>,
+    /// The new value, or `None` for a deletion.
     pub(crate) object: Option<O>,
     pub(crate) time_to_live: Option<Duration>,
+    /// The value as the transformer sealed it, if it did.
     pub(crate) sealed: Option<Bytes>,
     pub(crate) precondition: Option<Precondition>,
 }
 
-/// Another key, which must be at a revision and is not written.
+/// A condition on another key, which must be at a revision and is not written.
 pub(crate) struct Precondition {
-    pub(crate) collection: Arc<Identity>,
+    pub(crate) collection: Arc<CollectionId>,
     pub(crate) key: Arc<str>,
     pub(crate) revision: u64,
 }
@@ -95,18 +99,19 @@ impl<O: Stored> Write<O> {
         }
     }
 
-    /// Does the work that needs no other write, so that the committer's one thread is spared it.
-    pub(crate) fn prepare(&mut self, transformer: Option<&dyn Transformer>) -> Result<(), String> {
+    /// Checks the key and seals the value. The caller does this, which spares the committer's one
+    /// thread the work.
+    pub(crate) fn prepare(
+        &mut self,
+        transformer: Option<&dyn Transformer>,
+    ) -> Result<(), BoxError> {
         let prefix = &*self.collection.prefix;
-        if !self
-            .key
+        let key = &self.key;
+        let is_inside = key
             .strip_prefix(prefix)
-            .is_some_and(|rest| rest.starts_with('/'))
-        {
-            return Err(format!(
-                "the key {:?} is outside the collection {prefix:?}",
-                self.key
-            ));
+            .is_some_and(|rest| rest.starts_with('/'));
+        if !is_inside {
+            return Err(format!("the key {key:?} is outside the collection {prefix:?}").into());
         }
         if let (Some(transformer), Some(object)) = (transformer, &self.object) {
             self.sealed = transformer.seal(prefix, &self.key, &object.bytes())?;

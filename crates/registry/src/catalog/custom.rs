@@ -1,4 +1,5 @@
-//! The resources that CustomResourceDefinitions add.
+//! The part of the catalog that follows the stored CustomResourceDefinitions. It turns each
+//! Established CRD into one resource for each of its versions.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -31,13 +32,13 @@ const VERBS: [&str; 8] = [
 /// The state that all versions of one CRD share.
 pub(crate) struct CustomKind {
     definition: Object,
-    /// The strategy of each version, by the version's name. Schemas can be large, so each is built
-    /// on first use.
+    /// The strategy of each version. Schemas can be large, so each is built on first use.
     strategies: Vec<(Str, OnceLock<Option<CustomStrategy>>)>,
     /// The CRD's `spec.conversion.webhook`, if its conversion strategy is `Webhook`.
     webhook: Option<Value>,
     converter: Option<Arc<dyn Converter>>,
     terminating: AtomicBool,
+    /// Closes when the catalog replaces or drops this kind.
     retirement: watch::Receiver<()>,
 }
 
@@ -68,20 +69,19 @@ impl CustomKind {
             .as_ref()
     }
 
-    /// Completes when the CRD is removed, or its spec or accepted names change. Watches wait for
-    /// this, so that they do not go on with an outdated schema.
+    /// Completes when the CRD has changed or gone. Open watches then end, as they do on upstream.
     pub(crate) async fn retired(&self) {
         // Nothing is ever sent: the channel closes when the catalog drops this kind.
         let _ = self.retirement.clone().changed().await;
     }
 
+    /// Converts objects to `api_version`, by the CRD's webhook or by changing only `apiVersion`.
     pub(crate) async fn convert(
         &self,
         mut objects: Vec<Value>,
         api_version: &str,
     ) -> Result<Vec<Value>> {
-        // An object in a version that the CRD no longer lists has no schema, so it cannot be
-        // converted.
+        // Once the CRD has dropped a version, nothing says what that version's fields mean.
         if let Some(stranded) = objects
             .iter()
             .find(|object| !self.has_version(object.api_version()))
@@ -110,7 +110,7 @@ impl CustomKind {
     }
 }
 
-/// The CRDs whose `Established` condition is true, and the resources that they add.
+/// The Established CRDs, and the resources that they serve.
 pub(super) struct Definitions {
     store: Store,
     converter: Option<Arc<dyn Converter>>,
@@ -119,14 +119,20 @@ pub(super) struct Definitions {
     by_version: BTreeMap<(Str, Str), BTreeMap<Str, Arc<Resource>>>,
 }
 
+/// What one CRD adds to the catalog.
 struct Served {
-    /// The CRD's uid, generation and accepted names. The resources are rebuilt when one changes.
+    /// The CRD's uid, generation and accepted names. While those stay the same, so do its resources.
     basis: [Value; 3],
     kind: Arc<CustomKind>,
-    /// Every version, and whether it is served.
-    versions: Vec<(Arc<Resource>, bool)>,
-    /// Dropping this completes [`CustomKind::retired`].
+    versions: Vec<CrdVersion>,
+    /// Dropping it completes [`CustomKind::retired`].
     _retirement: watch::Sender<()>,
+}
+
+/// One entry of a CRD's `spec.versions`.
+pub(super) struct CrdVersion {
+    pub resource: Arc<Resource>,
+    pub is_served: bool,
 }
 
 impl Definitions {
@@ -139,8 +145,8 @@ impl Definitions {
         }
     }
 
-    /// The versions of one resource, each with whether it is served.
-    pub(super) fn versions(&self, group: &str, plural: &str) -> &[(Arc<Resource>, bool)] {
+    /// Every version of one resource, served or not.
+    pub(super) fn versions(&self, group: &str, plural: &str) -> &[CrdVersion] {
         let served = self.by_name.get([plural, group].join(".").as_str());
         served.map_or(&[], |served| &served.versions)
     }
@@ -149,7 +155,7 @@ impl Definitions {
         self.by_version.values().flat_map(BTreeMap::values)
     }
 
-    /// The custom resources that are served in a group and version, sorted by plural.
+    /// The resources of one group and version, in order of plural.
     pub(super) fn served_in(
         &self,
         group: &str,
@@ -171,7 +177,9 @@ impl Definitions {
     }
 
     fn insert(&mut self, name: &str, served: Served) {
-        for (resource, _) in served.versions.iter().filter(|(_, is_served)| *is_served) {
+        for CrdVersion { resource, .. } in
+            served.versions.iter().filter(|version| version.is_served)
+        {
             let resources = self
                 .by_version
                 .entry((resource.group.clone(), resource.version.clone()))
@@ -183,7 +191,7 @@ impl Definitions {
 
     fn take(&mut self, name: &str) -> Option<Served> {
         let served = self.by_name.remove(name)?;
-        for (resource, _) in &served.versions {
+        for CrdVersion { resource, .. } in &served.versions {
             if let Entry::Occupied(mut resources) = self
                 .by_version
                 .entry((resource.group.clone(), resource.version.clone()))
@@ -223,11 +231,9 @@ impl Definitions {
             terminating: AtomicBool::new(false),
             retirement,
         });
-        let versions = versions.iter().map(|version| {
-            (
-                Arc::new(self.resource(crd, version, &kind)),
-                version.served().get(),
-            )
+        let versions = versions.iter().map(|version| CrdVersion {
+            resource: Arc::new(self.resource(crd, version, &kind)),
+            is_served: version.served().get(),
         });
         Served {
             basis,
@@ -294,40 +300,33 @@ impl Definitions {
     }
 }
 
-/// The warning for a deprecated version: the CRD's own `deprecationWarning`, or else a default that
-/// recommends the newest version that is served and not deprecated, if that is newer.
+/// The warning for requests to a deprecated version: the CRD's own, or else one that names the
+/// newest version that is served and not deprecated.
 fn deprecation(
     crd: CustomResourceDefinition<'_>,
     version: CustomResourceDefinitionVersion<'_>,
 ) -> Option<String> {
-    let describe = |version| {
-        format!(
-            "{}/{version} {}",
-            crd.spec().group().get(),
-            crd.spec().names().kind().get()
-        )
-    };
-    let usual = || {
-        let current = crd
-            .spec()
-            .versions()
-            .iter()
-            .filter(|other| other.served().get() && !other.deprecated().get());
-        let newest = current
-            .map(|other| other.name().get())
-            .min_by_key(|name| super::version_order(name));
-        let successor = newest
-            .filter(|name| super::version_order(name) < super::version_order(version.name().get()));
-        let advice = successor
-            .map(|name| format!("; use {}", describe(name)))
-            .unwrap_or_default();
-        format!("{} is deprecated{advice}", describe(version.name().get()))
-    };
-    version.deprecated().get().then(|| {
-        version
-            .deprecation_warning()
-            .opt()
-            .map_or_else(usual, str::to_owned)
+    if !version.deprecated().get() {
+        return None;
+    }
+    if let Some(warning) = version.deprecation_warning().opt() {
+        return Some(warning.to_owned());
+    }
+    let group = crd.spec().group().get();
+    let kind = crd.spec().names().kind().get();
+    let name = version.name().get();
+    let successor = crd
+        .spec()
+        .versions()
+        .iter()
+        .filter(|other| other.served().get() && !other.deprecated().get())
+        .map(|other| other.name().get())
+        .min_by_key(|other| super::version_order(other))
+        .filter(|other| super::version_order(other) < super::version_order(name));
+    let warning = format!("{group}/{name} {kind} is deprecated");
+    Some(match successor {
+        Some(successor) => format!("{warning}; use {group}/{successor} {kind}"),
+        None => warning,
     })
 }
 

@@ -5,7 +5,7 @@ use super::*;
 const DEFINITIONS: &str = "/registry/apiextensions.k8s.io/customresourcedefinitions";
 const SECRETS: &str = "/registry/secrets";
 
-fn decode(collection: &str, value: &[u8]) -> Result<Value, String> {
+fn decode(collection: &str, value: &[u8]) -> Result<Value, BoxError> {
     EtcdCodec::default()
         .decode(collection, value)
         .map(|object| json::parse(&object.bytes()).unwrap())
@@ -56,7 +56,13 @@ fn only_an_object_of_the_collection_in_a_known_version_is_read() {
             "a name and a uid",
         ),
     ] {
-        assert!(decode(SECRETS, value).unwrap_err().contains(why), "{why}");
+        assert!(
+            decode(SECRETS, value)
+                .unwrap_err()
+                .to_string()
+                .contains(why),
+            "{why}"
+        );
     }
     assert!(decode("/registry/example.com/gears", &whole).is_err());
 }
@@ -64,7 +70,7 @@ fn only_an_object_of_the_collection_in_a_known_version_is_read() {
 #[test]
 fn a_definition_from_a_client_of_the_old_version_gets_that_version_s_defaults() {
     let old = value!({
-        "apiVersion": (definitions::OLD), "kind": "CustomResourceDefinition", "metadata": {"name": "a", "uid": "u"},
+        "apiVersion": (crd_v1beta1::API_VERSION), "kind": "CustomResourceDefinition", "metadata": {"name": "a", "uid": "u"},
         "spec": {
             "version": "v3", "additionalPrinterColumns": [{"name": "A", "type": "string", "JSONPath": ".a"}],
             "conversion": {"strategy": "Webhook", "webhookClientConfig": {"url": "https://example.com"}},

@@ -1,34 +1,60 @@
-//! From a parsed body to an object of the call's kind.
+//! Turns a parsed request body into a defaulted object of the call's kind, and applies the request's
+//! `fieldValidation` to unknown and duplicate fields.
+
+use std::fmt::Display;
 
 use skeg_object::json::Document;
 use skeg_object::{GroupName, Path, Status, Value, split_api_version, without_glued_value};
-use skeg_schema::Schema;
+use skeg_schema::{Mistyped, Schema};
 
 use crate::{Call, Result, WriteOptions, trace};
 
-/// Where a tree came from. Upstream reports the same fault differently for each.
+/// How many unknown or duplicate fields one response names.
+const MAX_STRICT_ERRORS: usize = 100;
+
+/// Where an object to decode came from. Upstream reports the same fault differently for each.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Source {
-    Body,
+pub(crate) enum BodyOrigin {
+    /// The body of a POST or a PUT.
+    Request,
+    /// The result of a JSON, merge or strategic merge patch.
     Patch,
+    /// The result of a server-side apply.
     Apply,
 }
 
-pub(super) fn bad_patch(why: String) -> Status {
-    Status::invalid(
-        GroupName::new("", ""),
-        "",
-        [Path::from("patch").invalid("", why)],
-    )
+/// Why a body is not an object of the call's kind.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum DecodeError {
+    #[error("the body must be an object, not {0}")]
+    NotAnObject(&'static str),
+    #[error("Object '{0}' is missing in the body")]
+    MissingTypeMeta(&'static str),
+    #[error("its {field} is {given}, but {expected:?} is expected here")]
+    WrongTypeMeta {
+        field: &'static str,
+        given: String,
+        expected: String,
+    },
+    #[error("{0}")]
+    Mistyped(Mistyped),
+    #[error("strict decoding error: {}", .0.join(", "))]
+    Strict(Vec<String>),
+}
+
+/// The 422 for a patch whose result cannot be decoded.
+pub(super) fn bad_patch(why: impl Display) -> Status {
+    let error = Path::from("patch").invalid("", why.to_string());
+    Status::invalid(GroupName::new("", ""), "", [error])
 }
 
 impl Call<'_> {
     /// Checks the types of the fields, drops unknown ones, and fills in defaults.
-    pub(super) fn decode(
+    pub(crate) fn decode(
         &self,
         body: Document,
         options: &WriteOptions,
-        source: Source,
+        origin: BodyOrigin,
     ) -> Result<Value> {
         let Document {
             value: mut object,
@@ -36,24 +62,25 @@ impl Call<'_> {
         } = body;
         let (api_version, kind) = self.kind();
         let version = split_api_version(api_version).1;
-        let refuse = |why: String| match source {
-            Source::Patch => bad_patch(why),
+        let refuse = |why: DecodeError| match origin {
+            BodyOrigin::Patch => bad_patch(why),
             _ => Status::bad_request(format_args!(
                 "{kind} in version {version:?} cannot be handled as a {kind}: {why}"
             )),
         };
-        if source == Source::Body
+        if origin == BodyOrigin::Request
             && self.is_custom()
             && !["", api_version].contains(&object.api_version())
         {
             return Err(Status::bad_request(format_args!(
-                "the API version in the data ({}) does not match the expected API version ({api_version})",
+                "the API version in the data ({}) does not match the expected API version \
+                 ({api_version})",
                 object.api_version()
             )));
         }
         self.check_type(&mut object).map_err(refuse)?;
         skeg_patch::preserve_reset(&mut object, self.schema()?);
-        let keeps_nulls = source == Source::Apply && self.is_custom();
+        let keeps_nulls = origin == BodyOrigin::Apply && self.is_custom();
         let conform = if keeps_nulls {
             Schema::conform_but_nulls
         } else {
@@ -61,26 +88,27 @@ impl Call<'_> {
         };
         let unknown = conform(self.schema()?, &mut object).map_err(|mut error| {
             error.path = self.shown_path(error.path.as_str()).into();
-            refuse(error.to_string())
+            refuse(DecodeError::Mistyped(error))
         })?;
 
         let unknown = unknown
             .iter()
             .map(|path| format!("unknown field {:?}", self.shown_path(path.as_str())));
-        let remarks = duplicates
+        let duplicates = duplicates
             .iter()
-            .map(|path| format!("duplicate field {:?}", self.shown_path(path.as_str())))
-            .chain(unknown);
-        self.remark(remarks, options).map_err(refuse)?;
-        self.fill_in(&mut object)?;
+            .map(|path| format!("duplicate field {:?}", self.shown_path(path.as_str())));
+        self.handle_strict_errors(duplicates.chain(unknown), options)
+            .map_err(refuse)?;
+        self.set_defaults(&mut object)?;
         conform(self.schema()?, &mut object).map_err(Status::bad_request)?;
-        if self.is_requested && source == Source::Body {
+        if self.is_requested && origin == BodyOrigin::Request {
             trace::received(self.schema()?, &object);
         }
         Ok(object)
     }
 
-    /// A path into the request's object, as a message may show it.
+    /// A field path as a message may show it. In a Secret, a typo can glue a value to its key, and
+    /// that part is left out.
     pub fn shown_path(&self, path: &str) -> String {
         let is_confidential = self
             .resource()
@@ -93,21 +121,19 @@ impl Call<'_> {
         }
     }
 
-    /// Ignores, warns of or refuses stray fields, as `fieldValidation` says.
-    pub(super) fn remark(
+    /// Ignores, warns of or refuses unknown and duplicate fields, as `fieldValidation` says.
+    pub(super) fn handle_strict_errors(
         &self,
-        remarks: impl Iterator<Item = String>,
+        errors: impl Iterator<Item = String>,
         options: &WriteOptions,
-    ) -> Result<(), String> {
-        let remarks: Vec<_> = remarks.take(100).collect();
+    ) -> Result<(), DecodeError> {
+        let errors: Vec<_> = errors.take(MAX_STRICT_ERRORS).collect();
         match options.field_validation.as_str() {
             "Ignore" => {}
-            "Strict" if !remarks.is_empty() => {
-                return Err(format!("strict decoding error: {}", remarks.join(", ")));
-            }
+            "Strict" if !errors.is_empty() => return Err(DecodeError::Strict(errors)),
             _ => {
-                for remark in remarks {
-                    self.warn(remark);
+                for error in errors {
+                    self.warn(error);
                 }
             }
         }
@@ -116,14 +142,14 @@ impl Call<'_> {
 
     /// Fills in the defaults of an object of the call's kind, and brings it into canonical form.
     pub fn complete(&self, object: &mut Value) -> Result<()> {
-        self.fill_in(object)?;
+        self.set_defaults(object)?;
         self.schema()?
             .conform_request(object)
-            .map(drop)
-            .map_err(Status::bad_request)
+            .map_err(Status::bad_request)?;
+        Ok(())
     }
 
-    fn fill_in(&self, object: &mut Value) -> Result<()> {
+    fn set_defaults(&self, object: &mut Value) -> Result<()> {
         match self.foreign_endpoint() {
             Some(endpoint) => {
                 skeg_kinds::strategy(&endpoint.api_version, &endpoint.kind).default(object)
@@ -133,61 +159,64 @@ impl Call<'_> {
         Ok(())
     }
 
-    fn check_type(&self, object: &mut Value) -> Result<(), String> {
+    /// Checks the object's `apiVersion` and `kind`, and fills them in where a built-in kind lacks them.
+    fn check_type(&self, object: &mut Value) -> Result<(), DecodeError> {
         if object.as_map().is_none() {
-            return Err(format!(
-                "the body must be an object, not {}",
-                object.type_name()
-            ));
+            return Err(DecodeError::NotAnObject(object.type_name()));
         }
         let (api_version, kind) = self.kind();
-        let custom = self.is_custom();
-        if skeg_kinds::strategy(api_version, kind)
+        let is_custom = self.is_custom();
+        let former_api_version = skeg_kinds::strategy(api_version, kind)
             .traits()
-            .former_api_version
-            == Some(object.api_version())
-        {
+            .former_api_version;
+        if former_api_version == Some(object.api_version()) {
             object.set("apiVersion", api_version);
         }
-        for (key, expected) in [("kind", kind), ("apiVersion", api_version)] {
-            match &object[key] {
-                given if *given == expected => {}
-                given if (given.is_null() || *given == "") && custom => {
-                    return Err(format!(
-                        "Object '{key}' is missing in the body",
-                        key = if key == "kind" { "Kind" } else { key }
-                    ));
+        for (field, expected) in [("kind", kind), ("apiVersion", api_version)] {
+            let given = &object[field];
+            let is_missing = given.is_null() || *given == "";
+            match given {
+                _ if *given == expected => {}
+                _ if is_missing && is_custom => {
+                    let name = if field == "kind" { "Kind" } else { field };
+                    return Err(DecodeError::MissingTypeMeta(name));
                 }
-                given if given.is_null() || *given == "" => object.set(key, expected),
-                // For a custom resource, validation reports this.
-                Value::Str(_) if custom && key == "kind" => {}
-                given => {
-                    return Err(format!(
-                        "its {key} is {given}, but {expected:?} is expected here"
-                    ));
+                _ if is_missing => object.set(field, expected),
+                // A custom object's wrong kind is reported later, by validation.
+                Value::Str(_) if is_custom && field == "kind" => {}
+                _ => {
+                    return Err(DecodeError::WrongTypeMeta {
+                        field,
+                        given: given.to_string(),
+                        expected: expected.to_owned(),
+                    });
                 }
             }
         }
         Ok(())
     }
 
-    /// Puts the object in the namespace of the request.
-    pub(super) fn place(&self, object: &mut Value) -> Result<()> {
+    /// Puts the object in the request's namespace, or fails if it names another.
+    pub(super) fn ensure_namespace_matches(&self, object: &mut Value) -> Result<()> {
         match (object.namespace(), self.namespace()) {
             (given, wanted) if given == wanted => {}
-            (_, "") => drop(object.entry("metadata").remove("namespace")),
+            (_, "") => {
+                object.entry("metadata").remove("namespace");
+            }
             ("", wanted) => object.entry("metadata").set("namespace", wanted),
             _ => {
-                let why = "the namespace of the provided object does not match the namespace sent on the request";
-                return Err(Status::bad_request(why));
+                return Err(Status::bad_request(
+                    "the namespace of the provided object does not match the namespace sent on \
+                     the request",
+                ));
             }
         }
         Ok(())
     }
 
     /// Makes sure that the object is the one that the request names.
-    pub(super) fn identify(&self, object: &mut Value) -> Result<()> {
-        self.place(object)?;
+    pub(crate) fn ensure_name_matches(&self, object: &mut Value) -> Result<()> {
+        self.ensure_namespace_matches(object)?;
         let given = object.name();
         let wanted = self.name();
         if given == wanted {
@@ -195,7 +224,8 @@ impl Call<'_> {
         }
         Err(Status::bad_request(match given {
             "" => format!(
-                "the name of the object ({wanted} based on URL) was undeterminable: name must be provided"
+                "the name of the object ({wanted} based on URL) was undeterminable: name must be \
+                 provided"
             ),
             _ => format!(
                 "the name of the object ({given}) does not match the name on the URL ({wanted})"

@@ -1,4 +1,4 @@
-//! The `scale` subresource: a small view of an object that can be read and written.
+//! The `scale` subresource: an object's replica count, read and written as a `Scale`.
 
 use skeg_kinds::{Rules, ScalePaths, Write};
 use skeg_object::selector::LabelSelector;
@@ -8,7 +8,8 @@ use skeg_schema::api::autoscaling::v1::Scale;
 
 use crate::{Call, Result};
 
-/// Stands for a count that an object lacks, so that a patch that sets none does not set 0.
+/// Stands in for `spec.replicas` when the object has none, so that a patch that leaves the count
+/// alone does not set it to 0.
 const NO_COUNT: i64 = i32::MIN as i64;
 
 impl Call<'_> {
@@ -24,7 +25,7 @@ impl Call<'_> {
             .ok_or_else(|| self.not_built())
     }
 
-    /// The `Scale` of an object that says how many replicas it wants.
+    /// The object's `Scale`. It fails if the object has no replica count.
     pub(crate) fn scale_of(&self, object: &Value) -> Result<Value> {
         let desired = self.scale_paths()?.desired;
         if object.at(&desired).is_none() {
@@ -33,12 +34,12 @@ impl Call<'_> {
                 desired.join(".")
             )));
         }
-        self.project(object)
+        self.build_scale(object)
     }
 
-    /// The `Scale` that a write starts from, with the owners of the count.
+    /// The `Scale` that a write starts from. Its managed fields say who owns the replica count.
     pub(super) fn owned_scale(&self, object: &Value) -> Result<Value> {
-        let mut scale = self.project(object)?;
+        let mut scale = self.build_scale(object)?;
         if object.at(self.scale_paths()?.desired).is_none() {
             scale.entry("spec").set("replicas", NO_COUNT);
         }
@@ -48,8 +49,8 @@ impl Call<'_> {
         Ok(scale)
     }
 
-    /// Each version of a custom resource says where its count is, and a manager of `object` owns it
-    /// there.
+    /// Gives `work` the path of the replica count in this version, and in each other version that a
+    /// field manager of `object` has used. A CRD can put the count elsewhere in each version.
     fn with_scale_ownership(
         &self,
         object: &Value,
@@ -60,15 +61,8 @@ impl Call<'_> {
         let paths: Vec<_> = versions
             .filter(|version| *version != self.resource().api_version)
             .filter_map(|version| {
-                Some((
-                    version,
-                    self.resource()
-                        .rules_in(version)?
-                        .strategy
-                        .scale()?
-                        .desired
-                        .join("."),
-                ))
+                let paths = self.resource().rules_in(version)?.strategy.scale()?;
+                Some((version, paths.desired.join(".")))
             })
             .collect();
         let elsewhere: Vec<_> = paths
@@ -82,7 +76,8 @@ impl Call<'_> {
         Ok(())
     }
 
-    fn project(&self, object: &Value) -> Result<Value> {
+    /// Builds the `Scale` from the object's replica counts and selector.
+    fn build_scale(&self, object: &Value) -> Result<Value> {
         let ScalePaths {
             desired,
             actual,
@@ -127,7 +122,7 @@ impl Call<'_> {
         Ok(scale)
     }
 
-    /// `object` with the count, the owners of the count, and the resourceVersion that `scale` has.
+    /// Returns `object` with the replica count, its owners and the resourceVersion from `scale`.
     pub(super) fn rescaled(&self, object: &Value, scale: &Value) -> Result<Value> {
         let desired = self.scale_paths()?.desired;
         let replicas = Scale::of(scale).spec().replicas().get();
@@ -153,9 +148,11 @@ impl Call<'_> {
                 .map_err(refusal)?;
         }
         let mut rescaled = object.clone();
-        *desired
-            .iter()
-            .fold(&mut rescaled, |value, key| value.entry(key)) = replicas.into();
+        let mut count = &mut rescaled;
+        for key in &desired {
+            count = count.entry(key);
+        }
+        *count = replicas.into();
         rescaled
             .entry("metadata")
             .set("resourceVersion", scale.resource_version());

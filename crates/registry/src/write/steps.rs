@@ -1,5 +1,7 @@
-//! The steps that every proposed object takes: mutating admission, its kind's rules, validating
-//! admission, commit.
+//! The steps that every proposed object takes: mutating admission, its kind's strategy (prepare and
+//! validate), validating admission, and the commit.
+//!
+//! All steps but the last only make a [`Plan`]. A dry run stops there.
 
 use std::collections::HashSet;
 
@@ -8,24 +10,27 @@ use skeg_object::{GroupName, Path, Status, Str, Time, Value, names, split_api_ve
 use skeg_store::Stored;
 
 use crate::call::Live;
-use crate::limits::Limits;
+use crate::limits::{Limits, is_terminating};
 use crate::options::parse_revision;
 use crate::{
     Attempt, Call, Encoded, Object, Operation, Resource, Result, StoreWrite, WriteOptions,
 };
 
 const TERMINATING: &str = "create not allowed while custom resource definition is terminating";
+/// How often a generated name that is taken is replaced by another.
+const NAME_TRIES: usize = 8;
 
-/// What a write comes to.
+/// The outcome of a write that has passed every check and is not yet committed.
 pub(crate) struct Plan {
-    /// None for a dry run, and for a write that changes nothing.
+    /// Empty for a dry run, and for a write that changes nothing.
     pub writes: Vec<StoreWrite>,
-    /// The answer, in its stored form, with the revision that it had before.
+    /// The object to answer with, in its stored form. It still has its revision from before the write.
     object: Object,
 }
 
 impl Call<'_> {
-    pub(super) fn attempt<'a>(
+    /// Describes a create, or with `old` an update, to admission plugins and hooks.
+    pub(crate) fn attempt<'a>(
         &'a self,
         name: &'a str,
         old: Option<&'a Value>,
@@ -48,6 +53,8 @@ impl Call<'_> {
         }
     }
 
+    /// Takes a new object through the steps. `was_unlabelled` says that its body had no labels
+    /// before defaulting.
     pub(super) async fn plan_create(
         &self,
         mut object: Value,
@@ -62,7 +69,7 @@ impl Call<'_> {
             generate_name,
             ..self.attempt(&name, None, options, &options_value)
         };
-        self.check_open(&attempt)?;
+        self.refuse_if_crd_is_terminating(&attempt)?;
         self.admit(&attempt, &mut object).await?;
 
         let name = self.choose_name(&object);
@@ -71,20 +78,16 @@ impl Call<'_> {
             ..attempt
         };
         fill_system_fields(&mut object, &name);
-        self.apply_rules(
-            &attempt,
-            &mut object,
-            Write {
-                was_unlabelled,
-                ..Write::default()
-            },
-        )
-        .await?;
+        let write = Write {
+            was_unlabelled,
+            ..Write::default()
+        };
+        self.apply_strategy(&attempt, &mut object, write).await?;
         self.validate(&attempt, Some(&object)).await?;
 
         if let Some(existing) = self.record(&name)? {
             let mut error = Status::already_exists(self.resource().group_resource(), &name);
-            if !Object::from(&*existing).tree()?["metadata"]["deletionTimestamp"].is_null() {
+            if is_terminating(&Object::from(&*existing).tree()?) {
                 error.message.insert_str(0, "object is being deleted: ");
             }
             return Err(error);
@@ -92,7 +95,7 @@ impl Call<'_> {
         self.store_plan(&attempt, object, None).await
     }
 
-    fn check_open(&self, attempt: &Attempt<'_>) -> Result<()> {
+    fn refuse_if_crd_is_terminating(&self, attempt: &Attempt<'_>) -> Result<()> {
         if self.resource().is_terminating() {
             Err(attempt.forbidden(TERMINATING))
         } else {
@@ -100,10 +103,15 @@ impl Call<'_> {
         }
     }
 
-    /// Makes a custom object's creation conditional on its CRD being unchanged. Otherwise the CRD
-    /// could be deleted meanwhile, during a webhook call or through another server, and the object
-    /// would be stored after the CRD's cleanup and outlive it.
-    fn while_defined(&self, attempt: &Attempt<'_>, creation: StoreWrite) -> Result<StoreWrite> {
+    /// Makes the creation of a custom object conditional on its CRD being unchanged.
+    ///
+    /// An object that is stored after its CRD's cleanup would outlive the CRD. The deletion may come
+    /// while a webhook is being called, or through another server, so the commit itself must check.
+    fn require_unchanged_crd(
+        &self,
+        attempt: &Attempt<'_>,
+        creation: StoreWrite,
+    ) -> Result<StoreWrite> {
         let Resource { group, plural, .. } = &**self.resource();
         let catalog = self.registry().catalog();
         let definitions = catalog.definitions();
@@ -120,36 +128,24 @@ impl Call<'_> {
         }
     }
 
-    /// The writes that would create `object` without admission. If it exists by then, their commit
-    /// conflicts.
-    pub async fn stage_creation(
-        &self,
-        object: Value,
-        options: &WriteOptions,
-    ) -> Result<Vec<StoreWrite>> {
-        let mut object = self.decode(object.into(), options, super::Source::Body)?;
-        self.identify(&mut object)?;
-        self.track(None, &mut object, options).await?;
-        fill_system_fields(&mut object, self.name());
-        let attempt = self.attempt(self.name(), None, options, &Value::map);
-        self.apply_rules(&attempt, &mut object, Write::default())
-            .await?;
-        Ok(self.store_plan(&attempt, object, None).await?.writes)
-    }
-
+    /// The object's own name, or a free one that starts with its `generateName`.
     fn choose_name(&self, object: &Value) -> Str {
         let prefix = object["metadata"]["generateName"].text();
         if prefix.is_empty() || !object.name().is_empty() {
             return object.name().into();
         }
-        let generate = || names::generate(prefix);
-        (0..8)
-            .map(|_| generate())
-            .find(|name| !matches!(self.record(name), Ok(Some(_))))
-            .unwrap_or_else(generate)
+        for _ in 0..NAME_TRIES {
+            let name = names::generate(prefix);
+            let is_taken = matches!(self.record(&name), Ok(Some(_)));
+            if !is_taken {
+                return name;
+            }
+        }
+        names::generate(prefix)
     }
 
-    /// `proposed` and `old` are of the call's kind, which for a `Scale` is not that of `live`.
+    /// Takes a changed object through the steps. `proposed` and `old` are of the call's kind, so for the
+    /// `scale` subresource they are `Scale`s while `live` is the workload.
     pub(super) async fn plan_update(
         &self,
         mut proposed: Value,
@@ -166,21 +162,18 @@ impl Call<'_> {
         } else {
             proposed
         };
-        self.check_version(&mut object, live)?;
-        self.apply_rules(
-            &attempt,
-            &mut object,
-            Write {
-                old: Some(&live.tree),
-                ..Write::default()
-            },
-        )
-        .await?;
+        self.check_resource_version(&mut object, live)?;
+        let write = Write {
+            old: Some(&live.tree),
+            ..Write::default()
+        };
+        self.apply_strategy(&attempt, &mut object, write).await?;
         skeg_patch::keep_times_if_unchanged(&live.tree, &mut object);
-        let scale = self
-            .is_scale()
-            .then(|| self.scale_of(&object))
-            .transpose()?;
+        let scale = if self.is_scale() {
+            Some(self.scale_of(&object)?)
+        } else {
+            None
+        };
         self.validate(&attempt, Some(scale.as_ref().unwrap_or(&object)))
             .await?;
 
@@ -191,6 +184,7 @@ impl Call<'_> {
         if !self.resource().rules()?.is_finalized(&object, &live.tree) {
             return self.store_plan(&attempt, object, Some(live)).await;
         }
+        // The update took the last finalizer off a terminating object, so the object is removed.
         let writes = if attempt.dry_run {
             Vec::new()
         } else {
@@ -205,7 +199,9 @@ impl Call<'_> {
         })
     }
 
-    fn check_version(&self, object: &mut Value, live: &Live) -> Result<()> {
+    /// Optimistic concurrency: the object's resourceVersion must be the stored one. Some kinds also
+    /// allow an update without any.
+    fn check_resource_version(&self, object: &mut Value, live: &Live) -> Result<()> {
         let resource = self.resource();
         match parse_revision(object.resource_version())? {
             0 if resource.rules()?.strategy.traits().unconditional_update || self.is_scale() => {
@@ -228,42 +224,44 @@ impl Call<'_> {
         }
     }
 
+    /// Runs mutating admission, and tidies what a webhook may have left.
     async fn admit(&self, attempt: &Attempt<'_>, object: &mut Value) -> Result<()> {
         self.mutate(attempt, Some(object)).await?;
-        self.place(object)?;
-        let owners = object
-            .get_mut("metadata")
-            .and_then(|metadata| metadata.get_mut("ownerReferences"));
-        if let Some(owners) = owners
-            .and_then(Value::as_list_mut)
-            .filter(|owners| owners.len() > 1)
-        {
-            let mut seen = HashSet::new();
-            for repeated in owners.extract_if(.., |owner| !seen.insert(owner.to_string())) {
-                self.warn(format!(
-                    "metadata.ownerReferences has {} more than once; it is kept once",
-                    repeated["uid"]
-                ));
-            }
-        }
+        self.ensure_namespace_matches(object)?;
+        self.drop_duplicate_owner_references(object);
         Ok(())
     }
 
-    async fn apply_rules(
+    fn drop_duplicate_owner_references(&self, object: &mut Value) {
+        let owners = object
+            .get_mut("metadata")
+            .and_then(|metadata| metadata.get_mut("ownerReferences"))
+            .and_then(Value::as_list_mut);
+        let Some(owners) = owners.filter(|owners| owners.len() > 1) else {
+            return;
+        };
+        let mut seen = HashSet::new();
+        for repeated in owners.extract_if(.., |owner| !seen.insert(owner.to_string())) {
+            self.warn(format!(
+                "metadata.ownerReferences has {} more than once; it is kept once",
+                repeated["uid"]
+            ));
+        }
+    }
+
+    /// Runs the resource's hook, and then its strategy's preparation and validation.
+    pub(crate) async fn apply_strategy(
         &self,
         attempt: &Attempt<'_>,
         object: &mut Value,
         write: Write<'_>,
     ) -> Result<()> {
         if let Some(hook) = self.hook() {
-            hook.prepare(
-                &Attempt {
-                    old: write.old,
-                    ..*attempt
-                },
-                object,
-            )
-            .await?;
+            let attempt = Attempt {
+                old: write.old,
+                ..*attempt
+            };
+            hook.prepare(&attempt, object).await?;
         }
         let subresource = if self.is_scale() {
             ""
@@ -306,6 +304,7 @@ impl Call<'_> {
             encoded: encoded.clone(),
             revision: live.map_or(0, |live| live.record.revision),
         };
+        // A stale record, such as one under an old encryption key, is written again even if it is equal.
         let is_same =
             |live: &Live| live.record.object.bytes() == encoded.bytes() && !live.record.is_stale;
         if attempt.dry_run || live.is_some_and(is_same) {
@@ -328,22 +327,18 @@ impl Call<'_> {
             ),
         };
         if live.is_none() && resource.is_custom() {
-            write = self.while_defined(attempt, write)?;
+            write = self.require_unchanged_crd(attempt, write)?;
         }
-        let expires = resource.rules()?.strategy.traits().expires;
-        let write = write.expiring_after(
-            self.registry()
-                .config
-                .event_time_to_live
-                .filter(|_| expires),
-        );
+        if resource.rules()?.strategy.traits().expires {
+            write = write.expiring_after(self.registry().config.event_time_to_live);
+        }
         Ok(Plan {
             writes: self.with_companions(write, attempt, Some(&object)).await?,
             object: answer,
         })
     }
 
-    /// The object's bytes in the storage version.
+    /// Converts the object to its storage version, and encodes it within `limits`.
     async fn encode(&self, object: &mut Value, limits: Limits<'_>) -> Result<Encoded> {
         let resource = self.resource();
         resource
@@ -373,7 +368,7 @@ impl Call<'_> {
         Ok(encoded)
     }
 
-    /// The object as it now stands, or `None` if another writer came first.
+    /// Commits a plan. Returns the object as it now stands, or `None` if another writer came first.
     pub(crate) async fn execute(&self, Plan { writes, object }: Plan) -> Result<Option<Object>> {
         if writes.is_empty() {
             return Ok(Some(object));
@@ -385,20 +380,17 @@ impl Call<'_> {
     }
 }
 
-/// Gives a new object its identity.
-fn fill_system_fields(object: &mut Value, name: &str) {
+/// Gives a new object its name, uid and creationTimestamp.
+pub(crate) fn fill_system_fields(object: &mut Value, name: &str) {
+    let mut buffer = uuid::Uuid::encode_buffer();
+    let uid = uuid::Uuid::new_v4().hyphenated().encode_lower(&mut buffer);
     let metadata = object.entry("metadata");
     metadata.set("name", name);
-    metadata.set(
-        "uid",
-        &*uuid::Uuid::new_v4()
-            .hyphenated()
-            .encode_lower(&mut uuid::Uuid::encode_buffer()),
-    );
+    metadata.set("uid", &*uid);
     metadata.set("creationTimestamp", Time::now());
 }
 
-/// What a new object says in these does not count.
+/// Removes the metadata that only the server may set from a new object.
 pub(super) fn drop_server_owned(object: &mut Value) {
     let owned = [
         "uid",

@@ -1,4 +1,5 @@
-//! The other versions of a resource, in which the field manager judges what their managers own.
+//! Converts objects for the field manager, which compares what each manager owns in the API version
+//! that this manager used.
 
 use std::cell::Cell;
 
@@ -8,12 +9,16 @@ use skeg_schema::Schema;
 
 use crate::{Resource, Result};
 
-/// The field manager does no I/O, but a conversion may take a webhook. Such a conversion first
-/// fails and is noted. The caller then makes it with [`Self::catch_up`], and runs the field manager
-/// again, until nothing is noted.
+/// The conversions between the versions of one resource.
+///
+/// The field manager does no I/O, but a conversion may need a webhook. Such a conversion first fails,
+/// and is noted. The caller then makes it with [`Self::catch_up`] and runs the field manager again,
+/// until no conversion is missing.
 pub(super) struct ResourceVersions<'a> {
     resource: &'a Resource,
+    /// The conversions that the webhook has answered.
     made: Vec<(Conversion, Result<Value>)>,
+    /// The conversion that the last run needed and did not have.
     awaited: Cell<Option<Conversion>>,
 }
 
@@ -31,7 +36,7 @@ impl<'a> ResourceVersions<'a> {
         }
     }
 
-    /// Makes the conversion that the last run lacked. Returns whether there was one.
+    /// Calls the webhook for the conversion that the last run lacked. Returns whether there was one.
     pub(super) async fn catch_up(&mut self) -> bool {
         let Some(conversion) = self.awaited.take() else {
             return false;

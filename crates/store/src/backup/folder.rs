@@ -1,5 +1,5 @@
-//! Backups from and to a data folder that no store has open. Values stay sealed, so neither needs a
-//! key.
+//! Saves a snapshot from, and restores one to, a data folder that no server has open. Values stay
+//! encrypted, so neither needs a key.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -15,8 +15,8 @@ use crate::{Loss, OpenError, OpenFailure};
 
 const ROWS_AT_ONCE: usize = 4096;
 
-/// Writes a backup to `out`, and nothing to the folder. [`OpenFailure::Locked`] comes before the
-/// first byte.
+/// Writes a snapshot of the folder to `out`, and changes nothing in the folder. If a server has the
+/// folder open, this fails with [`OpenFailure::Locked`] before it writes a byte.
 pub fn save_folder(folder: &Path, out: &mut impl Write) -> Result<(), OpenFailure> {
     let _lock = FolderLock::take(folder)?;
     let mut writer = Writer::new();
@@ -26,7 +26,8 @@ pub fn save_folder(folder: &Path, out: &mut impl Write) -> Result<(), OpenFailur
     Ok(out.write_all(&writer.finish(revision))?)
 }
 
-/// As [`save_folder`], but of a damaged file it writes what can be read, and returns what cannot.
+/// Like [`save_folder`], but if the data file is damaged, this writes the records that can be read
+/// and returns what cannot.
 pub fn salvage_folder(folder: &Path, out: &mut impl Write) -> Result<Vec<Loss>, OpenFailure> {
     let mut whole = Vec::new();
     match save_folder(folder, &mut whole) {
@@ -50,7 +51,7 @@ pub fn salvage_folder(folder: &Path, out: &mut impl Write) -> Result<Vec<Loss>, 
     Ok(salvage.losses)
 }
 
-/// A block that the disk cannot read is left as zeros.
+/// Reads a file. A block that the disk cannot read is left as zeros.
 fn read_past_errors(path: &Path) -> io::Result<Vec<u8>> {
     const BLOCK: usize = 4096;
     let file = File::open(path)?;
@@ -64,10 +65,10 @@ fn read_past_errors(path: &Path) -> io::Result<Vec<u8>> {
 }
 
 impl Backup<'_> {
-    /// Makes it the store of `folder`, all at once, and returns that store's revision.
+    /// Makes this snapshot the store of `folder`, atomically, and returns that store's revision.
     ///
     /// The records get revisions above any that a client can have seen, even if the store that gave
-    /// those out is lost: they start at the clock's microseconds, and no store makes a million
+    /// those out is lost. They start at the clock's time in microseconds, and no store makes a million
     /// writes a second.
     pub fn restore_to_folder(&self, folder: &Path, replaces: bool) -> Result<u64, OpenError> {
         let restore = || {
@@ -75,7 +76,8 @@ impl Backup<'_> {
             if !replaces && folder.join(DATA_FILE).try_exists()? {
                 return Err(OpenFailure::Occupied);
             }
-            // These two count if the clock has been set back.
+            // In case the clock has been set back, also stay above the snapshot and the old file. An old file
+            // that is missing or damaged says nothing.
             let known = embedded::inspect(folder, |_, _| Ok(()))
                 .unwrap_or(0)
                 .max(self.revision);
@@ -89,9 +91,10 @@ impl Backup<'_> {
             });
             let mutations: Vec<_> = mutations.collect();
             embedded::replace_file(folder, |file| {
-                mutations
-                    .chunks(ROWS_AT_ONCE)
-                    .try_for_each(|it| file.persist(it))
+                for batch in mutations.chunks(ROWS_AT_ONCE) {
+                    file.persist(batch)?;
+                }
+                Ok(())
             })?;
             Ok(last)
         };

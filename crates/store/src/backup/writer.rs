@@ -1,4 +1,4 @@
-//! Makes the bytes of a backup, a piece at a time.
+//! Writes a snapshot file in pieces, so that a running server can stream one to its client.
 
 use std::io;
 
@@ -31,7 +31,7 @@ impl Writer {
         }
     }
 
-    /// Returns a piece when one is full.
+    /// Adds a row. Returns a piece of the file when one is full.
     pub(super) fn add(&mut self, revision: u64, row: &Row<'_>) -> Option<Bytes> {
         row::encode(revision, row, &mut self.row);
         self.piece.extend(revision.to_le_bytes());
@@ -43,7 +43,7 @@ impl Writer {
         })
     }
 
-    /// The last piece.
+    /// Returns the last piece, which ends with the checksum.
     pub(super) fn finish(mut self, revision: u64) -> Bytes {
         self.piece.extend(revision.to_le_bytes());
         self.piece.extend(self.taken.0.to_le_bytes());
@@ -54,7 +54,8 @@ impl Writer {
 }
 
 impl<O: Stored> Store<O> {
-    /// The bytes of a [`Backup`] of the store as it is now. Writers wait for none of it.
+    /// The pieces of a [`Backup`] of the store as it is now, without the collections in `left_out`.
+    /// Writers never wait for it.
     pub fn backup(
         &self,
         left_out: &[&str],
@@ -66,7 +67,7 @@ impl<O: Stored> Store<O> {
             .replica()
             .map(|replica| replica.format.layout().collections_in(&state));
         let is_saved = |prefix: &str| {
-            !left_out.contains(&prefix) && owned.as_ref().is_none_or(|it| it.contains(prefix))
+            !left_out.contains(&prefix) && owned.as_ref().is_none_or(|owned| owned.contains(prefix))
         };
         let tables = || {
             state
@@ -80,7 +81,7 @@ impl<O: Stored> Store<O> {
             }
         }
         let tables: Vec<_> = tables()
-            .map(|it| (it.identity.prefix.clone(), it.records.clone()))
+            .map(|table| (table.identity.prefix.clone(), table.records.clone()))
             .collect();
         drop(state);
 
@@ -92,15 +93,14 @@ impl<O: Stored> Store<O> {
         let transformer = self.transformer();
         let mut writer = Some(Writer::new());
         Ok(std::iter::from_fn(move || {
-            // After an error there is no writer, so what was sent has no checksum.
+            // After an error the writer is gone, so the file ends without its checksum and cannot be restored.
             let mut open = writer.take()?;
             for (collection, record) in &mut records {
                 let key = &*record.key;
                 let plain = record.object.bytes();
-                let sealed = match transformer
-                    .as_ref()
-                    .map_or(Ok(None), |it| it.seal(&collection, key, &plain))
-                {
+                let sealed = match transformer.as_ref().map_or(Ok(None), |transformer| {
+                    transformer.seal(&collection, key, &plain)
+                }) {
                     Ok(sealed) => sealed,
                     Err(cause) => return Some(Err(io::Error::other(cause))),
                 };

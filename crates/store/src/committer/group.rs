@@ -1,3 +1,6 @@
+//! Group commit: the commits that will share one fsync, checked against each other before any of them
+//! is visible.
+
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
@@ -6,21 +9,40 @@ use bytes::Bytes;
 use super::{Expiry, Outcome};
 use crate::backend::{Mutation, Row};
 use crate::record::WallTime;
-use crate::state::{Identity, Shared};
+use crate::state::{CollectionId, Shared};
 use crate::{Change, CommitError, Record, Stored, Write};
 
-/// A group takes no further commit past these sizes, which bounds how long readers wait while it is
+/// A group takes no further commit past these sizes. That bounds how long readers wait while it is
 /// published.
-const MOST_WRITES: usize = 1024;
-const MOST_BYTES: usize = 8 << 20;
+const MAX_WRITES: usize = 1024;
+const MAX_BYTES: usize = 8 << 20;
 
 /// A table's index and a key in it.
 type Address = (usize, Arc<str>);
 
 struct Staged<O> {
-    collection: Arc<Identity>,
+    collection: Arc<CollectionId>,
     change: Arc<Change<O>>,
     sealed: Option<Bytes>,
+}
+
+impl<O: Stored> Staged<O> {
+    fn mutation(&self) -> Mutation<'_> {
+        let row = self.change.current.as_ref().map(|record| Row {
+            collection: &self.collection.prefix,
+            key: &record.key,
+            expiry: record.expiry,
+            value: match &self.sealed {
+                Some(sealed) => sealed[..].into(),
+                None => record.object.bytes(),
+            },
+        });
+        Mutation {
+            revision: self.change.revision,
+            replaces: self.change.previous.as_ref().map(|record| record.revision),
+            row,
+        }
+    }
 }
 
 /// Commits that will share an fsync. Each is checked against the visible state and those staged
@@ -30,6 +52,7 @@ pub(super) struct Group<O> {
     base_revision: u64,
     now: WallTime,
     staged: Vec<Staged<O>>,
+    /// The keys that this group has written, each with its new record or `None` if it was deleted.
     latest: HashMap<Address, Option<Arc<Record<O>>>>,
     bytes: usize,
 }
@@ -48,10 +71,10 @@ impl<O: Stored> Group<O> {
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.staged.len() >= MOST_WRITES || self.bytes >= MOST_BYTES
+        self.staged.len() >= MAX_WRITES || self.bytes >= MAX_BYTES
     }
 
-    /// Stages all the writes or none.
+    /// Adds one commit to the group: all its writes, or none if a condition does not hold.
     pub(super) fn stage(&mut self, writes: Vec<Write<O>>) -> Outcome<O> {
         let start = self.staged.len();
         for (index, write) in writes.into_iter().enumerate() {
@@ -62,15 +85,7 @@ impl<O: Stored> Group<O> {
                     .is_some_and(|record| record.revision == other.revision)
             });
             if found != write.expected || !is_met {
-                for Staged {
-                    collection, change, ..
-                } in self.staged.drain(start..).rev()
-                {
-                    self.latest.insert(
-                        (collection.index, change.record().key.clone()),
-                        change.previous.clone(),
-                    );
-                }
+                self.roll_back_to(start);
                 return Err(CommitError::Conflict {
                     write: index,
                     found,
@@ -90,15 +105,12 @@ impl<O: Stored> Group<O> {
                     is_stale: false,
                 })
             });
-            self.push(
-                write.collection,
-                Change {
-                    revision,
-                    previous,
-                    current,
-                },
-                write.sealed,
-            );
+            let change = Change {
+                revision,
+                previous,
+                current,
+            };
+            self.push(write.collection, change, write.sealed);
         }
         Ok(self.staged[start..]
             .iter()
@@ -106,14 +118,19 @@ impl<O: Stored> Group<O> {
             .collect())
     }
 
+    /// Takes back the writes that were staged from index `start` on.
+    fn roll_back_to(&mut self, start: usize) {
+        for staged in self.staged.drain(start..).rev() {
+            let address = (staged.collection.index, staged.change.record().key.clone());
+            self.latest.insert(address, staged.change.previous.clone());
+        }
+    }
+
     /// Stages the deletion of the records that are due, unless this group has written them again.
     pub(super) fn stage_expired(&mut self, expiries: &BTreeSet<Expiry>) {
         let now = self.now;
-        for (time, table, key) in expiries
-            .iter()
-            .take_while(|(time, ..)| *time <= now)
-            .take(MOST_WRITES)
-        {
+        let due = expiries.iter().take_while(|(time, ..)| *time <= now);
+        for (time, table, key) in due.take(MAX_WRITES) {
             if let Some(record) = self
                 .lookup(*table, key)
                 .filter(|record| record.expiry == Some(*time))
@@ -136,26 +153,9 @@ impl<O: Stored> Group<O> {
             .map(|staged| (staged.collection.index, &staged.change))
     }
 
+    /// The group's changes, as the backend persists them.
     pub(super) fn mutations(&self) -> Vec<Mutation<'_>> {
-        let mutations = self.staged.iter().map(
-            |Staged {
-                 collection,
-                 change,
-                 sealed,
-             }| Mutation {
-                revision: change.revision,
-                replaces: change.previous.as_ref().map(|record| record.revision),
-                row: change.current.as_ref().map(|record| Row {
-                    collection: &collection.prefix,
-                    key: &record.key,
-                    expiry: record.expiry,
-                    value: sealed
-                        .as_deref()
-                        .map_or_else(|| record.object.bytes(), Into::into),
-                }),
-            },
-        );
-        mutations.collect()
+        self.staged.iter().map(Staged::mutation).collect()
     }
 
     fn next_revision(&self) -> u64 {
@@ -172,7 +172,7 @@ impl<O: Stored> Group<O> {
         }
     }
 
-    fn push(&mut self, collection: Arc<Identity>, change: Change<O>, sealed: Option<Bytes>) {
+    fn push(&mut self, collection: Arc<CollectionId>, change: Change<O>, sealed: Option<Bytes>) {
         self.bytes += change
             .current
             .as_ref()

@@ -345,11 +345,11 @@ pub(super) async fn records_and_revisions_outlast_the_store(place: Place) {
 struct Stamp;
 
 impl Transformer for Stamp {
-    fn seal(&self, _: &str, key: &str, plain: &[u8]) -> Result<Option<Bytes>, String> {
+    fn seal(&self, _: &str, key: &str, plain: &[u8]) -> Result<Option<Bytes>, crate::BoxError> {
         Ok(Some([plain, key.as_bytes()].concat().into()))
     }
 
-    fn unseal(&self, _: &str, key: &str, sealed: &[u8]) -> Result<Unsealed, String> {
+    fn unseal(&self, _: &str, key: &str, sealed: &[u8]) -> Result<Unsealed, crate::BoxError> {
         let plain = sealed
             .strip_suffix(key.as_bytes())
             .ok_or("it is another key's")?;

@@ -12,10 +12,10 @@ pub(crate) const PODS: &str = "/registry/pods";
 pub(crate) struct Text(pub(crate) String);
 
 impl Stored for Text {
-    fn load(_: &str, bytes: &[u8]) -> Result<Self, String> {
+    fn load(_: &str, bytes: &[u8]) -> Result<Self, crate::BoxError> {
         String::from_utf8(bytes.into())
             .map(Self)
-            .map_err(|error| error.to_string())
+            .map_err(Into::into)
     }
 
     fn bytes(&self) -> Cow<'_, [u8]> {

@@ -1,4 +1,4 @@
-//! The tables in the data file.
+//! The two redb tables in the data file, `rows` and `meta`: creating, verifying and writing them.
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -13,8 +13,8 @@ use super::medium::Medium;
 use super::scan::{Scan, Visitor};
 use super::staged_file::StagedFile;
 use super::{DATA_FILE, acknowledged, damaged, row};
-use crate::OpenFailure;
 use crate::backend::{Backend, FIRST_REVISION, Mutation};
+use crate::{BoxError, OpenFailure};
 
 const FORMAT: u64 = 1;
 const FORMAT_KEY: &str = "format";
@@ -22,8 +22,8 @@ const FORMAT_KEY: &str = "format";
 pub(super) const REVISION_KEY: &str = "revision";
 
 pub(crate) const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
-/// Rows by revision: the writes of a group then share pages, which halves the cost of keeping them
-/// by key.
+/// The rows, keyed by revision. The writes of one group then share pages, which costs half as much as
+/// keying them by name.
 pub(super) const ROWS: TableDefinition<u64, &[u8]> = TableDefinition::new("rows");
 
 /// Reads come from the store's own memory, so the cache needs to hold little more than branch
@@ -33,14 +33,14 @@ const CACHE_BYTES: usize = 2 << 20;
 pub(crate) struct Database {
     medium: Arc<dyn Medium>,
     /// `None` if it could not be written to when it was last opened.
-    open: Option<Open>,
+    open: Option<OpenDatabase>,
 }
 
-/// redb refuses all work after one failed write, so this is then made anew.
-struct Open {
+/// An open redb database. redb refuses all work after one failed write, so this is then made anew.
+struct OpenDatabase {
     database: redb::Database,
     file: StagedFile,
-    /// As it was when the file was opened.
+    /// The revision that the file had when it was opened.
     revision: u64,
 }
 
@@ -66,19 +66,20 @@ fn initialize(file: StagedFile) -> Result<(), redb::Error> {
 }
 
 impl Database {
-    /// Verifies and loads an existing file, and returns it with its revision. Writes to it only if
-    /// all is well.
+    /// Verifies an existing file, shows each row to `visit`, and returns the database with its revision.
+    /// A file that is refused is not written to.
     pub(crate) fn open(
         file: impl Medium,
         visit: impl Visitor + Sync + Copy,
     ) -> Result<(Self, u64), OpenFailure> {
         let medium: Arc<dyn Medium> = Arc::new(file);
-        let open = Open::verify(medium.clone(), |scan| scan.on_two_threads(visit))?;
+        let open = OpenDatabase::verify(medium.clone(), |scan| scan.on_two_threads(visit))?;
         let revision = open.revision;
         let is_acknowledged = acknowledged::read(&open.file)? == Some(revision);
         let open = match open.release().map_err(io::Error::from) {
             Ok(()) => Some(open),
-            // Its records can be served, as long as a power cut could not take them back.
+            // On a full disk the records can still be served for reading, provided that a power cut could
+            // not take any of them back.
             Err(error)
                 if is_full(&error) && (is_acknowledged || medium.sync_or_evict().is_ok()) =>
             {
@@ -91,7 +92,7 @@ impl Database {
 
     /// As [`Self::open`], but it never writes, and shows the rows in order.
     pub(crate) fn inspect(file: impl Medium, visit: impl Visitor) -> Result<u64, OpenFailure> {
-        Open::verify(Arc::new(file), |scan| scan.in_order(visit)).map(|open| open.revision)
+        OpenDatabase::verify(Arc::new(file), |scan| scan.in_order(visit)).map(|open| open.revision)
     }
 }
 
@@ -102,8 +103,8 @@ fn is_full(error: &io::Error) -> bool {
     )
 }
 
-impl Open {
-    /// The file stays as it is until [`Self::release`].
+impl OpenDatabase {
+    /// Opens and checks the file. Nothing is written to it until [`Self::release`].
     fn verify(
         medium: Arc<dyn Medium>,
         read: impl FnOnce(Scan<'_>) -> Result<(), OpenFailure>,
@@ -119,7 +120,8 @@ impl Open {
 
     fn release(&self) -> Result<(), BackendError> {
         self.file.release()?;
-        // From now on it is visible, whether or not its writer had an answer.
+        // The last commit becomes visible now, even if its writer never had an answer, so it must not be
+        // lost later.
         acknowledged::write(&self.file, self.revision)
     }
 
@@ -137,7 +139,7 @@ impl Open {
         let meta = transaction.open_table(META)?;
         let number = |name| {
             meta.get(name)?
-                .map(|it| it.value())
+                .map(|entry| entry.value())
                 .ok_or_else(|| damaged(format!("it has no {name}")))
         };
         let format = number(FORMAT_KEY)?;
@@ -163,8 +165,8 @@ impl Open {
         })
     }
 
-    /// One transaction and one fsync. Quick repair would add a second to each, to spare a walk that
-    /// `load` makes anyway.
+    /// Writes the mutations with one transaction and one fsync. redb's quick repair is left off: it
+    /// would add a second fsync to each commit, to save a walk that `load` makes anyway.
     fn write(&self, mutations: &[Mutation<'_>]) -> Result<(), redb::Error> {
         let transaction = self.database.begin_write()?;
         let mut rows = transaction.open_table(ROWS)?;
@@ -179,6 +181,7 @@ impl Open {
             }
         }
         drop(rows);
+        // A deletion leaves no row that would show the store's revision.
         if let Some(Mutation {
             revision,
             row: None,
@@ -193,16 +196,24 @@ impl Open {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+enum PersistError {
+    #[error("the disk is full")]
+    DiskFull,
+    #[error("{DATA_FILE}: {0}")]
+    Commit(redb::Error),
+    #[error("{DATA_FILE}: {0}")]
+    Acknowledge(BackendError),
+}
+
 impl Backend for Database {
-    fn persist(&mut self, mutations: &[Mutation<'_>]) -> Result<(), String> {
-        let open = self.open.as_ref().ok_or("the disk is full")?;
-        open.write(mutations)
-            .map_err(|error| format!("{DATA_FILE}: {error}"))?;
-        let Some(last) = mutations.last() else {
-            return Ok(());
-        };
-        acknowledged::write(&open.file, last.revision)
-            .map_err(|error| format!("{DATA_FILE}: {error}"))
+    fn persist(&mut self, mutations: &[Mutation<'_>]) -> Result<(), BoxError> {
+        let open = self.open.as_ref().ok_or(PersistError::DiskFull)?;
+        open.write(mutations).map_err(PersistError::Commit)?;
+        if let Some(last) = mutations.last() {
+            acknowledged::write(&open.file, last.revision).map_err(PersistError::Acknowledge)?;
+        }
+        Ok(())
     }
 
     fn sync(&mut self) -> io::Result<()> {
@@ -211,7 +222,7 @@ impl Backend for Database {
 
     fn reopen(&mut self) -> Result<Option<u64>, OpenFailure> {
         self.open = None;
-        let open = Open::verify(self.medium.clone(), |_| Ok(()))?;
+        let open = OpenDatabase::verify(self.medium.clone(), |_| Ok(()))?;
         open.release()?;
         Ok(Some(self.open.insert(open).revision))
     }

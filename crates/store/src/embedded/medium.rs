@@ -1,4 +1,4 @@
-//! What a database lies on: a file, behind the kernel's cache.
+//! What redb reads and writes: a file behind the kernel's page cache, or a simulated disk in tests.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -7,12 +7,13 @@ use redb::backends::InMemoryBackend;
 use redb::{BackendError, StorageBackend};
 
 pub(crate) trait Medium: StorageBackend {
-    /// Drops the cached pages that do not wait to be written.
+    /// Drops the file's clean pages from the kernel's cache.
     fn evict(&self) {}
 
-    /// Linux keeps the pages that a failed fsync did not write, and takes them for written. The
-    /// next start would find that commit whole and build on it, until a power cut takes it away
-    /// from under the later ones.
+    /// Syncs the file, and drops its cached pages if that fails.
+    ///
+    /// After a failed fsync, Linux keeps the unwritten pages in its cache and marks them clean. The next
+    /// start would find that commit whole and build on it, until a power cut took it away.
     fn sync_or_evict(&self) -> Result<(), BackendError> {
         self.sync_data().inspect_err(|_| self.evict())
     }

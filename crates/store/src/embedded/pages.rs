@@ -1,5 +1,5 @@
-//! Reads the pages of a redb file that redb refuses. The layout is version 3, as redb's design
-//! document describes it.
+//! Reads the pages of a damaged redb file directly, for `salvage.rs`. The layout is version 3, as
+//! redb's design document describes it.
 //!
 //! Any byte may be wrong, so nothing here trusts a length or an offset.
 
@@ -22,7 +22,7 @@ pub(super) struct Pointer {
     pub(super) is_trusted: bool,
 }
 
-/// One of the two latest commits.
+/// One of the two commit slots in the file's header, which point at the two latest commits.
 pub(super) struct Slot {
     /// 0 if the slot is damaged.
     pub(super) transaction: u64,

@@ -1,8 +1,8 @@
-//! Finds the rows that a damaged data file still has, and tells what is missing.
+//! `skeg snapshot salvage`: finds the rows that a damaged data file still has, and says what is missing.
 //!
-//! It walks the tree of the latest commit, and each row's own checksum says whether that row is
-//! intact. Where the tree has a hole, it searches all pages. Those include free ones, so what it
-//! finds there may have been deleted.
+//! It walks the B-tree of the latest commit, and each row's own checksum says whether that row is
+//! intact. Where part of the tree is unreadable, it searches all pages of the file. Those include free
+//! pages, so a row that it finds there may have been deleted since.
 
 use std::collections::BTreeMap;
 
@@ -13,23 +13,39 @@ use super::pages::{self, Node, Pointer, Slot};
 use super::{acknowledged, row};
 use crate::backend::Row;
 
-/// More than fit in one page. A larger leaf holds few.
-const MOST_ROWS_IN_LEAF: usize = 128;
+/// More rows than fit in one page. A leaf of several pages holds few, as its rows are large.
+const MAX_ROWS_IN_LEAF: usize = 128;
 
 /// Something that a salvage could not read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Loss {
-    /// The key is as the damaged row has it.
+    /// A record fails its checksum.
     #[error("{key:?} is damaged, and is left out")]
-    Record { key: String },
+    Record {
+        /// The key as the damaged row has it, so some characters may be wrong.
+        key: String,
+    },
+    /// A record was found only outside the tree.
     #[error(
-        "{key:?} is saved as it was at revision {revision}, but may have been changed or deleted since"
+        "{key:?} is saved as it was at revision {revision}, but may have been changed or deleted \
+         since"
     )]
-    Doubt { key: String, revision: u64 },
+    Doubt {
+        /// The record's key.
+        key: String,
+        /// The revision of the version that was saved.
+        revision: u64,
+    },
+    /// A part of the tree is unreadable.
     #[error(
         "the writes at revisions {first} to {last} cannot be listed, so some of them may be missing"
     )]
-    Revisions { first: u64, last: u64 },
+    Revisions {
+        /// The first revision that may be missing.
+        first: u64,
+        /// The last revision that may be missing.
+        last: u64,
+    },
 }
 
 pub(crate) struct Salvage<'a> {
@@ -61,7 +77,7 @@ pub(crate) fn salvage(file: &[u8]) -> Salvage<'_> {
     let mut walk = walks
         .max_by_key(|walk| (walk.head, walk.transaction))
         .unwrap_or_default();
-    // Without a note, nothing shows that this commit was the last.
+    // Without a note of the acknowledged revision, nothing shows that this commit was the last.
     let unseen = (walk.head < acknowledged || acknowledged == 0).then_some(walk.head + 1);
 
     let mut salvage = Salvage {
@@ -76,7 +92,9 @@ pub(crate) fn salvage(file: &[u8]) -> Salvage<'_> {
     for entry in walk.entries.drain(..) {
         match entry {
             Entry::Intact(revision, row) => {
-                holes.extend(hole_start.take().map(|first| first..revision));
+                if let Some(first) = hole_start.take() {
+                    holes.push(first..revision);
+                }
                 previous = revision;
                 salvage.keep(revision, row);
             }
@@ -97,11 +115,9 @@ pub(crate) fn salvage(file: &[u8]) -> Salvage<'_> {
             .map_or(0, |(revision, _)| *revision)
             .max(walk.head);
     }
-    holes.extend(
-        hole_start
-            .or(unseen)
-            .map(|first| first..salvage.revision + 1),
-    );
+    if let Some(first) = hole_start.or(unseen) {
+        holes.push(first..salvage.revision + 1);
+    }
     holes.retain(|hole| !hole.is_empty());
 
     // From the newest back, so that only the last version of a key is taken.
@@ -123,7 +139,7 @@ pub(crate) fn salvage(file: &[u8]) -> Salvage<'_> {
 }
 
 impl<'a> Salvage<'a> {
-    /// False if a later version is kept already.
+    /// Keeps a row, unless a later version of its key is kept already. Returns whether it did.
     fn keep(&mut self, revision: u64, row: Row<'a>) -> bool {
         let is_latest = self
             .rows
@@ -159,7 +175,8 @@ impl<'a> Walk<'a> {
     }
 }
 
-/// It ends, as a damaged page leads on only to pages whose checksums it has right.
+/// Walks the tree below `pointer`. It cannot loop, since a damaged page leads on only to pages whose
+/// checksums it has right.
 fn descend<'a>(file: &'a [u8], pointer: Pointer, entries: &mut Vec<Entry<'a>>) {
     match pointer.node(file) {
         Node::Branch(children) => {
@@ -174,12 +191,12 @@ fn descend<'a>(file: &'a [u8], pointer: Pointer, entries: &mut Vec<Entry<'a>>) {
 
 fn read_leaf(page: &[u8], is_intact: bool) -> Vec<Entry<'_>> {
     let stated = pages::count(page);
-    // The count may be what is damaged.
+    // In a damaged page the count itself may be wrong, so take the one that yields the most rows.
     let intact_rows = |count: &usize| intact_rows(page, *count).count();
     let count = if is_intact {
         stated
     } else {
-        (1..=MOST_ROWS_IN_LEAF)
+        (1..=MAX_ROWS_IN_LEAF)
             .chain([stated])
             .max_by_key(intact_rows)
             .unwrap_or(0)

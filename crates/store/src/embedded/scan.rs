@@ -1,4 +1,4 @@
-//! A walk through all rows of a data file.
+//! Reads all rows of a data file at a start, on one thread or two.
 
 use std::{panic, thread};
 
@@ -14,15 +14,15 @@ const BATCH_BYTES: usize = 128 << 10;
 
 type Entry<'a> = (AccessGuard<'a, u64>, AccessGuard<'a, &'static [u8]>);
 
-/// Is shown each persisted row, with its revision.
+/// A function that is called with each persisted row and its revision.
 pub(crate) trait Visitor: FnMut(u64, Row<'_>) -> Result<(), OpenFailure> {}
 
 impl<F: FnMut(u64, Row<'_>) -> Result<(), OpenFailure>> Visitor for F {}
 
-/// With the revision that it is at.
+/// A failure, with the revision of the row that caused it.
 type Failure = (u64, OpenFailure);
 
-/// Empty after a failure, which ends the walk for every thread.
+/// The rows that are still to be read. A failure empties it, which stops every thread.
 pub(super) struct Scan<'a>(Mutex<Option<Range<'a, u64, &'static [u8]>>>);
 
 impl<'a> Scan<'a> {
@@ -31,19 +31,19 @@ impl<'a> Scan<'a> {
     }
 
     pub(super) fn in_order(&self, visit: impl Visitor) -> Result<(), OpenFailure> {
-        self.show_share(visit).map_err(|(_, failure)| failure)
+        self.visit_share(visit).map_err(|(_, failure)| failure)
     }
 
-    /// Shows each row once, in no fixed order, and tells the failure that [`Self::in_order`] would.
-    /// More threads would mostly wait, as only one can read at a time.
+    /// Visits each row once, in no fixed order, and reports the failure that [`Self::in_order`] would.
+    /// More threads would mostly wait, as only one can read from the file at a time.
     pub(super) fn on_two_threads(
         &self,
         visit: impl Visitor + Sync + Copy,
     ) -> Result<(), OpenFailure> {
         thread::scope(|scope| {
-            let other = thread::Builder::new().spawn_scoped(scope, || self.show_share(visit))?;
+            let other = thread::Builder::new().spawn_scoped(scope, || self.visit_share(visit))?;
             let outcomes = [
-                self.show_share(visit),
+                self.visit_share(visit),
                 other
                     .join()
                     .unwrap_or_else(|cause| panic::resume_unwind(cause)),
@@ -56,9 +56,9 @@ impl<'a> Scan<'a> {
         })
     }
 
-    /// Shows the rows that no other thread takes.
-    fn show_share(&self, mut visit: impl Visitor) -> Result<(), Failure> {
-        // A read that fails comes after every row that was read.
+    /// Visits the rows that no other thread takes.
+    fn visit_share(&self, mut visit: impl Visitor) -> Result<(), Failure> {
+        // A failure to read sorts after that of any row that was read.
         while let Some(batch) = self
             .next_batch()
             .map_err(|cause| (u64::MAX, cause.into()))?

@@ -1,5 +1,7 @@
-//! Opening a redb file writes to it, and may repair it. Those writes are held in memory until every
-//! record has loaded, so that a file that is refused stays as it was.
+//! Holds back redb's writes to the data file while it is being opened.
+//!
+//! Opening a redb file writes to it, and may repair it. Those writes stay in memory until every record
+//! has loaded, so a file that is refused is left exactly as it was.
 
 use std::io;
 use std::sync::Arc;
@@ -22,7 +24,7 @@ struct Held {
     /// The length of the real file, and that which the operations give it.
     real_length: u64,
     length: u64,
-    /// After a release that fails, the real file is no longer what the operations were made for.
+    /// Set when a release fails halfway. The real file then no longer matches the held operations.
     is_spoilt: bool,
 }
 
@@ -52,7 +54,7 @@ impl StagedFile {
     /// ones through.
     pub(super) fn release(&self) -> Result<(), BackendError> {
         let mut held = self.held.lock();
-        for held in held.iter_mut() {
+        if let Some(held) = &mut *held {
             held.is_spoilt = true;
         }
         for operation in held.iter().flat_map(|held| &held.operations) {

@@ -1,4 +1,5 @@
-//! The ciphers. Each writes a random nonce, followed by the ciphertext.
+//! The ciphers of the `aescbc`, `aesgcm` and `secretbox` providers. Each writes a random nonce,
+//! followed by the ciphertext.
 
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ use crypto_secretbox::aead::{Aead, KeyInit};
 pub(crate) enum Cipher {
     /// With PKCS #7 padding, and no authentication.
     AesCbc(Arc<(PaddedBlockEncryptingKey, PaddedBlockDecryptingKey)>),
-    /// Authenticates the value's key in the store too.
+    /// It also authenticates the value's key in the store, so a value cannot be moved to another key.
     AesGcm(Arc<LessSafeKey>),
     SecretBox(XSalsa20Poly1305),
 }
@@ -22,18 +23,16 @@ pub(crate) enum Cipher {
 /// The constructors give `None` for a secret of the wrong length.
 impl Cipher {
     pub(crate) fn aes_cbc(secret: &[u8]) -> Option<Self> {
-        let sizes = [&cipher::AES_128, &cipher::AES_192, &cipher::AES_256];
-        let algorithm = [16, 24, 32]
-            .into_iter()
-            .zip(sizes)
-            .find(|(length, _)| *length == secret.len())?
-            .1;
+        let algorithm = match secret.len() {
+            16 => &cipher::AES_128,
+            24 => &cipher::AES_192,
+            32 => &cipher::AES_256,
+            _ => return None,
+        };
         let key = || UnboundCipherKey::new(algorithm, secret).ok();
         let encrypting = PaddedBlockEncryptingKey::cbc_pkcs7(key()?).ok()?;
-        Some(Self::AesCbc(Arc::new((
-            encrypting,
-            PaddedBlockDecryptingKey::cbc_pkcs7(key()?).ok()?,
-        ))))
+        let decrypting = PaddedBlockDecryptingKey::cbc_pkcs7(key()?).ok()?;
+        Some(Self::AesCbc(Arc::new((encrypting, decrypting))))
     }
 
     pub(crate) fn aes_gcm(secret: &[u8]) -> Option<Self> {
@@ -55,7 +54,8 @@ impl Cipher {
             Self::AesCbc(keys) => {
                 let nonce = random::<16>()?;
                 let mut text = plain.to_vec();
-                keys.0
+                let (encrypting, _) = &**keys;
+                encrypting
                     .less_safe_encrypt(&mut text, EncryptionContext::Iv128(nonce.into()))
                     .ok()?;
                 Some([&nonce, &text[..]].concat())
@@ -83,22 +83,21 @@ impl Cipher {
         match self {
             Self::AesCbc(keys) => {
                 let (nonce, text) = sealed.split_first_chunk::<16>()?;
-                Some(
-                    keys.1
-                        .decrypt(&mut text.to_vec(), DecryptionContext::Iv128(nonce.into()))
-                        .ok()?
-                        .to_vec(),
-                )
+                let (_, decrypting) = &**keys;
+                let mut text = text.to_vec();
+                let plain = decrypting
+                    .decrypt(&mut text, DecryptionContext::Iv128(nonce.into()))
+                    .ok()?;
+                Some(plain.to_vec())
             }
             Self::AesGcm(cipher) => {
                 let (nonce, text) = sealed.split_first_chunk()?;
                 let nonce = Nonce::assume_unique_for_key(*nonce);
-                Some(
-                    cipher
-                        .open_in_place(nonce, Aad::from(key), &mut text.to_vec())
-                        .ok()?
-                        .to_vec(),
-                )
+                let mut text = text.to_vec();
+                let plain = cipher
+                    .open_in_place(nonce, Aad::from(key), &mut text)
+                    .ok()?;
+                Some(plain.to_vec())
             }
             Self::SecretBox(cipher) => {
                 let (nonce, text) = sealed.split_first_chunk::<24>()?;

@@ -1,4 +1,4 @@
-//! Reading and checking an `EncryptionConfiguration`. No message quotes a secret.
+//! Reads and validates an `EncryptionConfiguration` file. No message quotes a secret.
 
 use std::collections::HashMap;
 
@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use crate::encryption::cipher::Cipher;
-use crate::encryption::{MARK, Way};
+use crate::encryption::{MARK, ProviderKey};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -39,39 +39,80 @@ struct Key {
     secret: String,
 }
 
-/// The ways of each group and plural, in order.
-pub(crate) fn parse(text: &[u8]) -> Result<HashMap<(String, String), Vec<Way>>, String> {
+/// Why an `EncryptionConfiguration` is refused.
+#[derive(Debug, thiserror::Error)]
+pub enum EncryptionConfigError {
+    /// The file is not YAML of that kind.
+    #[error("{0}")]
+    Parse(crate::BoxError),
+    /// Its list of resources is empty.
+    #[error("resources: at least one is required")]
+    NoResources,
+    /// The entry of `resources` with this index is wrong.
+    #[error("resources[{0}]: {1}")]
+    Entry(usize, crate::BoxError),
+}
+
+#[derive(Debug, thiserror::Error)]
+enum EntryError {
+    #[error("at least one resource and one provider are required")]
+    Empty,
+    #[error("{name:?} {why}")]
+    InvalidResource { name: String, why: &'static str },
+    #[error("{name:?} overlaps with {other:?} in the same list")]
+    Overlap { name: String, other: String },
+    #[error("{name:?} is masked by the earlier \"*.{group}\"")]
+    Masked { name: String, group: String },
+    #[error("Skeg has no kms provider; use aescbc, aesgcm or secretbox")]
+    Kms,
+    #[error("{0} needs at least one key, and a name for each")]
+    NoKey(&'static str),
+    #[error("the {provider} key {name:?} must be {lengths} bytes in base64")]
+    InvalidKey {
+        provider: &'static str,
+        name: String,
+        lengths: &'static str,
+    },
+}
+
+/// The providers' keys for each API group and plural, in order.
+type KeysByResource = HashMap<(String, String), Vec<ProviderKey>>;
+
+pub(crate) fn parse(text: &[u8]) -> Result<KeysByResource, EncryptionConfigError> {
     let file: File = skeg_schema::yaml::parse_settings(
         text,
         "apiserver.config.k8s.io/v1",
         "EncryptionConfiguration",
     )
-    .map_err(|error| error.to_string())?;
+    .map_err(|error| EncryptionConfigError::Parse(error.into()))?;
     if file.resources.is_empty() {
-        return Err("resources: at least one is required".to_owned());
+        return Err(EncryptionConfigError::NoResources);
     }
     let mut all = HashMap::new();
     for (index, entry) in file.resources.iter().enumerate() {
         entry
             .add_to(&mut all)
-            .map_err(|why| format!("resources[{index}]: {why}"))?;
+            .map_err(|error| EncryptionConfigError::Entry(index, error.into()))?;
     }
     Ok(all)
 }
 
 impl Entry {
-    fn add_to(&self, all: &mut HashMap<(String, String), Vec<Way>>) -> Result<(), String> {
+    fn add_to(&self, all: &mut KeysByResource) -> Result<(), EntryError> {
         if self.resources.is_empty() || self.providers.is_empty() {
-            return Err("at least one resource and one provider are required".to_owned());
+            return Err(EntryError::Empty);
         }
-        let ways = self
+        let provider_keys = self
             .providers
             .iter()
-            .map(Provider::ways)
+            .map(Provider::provider_keys)
             .collect::<Result<Vec<_>, _>>()?
             .concat();
         for (index, name) in self.resources.iter().enumerate() {
-            check_name(name).map_err(|why| format!("{name:?} {why}"))?;
+            check_name(name).map_err(|why| EntryError::InvalidResource {
+                name: name.clone(),
+                why,
+            })?;
             let (group, plural) = split(name);
             let covers = |other: (&str, &str)| [(group, "*"), ("*", "*")].contains(&other);
             let mut others = self
@@ -82,14 +123,20 @@ impl Entry {
             if let Some((_, other)) =
                 others.find(|(_, other)| split(other) == (group, plural) || covers(split(other)))
             {
-                return Err(format!("{name:?} overlaps with {other:?} in the same list"));
+                return Err(EntryError::Overlap {
+                    name: name.clone(),
+                    other: other.clone(),
+                });
             }
             if let Some((group, _)) = all.keys().find(|(group, plural)| covers((group, plural))) {
-                return Err(format!("{name:?} is masked by the earlier \"*.{group}\""));
+                return Err(EntryError::Masked {
+                    name: name.clone(),
+                    group: group.clone(),
+                });
             }
             all.entry((group.to_owned(), plural.to_owned()))
                 .or_default()
-                .extend(ways.iter().cloned());
+                .extend(provider_keys.iter().cloned());
         }
         Ok(())
     }
@@ -116,34 +163,32 @@ fn check_name(name: &str) -> Result<(), &'static str> {
 }
 
 impl Provider {
-    fn ways(&self) -> Result<Vec<Way>, String> {
+    fn provider_keys(&self) -> Result<Vec<ProviderKey>, EntryError> {
         let (provider, keys, make, lengths): (_, _, fn(&[u8]) -> _, _) = match self {
             Self::AesCbc { keys } => ("aescbc", keys, Cipher::aes_cbc, "16, 24 or 32"),
             Self::AesGcm { keys } => ("aesgcm", keys, Cipher::aes_gcm, "16, 24 or 32"),
             Self::SecretBox { keys } => ("secretbox", keys, Cipher::secret_box, "32"),
-            Self::Identity {} => return Ok(vec![Way::Plain]),
-            Self::Kms(_) => {
-                return Err("Skeg has no kms provider; use aescbc, aesgcm or secretbox".to_owned());
-            }
+            Self::Identity {} => return Ok(vec![ProviderKey::Identity]),
+            Self::Kms(_) => return Err(EntryError::Kms),
         };
         if keys.is_empty() || keys.iter().any(|key| key.name.is_empty()) {
-            return Err(format!(
-                "{provider} needs at least one key, and a name for each"
-            ));
+            return Err(EntryError::NoKey(provider));
         }
-        let way = |Key { name, secret }: &Key| {
+        let provider_key = |Key { name, secret }: &Key| {
             let cipher = BASE64_STANDARD
                 .decode(secret.replace(['\r', '\n'], ""))
                 .ok()
                 .and_then(|secret| make(&secret));
-            let cipher = cipher.ok_or_else(|| {
-                format!("the {provider} key {name:?} must be {lengths} bytes in base64")
+            let cipher = cipher.ok_or_else(|| EntryError::InvalidKey {
+                provider,
+                name: name.clone(),
+                lengths,
             })?;
-            Ok(Way::Encrypted {
+            Ok(ProviderKey::Encrypted {
                 prefix: format!("{MARK}{provider}:v1:{name}:"),
                 cipher,
             })
         };
-        keys.iter().map(way).collect()
+        keys.iter().map(provider_key).collect()
     }
 }

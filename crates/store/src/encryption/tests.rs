@@ -6,7 +6,7 @@ const SECRETS: &str = "/registry/secrets";
 const KEY: &str = "/registry/secrets/default/a";
 
 /// `$1` and `$2` stand for the keys `k1` and `k2`.
-fn parse(resources: &str) -> Result<Encryption, String> {
+fn parse(resources: &str) -> Result<Encryption, EncryptionConfigError> {
     let key = |name, secret| {
         format!(
             "{{name: {name}, secret: {}}}",
@@ -103,7 +103,7 @@ fn any_key_reads_and_a_value_is_stale_unless_the_first_wrote_it() {
             (Ok(found), Ok(is_stale)) => {
                 assert_eq!((&found.plain[..], found.is_stale), (&b"{}"[..], is_stale))
             }
-            (Err(why), Err(cause)) => assert!(why.contains(cause), "{why}"),
+            (Err(why), Err(cause)) => assert!(why.to_string().contains(cause), "{why}"),
             _ => panic!("{providers} should give {expected:?}"),
         }
     }
@@ -185,7 +185,8 @@ fn a_wrong_file_is_refused_with_its_cause_and_without_its_secrets() {
             "{{resources: [{names}], providers: [{providers}]}}"
         ))
         .err()
-        .unwrap();
+        .unwrap()
+        .to_string();
         assert!(why.contains(cause) && !why.contains("aHVudGVy"), "{why}");
     }
 }

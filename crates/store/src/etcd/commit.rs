@@ -1,9 +1,10 @@
-//! A commit on etcd.
+//! Turns a commit into transactions on etcd.
 //!
-//! A transaction has one revision, and a client that resumes a watch from a revision skips all of
-//! it. So the first write to each collection goes into one deciding transaction, and any further
-//! write gets its own: a creation before, to be undone if the commit fails, and any other after. A
-//! crash in between leaves a record too many, never too few.
+//! A transaction has one revision. If it held two writes to one resource, a client that resumed its
+//! watch between them would miss the second. So only the first write to each collection goes into the
+//! deciding transaction, and any further write gets its own: a creation before it, to be undone if the
+//! commit fails, and an update or a deletion after it. A crash in between can leave a record too many,
+//! but never one too few.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -12,12 +13,13 @@ use bytes::Bytes;
 use tokio::time::{Instant, timeout_at};
 
 use super::Replica;
-use super::link::{REQUEST_LIMIT, RETRY_DELAY};
+use super::link::{REQUEST_TIMEOUT, RETRY_DELAY};
 use crate::committer::Outcome;
 use crate::etcd::client::messages::{Condition, Delete, Operation, Put, Transaction};
 use crate::record::WallTime;
-use crate::{Change, CommitError, Record, Stored, Unavailable, Write};
+use crate::{BoxError, Change, CommitError, Record, Stored, Unavailable, Write};
 
+/// When a write is made, relative to the deciding transaction.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
     Before,
@@ -30,7 +32,8 @@ struct Step {
     phase: Phase,
     key: Bytes,
     operation: Operation,
-    /// The revision that the key must be at: 0 for none, and that of the write once it is made.
+    /// The revision that the key must be at. It is 0 for an absent key, and that of the write once the
+    /// write is made.
     revision: u64,
     is_made: bool,
     precondition: Option<Condition>,
@@ -40,12 +43,19 @@ impl Step {
     fn condition(&self) -> Condition {
         Condition::at(self.key.clone(), self.revision)
     }
+
+    fn mark_made(&mut self, revision: u64) {
+        self.revision = revision;
+        self.is_made = true;
+    }
 }
 
+/// For each write of a commit, the record that it replaces.
 type Previous<O> = Vec<Option<Arc<Record<O>>>>;
 
 impl<O: Stored> Replica<O> {
     pub(crate) async fn commit(self: Arc<Self>, writes: Vec<Write<O>>) -> Outcome<O> {
+        // A conflict in memory may only mean that memory is behind etcd.
         let previous = match self.check(&writes) {
             Err(CommitError::Conflict { .. }) => {
                 self.catch_up().await?;
@@ -53,13 +63,13 @@ impl<O: Stored> Replica<O> {
             }
             outcome => outcome?,
         };
-        let deadline = Instant::now() + REQUEST_LIMIT;
+        let deadline = Instant::now() + REQUEST_TIMEOUT;
         let mut steps = Vec::new();
         let outcome = async {
             timeout_at(deadline, self.plan(&writes, &mut steps))
                 .await
-                .map_err(|_| self.link.excuse())??;
-            if let Some(same) = self.vain(&writes, &steps, &previous) {
+                .map_err(|_| self.link.timeout_error())??;
+            if let Some(same) = self.unchanged_record(&writes, &steps, &previous) {
                 return Ok(Some(same));
             }
             self.perform(&writes, &mut steps, deadline)
@@ -79,45 +89,32 @@ impl<O: Stored> Replica<O> {
                 current,
             })]);
         }
-        let made = writes
-            .into_iter()
-            .zip(steps)
-            .zip(previous)
-            .filter(|((_, step), _)| step.is_made);
-        let changes = made.map(
-            |(
-                (
-                    Write {
-                        key,
-                        object,
-                        time_to_live,
-                        ..
-                    },
-                    Step { revision, .. },
-                ),
-                previous,
-            )| {
-                let expiry = time_to_live.map(|time| WallTime::now().plus(time));
-                let current = object.map(|object| {
-                    Arc::new(Record {
-                        key,
-                        revision,
-                        object,
-                        expiry,
-                        is_stale: false,
-                    })
-                });
-                Arc::new(Change {
+        let mut changes = Vec::new();
+        for ((write, step), previous) in writes.into_iter().zip(steps).zip(previous) {
+            if !step.is_made {
+                continue;
+            }
+            let revision = step.revision;
+            let expiry = write.time_to_live.map(|time| WallTime::now().plus(time));
+            let current = write.object.map(|object| {
+                Arc::new(Record {
+                    key: write.key,
                     revision,
-                    previous,
-                    current,
+                    object,
+                    expiry,
+                    is_stale: false,
                 })
-            },
-        );
-        Ok(changes.collect())
+            });
+            changes.push(Arc::new(Change {
+                revision,
+                previous,
+                current,
+            }));
+        }
+        Ok(changes)
     }
 
-    /// What the writes replace, if their conditions hold in memory.
+    /// Checks the writes' conditions against memory, and returns the records that they replace.
     fn check(&self, writes: &[Write<O>]) -> Result<Previous<O>, CommitError> {
         let state = self.shared.state.read();
         let check = |(index, write): (usize, &Write<O>)| {
@@ -144,13 +141,14 @@ impl<O: Stored> Replica<O> {
         writes.iter().enumerate().map(check).collect()
     }
 
+    /// Encodes each write, and adds it to `steps`.
     async fn plan(&self, writes: &[Write<O>], steps: &mut Vec<Step>) -> Result<(), CommitError> {
         let mut collections = HashSet::new();
         for (index, write) in writes.iter().enumerate() {
             let collection = &write.collection;
-            let rejected = |reason| CommitError::Rejected {
+            let rejected = |reason: BoxError| CommitError::Rejected {
                 write: index,
-                reason,
+                reason: reason.to_string(),
             };
             let key = Bytes::from(
                 self.format
@@ -206,9 +204,9 @@ impl<O: Stored> Replica<O> {
         Ok(())
     }
 
-    /// The record, if a lone update differs from it only in what etcd's form cannot hold. Its
-    /// writer would try for ever.
-    fn vain(
+    /// Returns the stored record if a single update differs from it only in what etcd's encoding cannot
+    /// hold. Writing it would change nothing, and its controller would try again for ever.
+    fn unchanged_record(
         &self,
         writes: &[Write<O>],
         steps: &[Step],
@@ -227,6 +225,7 @@ impl<O: Stored> Replica<O> {
         (read_back.bytes() == stored).then(|| record.clone())
     }
 
+    /// Runs the deciding transaction, and then the writes that follow it or the undoing of those before.
     async fn perform(
         &self,
         writes: &[Write<O>],
@@ -252,7 +251,7 @@ impl<O: Stored> Replica<O> {
                 operations: vec![operation],
             };
             match self.transact(&transaction, deadline).await {
-                Ok(Some(revision)) => (step.revision, step.is_made) = (revision, true),
+                Ok(Some(revision)) => step.mark_made(revision),
                 Ok(None) => {}
                 Err(error) => {
                     tracing::warn!(key = ?step.key, "a commit has left a record behind: {error}")
@@ -262,8 +261,8 @@ impl<O: Stored> Replica<O> {
         decision
     }
 
-    /// Each transaction has the conditions of all the writes, so that a conflict mostly leaves
-    /// nothing to undo.
+    /// Runs the creations that come first, and then the deciding transaction. Each has the conditions of
+    /// all the writes, so that a conflict usually leaves nothing to undo.
     async fn decide(
         &self,
         writes: &[Write<O>],
@@ -284,31 +283,26 @@ impl<O: Stored> Replica<O> {
                 .iter()
                 .map(|&index| steps[index].operation.clone())
                 .collect();
-            let Some(revision) = self
-                .transact(
-                    &Transaction {
-                        conditions,
-                        operations,
-                    },
-                    deadline,
-                )
-                .await?
-            else {
+            let transaction = Transaction {
+                conditions,
+                operations,
+            };
+            let Some(revision) = self.transact(&transaction, deadline).await? else {
                 // Memory may show no conflict any more, if what was in the way has gone again.
                 return Err(self.check(writes).err().unwrap_or(CommitError::Conflict {
                     write: 0,
                     found: writes[0].expected,
                 }));
             };
-            for &index in round.iter() {
-                (steps[index].revision, steps[index].is_made) = (revision, true);
+            for index in round {
+                steps[index].mark_made(revision);
             }
         }
         Ok(())
     }
 
-    /// Its revision, or `None` if a condition does not hold. Either way, memory shows the outcome
-    /// when this returns.
+    /// Sends one transaction. Returns its revision, or `None` if a condition does not hold. Either way,
+    /// memory shows the outcome when this returns.
     async fn transact(
         &self,
         transaction: &Transaction,
@@ -320,15 +314,15 @@ impl<O: Stored> Replica<O> {
         let reply = loop {
             let connection = timeout_at(deadline, self.link.connection())
                 .await
-                .map_err(|_| self.link.excuse())??;
+                .map_err(|_| self.link.timeout_error())??;
             if Instant::now() >= deadline {
-                return Err(self.link.excuse().into());
+                return Err(self.link.timeout_error().into());
             }
-            // Once it may have been sent it is never sent again: a key that is absent once more
-            // looks as it did before.
+            // A transaction that may have been sent is never sent again. If another server had deleted the key
+            // meanwhile, a create would succeed twice.
             match timeout_at(deadline, connection.call(transaction))
                 .await
-                .map_err(|_| uncertain(self.link.excuse()))?
+                .map_err(|_| uncertain(self.link.timeout_error()))?
             {
                 Ok(reply) => break reply,
                 Err(crate::etcd::client::Error::Unsent(_)) => tokio::time::sleep(RETRY_DELAY).await,
@@ -339,7 +333,7 @@ impl<O: Stored> Replica<O> {
                     });
                 }
                 Err(error) if error.had_no_effect() => {
-                    drop(timeout_at(deadline, self.leases.renounce()).await);
+                    drop(timeout_at(deadline, self.leases.stop_sharing()).await);
                     return Err(Unavailable::etcd(error).into());
                 }
                 Err(error) => return Err(uncertain(Unavailable::etcd(error))),

@@ -1,8 +1,8 @@
-//! Dropping etcd's history, in turns with every other API server on it.
+//! Compacts etcd's history, taking turns with every other API server on it.
 //!
-//! They agree through one key, as upstream's do. A server that finds it as it was an interval ago
-//! writes there the revision that etcd had then, and compacts to it. So history always reaches back
-//! at least one interval.
+//! The servers agree through one key, as upstream's do. A server that finds the key unchanged since
+//! its last look, one interval ago, writes there the revision that etcd had then, and compacts to it.
+//! So history always reaches back at least one interval.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,17 +11,19 @@ use bytes::Bytes;
 use tokio::time::{sleep, timeout};
 
 use super::Replica;
-use super::link::REQUEST_LIMIT;
+use super::link::REQUEST_TIMEOUT;
 use crate::etcd::client::messages::{Compact, Condition, Put, Range, Transaction};
 use crate::{Stored, Unavailable};
 
-/// It has no prefix, as a compaction concerns all of etcd.
+/// The key has no prefix, since a compaction concerns all of etcd.
 const KEY: Bytes = Bytes::from_static(b"compact_rev_key");
 
 /// What one look at the key found.
 #[derive(Clone, Copy)]
 struct Sighting {
+    /// The revision at which the key was last written.
     written_at: u64,
+    /// etcd's revision at the time of the look.
     revision: u64,
 }
 
@@ -29,9 +31,9 @@ impl<O: Stored> Replica<O> {
     pub(super) async fn compact_every(self: Arc<Self>, interval: Duration) {
         let mut last = None;
         loop {
-            let outcome = timeout(REQUEST_LIMIT, self.take_turn(last))
+            let outcome = timeout(REQUEST_TIMEOUT, self.take_turn(last))
                 .await
-                .unwrap_or_else(|_| Err(self.link.excuse()));
+                .unwrap_or_else(|_| Err(self.link.timeout_error()));
             last = outcome
                 .inspect_err(|error| tracing::warn!("cannot compact: {error}"))
                 .ok();
@@ -54,26 +56,19 @@ impl<O: Stored> Replica<O> {
                 conditions: vec![Condition::at(KEY, written_at)],
                 operations: vec![put.into()],
             };
-            if self.link.insist(&claim).await?.succeeded {
-                // An operator, or etcd itself, may have compacted further.
-                let outcome = self
-                    .link
-                    .connection()
-                    .await?
-                    .call(&Compact { revision })
-                    .await;
-                outcome.or_else(|error| {
-                    if error.is_compacted() {
-                        Ok(())
-                    } else {
-                        Err(Unavailable::etcd(error))
-                    }
-                })?;
+            if self.link.call_with_retries(&claim).await?.succeeded {
+                let connection = self.link.connection().await?;
+                match connection.call(&Compact { revision }).await {
+                    Ok(()) => {}
+                    // An operator, or etcd itself, may have compacted further.
+                    Err(error) if error.is_compacted() => {}
+                    Err(error) => return Err(Unavailable::etcd(error)),
+                }
             }
         }
         let found = self
             .link
-            .insist(&Range {
+            .call_with_retries(&Range {
                 key: KEY,
                 ..Range::default()
             })

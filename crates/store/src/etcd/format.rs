@@ -1,4 +1,5 @@
-//! Between the keys and objects in memory, and the keys and values in etcd.
+//! Translates between keys and objects in memory and keys and values in etcd: the prefix, the
+//! encoding and the encryption.
 
 use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -7,36 +8,38 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::state::State;
-use crate::{Stored, Transformer, Unsealed};
+use crate::{BoxError, Stored, Transformer, Unsealed};
 
 /// What the keys in memory start with, whatever the prefix in etcd is.
 const ROOT: &str = "/registry";
 
-/// The form that objects have in etcd, where other programs read and write them too.
+/// How objects are encoded in etcd, where kube-apiserver may read and write them too.
 pub trait Codec<O>: Send + Sync {
-    /// The start of `key` that names its collection. `None` leaves the key alone, as some other
-    /// program's.
+    /// The prefix of `key` that names its collection, or `None` for another program's key.
     fn collection<'a>(&self, key: &'a str) -> Option<&'a str>;
 
-    fn encode(&self, collection: &str, object: &O) -> Result<Bytes, String>;
+    /// Encodes an object for etcd.
+    fn encode(&self, collection: &str, object: &O) -> Result<Bytes, BoxError>;
 
-    fn decode(&self, collection: &str, value: &[u8]) -> Result<O, String>;
+    /// Decodes a value from etcd.
+    fn decode(&self, collection: &str, value: &[u8]) -> Result<O, BoxError>;
 
+    /// Which collections belong to the cluster.
     fn layout(&self) -> Layout;
 }
 
-/// Which collections are the cluster's. Any other key under its prefix is some other program's.
+/// Which collections belong to the cluster. A snapshot and a restore leave all other keys alone.
 pub struct Layout {
-    /// The prefixes of the collections that every cluster has.
+    /// The prefixes of the built-in resources.
     pub built_in: Vec<&'static str>,
-    /// The prefix of the CRDs, each of which adds another collection.
+    /// The prefix of the CRDs, each of which adds a collection.
     pub definitions: &'static str,
-    /// Maps a CRD's name to the prefix of the collection that it adds.
+    /// Gives the prefix of the collection that the CRD of this name adds.
     pub defined_by: fn(&str) -> Option<String>,
 }
 
 impl Layout {
-    /// The built-in collections, and one for each CRD among `keys`.
+    /// The collections of a cluster that has these keys: the built-in ones, and one for each CRD.
     pub(super) fn collections<'a>(&self, keys: impl Iterator<Item = &'a str>) -> BTreeSet<String> {
         let names = keys.filter_map(|key| key.strip_prefix(self.definitions)?.strip_prefix('/'));
         names
@@ -92,7 +95,7 @@ impl<O> Format<O> {
         )
     }
 
-    /// The collection and the key in memory, for a key in etcd that is the store's.
+    /// The collection and the key in memory for a key in etcd, or `None` for another program's key.
     pub(super) fn locate(&self, key: &[u8]) -> Option<(String, String)> {
         let rest = str::from_utf8(key)
             .ok()?
@@ -102,44 +105,45 @@ impl<O> Format<O> {
         Some((self.codec.collection(&key)?.to_owned(), key))
     }
 
-    /// The key in etcd, unless it would not be read back into this collection.
-    pub(crate) fn key(&self, collection: &str, key: &str) -> Result<String, String> {
+    /// The key in etcd. It fails if that key would not be read back into this collection.
+    pub(crate) fn key(&self, collection: &str, key: &str) -> Result<String, BoxError> {
         let found = self
             .rooted(key)
             .filter(|_| self.codec.collection(key) == Some(collection));
-        found.ok_or_else(|| format!("the key {key:?} has no place in etcd"))
+        found.ok_or_else(|| format!("the key {key:?} has no place in etcd").into())
     }
 
-    /// `None` for a key that only the embedded store has.
+    /// Puts etcd's prefix in the place of `/registry`. `None` for a key that only the embedded store has.
     pub(super) fn rooted(&self, key: &str) -> Option<String> {
         Some([&self.prefix, key.strip_prefix(ROOT)?].concat())
     }
 
-    /// The value for etcd, and what it will be read as. So nothing is written that cannot be read.
+    /// Returns the value for etcd, and the object that it decodes to. Decoding it here means that nothing
+    /// is written that cannot be read.
     pub(crate) fn encode(
         &self,
         collection: &str,
         key: &str,
         object: &O,
-    ) -> Result<(Bytes, O), String> {
+    ) -> Result<(Bytes, O), BoxError> {
         let key = self.key(collection, key)?;
         let plain = self.codec.encode(collection, object)?;
         let read_back = self.codec.decode(collection, &plain)?;
         let sealed = self
             .transformer
             .as_ref()
-            .map(|it| it.seal(collection, &key, &plain))
+            .map(|transformer| transformer.seal(collection, &key, &plain))
             .transpose()?;
         Ok((sealed.flatten().unwrap_or(plain), read_back))
     }
 
-    /// The object, and whether it would be sealed in another way now.
+    /// Returns the object, and whether it is encrypted with an old key.
     pub(super) fn decode(
         &self,
         collection: &str,
         key: &str,
         value: &Bytes,
-    ) -> Result<(O, bool), String> {
+    ) -> Result<(O, bool), BoxError> {
         let decode = || {
             let Unsealed { plain, is_stale } = match &self.transformer {
                 Some(transformer) => {

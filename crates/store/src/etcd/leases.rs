@@ -1,5 +1,5 @@
-//! Expiry. etcd deletes a key when its lease ends, and granting one costs a write, so keys share
-//! them.
+//! etcd leases, which make Events expire. etcd deletes a key when its lease ends. Granting a lease
+//! costs a write, so keys that are written close together share one.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -13,19 +13,21 @@ use crate::etcd::client::messages::{GrantLease, InspectLease};
 use crate::etcd::client::{Connection, Error};
 use crate::record::WallTime;
 
-/// A key may outlast its time by a twentieth, and by no more than this.
+/// A lease takes new keys for a twentieth of their time to live, and at most this long. A key may
+/// outlive its time by as much.
 const LONGEST_SHARING: Duration = Duration::from_secs(60);
-/// The most keys that share a lease. When it ends, etcd deletes them all in one revision.
-const MOST_KEYS: usize = 1000;
+/// All keys of a lease are deleted in one revision, so their number is limited.
+const MAX_KEYS: usize = 1000;
 
 #[derive(Default)]
 pub(crate) struct Leases {
-    /// The leases that can still take more keys, by the keys' time to live in seconds.
-    open: tokio::sync::Mutex<HashMap<u64, Open>>,
+    /// The leases that still take keys, by those keys' time to live in seconds.
+    open: tokio::sync::Mutex<HashMap<u64, SharedLease>>,
+    /// When each known lease ends, by its id.
     ends: Mutex<HashMap<i64, WallTime>>,
 }
 
-struct Open {
+struct SharedLease {
     id: i64,
     until: Instant,
     keys: usize,
@@ -43,21 +45,21 @@ impl Leases {
         let now = Instant::now();
         if let Some(lease) = open
             .get_mut(&seconds)
-            .filter(|lease| now < lease.until && lease.keys < MOST_KEYS)
+            .filter(|lease| now < lease.until && lease.keys < MAX_KEYS)
         {
             lease.keys += 1;
             return Ok(lease.id);
         }
         let sharing = LONGEST_SHARING.min(Duration::from_secs(seconds / 20));
         let lease = link
-            .insist(&GrantLease {
+            .call_with_retries(&GrantLease {
                 seconds: (seconds + sharing.as_secs()).cast_signed(),
             })
             .await?;
         open.retain(|_, lease| now < lease.until);
         open.insert(
             seconds,
-            Open {
+            SharedLease {
                 id: lease.id,
                 until: now + sharing,
                 keys: 1,
@@ -67,8 +69,8 @@ impl Leases {
         Ok(lease.id)
     }
 
-    /// Takes no more keys into the leases so far, of which etcd may have lost one.
-    pub(super) async fn renounce(&self) {
+    /// Stops sharing the current leases, since etcd may have lost one of them.
+    pub(super) async fn stop_sharing(&self) {
         self.open.lock().await.clear();
     }
 

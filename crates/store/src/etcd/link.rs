@@ -1,4 +1,5 @@
-//! The connection that requests use, which the follower chooses, and how long they wait for one.
+//! The connection to etcd that requests use. The follower chooses it, and while there is none,
+//! requests wait here for a few seconds.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -11,19 +12,19 @@ use crate::etcd::client::messages::{Header, Range};
 use crate::etcd::client::{Call, Connection, Error};
 
 /// Longer than the 7 seconds after which etcd itself gives up.
-pub(crate) const REQUEST_LIMIT: Duration = Duration::from_secs(10);
-/// For so long after a member is lost, requests wait for another. That outlasts an election.
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// After a member is lost, requests wait this long for another. That outlasts a leader election.
 const GRACE: Duration = Duration::from_secs(5);
 pub(super) const RETRY_DELAY: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 enum Status {
     Up(Connection),
-    /// Requests wait until `patience` ends, or for the load that is under way if there is none.
-    /// Then they fail at once.
+    /// Requests wait until `wait_until`, and fail at once after that. Without a time, they wait for the
+    /// list that is under way.
     Down {
         why: Unavailable,
-        patience: Option<Instant>,
+        wait_until: Option<Instant>,
     },
 }
 
@@ -31,15 +32,15 @@ pub(crate) struct Link {
     status: watch::Sender<Status>,
     /// How many reads of etcd's revision have begun.
     rounds: AtomicU64,
-    /// The last such read that succeeded, and what it found.
+    /// The number of the last such read that succeeded, and the revision that it found.
     latest: Mutex<(u64, u64)>,
 }
 
 impl Link {
-    pub(super) fn new(patience: Duration) -> Self {
+    pub(super) fn new(wait: Duration) -> Self {
         let status = Status::Down {
             why: Unavailable::etcd("no member has answered"),
-            patience: Some(Instant::now() + patience),
+            wait_until: Some(Instant::now() + wait),
         };
         Self {
             status: watch::Sender::new(status),
@@ -55,29 +56,29 @@ impl Link {
     pub(super) fn set_loading(&self) {
         self.status.send_replace(Status::Down {
             why: Unavailable::etcd("its objects are being read"),
-            patience: None,
+            wait_until: None,
         });
     }
 
     pub(super) fn set_down(&self, why: Unavailable) {
-        let patience = match &*self.status.borrow() {
+        let wait_until = match &*self.status.borrow() {
             Status::Down {
-                patience: Some(patience),
+                wait_until: Some(wait_until),
                 ..
-            } => *patience,
+            } => *wait_until,
             _ => Instant::now() + GRACE,
         };
         self.status.send_replace(Status::Down {
             why,
-            patience: Some(patience),
+            wait_until: Some(wait_until),
         });
     }
 
-    /// There will be no other connection.
+    /// Fails every request from now on, without a wait.
     pub(crate) fn end(&self, why: Unavailable) {
         self.status.send_replace(Status::Down {
             why,
-            patience: Some(Instant::now()),
+            wait_until: Some(Instant::now()),
         });
     }
 
@@ -88,8 +89,8 @@ impl Link {
         }
     }
 
-    /// Why a request ran out of time.
-    pub(super) fn excuse(&self) -> Unavailable {
+    /// The error for a request that ran out of time.
+    pub(super) fn timeout_error(&self) -> Unavailable {
         self.health()
             .err()
             .unwrap_or_else(|| Unavailable::etcd("it did not answer in time"))
@@ -99,16 +100,19 @@ impl Link {
         wait_for_connection(&mut self.status.subscribe()).await
     }
 
-    /// Sends a request that may be repeated, until it is answered or no member is left. The caller
+    /// Sends a request that is safe to repeat, until it is answered or no member is left. The caller
     /// limits the time.
-    pub(crate) async fn insist<C: Call>(&self, request: &C) -> Result<C::Reply, Unavailable> {
+    pub(crate) async fn call_with_retries<C: Call>(
+        &self,
+        request: &C,
+    ) -> Result<C::Reply, Unavailable> {
         let mut status = self.status.subscribe();
         loop {
             let connection = wait_for_connection(&mut status).await?;
             tokio::select! {
                 outcome = connection.call(request) => match outcome {
                     Ok(reply) => return Ok(reply),
-                    Err(error) if !error.is_passing() => return Err(Unavailable::etcd(error)),
+                    Err(error) if !error.is_transient() => return Err(Unavailable::etcd(error)),
                     Err(_) => sleep(RETRY_DELAY).await,
                 },
                 _ = status.changed() => {}
@@ -121,11 +125,13 @@ impl Link {
     pub(crate) async fn latest_revision(&self) -> Result<u64, Unavailable> {
         let begun_before = self.rounds.load(Ordering::SeqCst);
         let mut latest = self.latest.lock().await;
-        if latest.0 <= begun_before {
+        let (latest_round, revision) = &mut *latest;
+        if *latest_round <= begun_before {
             let round = self.rounds.fetch_add(1, Ordering::SeqCst) + 1;
-            *latest = (round, self.insist(&any_read()).await?.header.revision);
+            *revision = self.call_with_retries(&any_read()).await?.header.revision;
+            *latest_round = round;
         }
-        Ok(latest.1)
+        Ok(*revision)
     }
 }
 
@@ -136,20 +142,22 @@ async fn wait_for_connection(
         let current = status.borrow_and_update().clone();
         match current {
             Status::Up(connection) => return Ok(connection),
-            Status::Down { patience: None, .. } => drop(status.changed().await),
+            Status::Down {
+                wait_until: None, ..
+            } => drop(status.changed().await),
             Status::Down {
                 why,
-                patience: Some(end),
+                wait_until: Some(end),
             } if end <= Instant::now() => return Err(why),
             Status::Down {
-                patience: Some(end),
+                wait_until: Some(end),
                 ..
             } => drop(timeout_at(end, status.changed()).await),
         }
     }
 }
 
-/// The cheapest request that a member answers only with a quorum, and up to date.
+/// The cheapest linearizable read, which a member answers only if it has a quorum and is up to date.
 fn any_read() -> Range {
     Range {
         key: "/".into(),

@@ -1,4 +1,4 @@
-//! Bringing what etcd has into memory: all of it at once, or event by event.
+//! Brings etcd's values into memory: all at once by a list, or event by event from the watch.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,11 +13,11 @@ use crate::etcd::client::messages::{Event, KeyValue, Range};
 use crate::record::WallTime;
 use crate::state::{State, set};
 use crate::watch::Subscription;
-use crate::{Change, Record, Stored};
+use crate::{BoxError, Change, Record, Stored};
 
-/// The most keys in one page of a list. This many values of etcd's largest size fit in a message.
+/// How many values one page of a list has. At etcd's largest size they still fit in one gRPC message.
 const PAGE: u64 = 1000;
-const PAGE_LIMIT: Duration = Duration::from_secs(60);
+const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 const PAGES_AT_ONCE: usize = 4;
 
 /// What became of a key at a revision.
@@ -25,13 +25,13 @@ struct Update<O> {
     collection: String,
     key: Arc<str>,
     revision: u64,
-    /// `None` if it was deleted. The error is why its value cannot be read.
-    record: Option<Result<Arc<Record<O>>, String>>,
+    /// `None` if the key was deleted. An error says why its value cannot be decoded.
+    record: Option<Result<Arc<Record<O>>, BoxError>>,
 }
 
 impl<O: Stored> Replica<O> {
-    /// Replaces all records by those at `revision`. What happened in between is unknown, so every
-    /// watcher is gone.
+    /// Lists etcd at `revision`, and replaces all records. The changes in between are unknown, so every
+    /// open watch ends with a 410.
     pub(super) async fn load(
         self: &Arc<Self>,
         connection: &Connection,
@@ -49,7 +49,7 @@ impl<O: Stored> Replica<O> {
         let mut pages = Vec::new();
         let mut has_more = true;
         while has_more {
-            let page = timeout(PAGE_LIMIT, connection.call(&range)).await??;
+            let page = timeout(PAGE_TIMEOUT, connection.call(&range)).await??;
             has_more = page.more;
             range.key = [page.kvs.last().map_or(&[][..], |last| &last.key), b"\0"]
                 .concat()
@@ -96,7 +96,7 @@ impl<O: Stored> Replica<O> {
                             .get(table.identity.index)
                             .and_then(|records| records.get(&key));
                         set(&mut table.records, &key, last_readable);
-                        table.mark_unreadable(key, reason);
+                        table.mark_unreadable(key, reason.to_string());
                     }
                     None => {}
                 }
@@ -105,7 +105,7 @@ impl<O: Stored> Replica<O> {
         Ok(())
     }
 
-    /// `events` are all that happened after the revision of memory, up to `revision`.
+    /// Applies watch events. They must be all that happened after memory's revision, up to `revision`.
     pub(super) async fn apply(
         &self,
         connection: &Connection,
@@ -114,9 +114,10 @@ impl<O: Stored> Replica<O> {
     ) -> Result<(), Lost> {
         let mut updates = Vec::with_capacity(events.len());
         for Event { is_deletion, kv } in events {
-            let update = match is_deletion {
-                true => self.locate(&kv),
-                false => self.read(&kv, self.expiry_of(connection, &kv).await?),
+            let update = if is_deletion {
+                self.locate(&kv)
+            } else {
+                self.read(&kv, self.expiry_of(connection, &kv).await?)
             };
             updates.extend(update);
             tokio::task::coop::consume_budget().await;
@@ -139,16 +140,11 @@ impl<O: Stored> Replica<O> {
         if kv.lease == 0 || self.format.locate(&kv.key).is_none() {
             return Ok(None);
         }
-        Ok(Some(
-            timeout(
-                super::REQUEST_LIMIT,
-                self.leases.expiry(connection, kv.lease),
-            )
-            .await??,
-        ))
+        let expiry = self.leases.expiry(connection, kv.lease);
+        Ok(Some(timeout(super::REQUEST_TIMEOUT, expiry).await??))
     }
 
-    /// `None` for a key that is not the store's.
+    /// The update that deletes this key, or `None` for another program's key.
     fn locate(&self, kv: &KeyValue) -> Option<Update<O>> {
         let (collection, key) = self.format.locate(&kv.key)?;
         Some(Update {
@@ -159,6 +155,7 @@ impl<O: Stored> Replica<O> {
         })
     }
 
+    /// The update that writes this key, or `None` for another program's key.
     fn read(&self, kv: &KeyValue, expiry: Option<WallTime>) -> Option<Update<O>> {
         let update = self.locate(kv)?;
         let own = self
@@ -194,10 +191,9 @@ impl<O: Stored> Update<O> {
     fn apply(self, state: &mut State<O>, now: Instant, woken: &mut Vec<Arc<Subscription>>) {
         let table = state.find_or_create(&self.collection);
         match self.record.transpose() {
-            // The last version that could be read stays for the controllers, which would take its
-            // absence for a deletion.
+            // The last readable version stays in memory. Controllers would take its absence for a deletion.
             Err(reason) => {
-                table.mark_unreadable(self.key, reason);
+                table.mark_unreadable(self.key, reason.to_string());
                 table.interrupt(self.revision, woken);
             }
             Ok(current) => {
@@ -205,16 +201,12 @@ impl<O: Stored> Update<O> {
                 let index = table.identity.index;
                 let previous = table.records.get(&self.key).cloned();
                 if previous.is_some() || current.is_some() {
-                    state.apply(
-                        index,
-                        &Arc::new(Change {
-                            revision: self.revision,
-                            previous,
-                            current,
-                        }),
-                        now,
-                        woken,
-                    );
+                    let change = Change {
+                        revision: self.revision,
+                        previous,
+                        current,
+                    };
+                    state.apply(index, &Arc::new(change), now, woken);
                 }
             }
         }

@@ -208,7 +208,7 @@ async fn a_flipped_bit_is_refused_or_harmless() {
 struct Invert;
 
 impl Transformer for Invert {
-    fn seal(&self, _: &str, key: &str, plain: &[u8]) -> Result<Option<Bytes>, String> {
+    fn seal(&self, _: &str, key: &str, plain: &[u8]) -> Result<Option<Bytes>, crate::BoxError> {
         if key.ends_with("refused") {
             Err("no key".into())
         } else {
@@ -216,7 +216,7 @@ impl Transformer for Invert {
         }
     }
 
-    fn unseal(&self, _: &str, _: &str, sealed: &[u8]) -> Result<Unsealed, String> {
+    fn unseal(&self, _: &str, _: &str, sealed: &[u8]) -> Result<Unsealed, crate::BoxError> {
         let is_stale = sealed.is_ascii();
         Ok(Unsealed {
             plain: sealed

@@ -1,3 +1,5 @@
+//! One HTTP/2 connection to a member, and the framing of gRPC requests on it.
+
 use std::sync::Arc;
 
 use bytes::{BufMut, Bytes};
@@ -20,13 +22,15 @@ use crate::etcd::client::{Endpoint, Error, Replies};
 const STREAM_WINDOW: u32 = 8 << 20;
 const CONNECTION_WINDOW: u32 = 64 << 20;
 
-/// A request, which knows its method.
+/// A gRPC request that knows its method.
 pub trait Call: Message {
+    /// The method's path, such as `/etcdserverpb.KV/Range`.
     const PATH: &str;
+    /// The message that answers it.
     type Reply: Message + Default;
 }
 
-/// Clones share it, and it closes with the last of them and of its streams.
+/// A connection to one member. Clones share it, and it closes when the last clone and stream is gone.
 #[derive(Clone)]
 pub struct Connection {
     sender: http2::SendRequest<Full<Bytes>>,
@@ -34,7 +38,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// A secure endpoint needs `tls`.
+    /// Connects to a member. An `https` endpoint needs `tls`.
     pub async fn open(endpoint: &Endpoint, tls: Option<&ClientConfig>) -> Result<Self, Error> {
         let stream = TcpStream::connect((endpoint.host(), endpoint.port))
             .await
@@ -81,7 +85,7 @@ impl Connection {
             .next()
             .await?
             .ok_or_else(|| Error::Broken("there was no reply".into()))?;
-        // Its status comes last.
+        // The gRPC status comes after the reply, in the trailers.
         replies.next().await.map(|_| reply)
     }
 

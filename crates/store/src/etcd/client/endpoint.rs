@@ -1,3 +1,5 @@
+//! One entry of `--etcd-servers`.
+
 use std::fmt;
 
 use http::Uri;
@@ -5,15 +7,16 @@ use http::Uri;
 /// Where a member listens for clients.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Endpoint {
-    /// An IPv6 address has its brackets.
+    /// The host name or address. An IPv6 address keeps its brackets.
     host: String,
     pub(crate) port: u16,
+    /// Whether the connection uses TLS.
     pub is_secure: bool,
 }
 
 impl Endpoint {
-    /// Reads `https://HOST:PORT`, `http://HOST:PORT` or `HOST:PORT`. `is_secure` counts for the
-    /// last.
+    /// Parses `https://HOST:PORT`, `http://HOST:PORT` or `HOST:PORT`. For the last form, `is_secure` says
+    /// whether to use TLS.
     pub fn parse(text: &str, is_secure: bool) -> Option<Self> {
         let uri: Uri = text.parse().ok()?;
         let is_secure = match uri.scheme_str() {

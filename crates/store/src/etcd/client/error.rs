@@ -1,4 +1,6 @@
-/// The codes of gRPC that tell something apart here.
+//! Why a request to etcd failed, and whether it is safe to send again.
+
+/// The gRPC status codes that Skeg tells apart.
 pub(crate) mod code {
     pub(crate) const OK: u8 = 0;
     pub(crate) const CANCELLED: u8 = 1;
@@ -12,16 +14,23 @@ pub(crate) mod code {
     pub(crate) const UNAUTHENTICATED: u8 = 16;
 }
 
-/// Why a request has no answer. None names the member's address.
+/// Why a request has no answer. No message names the member's address, since clients may see it.
 #[derive(Clone, Debug, thiserror::Error, PartialEq, Eq)]
 pub enum Error {
     /// Nothing of the request has left this process.
     #[error("{0}")]
     Unsent(String),
+    /// The connection failed after the request may have been sent.
     #[error("the connection broke: {0}")]
     Broken(String),
+    /// etcd answered with an error.
     #[error("{}", .message.replace(char::is_control, " "))]
-    Refused { code: u8, message: String },
+    Refused {
+        /// The gRPC status code.
+        code: u8,
+        /// etcd's message.
+        message: String,
+    },
 }
 
 impl Error {
@@ -40,8 +49,8 @@ impl Error {
         }
     }
 
-    /// Whether the same request may soon fare better, as after an election.
-    pub fn is_passing(&self) -> bool {
+    /// Whether the same request may succeed soon, as after a leader election.
+    pub fn is_transient(&self) -> bool {
         let Self::Refused { code, .. } = *self else {
             return true;
         };
@@ -51,12 +60,13 @@ impl Error {
         )
     }
 
+    /// Whether the revision that was asked for has been compacted.
     pub fn is_compacted(&self) -> bool {
         matches!(self, Self::Refused { message, .. } if message.ends_with("has been compacted"))
     }
 
-    /// Whether a write is known to have changed nothing. etcd applies the one that exhausts its
-    /// space, and then reports it as failed.
+    /// Whether a write is known to have changed nothing. "Database space exceeded" is not such a case:
+    /// etcd applies the write that fills it, and then reports it as failed.
     pub fn had_no_effect(&self) -> bool {
         match self {
             Self::Unsent(_) => true,

@@ -1,6 +1,11 @@
 //! The parts of etcd's v3 messages that Skeg uses. Revisions are never negative, so they are read
 //! as unsigned.
 
+#![expect(
+    missing_docs,
+    reason = "the fields are named and documented in etcd's rpc.proto"
+)]
+
 use bytes::Bytes;
 use prost::Message;
 
@@ -95,7 +100,7 @@ pub struct Delete {
     pub range_end: Bytes,
 }
 
-/// Has one of its fields.
+/// One operation of a transaction. Exactly one of its fields is set.
 #[derive(Clone, Message)]
 pub struct Operation {
     #[prost(message, optional, tag = 2)]

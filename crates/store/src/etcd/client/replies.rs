@@ -1,3 +1,5 @@
+//! Reads the stream of gRPC messages that answer one request.
+
 use std::marker::PhantomData;
 
 use bytes::{Buf, BytesMut};
@@ -10,7 +12,7 @@ use crate::etcd::client::Error;
 use crate::etcd::client::error::code;
 
 const STATUS: &str = "grpc-status";
-/// A flag for compression, which is never asked for, and the length.
+/// The bytes before each message: a flag for compression, which is never asked for, and the length.
 const FRAME_HEAD: usize = 5;
 
 /// The messages that answer one request.
@@ -38,7 +40,7 @@ impl<M: Message + Default> Replies<M> {
         })
     }
 
-    /// `None` after the last. Cancelling it loses none.
+    /// The next message, or `None` after the last. Cancelling this loses no message.
     pub async fn next(&mut self) -> Result<Option<M>, Error> {
         loop {
             let length = self

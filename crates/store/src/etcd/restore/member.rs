@@ -11,19 +11,19 @@ use crate::etcd::client::messages::{
 };
 use crate::etcd::client::{Call, Connection};
 use crate::etcd::leases::Leases;
-use crate::etcd::link::{self, Link, REQUEST_LIMIT};
+use crate::etcd::link::{self, Link, REQUEST_TIMEOUT};
 use crate::record::WallTime;
 use crate::{Etcd, Unavailable};
 
 pub(super) const WRITES_AT_ONCE: usize = 128;
 const IDLE_WRITES_PER_COMPACTION: u64 = 100_000;
-/// Longer than a leader takes to renew its lease.
+/// How long a restore watches for writes. A leader renews its Lease more often than this.
 const QUIET: Duration = Duration::from_secs(5);
 
-async fn within_limit<T>(
+async fn with_timeout<T>(
     work: impl Future<Output = Result<T, Unavailable>>,
 ) -> Result<T, Unavailable> {
-    timeout(REQUEST_LIMIT, work)
+    timeout(REQUEST_TIMEOUT, work)
         .await
         .unwrap_or_else(|_| Err(Unavailable::etcd("it did not answer in time")))
 }
@@ -34,7 +34,7 @@ pub(super) struct Member {
 }
 
 impl Member {
-    /// The first that has a quorum.
+    /// Connects to the first member that has a quorum.
     pub(super) async fn find(etcd: &Etcd) -> Result<Self, Unavailable> {
         let tls = etcd.tls.as_ref().map(|current| current());
         let link = Link::new(Duration::ZERO);
@@ -48,7 +48,7 @@ impl Member {
                     .map(|_| connection)
                     .map_err(Unavailable::etcd)
             };
-            match within_limit(open).await {
+            match with_timeout(open).await {
                 Ok(connection) => {
                     link.set_up(connection);
                     break;
@@ -62,9 +62,9 @@ impl Member {
         })
     }
 
-    /// It is sent only once, as a late repeat could undo what came after it.
+    /// Sends a request only once, since a late repeat could undo what came after it.
     async fn call<C: Call>(&self, request: &C) -> Result<C::Reply, Unavailable> {
-        within_limit(async {
+        with_timeout(async {
             self.link
                 .connection()
                 .await?
@@ -76,15 +76,13 @@ impl Member {
     }
 
     pub(super) async fn get(&self, key: Bytes) -> Result<Option<Bytes>, Unavailable> {
-        Ok(self
+        let mut reply = self
             .call(&Range {
                 key,
                 ..Range::default()
             })
-            .await?
-            .kvs
-            .pop()
-            .map(|found| found.value))
+            .await?;
+        Ok(reply.kvs.pop().map(|found| found.value))
     }
 
     pub(super) async fn keys(&self, start: Bytes, end: Bytes) -> Result<Vec<Bytes>, Unavailable> {
@@ -94,16 +92,11 @@ impl Member {
             keys_only: true,
             ..Range::default()
         };
-        Ok(self
-            .call(&range)
-            .await?
-            .kvs
-            .into_iter()
-            .map(|found| found.key)
-            .collect())
+        let reply = self.call(&range).await?;
+        Ok(reply.kvs.into_iter().map(|found| found.key).collect())
     }
 
-    /// How many keys a range has, and at which revision.
+    /// Returns how many keys a range has, and etcd's revision.
     pub(super) async fn count(
         &self,
         start: &Bytes,
@@ -120,7 +113,7 @@ impl Member {
             .map(|reply| (reply.count, reply.header.revision))
     }
 
-    /// Whether, for a while, any key of a range is written that `counts`.
+    /// Watches a range for five seconds, and tells whether any key for which `counts` is true was written.
     pub(super) async fn is_busy(
         &self,
         start: &Bytes,
@@ -171,9 +164,9 @@ impl Member {
         expiry: Option<WallTime>,
     ) -> Result<(), Unavailable> {
         if let Some(expiry) = expiry {
-            // Whole minutes, so that keys share leases.
+            // Rounded up to whole minutes, so that keys can share leases.
             let minutes = expiry.remaining().as_secs() / 60 + 1;
-            put.lease = within_limit(
+            put.lease = with_timeout(
                 self.leases
                     .take(&self.link, Duration::from_secs(minutes * 60)),
             )
@@ -186,7 +179,7 @@ impl Member {
         self.call(&Compact { revision }).await
     }
 
-    /// Writes `idle` over and over.
+    /// Raises etcd's revision to `wanted`, by writing `idle` over and over.
     pub(super) async fn raise(
         &self,
         mut revision: u64,

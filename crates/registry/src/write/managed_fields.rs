@@ -1,4 +1,5 @@
-//! Patching, and tracking who owns which field.
+//! Applies patches, and keeps `metadata.managedFields` up to date. The algorithms are in
+//! `skeg-patch`; this file gives them the call's schema, field manager and conversions.
 
 use skeg_kinds::Ownable;
 use skeg_object::{Status, Time, Value};
@@ -14,13 +15,13 @@ impl Call<'_> {
         versions: &'a ResourceVersions<'_>,
     ) -> Result<FieldManager<'a>> {
         let (api_version, kind) = self.kind();
-        let own_kind = self.foreign_endpoint().is_none();
+        let is_own_kind = self.foreign_endpoint().is_none();
         let tracked = match self.resource().rules()?.ownable(self.subresource()) {
-            _ if !own_kind => Tracked::Except(&[]),
+            _ if !is_own_kind => Tracked::Except(&[]),
             Ownable::AllBut(paths) => Tracked::Except(paths),
             Ownable::Only(paths) => Tracked::Only(paths),
         };
-        let versions = own_kind.then_some(versions as _);
+        let versions = is_own_kind.then_some(versions as _);
         let schema = self.schema()?;
         let subresource = self.subresource();
         let now = Time::now();
@@ -36,8 +37,8 @@ impl Call<'_> {
         })
     }
 
-    /// Records in `object` that the writer owns what differs from `old`.
-    pub(super) async fn track(
+    /// Records in the managed fields of `object` that the writer owns what differs from `old`.
+    pub(crate) async fn update_managed_fields(
         &self,
         old: Option<&Value>,
         object: &mut Value,
@@ -45,7 +46,8 @@ impl Call<'_> {
     ) -> Result<()> {
         let manager = options.manager();
         let mut versions = ResourceVersions::of(self.resource());
-        // A run that lacks a conversion takes the managed fields out of the object.
+        // A run of the field manager that waits for a conversion drops the managed fields, so the next
+        // run starts from this copy.
         let untracked = self
             .resource()
             .has_conversion_webhook()
@@ -59,7 +61,7 @@ impl Call<'_> {
         }
     }
 
-    /// What a patch makes of `old`. Only an apply can do without one.
+    /// Returns `old` with the patch applied. Only a server-side apply can do without an old object.
     pub(super) async fn patched(
         &self,
         patch_type: PatchType,
@@ -84,6 +86,7 @@ impl Call<'_> {
         })
     }
 
+    /// Server-side apply. It runs again after each conversion that a webhook had to make for it.
     async fn applied(
         &self,
         old: Option<&Value>,

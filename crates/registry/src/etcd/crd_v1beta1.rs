@@ -1,10 +1,12 @@
-//! Upstream still keeps CustomResourceDefinitions in a version that it no longer serves.
+//! Converts CustomResourceDefinitions to and from `v1beta1`. Upstream no longer serves that version,
+//! but it is still the one that it stores in etcd.
 
 use skeg_object::{Value, value};
 
-pub(super) const OLD: &str = "apiextensions.k8s.io/v1beta1";
+pub(super) const API_VERSION: &str = "apiextensions.k8s.io/v1beta1";
 
-/// What each version has, and where the old spec has it once if all agree.
+/// Fields of each entry in `spec.versions`, with their names at the top of a `v1beta1` spec. They move
+/// up there when all versions have the same value.
 const COMMON: [(&str, &str); 4] = [
     ("schema", "validation"),
     ("subresources", "subresources"),
@@ -12,7 +14,7 @@ const COMMON: [(&str, &str); 4] = [
     ("selectableFields", "selectableFields"),
 ];
 
-pub(super) fn to_old(definition: &mut Value) {
+pub(super) fn from_v1(definition: &mut Value) {
     let spec = definition.entry("spec");
     rename_paths(spec, "jsonPath", "JSONPath");
     for (own, common) in COMMON {
@@ -21,7 +23,9 @@ pub(super) fn to_old(definition: &mut Value) {
             let taken = versions(spec)
                 .filter_map(|version| version.remove(own))
                 .last();
-            spec.make_map().extend(taken.map(|value| (common, value)));
+            if let Some(value) = taken {
+                spec.set(common, value);
+            }
         }
     }
     spec.set("version", spec["versions"][0]["name"].clone());
@@ -42,8 +46,8 @@ pub(super) fn to_old(definition: &mut Value) {
     }
 }
 
-/// It also takes what clients of the old version could leave out.
-pub(super) fn to_current(definition: &mut Value) {
+/// Converts to `v1`, and fills in what clients of `v1beta1` could leave out.
+pub(super) fn to_v1(definition: &mut Value) {
     let spec = definition.entry("spec");
     if let Some(name) = spec
         .remove("version")
@@ -86,11 +90,12 @@ fn versions(spec: &mut Value) -> impl Iterator<Item = &mut Value> {
         .flatten()
 }
 
+/// Renames the JSONPath field of every printer column, which the two versions spell differently.
 fn rename_paths(spec: &mut Value, from: &str, to: &str) {
-    for column in versions(spec)
+    let columns = versions(spec)
         .filter_map(|version| version.get_mut("additionalPrinterColumns")?.as_list_mut())
-        .flatten()
-    {
+        .flatten();
+    for column in columns {
         let path = column.remove(from);
         column.set(to, path);
     }
