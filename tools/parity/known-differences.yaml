@@ -56,12 +56,6 @@
     "validation/v1 Binding rich: create target.kind long":
     - error.message
 
-- why: An empty port is refused as the number 0, not as a name.
-  cases:
-    "validation/v1 Pod rich: create spec.containers[0].livenessProbe.httpGet.port empty":
-    - error.causes.FieldValueInvalid spec.containers[0].livenessProbe.httpGet.port.value
-    - error.causes.FieldValueInvalid spec.containers[0].livenessProbe.httpGet.port.message
-
 - why: Upstream passes on the words of Go's libraries, or of its own internals.
   cases:
     "validation/v1 Node rich: create spec.podCIDRs[1] empty":

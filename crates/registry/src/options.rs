@@ -286,7 +286,8 @@ pub(crate) fn parse_revision(text: &str) -> Result<u64> {
         "" => Ok(0),
         _ => text.parse().map_err(|_| {
             Status::bad_request(format_args!(
-                "invalid resource version {text:?}: not a number"
+                "invalid resource version: resourceVersion: Invalid value: {text:?}: \
+                 strconv.ParseUint: parsing {text:?}: invalid syntax"
             ))
         }),
     }

@@ -138,7 +138,14 @@ impl Generator {
             "IntOrString",
         ]
         .contains(&spelling);
-        let step = if scalar { "scalar" } else { "field" };
+        // A probe's port has no default, so an empty name must not read as the number 0.
+        let keeps_empty =
+            spelling == "IntOrString" && row.options().any(|(key, _)| key == "required");
+        let step = if scalar && !keeps_empty {
+            "scalar"
+        } else {
+            "field"
+        };
         let view = view_type(spelling, "'a");
         writeln!(read, "/// Reads the field `{name}`.")?;
         writeln!(write, "/// Edits the field `{name}`.")?;

@@ -101,11 +101,21 @@ fn convert<'a>(call: &mut Invocation<'_, 'a>) -> EvalResult<Val<'a>> {
     };
     match converted {
         Some(value) => Ok(value),
-        None => fail(format!(
-            "type conversion error: the value cannot be converted to {}",
-            call.name()
-        )),
+        None => fail(conversion_error(value, call.name())),
     }
+}
+
+/// cel-go's message for a value that cannot be converted to the type `target`.
+fn conversion_error(value: &Val<'_>, target: &str) -> String {
+    let target = match (value, target) {
+        (Val::Str(_), "duration") => "google.protobuf.Duration",
+        (Val::Str(_), "timestamp") => "google.protobuf.Timestamp",
+        (Val::Str(_), _) => target,
+        (_, "timestamp") => return "timestamp overflow".to_owned(),
+        (_, "uint") => return "unsigned integer overflow".to_owned(),
+        _ => return "integer overflow".to_owned(),
+    };
+    format!("type conversion error from 'string' to '{target}'")
 }
 
 /// Converts a value as `string()` does.

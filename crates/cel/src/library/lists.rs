@@ -166,7 +166,7 @@ fn extreme<'a>(call: &mut Invocation<'_, 'a>) -> EvalResult<Val<'a>> {
             best
         })
     });
-    best.unwrap_or_else(|| fail(format!("{} was called on an empty list", call.name())))
+    best.unwrap_or_else(|| fail(format!("{} called on empty list", call.name())))
 }
 
 fn flatten<'a>(

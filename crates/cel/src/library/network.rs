@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::{Invocation, Library};
 use crate::cost::Cost;
-use crate::error::{EvalResult, fail};
+use crate::error::{EvalResult, fail, quoted};
 use crate::value::{Opaque, Val};
 
 const PROPERTIES: &str =
@@ -84,14 +84,27 @@ fn parse_address(text: &str) -> Option<IpAddr> {
 fn address(value: &Val<'_>) -> EvalResult<IpAddr> {
     match (value.opaque(), parse_address(value.text())) {
         (Some(&Opaque::Ip(address)), _) | (_, Some(address)) => Ok(address),
-        _ => fail("the text is not an IP address"),
+        _ => {
+            let text = quoted(value.text());
+            fail(format!(
+                "IP Address {text} parse error during conversion from string: ParseAddr({text}): \
+                 unable to parse IP"
+            ))
+        }
     }
 }
 
 fn network(value: &Val<'_>) -> EvalResult<Network> {
     match (value.opaque(), Network::parse(value.text())) {
         (Some(&Opaque::Cidr(network)), _) | (_, Some(network)) => Ok(network),
-        _ => fail("the text is not a network in CIDR notation"),
+        _ => {
+            // Upstream says this twice.
+            const OPENING: &str = "network address parse error during conversion from string";
+            fail(format!(
+                "{OPENING}: {OPENING}: {} is not in CIDR notation",
+                quoted(value.text())
+            ))
+        }
     }
 }
 

@@ -113,9 +113,8 @@ pub(super) fn calculate<'a>(sign: &str, a: &Val<'a>, b: &Val<'a>) -> EvalResult<
     };
     let signed = |a: &i64, b: &i64| exact((*a).into(), (*b).into())?.try_into().ok();
     let result = match (a, b) {
-        (_, Val::Int(0) | Val::Uint(0)) if matches!(sign, "/" | "%") => {
-            return fail("division by zero");
-        }
+        (_, Val::Int(0) | Val::Uint(0)) if sign == "/" => return fail("division by zero"),
+        (_, Val::Int(0) | Val::Uint(0)) if sign == "%" => return fail("modulus by zero"),
         (Val::Int(a), Val::Int(b)) => signed(a, b).map(Val::Int),
         (Val::Uint(a), Val::Uint(b)) => exact((*a).into(), (*b).into())
             .and_then(|n| n.try_into().ok())
@@ -149,8 +148,11 @@ pub(super) fn calculate<'a>(sign: &str, a: &Val<'a>, b: &Val<'a>) -> EvalResult<
             ));
         }
     };
-    result.map_or_else(
-        || fail(format!("overflow: the result of '{sign}' is out of range")),
-        Ok,
-    )
+    match (result, a, b) {
+        (Some(result), ..) => Ok(result),
+        (None, Val::Uint(_), _) => fail("unsigned integer overflow"),
+        (None, Val::Timestamp(_), Val::Duration(_))
+        | (None, Val::Duration(_), Val::Timestamp(_)) => fail("timestamp overflow"),
+        (None, ..) => fail("integer overflow"),
+    }
 }

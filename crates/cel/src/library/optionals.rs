@@ -21,10 +21,7 @@ pub(super) fn declare(library: &mut Library) {
         Ok(inner(&call.args[0]).is_some().into())
     });
     library.add(".value(optional<A>) A", Cost::Unit, |call| {
-        inner(&call.args[0]).map_or_else(
-            || fail("value() was called on an optional that has none"),
-            Ok,
-        )
+        inner(&call.args[0]).map_or_else(|| fail("optional.none() dereference"), Ok)
     });
     // `or` and `orValue` get here only if the receiver has no value. The evaluator handles the
     // other case.

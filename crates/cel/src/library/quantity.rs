@@ -27,12 +27,14 @@ pub(super) fn declare(library: &mut Library) {
     library.add(".isInteger(Quantity) bool", Cost::Unit, |call| {
         Ok(integer(amount(call, 0)).is_some().into())
     });
-    library.add(".asInteger(Quantity) int", Cost::Unit, |call| {
-        integer(amount(call, 0)).map_or_else(
-            || fail(format!("{} is not an integer", amount(call, 0))),
-            |n| Ok(n.into()),
-        )
-    });
+    library.add(
+        ".asInteger(Quantity) int",
+        Cost::Unit,
+        |call| match integer(amount(call, 0)) {
+            Some(number) => Ok(number.into()),
+            None => fail("cannot convert value to integer"),
+        },
+    );
     library.add(".asApproximateFloat(Quantity) double", Cost::Unit, |call| {
         Ok(Val::Double(amount(call, 0).nanos() as f64 / 1e9))
     });

@@ -57,10 +57,7 @@ impl PatternCache {
 }
 
 fn unusable<T>(source: &str, why: &PatternError) -> EvalResult<T> {
-    fail(format!(
-        "invalid regular expression {}: {why}",
-        quoted(source)
-    ))
+    fail(format!("error parsing regexp: {why}: {}", quoted(source)))
 }
 
 fn search<'a>(call: &mut Invocation<'_, 'a>) -> EvalResult<Val<'a>> {

@@ -34,6 +34,9 @@ pub(super) fn declare(library: &mut Library) {
         Cost::Read(1),
         |call| match read(call) {
             Some(version) => Ok(Opaque::Semver(version).into()),
+            None if call.text(0).split('.').count() < 3 => {
+                fail("No Major.Minor.Patch elements found")
+            }
             None => fail("the text is not a semantic version"),
         },
     );

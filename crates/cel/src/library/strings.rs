@@ -38,10 +38,14 @@ pub(super) fn declare(library: &mut Library) {
         Cost::Rewrite(1),
         |call| {
             let range = offset(call, call.int(1))?..offset(call, call.int(2))?;
-            call.text(0).get(range).map_or_else(
-                || fail("the substring ends before it starts"),
-                |part| call.string(part),
-            )
+            match call.text(0).get(range) {
+                Some(part) => call.string(part),
+                None => fail(format!(
+                    "invalid substring range. start: {}, end: {}",
+                    call.int(1).unwrap_or(0),
+                    call.int(2).unwrap_or(0)
+                )),
+            }
         },
     );
     let with_limit = ["string", "string, int"];

@@ -28,7 +28,10 @@ fn part<'a>(call: &mut Invocation<'_, 'a>) -> EvalResult<Val<'a>> {
         _ => None,
     };
     let Some(time) = time else {
-        return fail(format!("unknown time zone {}", quoted(call.text(1))));
+        return fail(format!(
+            "unknown time zone {}",
+            quoted(call.text(1)).trim_matches('"')
+        ));
     };
     let part: i16 = match call.name() {
         "getFullYear" => time.year(),

@@ -8,7 +8,7 @@ use skeg_object::url::Url;
 
 use super::{Invocation, Library};
 use crate::cost::Cost;
-use crate::error::{EvalResult, fail};
+use crate::error::{EvalResult, fail, quoted};
 use crate::value::{MapBuilder, Opaque, Val};
 
 /// The punctuation that Go never escapes in a path. That in [`KEPT_MARKS`] stays as it is, unless
@@ -37,7 +37,10 @@ pub(super) fn declare(library: &mut Library) {
             text if is_url(text) && Url::parse(text).is_some() => {
                 Ok(Opaque::Url(text.into()).into())
             }
-            _ => fail("the text is neither an absolute URL nor an absolute path"),
+            text => fail(format!(
+                "URL parse error during conversion from string: parse {}: invalid URI for request",
+                quoted(text)
+            )),
         }
     });
     library.add(

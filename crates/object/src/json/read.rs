@@ -45,14 +45,40 @@ pub fn parse(text: &[u8]) -> Result<Value, SyntaxError> {
     parse_document(text).map(|document| document.value)
 }
 
-/// Like [`parse`], but also reports duplicate keys. As upstream does, it reads invalid UTF-8 as
-/// U+FFFD.
+/// Like [`parse`], but also reports duplicate keys. As upstream does, it reads invalid UTF-8 and
+/// an escape for half of a surrogate pair as U+FFFD.
 pub fn parse_document(text: &[u8]) -> Result<Document, SyntaxError> {
-    run(
-        &encoding_rs::UTF_8.decode_without_bom_handling(text).0,
-        MAX_INPUT_DEPTH,
-        &[],
-    )
+    let (text, _) = encoding_rs::UTF_8.decode_without_bom_handling(text);
+    run(&text, MAX_INPUT_DEPTH, &[]).or_else(|error| match replace_lone_surrogates(&text) {
+        Some(text) => run(&text, MAX_INPUT_DEPTH, &[]),
+        None => Err(error),
+    })
+}
+
+/// Replaces each escape for half of a surrogate pair, which serde_json refuses. JavaScript and Java
+/// clients send one when they cut a text in the middle of an emoji. `None` if there is no such escape.
+fn replace_lone_surrogates(text: &str) -> Option<String> {
+    const ESCAPE_BYTES: usize = r"\uD83D".len();
+    let code_unit_at = |at: usize| {
+        let digits = text.get(at..at + ESCAPE_BYTES)?.strip_prefix(r"\u")?;
+        u16::from_str_radix(digits, 16).ok()
+    };
+    let mut replaced = None;
+    let mut next_escape = 0;
+    for (at, _) in text.match_indices('\\') {
+        if at < next_escape {
+            continue;
+        }
+        next_escape = at + 2;
+        match (code_unit_at(at), code_unit_at(at + ESCAPE_BYTES)) {
+            (Some(0xD800..=0xDBFF), Some(0xDC00..=0xDFFF)) => next_escape = at + 2 * ESCAPE_BYTES,
+            (Some(0xD800..=0xDFFF), _) => replaced
+                .get_or_insert_with(|| text.to_owned())
+                .replace_range(at..at + ESCAPE_BYTES, r"\uFFFD"),
+            _ => {}
+        }
+    }
+    replaced
 }
 
 /// Parses JSON that Skeg wrote, which may nest deeper than any input because of its managed fields.

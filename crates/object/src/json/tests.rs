@@ -34,6 +34,15 @@ fn a_byte_that_is_not_utf_8_is_replaced_and_a_byte_order_mark_is_refused() {
 }
 
 #[test]
+fn half_of_a_surrogate_pair_is_replaced() {
+    let read = parse(br#"["a\ud83d", "\ude00\ud83d\ude00", "\\ud83d"]"#).unwrap();
+    assert_eq!(
+        read,
+        crate::value!(["a\u{fffd}", "\u{fffd}\u{1f600}", "\\ud83d"])
+    );
+}
+
+#[test]
 fn numbers_and_escapes_are_written_as_go_writes_them() {
     let value = value!([4.0, 0.5, 1e21, 1e-7, (-3), "<a\u{2028}€\"\u{1}"]);
     assert_eq!(

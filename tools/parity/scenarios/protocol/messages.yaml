@@ -25,6 +25,7 @@ wording of decoding:
 - 400 GET namespaces?fieldSelector=metadata.namespace=a
 - 400 GET nodes?fieldSelector=metadata.namespace=a
 - 400 GET configmaps?fieldSelector=data=a
+- 400 GET configmaps?resourceVersion=x
 
 wording of pods:
 - 422 CREATE pods/a:
