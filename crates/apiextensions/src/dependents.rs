@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use skeg_client::resources::EVENTS;
+use skeg_client::resources::{EVENTS, LEASES};
 use skeg_client::{Connection, Entry, Informer, Key};
 use skeg_object::join_api_version;
 use skeg_registry::Result;
@@ -16,7 +16,10 @@ use tokio::time::Instant;
 const PERIOD: Duration = Duration::from_millis(20);
 /// How long to wait without progress. A dependent may never go, as when a webhook rejects its
 /// deletion.
-const PATIENCE: Duration = Duration::from_secs(5);
+const STALL_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long to wait for a controller manager to lead. After its leader is killed, the Lease stays
+/// taken for 15 seconds, and no garbage collector runs anywhere.
+const ELECTION_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Waits until every object with an owner reference to this resource is gone or being deleted, or
 /// until progress stalls.
@@ -50,15 +53,74 @@ pub(super) async fn wait_until_collected(
             dependents.extend(found.map(|entry| (objects.clone(), entry.key.clone())));
         }
     }
-    let mut last_progress = Instant::now();
-    while !dependents.is_empty() && last_progress.elapsed() < PATIENCE {
+    let leases = connection.informer(LEASES);
+    let lease_version = || {
+        let lease = leases.find("kube-system", "kube-controller-manager");
+        lease.map(|lease| lease.resource_version())
+    };
+    // A leader shows that it is alive by renewing its Lease. Without leader election there is none.
+    let mut unrenewed = lease_version();
+    let mut deadline = Instant::now()
+        + if unrenewed.is_some() {
+            ELECTION_TIMEOUT
+        } else {
+            STALL_TIMEOUT
+        };
+    while !dependents.is_empty() && Instant::now() < deadline {
         Clock::sleep(PERIOD).await;
         let before = dependents.len();
         dependents
             .retain(|(objects, key)| objects.get(key).is_some_and(|entry| is_dependent(&entry)));
-        if dependents.len() < before {
-            last_progress = Instant::now();
+        let has_found_leader = unrenewed.is_some() && unrenewed != lease_version();
+        if has_found_leader || dependents.len() < before {
+            unrenewed = None;
+            deadline = Instant::now() + STALL_TIMEOUT;
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use skeg_authz::rbac::Rbac;
+    use skeg_object::value;
+    use skeg_registry::{Plugins, Registry, Store};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn the_wait_for_a_stuck_dependent_is_longer_while_no_controller_manager_leads() {
+        let store = Store::in_memory(Default::default());
+        let plugins = Plugins::new(Arc::new(Rbac::new(&store)));
+        let registry = Arc::new(Registry::new(store, Default::default(), plugins));
+        let connection = Connection::local(registry.clone());
+        let seconds_waited = async || {
+            tokio::time::pause();
+            let start = Instant::now();
+            wait_until_collected(&connection, "apps", "deployments")
+                .await
+                .unwrap();
+            let seconds = start.elapsed().as_secs();
+            tokio::time::resume();
+            seconds
+        };
+
+        let owner =
+            value!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "a", "uid": "1"});
+        let dependent = value!({
+            "apiVersion": "v1", "kind": "ConfigMap",
+            "metadata": {"namespace": "default", "name": "a", "ownerReferences": [owner]},
+        });
+        registry.seed(vec![dependent]).await.unwrap();
+        assert_eq!(seconds_waited().await, 5);
+
+        let lease_of_dead_leader = value!({
+            "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
+            "metadata": {"namespace": "kube-system", "name": "kube-controller-manager"},
+        });
+        registry.seed(vec![lease_of_dead_leader]).await.unwrap();
+        assert_eq!(seconds_waited().await, 60);
+    }
 }
