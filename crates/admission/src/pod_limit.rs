@@ -1,12 +1,12 @@
-//! Bounds the number of pods in a copy of a cluster, which are all in the memory of one command.
+//! Bounds the number and size of the pods in a copy of a cluster, which are all in the memory of one command.
 //!
 //! Without it, `skeg check` of a Deployment with a million replicas would create them all.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use skeg_object::{Refusal, Str, Value};
+use skeg_object::{Refusal, Str, Value, json};
 use skeg_registry::{Admission, Attempt};
 use skeg_schema::api::batch::v1::Job;
 use skeg_schema::api::core::v1::{Pod, ReplicationController};
@@ -20,6 +20,10 @@ const ROOM: usize = 5000;
 /// How many pods a workload gets that could never fit. They are enough to show what is wrong with
 /// its pods.
 const SAMPLE: usize = 20;
+/// The size of a pod's JSON that the count of pods allows for.
+const USUAL_POD_BYTES: usize = 8 << 10;
+/// By how many bytes all pods together may be larger than that.
+const MAX_EXCESS_BYTES: usize = 16 << 20;
 
 /// An admission plugin that only a copy has, and that no flag names. Its refusals say nothing of
 /// what the source would do.
@@ -33,6 +37,10 @@ struct State {
     admitted: usize,
     /// The pods admitted for each oversized workload, by its uid.
     samples: HashMap<Str, usize>,
+    /// By how much the admitted pods were larger than [`USUAL_POD_BYTES`].
+    excess_bytes: usize,
+    /// The uids of the workloads that have a pod larger than that.
+    with_large_pods: HashSet<Str>,
     /// See [`PodLimit::curtailed`].
     curtailed: BTreeSet<String>,
 }
@@ -102,6 +110,7 @@ impl Admission for PodLimit {
             return Ok(());
         };
         let is_oversized = self.is_oversized(attempt, owner).await;
+        let excess_bytes = json::to_vec(pod).len().saturating_sub(USUAL_POD_BYTES);
 
         let mut state = self.state.lock();
         let pods = attempt.call.resource().collection();
@@ -113,6 +122,11 @@ impl Admission for PodLimit {
             is_full |= *sample >= SAMPLE;
             *sample += 1;
         }
+        if excess_bytes > 0 {
+            // Each workload gets one pod however large that is, to show what is wrong with it.
+            let is_first = state.with_large_pods.insert(owner.uid().get().into());
+            is_full |= !is_first && state.excess_bytes + excess_bytes > MAX_EXCESS_BYTES;
+        }
         if is_full {
             state.curtailed.insert(format!(
                 "{} {}/{}",
@@ -121,10 +135,13 @@ impl Admission for PodLimit {
                 owner.name().get()
             ));
             let max_pods = self.max_pods;
-            let why = format!("this copy of the cluster holds at most {max_pods} pods");
+            let why = format!(
+                "this copy of the cluster holds at most {max_pods} pods, and fewer large ones"
+            );
             return Err(attempt.forbidden(why).refused_by(Refusal::PodLimit));
         }
         state.admitted += 1;
+        state.excess_bytes += excess_bytes;
         Ok(())
     }
 }

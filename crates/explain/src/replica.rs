@@ -255,7 +255,8 @@ impl Replica {
         if !curtailed.is_empty() {
             let max = self.pod_limit.max_pods();
             gaps.push(format!(
-                "The copy holds {max} pods, so not all those of {} were tried.",
+                "The copy holds {max} pods, and fewer large ones, so not all those of {} were \
+                 tried.",
                 listed(curtailed)
             ));
         }

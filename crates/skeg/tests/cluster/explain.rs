@@ -654,3 +654,26 @@ spec:
         ["invalid-field unfinished:5", "quota-exceeded once:17"]
     );
 }
+
+#[test]
+fn a_workload_with_large_pods_gets_only_some_of_them() {
+    let manifest = value!({
+        "apiVersion": "v1", "kind": "ReplicationController", "metadata": {"name": "large"},
+        "spec": {
+            "replicas": 4000,
+            "template": {
+                "metadata": {"labels": {"app": "large"}},
+                "spec": {
+                    "containers": [{"name": "app", "image": "app", "args": [("x".repeat(1 << 20))]}],
+                },
+            },
+        },
+    });
+    let folder = folder_with(&[("large.json", &manifest.to_string())]);
+    let output = run(folder.path(), "check --offline -o json -f large.json").output;
+    assert!(
+        output.contains("not all those of ReplicationController default/large"),
+        "{output}"
+    );
+    assert!(!output.contains("still changing"), "{output}");
+}

@@ -200,11 +200,34 @@ fn without_secrets(error: &Error, world: &World, namespace: &str, installed_valu
     secrets.retain(|secret| secret.len() >= MIN_SECRET_BYTES);
     // The longest goes first, as one may contain another.
     secrets.sort_by_key(String::len);
-    let mut message = format!("{error:#}");
+    let mut message = format!("{error:#}")
+        .lines()
+        .map(without_quoted_yaml)
+        .join("\n");
     for secret in secrets.iter().rev() {
         message = message.replace(secret, "<hidden>");
     }
     anyhow!(message)
+}
+
+/// Cuts a message of Helm's YAML parser where it begins to quote the document. That may be a part of
+/// any value, such as a password that starts with `*` and was rendered without quotes.
+fn without_quoted_yaml(line: &str) -> String {
+    let Some(start) = ["YAML parse error", "error converting YAML"]
+        .iter()
+        .find_map(|mark| line.find(mark))
+    else {
+        return line.to_owned();
+    };
+    let mut rest = &line[start..];
+    while let Some(at) = rest.find(['\'', '"', '`', '{']) {
+        // One character in quotes is syntax that the parser expected, such as ':'.
+        let [b'\'', _, b'\'', ..] = rest.as_bytes()[at..] else {
+            return format!("{}<hidden>", &line[..line.len() - rest.len() + at]);
+        };
+        rest = &rest[at + 3..];
+    }
+    line.to_owned()
 }
 
 fn collect_scalars(value: &Value, scalars: &mut Vec<String>) {
@@ -294,4 +317,38 @@ async fn helm(replica: &Replica, arguments: &[&str], input: &str) -> Result<Stri
         String::from_utf8_lossy(&output.stderr).trim()
     );
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_yaml_error_keeps_its_file_and_cause_and_quotes_no_value() {
+        let opening =
+            "Error: YAML parse error on app/templates/secret.yaml: error converting YAML to JSON";
+        for (cause, shown) in [
+            (
+                "yaml: unknown anchor 'hunter2' referenced",
+                "yaml: unknown anchor <hidden>",
+            ),
+            (
+                r#"yaml: invalid map key: map[interface {}]interface {}{"hunter2":nil}"#,
+                "yaml: invalid map key: map[interface <hidden>",
+            ),
+            (
+                "yaml: cannot decode !!str `hunter2` as a !!int",
+                "yaml: cannot decode !!str <hidden>",
+            ),
+            (
+                "yaml: line 7: did not find expected ',' or '}'",
+                "yaml: line 7: did not find expected ',' or '}'",
+            ),
+        ] {
+            assert_eq!(
+                without_quoted_yaml(&format!("{opening}: {cause}")),
+                format!("{opening}: {shown}")
+            );
+        }
+    }
 }
