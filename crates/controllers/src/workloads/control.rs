@@ -32,7 +32,7 @@ pub(super) struct WorkloadControl {
     pub pod_control: PodControl,
     pub controller_refs: ControllerRefManager,
     pub kind: WorkloadKind,
-    queue: WorkQueue,
+    pub queue: WorkQueue,
 }
 
 impl WorkloadControl {

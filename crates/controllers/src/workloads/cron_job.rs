@@ -1,14 +1,11 @@
 //! The CronJob controller, which creates a Job at each time of a schedule. The Job's name holds
 //! that time, so none is created twice.
 
-use std::collections::HashMap;
-
-use parking_lot::Mutex;
 use skeg_client::resources::{CRON_JOBS, JOBS};
-use skeg_client::{Informer, Key, Owner, Result};
+use skeg_client::{Change, Informer, Key, Owner, Result};
 use skeg_kinds::batch::schedule::{Timetable, split_zone};
-use skeg_object::{Str, Time, Value, value};
-use skeg_runtime::{Action, Clock};
+use skeg_object::{Time, Value, value};
+use skeg_runtime::{Action, Clock, Controller};
 use skeg_schema::View;
 use skeg_schema::api::batch::v1::{CronJob, CronJobMut, Job};
 
@@ -26,15 +23,6 @@ const MANY_MISSES: usize = 100;
 struct CronJobController {
     control: WorkloadControl,
     jobs: Informer,
-    schedules: Mutex<HashMap<Key, Schedule>>,
-}
-
-/// A CronJob's schedule and time zone, as they were last seen.
-struct Schedule {
-    uid: Str,
-    text: String,
-    /// When this process saw them change, if it has, in seconds since 1970.
-    edited_at: Option<i64>,
 }
 
 pub(crate) async fn run(context: Context) {
@@ -47,20 +35,47 @@ pub(crate) async fn run(context: Context) {
     let this = CronJobController {
         control: WorkloadControl::new(&context, kind),
         jobs: context.informer(JOBS),
-        schedules: Mutex::default(),
     };
-    // A CronJob has no selector, so it adopts nothing.
-    this.control
-        .controller(&[])
+    Controller::with_queue(this.control.kind.queue_name, this.control.queue.clone())
+        .watch_if(&this.control.owners, |change| {
+            !this.defer_schedule_edit(change)
+        })
         .watch_owned(&this.jobs, CRON_JOBS)
         .run(|key| this.reconcile(key))
         .await;
 }
 
 impl CronJobController {
-    /// The time after which a scheduled time still gets its Job. That is the latest of the last
-    /// run, the starting deadline, and the last edit of the schedule.
-    fn start_of_window(&self, cron: &Value, now: i64) -> i64 {
+    /// If `change` edits the schedule or the time zone, requeues the CronJob for the new schedule's
+    /// next time and returns true. A reconcile now would start a Job for a time before the edit.
+    fn defer_schedule_edit(&self, change: &Change) -> bool {
+        let (Some(old), Some(new)) = (&change.old, &change.new) else {
+            return false;
+        };
+        let old = old.tree();
+        let new = new.tree();
+        let old_spec = CronJob::of(&old).spec();
+        let spec = CronJob::of(&new).spec();
+        let is_unedited = spec.schedule().same(old_spec.schedule())
+            && spec.time_zone().same(old_spec.time_zone());
+        if is_unedited || old.uid() != new.uid() {
+            return false;
+        }
+        // A schedule that cannot be used is left to the reconcile, which reports it.
+        let timetable = Timetable::new(spec.schedule().get(), spec.time_zone().opt());
+        let Some(next) = timetable
+            .ok()
+            .and_then(|times| times.next(Clock::now().unix()))
+        else {
+            return false;
+        };
+        self.control.requeue(&new, requeue_at_second(next));
+        true
+    }
+
+    /// The time after which a scheduled time still gets its Job. That is the later of the last run and
+    /// the starting deadline.
+    fn start_of_window(cron: &Value, now: i64) -> i64 {
         let view = CronJob::of(cron);
         let last_run = view.status().last_schedule_time().opt();
         let created = view.metadata().creation_timestamp().opt();
@@ -68,41 +83,13 @@ impl CronJobController {
         if let Some(seconds) = view.spec().starting_deadline_seconds().opt() {
             start = start.max(now.saturating_sub(seconds));
         }
-        if let Some(schedule) = self.schedules.lock().get(&Key::of(cron))
-            && let Some(edited_at) = schedule.edited_at
-        {
-            start = start.max(edited_at);
-        }
         start
-    }
-
-    /// Remembers the schedule, and the time if it has changed.
-    fn remember_schedule(&self, cron: &Value) {
-        let spec = CronJob::of(cron).spec();
-        let text = format!("{} {}", spec.schedule().get(), spec.time_zone().get());
-        let mut schedules = self.schedules.lock();
-        let earlier = schedules
-            .get(&Key::of(cron))
-            .filter(|earlier| earlier.uid == cron.uid());
-        let edited_at = match earlier {
-            Some(earlier) if earlier.text == text => return,
-            Some(_) => Some(Clock::now().unix()),
-            None => None,
-        };
-        let schedule = Schedule {
-            uid: cron.uid().into(),
-            text,
-            edited_at,
-        };
-        schedules.insert(Key::of(cron), schedule);
     }
 
     async fn reconcile(&self, key: Key) -> Result<Action> {
         let Some(old) = &self.control.get(&key) else {
-            self.schedules.lock().remove(&key);
             return Ok(Action::await_change());
         };
-        self.remember_schedule(old);
         let jobs: Vec<_> = controlled_by(&self.jobs, old)
             .iter()
             .map(|job| job.tree())
@@ -200,7 +187,7 @@ impl CronJobController {
                 return Ok(Action::await_change());
             }
         };
-        let since = self.start_of_window(before, now);
+        let since = Self::start_of_window(before, now);
         let due = timetable.latest(since, now);
         let Some(next) = timetable.next(due.unwrap_or(since)).map(requeue_at_second) else {
             recorder.warning(
