@@ -33,7 +33,7 @@ pub(crate) fn missing_object_in<'a>(message: &'a str, noun: &str) -> Option<&'a 
     last_part.strip_prefix(noun)?.strip_prefix(" \"")
 }
 
-/// Whether the message of a validation rule says that a field cannot be changed.
+/// Whether the message of a CRD's validation rule says that a field cannot be changed.
 pub(crate) fn says_immutable(message: &str) -> bool {
     const PHRASES: [&str; 5] = [
         "immutable",

@@ -198,7 +198,21 @@ pub(crate) trait Check {
     }
 
     fn immutable<'a, V: View<'a>>(&mut self, field: V, old: V) {
-        self.invalid_if(!field.same(old), field, "field is immutable");
+        self.immutable_if(!field.same(old), field, "field is immutable");
+    }
+
+    /// As [`Self::invalid_if`], for a change that no update may make.
+    fn immutable_if<'a>(&mut self, changed: bool, field: impl View<'a>, why: &str) {
+        if changed {
+            self.errors().push(field.invalid(why).immutable());
+        }
+    }
+
+    /// As [`Self::forbidden_if`], for a change that no update may make.
+    fn forbidden_change_if<'a>(&mut self, changed: bool, field: impl View<'a>, why: &str) {
+        if changed {
+            self.errors().push(field.forbidden(why).immutable());
+        }
     }
 
     /// Runs `checks`, and tags their errors with `category`. An update may fail them if the stored

@@ -123,7 +123,7 @@ impl Strategy for RoleBindings {
         for subject in binding.subjects().iter() {
             self.validate_subject(subject, errors);
         }
-        errors.invalid_if(
+        errors.immutable_if(
             write
                 .old
                 .is_some_and(|old| !role.same(RoleBinding::of(old).role_ref())),

@@ -40,7 +40,7 @@ impl Strategy for PriorityClasses {
         let class = PriorityClass::of(object);
         let priority = class.value();
         if let Some(old) = write.old.map(PriorityClass::of) {
-            errors.forbidden_if(
+            errors.forbidden_change_if(
                 !priority.same(old.value()),
                 priority,
                 "may not be changed in an update",

@@ -98,10 +98,10 @@ impl Sent<'_> {
             .with_fix(fix)
     }
 
-    /// Not every validation rule marks its errors as immutable, so the rule's message counts too.
+    /// Built-in validation marks such an error. A CRD's rule has only its author's message.
     fn is_immutable(&self, cause: &Cause) -> bool {
         cause.refusal == Some(FieldRefusal::Immutable)
-            || foreign_text::says_immutable(&cause.message)
+            || (self.resource.is_custom() && foreign_text::says_immutable(&cause.message))
     }
 
     /// A finding for a warning from the server.

@@ -230,7 +230,7 @@ fn validate_update(spec: StatefulSetSpec<'_>, old: StatefulSetSpec<'_>, errors: 
     let why = "updates to statefulset spec for fields other than 'replicas', 'ordinals', \
                'template', 'updateStrategy', 'revisionHistoryLimit', \
                'persistentVolumeClaimRetentionPolicy' and 'minReadySeconds' are forbidden";
-    errors.forbidden_if(!is_unchanged, spec, why);
+    errors.forbidden_change_if(!is_unchanged, spec, why);
 }
 
 fn validate_status(set: StatefulSet<'_>, old: StatefulSet<'_>, errors: &mut Errors) {

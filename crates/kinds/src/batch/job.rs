@@ -298,7 +298,7 @@ fn validate_update(spec: JobSpec<'_>, old: Job<'_>, errors: &mut Errors) {
     if before.suspend().get() && !old.status().start_time().is_set() {
         let new = without_placement(spec.template());
         let old = without_placement(before.template());
-        errors.invalid_if(
+        errors.immutable_if(
             !PodTemplateSpec::of(&new).same(PodTemplateSpec::of(&old)),
             spec.template(),
             "field is immutable",

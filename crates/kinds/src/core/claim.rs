@@ -279,11 +279,14 @@ fn validate_update(
         sets_class && (!old_annotation.is_set() || old_annotation.same(spec.storage_class_name()));
     if annotation.get() != old_annotation.get() && (annotation.is_set() || !sets_class) {
         errors.push(
-            annotation.invalid("field is immutable").at(claim
-                .metadata()
-                .annotations()
-                .path()
-                .child(CLASS_ANNOTATION)),
+            annotation
+                .invalid("field is immutable")
+                .immutable()
+                .at(claim
+                    .metadata()
+                    .annotations()
+                    .path()
+                    .child(CLASS_ANNOTATION)),
         );
     }
 
@@ -307,7 +310,7 @@ fn validate_update(
     }
     let why = "spec is immutable after creation except resources.requests and \
                volumeAttributesClassName for bound claims";
-    errors.forbidden_if(
+    errors.forbidden_change_if(
         !spec.same(PersistentVolumeClaimSpec::of(&allowed)),
         spec,
         why,

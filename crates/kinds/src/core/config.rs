@@ -28,9 +28,9 @@ fn validate_immutable_data(
 ) {
     let why = "field is immutable when `immutable` is set";
     if was_immutable.get() {
-        errors.forbidden_if(!immutable.get(), immutable, why);
+        errors.forbidden_change_if(!immutable.get(), immutable, why);
         for &[field, old] in fields.iter() {
-            errors.forbidden_if(!field.same(old), field, why);
+            errors.forbidden_change_if(!field.same(old), field, why);
         }
     }
 }

@@ -292,6 +292,10 @@ fn validate_update(event: &Value, old: &Value, errors: &mut Errors) {
         } else {
             &event[name]
         };
-        errors.push(Path::from(shown).invalid(value, "field is immutable"));
+        errors.push(
+            Path::from(shown)
+                .invalid(value, "field is immutable")
+                .immutable(),
+        );
     }
 }

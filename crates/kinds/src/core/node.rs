@@ -278,12 +278,12 @@ fn validate_pod_cidrs(ranges: List<'_, Text<'_>>, errors: &mut Errors) {
 fn validate_update(node: Node<'_>, old: NodeSpec<'_>, errors: &mut Errors) {
     let spec = node.spec();
     let why = r#"node updates may not change podCIDR except from "" to valid"#;
-    errors.forbidden_if(
+    errors.forbidden_change_if(
         !old.pod_cidrs().is_empty() && !spec.pod_cidrs().same(old.pod_cidrs()),
         spec.pod_cidrs(),
         why,
     );
-    errors.forbidden_if(
+    errors.forbidden_change_if(
         old.provider_id().is_set() && !spec.provider_id().same(old.provider_id()),
         spec.provider_id(),
         r#"node updates may not change providerID except from "" to valid"#,

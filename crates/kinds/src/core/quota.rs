@@ -65,7 +65,7 @@ impl Strategy for ResourceQuotas {
         if let Some(old) = write.old {
             let scopes: BTreeSet<_> = spec.scopes().strs().collect();
             let old: BTreeSet<_> = ResourceQuota::of(old).spec().scopes().strs().collect();
-            errors.invalid_if(scopes != old, spec.scopes(), "field is immutable");
+            errors.immutable_if(scopes != old, spec.scopes(), "field is immutable");
         }
     }
 

@@ -352,20 +352,27 @@ fn validate_update(
         errors.push(
             spec.path()
                 .child("persistentvolumesource")
-                .forbidden("spec.persistentvolumesource is immutable after creation"),
+                .forbidden("spec.persistentvolumesource is immutable after creation")
+                .immutable(),
         );
     }
     if !spec.volume_mode().same(old.volume_mode()) {
         errors.push(
             spec.volume_mode()
                 .invalid("field is immutable")
+                .immutable()
                 .at("volumeMode"),
         );
     }
     if old.node_affinity().is_set() && !is_same_affinity(spec.node_affinity(), old.node_affinity())
     {
         let why = "field is immutable, except for updating from beta label to GA";
-        errors.push(spec.node_affinity().invalid(why).at("nodeAffinity"));
+        errors.push(
+            spec.node_affinity()
+                .invalid(why)
+                .immutable()
+                .at("nodeAffinity"),
+        );
     }
     let class = spec.volume_attributes_class_name();
     errors.forbidden_if(

@@ -147,7 +147,11 @@ impl Strategy for VolumeAttributesClasses {
 
 fn forbid_change<'a, V: View<'a>>(field: V, old: V, errors: &mut Errors) {
     if !field.same(old) {
-        errors.push(field.forbidden(format!("updates to {} are forbidden.", field.path())));
+        errors.push(
+            field
+                .forbidden(format!("updates to {} are forbidden.", field.path()))
+                .immutable(),
+        );
     }
 }
 

@@ -647,11 +647,22 @@ kind: Job
 metadata: {name: once}
 spec:
   template: {spec: {restartPolicy: Never, containers: [{name: main, image: web}]}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: not_immutable}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: frozen}, immutable: true}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: frozen}, immutable: true, data: {a: b}}
 ";
     let folder = folder_with(&[("all.yaml", manifests)]);
     assert_eq!(
         run(folder.path(), "check --offline -o json -f all.yaml").findings(),
-        ["invalid-field unfinished:5", "quota-exceeded once:17"]
+        [
+            "invalid-field unfinished:5",
+            "invalid-field not_immutable:19",
+            "immutable-field frozen:23",
+            "quota-exceeded once:17"
+        ]
     );
 }
 

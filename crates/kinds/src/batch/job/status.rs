@@ -168,7 +168,7 @@ fn validate_times(change: Change<'_>, errors: &mut Errors) {
             "completionTime is required for Complete jobs",
         );
     }
-    errors.invalid_if(
+    errors.immutable_if(
         end_moves && end.is_set() && old.completion_time().is_set(),
         end,
         "field is immutable",

@@ -55,10 +55,14 @@ pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
     let spec = pod.spec();
     let before = old.spec();
     if qos_class(spec) != qos_class(before) {
-        errors.push(spec.path().invalid(
-            qos_class(before),
-            "Pod QOS Class may not change as a result of resizing",
-        ));
+        errors.push(
+            spec.path()
+                .invalid(
+                    qos_class(before),
+                    "Pod QOS Class may not change as a result of resizing",
+                )
+                .immutable(),
+        );
     }
     let running = old
         .status()
@@ -84,7 +88,7 @@ pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
         if is_sidecar(container) {
             validate_container(container, earlier, errors);
         } else {
-            errors.forbidden_if(
+            errors.forbidden_change_if(
                 !container.same(earlier),
                 spec,
                 "resources for non-sidecar init containers are immutable",

@@ -104,13 +104,16 @@ pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
     if !PodSpec::of(&without_mutable(spec, gated))
         .same(PodSpec::of(&without_mutable(before, gated)))
     {
-        errors.push(spec.forbidden(
-            "pod updates may not change fields other than `spec.containers[*].image`,\
+        errors.push(
+            spec.forbidden(
+                "pod updates may not change fields other than `spec.containers[*].image`,\
              `spec.initContainers[*].image`,`spec.activeDeadlineSeconds`,\
              `spec.tolerations` (only additions to existing tolerations),\
              `spec.terminationGracePeriodSeconds` (allow it to be set to 1 if it was previously \
              negative)",
-        ));
+            )
+            .immutable(),
+        );
     }
 }
 

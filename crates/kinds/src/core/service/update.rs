@@ -68,11 +68,11 @@ pub(super) fn validate(spec: ServiceSpec<'_>, old: ServiceSpec<'_>, errors: &mut
     }
     if is_load_balancer(spec) && is_load_balancer(old) {
         let class = spec.load_balancer_class();
-        errors.invalid_if(!class.same(old.load_balancer_class()), class, FIXED);
+        errors.immutable_if(!class.same(old.load_balancer_class()), class, FIXED);
     }
     if needs_health_check(spec) && needs_health_check(old) {
         let port = spec.health_check_node_port();
-        errors.forbidden_if(
+        errors.forbidden_change_if(
             !port.same(old.health_check_node_port()),
             port,
             "field is immutable",
@@ -84,10 +84,12 @@ pub(super) fn validate(spec: ServiceSpec<'_>, old: ServiceSpec<'_>, errors: &mut
 fn validate_stack(spec: ServiceSpec<'_>, old: ServiceSpec<'_>, errors: &mut Errors) {
     let addresses = spec.cluster_ips();
     let families = spec.ip_families();
-    errors.extend(changed(addresses, old.cluster_ips()).map(|address| address.invalid(FIXED)));
+    errors.extend(
+        changed(addresses, old.cluster_ips()).map(|address| address.invalid(FIXED).immutable()),
+    );
     let mut shrinks = addresses.len() == 1 && old.cluster_ips().len() > 1;
     if !is_headless(spec) && !is_headless(old) {
-        errors.invalid_if(
+        errors.immutable_if(
             changed(families, old.ip_families()).next().is_some(),
             families.at(0),
             FIXED,
