@@ -15,7 +15,7 @@ mod validating;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use skeg_egress::{Destination, Egress, Limits, Withheld};
+use skeg_egress::{Destination, Egress, Limits, SkippedCall};
 use skeg_object::{Status, Str, Value, WarningCause};
 use skeg_registry::{Attempt, Cache, WebhookOutcome};
 use skeg_schema::View;
@@ -96,7 +96,7 @@ impl Configurations {
             return Ok(None);
         };
         let why = if let Some(seal) = self.egress.seal() {
-            seal.note(Withheld::Admission(name.clone()));
+            seal.note(SkippedCall::Admission(name.clone()));
             "this is a copy of a cluster"
         } else if !self.is_strict && self.egress.is_simulated(destination) {
             &format!("only simulated pods could serve {destination}")
@@ -138,7 +138,7 @@ fn webhooks_of(configuration: Value) -> Vec<Webhook> {
                 time: Duration::from_secs(
                     webhook.timeout_seconds().opt().unwrap_or(10).unsigned_abs(),
                 ),
-                answer_size: MAX_ANSWER_SIZE,
+                max_response_bytes: MAX_ANSWER_SIZE,
             },
             version: review::preferred_version(webhook.admission_review_versions()),
             mutates: configuration.kind() == "MutatingWebhookConfiguration",

@@ -46,7 +46,7 @@ pub struct Config {
     pub credential: Option<Reloading<Arc<[u8]>>>,
     /// Whether a redirect from an extension API server is passed to the client, rather than
     /// rejected.
-    pub passes_redirects: bool,
+    pub forwards_redirects: bool,
 }
 
 /// A cluster's aggregated APIs, and the controllers that keep them up to date.

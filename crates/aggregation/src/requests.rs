@@ -20,12 +20,12 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'*');
 const LIMITS: Limits = Limits {
     time: Duration::from_secs(30),
-    answer_size: 64 << 20,
+    max_response_bytes: 64 << 20,
 };
 /// The limits for probes, discovery and OpenAPI requests.
 const INQUIRY_LIMITS: Limits = Limits {
     time: Duration::from_secs(5),
-    answer_size: 32 << 20,
+    max_response_bytes: 32 << 20,
 };
 
 impl Aggregator {

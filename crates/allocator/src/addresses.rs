@@ -186,7 +186,7 @@ impl Addresses {
                 .entry("metadata")
                 .entry("labels")
                 .set(MANAGER_LABEL, MANAGER);
-            writes.extend(call.stage_creation(record, &WriteOptions::system()).await?);
+            writes.extend(call.bypass_create(record, &WriteOptions::system()).await?);
         }
         for record in before
             .difference(&after)

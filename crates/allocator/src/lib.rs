@@ -112,7 +112,7 @@ async fn remove_endpoints(attempt: &Attempt<'_>) -> Result<Option<StoreWrite>> {
         .call
         .registry()
         .system("v1", "endpoints", namespace, name)?
-        .without_admission();
+        .bypass_admission();
     let collection = call.resource().collection();
     let Some(record) = collection.get(&call.resource().key(namespace, name)?) else {
         return Ok(None);

@@ -8,7 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use skeg_object::{Status, Value};
-use skeg_registry::{Object, Pace, RANGES, Registry, Result, Store, StoreWrite, collection_of};
+use skeg_registry::{
+    Object, Pace, RANGES, Registry, Result, Store, StoreWrite, bypass_commit, collection_of,
+};
 use skeg_schema::api::networking::v1::IPAddress;
 
 use super::ledger::{Bitmap, PortSet};
@@ -101,7 +103,9 @@ pub(super) async fn sweep(store: &Store, earlier: &LeakCandidates) -> Result<Lea
         }
     }
     for (what, write) in writes {
-        store.commit(vec![write]).await.map_err(Status::internal)?;
+        bypass_commit(store, vec![write])
+            .await
+            .map_err(Status::internal)?;
         tracing::info!("freed {what}, which no Service has");
     }
     Ok(candidates)

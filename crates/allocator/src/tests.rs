@@ -160,7 +160,7 @@ async fn what_a_service_holds_follows_its_updates_and_goes_with_it() {
         "kind": "Endpoints",
         "metadata": {"namespace": "shop", "name": "a"},
     });
-    cluster.0.seed(vec![endpoints]).await.unwrap();
+    cluster.0.bypass_bootstrap(vec![endpoints]).await.unwrap();
     cluster.delete("a").await;
     assert_eq!(cluster.taken(), [0, 0]);
     assert_eq!(
@@ -271,7 +271,7 @@ async fn concurrent_writers_fill_a_range_without_sharing_until_another_is_added(
         "apiVersion": "networking.k8s.io/v1", "kind": "ServiceCIDR",
         "metadata": {"name": "more"}, "spec": {"cidrs": ["10.1.0.0/24"]},
     });
-    cluster.0.seed(vec![range]).await.unwrap();
+    cluster.0.bypass_bootstrap(vec![range]).await.unwrap();
     assert!(
         cluster.create("late", NODE_PORT).await.unwrap()["clusterIP"]
             .text()
@@ -324,14 +324,16 @@ async fn what_no_service_has_at_two_sweeps_in_a_row_is_freed() {
     }
     let services = collection_of(&store, "", "services");
     let lost = services.snapshot().iter().next().cloned().unwrap();
-    store
-        .commit(vec![StoreWrite::delete(
+    skeg_registry::bypass_commit(
+        &store,
+        vec![StoreWrite::delete(
             &services,
             lost.key.clone(),
             lost.revision,
-        )])
-        .await
-        .unwrap();
+        )],
+    )
+    .await
+    .unwrap();
 
     let candidates = repair::sweep(&store, &Default::default()).await.unwrap();
     assert_eq!((cluster.taken()[0], bitmap(&store)), (2, vec![100, 107]));

@@ -110,7 +110,7 @@ async fn empty(registry: &Registry, resource: &Arc<Resource>) -> Result<()> {
         // its CRDs.
         let call = registry
             .system_to(resource, object.namespace(), object.name())?
-            .without_admission();
+            .bypass_admission();
         match call.delete(&DeleteOptions::default()).await {
             Err(error) if error.code != 404 => Err(error),
             _ => Ok(()),

@@ -113,14 +113,17 @@ mod tests {
             "apiVersion": "v1", "kind": "ConfigMap",
             "metadata": {"namespace": "default", "name": "a", "ownerReferences": [owner]},
         });
-        registry.seed(vec![dependent]).await.unwrap();
+        registry.bypass_bootstrap(vec![dependent]).await.unwrap();
         assert_eq!(seconds_waited().await, 5);
 
         let lease_of_dead_leader = value!({
             "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
             "metadata": {"namespace": "kube-system", "name": "kube-controller-manager"},
         });
-        registry.seed(vec![lease_of_dead_leader]).await.unwrap();
+        registry
+            .bypass_bootstrap(vec![lease_of_dead_leader])
+            .await
+            .unwrap();
         assert_eq!(seconds_waited().await, 60);
     }
 }

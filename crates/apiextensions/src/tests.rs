@@ -67,7 +67,7 @@ async fn a_creation_that_was_planned_before_its_definition_went_is_not_stored() 
     until(|| !is_served()).await;
 
     assert!(matches!(
-        store.commit(writes).await,
+        skeg_registry::bypass_commit(&store, writes).await,
         Err(CommitError::Conflict { .. })
     ));
     assert!(call.stage(widget, &options).await.is_err());

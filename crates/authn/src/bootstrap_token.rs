@@ -8,7 +8,7 @@ mod authenticator;
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use skeg_object::{Str, Time, User, Value, value};
-use skeg_pki::Unusable;
+use skeg_pki::InvalidCredential;
 use skeg_schema::api::core::v1::Secret;
 
 pub use self::authenticator::BootstrapTokens;
@@ -105,11 +105,11 @@ pub fn group_of_node(node: &str) -> Str {
 }
 
 /// Generates a token for one node. Returns it together with the Secret to create for it.
-pub fn for_node(node: &str, expiry: Time) -> Result<(String, Value), Unusable> {
+pub fn for_node(node: &str, expiry: Time) -> Result<(String, Value), InvalidCredential> {
     let group = group_of_node(node);
-    skeg_object::names::dns_subdomain(node).map_err(Unusable::because)?;
+    skeg_object::names::dns_subdomain(node).map_err(InvalidCredential::because)?;
     if !is_extra_group(&group) {
-        return Err(Unusable::because(
+        return Err(InvalidCredential::because(
             "is too long for the name of a token's group",
         ));
     }
@@ -131,11 +131,11 @@ pub fn for_node(node: &str, expiry: Time) -> Result<(String, Value), Unusable> {
 }
 
 /// Generates lowercase letters and digits. Other random bytes are discarded, to avoid any bias.
-fn random_text(length: usize) -> Result<String, Unusable> {
+fn random_text(length: usize) -> Result<String, InvalidCredential> {
     let mut text = String::new();
     while text.len() < length {
         let mut byte = [0];
-        aws_lc_rs::rand::fill(&mut byte).map_err(Unusable::because)?;
+        aws_lc_rs::rand::fill(&mut byte).map_err(InvalidCredential::because)?;
         text.extend(Some(char::from(byte[0])).filter(|&letter| is_plain(letter)));
     }
     Ok(text)

@@ -13,7 +13,7 @@ use skeg_object::users::{CREDENTIAL_ID, authenticated};
 use skeg_object::{Str, Time, User};
 use skeg_pki::pem::{certificates, parse, to_pem};
 use skeg_pki::x509::{Usage, verify_chain};
-use skeg_pki::{Reloading, Unusable};
+use skeg_pki::{InvalidCredential, Reloading};
 use x509_parser::asn1_rs::{Oid, Tag, oid};
 use x509_parser::prelude::{AttributeTypeAndValue, X509Certificate};
 
@@ -107,11 +107,14 @@ pub struct ClientCas {
 
 impl ClientCas {
     /// Reads a bundle of one or more CA certificates.
-    pub fn from_pem(pem: &str) -> Result<Self, Unusable> {
+    pub fn from_pem(pem: &str) -> Result<Self, InvalidCredential> {
         let roots = certificates(pem)?;
         let subject =
             |root: &CertificateDer<'_>| Ok(parse(root)?.subject().as_raw().to_vec().into());
-        let subjects = roots.iter().map(subject).collect::<Result<_, Unusable>>()?;
+        let subjects = roots
+            .iter()
+            .map(subject)
+            .collect::<Result<_, InvalidCredential>>()?;
         Ok(Self { roots, subjects })
     }
 
@@ -139,13 +142,13 @@ impl ClientCas {
         };
         let verify = || {
             let expires = verify_chain(leaf, intermediates, &self.roots, Usage::Client, now)
-                .map_err(Unusable::because)?;
+                .map_err(InvalidCredential::because)?;
             Ok(Verification::User {
                 user: Arc::new(authenticated(user(&parse(leaf)?, leaf)?)),
                 expires,
             })
         };
-        verify().unwrap_or_else(|why: Unusable| {
+        verify().unwrap_or_else(|why: InvalidCredential| {
             Verification::Refused(Rejected::because(format_args!(
                 "the client certificate is not valid: {why}"
             )))
@@ -154,21 +157,24 @@ impl ClientCas {
 }
 
 /// Decodes a subject attribute. Older tools encode non-ASCII names in Latin-1 or UTF-16.
-fn text(attribute: &AttributeTypeAndValue<'_>) -> Result<Str, Unusable> {
+fn text(attribute: &AttributeTypeAndValue<'_>) -> Result<Str, InvalidCredential> {
     let bytes = attribute.as_slice();
     match attribute.attr_value().tag() {
         Tag::T61String => Ok(bytes.iter().copied().map(char::from).collect()),
         Tag::BmpString if let (pairs, []) = bytes.as_chunks() => Str::from_utf16(Vec::from_iter(
             pairs.iter().copied().map(u16::from_be_bytes),
         ))
-        .map_err(Unusable::because),
-        _ => attribute.as_str().map(Str::from).map_err(Unusable::because),
+        .map_err(InvalidCredential::because),
+        _ => attribute
+            .as_str()
+            .map(Str::from)
+            .map_err(InvalidCredential::because),
     }
 }
 
 /// Builds the user of a certificate: the name is its common name, and the groups are its
 /// organizations.
-fn user(certificate: &X509Certificate<'_>, der: &[u8]) -> Result<User, Unusable> {
+fn user(certificate: &X509Certificate<'_>, der: &[u8]) -> Result<User, InvalidCredential> {
     let subject = certificate.subject();
     let name = subject
         .iter_common_name()
@@ -185,7 +191,7 @@ fn user(certificate: &X509Certificate<'_>, der: &[u8]) -> Result<User, Unusable>
         [] => Str::default(),
         [uid] if !uid.is_empty() => uid.clone(),
         _ => {
-            return Err(Unusable::because(
+            return Err(InvalidCredential::because(
                 "its subject has an empty uid, or several",
             ));
         }

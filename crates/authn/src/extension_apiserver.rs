@@ -21,9 +21,9 @@ const UID_HEADERS: &str = "requestheader-uid-headers";
 const RETRY: Duration = Duration::from_secs(5);
 
 /// The controller that publishes an authenticator's CAs and front proxy settings.
-pub struct PublishedTrust(pub Arc<Authenticator>);
+pub struct ClusterAuthenticationTrustController(pub Arc<Authenticator>);
 
-impl PublishedTrust {
+impl ClusterAuthenticationTrustController {
     /// Returns the ConfigMap as it should be, or `None` if the stored one is up to date.
     ///
     /// Existing CAs and header names are kept, because another replica may have added them.
@@ -105,7 +105,11 @@ impl PublishedTrust {
         };
         loop {
             let changes = maps.watch(registry.store().revision(), scope());
-            let repaired = async { registry.seed(Vec::from_iter(self.repair(&registry)?)).await };
+            let repaired = async {
+                registry
+                    .bypass_bootstrap(Vec::from_iter(self.repair(&registry)?))
+                    .await
+            };
             match (repaired.await, changes) {
                 (Err(error), _) => {
                     tracing::warn!(error = ?error.message, "cannot publish {NAMESPACE}/{NAME}");

@@ -14,12 +14,12 @@ pub struct FrontProxy {
     /// of them has signed.
     pub authorities: Reloading<ClientCas>,
     /// The allowed proxies, and the names of the headers.
-    pub settings: ProxySettings,
+    pub settings: RequestHeaderConfig,
 }
 
 /// The values of the `--requestheader-*` flags.
 #[derive(Clone, Debug, Default)]
-pub struct ProxySettings {
+pub struct RequestHeaderConfig {
     /// The common names that a proxy's certificate may have. If it is empty, any name is allowed.
     pub allowed_names: Vec<String>,
     /// The headers that may hold the user's name. The first that is set is used.
@@ -33,10 +33,10 @@ pub struct ProxySettings {
     pub extra_prefixes: Vec<String>,
 }
 
-impl ProxySettings {
+impl RequestHeaderConfig {
     /// Fills each empty list with its default: the headers that the aggregator sends, and `client`
     /// as the allowed name.
-    pub fn or_usual(mut self, client: &str) -> Self {
+    pub fn with_defaults(mut self, client: &str) -> Self {
         for (list, usual) in [
             (&mut self.allowed_names, client),
             (&mut self.username_headers, "X-Remote-User"),

@@ -23,10 +23,10 @@ pub use self::authenticator::{
     Anonymous, Authenticator, TOKEN_PROTOCOL, TokenAuthenticator, TokenIdentity,
 };
 pub use self::client_certificate::{ClientCas, Peer};
-pub use self::extension_apiserver::PublishedTrust;
-pub use self::front_proxy::{FrontProxy, ProxySettings};
+pub use self::extension_apiserver::ClusterAuthenticationTrustController;
+pub use self::front_proxy::{FrontProxy, RequestHeaderConfig};
 pub use self::impersonation::Impersonation;
-pub use self::oidc::{Issuers, OidcSettings, SIGNING_ALGORITHMS};
+pub use self::oidc::{JwtAuthenticators, OidcSettings, SIGNING_ALGORITHMS};
 pub use self::rejected::Rejected;
 pub use self::reviews::{SelfReviews, TokenReviews};
 pub use self::token_file::TokenFile;

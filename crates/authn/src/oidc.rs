@@ -14,7 +14,7 @@ use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use skeg_object::{Str, Time, User, Value};
-use skeg_pki::{FileError, Reloading, Unusable};
+use skeg_pki::{FileError, InvalidCredential, Reloading};
 
 use self::keys::{KeySet, SignatureError};
 use self::mapping::{Mapping, MappingError};
@@ -51,7 +51,7 @@ pub struct OidcSettings {
 
 /// The token authenticator for all trusted OIDC issuers. An issuer is not contacted until one of
 /// its tokens arrives.
-pub struct Issuers(Reloading<Configuration>);
+pub struct JwtAuthenticators(Reloading<Configuration>);
 
 struct Configuration {
     issuers: Vec<Issuer>,
@@ -83,7 +83,7 @@ enum TokenError {
     Mapping(#[from] MappingError),
 }
 
-impl Issuers {
+impl JwtAuthenticators {
     /// Configures one issuer from the flags. `service_account_issuers` lists the issuers of service
     /// account tokens, whose URLs it must not reuse.
     pub fn of_flags(
@@ -93,7 +93,7 @@ impl Issuers {
         let files = Vec::from_iter(settings.ca_file.clone());
         let parse = move |texts: &[String]| {
             let issuer = file::issuer_of_flags(&settings, texts.first(), &service_account_issuers)
-                .map_err(Unusable::because)?;
+                .map_err(InvalidCredential::because)?;
             Ok(Configuration {
                 issuers: vec![issuer],
                 anonymous: None,
@@ -107,11 +107,11 @@ impl Issuers {
     pub fn of_file(path: &Path, service_account_issuers: Vec<String>) -> Result<Self, FileError> {
         let first = OnceLock::new();
         let parse = move |texts: &[String]| {
-            let config =
-                file::read(&texts[0], &service_account_issuers).map_err(Unusable::because)?;
+            let config = file::read(&texts[0], &service_account_issuers)
+                .map_err(InvalidCredential::because)?;
             let at_startup = first.get_or_init(|| config.anonymous.clone());
             if *at_startup != config.anonymous {
-                return Err(Unusable::because(
+                return Err(InvalidCredential::because(
                     "anonymous: cannot change without a restart",
                 ));
             }
@@ -127,7 +127,7 @@ impl Issuers {
 }
 
 #[async_trait]
-impl TokenAuthenticator for Issuers {
+impl TokenAuthenticator for JwtAuthenticators {
     async fn authenticate(
         &self,
         token: &str,

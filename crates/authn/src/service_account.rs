@@ -17,7 +17,7 @@ use claims::{Claims, LegacyClaims, SECRET_ISSUER};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use skeg_object::{Str, Time, Value, value};
-use skeg_pki::{PublicKey, SigningKey, Unusable};
+use skeg_pki::{InvalidCredential, PublicKey, SigningKey};
 
 pub use self::authenticator::AccountTokens;
 pub use self::token_request::TokenRequests;
@@ -77,7 +77,7 @@ impl Issuer {
         id: &str,
         now: Time,
         seconds: i64,
-    ) -> Result<String, Unusable> {
+    ) -> Result<String, InvalidCredential> {
         self.sign_claims(&Claims::new(
             &self.url, subject, audiences, id, now, seconds,
         ))
@@ -89,12 +89,12 @@ impl Issuer {
         namespace: &str,
         secret: &str,
         account: Reference,
-    ) -> Result<String, Unusable> {
+    ) -> Result<String, InvalidCredential> {
         self.sign_claims(&LegacyClaims::new(namespace, secret, account))
     }
 
     /// Encodes `claims` as a signed JWT.
-    fn sign_claims(&self, claims: &impl Serialize) -> Result<String, Unusable> {
+    fn sign_claims(&self, claims: &impl Serialize) -> Result<String, InvalidCredential> {
         let key = &self.signing_key.public;
         let header = encode(&Header {
             alg: key.algorithm.name.to_owned(),
@@ -188,8 +188,11 @@ impl Issuer {
     }
 }
 
-fn encode(part: &impl Serialize) -> Result<String, Unusable> {
-    Ok(BASE64_URL_SAFE_NO_PAD.encode(serde_json::to_vec(part).map_err(Unusable::because)?))
+fn encode(part: &impl Serialize) -> Result<String, InvalidCredential> {
+    Ok(
+        BASE64_URL_SAFE_NO_PAD
+            .encode(serde_json::to_vec(part).map_err(InvalidCredential::because)?),
+    )
 }
 
 fn decode<T: DeserializeOwned>(part: &str) -> Option<T> {

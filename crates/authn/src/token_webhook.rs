@@ -14,8 +14,8 @@ use crate::{Rejected, TokenAuthenticator, TokenIdentity};
 pub struct TokenWebhook {
     client: WebhookClient,
     cache: TtlCache<Option<TokenIdentity>>,
-    yes_life: Duration,
-    no_life: Duration,
+    positive_ttl: Duration,
+    negative_ttl: Duration,
 }
 
 impl TokenWebhook {
@@ -25,8 +25,8 @@ impl TokenWebhook {
         Ok(Self {
             client,
             cache: TtlCache::default(),
-            yes_life: settings.yes_life,
-            no_life: settings.no_life,
+            positive_ttl: settings.positive_ttl,
+            negative_ttl: settings.negative_ttl,
         })
     }
 }
@@ -62,9 +62,9 @@ impl TokenAuthenticator for TokenWebhook {
             key,
             identity.clone(),
             if identity.is_some() {
-                self.yes_life
+                self.positive_ttl
             } else {
-                self.no_life
+                self.negative_ttl
             },
         );
         Ok(identity)

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use async_trait::async_trait;
 use serde::Deserialize;
 use skeg_object::{Access, Decision, User, Value, value};
-use skeg_pki::{FileError, Reloading, Unusable};
+use skeg_pki::{FileError, InvalidCredential, Reloading};
 use skeg_registry::{Authorizer, Store, Verdict};
 
 use crate::AuthorizationWebhook;
@@ -81,7 +81,7 @@ impl Authorization {
     pub fn of_file(path: &Path) -> Result<Self, FileError> {
         let first = OnceLock::new();
         let links = Reloading::new(vec![path.to_owned()], move |texts| {
-            let links = crate::config_file::read(&texts[0]).map_err(Unusable::because)?;
+            let links = crate::config_file::read(&texts[0]).map_err(InvalidCredential::because)?;
             let own = links
                 .iter()
                 .map(|link| link.0)
@@ -89,7 +89,7 @@ impl Authorization {
             let own = std::collections::BTreeSet::from_iter(own);
             match *first.get_or_init(|| own.clone()) == own {
                 true => Ok(links),
-                false => Err(Unusable::because(
+                false => Err(InvalidCredential::because(
                     "only webhooks can be added or removed without a restart",
                 )),
             }
@@ -111,7 +111,7 @@ impl Authorization {
 }
 
 /// The cluster's authorizer, which combines the configured ones.
-pub struct Chain {
+pub struct UnionAuthorizer {
     authorization: Authorization,
     /// The RBAC policy. It is kept even if RBAC is not in the chain, for the privilege escalation
     /// check on roles and bindings.
@@ -119,7 +119,7 @@ pub struct Chain {
     nodes: NodeAuthorizer,
 }
 
-impl Chain {
+impl UnionAuthorizer {
     /// Creates the chain. The RBAC and Node authorizers read their objects from `store`.
     pub fn new(authorization: Authorization, store: &Store) -> Self {
         Self {
@@ -131,7 +131,7 @@ impl Chain {
 }
 
 #[async_trait]
-impl Authorizer for Chain {
+impl Authorizer for UnionAuthorizer {
     async fn authorize(&self, user: &User, access: &Access<'_>, explain: bool) -> Verdict {
         if is_call_to_kubelet(user, access) {
             return Verdict::ALLOW;
@@ -182,7 +182,7 @@ fn is_call_to_kubelet(user: &User, access: &Access<'_>) -> bool {
         && user.in_group(skeg_object::users::KUBELET_CLIENTS)
 }
 
-impl RuleSource for Chain {
+impl RuleSource for UnionAuthorizer {
     fn rules_for(&self, user: &User, namespace: &str) -> Value {
         let unknown = |name: &str| {
             let error = format!("{name} authorizer does not support user rule resolution");

@@ -181,12 +181,12 @@ impl Webhook {
         let settings = WebhookSettings {
             kubeconfig: kubeconfig.clone(),
             version: self.subject_access_review_version,
-            yes_life: cache_ttl(
+            positive_ttl: cache_ttl(
                 self.cache_authorized_requests,
                 self.authorized_ttl,
                 DEFAULT_AUTHORIZED_TTL,
             ),
-            no_life: cache_ttl(
+            negative_ttl: cache_ttl(
                 self.cache_unauthorized_requests,
                 self.unauthorized_ttl,
                 DEFAULT_UNAUTHORIZED_TTL,

@@ -1,7 +1,7 @@
 //! Authorization: what a user may do.
 //!
-//! The registry asks the [`Chain`] about every request. It holds the authorizers that the flags
-//! name, in order: [`rbac`], the Node authorizer and webhooks.
+//! The registry asks the [`UnionAuthorizer`] about every request. It holds the authorizers that the
+//! flags name, in order: [`rbac`], the Node authorizer and webhooks.
 
 #![warn(missing_docs)]
 
@@ -12,5 +12,5 @@ pub mod rbac;
 pub mod reviews;
 mod webhook;
 
-pub use self::chain::{Authorization, Chain, Mode};
+pub use self::chain::{Authorization, Mode, UnionAuthorizer};
 pub use self::webhook::AuthorizationWebhook;

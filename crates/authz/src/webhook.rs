@@ -18,8 +18,8 @@ use skeg_schema::api::authorization::v1::SubjectAccessReview;
 pub struct AuthorizationWebhook {
     client: WebhookClient,
     cache: TtlCache<Verdict>,
-    yes_life: Duration,
-    no_life: Duration,
+    positive_ttl: Duration,
+    negative_ttl: Duration,
     /// The `matchConditions`. The webhook is called only if all of them are true.
     pub(crate) conditions: Vec<Expression>,
     /// The decision when the webhook or a condition fails (`failurePolicy`).
@@ -52,8 +52,8 @@ impl AuthorizationWebhook {
         Ok(Self {
             client: WebhookClient::new(&settings.kubeconfig, settings.version, timeout)?,
             cache: TtlCache::default(),
-            yes_life: settings.yes_life,
-            no_life: settings.no_life,
+            positive_ttl: settings.positive_ttl,
+            negative_ttl: settings.negative_ttl,
             conditions: Vec::new(),
             failure_policy: Decision::NoOpinion,
         })
@@ -100,9 +100,9 @@ impl AuthorizationWebhook {
         let allowed = status.allowed().get();
         let denied = status.denied().get();
         let (decision, ttl) = match (allowed, denied) {
-            (_, true) => (Decision::Deny, self.no_life),
-            (true, _) => (Decision::Allow, self.yes_life),
-            _ => (Decision::NoOpinion, self.no_life),
+            (_, true) => (Decision::Deny, self.negative_ttl),
+            (true, _) => (Decision::Allow, self.positive_ttl),
+            _ => (Decision::NoOpinion, self.negative_ttl),
         };
         let error = (allowed && denied)
             .then(|| "an authorization webhook both allows and denies this".to_owned());

@@ -345,6 +345,10 @@ mod tests {
         let store = Store::in_memory(Default::default());
         let secrets = collection_of(&store, "", "secrets");
         let key = format!("{}/a", secrets.prefix());
+        #[expect(
+            clippy::disallowed_methods,
+            reason = "the test needs the record of invalid bytes"
+        )]
         let changes = store
             .commit(vec![StoreWrite::create(&secrets, key, encoded)])
             .await

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use skeg_authn::service_account::{Issuer, TokenRequests};
 use skeg_object::{Str, json};
-use skeg_pki::{FileError, PublicKey, SigningKey, Unusable, read_text};
+use skeg_pki::{FileError, InvalidCredential, PublicKey, SigningKey, read_text};
 use skeg_server::Document;
 
 use crate::StartError;
@@ -138,7 +138,7 @@ impl Accounts {
 fn read<T>(
     flag: &'static str,
     path: &Path,
-    parse: fn(&str) -> Result<T, Unusable>,
+    parse: fn(&str) -> Result<T, InvalidCredential>,
 ) -> Result<T, StartError> {
     let parsed =
         read_text(path).and_then(|pem| parse(&pem).map_err(|why| FileError::new(path, why)));

@@ -18,7 +18,7 @@ pub struct Aggregation {
     /// cluster IP.
     pub dials_endpoints: bool,
     /// Whether a redirect from an aggregated API is passed on to the client.
-    pub passes_redirects: bool,
+    pub forwards_redirects: bool,
 }
 
 /// The front proxy's client certificate, if flags name one.
@@ -53,7 +53,7 @@ impl ProxyClientFiles {
         Ok(skeg_aggregation::Config {
             egress,
             credential,
-            passes_redirects: config.passes_redirects,
+            forwards_redirects: config.forwards_redirects,
         })
     }
 }

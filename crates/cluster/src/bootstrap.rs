@@ -1,31 +1,34 @@
-//! The objects that every cluster has. Each start puts back what is missing.
+//! The objects that every cluster has: the default namespaces, PriorityClasses, RBAC policy,
+//! FlowSchemas, APIServices and the `kubernetes` Service. Upstream makes them in post-start hooks.
+//! Here each start puts back those that are missing, in one commit.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::select_all;
-use skeg_authn::{Authenticator, PublishedTrust};
+use skeg_authn::{Authenticator, ClusterAuthenticationTrustController};
 use skeg_authz::rbac;
 use skeg_authz::rbac::Reconciliation;
 use skeg_object::{Status, Value, value};
 use skeg_registry::{Collection, DeleteOptions, Registry, collection_of};
+use skeg_runtime::{Backoff, Clock};
 
 use crate::flow_control;
 use crate::network::{Network, Occasion};
 
 const NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
-/// Servers that start together on one store get in each other's way.
+/// How often a start tries again on etcd, where servers that start together conflict with each
+/// other.
 const SHARED_RETRIES: usize = 10;
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LAST_RETRY: Duration = Duration::from_secs(60);
+const BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
 
-/// Stores them.
+/// Stores the default objects that are missing or out of date.
 pub(crate) async fn seed(
     registry: &Registry,
     network: &Network,
     authenticator: &Arc<Authenticator>,
 ) -> Result<(), Status> {
-    let trust = PublishedTrust(authenticator.clone());
+    let trust = ClusterAuthenticationTrustController(authenticator.clone());
     let mut retries = if registry.store().is_shared() {
         SHARED_RETRIES
     } else {
@@ -33,16 +36,16 @@ pub(crate) async fn seed(
     };
     loop {
         let everything = async {
-            let network = network.repairs(registry, Occasion::Start).await?;
-            seed_with(
-                registry,
-                [network, Vec::from_iter(trust.repair(registry)?)].concat(),
-            )
-            .await
+            let mut more = network.repairs(registry, Occasion::Start).await?;
+            if let Some(config_map) = trust.repair(registry)? {
+                more.push(config_map);
+            }
+            seed_with(registry, more).await
         };
         let outcome = match everything.await {
-            // Another Service may hold the server's address, which nobody could put right without
-            // the server.
+            // Another Service may hold the `kubernetes` Service's cluster IP. The server then
+            // starts without that Service, since nobody could correct the other one while the
+            // server is down.
             Err(error) if error.code != 409 || retries == 0 => {
                 seed_with(registry, Vec::new()).await
             }
@@ -55,12 +58,12 @@ pub(crate) async fn seed(
     }
 }
 
-/// Whether an earlier start has stored them.
+/// Whether an earlier start has stored the default objects.
 pub(crate) fn has_been_seeded(registry: &Registry) -> bool {
     missing(registry, namespaces()).is_ok_and(|missing| missing.len() < NAMESPACES.len())
 }
 
-/// Stores them once the store takes writes again.
+/// Stores the default objects once the store takes writes again, as after a start on a full disk.
 pub(crate) async fn seed_later(
     registry: Arc<Registry>,
     network: Network,
@@ -69,7 +72,7 @@ pub(crate) async fn seed_later(
     while registry.store().health().is_err()
         || seed(&registry, &network, &authenticator).await.is_err()
     {
-        tokio::time::sleep(FIRST_RETRY).await;
+        Clock::sleep(BACKOFF.initial).await;
     }
 }
 
@@ -86,7 +89,7 @@ async fn seed_with(registry: &Registry, more: Vec<Value>) -> Result<(), Status> 
         let name = default.name();
         let call = registry
             .system(default.api_version(), kind.resource(), namespace, name)?
-            .without_admission();
+            .bypass_admission();
         let reconciliation = call
             .find()
             .await?
@@ -97,45 +100,49 @@ async fn seed_with(registry: &Registry, more: Vec<Value>) -> Result<(), Status> 
             Some(Reconciliation::Update(updated)) => objects.push(updated),
             Some(Reconciliation::Recreate) => {
                 call.delete(&DeleteOptions::default()).await?;
-                // A finalizer may keep it, and must not keep the cluster from starting.
+                // A finalizer may keep the old binding. That must not keep the cluster from
+                // starting.
                 objects.extend(missing(registry, std::iter::once(default))?);
             }
         }
     }
-    registry.seed(objects).await?;
+    registry.bypass_bootstrap(objects).await?;
     flow_control::mark_all(registry).await
 }
 
-/// Makes a default namespace, or one of the network's objects, again when it has been deleted. It
-/// runs until it is dropped.
+/// Recreates a default namespace, the `kubernetes` Service or its other objects whenever one is
+/// deleted. It runs until it is dropped.
 pub(crate) async fn keep(registry: Arc<Registry>, network: Network) {
-    let mut delay = FIRST_RETRY;
+    let mut failures = 0;
     loop {
         let seen = registry.store().revision();
         let restore = async {
-            registry.seed(missing(&registry, namespaces())?).await?;
             registry
-                .seed(network.repairs(&registry, Occasion::Upkeep).await?)
+                .bypass_bootstrap(missing(&registry, namespaces())?)
+                .await?;
+            registry
+                .bypass_bootstrap(network.repairs(&registry, Occasion::Upkeep).await?)
                 .await
         };
         if let Err(error) = restore.await {
             if error.code != 409 {
                 tracing::warn!(error = ?error.message, "cannot restore a default object");
             }
-            tokio::time::sleep(delay).await;
-            delay = LAST_RETRY.min(delay * 2);
+            Clock::sleep(BACKOFF.delay(failures)).await;
+            failures = failures.saturating_add(1);
         } else {
-            delay = FIRST_RETRY;
+            failures = 0;
             let resources = Network::RESOURCES.into_iter().chain([("", "namespaces")]);
             let collections =
                 resources.map(|(group, plural)| collection_of(registry.store(), group, plural));
-            select_all(collections.map(|collection| Box::pin(loss(collection, seen)))).await;
+            select_all(collections.map(|collection| Box::pin(wait_for_deletion(collection, seen))))
+                .await;
         }
     }
 }
 
-/// Completes when a default object may have left the collection since `revision`.
-async fn loss(collection: Collection, revision: u64) {
+/// Completes when a default object may have been deleted from the collection since `revision`.
+async fn wait_for_deletion(collection: Collection, revision: u64) {
     let is_default = |key: &str| {
         key.rsplit('/')
             .next()
@@ -154,6 +161,7 @@ async fn loss(collection: Collection, revision: u64) {
     }
 }
 
+/// Those of `objects` that are not in the store.
 fn missing(
     registry: &Registry,
     objects: impl Iterator<Item = Value>,

@@ -1,4 +1,5 @@
-//! A cluster that starts with the objects of another, and reaches nothing outside itself.
+//! A sealed copy of another cluster, on which `skeg check` and `skeg rehearse` try changes. It
+//! starts with the source's objects, stays in memory, and opens no connection.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,31 +7,41 @@ use std::sync::Arc;
 use skeg_egress::Seal;
 use skeg_kinds::simulation::Unseen;
 use skeg_object::{Path, Status, Str, Value};
-use skeg_registry::{Encoded, Registry, StoreWrite};
+use skeg_registry::{Encoded, Registry, StoreWrite, bypass_commit};
 use skeg_schema::Mistyped;
 
 use crate::{Config, StartError, Storage};
 
 /// How many objects one task prepares, so that a large import uses all cores.
-const SHARE: usize = 256;
+const BATCH_SIZE: usize = 256;
 
+/// The settings that make a cluster a copy.
 pub struct Copied {
+    /// Keeps it from opening connections, and records the calls that it would have made.
     pub seal: Seal,
+    /// What it does not know of its source, and so must not take for missing.
     pub unseen: Arc<Unseen>,
+    /// Bounds the pods that its controllers create.
     pub pod_limit: Arc<crate::PodLimit>,
 }
 
 /// An object that could not be imported.
 pub struct LeftOut {
-    /// Its place among those that were given.
+    /// Its index among the objects that were given.
     pub index: usize,
+    /// Its kind.
     pub kind: Str,
+    /// Its name.
     pub name: Str,
+    /// What is wrong with it.
     pub fault: Fault,
 }
 
+/// Why an object could not be imported.
 pub struct Fault {
+    /// The field at fault.
     pub field: Path,
+    /// What is wrong with that field.
     pub why: String,
 }
 
@@ -52,9 +63,13 @@ impl From<Mistyped> for Fault {
     }
 }
 
-/// Refuses what would dial past the seal, or write the source's Secrets down.
+/// Refuses the flags with which a copy would open a connection, or write its source's Secrets to
+/// disk.
 pub(crate) fn check(config: &Config) -> Result<(), StartError> {
-    if config.copied.is_some() && config.data_dir.join("store.redb").exists() {
+    if config.copied.is_none() {
+        return Ok(());
+    }
+    if config.data_dir.join(skeg_store::DATA_FILE).exists() {
         return Err(StartError::flag(
             "--data-dir",
             "it holds a cluster, whose keys and kubeconfig a copy must not take",
@@ -83,10 +98,7 @@ pub(crate) fn check(config: &Config) -> Result<(), StartError> {
         ("--strict-webhooks", config.companions.strict_webhooks),
         ("--audit-log-path", config.production.audit_log.is_some()),
     ];
-    match flags
-        .into_iter()
-        .find(|&(_, is_set)| is_set && config.copied.is_some())
-    {
+    match flags.into_iter().find(|&(_, is_set)| is_set) {
         Some((flag, _)) => Err(StartError::flag(
             flag,
             "a copy stays in memory, and opens no connection",
@@ -95,8 +107,8 @@ pub(crate) fn check(config: &Config) -> Result<(), StartError> {
     }
 }
 
-/// Stores objects as they are, with their uids and statuses, past admission and validation. Of two
-/// with one name, the later counts.
+/// Stores objects as they are, with their uids and statuses, without admission or validation. If
+/// two have the same name, the later one is kept.
 pub(crate) async fn import(
     registry: &Arc<Registry>,
     objects: Vec<Value>,
@@ -104,15 +116,16 @@ pub(crate) async fn import(
     let (definitions, others): (Vec<_>, _) = objects
         .into_iter()
         .enumerate()
-        .partition(|(_, it)| it.kind() == "CustomResourceDefinition");
+        .partition(|(_, object)| object.kind() == "CustomResourceDefinition");
     let mut left_out = Vec::new();
+    // CRDs are committed first, so that their objects' kinds are served.
     for objects in [definitions, others] {
         let mut rest = objects.into_iter();
-        let shares = std::iter::from_fn(|| {
-            Some(Vec::from_iter(rest.by_ref().take(SHARE))).filter(|it| !it.is_empty())
-        });
-        let tasks =
-            Vec::from_iter(shares.map(|share| tokio::spawn(stage_all(registry.clone(), share))));
+        let mut tasks = Vec::new();
+        while rest.len() > 0 {
+            let batch = rest.by_ref().take(BATCH_SIZE).collect();
+            tasks.push(tokio::spawn(stage_all(registry.clone(), batch)));
+        }
         let mut writes = BTreeMap::new();
         for task in tasks {
             let (staged, refused) = task.await.map_err(Status::internal)?;
@@ -120,9 +133,7 @@ pub(crate) async fn import(
             left_out.extend(refused);
         }
         if !writes.is_empty() {
-            registry
-                .store()
-                .commit(writes.into_values().collect())
+            bypass_commit(registry.store(), writes.into_values().collect())
                 .await
                 .map_err(Status::internal)?;
         }
@@ -158,6 +169,7 @@ async fn stage_all(
     (staged, left_out)
 }
 
+/// Returns the key and the write that store one object.
 async fn stage(registry: &Registry, mut object: Value) -> Result<(String, StoreWrite), Fault> {
     let unserved = || {
         Status::bad_request(format_args!(
@@ -181,7 +193,7 @@ async fn stage(registry: &Registry, mut object: Value) -> Result<(String, StoreW
         .schema
         .conform(&mut object)
         .and_then(|_| rules.complete(&mut object))?;
-    // A custom object stays in its version, as another might take a webhook.
+    // A custom object stays in its version, since converting it might need a webhook.
     let stored = registry
         .catalog()
         .of_kind(&resource.storage_api_version, &resource.kind)
@@ -190,19 +202,12 @@ async fn stage(registry: &Registry, mut object: Value) -> Result<(String, StoreW
         .as_ref()
         .filter(|stored| stored.api_version != resource.api_version)
     {
-        (object, rules) = (
-            resource.convert_one(object, &stored.api_version).await?,
-            stored.rules()?,
-        );
+        object = resource.convert_one(object, &stored.api_version).await?;
+        rules = stored.rules()?;
     }
     object.entry("metadata").remove("resourceVersion");
     let key = resource.key(object.namespace(), object.name())?;
-    Ok((
-        key.clone(),
-        StoreWrite::create(
-            resource.collection(),
-            key,
-            Encoded::new(rules.schema, &object),
-        ),
-    ))
+    let encoded = Encoded::new(rules.schema, &object);
+    let write = StoreWrite::create(resource.collection(), key.clone(), encoded);
+    Ok((key, write))
 }

@@ -114,7 +114,7 @@ async fn mark(registry: &Registry, schema: &Value) -> Result<()> {
     };
     let call = registry
         .system(API_VERSION, "flowschemas/status", "", schema.name())?
-        .without_admission();
+        .bypass_admission();
     call.patch(PatchType::Apply, patch.into(), &options).await?;
     Ok(())
 }
@@ -167,7 +167,7 @@ mod tests {
         }
         let mut copy = call("probes").find().await.unwrap().unwrap();
         copy.entry("metadata").set("name", "copy");
-        registry.seed(vec![copy]).await.unwrap();
+        registry.bypass_bootstrap(vec![copy]).await.unwrap();
         call("catch-all")
             .delete(&DeleteOptions::default())
             .await
@@ -200,7 +200,7 @@ mod tests {
             "spec": {"priorityLevelConfiguration": {"name": "system"}},
         });
         registry
-            .seed([repairs(&registry).unwrap(), vec![schema]].concat())
+            .bypass_bootstrap([repairs(&registry).unwrap(), vec![schema]].concat())
             .await
             .unwrap();
         tokio::spawn(run(registry.clone()));

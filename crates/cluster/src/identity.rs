@@ -7,12 +7,12 @@ use std::sync::Arc;
 use skeg_authn::bootstrap_token::BootstrapTokens;
 use skeg_authn::service_account::AccountTokens;
 use skeg_authn::{
-    Anonymous, Authenticator, ClientCas, FrontProxy, Issuers, OidcSettings, ProxySettings,
-    TokenAuthenticator, TokenFile, TokenWebhook,
+    Anonymous, Authenticator, ClientCas, FrontProxy, JwtAuthenticators, OidcSettings,
+    RequestHeaderConfig, TokenAuthenticator, TokenFile, TokenWebhook,
 };
-use skeg_authz::{Authorization, AuthorizationWebhook, Chain, Mode};
+use skeg_authz::{Authorization, AuthorizationWebhook, Mode, UnionAuthorizer};
 use skeg_egress::review::WebhookSettings;
-use skeg_pki::{Pki, Reloading, Renewing};
+use skeg_pki::{ClusterPki, Reloading, RotatingPki};
 use skeg_registry::Store;
 use tokio::sync::Notify;
 
@@ -30,7 +30,7 @@ pub struct Identity {
     /// The CAs of front proxies. They replace the cluster's own CA for those.
     pub front_proxy_ca_file: Option<PathBuf>,
     /// The headers in which a front proxy names the user.
-    pub front_proxy: ProxySettings,
+    pub front_proxy: RequestHeaderConfig,
     /// A file of static bearer tokens.
     pub token_file: Option<PathBuf>,
     /// Whether bootstrap tokens are accepted.
@@ -54,7 +54,7 @@ pub struct Identity {
 /// The parts of authentication and authorization that come from files, and need no store.
 pub(crate) struct AuthFiles {
     token_file: Option<TokenFile>,
-    issuers: Option<Issuers>,
+    issuers: Option<JwtAuthenticators>,
     token_webhook: Option<TokenWebhook>,
     anonymous: Anonymous,
     authorization: Authorization,
@@ -101,7 +101,7 @@ impl AuthFiles {
         store: &Store,
         keys: &Keys,
         account_tokens: AccountTokens,
-    ) -> Result<(Arc<Authenticator>, Arc<Chain>), StartError> {
+    ) -> Result<(Arc<Authenticator>, Arc<UnionAuthorizer>), StartError> {
         // A bearer token is tried on these in order.
         let mut tokens: Vec<Box<dyn TokenAuthenticator>> = Vec::new();
         if let Some(file) = self.token_file {
@@ -133,15 +133,15 @@ impl AuthFiles {
             anonymous: self.anonymous,
             audiences: accounts.audiences(),
         };
-        let authorizers = Chain::new(self.authorization, store);
+        let authorizers = UnionAuthorizer::new(self.authorization, store);
         Ok((Arc::new(authenticator), Arc::new(authorizers)))
     }
 }
 
 /// One of the CAs in the cluster's own PKI, which renews it.
 struct OwnAuthority<'a> {
-    pki: &'a Arc<Renewing>,
-    certificate: fn(&Pki) -> String,
+    pki: &'a Arc<RotatingPki>,
+    certificate: fn(&ClusterPki) -> String,
 }
 
 /// The CAs in `file` together with `own`. Both may change, and `reloads` is notified when they do.
@@ -183,7 +183,7 @@ impl Identity {
                 pki: &own.pki,
                 certificate: |pki| pki.front_proxy_ca.clone(),
             });
-            settings = settings.or_usual(Pki::FRONT_PROXY_CLIENT);
+            settings = settings.with_defaults(ClusterPki::FRONT_PROXY_CLIENT);
         }
         Ok(FrontProxy {
             authorities: authorities(PROXY_CA_FLAG, file, own_ca, reloads)?,
@@ -192,9 +192,12 @@ impl Identity {
     }
 
     /// The issuers of JSON Web Tokens. None may be among the `account_issuers`.
-    fn jwt_issuers(&self, account_issuers: Vec<String>) -> Result<Option<Issuers>, StartError> {
+    fn jwt_issuers(
+        &self,
+        account_issuers: Vec<String>,
+    ) -> Result<Option<JwtAuthenticators>, StartError> {
         if let Some(path) = &self.authentication_file {
-            let issuers = Issuers::of_file(path, account_issuers)
+            let issuers = JwtAuthenticators::of_file(path, account_issuers)
                 .map_err(StartError::of_flag("--authentication-config"))?;
             return Ok(Some(issuers));
         }
@@ -206,9 +209,9 @@ impl Identity {
             ca_file: None,
             ..settings.clone()
         };
-        Issuers::of_flags(without_file, account_issuers.clone())
+        JwtAuthenticators::of_flags(without_file, account_issuers.clone())
             .map_err(|error| StartError::flag("--oidc-issuer-url", error.problem))?;
-        let issuers = Issuers::of_flags(settings.clone(), account_issuers)
+        let issuers = JwtAuthenticators::of_flags(settings.clone(), account_issuers)
             .map_err(StartError::of_flag("--oidc-ca-file"))?;
         Ok(Some(issuers))
     }
@@ -232,10 +235,10 @@ impl Identity {
     /// only an AuthenticationConfiguration can let one in.
     fn anonymous(
         &self,
-        issuers: Option<&Issuers>,
+        issuers: Option<&JwtAuthenticators>,
         authorization: &Authorization,
     ) -> Result<Anonymous, StartError> {
-        if let Some(configured) = issuers.and_then(Issuers::anonymous) {
+        if let Some(configured) = issuers.and_then(JwtAuthenticators::anonymous) {
             if self.anonymous.is_some() {
                 let why = "--authentication-config sets anonymous too";
                 return Err(StartError::flag("--anonymous-auth", why));

@@ -1,7 +1,8 @@
-//! Finishes the deletions that were interrupted.
+//! Finishes the deletions that a stop has interrupted.
 //!
-//! A pod or a namespace that nothing keeps is marked in one commit and removed in the next. If its
-//! server stops or its store fails in between, no kubelet and no controller would ever remove it.
+//! A pod with no grace period, or a namespace with no finalizers, gets its deletionTimestamp in one
+//! commit and is removed in the next. If the server stops or the store fails in between, no kubelet
+//! and no controller would ever remove it.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -13,15 +14,16 @@ use skeg_registry::{DeleteOptions, Encoded, Object, Pace, Registry, Resource, Re
 use skeg_store::{Gone, Record};
 use tokio::time::{Instant, sleep_until};
 
-/// How long the request that marked an object has to remove it. A removal that fails is tried again
-/// after as long.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How long the request that marked an object is given to remove it. A removal that fails here is
+/// retried after the same time.
+const DELAY: Duration = Duration::from_secs(2);
 
-/// It runs until it is dropped.
+/// Watches pods and namespaces, and removes those that are left marked. It runs until it is
+/// dropped.
 pub(crate) async fn finish(registry: Arc<Registry>) {
     let follow = async |plural| {
         if let Some(resource) = registry.catalog().find("", "v1", plural) {
-            // It fails only if it has fallen behind.
+            // It fails only if its watch has expired, and then lists again.
             while finish_all_of(&registry, &resource).await.is_err() {}
         }
     };
@@ -32,7 +34,7 @@ async fn finish_all_of(registry: &Registry, resource: &Arc<Resource>) -> Result<
     let collection = resource.collection();
     let snapshot = collection.snapshot();
     let mut changes = collection.watch(snapshot.revision(), Default::default())?;
-    // Each with when it is looked at.
+    // The objects with a deletionTimestamp, each with the time at which to look at it.
     let mut marked = VecDeque::new();
     let mut pace = Pace::default();
     for record in snapshot.into_range("", None) {
@@ -46,12 +48,15 @@ async fn finish_all_of(registry: &Registry, resource: &Arc<Resource>) -> Result<
         tokio::select! {
             batch = changes.next_batch() => {
                 let written = batch?.into_iter().filter_map(|change| change.current.clone());
-                marked.extend(written.filter(may_be_marked).map(|record| (Instant::now() + PATIENCE, record)));
+                let due = Instant::now() + DELAY;
+                for record in written.filter(may_be_marked) {
+                    marked.push_back((due, record));
+                }
             }
             () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
                 while let Some((_, record)) = marked.pop_front_if(|(time, _)| *time <= Instant::now()) {
                     if remove_if_abandoned(registry, resource, &record).await.is_err() {
-                        marked.push_back((Instant::now() + PATIENCE, record));
+                        marked.push_back((Instant::now() + DELAY, record));
                     }
                     pace.step().await;
                 }
@@ -60,7 +65,7 @@ async fn finish_all_of(registry: &Registry, resource: &Arc<Resource>) -> Result<
     }
 }
 
-/// Spares nearly every object a parse.
+/// Whether the object's text mentions a deletionTimestamp. This spares nearly every object a parse.
 fn may_be_marked(record: &Arc<Record<Encoded>>) -> bool {
     memmem::find(
         &Object::from(&**record).metadata_onwards(),
@@ -88,7 +93,7 @@ async fn remove_if_abandoned(
     // The deletion was admitted when it began.
     let call = registry
         .system_to(resource, object.namespace(), object.name())?
-        .without_admission();
+        .bypass_admission();
     let options = DeleteOptions {
         resource_version: Some(object.resource_version().to_owned()),
         ..Default::default()

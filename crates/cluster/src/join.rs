@@ -44,7 +44,7 @@ const BINDINGS: [Binding; 2] = [
 #[derive(Debug, thiserror::Error)]
 pub enum JoinError {
     #[error("{0:?} cannot be the name of a node: it {1}")]
-    Name(String, skeg_pki::Unusable),
+    Name(String, skeg_pki::InvalidCredential),
     #[error("--server: {0:?} is not an https URL")]
     Server(String),
     #[error(
@@ -83,7 +83,7 @@ pub async fn invite(
     let expiry = Time::now().plus_seconds(ttl.as_secs_f64().ceil() as i64);
     let (token, secret) =
         bootstrap_token::for_node(node, expiry).map_err(|why| JoinError::Name(node.into(), why))?;
-    let admin = Kubeconfig::of_user(admin, None)?;
+    let admin = Kubeconfig::resolve(admin, None)?;
     let route = admin.route.clone();
     let admins_url = admin.server.clone();
     let Security::Verified(roots) = &route.security else {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use skeg_authn::service_account::Issuer;
-use skeg_pki::{Pki, Reloading, Renewing, Tls, only_certificates};
+use skeg_pki::{ClusterPki, Reloading, RotatingPki, Tls, only_certificates};
 
 use crate::accounts::AccountKeys;
 use crate::serving::{Addresses, CertificateFiles, Certificates, Serving};
@@ -38,7 +38,7 @@ pub(crate) struct Keys {
 }
 
 pub(crate) struct OwnKeys {
-    pub pki: Arc<Renewing>,
+    pub pki: Arc<RotatingPki>,
     /// The CA bundle by which pods trust the API server, in PEM.
     pub server_roots: Reloading<String>,
 }
@@ -46,7 +46,7 @@ pub(crate) struct OwnKeys {
 /// The background task that renews the certificates that Skeg has issued for itself.
 #[derive(Clone)]
 pub(crate) struct CertificateRenewal {
-    pki: Option<Arc<Renewing>>,
+    pki: Option<Arc<RotatingPki>>,
     /// The files in `--cert-dir`, if they are used.
     self_signed: Option<CertificateFiles>,
     /// The hosts that a serving certificate is for.
@@ -80,7 +80,7 @@ impl KeyFiles {
     /// Reads those files, and checks that the cluster's own PKI is usable if it exists.
     pub(crate) fn read(config: &Config) -> Result<Self, StartError> {
         if config.keys == KeySource::Own {
-            Pki::check(&config.data_dir.join("pki"))?;
+            ClusterPki::check(&config.data_dir.join("pki"))?;
         }
         Ok(Self {
             certificates: config.serving.read_certificates()?,
@@ -140,13 +140,14 @@ fn open_pki(
     config: &Config,
     addresses: &Addresses,
     names: &[String],
-) -> Result<Arc<Renewing>, StartError> {
+) -> Result<Arc<RotatingPki>, StartError> {
     let kubeconfig = config.data_dir.join("kubeconfig");
     let url = format!("https://{}", addresses.local);
     // If another certificate is the default, the kubeconfig asks for the cluster's own by SNI.
     let by_own_name = config.serving.default_files().is_some();
-    let write_kubeconfig = move |pki: &Pki| pki.write_kubeconfig(&kubeconfig, &url, by_own_name);
-    Ok(Renewing::open(
+    let write_kubeconfig =
+        move |pki: &ClusterPki| pki.write_kubeconfig(&kubeconfig, &url, by_own_name);
+    Ok(RotatingPki::open(
         &config.data_dir.join("pki"),
         names,
         write_kubeconfig,
@@ -154,7 +155,10 @@ fn open_pki(
 }
 
 /// The cluster's own CA, followed by the default serving certificate if that comes from a file.
-fn server_roots(serving: &Serving, pki: &Arc<Renewing>) -> Result<Reloading<String>, StartError> {
+fn server_roots(
+    serving: &Serving,
+    pki: &Arc<RotatingPki>,
+) -> Result<Reloading<String>, StartError> {
     let paths = Vec::from_iter(serving.default_files().map(|files| files.certificate));
     let bundle = |texts: &[String]| Ok(texts[0].clone() + &only_certificates(&texts[1..].concat()));
     Ok(pki.follow(|pki| pki.ca_certificate.clone(), paths, bundle)?)

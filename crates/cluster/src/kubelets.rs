@@ -73,7 +73,7 @@ impl KubeletClientFiles {
             roots: self.roots,
             identity: self.identity,
             address_types: config.address_types.clone(),
-            patience: config.timeout,
+            connect_timeout: config.timeout,
         };
         Ok(Streams { egress, kubelets })
     }

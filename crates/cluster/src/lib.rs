@@ -12,6 +12,8 @@
 //! [`snapshot`], [`invite`] and [`simulate`] do the work of the commands that act on another
 //! cluster.
 
+#![warn(missing_docs)]
+
 mod accounts;
 mod aggregation;
 mod background;
@@ -42,7 +44,7 @@ mod wiring;
 pub use skeg_admission::{PodLimit, PodRefusals, Selection as AdmissionPlugins, TolerationSeconds};
 pub use skeg_allocator::Ranges;
 pub use skeg_audit as audit;
-pub use skeg_authn::{OidcSettings, ProxySettings, SIGNING_ALGORITHMS};
+pub use skeg_authn::{OidcSettings, RequestHeaderConfig, SIGNING_ALGORITHMS};
 pub use skeg_authz::Mode as AuthorizationMode;
 pub use skeg_controllers::Selection as Controllers;
 pub use skeg_egress::review::{ReviewVersion, WebhookSettings};

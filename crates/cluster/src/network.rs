@@ -260,7 +260,7 @@ fn kubernetes<'a>(
     resource: &'a str,
 ) -> Result<Call<'a>, Status> {
     let call = registry.system(api_version, resource, "default", "kubernetes")?;
-    Ok(call.without_admission())
+    Ok(call.bypass_admission())
 }
 
 /// The call's object with `wanted` merged in, unless that changes nothing. An object that does not

@@ -7,7 +7,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use skeg_egress::EgressError;
-use skeg_pki::{FileError, Pki, Reloading, Renewing, Unusable, only_certificates};
+use skeg_pki::{
+    ClusterPki, FileError, InvalidCredential, Reloading, RotatingPki, only_certificates,
+};
 
 /// PEM that follows the changes of its source.
 pub(crate) type Pem = Reloading<Arc<[u8]>>;
@@ -20,18 +22,18 @@ pub(crate) fn from_files(
     Reloading::new(paths, move |texts| {
         let certificates = only_certificates(&texts[0]);
         if certificates.is_empty() {
-            return Err(Unusable::because("it holds no certificate in PEM"));
+            return Err(InvalidCredential::because("it holds no certificate in PEM"));
         }
         let pem = [&[certificates], &texts[1..]].concat().join("\n");
-        check(pem.as_bytes()).map_err(Unusable::because)?;
+        check(pem.as_bytes()).map_err(InvalidCredential::because)?;
         Ok(pem.as_bytes().into())
     })
 }
 
 /// Follows one of the client certificates in the cluster's own PKI, with its key.
 pub(crate) fn from_pki(
-    pki: &Arc<Renewing>,
-    credential: fn(&Pki) -> String,
+    pki: &Arc<RotatingPki>,
+    credential: fn(&ClusterPki) -> String,
 ) -> Result<Pem, FileError> {
     pki.follow(credential, Vec::new(), |texts| {
         Ok(texts.concat().as_bytes().into())

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use skeg_object::Time;
 use skeg_pki::{
-    Credential, Pki, Protocol, Renewing, ServingCertificate, Tls, ignore_in_git, read_text,
+    ClusterPki, Credential, Protocol, RotatingPki, ServingCertificate, Tls, ignore_in_git,
+    read_text,
 };
 use tokio::net::{TcpListener, TcpSocket};
 
@@ -157,7 +158,8 @@ impl Serving {
 
     /// Reads the certificates that exist, and changes nothing.
     pub(crate) fn read_certificates(&self) -> Result<Certificates, StartError> {
-        Pki::check_names(&self.extra_names).map_err(|why| StartError::flag("--tls-san", why))?;
+        ClusterPki::check_names(&self.extra_names)
+            .map_err(|why| StartError::flag("--tls-san", why))?;
         let default = match (&self.certificate, self.files_in_cert_dir()) {
             (Some(files), _) => Some(files.load("--tls-cert-file")?),
             (_, Some(files)) if files.certificate.exists() || files.key.exists() => {
@@ -199,7 +201,7 @@ impl Serving {
         &self,
         existing: Certificates,
         names: &[String],
-        own: Option<&Arc<Renewing>>,
+        own: Option<&Arc<RotatingPki>>,
     ) -> Result<Tls, StartError> {
         let Certificates {
             mut default,
@@ -214,7 +216,7 @@ impl Serving {
             default = Some(files.load("--cert-dir")?);
         }
         let own = own
-            .map(|own| ServingCertificate::own(own, vec![Pki::OWN_NAME.to_owned()]))
+            .map(|own| ServingCertificate::own(own, vec![ClusterPki::OWN_NAME.to_owned()]))
             .transpose()?;
         let default = match (default, own) {
             (Some(given), Some(own)) => {

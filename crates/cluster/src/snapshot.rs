@@ -85,7 +85,7 @@ pub async fn save(from: &SaveFrom, file: &Path) -> Result<Summary, Error> {
     let mut draft = Draft::begin(file)?;
     match from {
         SaveFrom::Current => {
-            let remote = Remote::new(Kubeconfig::of_user(None, None)?);
+            let remote = Remote::new(Kubeconfig::resolve(None, None)?);
             remote.download_to(PATH, &mut draft.file).await?
         }
         SaveFrom::Server(kubeconfig) => Remote::download(kubeconfig, PATH, &mut draft.file).await?,

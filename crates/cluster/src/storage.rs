@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use skeg_pki::{Reloading, Unusable, read_text};
+use skeg_pki::{InvalidCredential, Reloading, read_text};
 use skeg_registry::{EtcdCodec, Store};
 use skeg_store::{DATA_FILE, Endpoint, FolderLock, OpenError, Options};
 
@@ -69,12 +69,14 @@ impl Etcd {
         let tls = Reloading::new(paths, move |texts| {
             let (identity, roots) = texts.split_at(identity_count);
             if roots.iter().any(String::is_empty) {
-                return Err(Unusable::because("the file of authorities is empty"));
+                return Err(InvalidCredential::because(
+                    "the file of authorities is empty",
+                ));
             }
             let identity = (!identity.is_empty()).then(|| identity.join("\n"));
             let identity = identity.as_deref().map(str::as_bytes);
             skeg_egress::client_config(Some(roots.concat().as_bytes()), identity)
-                .map_err(Unusable::because)
+                .map_err(InvalidCredential::because)
         });
         let flag = if self.identity_files.is_some() {
             "--etcd-certfile"

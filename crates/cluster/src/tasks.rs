@@ -3,7 +3,7 @@
 //!
 //! Each runs under the supervisor, and its name is that of its health check.
 
-use skeg_authn::PublishedTrust;
+use skeg_authn::ClusterAuthenticationTrustController;
 use skeg_authn::service_account::legacy_tracking;
 
 use crate::background::Background;
@@ -55,7 +55,7 @@ pub(crate) fn spawn_all(
     background.spawn("certificate-renewal", move |_| renewal.clone().run());
     let authenticator = server.authenticator.clone();
     background.spawn("cluster-authentication-trust", move |registry| {
-        PublishedTrust(authenticator.clone()).keep(registry)
+        ClusterAuthenticationTrustController(authenticator.clone()).keep(registry)
     });
     // A copy shows its source as it is, stuck deletions included.
     if config.copied.is_none() {

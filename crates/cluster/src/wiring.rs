@@ -12,7 +12,7 @@ use skeg_authn::service_account::{AccountTokens, Issuer};
 use skeg_authn::{Authenticator, SelfReviews, TokenReviews};
 use skeg_authz::rbac::{EscalationCheck, Kind};
 use skeg_authz::reviews::{AccessReviews, RulesReviews};
-use skeg_authz::{Chain, rbac};
+use skeg_authz::{UnionAuthorizer, rbac};
 use skeg_egress::{Egress, Seal};
 use skeg_registry::{Action, Hook, Plugins, Registry, Store};
 use skeg_subresources::pods::{Bindings, Evictions};
@@ -176,7 +176,7 @@ fn add_admission(
 type ByResource<T> = Vec<(&'static str, &'static str, Arc<T>)>;
 
 /// The rules of single resources that involve other objects, or the user.
-fn hooks(config: &Config, store: &Store, authorizers: &Chain) -> ByResource<dyn Hook> {
+fn hooks(config: &Config, store: &Store, authorizers: &UnionAuthorizer) -> ByResource<dyn Hook> {
     const ADMISSION: &str = "admissionregistration.k8s.io";
     const CERTIFICATES: &str = "certificates.k8s.io";
     const RESOURCE: &str = "resource.k8s.io";
@@ -214,7 +214,7 @@ fn actions(
     config: &Config,
     issuer: Arc<Issuer>,
     authenticator: Arc<Authenticator>,
-    authorizers: Arc<Chain>,
+    authorizers: Arc<UnionAuthorizer>,
 ) -> ByResource<dyn Action> {
     const AUTHN: &str = "authentication.k8s.io";
     const AUTHZ: &str = "authorization.k8s.io";

@@ -9,7 +9,7 @@ use skeg_client::{Client, Connection, Identity, Informer, Resource};
 use skeg_kinds::net::Cidr;
 use skeg_kinds::simulation::Unseen;
 use skeg_object::{User, users};
-use skeg_pki::{Reloading, Renewing};
+use skeg_pki::{Reloading, RotatingPki};
 use skeg_runtime::EventRecorder;
 
 /// What controllers need to know beyond the cluster's objects.
@@ -17,7 +17,7 @@ pub struct Settings {
     /// The PEM certificates with which pods verify the API server.
     pub ca_certificate: Reloading<String>,
     /// The cluster's certificate authority, which signs CertificateSigningRequests.
-    pub pki: Arc<Renewing>,
+    pub pki: Arc<RotatingPki>,
     /// Reaches the aggregated APIs, such as those for metrics.
     pub aggregator: Arc<Aggregator>,
     /// A connection to the objects of aggregated APIs.

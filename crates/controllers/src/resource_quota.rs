@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use skeg_client::resources::{PODS, RESOURCE_QUOTAS};
 use skeg_client::{Change, Client, Entry, Informer, Key, Result};
-use skeg_kinds::usage::{Meter, counts_until};
+use skeg_kinds::usage::{QuotaEvaluator, quota_usage_ends_at};
 use skeg_object::{GroupName, Map, Quantity, Value, value};
 use skeg_runtime::{Action, Clock, Controller, WorkQueue};
 use skeg_schema::View;
@@ -43,16 +43,16 @@ pub(crate) async fn run(context: Context) {
     );
 }
 
-fn meter(source: &WatchedResource) -> Meter<'_> {
-    Meter(GroupName::new(
+fn meter(source: &WatchedResource) -> QuotaEvaluator<'_> {
+    QuotaEvaluator(GroupName::new(
         source.resource.group(),
         &source.resource.plural,
     ))
 }
 
 /// Whether an update changes what an object counts for in a quota, or when it will stop counting.
-fn changes_usage(meter: Meter<'_>, change: &Change, quota: &Entry) -> bool {
-    if !meter.changes_through("") {
+fn changes_usage(meter: QuotaEvaluator<'_>, change: &Change, quota: &Entry) -> bool {
+    if !meter.usage_changes_through("") {
         return false;
     }
     let old = change.old_tree();
@@ -125,7 +125,8 @@ impl QuotaController {
                 // A terminating pod stops counting when its grace period is over, which no change
                 // announces.
                 if source.resource == *PODS
-                    && let Some(end) = counts_until(Pod::of(&object)).filter(|&end| end >= started)
+                    && let Some(end) =
+                        quota_usage_ends_at(Pod::of(&object)).filter(|&end| end >= started)
                 {
                     action = action.min(Action::requeue_at(end));
                 }

@@ -14,7 +14,7 @@ use skeg_client::resources::{
 use skeg_client::{Client, Connection, DeleteOptions, Identity, Key, Operation, Resource};
 use skeg_egress::Egress;
 use skeg_object::{Access, User, Value, value};
-use skeg_pki::{Reloading, Renewing};
+use skeg_pki::{Reloading, RotatingPki};
 use skeg_registry::{Authorizer, Plugins, Registry, Store, Verdict};
 
 use super::*;
@@ -99,12 +99,12 @@ impl TestCluster {
 
 fn settings(registry: &Arc<Registry>) -> Settings {
     let folder = tempfile::tempdir().unwrap();
-    let pki = Renewing::open(folder.path(), &["localhost".to_owned()], |_| Ok(())).unwrap();
+    let pki = RotatingPki::open(folder.path(), &["localhost".to_owned()], |_| Ok(())).unwrap();
     let signing_key = pki.current().service_account_key.clone();
     let aggregation = skeg_aggregation::Config {
         egress: Egress::new(registry.store()),
         credential: None,
-        passes_redirects: false,
+        forwards_redirects: false,
     };
     let aggregator = Arc::new(Aggregator::new(registry.clone(), aggregation));
     Settings {

@@ -34,7 +34,7 @@ pub enum EgressError {
     Roots(&'static str),
     /// The client certificate or its key is unusable.
     #[error("the client certificate and its key are not a pair in PEM: {0}")]
-    Identity(skeg_pki::Unusable),
+    Identity(skeg_pki::InvalidCredential),
     /// The proxy could not be reached, or would not open a tunnel.
     #[error("the proxy {address} cannot be used: {source}")]
     Proxy {

@@ -48,7 +48,7 @@ use self::pool::Pool;
 pub use self::proxy::Proxy;
 pub use self::remote::{Kubeconfig, KubeconfigError, Remote, add_served};
 pub use self::route::{Route, Security, is_routable};
-pub use self::seal::{Seal, Withheld};
+pub use self::seal::{Seal, SkippedCall};
 use self::simulated::Simulated;
 pub use self::trust::{check_identity, check_roots, client_config};
 
@@ -60,7 +60,7 @@ pub struct Limits {
     /// The time limit, from the DNS lookup to the last byte of the response.
     pub time: Duration,
     /// The largest response body, in bytes.
-    pub answer_size: usize,
+    pub max_response_bytes: usize,
 }
 
 /// A cluster's client for the servers that its objects name. Clones share their connections.

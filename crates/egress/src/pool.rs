@@ -47,7 +47,7 @@ impl Pool {
         let exchange = async {
             let (connection, response) = self.send(route, request).await?;
             let (head, body) = response.into_parts();
-            let answer = read(body, limits.answer_size).await?;
+            let answer = read(body, limits.max_response_bytes).await?;
             self.put(route.clone(), connection);
             Ok(Response::from_parts(head, answer))
         };

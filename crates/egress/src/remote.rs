@@ -35,7 +35,7 @@ use crate::{EgressError, JSON, Limits, Route};
 
 const LIMITS: Limits = Limits {
     time: Duration::from_secs(70),
-    answer_size: 256 << 20,
+    max_response_bytes: 256 << 20,
 };
 /// The number of objects in a page of a list.
 const PAGE: usize = 500;

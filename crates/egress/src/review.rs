@@ -55,9 +55,9 @@ pub struct WebhookSettings {
     /// The API version of the reviews.
     pub version: ReviewVersion,
     /// How long a positive result (authenticated, or allowed) is cached.
-    pub yes_life: Duration,
+    pub positive_ttl: Duration,
     /// How long any other result is cached.
-    pub no_life: Duration,
+    pub negative_ttl: Duration,
 }
 
 /// The reason why a webhook gave no usable review.
@@ -96,7 +96,7 @@ impl WebhookClient {
             endpoint: Endpoint::load(kubeconfig)?,
             limits: Limits {
                 time,
-                answer_size: MAX_ANSWER_SIZE,
+                max_response_bytes: MAX_ANSWER_SIZE,
             },
             version,
         })

@@ -9,7 +9,7 @@ use skeg_object::Str;
 
 /// A webhook call that was skipped because the cluster is sealed.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Withheld {
+pub enum SkippedCall {
     /// A call to the admission webhook with this name.
     Admission(Str),
     /// A call to the conversion webhook of this kind.
@@ -19,16 +19,16 @@ pub enum Withheld {
 /// Marks a cluster as sealed: an [`Egress`](crate::Egress) that has one opens no connection. Clones
 /// share their record of skipped calls.
 #[derive(Clone, Default)]
-pub struct Seal(Arc<Mutex<BTreeSet<Withheld>>>);
+pub struct Seal(Arc<Mutex<BTreeSet<SkippedCall>>>);
 
 impl Seal {
     /// Records a skipped call.
-    pub fn note(&self, call: Withheld) {
+    pub fn note(&self, call: SkippedCall) {
         self.0.lock().insert(call);
     }
 
     /// Returns the skipped calls, and clears the record.
-    pub fn take(&self) -> BTreeSet<Withheld> {
+    pub fn take(&self) -> BTreeSet<SkippedCall> {
         std::mem::take(&mut self.0.lock())
     }
 }

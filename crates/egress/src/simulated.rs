@@ -186,7 +186,9 @@ mod tests {
             format!("{}/{key}", collection.prefix()),
             Encoded::new(schema, &object),
         );
-        store.commit(vec![write]).await.unwrap();
+        skeg_registry::bypass_commit(store, vec![write])
+            .await
+            .unwrap();
     }
 
     #[tokio::test]

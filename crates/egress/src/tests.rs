@@ -24,7 +24,7 @@ use super::*;
 
 const LIMITS: Limits = Limits {
     time: Duration::from_secs(30),
-    answer_size: 1000,
+    max_response_bytes: 1000,
 };
 
 struct Peer {
@@ -246,14 +246,16 @@ async fn a_service_leads_to_its_external_name_or_its_cluster_ip() {
             "spec": spec,
         });
         let key = format!("{}/shop/{name}", services.prefix());
-        store
-            .commit(vec![StoreWrite::create(
+        skeg_registry::bypass_commit(
+            &store,
+            vec![StoreWrite::create(
                 &services,
                 key,
                 Encoded::new(Service::schema(), &service),
-            )])
-            .await
-            .unwrap();
+            )],
+        )
+        .await
+        .unwrap();
     }
     let config = |name| {
         value!({

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use skeg_client::resources::{NODES, PODS, SERVICES};
-use skeg_egress::Withheld;
+use skeg_egress::SkippedCall;
 use skeg_object::Value;
 
 use self::changes::Difference;
@@ -26,7 +26,7 @@ pub(crate) struct Forecast {
     pub after: World,
     pub difference: Difference,
     /// The webhook calls that the copy did not make during the change.
-    withheld: Vec<Withheld>,
+    withheld: Vec<SkippedCall>,
     /// Whether the copy came to rest before the timeout.
     has_settled: bool,
 }
@@ -147,7 +147,7 @@ impl Forecast {
     fn refusing_webhooks(&self) -> Vec<Finding> {
         let mut findings = Vec::new();
         for call in &self.withheld {
-            if let Withheld::Admission(name) = call
+            if let SkippedCall::Admission(name) = call
                 && !extensions::failing_closed(&self.before, name).is_empty()
             {
                 findings.extend(extensions::failing_closed(&self.after, name));

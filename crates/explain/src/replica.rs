@@ -10,7 +10,7 @@ use futures_util::{FutureExt, StreamExt};
 use skeg_client::resources::{DAEMON_SETS, PODS, REPLICA_SETS, STATEFUL_SETS};
 use skeg_client::{Connection, Informer};
 use skeg_cluster::{Cluster, Companions, Config, Copied, PodLimit, Storage};
-use skeg_egress::{Seal, Withheld};
+use skeg_egress::{Seal, SkippedCall};
 use skeg_object::Value;
 use skeg_registry::Registry;
 use skeg_schema::yaml;
@@ -233,14 +233,14 @@ impl Replica {
     }
 
     /// The calls that the copy has not made since it came to rest, or since this was last asked.
-    pub(crate) fn withheld(&mut self) -> Vec<Withheld> {
+    pub(crate) fn withheld(&mut self) -> Vec<SkippedCall> {
         let calls = Vec::from_iter(self.seal.take());
         for call in &calls {
             match call {
-                Withheld::Admission(name) => self.notes.push(format!(
+                SkippedCall::Admission(name) => self.notes.push(format!(
                     "The webhook {name} was skipped; the source would call it."
                 )),
-                Withheld::Conversion(kind) => self.source.gaps.push(format!(
+                SkippedCall::Conversion(kind) => self.source.gaps.push(format!(
                     "A request failed, as it needs the conversion webhook of {kind}."
                 )),
             }

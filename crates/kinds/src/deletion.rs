@@ -22,7 +22,7 @@ pub enum Propagation {
 
 /// What the registry must do in the store for a delete.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Disposal {
+pub enum DeletionAction {
     /// Nothing, since an earlier delete is still in progress.
     Underway,
     /// Store the object with its new `deletionTimestamp`.
@@ -43,7 +43,7 @@ impl Rules<'_> {
         grace: Option<i64>,
         propagation: Option<Propagation>,
         now: Time,
-    ) -> Disposal {
+    ) -> DeletionAction {
         let metadata = ObjectMeta::of(&object["metadata"]);
         let due = metadata.deletion_timestamp().opt();
         let period = metadata.deletion_grace_period_seconds().get();
@@ -51,13 +51,13 @@ impl Rules<'_> {
             object.entry("metadata").set("deletionTimestamp", now);
             self.set_policy_finalizer(object, propagation);
             return if self.has_finalizers(object) {
-                Disposal::Mark
+                DeletionAction::Mark
             } else {
-                Disposal::MarkAndRemove
+                DeletionAction::MarkAndRemove
             };
         }
         if self.strategy.is_held(object) {
-            return Disposal::Underway;
+            return DeletionAction::Underway;
         }
 
         let grace = grace.map(|seconds| if seconds < 0 { 1 } else { seconds });
@@ -75,11 +75,11 @@ impl Rules<'_> {
                     due => Some((due, seconds)),
                 }
             }
-            (Some(_), _) => return Disposal::Underway,
+            (Some(_), _) => return DeletionAction::Underway,
         };
         self.set_policy_finalizer(object, propagation);
         if graceful.is_none() && !self.has_finalizers(object) {
-            return Disposal::Remove;
+            return DeletionAction::Remove;
         }
 
         let (deadline, seconds) = graceful.unwrap_or((due.map_or(now, |due| due.min(now)), 0));
@@ -90,9 +90,9 @@ impl Rules<'_> {
             metadata.set("generation", generation.saturating_add(1));
         }
         if seconds > 0 || self.has_finalizers(object) {
-            Disposal::Mark
+            DeletionAction::Mark
         } else {
-            Disposal::MarkAndRemove
+            DeletionAction::MarkAndRemove
         }
     }
 

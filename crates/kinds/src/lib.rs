@@ -50,8 +50,8 @@ mod webhook;
 mod workload;
 
 pub use custom::CustomStrategy;
-pub use deletion::{Disposal, Propagation};
-pub use metadata::{MAX_MANAGER_LENGTH, validate_labelling, validate_manager};
+pub use deletion::{DeletionAction, Propagation};
+pub use metadata::{MAX_MANAGER_LENGTH, validate_labels_and_annotations, validate_manager};
 pub use rules::Rules;
 use skeg_object::{Value, split_api_version};
 pub use strategy::{Dependents, Ownable, ScalePaths, Settings, Strategy, Traits, Write};

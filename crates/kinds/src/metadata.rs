@@ -180,7 +180,7 @@ fn validate_update(metadata: ObjectMeta<'_>, old: ObjectMeta<'_>, errors: &mut E
 }
 
 /// Validates only the labels and annotations of an object.
-pub fn validate_labelling(object: &Value) -> Errors {
+pub fn validate_labels_and_annotations(object: &Value) -> Errors {
     let metadata = PartialObjectMetadata::of(object).metadata();
     let mut errors = Errors::new();
     validate_labels(metadata.labels(), &mut errors);

@@ -79,13 +79,13 @@ fn requirement(requirement: NodeSelectorRequirement<'_>) -> Option<Requirement> 
 /// A node selector and required node affinity, parsed once to be matched against many nodes. The
 /// default matches every node.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct NodeChoice {
+pub struct RequiredNodeAffinity {
     labels: Vec<(Str, Str)>,
     /// At least one of these terms must match. `None` means that there is no required affinity.
     terms: Option<Vec<Term>>,
 }
 
-impl NodeChoice {
+impl RequiredNodeAffinity {
     /// Parses a `NodeSelector`. An unset one matches every node.
     pub fn new(selector: NodeSelector<'_>) -> Self {
         let terms = selector.is_set().then(|| {
@@ -143,7 +143,7 @@ impl NodeChoice {
 
 /// Whether a node meets the pod's `nodeSelector` and its required node affinity.
 pub fn fits_node_affinity(spec: PodSpec<'_>, node_name: &str, node_labels: &Value) -> bool {
-    NodeChoice::of_pod(spec).matches(node_name, node_labels)
+    RequiredNodeAffinity::of_pod(spec).matches(node_name, node_labels)
 }
 
 #[cfg(test)]

@@ -39,7 +39,7 @@ pub(crate) enum AccessReviews {
 impl Strategy for AccessReviews {
     fn traits(&self) -> Traits {
         Traits {
-            refused_namelessly: true,
+            omits_kind_in_errors: true,
             ..Traits::DEFAULT
         }
     }

@@ -17,7 +17,7 @@ pub struct Write<'a> {
     pub settings: Settings,
     /// Whether this creates an object that was sent without labels, so that any come from defaults
     /// or admission.
-    pub was_unlabelled: bool,
+    pub sent_without_labels: bool,
 }
 
 impl Write<'_> {
@@ -77,7 +77,7 @@ pub struct Traits {
     /// not get them.
     pub field_annotations: &'static [&'static str],
     /// Whether the details of a 422 Invalid response leave out the kind.
-    pub refused_namelessly: bool,
+    pub omits_kind_in_errors: bool,
     /// Whether the object's contents must stay out of error messages, even where a typo has made
     /// them part of a key. This is for Secrets.
     pub confidential: bool,
@@ -100,7 +100,7 @@ impl Traits {
         deprecation: None,
         former_api_version: None,
         field_annotations: &[],
-        refused_namelessly: false,
+        omits_kind_in_errors: false,
         confidential: false,
     };
 }

@@ -21,9 +21,9 @@ const ALL_DEVICES: i64 = 32;
 
 /// The quota evaluator for the objects of one resource.
 #[derive(Clone, Copy)]
-pub struct Meter<'a>(pub GroupName<'a>);
+pub struct QuotaEvaluator<'a>(pub GroupName<'a>);
 
-impl Meter<'_> {
+impl QuotaEvaluator<'_> {
     /// The resource's plural name if it is in the core group, and otherwise `""`.
     fn core(&self) -> &str {
         if self.0.group.is_empty() {
@@ -57,7 +57,7 @@ impl Meter<'_> {
 
     /// Whether an update of `subresource` can change an object's usage. An empty `subresource`
     /// means the object itself.
-    pub fn changes_through(self, subresource: &str) -> bool {
+    pub fn usage_changes_through(self, subresource: &str) -> bool {
         matches!(
             (self.core(), subresource),
             ("pods", "" | "resize") | ("persistentvolumeclaims", "" | "status") | ("services", "")
@@ -162,14 +162,14 @@ fn matches_term(term: ScopedResourceSelectorRequirement<'_>, values: &[&str]) ->
 
 /// The time at which a terminating pod stops counting towards quota, even if it still exists.
 /// Without this limit a pod on a lost node, which is never removed, would count forever.
-pub fn counts_until(pod: Pod<'_>) -> Option<Time> {
+pub fn quota_usage_ends_at(pod: Pod<'_>) -> Option<Time> {
     let deleted = pod.metadata().deletion_timestamp().opt()?;
     Some(deleted.plus_seconds(pod.metadata().deletion_grace_period_seconds().get()))
 }
 
 fn has_finished(pod: Pod<'_>) -> bool {
     matches!(pod.status().phase().get(), "Failed" | "Succeeded")
-        || counts_until(pod).is_some_and(|end| end < Time::now())
+        || quota_usage_ends_at(pod).is_some_and(|end| end < Time::now())
 }
 
 fn add_pod(spec: PodSpec<'_>, usage: &mut Totals) {

@@ -10,7 +10,7 @@
 //!
 //! Only `ca.key` and `sa.key` cannot be replaced without invalidating credentials, so only they are
 //! synced to disk. A certificate that nears its expiry, or was issued by a wrong clock, is issued
-//! again: at startup, and by [`Renewing`] while the server runs.
+//! again: at startup, and by [`RotatingPki`] while the server runs.
 
 mod authority;
 mod files;
@@ -27,13 +27,13 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use files::Durability;
 pub use files::{ignore_in_git, make_private};
 use rcgen::KeyPair;
-pub use renewal::Renewing;
+pub use renewal::RotatingPki;
 pub use request::CertificateRequest;
 use skeg_object::users::KUBELET_CLIENTS;
 use skeg_object::{Time, User, Value};
 
 use crate::pem::{certificates, parse};
-use crate::{FileError, SigningKey, Unusable};
+use crate::{FileError, InvalidCredential, SigningKey};
 
 const CA_KEY: &str = "ca.key";
 const SERVICE_ACCOUNT_KEY: &str = "sa.key";
@@ -66,13 +66,14 @@ pub struct Credential {
 impl Credential {
     /// Generates a serving certificate for the standard names and `names`. Its chain ends with a
     /// new CA whose key is discarded.
-    pub fn self_signed(names: &[String]) -> Result<Self, Unusable> {
+    pub fn self_signed(names: &[String]) -> Result<Self, InvalidCredential> {
         let now = Time::now();
-        let made = authority::generate(SELF_SIGNED_CA_NAME, now).map_err(Unusable::because)?;
+        let made =
+            authority::generate(SELF_SIGNED_CA_NAME, now).map_err(InvalidCredential::because)?;
         let authority = Authority::of(&made, SELF_SIGNED_CA_NAME, now)?;
         let mut issued = authority
             .issue(&Purpose::serving(names)?, now)
-            .map_err(Unusable::because)?;
+            .map_err(InvalidCredential::because)?;
         issued.certificate += &authority.certificate;
         Ok(issued)
     }
@@ -117,7 +118,7 @@ impl Credential {
 }
 
 /// A cluster's own CAs, keys and certificates, as loaded from their folder.
-pub struct Pki {
+pub struct ClusterPki {
     /// The cluster CA's certificate, in PEM.
     pub ca_certificate: String,
     /// The cluster CA, which can sign certificate requests.
@@ -140,7 +141,7 @@ pub struct Pki {
     authority_renewal: i64,
 }
 
-impl Pki {
+impl ClusterPki {
     /// The common name of the front proxy client certificate.
     pub const FRONT_PROXY_CLIENT: &str = "front-proxy-client";
     /// A TLS server name for which the server always presents the certificate from this folder,
@@ -156,7 +157,7 @@ impl Pki {
     }
 
     /// Checks that each of `names` is a host name or an IP address.
-    pub fn check_names(names: &[String]) -> Result<(), Unusable> {
+    pub fn check_names(names: &[String]) -> Result<(), InvalidCredential> {
         Purpose::serving(names).map(drop)
     }
 
@@ -312,13 +313,13 @@ fn check_key_is_present(folder: &Path) -> Result<(), FileError> {
     Err(FileError::new(&folder.join(CA_KEY), problem))
 }
 
-fn parse_ca_key(pem: &str) -> Result<KeyPair, Unusable> {
-    KeyPair::from_pem(pem).map_err(Unusable::because)
+fn parse_ca_key(pem: &str) -> Result<KeyPair, InvalidCredential> {
+    KeyPair::from_pem(pem).map_err(InvalidCredential::because)
 }
 
 fn read_key<K>(
     path: &Path,
-    parse: fn(&str) -> Result<K, Unusable>,
+    parse: fn(&str) -> Result<K, InvalidCredential>,
 ) -> Result<Option<K>, FileError> {
     let key = files::read(path, Durability::Synced)?
         .map(|pem| parse(&pem))
@@ -332,7 +333,10 @@ fn read_key<K>(
 }
 
 /// Reads a key, generating and storing it if the file is missing.
-fn load_key<K>(path: &Path, parse: fn(&str) -> Result<K, Unusable>) -> Result<K, FileError> {
+fn load_key<K>(
+    path: &Path,
+    parse: fn(&str) -> Result<K, InvalidCredential>,
+) -> Result<K, FileError> {
     if let Some(key) = read_key(path, parse)? {
         return Ok(key);
     }
@@ -441,7 +445,7 @@ fn save_renewed(path: &Path, pem: &str) {
     }
 }
 
-fn unusable_file_error(path: &Path, why: &Unusable) -> FileError {
+fn unusable_file_error(path: &Path, why: &InvalidCredential) -> FileError {
     FileError::new(
         path,
         format_args!("cannot be used ({why}); if Skeg issued it, remove it to have a new one"),

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 /// The reason why a key, a certificate or another configured value cannot be used.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Unusable(String);
+pub struct InvalidCredential(String);
 
-impl Unusable {
+impl InvalidCredential {
     /// Creates an error with this reason.
     pub fn because(why: impl Display) -> Self {
         Self(why.to_string())

@@ -1,8 +1,8 @@
 //! Keys, certificates and TLS, and the files that they are read from.
 //!
-//! [`Pki`] is the authority that a cluster makes for itself, [`x509`] verifies chains as Go does,
-//! and [`Tls`] is the server's side of a handshake. Which user a certificate stands for is decided
-//! in `skeg-authn`.
+//! [`ClusterPki`] is the authority that a cluster makes for itself, [`x509`] verifies chains as Go
+//! does, and [`Tls`] is the server's side of a handshake. Which user a certificate stands for is
+//! decided in `skeg-authn`.
 
 #![warn(missing_docs)]
 
@@ -16,10 +16,10 @@ mod token_keys;
 pub mod x509;
 
 pub use self::cluster_pki::{
-    Authority, CertificateRequest, Credential, Pki, Renewing, ignore_in_git, make_private,
-    only_certificates,
+    Authority, CertificateRequest, ClusterPki, Credential, RotatingPki, ignore_in_git,
+    make_private, only_certificates,
 };
-pub use self::error::{FileError, Unusable};
+pub use self::error::{FileError, InvalidCredential};
 pub use self::reloading::{Reloading, read_text};
 pub use self::tls::{Cipher, Protocol, ServingCertificate, Tls};
 pub use self::token_keys::{Algorithm, PublicKey, SigningKey};

@@ -5,21 +5,23 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use x509_parser::prelude::{FromDer, X509Certificate};
 
-use crate::Unusable;
+use crate::InvalidCredential;
 
 /// Parses a certificate in DER.
-pub fn parse<'a>(der: &'a CertificateDer<'_>) -> Result<X509Certificate<'a>, Unusable> {
+pub fn parse<'a>(der: &'a CertificateDer<'_>) -> Result<X509Certificate<'a>, InvalidCredential> {
     let parsed = X509Certificate::from_der(der).map(|(_, certificate)| certificate);
-    parsed.map_err(|error| Unusable::because(format_args!("a certificate is malformed: {error}")))
+    parsed.map_err(|error| {
+        InvalidCredential::because(format_args!("a certificate is malformed: {error}"))
+    })
 }
 
 /// Decodes the certificates in a PEM text. Fails unless there is at least one.
-pub fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, Unusable> {
+pub fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, InvalidCredential> {
     let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
     found
         .ok()
         .filter(|found| !found.is_empty())
-        .ok_or_else(|| Unusable::because("it holds no certificate in PEM"))
+        .ok_or_else(|| InvalidCredential::because("it holds no certificate in PEM"))
 }
 
 /// Encodes a DER certificate as PEM.

@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::{FileError, Unusable};
+use crate::{FileError, InvalidCredential};
 
 /// The least time between two reads of the files.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-type Parse<T> = Box<dyn Fn(&[String]) -> Result<T, Unusable> + Send + Sync>;
+type Parse<T> = Box<dyn Fn(&[String]) -> Result<T, InvalidCredential> + Send + Sync>;
 
 /// A source of text in memory, which is checked for changes like a file.
 pub(crate) type MemorySource = Box<dyn Fn() -> String + Send + Sync>;
@@ -40,7 +40,7 @@ impl<T> Reloading<T> {
     /// Reads and parses the files now. `parse` gets the text of each, in the order of `paths`.
     pub fn new(
         paths: Vec<PathBuf>,
-        parse: impl Fn(&[String]) -> Result<T, Unusable> + Send + Sync + 'static,
+        parse: impl Fn(&[String]) -> Result<T, InvalidCredential> + Send + Sync + 'static,
     ) -> Result<Self, FileError> {
         Self::with_held(None, paths, Box::new(parse))
     }
@@ -75,7 +75,7 @@ impl<T> Reloading<T> {
         Self {
             held: None,
             paths: Vec::new(),
-            parse: Box::new(|_| Err(Unusable::because("it has no files"))),
+            parse: Box::new(|_| Err(InvalidCredential::because("it has no files"))),
             state,
         }
     }
@@ -125,7 +125,7 @@ fn read(held: Option<&MemorySource>, paths: &[PathBuf]) -> Result<Vec<String>, F
 }
 
 /// Attributes a parse error to the first file, and mentions the second if there is one.
-fn file_error(paths: &[PathBuf], why: &Unusable) -> FileError {
+fn file_error(paths: &[PathBuf], why: &InvalidCredential) -> FileError {
     match paths {
         [first, second, ..] => {
             FileError::new(first, format_args!("with {}: {why}", second.display()))
@@ -143,7 +143,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("number");
         std::fs::write(&path, "\u{feff}1").unwrap();
-        let parse = |texts: &[String]| texts[0].parse::<u8>().map_err(Unusable::because);
+        let parse = |texts: &[String]| texts[0].parse::<u8>().map_err(InvalidCredential::because);
         let number = Reloading::new(vec![path.clone()], parse).unwrap();
         let mut now = Instant::now();
         for (text, expected) in [(Some("2"), 2), (Some("x"), 2), (None, 2), (Some("3"), 3)] {

@@ -14,7 +14,7 @@ use skeg_object::{Value, value};
 use x509_parser::prelude::{FromDer, SubjectPublicKeyInfo};
 use x509_parser::public_key::PublicKey as Parsed;
 
-use crate::Unusable;
+use crate::InvalidCredential;
 use crate::pem::parse;
 
 /// A JWT signing algorithm.
@@ -66,8 +66,8 @@ static CURVES: [Curve; 3] = [
     },
 ];
 
-fn unsupported<E>(_cause: E) -> Unusable {
-    Unusable::because(
+fn unsupported<E>(_cause: E) -> InvalidCredential {
+    InvalidCredential::because(
         "expected a key in PEM: RSA of at least 2048 bits, or ECDSA on P-256, P-384 or P-521",
     )
 }
@@ -87,7 +87,7 @@ pub struct PublicKey {
 impl PublicKey {
     /// Reads the public key of every public key, private key and certificate in a PEM text. Fails
     /// unless there is at least one.
-    pub fn all_from_pem(pem: &str) -> Result<Vec<Self>, Unusable> {
+    pub fn all_from_pem(pem: &str) -> Result<Vec<Self>, InvalidCredential> {
         let mut keys = Vec::new();
         for section in <(SectionKind, Vec<u8>)>::pem_slice_iter(pem.as_bytes()) {
             let (kind, der) = section.map_err(unsupported)?;
@@ -106,7 +106,7 @@ impl PublicKey {
         }
     }
 
-    fn from_der(der: &[u8]) -> Result<Self, Unusable> {
+    fn from_der(der: &[u8]) -> Result<Self, InvalidCredential> {
         let (_, info) = SubjectPublicKeyInfo::from_der(der).map_err(unsupported)?;
         let encode = |bytes: &[u8]| BASE64_URL_SAFE_NO_PAD.encode(bytes);
         let (algorithm, mut jwk) = match info.parsed().map_err(unsupported)? {
@@ -174,7 +174,7 @@ enum Pair {
 
 impl SigningKey {
     /// Reads the first private key in a PEM text, in PKCS #8, PKCS #1 or SEC 1 form.
-    pub fn from_pem(pem: &str) -> Result<Self, Unusable> {
+    pub fn from_pem(pem: &str) -> Result<Self, InvalidCredential> {
         Self::from_der(
             PrivateKeyDer::from_pem_slice(pem.as_bytes())
                 .map_err(unsupported)?
@@ -182,7 +182,7 @@ impl SigningKey {
         )
     }
 
-    fn from_der(der: &[u8]) -> Result<Self, Unusable> {
+    fn from_der(der: &[u8]) -> Result<Self, InvalidCredential> {
         let (public, pair) = match CURVES
             .iter()
             .find_map(|on| EcdsaKeyPair::from_private_key_der(on.signing, der).ok())
@@ -202,7 +202,7 @@ impl SigningKey {
     }
 
     /// Signs `message`, and returns the signature in the form that a JWT carries.
-    pub fn sign(&self, message: &[u8]) -> Result<Vec<u8>, Unusable> {
+    pub fn sign(&self, message: &[u8]) -> Result<Vec<u8>, InvalidCredential> {
         let random = SystemRandom::new();
         let signature = match &self.pair {
             Pair::Ecdsa(pair) => pair
@@ -219,6 +219,6 @@ impl SigningKey {
                 .map(|()| signature)
             }
         };
-        signature.map_err(|_| Unusable::because("the key failed to sign"))
+        signature.map_err(|_| InvalidCredential::because("the key failed to sign"))
     }
 }

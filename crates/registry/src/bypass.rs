@@ -6,10 +6,10 @@
 //!
 //! | Function | Skips | Used for |
 //! | --- | --- | --- |
-//! | [`Call::without_admission`] | admission | what follows from an admitted request, such as the delete within an eviction |
-//! | [`Registry::seed`] | admission | the default namespaces, roles and other objects that every cluster has |
-//! | [`Call::stage_creation`] | admission | the IPAddress that is committed together with its Service |
-//! | [`Call::amend`] | admission, validation, field tracking | binding a pod; the label that records a legacy token's use |
+//! | [`Call::bypass_admission`] | admission | what follows from an admitted request, such as the delete within an eviction |
+//! | [`Registry::bypass_bootstrap`] | admission | the default namespaces, roles and other objects that every cluster has |
+//! | [`Call::bypass_create`] | admission | the IPAddress that is committed together with its Service |
+//! | [`Call::bypass_update`] | admission, validation, field tracking | binding a pod; the label that records a legacy token's use |
 //! | [`bypass_commit`] | every step | importing a copy; the API servers' leases; freeing leaked cluster IPs and node ports |
 //!
 //! A restore from a snapshot is not among them, as it writes to a store that no server has open.
@@ -24,6 +24,7 @@ use crate::write::{BodyOrigin, fill_system_fields};
 use crate::{Attempt, Call, Operation, Registry, Result, Store, StoreWrite, WriteOptions};
 
 /// Commits writes exactly as they are given. The caller answers for their bytes being valid.
+#[expect(clippy::disallowed_methods, reason = "this is the door for raw writes")]
 pub async fn bypass_commit(store: &Store, writes: Vec<StoreWrite>) -> Result<(), CommitError> {
     store.commit(writes).await?;
     Ok(())
@@ -34,7 +35,7 @@ impl Registry {
     ///
     /// The embedded store takes them in one commit. On etcd each has a commit of its own, and a 409
     /// means that another API server wrote some of them first.
-    pub async fn seed(&self, objects: Vec<Value>) -> Result<()> {
+    pub async fn bypass_bootstrap(&self, objects: Vec<Value>) -> Result<()> {
         let mut commits = Vec::new();
         for object in objects {
             let resource = self
@@ -45,7 +46,7 @@ impl Registry {
             let name = object.name().to_owned();
             let call = self
                 .system_to(&resource, &namespace, &name)?
-                .without_admission();
+                .bypass_admission();
             commits.push(call.stage(object, &WriteOptions::system()).await?);
         }
         if !self.store().is_shared() {
@@ -62,14 +63,14 @@ impl Registry {
 
 impl Call<'_> {
     /// Makes this call skip the admission plugins.
-    pub fn without_admission(mut self) -> Self {
+    pub fn bypass_admission(mut self) -> Self {
         self.runs_admission = false;
         self
     }
 
     /// Returns the writes that would create `object` without admission, for the caller to commit.
     /// If the object exists by then, that commit conflicts.
-    pub async fn stage_creation(
+    pub async fn bypass_create(
         &self,
         object: Value,
         options: &WriteOptions,
@@ -89,7 +90,7 @@ impl Call<'_> {
     /// and returns the object's revision. `change` runs again if another writer comes first.
     ///
     /// This is how a binding sets a pod's `nodeName`, which no update may change.
-    pub async fn amend(
+    pub async fn bypass_update(
         &self,
         dry_run: bool,
         change: impl Fn(&mut Value) -> Result<()>,

@@ -302,8 +302,8 @@ impl<'a> Call<'a> {
         };
         let stored = Object::from(&*record);
         let tree = match self.resource.read(&stored).await {
-            // When a CRD is deleted, its cleanup must also remove the objects that are stored in a version
-            // that it no longer has. No client can read those.
+            // When a CRD is deleted, its cleanup must also remove the objects that are stored in a
+            // version that it no longer has. No client can read those.
             Err(error) if !self.runs_admission => {
                 self.resource.read_stranded(&stored).ok_or(error)?
             }
@@ -354,6 +354,10 @@ impl<'a> Call<'a> {
 
     /// Commits `writes` atomically. Returns the revision of the first, or `None` if another writer
     /// came first.
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "this is the last step of the pipeline"
+    )]
     pub(crate) async fn commit(&self, writes: Vec<StoreWrite>) -> Result<Option<u64>> {
         let since = Instant::now();
         let operation = writes.first().map_or("", StoreWrite::operation);

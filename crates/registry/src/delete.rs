@@ -4,7 +4,7 @@
 //! period has ended and its finalizers are gone. Its kind's strategy decides which.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use skeg_kinds::{Disposal, Propagation};
+use skeg_kinds::{DeletionAction, Propagation};
 use skeg_object::{Status, Time, Value, value};
 
 use crate::call::Live;
@@ -31,10 +31,11 @@ impl Call<'_> {
         self.delete_named(self.name(), options).await
     }
 
-    /// The delete within an eviction. `amended` is a changed copy of the object, and that change and
-    /// `writes` are committed with the deletion.
+    /// The delete within an eviction. `amended` is a changed copy of the object, and that change
+    /// and `writes` are committed with the deletion.
     ///
-    /// Returns false if the object, or anything that `writes` depend on, has changed since it was read.
+    /// Returns false if the object, or anything that `writes` depend on, has changed since it was
+    /// read.
     pub async fn delete_amended(
         &self,
         amended: Value,
@@ -133,8 +134,9 @@ impl Call<'_> {
 
     /// Makes one attempt at a delete. Returns `None` if another writer came first.
     ///
-    /// A pod that goes at once is marked first and then removed, as watchers expect. If the server stops
-    /// between those two commits, `interrupted_deletions.rs` in `skeg-cluster` makes the second.
+    /// A pod that goes at once is marked first and then removed, as watchers expect. If the server
+    /// stops between those two commits, `interrupted_deletions.rs` in `skeg-cluster` makes the
+    /// second.
     async fn try_delete(
         &self,
         name: &str,
@@ -162,13 +164,18 @@ impl Call<'_> {
             propagation(options),
             Time::now(),
         );
-        if disposal != Disposal::Underway {
+        if disposal != DeletionAction::Underway {
             self.mutate(&attempt, None).await?;
             self.validate(&attempt, None).await?;
         }
 
         let mut object = Object::from(&*live.record);
-        if is_amended || matches!(disposal, Disposal::Mark | Disposal::MarkAndRemove) {
+        if is_amended
+            || matches!(
+                disposal,
+                DeletionAction::Mark | DeletionAction::MarkAndRemove
+            )
+        {
             let mut plan = self.store_plan(&attempt, marked, Some(live)).await?;
             plan.writes.extend(extras.writes);
             let Some(stored) = self.execute(plan).await? else {
@@ -176,7 +183,7 @@ impl Call<'_> {
             };
             object = stored;
         }
-        if matches!(disposal, Disposal::Underway | Disposal::Mark) {
+        if matches!(disposal, DeletionAction::Underway | DeletionAction::Mark) {
             let code = if options.orphan_dependents == Some(false) {
                 202
             } else {
@@ -186,7 +193,7 @@ impl Call<'_> {
         }
         if !dry_run {
             let removal = self.removal(&attempt, live, object.revision).await?;
-            let is_marked = disposal == Disposal::MarkAndRemove;
+            let is_marked = disposal == DeletionAction::MarkAndRemove;
             match self.commit(removal).await {
                 Ok(Some(revision)) => object.revision = revision,
                 // A controller that saw the mark has finished what this request began.

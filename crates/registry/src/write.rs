@@ -42,7 +42,7 @@ impl Call<'_> {
     /// Creates an object, or performs the [`Action`](crate::Action) of a resource that stores none.
     pub async fn create(&self, body: Document, options: &WriteOptions) -> Result<Reply> {
         options.validate("CreateOptions", None)?;
-        let was_unlabelled = lacks_labels(&body.value);
+        let sent_without_labels = lacks_labels(&body.value);
         let mut object = self.decode(body, options, BodyOrigin::Request)?;
         self.ensure_namespace_matches(&mut object)?;
         // A POST to a subresource keeps the uid, which is a precondition on the parent object.
@@ -57,7 +57,9 @@ impl Call<'_> {
             let mut object = object.clone();
             self.update_managed_fields(None, &mut object, options)
                 .await?;
-            let plan = self.plan_create(object, was_unlabelled, options).await?;
+            let plan = self
+                .plan_create(object, sent_without_labels, options)
+                .await?;
             if has_version && !options.is_dry_run() {
                 return Err(Status::unclassified(
                     "resourceVersion should not be set on objects to be created",
@@ -150,8 +152,8 @@ impl Call<'_> {
         self.plan_update(proposed, live, old, options).await
     }
 
-    /// Plans an update of an object that does not exist. A server-side apply then creates it, and so
-    /// does a PUT for the kinds that allow create-on-update.
+    /// Plans an update of an object that does not exist. A server-side apply then creates it, and
+    /// so does a PUT for the kinds that allow create-on-update.
     async fn plan_create_on_update(
         &self,
         proposal: &Proposal,
@@ -167,12 +169,13 @@ impl Call<'_> {
         self.authorize_as("create").await?;
         let object = self.propose(proposal, None, options).await?;
         self.check_uid(&object, "")?;
-        let was_unlabelled =
+        let sent_without_labels =
             matches!(proposal, Proposal::Patch(_, config) if lacks_labels(&config.value));
-        self.plan_create(object, was_unlabelled, options).await
+        self.plan_create(object, sent_without_labels, options).await
     }
 
-    /// A uid in an updated object is a precondition. The message is the one from upstream's storage.
+    /// A uid in an updated object is a precondition. The message is the one from upstream's
+    /// storage.
     fn check_uid(&self, object: &Value, stored: &str) -> Result<()> {
         if object.uid().is_empty() || object.uid() == stored {
             return Ok(());
@@ -240,7 +243,7 @@ impl Call<'_> {
         strategy.validate(&object, &Write::default(), &mut errors);
         if !errors.is_empty() {
             let named = |kind| GroupName::new(split_api_version(api_version).0, kind);
-            let shown = if strategy.traits().refused_namelessly {
+            let shown = if strategy.traits().omits_kind_in_errors {
                 ""
             } else {
                 kind

@@ -63,7 +63,7 @@ impl Server {
         // wherever the extension API server chose.
         if response.status().is_redirection()
             && response.headers().contains_key(LOCATION)
-            && !aggregator.config.passes_redirects
+            && !aggregator.config.forwards_redirects
         {
             return Err(Status::new(
                 502,

@@ -37,7 +37,7 @@ const MAX_SEATS: usize = 10;
 pub struct Limits {
     /// Whether API Priority and Fairness is on. If so, the sum of the two limits is divided among
     /// the priority levels. If not, each limit applies by itself, and 0 means no limit.
-    pub is_fair: bool,
+    pub priority_and_fairness: bool,
     /// The most read-only requests in flight (`--max-requests-inflight`).
     pub reads: u32,
     /// The most mutating requests in flight (`--max-mutating-requests-inflight`).
@@ -99,12 +99,12 @@ pub(crate) type ClassificationHeaders = [(HeaderName, HeaderValue); 2];
 impl Flow {
     pub(crate) fn new(limits: Limits, registry: &Registry) -> Self {
         let Limits {
-            is_fair,
+            priority_and_fairness,
             reads,
             writes,
             ..
         } = limits;
-        if !is_fair {
+        if !priority_and_fairness {
             let limit = |most: u32| (most > 0).then(|| Arc::new(Semaphore::new(most as usize)));
             return Self::MaxInFlight {
                 read_only: limit(reads),

@@ -42,7 +42,7 @@ use std::time::Duration;
 
 use skeg_aggregation::Aggregator;
 use skeg_authn::Authenticator;
-use skeg_pki::{Renewing, Tls};
+use skeg_pki::{RotatingPki, Tls};
 use skeg_registry::Registry;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
@@ -68,7 +68,7 @@ pub struct Config {
     pub tls: Tls,
     /// The cluster's self-managed certificates, if it has any. Their expiry is exported as a
     /// metric.
-    pub own_certificates: Option<Arc<Renewing>>,
+    pub own_certificates: Option<Arc<RotatingPki>>,
     /// The settings for client connections.
     pub connections: Connections,
     /// The concurrency limits and the request timeout.

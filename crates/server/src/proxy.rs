@@ -14,7 +14,7 @@ use http_body_util::{BodyStream, Empty};
 use hyper::body::Incoming;
 use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
-use skeg_authn::{ProxySettings, TOKEN_PROTOCOL};
+use skeg_authn::{RequestHeaderConfig, TOKEN_PROTOCOL};
 use skeg_egress::{Egress, EgressError, Route, body_of};
 use skeg_object::Status;
 use tokio::io::AsyncWriteExt;
@@ -237,7 +237,7 @@ fn remove_hop_by_hop(headers: &mut HeaderMap) {
 
 /// Copies the client's headers for the backend, without credentials, identity or hop-by-hop
 /// headers.
-fn headers_to_pass(request: &Request<'_>, front_proxy: &ProxySettings) -> HeaderMap {
+fn headers_to_pass(request: &Request<'_>, front_proxy: &RequestHeaderConfig) -> HeaderMap {
     let head = request.head;
     let mut headers = HeaderMap::new();
     for (name, value) in &head.headers {

@@ -76,7 +76,7 @@ impl Server {
             // A kubelet speaks SPDY and the older WebSocket protocols itself.
             _ => {
                 let Location { route, path } = &location;
-                let connect_timeout = kubelets.patience;
+                let connect_timeout = kubelets.connect_timeout;
                 self.forward(
                     request,
                     payload,

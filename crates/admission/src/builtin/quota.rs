@@ -8,7 +8,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use async_trait::async_trait;
 use skeg_kinds::core::pod::resources::Totals;
-use skeg_kinds::usage::Meter;
+use skeg_kinds::usage::QuotaEvaluator;
 use skeg_object::{Quantity, Refusal, Value};
 use skeg_registry::{Admission, Attempt, Cache, Operation, WriteOptions};
 use skeg_schema::api::core::v1::{ResourceQuota, ResourceQuotaMut};
@@ -55,8 +55,8 @@ impl Quotas {
 }
 
 /// What measures the usage of the attempt's resource, as upstream's quota evaluators do.
-fn meter<'a>(attempt: &Attempt<'a>) -> Meter<'a> {
-    Meter(attempt.call.resource().group_resource())
+fn meter<'a>(attempt: &Attempt<'a>) -> QuotaEvaluator<'a> {
+    QuotaEvaluator(attempt.call.resource().group_resource())
 }
 
 #[async_trait]
@@ -67,7 +67,7 @@ impl Admission for Quotas {
             Operation::Create => {
                 call.subresource().is_empty() && !call.resource().storage_api_version.is_empty()
             }
-            Operation::Update => meter(attempt).changes_through(call.subresource()),
+            Operation::Update => meter(attempt).usage_changes_through(call.subresource()),
             Operation::Delete | Operation::Connect => false,
         };
         is_charged && !call.namespace().is_empty()

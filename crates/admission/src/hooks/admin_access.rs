@@ -92,7 +92,7 @@ mod tests {
         for (namespace, refusal) in [("true", None), ("false", Some(422))] {
             let metadata = value!({"name": namespace, "labels": {LABEL: namespace}});
             registry
-                .seed(vec![
+                .bypass_bootstrap(vec![
                     value!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}),
                 ])
                 .await

@@ -5,7 +5,7 @@
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use skeg_egress::{Destination, Egress, Limits, Withheld};
+use skeg_egress::{Destination, Egress, Limits, SkippedCall};
 use skeg_object::{Refusal, Status, Value, value};
 use skeg_registry::{Converter, trace};
 use skeg_schema::View;
@@ -17,7 +17,7 @@ use crate::Result;
 
 const LIMITS: Limits = Limits {
     time: Duration::from_secs(30),
-    answer_size: super::MAX_ANSWER_SIZE,
+    max_response_bytes: super::MAX_ANSWER_SIZE,
 };
 
 pub(crate) struct ConversionWebhooks {
@@ -37,7 +37,7 @@ impl Converter for ConversionWebhooks {
         };
         // A copy of a cluster opens no connection, so the call below fails. Its report says why.
         if let Some(seal) = self.egress.seal() {
-            seal.note(Withheld::Conversion(first.kind().into()));
+            seal.note(SkippedCall::Conversion(first.kind().into()));
         }
         let webhook = WebhookConversion::of(webhook);
         let destination = Destination::of(webhook.client_config().cast());
@@ -122,7 +122,11 @@ fn restore_metadata(object: &mut Value, original: &Value) -> Result<(), CallErro
     }
     object.set("metadata", metadata);
     // If the webhook left them alone, what is wrong with them is for validation to report.
-    if has_changed && let Some(error) = skeg_kinds::validate_labelling(object).into_iter().next() {
+    if has_changed
+        && let Some(error) = skeg_kinds::validate_labels_and_annotations(object)
+            .into_iter()
+            .next()
+    {
         return Err(CallError::InvalidMetadata {
             name: original.name().to_owned(),
             error: Box::new(error),

@@ -50,7 +50,7 @@ impl Review {
             json::to_vec(&value!({"apiVersion": api_version, "kind": (*kind), "request": request}));
         // A conversion sends back as much as it was sent.
         let limits = Limits {
-            answer_size: limits.answer_size.max(4 * body.len()),
+            max_response_bytes: limits.max_response_bytes.max(4 * body.len()),
             ..limits
         };
         let answer = egress.post(destination, body.into(), limits).await?;

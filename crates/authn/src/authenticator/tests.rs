@@ -5,7 +5,7 @@ use rcgen::{
 };
 
 use super::*;
-use crate::{ProxySettings, TokenFile};
+use crate::{RequestHeaderConfig, TokenFile};
 
 struct Authority(CertifiedIssuer<'static, KeyPair>);
 
@@ -37,7 +37,7 @@ fn authenticator(clients: &Authority, proxies: &Authority) -> Authenticator {
     Authenticator {
         front_proxy: FrontProxy {
             authorities: proxies.trust(),
-            settings: ProxySettings::default().or_usual("gate"),
+            settings: RequestHeaderConfig::default().with_defaults("gate"),
         },
         client_cas: clients.trust(),
         reloads: Arc::default(),

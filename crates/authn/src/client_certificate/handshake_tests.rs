@@ -12,17 +12,17 @@ use rustls::{
 };
 use skeg_object::Time;
 use skeg_pki::pem::certificates;
-use skeg_pki::{Credential, Pki, Protocol, ServingCertificate, Tls};
+use skeg_pki::{ClusterPki, Credential, Protocol, ServingCertificate, Tls};
 
 use crate::ClientCas;
 use crate::client_certificate::Verification;
 
-fn new_pki() -> Pki {
-    Pki::open(tempfile::tempdir().unwrap().path(), &[]).unwrap()
+fn new_pki() -> ClusterPki {
+    ClusterPki::open(tempfile::tempdir().unwrap().path(), &[]).unwrap()
 }
 
 /// Performs a handshake in memory with each version of TLS, and verifies the client's chain.
-fn connect(pki: &Pki, client: Option<&Credential>) -> Vec<Result<Verification, Error>> {
+fn connect(pki: &ClusterPki, client: Option<&Credential>) -> Vec<Result<Verification, Error>> {
     let cas = ClientCas::from_pem(&pki.ca_certificate).unwrap();
     let serving = ServingCertificate::fixed(pki.serving.clone(), Vec::new()).unwrap();
     let server = Tls::new(serving, Vec::new(), Protocol::default())

@@ -13,7 +13,7 @@ use super::signature::UnverifiedJwt;
 
 const LIMITS: Limits = Limits {
     time: Duration::from_secs(10),
-    answer_size: 1 << 20,
+    max_response_bytes: 1 << 20,
 };
 /// The least time between fetches, so that forged tokens cannot be used to flood the issuer.
 const MIN_INTERVAL: Duration = Duration::from_secs(1);

@@ -181,7 +181,7 @@ tracing::warn!(resource, namespace, name, error = ?error.message, "cannot read a
         };
         registry
             .system("v1", "secrets", secret.namespace(), secret.name())?
-            .amend(false, label)
+            .bypass_update(false, label)
             .await?;
         Ok(())
     }

@@ -57,7 +57,11 @@ pub async fn keep(registry: Arc<Registry>) {
             topic: None,
         };
         let changes = maps.watch(registry.store().revision(), scope);
-        let repaired = async { registry.seed(Vec::from_iter(repair(&registry)?)).await };
+        let repaired = async {
+            registry
+                .bypass_bootstrap(Vec::from_iter(repair(&registry)?))
+                .await
+        };
         if let Err(error) = repaired.await {
             tracing::warn!(error = ?error.message, "cannot publish {NAMESPACE}/{NAME}");
         } else if let Ok(mut changes) = changes

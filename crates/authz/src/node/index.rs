@@ -146,7 +146,7 @@ fn needs_of(pod: &Value) -> BTreeSet<(VertexType, Str)> {
         needs
             .extend(references::config_maps(spec).map(|name| (VertexType::ConfigMap, name.into())));
         needs.extend(
-            references::device_claims(Pod::of(pod))
+            references::resource_claims(Pod::of(pod))
                 .map(|name| (VertexType::ResourceClaim, name.into())),
         );
         needs.extend(claim_names(pod).map(|name| (VertexType::PersistentVolumeClaim, name)));

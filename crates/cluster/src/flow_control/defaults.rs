@@ -96,7 +96,7 @@ pub(crate) fn repairs(registry: &Registry) -> Result<Vec<Value>> {
 /// Writes the repairs, and deletes the objects that claim to be defaults and are not, such as those
 /// of another Kubernetes version.
 pub(super) async fn restore(registry: &Registry) -> Result<()> {
-    registry.seed(repairs(registry)?).await?;
+    registry.bypass_bootstrap(repairs(registry)?).await?;
     let defaults: Vec<_> = default_objects().collect();
     for plural in [FLOW_SCHEMAS, PRIORITY_LEVELS] {
         for object in stored(registry, plural)? {

@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use skeg_object::{Status, value};
-use skeg_registry::{Encoded, MASTER_LEASES, Object, Store, StoreWrite};
+use skeg_registry::{Encoded, MASTER_LEASES, Object, Store, StoreWrite, bypass_commit};
 use skeg_schema::api::core::v1::Endpoints;
 
 const TTL: Duration = Duration::from_secs(15);
@@ -38,7 +38,9 @@ pub(super) async fn renew(store: &Store, address: IpAddr) -> Result<(), Status> 
         None => StoreWrite::create(&leases, key, lease),
     };
     let writes = vec![write.expiring_after(TTL)];
-    store.commit(writes).await.map_err(Status::unavailable)?;
+    bypass_commit(store, writes)
+        .await
+        .map_err(Status::unavailable)?;
     Ok(())
 }
 
@@ -49,8 +51,7 @@ pub(super) async fn release(store: &Store, address: IpAddr) -> Result<(), Status
         return Ok(());
     };
     let write = StoreWrite::delete(&leases, record.key.clone(), record.revision);
-    store
-        .commit(vec![write])
+    bypass_commit(store, vec![write])
         .await
         .map_err(Status::unavailable)?;
     Ok(())

@@ -92,5 +92,5 @@ async fn keep_renewing(registry: Arc<Registry>, network: Network, address: IpAdd
 /// Makes the endpoints those of the servers that hold a lease.
 async fn publish(registry: &Registry, network: &Network) -> Result<(), Status> {
     let repairs = network.repairs(registry, Occasion::Upkeep).await?;
-    registry.seed(repairs).await
+    registry.bypass_bootstrap(repairs).await
 }

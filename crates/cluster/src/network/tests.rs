@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use skeg_allocator::{Allocator, Ranges};
-use skeg_authn::{Anonymous, Authenticator, ClientCas, FrontProxy, ProxySettings};
+use skeg_authn::{Anonymous, Authenticator, ClientCas, FrontProxy, RequestHeaderConfig};
 use skeg_authz::rbac::Rbac;
 use skeg_pki::Reloading;
 use skeg_registry::{Plugins, Store, WriteOptions};
@@ -17,7 +17,7 @@ fn trusting_nobody() -> Arc<Authenticator> {
     Arc::new(Authenticator {
         front_proxy: FrontProxy {
             authorities: no_authorities(),
-            settings: ProxySettings::default(),
+            settings: RequestHeaderConfig::default(),
         },
         client_cas: no_authorities(),
         reloads: Arc::default(),

@@ -83,12 +83,12 @@ pub struct Kubeconfig {
 impl Kubeconfig {
     /// Loads the current context of one file.
     pub fn load(path: &Path) -> Result<Self, KubeconfigError> {
-        Self::of_user(Some(path), None)
+        Self::resolve(Some(path), None)
     }
 
     /// Loads the context that kubectl would use with these values of `--kubeconfig` and
     /// `--context`. If the user has a credential plugin, this runs it.
-    pub fn of_user(file: Option<&Path>, context: Option<&str>) -> Result<Self, KubeconfigError> {
+    pub fn resolve(file: Option<&Path>, context: Option<&str>) -> Result<Self, KubeconfigError> {
         let files = file.map_or_else(files::default_files, |file| vec![file.to_owned()]);
         let mut config = files::merge(&files)?;
         if let Some(context) = context.filter(|name| !name.is_empty()) {

@@ -9,7 +9,7 @@ use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use skeg_object::Value;
-use skeg_pki::{Reloading, Unusable};
+use skeg_pki::{InvalidCredential, Reloading};
 
 use super::files::content;
 use super::kubeconfig::ConfigError;
@@ -125,7 +125,7 @@ impl User {
                 ["client-certificate", "client-key"].map(|key| PathBuf::from(settings[key].text()));
             self.identity_files = Some(Reloading::new(paths.into(), |texts| {
                 let pem = texts.join("\n").into_bytes();
-                check_identity(&pem).map_err(Unusable::because)?;
+                check_identity(&pem).map_err(InvalidCredential::because)?;
                 Ok(pem.into())
             })?);
         }

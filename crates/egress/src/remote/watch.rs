@@ -108,8 +108,8 @@ impl Reflector {
                     *version = self.apply(
                         json::parse(&std::mem::take(&mut line)).map_err(Status::internal)?,
                     )?;
-                } else if line.len() > LIMITS.answer_size {
-                    return Err(EgressError::TooLarge(LIMITS.answer_size).into());
+                } else if line.len() > LIMITS.max_response_bytes {
+                    return Err(EgressError::TooLarge(LIMITS.max_response_bytes).into());
                 }
             }
         }

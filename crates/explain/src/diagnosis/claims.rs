@@ -54,7 +54,7 @@ fn class_obstacle(world: &World, object: &Value, claim: &Claim) -> Option<Findin
         .map(Volume::new)
         .filter(|volume| volume.terms.class == *name)
         .collect_vec();
-    if waits_for_consumer && volumes.iter().any(|volume| volume.is_open_to(claim)) {
+    if waits_for_consumer && volumes.iter().any(|volume| volume.is_available_for(claim)) {
         return None;
     }
 
@@ -120,7 +120,7 @@ fn existing_classes(world: &World) -> Option<String> {
 
 /// Why a volume is not bound to a claim, as a clause in which "it" is the volume.
 fn mismatch(volume: &Volume, claim: &Claim) -> &'static str {
-    if let Some(why) = volume.shortcoming(claim) {
+    if let Some(why) = volume.mismatch_reason(claim) {
         why
     } else if volume.claim.is_some() && !volume.is_for(claim) {
         "its claimRef names another claim"

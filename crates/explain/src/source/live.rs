@@ -47,7 +47,7 @@ pub(super) async fn read(
     contents: &mut Contents,
     progress: &dyn Fn(usize),
 ) -> Result<()> {
-    let target = Kubeconfig::of_user(kubeconfig, context)?;
+    let target = Kubeconfig::resolve(kubeconfig, context)?;
     let namespace = target.namespace.clone();
     let server = target.server.clone();
     let remote = Remote::new(target);

@@ -68,7 +68,7 @@ impl Strategy for Jobs {
             let labels = Job::of(object).metadata().labels();
             let template_labels = Job::of(object).spec().template().metadata().labels();
             let took_labels =
-                write.was_unlabelled && !labels.is_empty() && labels.same(template_labels);
+                write.sent_without_labels && !labels.is_empty() && labels.same(template_labels);
             generate_selector(object);
             // A Job that has taken its template's labels gets the generated ones too.
             if took_labels {

@@ -8,7 +8,7 @@ use skeg_schema::api::core::v1::{self as core, PersistentVolume, PersistentVolum
 
 use super::migration;
 use crate::core::claim::class_of;
-use crate::placement::NodeChoice;
+use crate::placement::RequiredNodeAffinity;
 
 /// The annotation on a PVC whose binding is complete.
 pub const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
@@ -84,7 +84,7 @@ pub struct Volume {
     /// Its `spec.claimRef`.
     pub claim: Option<Reference>,
     /// The nodes that can reach it.
-    pub nodes: NodeChoice,
+    pub nodes: RequiredNodeAffinity,
     /// The CSI driver and the volume handle. An in-tree disk has those of the driver that it was
     /// migrated to.
     pub csi: Option<(Str, Str)>,
@@ -175,7 +175,7 @@ impl Volume {
                 name: claim.name().get().into(),
                 uid: claim.uid().get().into(),
             }),
-            nodes: NodeChoice::new(spec.node_affinity().required()),
+            nodes: RequiredNodeAffinity::new(spec.node_affinity().required()),
             csi: csi_disk(tree),
             is_available: volume.status().phase() == "Available",
             is_deleted: volume.metadata().deletion_timestamp().is_set(),
@@ -193,7 +193,7 @@ impl Volume {
 
     /// Returns a reason if the volume cannot satisfy the PVC, even where a user has chosen it by
     /// name.
-    pub fn shortcoming(&self, claim: &Claim) -> Option<&'static str> {
+    pub fn mismatch_reason(&self, claim: &Claim) -> Option<&'static str> {
         let offered = &self.terms;
         let wanted = &claim.terms;
         let checks = [
@@ -218,11 +218,11 @@ impl Volume {
     }
 
     /// Whether the volume is free, and matches the PVC's class, terms and selector.
-    pub fn is_open_to(&self, claim: &Claim) -> bool {
+    pub fn is_available_for(&self, claim: &Claim) -> bool {
         self.claim.is_none()
             && self.is_available
             && self.terms.class == claim.terms.class
-            && self.shortcoming(claim).is_none()
+            && self.mismatch_reason(claim).is_none()
             && claim.selector.matches(|key| self.labels[key].as_str())
     }
 }

@@ -14,8 +14,8 @@ use rustls::pki_types::CertificateDer;
 use skeg_object::Time;
 use x509_parser::prelude::{GeneralName, X509Certificate};
 
-use super::{Credential, Pki};
-use crate::Unusable;
+use super::{ClusterPki, Credential};
+use crate::InvalidCredential;
 use crate::pem::{certificates, parse};
 
 const DAY: i64 = 24 * 60 * 60;
@@ -34,7 +34,7 @@ const EARLIEST_TRUE_TIME: i64 = 1_767_225_600;
 const BACKDATED_BY: i64 = 60 * 60;
 
 const STANDARD_NAMES: [&str; 8] = [
-    Pki::OWN_NAME,
+    ClusterPki::OWN_NAME,
     "localhost",
     "127.0.0.1",
     "::1",
@@ -57,7 +57,7 @@ pub(super) enum Purpose {
 
 impl Purpose {
     /// Returns the purpose for the standard names and `names`, which it validates.
-    pub(super) fn serving(names: &[String]) -> Result<Self, Unusable> {
+    pub(super) fn serving(names: &[String]) -> Result<Self, InvalidCredential> {
         let canonical = |name: &str| match name.parse::<IpAddr>() {
             Ok(address) => Ok(address.to_string()),
             Err(_)
@@ -65,7 +65,7 @@ impl Purpose {
             {
                 Ok(name.to_owned())
             }
-            Err(_) => Err(Unusable::because(format_args!(
+            Err(_) => Err(InvalidCredential::because(format_args!(
                 "{name:?} is neither a host name nor an address"
             ))),
         };
@@ -97,7 +97,7 @@ impl Authority {
         key: KeyPair,
         own_name: &str,
         now: Time,
-    ) -> Result<Self, Unusable> {
+    ) -> Result<Self, InvalidCredential> {
         let der = certificates(&certificate)?.swap_remove(0);
         let parsed = parse(&der)?;
         check_key(&parsed, &key)?;
@@ -112,16 +112,16 @@ impl Authority {
         };
         if is_own && !(start..renewal).contains(&now.unix().max(0)) {
             return Self::new(
-                self_sign(own_name, &key, now).map_err(Unusable::because)?,
+                self_sign(own_name, &key, now).map_err(InvalidCredential::because)?,
                 key,
                 own_name,
                 now,
             );
         }
         if end < now.unix() {
-            return Err(Unusable::because("it has expired"));
+            return Err(InvalidCredential::because("it has expired"));
         }
-        let issuer = Issuer::from_ca_cert_der(&der, key).map_err(Unusable::because)?;
+        let issuer = Issuer::from_ca_cert_der(&der, key).map_err(InvalidCredential::because)?;
         Ok(Self {
             certificate,
             der,
@@ -130,13 +130,17 @@ impl Authority {
         })
     }
 
-    pub(super) fn of(credential: &Credential, own_name: &str, now: Time) -> Result<Self, Unusable> {
-        let key = KeyPair::from_pem(&credential.key).map_err(Unusable::because)?;
+    pub(super) fn of(
+        credential: &Credential,
+        own_name: &str,
+        now: Time,
+    ) -> Result<Self, InvalidCredential> {
+        let key = KeyPair::from_pem(&credential.key).map_err(InvalidCredential::because)?;
         Self::new(credential.certificate.clone(), key, own_name, now)
     }
 
     /// Returns when the CA's certificate expires, in seconds since 1970.
-    pub(super) fn expiry(&self) -> Result<i64, Unusable> {
+    pub(super) fn expiry(&self) -> Result<i64, InvalidCredential> {
         Ok(parse(&self.der)?.validity().not_after.timestamp())
     }
 
@@ -144,7 +148,7 @@ impl Authority {
     pub(super) fn issue(&self, purpose: &Purpose, now: Time) -> Result<Credential, rcgen::Error> {
         let mut params = match purpose {
             Purpose::Serving(names) => {
-                let mut params = params(Pki::OWN_NAME, now, LIFETIME);
+                let mut params = params(ClusterPki::OWN_NAME, now, LIFETIME);
                 params.subject_alt_names =
                     CertificateParams::new(Vec::from_iter(names.clone()))?.subject_alt_names;
                 params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
@@ -176,13 +180,13 @@ impl Authority {
         credential: &Credential,
         purpose: &Purpose,
         now: Time,
-    ) -> Result<bool, Unusable> {
+    ) -> Result<bool, InvalidCredential> {
         let chain = certificates(&credential.certificate)?;
         let certificate = parse(&chain[0])?;
         let authority = parse(&self.der)?;
         check_key(
             &certificate,
-            &KeyPair::from_pem(&credential.key).map_err(Unusable::because)?,
+            &KeyPair::from_pem(&credential.key).map_err(InvalidCredential::because)?,
         )?;
         let fits = match purpose {
             Purpose::Serving(names) => alternative_names(&certificate) == *names,
@@ -198,14 +202,14 @@ impl Authority {
 }
 
 /// Returns the validity period of the first certificate in a PEM text, in seconds since 1970.
-pub(super) fn validity(pem: &str) -> Result<Range<i64>, Unusable> {
+pub(super) fn validity(pem: &str) -> Result<Range<i64>, InvalidCredential> {
     let chain = certificates(pem)?;
     let certificate = parse(&chain[0])?;
     Ok(certificate.validity().not_before.timestamp()..certificate.validity().not_after.timestamp())
 }
 
 /// Returns the period in which a serving or client certificate is valid and not due for renewal.
-pub(super) fn fresh_period(pem: &str) -> Result<Range<i64>, Unusable> {
+pub(super) fn fresh_period(pem: &str) -> Result<Range<i64>, InvalidCredential> {
     validity(pem).map(|valid| valid.start..valid.end - RENEW_WITHIN)
 }
 
@@ -245,11 +249,11 @@ fn params(common_name: &str, now: Time, lifetime: i64) -> CertificateParams {
     params
 }
 
-fn check_key(certificate: &X509Certificate<'_>, key: &KeyPair) -> Result<(), Unusable> {
+fn check_key(certificate: &X509Certificate<'_>, key: &KeyPair) -> Result<(), InvalidCredential> {
     let matches = certificate.public_key().subject_public_key.data == key.der_bytes();
     matches
         .then_some(())
-        .ok_or_else(|| Unusable::because("the certificate is for another key"))
+        .ok_or_else(|| InvalidCredential::because("the certificate is for another key"))
 }
 
 /// Returns the host names and IP addresses among a certificate's subject alternative names.

@@ -9,15 +9,15 @@ use parking_lot::Mutex;
 use skeg_object::Time;
 
 use super::authority::{fresh_period, validity};
-use super::{CA_CERTIFICATE, CA_KEY, Pki, SERVICE_ACCOUNT_KEY, parse_ca_key, read_key};
-use crate::{FileError, Reloading, Unusable};
+use super::{CA_CERTIFICATE, CA_KEY, ClusterPki, SERVICE_ACCOUNT_KEY, parse_ca_key, read_key};
+use crate::{FileError, InvalidCredential, Reloading};
 
 const RETRY: Duration = Duration::from_secs(60);
 
-type Publish = Box<dyn Fn(&Pki) -> Result<(), FileError> + Send + Sync>;
+type Publish = Box<dyn Fn(&ClusterPki) -> Result<(), FileError> + Send + Sync>;
 
-/// A [`Pki`] that renews its certificates. The check happens on use, so no timer is needed.
-pub struct Renewing {
+/// A [`ClusterPki`] that renews its certificates. The check happens on use, so no timer is needed.
+pub struct RotatingPki {
     folder: PathBuf,
     names: Vec<String>,
     publish: Publish,
@@ -25,7 +25,7 @@ pub struct Renewing {
 }
 
 struct State {
-    pki: Arc<Pki>,
+    pki: Arc<ClusterPki>,
     /// The period in which no certificate is due for renewal, in seconds since 1970.
     fresh: Range<i64>,
     /// When a renewal last failed.
@@ -33,7 +33,7 @@ struct State {
 }
 
 impl State {
-    fn new(pki: Pki) -> Self {
+    fn new(pki: ClusterPki) -> Self {
         let mut fresh = i64::MIN..pki.authority_renewal;
         for credential in [
             &pki.serving,
@@ -53,15 +53,15 @@ impl State {
     }
 }
 
-impl Renewing {
-    /// Opens the folder like [`Pki::open`]. `publish` is called now and after each renewal, so that
-    /// the kubeconfig can be rewritten.
+impl RotatingPki {
+    /// Opens the folder like [`ClusterPki::open`]. `publish` is called now and after each renewal,
+    /// so that the kubeconfig can be rewritten.
     pub fn open(
         folder: &Path,
         names: &[String],
-        publish: impl Fn(&Pki) -> Result<(), FileError> + Send + Sync + 'static,
+        publish: impl Fn(&ClusterPki) -> Result<(), FileError> + Send + Sync + 'static,
     ) -> Result<Arc<Self>, FileError> {
-        let pki = Pki::open(folder, names)?;
+        let pki = ClusterPki::open(folder, names)?;
         publish(&pki)?;
         let state = Mutex::new(State::new(pki));
         Ok(Arc::new(Self {
@@ -74,11 +74,11 @@ impl Renewing {
 
     /// Returns the current certificates, renewing them first if any is due. If that fails, the
     /// error is logged and the previous ones are returned.
-    pub fn current(&self) -> Arc<Pki> {
+    pub fn current(&self) -> Arc<ClusterPki> {
         self.current_at(Time::now())
     }
 
-    pub(super) fn current_at(&self, now: Time) -> Arc<Pki> {
+    pub(super) fn current_at(&self, now: Time) -> Arc<ClusterPki> {
         let mut state = self.state.lock();
         if !state.fresh.contains(&now.unix())
             && state.failed.is_none_or(|failed| failed.elapsed() > RETRY)
@@ -94,7 +94,7 @@ impl Renewing {
         state.pki.clone()
     }
 
-    fn renew(&self, old: &Pki, now: Time) -> Result<Pki, FileError> {
+    fn renew(&self, old: &ClusterPki, now: Time) -> Result<ClusterPki, FileError> {
         // Check that the keys are still there. Opening the folder without them would generate new
         // ones, and cut off every client.
         let stored = read_key(&self.folder.join(CA_KEY), parse_ca_key)?;
@@ -106,7 +106,7 @@ impl Renewing {
                 "its keys have changed since the start; restart to use them",
             ));
         }
-        let renewed = Pki::open_at(&self.folder, &self.names, now)?;
+        let renewed = ClusterPki::open_at(&self.folder, &self.names, now)?;
         (self.publish)(&renewed)?;
         Ok(renewed)
     }
@@ -115,9 +115,9 @@ impl Renewing {
     /// changes. `parse` gets the text of that part, followed by the text of each file.
     pub fn follow<T>(
         self: &Arc<Self>,
-        part: fn(&Pki) -> String,
+        part: fn(&ClusterPki) -> String,
         paths: Vec<PathBuf>,
-        parse: impl Fn(&[String]) -> Result<T, Unusable> + Send + Sync + 'static,
+        parse: impl Fn(&[String]) -> Result<T, InvalidCredential> + Send + Sync + 'static,
     ) -> Result<Reloading<T>, FileError> {
         let own = self.clone();
         Reloading::with_held(

@@ -13,7 +13,7 @@ use x509_parser::prelude::{
 };
 
 use super::authority::Authority;
-use crate::Unusable;
+use crate::InvalidCredential;
 use crate::pem::to_pem;
 
 /// How far a certificate is backdated, for clocks that are behind.
@@ -112,10 +112,10 @@ impl Authority {
         usages: &[&str],
         now: Time,
         seconds: i64,
-    ) -> Result<String, Unusable> {
+    ) -> Result<String, InvalidCredential> {
         let at = |unix: i64| (UNIX_EPOCH + Duration::from_secs(unix.unsigned_abs())).into();
         let mut serial = [0; 16];
-        aws_lc_rs::rand::fill(&mut serial).map_err(Unusable::because)?;
+        aws_lc_rs::rand::fill(&mut serial).map_err(InvalidCredential::because)?;
         let mut params = CertificateParams::default();
         (params.not_before, params.not_after) = (
             at(now.unix() - BACKDATED_BY),
@@ -134,7 +134,7 @@ impl Authority {
                 "client auth" => params.extended_key_usages.push(Purpose::ClientAuth),
                 "server auth" => params.extended_key_usages.push(Purpose::ServerAuth),
                 other => {
-                    return Err(Unusable::because(format_args!(
+                    return Err(InvalidCredential::because(format_args!(
                         "this signer does not grant the usage {other:?}"
                     )));
                 }
@@ -146,7 +146,7 @@ impl Authority {
                 &Placeholder(&request.public_key, key.algorithm()),
                 &self.issuer,
             )
-            .map_err(Unusable::because)?;
+            .map_err(InvalidCredential::because)?;
 
         // rcgen keeps only one value for each subject attribute, and so only one group. Replace the
         // draft's subject and key with the request's own DER, and sign the result again.
@@ -158,7 +158,7 @@ impl Authority {
             [request.subject.clone(), request.public_key.clone()],
         );
         parts[0] = sequence(&body);
-        let signature = key.sign(&parts[0]).map_err(Unusable::because)?;
+        let signature = key.sign(&parts[0]).map_err(InvalidCredential::because)?;
         parts[2] = yasna::construct_der(|writer| {
             writer.write_bitvec_bytes(&signature, signature.len() * 8)
         });
@@ -168,11 +168,11 @@ impl Authority {
 }
 
 /// Splits a DER sequence into the DER of its members.
-fn members(sequence: &[u8]) -> Result<Vec<Vec<u8>>, Unusable> {
+fn members(sequence: &[u8]) -> Result<Vec<Vec<u8>>, InvalidCredential> {
     yasna::parse_der(sequence, |reader| {
         reader.collect_sequence_of(|member| member.read_der())
     })
-    .map_err(Unusable::because)
+    .map_err(InvalidCredential::because)
 }
 
 fn sequence(members: &[Vec<u8>]) -> Vec<u8> {
@@ -193,7 +193,7 @@ mod tests {
     #[test]
     fn a_certificate_keeps_every_group_of_its_request() {
         let folder = tempfile::tempdir().unwrap();
-        let pki = crate::Pki::open(folder.path(), &[]).unwrap();
+        let pki = crate::ClusterPki::open(folder.path(), &[]).unwrap();
         let request = CertificateRequest::from_pem(include_bytes!("two-groups.csr")).unwrap();
         let pem = pki
             .authority

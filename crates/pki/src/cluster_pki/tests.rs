@@ -19,7 +19,7 @@ const FILES: [&str; 6] = [
 
 fn filled_folder() -> TempDir {
     let folder = tempdir().unwrap();
-    Pki::open(folder.path(), &[]).unwrap();
+    ClusterPki::open(folder.path(), &[]).unwrap();
     folder
 }
 
@@ -28,7 +28,7 @@ fn rewritten(folder: &Path, names: &[&str], days_later: i64) -> Vec<&'static str
     let contents = || FILES.map(|name| fs::read(folder.join(name)).ok());
     let before = contents();
     let names: Vec<String> = names.iter().map(ToString::to_string).collect();
-    Pki::open_at(
+    ClusterPki::open_at(
         folder,
         &names,
         Time::now().plus_seconds(days_later * 86_400),
@@ -49,7 +49,7 @@ fn rewritten(folder: &Path, names: &[&str], days_later: i64) -> Vec<&'static str
 fn a_first_start_leaves_private_files_and_nothing_else() {
     let parent = tempdir().unwrap();
     let folder = parent.path().join("pki");
-    let pki = Pki::open(&folder, &[]).unwrap();
+    let pki = ClusterPki::open(&folder, &[]).unwrap();
     pki.write_kubeconfig(&folder.join("kubeconfig"), "https://[::1]:6443", false)
         .unwrap();
     let mode = |entry: std::io::Result<fs::DirEntry>| {
@@ -79,10 +79,11 @@ fn certificates_are_issued_again_only_when_names_change_or_expiry_nears() {
 #[test]
 fn a_lost_ca_certificate_is_replaced_without_cutting_off_clients() {
     let folder = filled_folder();
-    let admin = Pki::open(folder.path(), &[]).unwrap().admin;
+    let admin = ClusterPki::open(folder.path(), &[]).unwrap().admin;
     fs::write(folder.path().join(CA_CERTIFICATE), "").unwrap();
     assert_eq!(rewritten(folder.path(), &[], 0), [CA_CERTIFICATE]);
-    let roots = certificates(&Pki::open(folder.path(), &[]).unwrap().ca_certificate).unwrap();
+    let roots =
+        certificates(&ClusterPki::open(folder.path(), &[]).unwrap().ca_certificate).unwrap();
     let leaf = &certificates(&admin.certificate).unwrap()[0];
     assert!(verify_chain(leaf, &[], &roots, Usage::Client, Time::now()).is_ok());
 }
@@ -95,7 +96,10 @@ fn a_damaged_file_is_named_and_left_alone() {
         let whole = fs::read_to_string(&path).unwrap();
         for damaged in ["rubbish", &whole[..whole.len() - 40]] {
             fs::write(&path, damaged).unwrap();
-            assert_eq!(Pki::open(folder.path(), &[]).err().unwrap().path, path);
+            assert_eq!(
+                ClusterPki::open(folder.path(), &[]).err().unwrap().path,
+                path
+            );
             assert_eq!(fs::read_to_string(&path).unwrap(), damaged);
         }
     }
@@ -106,7 +110,7 @@ fn the_ca_key_is_never_replaced() {
     let folder = filled_folder();
     let other = filled_folder();
     let key = folder.path().join(CA_KEY);
-    let culprit = || Pki::open(folder.path(), &[]).err().unwrap().path;
+    let culprit = || ClusterPki::open(folder.path(), &[]).err().unwrap().path;
     fs::write(&key, "").unwrap();
     assert_eq!(culprit(), key);
     fs::remove_file(&key).unwrap();
@@ -119,7 +123,7 @@ fn the_ca_key_is_never_replaced() {
 #[test]
 fn a_bad_name_is_refused_before_anything_is_written() {
     let folder = tempdir().unwrap();
-    let error = Pki::open(folder.path(), &["not a name".into()])
+    let error = ClusterPki::open(folder.path(), &["not a name".into()])
         .err()
         .unwrap();
     assert!(error.problem.contains("\"not a name\""), "{error}");
@@ -130,7 +134,7 @@ const YEAR: i64 = 365 * 86_400;
 
 /// Whether the serving and client certificates verify against `ca`, and the front proxy's against
 /// its own CA.
-fn works(pki: &Pki, ca: &str, now: Time) -> bool {
+fn works(pki: &ClusterPki, ca: &str, now: Time) -> bool {
     let shown = [
         (&pki.serving, ca, Usage::Server),
         (&pki.admin, ca, Usage::Client),
@@ -152,12 +156,12 @@ fn a_first_start_with_a_wrong_clock_leaves_an_authority_that_works() {
         now.plus_seconds(50 * YEAR),
     ] {
         let folder = tempdir().unwrap();
-        let handed_out = Pki::open_at(folder.path(), &[], wrong)
+        let handed_out = ClusterPki::open_at(folder.path(), &[], wrong)
             .unwrap()
             .ca_certificate;
         assert!(
             works(
-                &Pki::open_at(folder.path(), &[], now).unwrap(),
+                &ClusterPki::open_at(folder.path(), &[], now).unwrap(),
                 &handed_out,
                 now
             ),
@@ -187,7 +191,8 @@ fn only_skegs_own_authority_is_issued_again_when_it_is_out_of_date() {
         )
         .unwrap();
 
-        let opened = Pki::check(folder.path()).and_then(|()| Pki::open(folder.path(), &[]));
+        let opened =
+            ClusterPki::check(folder.path()).and_then(|()| ClusterPki::open(folder.path(), &[]));
         let stored = fs::read_to_string(folder.path().join(CA_CERTIFICATE)).unwrap();
         assert_eq!(
             opened.is_ok_and(|pki| works(&pki, &stored, Time::now())),
@@ -202,7 +207,7 @@ fn a_running_cluster_renews_for_decades_and_when_its_clock_is_set_back() {
     let folder = tempdir().unwrap();
     let kubeconfig = folder.path().join("kubeconfig");
     let path = kubeconfig.clone();
-    let renewing = Renewing::open(folder.path(), &[], move |pki| {
+    let renewing = RotatingPki::open(folder.path(), &[], move |pki| {
         pki.write_kubeconfig(&path, "https://a", false)
     })
     .unwrap();
@@ -228,7 +233,7 @@ fn a_running_cluster_renews_for_decades_and_when_its_clock_is_set_back() {
 fn a_renewal_never_makes_new_keys() {
     let folder = tempdir().unwrap();
     let path = folder.path().join("pki");
-    let renewing = Renewing::open(&path, &[], |_| Ok(())).unwrap();
+    let renewing = RotatingPki::open(&path, &[], |_| Ok(())).unwrap();
     let first = renewing.current();
     fs::remove_dir_all(&path).unwrap();
     assert!(Arc::ptr_eq(
@@ -241,7 +246,7 @@ fn a_renewal_never_makes_new_keys() {
 #[test]
 fn only_skegs_own_self_signed_certificate_goes_stale() {
     let own = Credential::self_signed(&[]).unwrap().certificate;
-    let other = Pki::open(filled_folder().path(), &[])
+    let other = ClusterPki::open(filled_folder().path(), &[])
         .unwrap()
         .serving
         .certificate;

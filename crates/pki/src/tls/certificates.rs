@@ -11,7 +11,7 @@ use skeg_object::Time;
 use crate::cluster_pki::alternative_names;
 use crate::pem::parse;
 use crate::x509::certified_key;
-use crate::{Credential, FileError, Reloading, Renewing, Unusable};
+use crate::{Credential, FileError, InvalidCredential, Reloading, RotatingPki};
 
 /// A serving certificate, with the host names for which it is preferred to the default one.
 pub struct ServingCertificate {
@@ -48,7 +48,7 @@ impl ServingCertificate {
     }
 
     /// Uses the cluster's own serving certificate, and follows its renewals.
-    pub fn own(pki: &Arc<Renewing>, names: Vec<String>) -> Result<Self, FileError> {
+    pub fn own(pki: &Arc<RotatingPki>, names: Vec<String>) -> Result<Self, FileError> {
         Ok(Self {
             pair: pki.follow(
                 |pki| pki.serving.to_pem(),
@@ -78,7 +78,7 @@ impl ServingCertificate {
 }
 
 impl Pair {
-    fn new(chain: &str, key: &str) -> Result<Self, Unusable> {
+    fn new(chain: &str, key: &str) -> Result<Self, InvalidCredential> {
         let key = certified_key(chain, key)?;
         let leaf = parse(&key.cert[0])?;
         let names = alternative_names(&leaf).into_iter().collect();

@@ -4,7 +4,7 @@ use rustls::crypto::CryptoProvider;
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::{SupportedCipherSuite, SupportedProtocolVersion, version};
 
-use crate::Unusable;
+use crate::InvalidCredential;
 
 /// Restrictions on what the server offers in a handshake. The default restricts nothing.
 #[derive(Clone, Debug, Default)]
@@ -24,9 +24,9 @@ pub struct Protocol {
 pub struct Cipher(Option<SupportedCipherSuite>);
 
 impl std::str::FromStr for Cipher {
-    type Err = Unusable;
+    type Err = InvalidCredential;
 
-    fn from_str(name: &str) -> Result<Self, Unusable> {
+    fn from_str(name: &str) -> Result<Self, InvalidCredential> {
         let is_named = |suite: &SupportedCipherSuite| {
             let own = suite
                 .suite()
@@ -43,7 +43,7 @@ impl std::str::FromStr for Cipher {
                 .iter()
                 .any(|part| name.contains(part));
         match default_provider().cipher_suites.into_iter().find(is_named) {
-            None if !is_weak => Err(Unusable::because("there is no such cipher suite")),
+            None if !is_weak => Err(InvalidCredential::because("there is no such cipher suite")),
             found => Ok(Self(found)),
         }
     }

@@ -13,25 +13,27 @@ use rustls::{CertificateError, DigitallySignedStruct, Error, SignatureScheme};
 use webpki::RawPublicKeyEntity;
 
 use super::{ALGORITHMS, parse};
-use crate::Unusable;
+use crate::InvalidCredential;
 use crate::pem::certificates;
 
 /// Loads a certificate chain and its private key from PEM, and checks that they match. Both
 /// arguments may be the same text.
-pub fn certified_key(chain: &str, key: &str) -> Result<CertifiedKey, Unusable> {
+pub fn certified_key(chain: &str, key: &str) -> Result<CertifiedKey, InvalidCredential> {
     let chain = certificates(chain)?;
     let labelled = PrivateKeyDer::from_pem_slice(key.as_bytes())
-        .map_err(|_| Unusable::because("it holds no private key in PEM"))?;
+        .map_err(|_| InvalidCredential::because("it holds no private key in PEM"))?;
     // Some tools write PKCS #8 under the PEM label of another format, so detect the format from the
     // content.
-    let key = PrivateKeyDer::try_from(labelled.secret_der()).map_err(Unusable::because)?;
-    let key = any_supported_type(&key).map_err(Unusable::because)?;
-    let leaf = parse(&chain[0]).map_err(Unusable::because)?;
+    let key = PrivateKeyDer::try_from(labelled.secret_der()).map_err(InvalidCredential::because)?;
+    let key = any_supported_type(&key).map_err(InvalidCredential::because)?;
+    let leaf = parse(&chain[0]).map_err(InvalidCredential::because)?;
     if key
         .public_key()
         .is_some_and(|public| *public != *leaf.public_key().raw)
     {
-        return Err(Unusable::because("the certificate is for another key"));
+        return Err(InvalidCredential::because(
+            "the certificate is for another key",
+        ));
     }
     Ok(CertifiedKey::new(chain, key))
 }

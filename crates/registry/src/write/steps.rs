@@ -24,7 +24,8 @@ const NAME_TRIES: usize = 8;
 pub(crate) struct Plan {
     /// Empty for a dry run, and for a write that changes nothing.
     pub writes: Vec<StoreWrite>,
-    /// The object to answer with, in its stored form. It still has its revision from before the write.
+    /// The object to answer with, in its stored form. It still has its revision from before the
+    /// write.
     object: Object,
 }
 
@@ -53,12 +54,12 @@ impl Call<'_> {
         }
     }
 
-    /// Takes a new object through the steps. `was_unlabelled` says that its body had no labels
+    /// Takes a new object through the steps. `sent_without_labels` says that its body had no labels
     /// before defaulting.
     pub(super) async fn plan_create(
         &self,
         mut object: Value,
-        was_unlabelled: bool,
+        sent_without_labels: bool,
         options: &WriteOptions,
     ) -> Result<Plan> {
         drop_server_owned(&mut object);
@@ -79,7 +80,7 @@ impl Call<'_> {
         };
         fill_system_fields(&mut object, &name);
         let write = Write {
-            was_unlabelled,
+            sent_without_labels,
             ..Write::default()
         };
         self.apply_strategy(&attempt, &mut object, write).await?;
@@ -105,8 +106,9 @@ impl Call<'_> {
 
     /// Makes the creation of a custom object conditional on its CRD being unchanged.
     ///
-    /// An object that is stored after its CRD's cleanup would outlive the CRD. The deletion may come
-    /// while a webhook is being called, or through another server, so the commit itself must check.
+    /// An object that is stored after its CRD's cleanup would outlive the CRD. The deletion may
+    /// come while a webhook is being called, or through another server, so the commit itself must
+    /// check.
     fn require_unchanged_crd(
         &self,
         attempt: &Attempt<'_>,
@@ -144,8 +146,8 @@ impl Call<'_> {
         names::generate(prefix)
     }
 
-    /// Takes a changed object through the steps. `proposed` and `old` are of the call's kind, so for the
-    /// `scale` subresource they are `Scale`s while `live` is the workload.
+    /// Takes a changed object through the steps. `proposed` and `old` are of the call's kind, so
+    /// for the `scale` subresource they are `Scale`s while `live` is the workload.
     pub(super) async fn plan_update(
         &self,
         mut proposed: Value,
@@ -304,7 +306,8 @@ impl Call<'_> {
             encoded: encoded.clone(),
             revision: live.map_or(0, |live| live.record.revision),
         };
-        // A stale record, such as one under an old encryption key, is written again even if it is equal.
+        // A stale record, such as one under an old encryption key, is written again even if it is
+        // equal.
         let is_same =
             |live: &Live| live.record.object.bytes() == encoded.bytes() && !live.record.is_stale;
         if attempt.dry_run || live.is_some_and(is_same) {

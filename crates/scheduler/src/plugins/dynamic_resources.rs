@@ -9,7 +9,7 @@ mod slices;
 use std::collections::HashSet;
 
 use skeg_client::Key;
-use skeg_kinds::placement::NodeChoice;
+use skeg_kinds::placement::RequiredNodeAffinity;
 use skeg_object::{Str, Value};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::Pod;
@@ -37,7 +37,7 @@ pub(crate) struct DeviceClaim {
     /// Its `spec.devices`, until it is allocated.
     wanted: Value,
     /// The nodes on which it can be used, once it is allocated.
-    nodes: Option<NodeChoice>,
+    nodes: Option<RequiredNodeAffinity>,
     /// The devices that it keeps from other claims.
     held: Vec<[Str; 3]>,
     /// The UIDs in its `reservedFor`.
@@ -79,7 +79,7 @@ impl DeviceClaim {
             },
             nodes: allocation
                 .is_set()
-                .then(|| NodeChoice::new(allocation.node_selector())),
+                .then(|| RequiredNodeAffinity::new(allocation.node_selector())),
             held: held(allocation).map(|id| id.map(Str::from)).collect(),
             users: claim
                 .status()

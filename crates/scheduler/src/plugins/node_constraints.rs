@@ -3,7 +3,7 @@
 
 use std::sync::LazyLock;
 
-use skeg_kinds::placement::{NodeChoice, Term};
+use skeg_kinds::placement::{RequiredNodeAffinity, Term};
 use skeg_kinds::simulation::{MARK, asks_for_simulation};
 use skeg_kinds::taints::{UNSCHEDULABLE, tolerates};
 use skeg_object::{Value, value};
@@ -25,7 +25,7 @@ pub fn cordon_toleration(spec: PodSpec<'_>) -> Option<Toleration<'_>> {
 /// What a pod asks of a node.
 pub(crate) struct NodeConstraints<'a> {
     /// Its `nodeSelector` and required node affinity.
-    pub choice: NodeChoice,
+    pub choice: RequiredNodeAffinity,
     pub cordon_toleration: Option<Toleration<'a>>,
     /// Its preferred node affinity terms, with their weights.
     preferred: Vec<(Term, i64)>,
@@ -41,7 +41,7 @@ impl<'a> NodeConstraints<'a> {
             .preferred_during_scheduling_ignored_during_execution()
             .iter();
         Self {
-            choice: NodeChoice::of_pod(spec),
+            choice: RequiredNodeAffinity::of_pod(spec),
             cordon_toleration: cordon_toleration(spec),
             preferred: preferred
                 .map(|term| (Term::new(term.preference()), term.weight().get()))

@@ -268,7 +268,7 @@ fn candidates<'a>(claim: &Claim, snapshot: &'a Snapshot) -> Vec<&'a Volume> {
         .filter(|_| claim.selected_node.is_empty());
     if let Some(reserved) = volumes
         .clone()
-        .find(|volume| volume.is_for(claim) && volume.shortcoming(claim).is_none())
+        .find(|volume| volume.is_for(claim) && volume.mismatch_reason(claim).is_none())
     {
         return vec![reserved];
     }
@@ -280,7 +280,7 @@ fn candidates<'a>(claim: &Claim, snapshot: &'a Snapshot) -> Vec<&'a Volume> {
         .filter_map(|binding| Some(&binding.volume.as_ref()?.name))
         .collect();
     let mut open: Vec<_> = volumes
-        .filter(|volume| volume.is_open_to(claim) && !assumed.contains(&volume.name))
+        .filter(|volume| volume.is_available_for(claim) && !assumed.contains(&volume.name))
         .collect();
     open.sort_by_key(|volume| volume.terms.size);
     open

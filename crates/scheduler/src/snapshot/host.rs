@@ -107,7 +107,7 @@ impl Host {
     }
 
     /// Whether a node selector matches this node.
-    pub(crate) fn is_in(&self, choice: &skeg_kinds::placement::NodeChoice) -> bool {
+    pub(crate) fn is_in(&self, choice: &skeg_kinds::placement::RequiredNodeAffinity) -> bool {
         choice.matches(&self.name, &self.node.labels)
     }
 

@@ -74,7 +74,7 @@ impl Server {
         let streams = &self.config.streams;
         let session = Session {
             egress: streams.egress.clone(),
-            connect_timeout: streams.kubelets.patience,
+            connect_timeout: streams.kubelets.connect_timeout,
             location,
             channels,
         };

@@ -88,7 +88,7 @@ impl Server {
         };
         let answer = streams
             .egress
-            .stream(route, request, streams.kubelets.patience)
+            .stream(route, request, streams.kubelets.connect_timeout)
             .await;
         let answer = answer.map_err(|error| failed(error.to_string()))?;
         match answer.status() {

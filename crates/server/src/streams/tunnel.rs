@@ -42,9 +42,10 @@ impl Server {
     ) -> Result<Response> {
         let streams = &self.config.streams;
         let request = spdy_request(&location.path, inner_protocols(&handshake))?;
-        let answer = streams
-            .egress
-            .stream(&location.route, request, streams.kubelets.patience);
+        let answer =
+            streams
+                .egress
+                .stream(&location.route, request, streams.kubelets.connect_timeout);
         let answer = answer.await.map_err(failed_dial)?;
         match answer.status() {
             StatusCode::SWITCHING_PROTOCOLS => {}

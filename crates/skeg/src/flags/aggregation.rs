@@ -31,7 +31,7 @@ impl AggregationFlags {
                 .zip(self.proxy_client_key_file.clone())
                 .map(Into::into),
             dials_endpoints: self.enable_aggregator_routing == Some(true),
-            passes_redirects: self.aggregator_reject_forwarding_redirect == Some(false),
+            forwards_redirects: self.aggregator_reject_forwarding_redirect == Some(false),
         }
     }
 }

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use skeg_cluster::{
-    AuthorizationMode as Mode, Identity, KeySource, ProxySettings, ReviewVersion, WebhookSettings,
+    AuthorizationMode as Mode, Identity, KeySource, RequestHeaderConfig, ReviewVersion,
+    WebhookSettings,
 };
 
 use super::durations::duration_or_zero;
@@ -111,8 +112,8 @@ impl IdentityFlags {
         let token_webhook = |kubeconfig| WebhookSettings {
             kubeconfig,
             version,
-            yes_life: ttl,
-            no_life: ttl,
+            positive_ttl: ttl,
+            negative_ttl: ttl,
         };
         Ok(Identity {
             client_ca_file: self.client_ca_file.clone(),
@@ -137,7 +138,7 @@ impl IdentityFlags {
 }
 
 impl FrontProxyFlags {
-    fn settings(&self) -> anyhow::Result<ProxySettings> {
+    fn settings(&self) -> anyhow::Result<RequestHeaderConfig> {
         let uid_headers = self.requestheader_uid_headers.clone();
         ensure!(
             uid_headers.is_empty()
@@ -146,7 +147,7 @@ impl FrontProxyFlags {
                     .any(|name| name.eq_ignore_ascii_case("X-Remote-Uid")),
             "--requestheader-uid-headers: one must be X-Remote-Uid, which aggregation sends"
         );
-        Ok(ProxySettings {
+        Ok(RequestHeaderConfig {
             allowed_names: self.requestheader_allowed_names.clone(),
             username_headers: self.requestheader_username_headers.clone(),
             uid_headers,
@@ -174,8 +175,8 @@ impl ModeFlags {
         Ok(file.clone().map(|kubeconfig| WebhookSettings {
             kubeconfig,
             version: self.authorization_webhook_version,
-            yes_life: self.authorization_webhook_cache_authorized_ttl,
-            no_life: self.authorization_webhook_cache_unauthorized_ttl,
+            positive_ttl: self.authorization_webhook_cache_authorized_ttl,
+            negative_ttl: self.authorization_webhook_cache_unauthorized_ttl,
         }))
     }
 }

@@ -66,13 +66,13 @@ pub(super) struct ProductionFlags {
 impl ProductionFlags {
     pub(super) fn config(&self) -> Result<Production> {
         let limits = Limits {
-            is_fair: self.enable_priority_and_fairness.unwrap_or(true),
+            priority_and_fairness: self.enable_priority_and_fairness.unwrap_or(true),
             reads: self.max_requests_inflight.unwrap_or(400),
             writes: self.max_mutating_requests_inflight.unwrap_or(200),
             timeout: self.request_timeout.unwrap_or(Duration::from_secs(60)),
         };
         ensure!(
-            !limits.is_fair || limits.reads > 0 || limits.writes > 0,
+            !limits.priority_and_fairness || limits.reads > 0 || limits.writes > 0,
             "--max-requests-inflight: with --enable-priority-and-fairness, \
              it or --max-mutating-requests-inflight must be above 0"
         );

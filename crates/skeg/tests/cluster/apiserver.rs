@@ -7,7 +7,7 @@ use std::process::{Child, ChildStderr, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 use skeg_object::{Value, value};
-use skeg_pki::{Credential, Pki};
+use skeg_pki::{ClusterPki, Credential};
 use tempfile::TempDir;
 
 use crate::client::{CONFIG_MAPS, Client, holds};
@@ -17,14 +17,14 @@ use crate::server::{Server, skeg};
 /// A folder with a CA, and the keys and certificates that envtest puts beside it.
 pub(crate) struct Files {
     folder: TempDir,
-    pki: Pki,
+    pki: ClusterPki,
 }
 
 impl Files {
     pub(crate) fn new() -> Self {
         let folder = TempDir::new().unwrap();
         let files = Self {
-            pki: Pki::open(folder.path(), &[]).unwrap(),
+            pki: ClusterPki::open(folder.path(), &[]).unwrap(),
             folder,
         };
         files.serve_with(&files.pki.serving);
@@ -341,7 +341,7 @@ fn a_cluster_that_is_given_a_certificate_never_publishes_the_key_beside_it() {
     ]);
     let own =
         skeg_schema::yaml::parse(&fs::read(server.kubeconfig()).unwrap()).unwrap()["clusters"][0]["cluster"].clone();
-    assert_eq!(own["tls-server-name"], Pki::OWN_NAME);
+    assert_eq!(own["tls-server-name"], ClusterPki::OWN_NAME);
     let admin = client(&files, &files, own["server"].text()).bearing("secret");
     let published = || admin.get(&format!("{CONFIG_MAPS}/kube-root-ca.crt"));
     holds(|| published().code == 200).unwrap();

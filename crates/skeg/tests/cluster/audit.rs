@@ -60,6 +60,7 @@ impl Audited {
 }
 
 #[test]
+#[expect(clippy::too_many_lines, reason = "it checks one log from start to end")]
 fn each_request_is_recorded_at_the_stages_and_level_that_the_policy_gives_it() {
     let audited = Audited::start(Server::with, &[]);
     let admin = audited.server.admin();

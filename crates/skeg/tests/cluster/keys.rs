@@ -10,7 +10,7 @@ use rcgen::{CertificateParams, Issuer, KeyPair};
 use rustix::process::Signal;
 use skeg_object::users::KUBELET_CLIENTS;
 use skeg_object::{Time, value};
-use skeg_pki::Pki;
+use skeg_pki::ClusterPki;
 use skeg_schema::Bytes;
 
 use crate::client::{Client, holds};
@@ -106,7 +106,7 @@ fn a_start_makes_a_carelessly_copied_folder_private() {
 fn the_certificate_for_kubelets_opens_their_api_and_nothing_else() {
     // Without RBAC, no binding could allow it.
     let server = Server::with(&["--authorization-mode", "Node"]);
-    let credential = Pki::open(&server.data_dir().join("pki"), &[])
+    let credential = ClusterPki::open(&server.data_dir().join("pki"), &[])
         .unwrap()
         .kubelet_client;
     let user = value!({

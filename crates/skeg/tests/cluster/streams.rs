@@ -191,6 +191,7 @@ fn the_options_of_a_log_reach_the_kubelet_over_a_connection_that_is_kept() {
 }
 
 #[test]
+#[expect(clippy::too_many_lines, reason = "its steps share one fake kubelet")]
 fn a_request_that_cannot_be_served_is_refused_before_a_kubelet_is_asked() {
     let rig = Rig::start(&["web"]);
     rig.add_node(value!({"name": "fake", "annotations": {"sim.skeg.dev/node": "true"}}));

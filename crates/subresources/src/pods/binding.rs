@@ -65,7 +65,9 @@ impl Action for Bindings {
             .set(pod, Time::now());
             Ok(())
         };
-        pods.amend(attempt.dry_run, bind).await.map(|_| success())
+        pods.bypass_update(attempt.dry_run, bind)
+            .await
+            .map(|_| success())
     }
 }
 

@@ -42,7 +42,7 @@ impl Action for Evictions {
         let registry = attempt.call.registry();
         let pods = registry
             .system("v1", "pods", attempt.call.namespace(), attempt.name)?
-            .without_admission();
+            .bypass_admission();
         // Decide again whenever the pod or its PDB has changed before the commit.
         for _ in 0..MAX_TRIES {
             let mut pod = pods.get("").await?.object.tree()?;

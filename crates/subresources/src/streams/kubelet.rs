@@ -24,7 +24,7 @@ pub struct Kubelets {
     /// The types of node address to dial, such as `InternalIP`, in order of preference.
     pub address_types: Vec<String>,
     /// The timeout for connecting.
-    pub patience: Duration,
+    pub connect_timeout: Duration,
 }
 
 impl Kubelets {

@@ -61,7 +61,10 @@ impl PersistentVolumeController {
         let volume = Volume::new(&named);
         let other_class =
             (volume.terms.class != claim.terms.class).then_some("it has another storageClassName");
-        match (&volume.claim, volume.shortcoming(&claim).or(other_class)) {
+        match (
+            &volume.claim,
+            volume.mismatch_reason(&claim).or(other_class),
+        ) {
             (None, Some(why)) if !was_bound => {
                 self.recorder.warning(
                     &tree,
@@ -102,7 +105,8 @@ impl PersistentVolumeController {
             .iter()
             .filter_map(|name| self.volumes.find("", name))
             .map(|volume| volume.tree());
-        let suits = |volume: Volume| volume.is_for(claim) && volume.shortcoming(claim).is_none();
+        let suits =
+            |volume: Volume| volume.is_for(claim) && volume.mismatch_reason(claim).is_none();
         if let Some(volume) = reserved.find(|volume| suits(Volume::new(volume))) {
             return self.bind(volume, tree).await;
         }
@@ -115,7 +119,8 @@ impl PersistentVolumeController {
             .any(|class| StorageClass::of(class).volume_binding_mode() == "WaitForFirstConsumer");
         if !waits_for_pod && let Some(name) = self.choose(claim) {
             let volume = self.volumes.find("", &name).map(|volume| volume.tree());
-            let outcome = match volume.filter(|volume| Volume::new(volume).is_open_to(claim)) {
+            let outcome = match volume.filter(|volume| Volume::new(volume).is_available_for(claim))
+            {
                 Some(volume) => self.bind(volume, tree).await,
                 None => Err(skeg_object::Status::modified(
                     skeg_object::GroupName::new("", &PERSISTENT_VOLUMES.plural),
@@ -148,10 +153,9 @@ impl PersistentVolumeController {
     /// Chooses the free PV that wastes the least: in access modes, and then in size.
     fn choose(&self, claim: &Claim) -> Option<Str> {
         let mut index = self.index.lock();
-        let open = index
-            .free
-            .values()
-            .filter(|volume| volume.is_open_to(claim) && !index.chosen.contains(&volume.name));
+        let open = index.free.values().filter(|volume| {
+            volume.is_available_for(claim) && !index.chosen.contains(&volume.name)
+        });
         let name = open
             .min_by_key(|volume| (volume.terms.modes.len(), volume.terms.size))?
             .name

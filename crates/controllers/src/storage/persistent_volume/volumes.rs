@@ -45,7 +45,7 @@ impl PersistentVolumeController {
             return self.set_phase(&mut tree, "Bound", "").await;
         }
         if claim.volume.is_empty() {
-            if let Some(why) = volume.shortcoming(&claim) {
+            if let Some(why) = volume.mismatch_reason(&claim) {
                 let message = format!("Cannot bind to claim {}: {why}", id.name);
                 self.recorder.warning(&tree, "VolumeMismatch", message);
             }

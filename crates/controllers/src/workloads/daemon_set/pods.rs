@@ -1,7 +1,7 @@
 //! Builds the pods of a DaemonSet, and says which nodes should run one.
 
 use skeg_client::Entry;
-use skeg_kinds::placement::NodeChoice;
+use skeg_kinds::placement::RequiredNodeAffinity;
 use skeg_kinds::simulation::{MARK, asks_for_simulation};
 use skeg_kinds::taints::{NOT_READY, UNREACHABLE, UNSCHEDULABLE, tolerates};
 use skeg_object::{Str, Value, value};
@@ -31,7 +31,7 @@ const TOLERATED_ON_HOST_NETWORK: (&str, &str) =
 /// The pod that a DaemonSet creates, before it is tied to a node.
 pub(super) struct DaemonPodTemplate {
     pod: Value,
-    choice: NodeChoice,
+    choice: RequiredNodeAffinity,
 }
 
 /// A node's taints, which are cached with the informer's entry.
@@ -111,7 +111,7 @@ impl DaemonPodTemplate {
         }
         Self {
             pod,
-            choice: NodeChoice::of_pod(template.spec()),
+            choice: RequiredNodeAffinity::of_pod(template.spec()),
         }
     }
 

@@ -78,7 +78,7 @@ pub fn config_maps(spec: PodSpec<'_>) -> impl Iterator<Item = &str> {
 
 /// The names of a pod's ResourceClaims: those in its spec, and those generated for it from
 /// templates.
-pub fn device_claims(pod: Pod<'_>) -> impl Iterator<Item = &str> {
+pub fn resource_claims(pod: Pod<'_>) -> impl Iterator<Item = &str> {
     let listed = pod
         .spec()
         .resource_claims()

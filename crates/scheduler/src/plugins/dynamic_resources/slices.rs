@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use skeg_kinds::placement::NodeChoice;
+use skeg_kinds::placement::RequiredNodeAffinity;
 use skeg_object::{Str, Value, value};
 use skeg_schema::View;
 use skeg_schema::api::resource::v1::{self as resource, ResourceSlice};
@@ -21,7 +21,7 @@ pub(crate) struct Slice {
     /// The node that its devices are local to. It is empty if they are not local.
     pub(super) node: Str,
     pub(super) node_selector: Value,
-    nodes: NodeChoice,
+    nodes: RequiredNodeAffinity,
     /// Each device's name, and the `device` variable that CEL selectors see.
     devices: Vec<(Str, Value)>,
 }
@@ -64,7 +64,7 @@ impl Slice {
             pool_size: spec.pool().resource_slice_count().get(),
             node: spec.node_name().get().into(),
             node_selector: spec.node_selector().to_value(),
-            nodes: NodeChoice::new(spec.node_selector()),
+            nodes: RequiredNodeAffinity::new(spec.node_selector()),
             devices: spec
                 .devices()
                 .iter()
