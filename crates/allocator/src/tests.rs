@@ -340,3 +340,15 @@ async fn what_no_service_has_at_two_sweeps_in_a_row_is_freed() {
     repair::sweep(&store, &candidates).await.unwrap();
     assert_eq!((cluster.taken()[0], bitmap(&store)), (1, vec![107]));
 }
+
+#[tokio::test]
+async fn an_external_name_service_hides_its_internal_traffic_policy_but_keeps_it() {
+    let cluster = Cluster::new(&[V4]);
+    let local = "{internalTrafficPolicy: Local, ports: [{port: 80}]}";
+    cluster.create("a", local).await.unwrap();
+    let external = "{type: ExternalName, externalName: a.b}";
+    let spec = cluster.patch("a", external).await.unwrap();
+    assert!(spec["internalTrafficPolicy"].is_null());
+    let spec = cluster.patch("a", "{type: ClusterIP}").await.unwrap();
+    assert_eq!(spec["internalTrafficPolicy"], "Local");
+}

@@ -54,7 +54,7 @@ pub use deletion::{DeletionAction, Propagation};
 pub use metadata::{MAX_MANAGER_LENGTH, validate_labels_and_annotations, validate_manager};
 pub use rules::Rules;
 use skeg_object::{Value, split_api_version};
-pub use strategy::{Dependents, Ownable, ScalePaths, Settings, Strategy, Traits, Write};
+pub use strategy::{Decorator, Dependents, Ownable, ScalePaths, Settings, Strategy, Traits, Write};
 pub use table::{Column, Row};
 
 /// The strategy of a kind that has no rules of its own.

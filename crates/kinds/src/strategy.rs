@@ -172,6 +172,11 @@ pub trait Strategy: Send + Sync {
     /// Brings a valid object into the form in which it is stored.
     fn canonicalize(&self, _object: &mut Value) {}
 
+    /// How some stored objects are changed on their way to a client.
+    fn decorator(&self) -> Option<Decorator> {
+        None
+    }
+
     /// The fields that a write to `subresource` can own. `None` means the default: everything
     /// except `status` for the object itself, and everything except `spec` for its status.
     fn ownable(&self, _subresource: &str) -> Option<Ownable> {
@@ -254,4 +259,18 @@ pub(crate) fn restore(object: &mut Value, old: &Value, key: &str) {
             object.remove(key);
         }
     }
+}
+
+/// A change that clients see but that is not stored, like the `Decorator` of upstream's registry.
+///
+/// It names the objects that it applies to by a selectable field, so that the others are still
+/// served without being parsed.
+#[derive(Clone, Copy)]
+pub struct Decorator {
+    /// A key of [`Strategy::fields`].
+    pub field: &'static str,
+    /// The value that the field has in the objects to change.
+    pub value: &'static str,
+    /// Changes one object.
+    pub apply: fn(&mut Value),
 }

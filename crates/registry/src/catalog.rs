@@ -261,6 +261,7 @@ fn built_in(store: &Store, facts: &builtin::Resource) -> Resource {
         origin: Origin::BuiltIn {
             opening: format!(r#"{{"kind":"{kind}","apiVersion":"{api_version}","#),
             rules: OnceLock::new(),
+            decorator: skeg_kinds::strategy(api_version, kind).decorator(),
         },
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use base64::Engine;
 use sha2::{Digest, Sha256};
-use skeg_kinds::{Rules, Strategy};
+use skeg_kinds::{Decorator, Rules, Strategy};
 use skeg_object::{GroupName, Status, Str, Value, names};
 use skeg_schema::{Schema, builtin};
 use skeg_store::Stored;
@@ -65,6 +65,7 @@ pub(crate) enum Origin {
         /// How the JSON of an object in this version starts.
         opening: String,
         rules: OnceLock<Option<(&'static Schema, &'static dyn Strategy)>>,
+        decorator: Option<Decorator>,
     },
     Custom {
         kind: Arc<CustomKind>,
@@ -178,6 +179,14 @@ impl Resource {
         [self.collection.prefix(), "/", namespace, slash].concat()
     }
 
+    /// Returns the kind's decorator, if it applies to this object.
+    fn decorator_of(&self, stored: &Object) -> Option<Decorator> {
+        let Origin::BuiltIn { decorator, .. } = &self.origin else {
+            return None;
+        };
+        decorator.filter(|decorator| stored.field(decorator.field) == decorator.value)
+    }
+
     /// Whether the stored bytes can be sent as they are.
     fn serves_as_is(&self, stored: &Object) -> bool {
         match &self.origin {
@@ -221,7 +230,7 @@ impl Resource {
         const BATCH: usize = 500;
         let mut pending: Vec<_> = stored
             .iter_mut()
-            .filter(|object| !self.serves_as_is(object))
+            .filter(|object| !self.serves_as_is(object) || self.decorator_of(object).is_some())
             .collect();
         let mut pace = Pace::default();
         for batch in pending.chunks_mut(BATCH) {
@@ -233,6 +242,9 @@ impl Resource {
             let converted = self.convert(trees, &self.api_version).await?;
             for (object, mut tree) in batch.iter_mut().zip(converted) {
                 tree.entry("metadata").remove("resourceVersion");
+                if let Some(decorator) = self.decorator_of(object) {
+                    (decorator.apply)(&mut tree);
+                }
                 let encoded = Encoded::new(self.rules()?.schema, &tree);
                 if encoded.bytes() == object.encoded.bytes() {
                     self.settle(&object.encoded);

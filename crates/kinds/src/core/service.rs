@@ -14,7 +14,7 @@ use skeg_schema::{List, View};
 
 use crate::check::Check;
 use crate::table::{self, Column, Row};
-use crate::{Strategy, Traits, Write, net, selectors};
+use crate::{Decorator, Strategy, Traits, Write, net, selectors};
 
 const TOPOLOGY_HINTS: &str = "service.kubernetes.io/topology-aware-hints";
 const TOPOLOGY_MODE: &str = "service.kubernetes.io/topology-mode";
@@ -178,13 +178,19 @@ impl Strategy for Services {
         warnings.extend(ignored.map(|(_, field, when)| format!("spec.{field} is ignored {when}")));
     }
 
-    fn canonicalize(&self, object: &mut Value) {
-        if is_external_name(Service::of(object).spec()) {
-            ServiceMut::of(object)
-                .spec()
-                .internal_traffic_policy()
-                .clear();
-        }
+    /// An ExternalName Service hides its `internalTrafficPolicy`, which shows again if a patch
+    /// changes the type back.
+    fn decorator(&self) -> Option<Decorator> {
+        Some(Decorator {
+            field: "spec.type",
+            value: "ExternalName",
+            apply: |object| {
+                ServiceMut::of(object)
+                    .spec()
+                    .internal_traffic_policy()
+                    .clear()
+            },
+        })
     }
 
     fn selectable<'a>(&'a self, field: &'a str) -> Option<&'a str> {

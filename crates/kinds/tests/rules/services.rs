@@ -125,7 +125,7 @@ fn a_change_of_type_drops_what_only_the_old_type_needed() {
             ),
             (
                 "{type: ExternalName, externalName: a.b}",
-                "{clusterIP: null, ipFamilies: null, internalTrafficPolicy: null}",
+                "{clusterIP: null, ipFamilies: null, internalTrafficPolicy: Cluster}",
             ),
         ],
     );
