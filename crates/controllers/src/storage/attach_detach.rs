@@ -20,14 +20,15 @@ use skeg_client::resources::{
 use skeg_client::{Client, Entry, Indexer, Informer, Key, Result};
 use skeg_kinds::conditions;
 use skeg_kinds::storage::matching::Volume;
+use skeg_kinds::storage::migration;
 use skeg_object::{Str, Value, value};
 use skeg_runtime::{Action, EventRecorder};
 use skeg_schema::View;
-use skeg_schema::api::core::v1::{Node, NodeMut, PersistentVolumeClaim, Pod};
+use skeg_schema::api::core::v1::{Node, NodeMut, PersistentVolumeClaim, PersistentVolumeSpec, Pod};
 use skeg_schema::api::storage::v1::{CSIDriver, VolumeAttachment};
 use tokio::time::Instant;
 
-use self::disk::{BY_DISK, Disk};
+use self::disk::{ATTACHMENTS_BY_INLINE_DISK, BY_DISK, Disk, PODS_BY_INLINE_DISK};
 use self::memory::{Attached, Memory};
 use crate::Context;
 
@@ -75,10 +76,45 @@ struct AttachDetachController {
     memory: Mutex<Memory>,
 }
 
-/// Why a disk should be on a node: these pods use it through this PV.
-struct Demand<'a> {
-    volume: &'a Volume,
+/// Why a disk should be on a node: these pods use it in this way.
+struct Demand {
+    source: AttachmentSource,
     pods: Vec<Value>,
+}
+
+/// How a pod names a disk: through a PV, or inline.
+struct AttachmentSource {
+    /// The name of the PV, or of the pod's volume.
+    name: Str,
+    /// Whether its access modes let several nodes have it.
+    allows_many: bool,
+    /// The VolumeAttachment's `spec.source`.
+    spec: Value,
+}
+
+impl AttachmentSource {
+    fn of_volume(volume: &Volume) -> Self {
+        Self {
+            name: volume.name.clone(),
+            allows_many: volume.terms.modes.iter().any(|mode| mode.ends_with("Many")),
+            spec: value!({"persistentVolumeName": (&volume.name)}),
+        }
+    }
+
+    fn inline(disk: &Disk, pod: &Value) -> Option<Self> {
+        let mut volumes = Pod::of(pod).spec().volumes().iter();
+        let volume = volumes.find(|&volume| Disk::of_inline(volume).as_ref() == Some(disk))?;
+        let spec = migration::inline_volume_spec(volume)?;
+        let allows_many = PersistentVolumeSpec::of(&spec)
+            .access_modes()
+            .strs()
+            .any(|mode| mode.ends_with("Many"));
+        Some(Self {
+            name: volume.name().get().into(),
+            allows_many,
+            spec: value!({"inlineVolumeSpec": spec}),
+        })
+    }
 }
 
 pub(crate) async fn run(context: Context) {
@@ -184,20 +220,16 @@ impl AttachDetachController {
     async fn attach_all<'a>(
         &self,
         disk: &Disk,
-        demands: &'a BTreeMap<Str, Demand<'_>>,
+        demands: &'a BTreeMap<Str, Demand>,
         mut holder: Option<&'a Str>,
     ) -> Result<()> {
         for (node, demand) in demands {
-            let volume = &demand.volume.name;
-            let allows_many = demand
-                .volume
-                .terms
-                .modes
-                .iter()
-                .any(|mode| mode.ends_with("Many"));
+            let volume = &demand.source.name;
             if let Some(attachment) = self.attachment(disk, node) {
                 self.report(disk, &attachment, demand).await?;
-            } else if !allows_many && let Some(other) = holder {
+            } else if !demand.source.allows_many
+                && let Some(other) = holder
+            {
                 let why = format!(
                     "Multi-Attach error for volume {volume:?}: it is attached to node {other}"
                 );
@@ -210,7 +242,7 @@ impl AttachDetachController {
                     "spec": {
                         "attacher": (&disk.driver),
                         "nodeName": node,
-                        "source": {"persistentVolumeName": volume},
+                        "source": (&demand.source.spec),
                     },
                 });
                 self.client.create(VOLUME_ATTACHMENTS, attachment).await?;
@@ -222,7 +254,7 @@ impl AttachDetachController {
 
     /// The desired state of a disk, by node. A pod on a deleted node still counts until it is
     /// removed.
-    fn demands<'a>(&self, disk: &Disk, volumes: &'a [Volume]) -> BTreeMap<Str, Demand<'a>> {
+    fn demands(&self, disk: &Disk, volumes: &[Volume]) -> BTreeMap<Str, Demand> {
         let mut demands = BTreeMap::new();
         let driver = self
             .drivers
@@ -232,20 +264,29 @@ impl AttachDetachController {
         if CSIDriver::of(&driver).spec().attach_required().opt() == Some(false) {
             return demands;
         }
+        let mut add = |pod: Value, source: AttachmentSource| {
+            let name = Str::from(Pod::of(&pod).spec().node_name().get());
+            let node = self.node(&name);
+            if !name.is_empty() && !has_stopped(&pod) && (node.is_null() || is_managed(&node)) {
+                let demand = demands.entry(name).or_insert(Demand {
+                    source,
+                    pods: Vec::new(),
+                });
+                demand.pods.push(pod);
+            }
+        };
         for volume in volumes {
             let Some(claim) = self.bound_claim(volume) else {
                 continue;
             };
             for pod in super::pods_using(&self.pods, &claim) {
-                let name = Str::from(Pod::of(&pod).spec().node_name().get());
-                let node = self.node(&name);
-                if !name.is_empty() && !has_stopped(&pod) && (node.is_null() || is_managed(&node)) {
-                    let demand = demands.entry(name).or_insert_with(|| Demand {
-                        volume,
-                        pods: Vec::new(),
-                    });
-                    demand.pods.push(pod);
-                }
+                add(pod, AttachmentSource::of_volume(volume));
+            }
+        }
+        for pod in self.pods.by_index(&PODS_BY_INLINE_DISK, &disk.to_string()) {
+            let pod = pod.tree();
+            if let Some(source) = AttachmentSource::inline(disk, &pod) {
+                add(pod, source);
             }
         }
         demands
@@ -268,10 +309,13 @@ impl AttachDetachController {
     /// if somebody has deleted that, if its status still lists the disk.
     fn attached(&self, disk: &Disk, volumes: &[Volume]) -> BTreeMap<Str, Attached> {
         let mut attached = self.memory.lock().get(disk);
-        for attachment in volumes
+        let of_volumes = volumes
             .iter()
-            .flat_map(|volume| self.attachments.by_index(&BY_VOLUME, &volume.name))
-        {
+            .flat_map(|volume| self.attachments.by_index(&BY_VOLUME, &volume.name));
+        let inline = self
+            .attachments
+            .by_index(&ATTACHMENTS_BY_INLINE_DISK, &disk.to_string());
+        for attachment in of_volumes.chain(inline) {
             attached.entry(node_of(&attachment)).or_default();
         }
         attached.retain(|node, _| {
@@ -282,7 +326,7 @@ impl AttachDetachController {
     }
 
     /// Updates what is remembered of a disk on a node: which pods need it, or since when none has.
-    fn observe(&self, node_name: &str, state: &mut Attached, demand: Option<&Demand<'_>>) {
+    fn observe(&self, node_name: &str, state: &mut Attached, demand: Option<&Demand>) {
         let still_runs = |(key, uid): &(Key, Str)| {
             self.pods
                 .get(key)
@@ -310,12 +354,12 @@ impl AttachDetachController {
 
     /// Passes on what the CSI driver has written into a VolumeAttachment: a success to the node's
     /// status, and either outcome to the pods as an Event.
-    async fn report(&self, disk: &Disk, attachment: &Entry, demand: &Demand<'_>) -> Result<()> {
+    async fn report(&self, disk: &Disk, attachment: &Entry, demand: &Demand) -> Result<()> {
         let tree = attachment.tree();
         let status = VolumeAttachment::of(&tree).status();
         let mut node = self.node(VolumeAttachment::of(&tree).spec().node_name().get());
         let is_listed = listed_disks(&node).any(|listed| listed == *disk);
-        let volume = &demand.volume.name;
+        let volume = &demand.source.name;
         if status.attached().get() && !is_listed && !attachment.is_deleted && !node.is_null() {
             NodeMut::of(&mut node)
                 .status()

@@ -1,9 +1,9 @@
 //! CSI migration: a volume or StorageClass that names a former in-tree plugin is handled by the CSI
 //! driver that replaced it. The volume controllers and the scheduler look that driver up here.
 
-use skeg_object::Str;
+use skeg_object::{Str, Value, value};
 use skeg_schema::View;
-use skeg_schema::api::core::v1::PersistentVolumeSpec;
+use skeg_schema::api::core::v1::{PersistentVolumeSpec, Volume};
 
 /// The annotation on a PVC or PersistentVolume that tells a CSI driver's sidecars to handle it.
 pub const MIGRATED_TO: &str = "pv.kubernetes.io/migrated-to";
@@ -85,10 +85,65 @@ pub fn disk_of(spec: PersistentVolumeSpec<'_>, zones: &str) -> Option<(&'static 
         .map(|(driver, handle)| (driver, handle.get().into()))
 }
 
+/// The CSI driver and volume handle of an in-tree disk that a pod names inline.
+pub fn inline_disk_of(volume: Volume<'_>) -> Option<(&'static str, Str)> {
+    // A pod's volume names these disks with the same fields as a PersistentVolume.
+    disk_of(PersistentVolumeSpec::of(volume.value()?), "")
+}
+
+/// The `inlineVolumeSpec` of the VolumeAttachment for an in-tree disk that a pod names inline.
+pub fn inline_volume_spec(volume: Volume<'_>) -> Option<Value> {
+    let (driver, handle) = inline_disk_of(volume)?;
+    let (fs_type, is_read_only, attributes) = match driver {
+        AWS_EBS => {
+            let disk = volume.aws_elastic_block_store();
+            let partition = disk.partition().get().to_string();
+            (
+                disk.fs_type(),
+                disk.read_only().get(),
+                value!({"partition": partition}),
+            )
+        }
+        GCE_PD => {
+            let disk = volume.gce_persistent_disk();
+            let partition = disk.partition().opt().map(|number| number.to_string());
+            let attributes = value!({"partition": (partition.unwrap_or_default())});
+            (disk.fs_type(), disk.read_only().get(), attributes)
+        }
+        AZURE_DISK => {
+            let disk = volume.azure_disk();
+            let attributes = value!({
+                "kind": "Managed",
+                "cachingmode": (disk.caching_mode().get()),
+                "fstype": (disk.fs_type().get()),
+            });
+            (disk.fs_type(), disk.read_only().get(), attributes)
+        }
+        CINDER => {
+            let disk = volume.cinder();
+            (disk.fs_type(), disk.read_only().get(), Value::Null)
+        }
+        PORTWORX => (volume.portworx_volume().fs_type(), false, Value::Null),
+        _ => (volume.vsphere_volume().fs_type(), false, Value::Null),
+    };
+    // Only these two drivers can attach a read-only disk to several nodes.
+    let is_shared = volume.gce_persistent_disk().read_only().get()
+        || volume.portworx_volume().read_only().get();
+    Some(value!({
+        "accessModes": [(if is_shared { "ReadOnlyMany" } else { "ReadWriteOnce" })],
+        "volumeMode": "Filesystem",
+        "csi": {
+            "driver": driver,
+            "volumeHandle": handle,
+            "fsType": (fs_type.get()),
+            "readOnly": is_read_only,
+            "volumeAttributes": attributes,
+        },
+    }))
+}
+
 #[cfg(test)]
 mod tests {
-    use skeg_object::value;
-
     use super::*;
 
     #[test]

@@ -159,7 +159,7 @@ impl<'a> VolumeBinding<'a> {
                 .any(|taken| taken.conflicts_with(disk))
         };
         Reason::DiskConflict.unless(self.pod.disks.iter().all(is_free))?;
-        if self.pod.claims.is_empty() {
+        if self.pod.claims.is_empty() && self.pod.migrated_disks.is_empty() {
             return Ok(());
         }
         let is_unused = |&(Claim { id, .. }, users): &(&Claim, i64)| {

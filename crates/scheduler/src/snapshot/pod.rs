@@ -8,6 +8,7 @@ use skeg_kinds::conditions;
 use skeg_kinds::core::pod::is_sidecar;
 use skeg_kinds::core::pod::resources::{self, Side};
 use skeg_kinds::storage::matching::claim_names;
+use skeg_kinds::storage::migration;
 use skeg_object::{Str, Time, Value, value};
 use skeg_schema::api::core::v1::{self as core, Container, ContainerStatus, PodCondition, PodSpec};
 use skeg_schema::{List, View};
@@ -36,6 +37,8 @@ pub(crate) struct Pod {
     /// The names of its PVCs.
     pub claims: Box<[Str]>,
     pub disks: Box<[Disk]>,
+    /// The CSI driver and volume handle of each in-tree disk that it names inline.
+    pub migrated_disks: Box<[(&'static str, Str)]>,
 }
 
 /// A host port.
@@ -83,6 +86,11 @@ impl Pod {
                 .collect(),
             claims: claim_names(tree).collect(),
             disks: spec.volumes().iter().flat_map(Disk::of).collect(),
+            migrated_disks: spec
+                .volumes()
+                .iter()
+                .filter_map(migration::inline_disk_of)
+                .collect(),
         }
     }
 

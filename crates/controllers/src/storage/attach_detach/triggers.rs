@@ -62,14 +62,17 @@ impl AttachDetachController {
             .by_attachment
             .get(&attachment.key.name)
             .cloned();
-        remembered.or_else(|| self.disk_behind(&volume_of(attachment)))
+        remembered
+            .or_else(|| self.disk_behind(&volume_of(attachment)))
+            .or_else(|| Disk::of_inline_attachment(attachment))
     }
 
     fn disks_of(&self, pod: &Entry) -> Vec<Disk> {
+        let mut disks = Disk::inline_in(pod);
         if pod.node().is_empty() || !has_claims(pod) {
-            return Vec::new();
+            return disks;
         }
-        let mut disks = self.memory.lock().disks_on(pod.node(), &pod.uid);
+        disks.extend(self.memory.lock().disks_on(pod.node(), &pod.uid));
         disks.extend(
             claim_keys(&pod.tree()).filter_map(|key| self.claimed_disk(&*self.claims.get(&key)?)),
         );

@@ -34,7 +34,11 @@ fn handles<'a>(pod: &'a Pod, objects: &'a Objects) -> impl Iterator<Item = Handl
         .claims
         .iter()
         .filter_map(|name| objects.claims.get(&pod.key.namespace, name));
-    claims.filter_map(|claim| match claim.volume.as_str() {
+    let inline = pod
+        .migrated_disks
+        .iter()
+        .map(|(driver, handle)| (*driver, handle.as_str()));
+    let claimed = claims.filter_map(|claim| match claim.volume.as_str() {
         "" => {
             let provisioner = &objects.classes.get("", &claim.terms.class)?.provisioner;
             Some((
@@ -43,7 +47,8 @@ fn handles<'a>(pod: &'a Pod, objects: &'a Objects) -> impl Iterator<Item = Handl
             ))
         }
         volume => handle(volume, objects),
-    })
+    });
+    claimed.chain(inline)
 }
 
 impl<'a> Limits<'a> {
