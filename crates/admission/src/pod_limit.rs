@@ -1,4 +1,5 @@
-//! Bounds the number and size of the pods in a copy of a cluster, which are all in the memory of one command.
+//! Bounds the number and size of the pods in a sealed copy of a cluster, such as `skeg check`
+//! makes. All of them are in the memory of that one command.
 //!
 //! Without it, `skeg check` of a Deployment with a million replicas would create them all.
 

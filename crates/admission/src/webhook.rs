@@ -81,8 +81,8 @@ impl Configurations {
         self.cache.list("")
     }
 
-    /// The request as a webhook wants to see it, if the webhook matches and can be called. A copy
-    /// of a cluster calls none, and nothing listens behind simulated pods.
+    /// The request as a webhook wants to see it, if the webhook matches and can be called. A sealed
+    /// copy of a cluster calls none, and nothing listens behind simulated pods.
     async fn find<'a>(
         &self,
         webhook: &Webhook,

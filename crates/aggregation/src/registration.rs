@@ -1,7 +1,7 @@
 //! The local APIServices, which represent the group versions that this server serves itself.
 //!
-//! Those of built-in groups are stored at startup. Those of CRDs are maintained by a controller,
-//! like upstream's autoregistration controller.
+//! The APIServices of built-in groups are stored at startup. Those of CRDs are maintained by a
+//! controller, like upstream's autoregistration controller.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;

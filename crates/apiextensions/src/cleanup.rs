@@ -21,6 +21,9 @@ const CONCURRENT_DELETES: usize = 64;
 
 /// Cleans up after one CRD, retrying with backoff. It runs until all of the CRD's objects are gone,
 /// which their finalizers may delay indefinitely.
+///
+/// `collected` is a connection to this cluster if a garbage collector runs on it. The CRD then also
+/// stays until the dependents of its objects are deleted.
 pub(super) async fn run(
     registry: Arc<Registry>,
     collected: Option<Connection>,
@@ -28,6 +31,7 @@ pub(super) async fn run(
 ) {
     let mut failures = 0;
     while let Err(error) = attempt(&registry, collected.as_ref(), &definition).await {
+        // After a conflict (409) try again at once. After a 404 the CRD is gone.
         if !is_overtaken(&error, &definition) {
             let message = format!("could not issue all deletes: {}", error.message);
             // A failure to set the condition can be ignored, as the next attempt sets it again.

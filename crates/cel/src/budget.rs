@@ -7,11 +7,13 @@
 use crate::EvalError;
 use crate::error::EvalResult;
 
-/// One unit of work is one value visited, or this many bytes read, or [`BYTES_ALLOCATED`] bytes
-/// allocated.
+/// Reading this many bytes is one unit of work, as is visiting one value.
 const BYTES_READ: usize = 64;
+/// Allocating this many bytes is one unit of work.
 const BYTES_ALLOCATED: usize = 4;
+/// The most work that one expression may do.
 const WORK_PER_CALL: u64 = 25_000_000;
+/// A budget has this many units of work for each unit of cost.
 const WORK_PER_COST: u64 = 10;
 
 /// The cost and work that a series of evaluations may still spend, in total and in the running

@@ -46,7 +46,7 @@ pub struct Scope<'a> {
     variables: HashMap<&'a str, EvalResult<Val<'a>>>,
     patterns: regex::PatternCache,
     budget: Budget,
-    /// The values of comprehensions' variables. Those of the running program start at `base`.
+    /// The values of comprehensions' variables. The running program's variables start at `base`.
     locals: Vec<Val<'a>>,
     base: usize,
     height: usize,

@@ -4,7 +4,7 @@
 //! An [`Env`] compiles source into a [`Program`]: it parses, checks types and validates literals. A
 //! [`Scope`] runs programs over borrowed value trees, within a [`Budget`]. The modules
 //! [`admission`], [`device`] and [`identity`] declare the environments that Kubernetes defines.
-//! That of a CRD's rules is built from its schema, in `skeg-kinds`.
+//! The environment for a CRD's validation rules is built from its schema, in `skeg-kinds`.
 
 #![warn(missing_docs)]
 

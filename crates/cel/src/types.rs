@@ -35,7 +35,7 @@ pub enum Type {
     Map(Arc<[Type; 2]>),
     /// An optional, with the type of its value.
     Optional(Arc<Type>),
-    /// The type of a value that names this type.
+    /// CEL's `type(T)`: the type of an expression whose value is a type, such as `int`.
     Of(Arc<Type>),
     /// An object with declared fields. Two objects have the same type only if they have the very
     /// same shape.

@@ -161,7 +161,7 @@ async fn wait_for_deletion(collection: Collection, revision: u64) {
     }
 }
 
-/// Those of `objects` that are not in the store.
+/// The `objects` that are not in the store.
 fn missing(
     registry: &Registry,
     objects: impl Iterator<Item = Value>,

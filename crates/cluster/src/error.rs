@@ -37,7 +37,7 @@ pub enum StartError {
     /// The cluster's own certificates cannot be made or used.
     #[error("cannot use the cluster's certificates: {0}")]
     Certificates(#[from] skeg_pki::InvalidCredential),
-    /// The default objects, or the objects of a copy's source, cannot be stored.
+    /// The default objects, or the objects copied from another cluster, cannot be stored.
     #[error("cannot store the default objects: {}", .0.message)]
     Bootstrap(skeg_object::Status),
     /// The kubeconfig of another cluster cannot be used.

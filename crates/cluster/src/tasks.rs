@@ -57,7 +57,7 @@ pub(crate) fn spawn_all(
     background.spawn("cluster-authentication-trust", move |registry| {
         ClusterAuthenticationTrustController(authenticator.clone()).keep(registry)
     });
-    // A copy shows its source as it is, stuck deletions included.
+    // A sealed copy of a cluster shows that cluster as it is, stuck deletions included.
     if config.copied.is_none() {
         background.spawn("interrupted-deletions", interrupted_deletions::finish);
     }
@@ -67,7 +67,8 @@ pub(crate) fn spawn_all(
     background.spawn("default-objects", move |registry| {
         bootstrap::keep(registry, network.clone())
     });
-    // A copy could only find every aggregated API down, and so keeps what its source had found.
+    // A sealed copy opens no connection, and would find every aggregated API down. So it keeps what
+    // its source had found.
     if config.copied.is_none() {
         let aggregator = server.aggregator.clone();
         background.spawn("api-services", move |_| {

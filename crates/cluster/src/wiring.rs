@@ -55,7 +55,7 @@ pub(crate) struct Parts {
     /// What the controllers share with the API server. Only a cluster with keys of its own has any.
     pub controllers: Option<skeg_controllers::Settings>,
     pub certificate_renewal: CertificateRenewal,
-    /// Stays empty unless the cluster is a copy.
+    /// Stays empty unless the cluster is a sealed copy of another.
     pub pod_refusals: PodRefusals,
 }
 

@@ -305,7 +305,8 @@ impl Document {
         Ok(yaml::parse_within(self.text.as_bytes(), aliases)?.value)
     }
 
-    /// Words an error with its line in the file, in place of that in the document.
+    /// Converts an error so that its line number counts from the start of the file, not of the YAML
+    /// document.
     fn located(&self, error: yaml::Error) -> anyhow::Error {
         let file = &self.start.file;
         let in_file = |line: usize| self.start.line + line - 1;

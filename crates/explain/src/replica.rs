@@ -1,5 +1,9 @@
 //! A sealed copy of a cluster, in memory. `check`, `doctor`, `why` and `rehearse` read the source
 //! once, and do all their work on this copy.
+//!
+//! The *source* is the real cluster, or a dump of it. *Sealed* means that the copy opens no
+//! connection, not even to a webhook. The copy is *at rest* when its controllers, scheduler and
+//! simulated nodes have nothing more to do.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,10 +35,10 @@ const TIME_DRIVEN_CONTROLLERS: [&str; 5] = [
 /// The admission plugins that refuse a pod if an object of the kind in their name is missing. Each
 /// is turned off if the source's objects of that kind could not be read.
 const PLUGINS_THAT_NEED_A_KIND: [&str; 2] = ["ServiceAccount", "RuntimeClass"];
-/// Resources that change all the time, so a write to them does not count as unrest.
+/// Resources that change all the time, so the copy can be at rest while they are written.
 const CHATTY: [&str; 2] = ["events", "leases"];
 /// A copy is not at rest while a retry or a timer is due within this horizon. It is longer than any
-/// wait of the simulator.
+/// delay of the simulated nodes and pods.
 const HORIZON: Duration = Duration::from_millis(400);
 /// The horizon while pods are pending, which is longer than the scheduler's backoff.
 const HORIZON_WITH_PENDING_PODS: Duration = Duration::from_millis(1200);
@@ -166,6 +170,7 @@ impl Replica {
                 "The source was not at rest: left alone, the copy made {new} and removed {lost}."
             ));
         }
+        // Forget the webhook calls that were skipped during the start.
         self.seal.take();
     }
 
@@ -228,11 +233,13 @@ impl Replica {
         last_write() == before
     }
 
+    /// The copy's objects as they are now, for a diagnosis.
     pub(crate) fn world(&self) -> World {
         World::of(self.registry(), &self.source, &self.decoded)
     }
 
-    /// The calls that the copy has not made since it came to rest, or since this was last asked.
+    /// Returns the webhook calls that the copy has skipped since it came to rest, or since this was
+    /// last called. Each is also recorded for the report.
     pub(crate) fn withheld(&mut self) -> Vec<SkippedCall> {
         let calls = Vec::from_iter(self.seal.take());
         for call in &calls {
@@ -248,7 +255,8 @@ impl Replica {
         calls
     }
 
-    /// A report with the copy's gaps and notes, and no findings yet.
+    /// A report with the copy's notes and gaps (what could not be read or checked), and no findings
+    /// yet.
     pub(crate) fn report(&self) -> Report {
         let mut gaps = self.source.gaps.clone();
         let curtailed = self.pod_limit.curtailed();

@@ -54,7 +54,8 @@ pub struct Warning {
 pub enum WarningCause {
     /// The pod or pod template violates the Pod Security Standard that its namespace warns of.
     PodSecurity,
-    /// An admission webhook was not called, as this is a copy or only simulated pods serve it.
+    /// An admission webhook was not called, as this cluster is a sealed copy of another, or only
+    /// simulated pods serve it.
     WebhookSkipped,
 }
 

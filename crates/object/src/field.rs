@@ -34,7 +34,7 @@ impl Path {
         Self(format!("{self}[{key}]"))
     }
 
-    /// The path as text. That of the object itself is empty.
+    /// The path as text. The path of the object itself is empty.
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -1,7 +1,7 @@
 //! The Prometheus metrics of one cluster, under upstream's names.
 //!
-//! Every crate registers its metrics in the cluster's [`Families`]. Those of admission and of the
-//! store are defined here.
+//! Every crate registers its metrics in the cluster's [`Families`]. The metrics of admission and of
+//! the store are defined here.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -144,8 +144,8 @@ impl Metrics {
         }
     }
 
-    /// Makes a label value from a name that a user chose. Past a limit, every new name becomes `other`,
-    /// so that users cannot make the metrics grow without end.
+    /// Makes a label value from a name that a user chose. Past a limit, every new name becomes
+    /// `other`, so that users cannot make the metrics grow without end.
     pub fn bounded<'a>(&self, name: &'a str) -> &'a str {
         if self.names.read().contains(name) {
             return name;
@@ -174,8 +174,8 @@ impl Metrics {
         [group, version, plural]
     }
 
-    /// Records the time of one admission plugin or, without a plugin, of a whole phase. `step` is `admit`
-    /// or `validate`.
+    /// Records the time of one admission plugin or, without a plugin, of a whole phase. `step` is
+    /// `admit` or `validate`.
     pub(crate) fn admitted(
         &self,
         step: &str,

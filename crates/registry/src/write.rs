@@ -42,6 +42,7 @@ impl Call<'_> {
     /// Creates an object, or performs the [`Action`](crate::Action) of a resource that stores none.
     pub async fn create(&self, body: Document, options: &WriteOptions) -> Result<Reply> {
         options.validate("CreateOptions", None)?;
+        // Defaulting may add labels, and the strategy for Jobs must know if the client sent none.
         let sent_without_labels = lacks_labels(&body.value);
         let mut object = self.decode(body, options, BodyOrigin::Request)?;
         self.ensure_namespace_matches(&mut object)?;
@@ -87,6 +88,7 @@ impl Call<'_> {
         options: &WriteOptions,
     ) -> Result<Reply> {
         options.validate("PatchOptions", Some(patch_type))?;
+        // Only a client's own patch goes into the audit event.
         if self.is_requested {
             trace::received_other(&patch.value);
         }
@@ -118,6 +120,8 @@ impl Call<'_> {
 
     /// Runs an update or a patch until it commits without a conflict.
     async fn modify(&self, proposal: &Proposal, options: &WriteOptions) -> Result<Reply> {
+        // Of the subresources that take another kind than their parent, only `scale` can be
+        // updated. The others get a 501.
         if self.foreign_endpoint().is_some() && !self.is_scale() {
             return Err(self.not_built());
         }
@@ -193,7 +197,7 @@ impl Call<'_> {
         ))
     }
 
-    /// What `proposal` makes of `old`: decoded, defaulted, and with its fields tracked.
+    /// What `proposal` makes of `old`: decoded, defaulted, and with its `managedFields` updated.
     async fn propose(
         &self,
         proposal: &Proposal,

@@ -54,6 +54,7 @@ impl EventRecorder {
             host: host.into(),
         };
         tokio::spawn(track(async move {
+            // The writer is started again after a panic.
             while task.attempt(writer.run(&mut receiver)).await.is_none() {}
         }));
         Self(sender)
@@ -224,6 +225,7 @@ fn new_event_key(involved_object: &Value) -> Key {
     let suffix = NEXT_SUFFIX.fetch_add(1, Ordering::Relaxed);
 
     let name = involved_object["name"].text();
+    // This leaves room for the suffix within a name's 253 bytes.
     let prefix = &name[..name.floor_char_boundary(230)];
     let namespace = match involved_object["namespace"].text() {
         "" => "default",

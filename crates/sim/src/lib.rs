@@ -77,7 +77,8 @@ impl Simulator {
         self.unseen.is_some()
     }
 
-    /// Whether the cluster is a copy that lacks the source's objects of a resource.
+    /// Whether the cluster is a sealed copy of another, whose objects of this resource could not be
+    /// read.
     fn cannot_see(&self, resource: &Resource) -> bool {
         self.unseen
             .as_ref()

@@ -7,7 +7,7 @@ use skeg_cluster::Cluster;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 /// Runs `work` until it ends or a signal comes. Unlike a signal that ends the process, this lets
-/// temporary folders be removed, such as the one with a copy's keys.
+/// temporary folders be removed, such as the one with the keys of a sealed copy of a cluster.
 pub(crate) async fn unless_stopped<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let mut signals = StopSignals::listen()?;
     tokio::select! {
@@ -39,8 +39,9 @@ impl StopSignals {
         }
     }
 
-    /// Tells systemd, if that is waiting, that the cluster is ready, and stops the cluster at the
-    /// first signal. After a second signal, the requests in progress are not waited for.
+    /// Reports that the cluster is ready to systemd, if it runs as a `Type=notify` service, and
+    /// stops the cluster at the first signal. After a second signal, the requests in progress are
+    /// not waited for.
     pub(crate) async fn serve(mut self, cluster: Cluster) -> ExitCode {
         if let Err(error) = sd_notify::notify(&[sd_notify::NotifyState::Ready]) {
             tracing::warn!("cannot tell systemd that the cluster is ready: {error}");

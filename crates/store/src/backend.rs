@@ -27,7 +27,7 @@ pub trait Transformer: Send + Sync {
 pub struct Unsealed {
     /// The plain value.
     pub plain: Bytes,
-    /// Whether it would be sealed differently now, as after a key rotation. The embedded store
+    /// Whether it would be encrypted differently now, as after a key rotation. The embedded store
     /// rewrites such values when it opens.
     pub is_stale: bool,
 }
@@ -56,12 +56,14 @@ pub(crate) trait Backend: Send {
     /// Makes all the mutations durable, or none. After an error, call [`Self::reopen`] before this.
     fn persist(&mut self, mutations: &[Mutation<'_>]) -> Result<(), BoxError>;
 
-    /// Flushes what was written after the last commit's fsync: the note of the acknowledged revision.
+    /// Flushes what was written after the last commit's fsync: the note of the acknowledged
+    /// revision.
     fn sync(&mut self) -> io::Result<()> {
         Ok(())
     }
 
-    /// Opens the storage afresh after a failure. Returns the revision that it holds, if it holds any.
+    /// Opens the storage afresh after a failure. Returns the revision that it holds, if it holds
+    /// any.
     fn reopen(&mut self) -> Result<Option<u64>, OpenFailure> {
         Ok(None)
     }

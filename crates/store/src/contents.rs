@@ -1,5 +1,5 @@
-//! Collects the records of the embedded store while its file is being read, and writes them to a new
-//! file if some are encrypted with an old key.
+//! Collects the records of the embedded store while its file is being read, and writes them to a
+//! new file if some are encrypted with an old key.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,7 +10,7 @@ use crate::backend::{Backend, Mutation, Row};
 use crate::state::State;
 use crate::{BoxError, OpenFailure, Record, Stored, Transformer};
 
-/// How many rows a copy seals at a time, which bounds its memory.
+/// How many rows [`Contents::copy_to`] encrypts and writes at a time, which bounds its memory.
 const ROWS_AT_ONCE: usize = 1024;
 
 pub(crate) struct Contents<'a, O> {
@@ -28,7 +28,8 @@ impl<'a, O: Stored> Contents<'a, O> {
         }
     }
 
-    /// Unseals and loads one row. The order does not matter, as a backend holds one row for each key.
+    /// Decrypts one row if it is encrypted, and loads it. The order does not matter, as a backend
+    /// holds one row for each key.
     pub(crate) fn add(&self, revision: u64, row: Row<'_>) -> Result<(), OpenFailure> {
         let Row {
             collection,
@@ -65,6 +66,7 @@ impl<'a, O: Stored> Contents<'a, O> {
         Ok(())
     }
 
+    /// Whether any row would be encrypted differently now, as after a key rotation.
     pub(crate) fn has_stale(&self) -> bool {
         self.has_stale.load(Ordering::Relaxed)
     }
@@ -73,8 +75,8 @@ impl<'a, O: Stored> Contents<'a, O> {
         self.state.into_inner()
     }
 
-    /// Seals every record anew, and writes it to an empty backend. The records and the store keep their
-    /// revisions.
+    /// Writes every record to an empty backend, encrypted as the transformer now does it. The
+    /// records and the store keep their revisions.
     pub(crate) fn copy_to(&self, backend: &mut dyn Backend, revision: u64) -> Result<(), BoxError> {
         let state = self.state.lock();
         let tables = state.tables.iter();

@@ -1,5 +1,6 @@
-//! Everything that readers see: the records and the recent history of each collection. This is what
-//! the watch cache is to upstream, except that it is never behind the embedded store.
+//! Skeg's watch cache. It is everything that readers see: the records and the recent history of
+//! each collection. Unlike upstream's watch cache (the `Cacher`), it is never behind the embedded
+//! store.
 
 use std::collections::{BTreeMap, HashMap, VecDeque, vec_deque};
 use std::sync::Arc;
@@ -41,8 +42,8 @@ impl<O: Stored> Shared<O> {
         }
     }
 
-    /// Compacts history, runs `change` under the write lock, and then wakes the watchers that `change`
-    /// has added to its list.
+    /// Compacts history, runs `change` under the write lock, and then wakes the watchers that
+    /// `change` has added to its list.
     pub(crate) fn publish(
         &self,
         options: &Options,
@@ -106,8 +107,8 @@ impl<O> Table<O> {
         Ok(self.history.range(start..))
     }
 
-    /// Makes history start at `revision`, because something changed before then that history does not
-    /// show. Every open watch then ends with a 410, and its client lists again.
+    /// Makes history start at `revision`, because something changed before then that history does
+    /// not show. Every open watch then ends with a 410, and its client lists again.
     pub(crate) fn interrupt(&mut self, revision: u64, woken: &mut Vec<Arc<Subscription>>) {
         self.oldest = revision;
         self.identity.changed_at.store(revision, Ordering::Release);
@@ -208,8 +209,8 @@ impl<O: Stored> State<O> {
             .changed_at
             .store(change.revision, Ordering::Release);
         table.watchers.mark(&table.identity.prefix, change, woken);
-        // History is charged only for the value that was replaced. The new value is in memory anyway
-        // until a later change replaces it.
+        // History is charged only for the value that was replaced. The new value is in memory
+        // anyway until a later change replaces it.
         let replaced_bytes = change
             .previous
             .as_ref()

@@ -82,8 +82,8 @@ impl<O> Clone for Store<O> {
 impl<O: Stored> Store<O> {
     /// Opens the embedded store: locks `folder`, creating it if need be, and loads every record.
     ///
-    /// A folder that is refused is left as it was. If any value is encrypted with an old key, all are
-    /// written to a new file, so that nothing under the old key is left.
+    /// A folder that is refused is left as it was. If any value is encrypted with an old key, all
+    /// are written to a new file, so that nothing under the old key is left.
     pub fn open(folder: impl AsRef<Path>, options: Options) -> Result<Self, OpenError> {
         let folder = folder.as_ref();
         let transformer = options.transformer.as_deref();
@@ -103,8 +103,8 @@ impl<O: Stored> Store<O> {
         Ok(Self::start(state, revision, Box::new(backend), options))
     }
 
-    /// Opens the store on etcd: loads every record, and starts tasks on the current runtime that follow
-    /// etcd's changes.
+    /// Opens the store on etcd: loads every record, and starts tasks on the current runtime that
+    /// follow etcd's changes.
     pub async fn connect(
         etcd: Etcd,
         codec: Arc<dyn Codec<O>>,
@@ -209,13 +209,13 @@ impl<O: Stored> Store<O> {
     /// visible when this returns. A commit that is cancelled after its first poll still runs.
     ///
     /// On etcd a commit may write each key only once, and writes to different collections share one
-    /// revision. Several writes to one collection take several transactions, so a crash can leave an
-    /// extra record behind (see `etcd/commit.rs`).
+    /// revision. Several writes to one collection take several transactions, so a crash can leave
+    /// an extra record behind (see `etcd/commit.rs`).
     pub async fn commit(
         &self,
         mut writes: Vec<Write<O>>,
     ) -> Result<Vec<Arc<Change<O>>>, CommitError> {
-        // On etcd the codec first gives a value another encoding, and that one is sealed later.
+        // On etcd the codec first gives a value another encoding, and that one is encrypted later.
         let transformer = self
             .0
             .options

@@ -18,7 +18,7 @@ pub struct Write<O> {
     /// The new value, or `None` for a deletion.
     pub(crate) object: Option<O>,
     pub(crate) time_to_live: Option<Duration>,
-    /// The value as the transformer sealed it, if it did.
+    /// The value as the transformer encrypted it, if it did.
     pub(crate) sealed: Option<Bytes>,
     pub(crate) precondition: Option<Precondition>,
 }
@@ -99,8 +99,8 @@ impl<O: Stored> Write<O> {
         }
     }
 
-    /// Checks the key and seals the value. The caller does this, which spares the committer's one
-    /// thread the work.
+    /// Checks the key, and encrypts the value if it is to be encrypted at rest. The caller does
+    /// this, which spares the committer's one thread the work.
     pub(crate) fn prepare(
         &mut self,
         transformer: Option<&dyn Transformer>,

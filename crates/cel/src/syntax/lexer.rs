@@ -41,6 +41,7 @@ impl<'a> Lexer<'a> {
         found
     }
 
+    /// Consumes characters as long as `belongs` holds, and returns them.
     fn run(&mut self, belongs: impl Fn(char) -> bool) -> &'a str {
         let rest = self.rest();
         let length = rest
@@ -85,6 +86,7 @@ impl<'a> Lexer<'a> {
         if radix == 10 && self.digit_follows(1) && self.eat(".") {
             self.run(|character| character.is_ascii_digit());
         }
+        // The length of what would precede an exponent's digits: `e`, or `e` and a sign.
         let marks = if self
             .rest()
             .get(1..2)
@@ -114,6 +116,7 @@ impl<'a> Lexer<'a> {
         token.map_or_else(|| issue(start, "the number is out of range"), Ok)
     }
 
+    /// Reads an identifier, a keyword, or a quoted literal with its prefix, such as `r"a"`.
     fn word(&mut self) -> Result<Token<'a>, Issue> {
         let word = self.run(|character| character.is_ascii_alphanumeric() || character == '_');
         let prefix = word.to_ascii_lowercase();

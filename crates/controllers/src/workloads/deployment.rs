@@ -86,6 +86,8 @@ impl DeploymentController {
             rollback::roll_back(control, deployment, &sets, revision).await?;
             return Ok(Action::await_change());
         }
+        // As in upstream's `isScalingEvent`: `spec.replicas` has changed since an active ReplicaSet
+        // was last scaled.
         let is_scaling_event = sets
             .sizes()
             .iter()

@@ -129,7 +129,8 @@ pub(super) fn with_unfit_nodes(
     }
 }
 
-/// Words the scheduler's reasons to follow the name of a node, such as `were unschedulable`.
+/// Joins the scheduler's reasons without their leading `node(s)`, as in `were unschedulable`, so
+/// that they can follow the names of nodes.
 pub(super) fn describe(reasons: &[Reason]) -> String {
     let texts = reasons.iter().map(|reason| match reason.predicate() {
         Some(predicate) => predicate.to_owned(),

@@ -1,7 +1,8 @@
 //! Lists every object of a running cluster.
 //!
 //! It needs no discovery, whose form differs between versions: it lists the built-in resources, and
-//! then those of the CRDs that it found. What RBAC does not allow becomes a gap in the report.
+//! then those of the CRDs that it found. What RBAC does not allow is named in the report as a gap:
+//! something that could not be checked.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -36,7 +37,8 @@ struct Reader<'a> {
 #[derive(Default)]
 struct Listing {
     objects: Vec<Value>,
-    /// Why they may not be all, as the start of a sentence that goes on with resources.
+    /// Why objects may be missing, such as `RBAC does not let you list`. The report appends the
+    /// names of the resources.
     failure: Option<String>,
 }
 
@@ -98,7 +100,8 @@ pub(super) async fn read(
 }
 
 impl Reader<'_> {
-    /// Returns the resources that could not be read whole, each after the reason.
+    /// Adds the objects of `resources` to `contents`. Returns a pair of reason and resource for
+    /// each resource that could not be read in full.
     async fn read_all(
         &self,
         resources: Vec<Listable>,

@@ -20,7 +20,7 @@ impl SchemaViolation {
         }
     }
 
-    /// Prefixes the path with the step that led to it, as the walk unwinds.
+    /// Prefixes the path with the path element (`step`) that led to it, as the walk unwinds.
     fn below(self, step: &str) -> Self {
         Self {
             path: step::describe(step) + &self.path,
@@ -57,8 +57,9 @@ fn walk(value: &Value, shape: Shape<'_>) -> Result<FieldSet, SchemaViolation> {
     }
 }
 
-/// Collects the fields of a map. A field that the schema declares is a member of the set only if it
-/// has no parts. Any other entry is a member in addition to its parts.
+/// Collects the fields of a map. The applier owns a field that the schema declares, such as `spec`,
+/// only if its value is a scalar, atomic, null or an empty map. Otherwise it owns just what is
+/// inside. It always owns an entry that the schema does not name, such as a label.
 fn entries(map: &Map, shape: Shape<'_>) -> Result<FieldSet, SchemaViolation> {
     let mut set = FieldSet {
         member: map.is_empty(),
@@ -79,6 +80,8 @@ fn entries(map: &Map, shape: Shape<'_>) -> Result<FieldSet, SchemaViolation> {
     Ok(set)
 }
 
+/// Collects the items of a list of type `set` or `map`. The applier owns each item, and the fields
+/// that it sets in it.
 fn keyed_items(items: &[Value], shape: Shape<'_>) -> Result<FieldSet, SchemaViolation> {
     let mut children = Vec::with_capacity(items.len());
     let steps =

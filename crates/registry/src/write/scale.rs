@@ -17,6 +17,8 @@ impl Call<'_> {
         self.subresource() == "scale"
     }
 
+    /// Where the kind keeps its replica counts and selector. It fails with a 501 if the kind has no
+    /// such paths.
     fn scale_paths(&self) -> Result<ScalePaths> {
         self.resource()
             .rules()?

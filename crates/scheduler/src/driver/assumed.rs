@@ -24,8 +24,8 @@ pub(super) enum VolumeBindingError {
     TimedOut,
 }
 
-/// Whether an assumed pod is having one of the same claims bound or allocated. Two pods must not
-/// both choose a volume or devices for one claim.
+/// Whether `placement` would bind a PVC, or allocate a ResourceClaim, that an assumed pod already
+/// waits for. Two pods must not both choose a volume or devices for one claim.
 pub(super) fn shares_a_claim(placement: &Placement, snapshot: &Snapshot) -> bool {
     let assumed = || snapshot.assumed.values();
     let shares_a_pvc = placement.volumes.iter().any(|own| {

@@ -1,4 +1,5 @@
-//! Protobuf's wire format: varints, tags and length-delimited fields.
+//! Protobuf's wire format: varints, tags and length-delimited fields. A `tag` here is the field
+//! number alone, without the wire type.
 
 use super::Error;
 

@@ -14,7 +14,8 @@ use crate::place::Place;
 
 /// The most memory that the copies made for anchors and aliases may take in total.
 const MAX_COPIED_BYTES: usize = 16 << 20;
-/// A tree takes up to about eight times the bytes of its text.
+/// How far each byte of text raises that limit in [`AliasBudget::allow_for`]. A value tree takes up
+/// to about eight times the bytes of its text, so this allows two copies of it.
 const COPIED_BYTES_PER_BYTE: usize = 16;
 
 const MAX_REPORTED_DUPLICATES: usize = 100;
@@ -139,7 +140,7 @@ struct Node {
     merges: bool,
 }
 
-/// Roughly the memory that a copy takes.
+/// Roughly the bytes of memory that a clone of `value` takes.
 fn weight(value: &Value) -> usize {
     size_of::<Value>()
         + value.text().len()

@@ -48,8 +48,8 @@ fn describe_group(group: &Group) -> Value {
     value!({"metadata": {"name": (&group.name)}, "versions": versions})
 }
 
-/// Builds the APIVersionDiscovery for a version. That of an aggregated API is stale if its server
-/// failed the last check.
+/// Builds the APIVersionDiscovery for a version. An aggregated API's version is marked stale if its
+/// server failed the last check.
 fn describe_version(version: &Str, served_by: &ServedBy) -> Value {
     let (resources, is_fresh) = match served_by {
         ServedBy::Local(resources) => {

@@ -24,7 +24,8 @@ pub(super) struct Needs {
 struct KeyedObjects {
     kind: &'static str,
     objects: Informer,
-    /// Whether a missing object is taken to exist, as in a copy that could not read this kind.
+    /// Whether a missing object is taken to exist, as in a sealed copy of a cluster that could not
+    /// read this kind.
     is_presumed: bool,
 }
 

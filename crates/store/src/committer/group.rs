@@ -1,5 +1,5 @@
-//! Group commit: the commits that will share one fsync, checked against each other before any of them
-//! is visible.
+//! Group commit: the commits that will share one fsync, checked against each other before any of
+//! them is visible.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -20,9 +20,11 @@ const MAX_BYTES: usize = 8 << 20;
 /// A table's index and a key in it.
 type Address = (usize, Arc<str>);
 
+/// A write that has passed its checks, and waits to be persisted.
 struct Staged<O> {
     collection: Arc<CollectionId>,
     change: Arc<Change<O>>,
+    /// The encrypted value, if it is encrypted at rest.
     sealed: Option<Bytes>,
 }
 
@@ -126,7 +128,8 @@ impl<O: Stored> Group<O> {
         }
     }
 
-    /// Stages the deletion of the records that are due, unless this group has written them again.
+    /// Stages the deletion of the records whose time to live has run out, unless this group has
+    /// written them again.
     pub(super) fn stage_expired(&mut self, expiries: &BTreeSet<Expiry>) {
         let now = self.now;
         let due = expiries.iter().take_while(|(time, ..)| *time <= now);

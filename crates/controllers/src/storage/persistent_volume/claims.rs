@@ -224,7 +224,8 @@ impl PersistentVolumeController {
 
     /// Asks an external provisioner for a PV, by naming it in an annotation of the PVC.
     async fn request_volume(&self, mut tree: Value, provisioner: &str) -> Result<()> {
-        // In a copy, the simulator stands in for every provisioner under its own name.
+        // In a sealed copy of a cluster, the simulator stands in for every provisioner under its
+        // own name.
         let migrated_to = migration::driver_for(provisioner).filter(|_| !self.is_copy);
         let provisioner = migrated_to.unwrap_or(provisioner);
         if provisioner.starts_with("kubernetes.io/")

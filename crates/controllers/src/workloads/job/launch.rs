@@ -61,13 +61,15 @@ pub(super) struct Launch<'a> {
 }
 
 impl<'a> Launch<'a> {
+    /// Compares the Job's active pods with the number that it wants. The plan either deletes pods
+    /// or creates them, never both.
     pub(super) fn plan(job: &Value, tally: &Tally<'a>, streak: FailureStreak, now: i64) -> Self {
         let spec = Job::of(job).spec();
         let active = count(tally.active());
         let wanted = match spec.completions().opt() {
             _ if spec.suspend().get() => 0,
             Some(completions) => spec.parallelism().get().min(completions - tally.succeeded),
-            // In a work queue, one success means that the queue is empty.
+            // A Job without `completions` starts no more pods once one has succeeded.
             None if tally.succeeded > 0 => active,
             None => spec.parallelism().get(),
         };
