@@ -14,7 +14,7 @@ use skeg_runtime::{Backoff, Clock};
 use skeg_schema::api::apiextensions::v1::{CustomResourceDefinition, CustomResourceDefinitionMut};
 
 use super::dependents::wait_until_collected;
-use super::{RETRY_DELAY, is_overtaken};
+use super::{RETRY_DELAY, is_conflict_or_gone};
 
 const BACKOFF: Backoff = Backoff::new(RETRY_DELAY, Duration::from_secs(60));
 const CONCURRENT_DELETES: usize = 64;
@@ -22,21 +22,21 @@ const CONCURRENT_DELETES: usize = 64;
 /// Cleans up after one CRD, retrying with backoff. It runs until all of the CRD's objects are gone,
 /// which their finalizers may delay indefinitely.
 ///
-/// `collected` is a connection to this cluster if a garbage collector runs on it. The CRD then also
-/// stays until the dependents of its objects are deleted.
+/// `gc_connection` is a connection to this cluster if a garbage collector runs on it. The CRD then
+/// also stays until the dependents of its objects are deleted.
 pub(super) async fn run(
     registry: Arc<Registry>,
-    collected: Option<Connection>,
+    gc_connection: Option<Connection>,
     definition: Arc<Value>,
 ) {
     let mut failures = 0;
-    while let Err(error) = attempt(&registry, collected.as_ref(), &definition).await {
+    while let Err(error) = attempt(&registry, gc_connection.as_ref(), &definition).await {
         // After a conflict (409) try again at once. After a 404 the CRD is gone.
-        if !is_overtaken(&error, &definition) {
+        if !is_conflict_or_gone(&error, &definition) {
             let message = format!("could not issue all deletes: {}", error.message);
             // A failure to set the condition can be ignored, as the next attempt sets it again.
             drop(
-                report(
+                set_terminating(
                     &registry,
                     &definition,
                     true,
@@ -56,7 +56,7 @@ pub(super) async fn run(
 /// Makes one attempt to delete the CRD's objects and remove its finalizer.
 async fn attempt(
     registry: &Registry,
-    collected: Option<&Connection>,
+    gc_connection: Option<&Connection>,
     definition: &Value,
 ) -> Result<()> {
     let spec = CustomResourceDefinition::of(definition).spec();
@@ -72,7 +72,7 @@ async fn attempt(
             let is_resumed = conditions::find(definition, "Terminating")
                 .is_some_and(|found| found["reason"] != "InstanceDeletionPending");
             let had_objects = is_resumed || resource.collection().snapshot().iter().len() > 0;
-            report(
+            set_terminating(
                 registry,
                 definition,
                 true,
@@ -80,11 +80,11 @@ async fn attempt(
                 "CustomResource deletion is in progress",
             )
             .await?;
-            empty(registry, resource).await?;
-            if let Some(connection) = collected.filter(|_| had_objects) {
+            delete_all(registry, resource).await?;
+            if let Some(connection) = gc_connection.filter(|_| had_objects) {
                 wait_until_collected(connection, &resource.group, &resource.plural).await?;
             }
-            report(
+            set_terminating(
                 registry,
                 definition,
                 false,
@@ -94,7 +94,7 @@ async fn attempt(
             .await
         }
         _ => {
-            report(
+            set_terminating(
                 registry,
                 definition,
                 false,
@@ -107,7 +107,7 @@ async fn attempt(
 }
 
 /// Deletes every object of a resource, and waits until all are gone.
-async fn empty(registry: &Registry, resource: &Arc<Resource>) -> Result<()> {
+async fn delete_all(registry: &Registry, resource: &Arc<Resource>) -> Result<()> {
     let delete = |object: Object| async move {
         let object = object.tree()?;
         // Admission is skipped, because the operator behind a webhook is often uninstalled before
@@ -149,7 +149,7 @@ async fn empty(registry: &Registry, resource: &Arc<Resource>) -> Result<()> {
 }
 
 /// Sets the CRD's Terminating condition. Setting it to false also removes the cleanup finalizer.
-async fn report(
+async fn set_terminating(
     registry: &Registry,
     definition: &Value,
     holds: bool,

@@ -39,7 +39,7 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 struct Controller {
     registry: Arc<Registry>,
     /// A connection to this cluster, if it has a garbage collector to wait for.
-    collected: Option<Connection>,
+    gc_connection: Option<Connection>,
     collection: Collection,
     outlines: Mirror<CrdIndex>,
     tasks: JoinSet<()>,
@@ -51,12 +51,12 @@ struct Controller {
 ///
 /// Pass a connection to this cluster as the second argument if a garbage collector runs on it. The
 /// deletion of a CRD then waits for the dependents of its objects.
-pub async fn run(registry: Arc<Registry>, collected: Option<Connection>) {
+pub async fn run(registry: Arc<Registry>, gc_connection: Option<Connection>) {
     let collection = collection_of(registry.store(), GROUP, PLURAL);
     let outlines = Mirror::new(vec![collection.clone()], CrdIndex::default());
     let mut controller = Controller {
         registry,
-        collected,
+        gc_connection,
         collection,
         outlines,
         tasks: JoinSet::new(),
@@ -85,7 +85,7 @@ impl Controller {
                 self.sync_finalizer_task(&name, definition.as_ref());
                 if let Some(definition) = definition
                     && let Err(error) = reconcile(&self.registry, &definition, &self.outlines).await
-                    && !is_overtaken(&error, &definition)
+                    && !is_conflict_or_gone(&error, &definition)
                 {
                     dirty.insert(name);
                 }
@@ -125,7 +125,7 @@ impl Controller {
         if let Some(definition) = terminating {
             let task = self.tasks.spawn(track(cleanup::run(
                 self.registry.clone(),
-                self.collected.clone(),
+                self.gc_connection.clone(),
                 definition.clone(),
             )));
             self.cleanups
@@ -141,16 +141,16 @@ fn awaits_cleanup(definition: &Value) -> bool {
 
 /// Whether a write failed only because the CRD has changed or gone since it was read. Any other
 /// error is logged.
-fn is_overtaken(error: &skeg_object::Status, definition: &Value) -> bool {
-    let is_overtaken = matches!(error.code, 404 | 409);
-    if !is_overtaken {
+fn is_conflict_or_gone(error: &skeg_object::Status, definition: &Value) -> bool {
+    let is_conflict_or_gone = matches!(error.code, 404 | 409);
+    if !is_conflict_or_gone {
         tracing::warn!(
             definition = definition.name(),
             error = ?error.message,
             "cannot update a definition"
         );
     }
-    is_overtaken
+    is_conflict_or_gone
 }
 
 /// Updates a CRD's accepted names and its conditions.

@@ -26,7 +26,7 @@ pub(crate) struct Forecast {
     pub after: World,
     pub difference: Difference,
     /// The webhook calls that the copy did not make during the change.
-    withheld: Vec<SkippedCall>,
+    skipped_calls: Vec<SkippedCall>,
     /// Whether the copy came to rest before the timeout.
     has_settled: bool,
 }
@@ -67,13 +67,13 @@ impl Forecast {
     /// Lets the copy settle for at most `timeout`, and compares it with `before`.
     pub(crate) async fn since(before: World, replica: &mut Replica, timeout: Duration) -> Self {
         let has_settled = replica.settle(timeout).await;
-        let withheld = replica.withheld();
+        let skipped_calls = replica.take_skipped_calls();
         let after = observe(replica);
         Self {
             difference: Difference::between(&before, &after),
             before,
             after,
-            withheld,
+            skipped_calls,
             has_settled,
         }
     }
@@ -146,7 +146,7 @@ impl Forecast {
     /// unless the change itself has repaired them.
     fn refusing_webhooks(&self) -> Vec<Finding> {
         let mut findings = Vec::new();
-        for call in &self.withheld {
+        for call in &self.skipped_calls {
             if let SkippedCall::Admission(name) = call
                 && !extensions::failing_closed(&self.before, name).is_empty()
             {

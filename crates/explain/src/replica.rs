@@ -240,7 +240,7 @@ impl Replica {
 
     /// Returns the webhook calls that the copy has skipped since it came to rest, or since this was
     /// last called. Each is also recorded for the report.
-    pub(crate) fn withheld(&mut self) -> Vec<SkippedCall> {
+    pub(crate) fn take_skipped_calls(&mut self) -> Vec<SkippedCall> {
         let calls = Vec::from_iter(self.seal.take());
         for call in &calls {
             match call {

@@ -218,7 +218,7 @@ pub(crate) trait Check {
     /// Runs `checks`, and tags their errors with `category`. An update may fail them if the stored
     /// object already has an error of that category. Upstream calls this ratcheting, and does it
     /// with options such as `AllowInvalidLabelValueInSelector`.
-    fn tolerated_if_stored(&mut self, category: &'static str, checks: impl FnOnce(&mut Errors)) {
+    fn ratcheted(&mut self, category: &'static str, checks: impl FnOnce(&mut Errors)) {
         let errors = self.errors();
         let first_new = errors.len();
         checks(errors);

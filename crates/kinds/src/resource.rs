@@ -41,7 +41,7 @@ fn validate_expression(source: Text<'_>, errors: &mut Errors) {
         Ok((_, cost)) => {
             errors.forbidden_if(cost > MAX_COST, source, "too complex, exceeds cost limit")
         }
-        Err(why) => errors.tolerated_if_stored("selector for gated fields", |errors| {
+        Err(why) => errors.ratcheted("selector for gated fields", |errors| {
             errors.push(source.invalid(format!("compilation failed: {why}")))
         }),
     }

@@ -63,7 +63,7 @@ impl Rules<'_> {
     }
 
     /// Validation ratcheting: forgives an update's error if the stored object already has an error
-    /// of the same category. `Check::tolerated_if_stored` assigns the categories.
+    /// of the same category. `Check::ratcheted` assigns the categories.
     fn drop_ratcheted_errors(&self, write: &Write<'_>, errors: &mut Errors) {
         let Some(old) = write.old else { return };
         if errors.iter().all(|error| error.tolerance.is_none()) {

@@ -22,7 +22,7 @@ pub(crate) fn validate(selector: LabelSelector<'_>, errors: &mut Errors) {
             );
         }
         errors.format(expression.key(), names::qualified_name);
-        errors.tolerated_if_stored("value in a label selector", |errors| {
+        errors.ratcheted("value in a label selector", |errors| {
             validate_values(expression.values(), errors)
         });
     }
@@ -127,7 +127,7 @@ pub(crate) fn validate_node_term(
         }
         errors.format(expression.key(), names::qualified_name);
         if is_required {
-            errors.tolerated_if_stored("value in a node selector", |errors| {
+            errors.ratcheted("value in a node selector", |errors| {
                 validate_values(values, errors)
             });
         }

@@ -65,7 +65,7 @@ pub struct Traits {
     pub expires: bool,
     /// Whether a cluster tends to have many similar objects of the kind, which the store then keeps
     /// compressed in memory.
-    pub numerous: bool,
+    pub is_compressed_in_memory: bool,
     /// Whether finalizers must have a domain.
     pub qualified_finalizers: bool,
     /// The deprecation warning that every request for the kind gets.
@@ -95,7 +95,7 @@ impl Traits {
         dependents: Dependents::Deleted,
         propagation_warning: None,
         expires: false,
-        numerous: false,
+        is_compressed_in_memory: false,
         qualified_finalizers: true,
         deprecation: None,
         former_api_version: None,

@@ -102,7 +102,7 @@ pub(crate) fn validate_review_versions(
         errors.invalid_if(!seen.insert(version.get()), version, "duplicate version");
         errors.format(version, names::dns_1035_label);
     }
-    errors.tolerated_if_stored("unknown review versions", |errors| {
+    errors.ratcheted("unknown review versions", |errors| {
         let is_usable = seen.contains("v1") || seen.contains("v1beta1");
         errors.invalid_if(
             !is_usable,

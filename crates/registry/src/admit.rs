@@ -70,8 +70,8 @@ impl Call<'_> {
         outcome
     }
 
-    /// Reinvocation: runs the mutating plugins that come before `current` once more, so that they see
-    /// what a webhook has added.
+    /// Reinvocation: runs the mutating plugins that come before `current` once more, so that they
+    /// see what a webhook has added.
     pub async fn mutate_again(
         &self,
         current: &dyn Admission,

@@ -192,14 +192,14 @@ impl<'a> Call<'a> {
     }
 
     /// The subresource, if it takes objects of a kind of its own, such as `Scale`.
-    pub(crate) fn foreign_endpoint(&self) -> Option<&Subresource> {
+    pub(crate) fn subresource_with_own_kind(&self) -> Option<&Subresource> {
         self.endpoint()
             .filter(|endpoint| endpoint.kind != self.resource.kind)
     }
 
     /// The `apiVersion` and `kind` of the objects that this call takes.
     pub fn kind(&self) -> (&str, &str) {
-        match self.foreign_endpoint() {
+        match self.subresource_with_own_kind() {
             Some(endpoint) => (&endpoint.api_version, &endpoint.kind),
             None => (&self.resource.api_version, &self.resource.kind),
         }
@@ -207,16 +207,16 @@ impl<'a> Call<'a> {
 
     /// The schema of the objects that this call takes.
     pub fn schema(&self) -> Result<&Schema> {
-        match self.foreign_endpoint() {
+        match self.subresource_with_own_kind() {
             Some(endpoint) => builtin::by_kind(&endpoint.api_version, &endpoint.kind)
-                .ok_or_else(|| self.not_built()),
+                .ok_or_else(|| self.not_implemented()),
             None => Ok(self.resource.rules()?.schema),
         }
     }
 
     /// Whether the objects that this call takes are of a custom kind.
     pub fn is_custom(&self) -> bool {
-        self.resource.is_custom() && self.foreign_endpoint().is_none()
+        self.resource.is_custom() && self.subresource_with_own_kind().is_none()
     }
 
     /// Fails unless the caller may also do `verb` to the same object.
@@ -234,7 +234,7 @@ impl<'a> Call<'a> {
     }
 
     /// The 501 for a subresource that discovery lists but Skeg does not implement.
-    pub(crate) fn not_built(&self) -> Status {
+    pub(crate) fn not_implemented(&self) -> Status {
         let path = [self.access.resource, self.access.subresource].join("/");
         Status::new(
             501,

@@ -126,8 +126,8 @@ impl Catalog {
             .filter(move |resource| resource.group == group)
     }
 
-    /// Whether a CRD may serve this resource. It cannot replace a built-in one, whose keys in the store
-    /// it might share.
+    /// Whether a CRD may serve this resource. It cannot replace a built-in one, whose keys in the
+    /// store it might share.
     fn may_be_custom(&self, group: &str, plural: &str) -> bool {
         group.contains('.') && self.built_in_versions(group, plural).next().is_none()
     }
@@ -282,8 +282,8 @@ pub(crate) fn stored_version(
     }
 }
 
-/// Kubernetes' order of version priority: `v2` before `v1`, `v1` before `v2beta1`, beta before alpha,
-/// and all of those before any other name.
+/// Kubernetes' order of version priority: `v2` before `v1`, `v1` before `v2beta1`, beta before
+/// alpha, and all of those before any other name.
 pub fn version_order(version: &str) -> impl Ord {
     let rank = || -> Option<(u8, u64, u64)> {
         let numbers = version.strip_prefix('v')?;

@@ -8,11 +8,12 @@ use crate::{Attempt, Call, Operation, Result};
 impl Call<'_> {
     /// Whether the subresource takes options from the query, and opens a stream.
     pub fn connects(&self) -> bool {
-        self.foreign_endpoint()
+        self.subresource_with_own_kind()
             .is_some_and(|endpoint| endpoint.kind.ends_with("Options"))
     }
 
-    /// Runs admission on the request, and returns its options, such as `PodExecOptions`, as admitted.
+    /// Runs admission on the request, and returns its options, such as `PodExecOptions`, as
+    /// admitted.
     pub async fn connect(&self, mut options: Value) -> Result<Value> {
         let (api_version, kind) = self.kind();
         options

@@ -1,6 +1,6 @@
-//! Translates between objects as Skeg holds them in memory and as kube-apiserver keeps them in etcd:
-//! protobuf in the storage version for most built-in kinds, and JSON for the rest. Both servers can
-//! then share one etcd.
+//! Translates between objects as Skeg holds them in memory and as kube-apiserver keeps them in
+//! etcd: protobuf in the storage version for most built-in kinds, and JSON for the rest. Both
+//! servers can then share one etcd.
 
 mod crd_v1beta1;
 #[cfg(test)]
@@ -136,7 +136,8 @@ impl Codec<Encoded> for EtcdCodec {
                 (schema, tree) => return Ok(protobuf::encode(schema, &tree).into()),
             },
         };
-        // Upstream ends JSON with a newline. With the same bytes, it sees that an update changes nothing.
+        // Upstream ends JSON with a newline. With the same bytes, it sees that an update changes
+        // nothing.
         text.push(b'\n');
         Ok(text.into())
     }

@@ -1,8 +1,8 @@
 //! How large and how deep a stored object may be.
 //!
 //! An object that was accepted must stay updatable and deletable. So an update has a little more
-//! room than a create, a status update more again, and a deletion has no limit. A write that does not
-//! make an object larger is never refused.
+//! room than a create, a status update more again, and a deletion has no limit. A write that does
+//! not make an object larger is never refused.
 
 use skeg_object::json::{MAX_DEPTH, MAX_TRUSTED_DEPTH};
 use skeg_object::{Status, Value};
@@ -17,8 +17,8 @@ use crate::{Attempt, Encoded, Operation, Resource, Result};
 const ETCD_LIMIT: usize = 1536 << 10;
 const MAX_CREATED: usize = ETCD_LIMIT - (16 << 10);
 const MAX_UPDATED: usize = ETCD_LIMIT - (12 << 10);
-/// The 4 KiB that remain are for a deletionTimestamp and finalizers, and for what the request to etcd
-/// adds: keys and encryption.
+/// The 4 KiB that remain are for a deletionTimestamp and finalizers, and for what the request to
+/// etcd adds: keys and encryption.
 const MAX_WITH_STATUS: usize = ETCD_LIMIT - (4 << 10);
 
 /// The limits of one write.
@@ -53,11 +53,13 @@ impl<'a> Limits<'a> {
         }
     }
 
-    /// Checks the nesting of the final object. The parser checked the request, but patches, defaults
-    /// and webhooks can add levels, and a client must be able to send back what it has read.
+    /// Checks the nesting of the final object. The parser checked the request, but patches,
+    /// defaults and webhooks can add levels, and a client must be able to send back what it has
+    /// read.
     pub(crate) fn check_depth(&self, object: &Value) -> Result<()> {
         let depth_of = |object: &Value| {
-            // The metadata is left out. Only its managed fields can be deep, and the parsers allow for them.
+            // The metadata is left out. Only its managed fields can be deep, and the parsers allow
+            // for them.
             let content = object.entries().filter(|(key, _)| *key != "metadata");
             1 + content.map(|(_, value)| value.depth()).max().unwrap_or(0)
         };

@@ -29,8 +29,10 @@ pub struct Page {
 impl Call<'_> {
     /// Reads the object. With a `resource_version`, the answer is not older than that.
     pub async fn get(&self, resource_version: &str) -> Result<Reply> {
-        if (self.foreign_endpoint().is_some() && !self.is_scale()) || self.subresource() == "log" {
-            return Err(self.not_built());
+        if (self.subresource_with_own_kind().is_some() && !self.is_scale())
+            || self.subresource() == "log"
+        {
+            return Err(self.not_implemented());
         }
         let since = Instant::now();
         self.wait_for_revision(parse_revision(resource_version)?)
@@ -49,8 +51,8 @@ impl Call<'_> {
         let mut pace = Pace::default();
         let (snapshot, start) = self.snapshot_and_start(options, &selection.prefix).await?;
         selection.check(self.resource().collection())?;
-        // Upstream answers resourceVersion 0 from its watch cache, which ignores the limit. Clients count
-        // on that.
+        // Upstream answers resourceVersion 0 from its watch cache, which ignores the limit. Clients
+        // count on that.
         let is_unpaged = options.limit == 0 || (options.resource_version == "0" && start.is_none());
         let limit = if is_unpaged {
             usize::MAX

@@ -12,8 +12,8 @@ use skeg_object::{Str, Value};
 use crate::resource::split_key;
 use crate::{Collection, Object, Store, collection_of};
 
-/// The state in a [`Mirror`], built from parsed objects. In each method, `source` is the position of
-/// the object's collection among those that the mirror was given.
+/// The state in a [`Mirror`], built from parsed objects. In each method, `source` is the position
+/// of the object's collection among those that the mirror was given.
 pub trait Projection {
     /// Takes in an object that was created or updated.
     fn put(&mut self, source: usize, tree: Value, stored: Object);
@@ -27,8 +27,8 @@ pub trait Projection {
 
 /// Like [`Projection`], for state that has no need to parse every object.
 pub trait Index {
-    /// Applies one change to the object with this namespace and name. A creation has no `old`, and a
-    /// deletion no `new`.
+    /// Applies one change to the object with this namespace and name. A creation has no `old`, and
+    /// a deletion no `new`.
     fn replace(
         &mut self,
         source: usize,
@@ -89,8 +89,8 @@ impl<P: Index> Mirror<P> {
         }
     }
 
-    /// Brings the projection up to date, and returns it. Reading the same mirror again while holding
-    /// the guard can deadlock.
+    /// Brings the projection up to date, and returns it. Reading the same mirror again while
+    /// holding the guard can deadlock.
     pub fn read(&self) -> MappedRwLockReadGuard<'_, P> {
         let mut state = self.state.read();
         if state.is_behind(&self.sources) {
@@ -152,8 +152,8 @@ struct Entries<T> {
 }
 
 impl<T> Cache<T> {
-    /// `project` makes the value from an object in its storage version. It first runs when the cache
-    /// is first read.
+    /// `project` makes the value from an object in its storage version. It first runs when the
+    /// cache is first read.
     pub fn new(store: &Store, group: &str, plural: &str, project: fn(Value) -> T) -> Self {
         Self(Mirror::new(
             vec![collection_of(store, group, plural)],

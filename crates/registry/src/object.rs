@@ -88,7 +88,7 @@ impl Encoded {
             .unwrap_or(1);
         let version_at = after(body_at, br#""uid":""#).and_then(|at| after(at, br#"""#));
         let opening = &json[..body_at];
-        let json = match version_at.filter(|_| is_numerous(opening)) {
+        let json = match version_at.filter(|_| is_held_compressed(opening)) {
             Some(at) => Packed::new(json, opening, at),
             None => Packed::plain(json),
         };
@@ -130,7 +130,7 @@ impl Encoded {
 
 /// Whether the kind is one that clusters have very many of, and so is held compressed. `opening` is
 /// the start of an object's JSON, such as `{"kind":"Pod","apiVersion":"v1",`.
-fn is_numerous(opening: &[u8]) -> bool {
+fn is_held_compressed(opening: &[u8]) -> bool {
     let mut values = str::from_utf8(opening)
         .unwrap_or_default()
         .split('"')
@@ -138,7 +138,9 @@ fn is_numerous(opening: &[u8]) -> bool {
         .step_by(4);
     let named = values.next().zip(values.next());
     named.is_some_and(|(kind, api_version)| {
-        skeg_kinds::strategy(api_version, kind).traits().numerous
+        skeg_kinds::strategy(api_version, kind)
+            .traits()
+            .is_compressed_in_memory
     })
 }
 
@@ -225,8 +227,8 @@ impl Object {
         self.tree_without(&[])
     }
 
-    /// Parses the object without its managed fields, which would be half of the work. The result can
-    /// be sent as an update: one without managed fields keeps those that are stored.
+    /// Parses the object without its managed fields, which would be half of the work. The result
+    /// can be sent as an update: one without managed fields keeps those that are stored.
     pub fn content(&self) -> Result<Value> {
         self.tree_without(MANAGED_FIELDS)
     }

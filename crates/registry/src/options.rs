@@ -1,5 +1,5 @@
-//! `CreateOptions`, `UpdateOptions`, `PatchOptions`, `DeleteOptions` and `ListOptions`, as the client
-//! gave them, and their validation.
+//! `CreateOptions`, `UpdateOptions`, `PatchOptions`, `DeleteOptions` and `ListOptions`, as the
+//! client gave them, and their validation.
 
 use skeg_object::{Errors, GroupName, Path, Status, Value, value};
 use skeg_schema::api::meta::v1 as meta;
@@ -44,7 +44,8 @@ pub struct WriteOptions {
     pub field_manager: String,
     /// The request's `User-Agent`, which names the field manager if `field_manager` is empty.
     pub user_agent: String,
-    /// What to do with unknown and duplicate fields: `Strict`, `Warn` or `Ignore`. Empty means `Warn`.
+    /// What to do with unknown and duplicate fields: `Strict`, `Warn` or `Ignore`. Empty means
+    /// `Warn`.
     pub field_validation: String,
     /// Whether a server-side apply takes over the fields that it conflicts on.
     pub force: Option<bool>,

@@ -50,8 +50,8 @@ impl Packed {
         }
     }
 
-    /// Compresses `text` from `at` on, unless it is long. The dictionary is an earlier text that also
-    /// starts with `series`, which is the opening that names the kind.
+    /// Compresses `text` from `at` on, unless it is long. The dictionary is an earlier text that
+    /// also starts with `series`, which is the opening that names the kind.
     pub(crate) fn new(text: &[u8], series: &[u8], at: usize) -> Self {
         if text.len() > LONGEST_TEXT {
             return Self::plain(text);

@@ -149,7 +149,8 @@ impl Attempt<'_> {
 /// An admission plugin, which changes or refuses writes. For a delete it gets no object.
 #[async_trait]
 pub trait Admission: Send + Sync {
-    /// Whether the plugin needs to see `attempt`. This is asked for every write, so it must be cheap.
+    /// Whether the plugin needs to see `attempt`. This is asked for every write, so it must be
+    /// cheap.
     fn handles(&self, attempt: &Attempt<'_>) -> bool;
 
     /// The mutating phase, which runs before the object is validated.
@@ -192,7 +193,8 @@ pub trait Action: Send + Sync {
 /// Calls the conversion webhooks of custom resources.
 #[async_trait]
 pub trait Converter: Send + Sync {
-    /// Converts `objects` to `api_version`, in order. `webhook` is the CRD's `spec.conversion.webhook`.
+    /// Converts `objects` to `api_version`, in order. `webhook` is the CRD's
+    /// `spec.conversion.webhook`.
     async fn convert(
         &self,
         webhook: &Value,

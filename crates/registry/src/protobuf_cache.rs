@@ -1,5 +1,5 @@
-//! Caches the protobuf encodings of objects, so that many watchers of one change share one encoding.
-//! The whole process has one memory budget, and the oldest encodings are dropped first.
+//! Caches the protobuf encodings of objects, so that many watchers of one change share one
+//! encoding. The whole process has one memory budget, and the oldest encodings are dropped first.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock, Weak};

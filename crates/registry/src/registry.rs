@@ -88,8 +88,8 @@ impl Registry {
         self.plugins.audit.as_ref()
     }
 
-    /// Asks the authorizer whether `user` may do what `access` says. A denial always has its reason;
-    /// a permission has one only if `explain` is set.
+    /// Asks the authorizer whether `user` may do what `access` says. A denial always has its
+    /// reason; a permission has one only if `explain` is set.
     pub async fn verdict(&self, user: &User, access: &Access<'_>, explain: bool) -> Verdict {
         if user.in_group(User::MASTERS) {
             return Verdict::ALLOW;
@@ -108,8 +108,8 @@ impl Registry {
             .enforce(user, access)
     }
 
-    /// Like [`Self::authorize`], for the request as a whole: the decision is also timed, and noted in
-    /// the request's audit event.
+    /// Like [`Self::authorize`], for the request as a whole: the decision is also timed, and noted
+    /// in the request's audit event.
     pub async fn authorize_request(&self, user: &User, access: &Access<'_>) -> Result<()> {
         let since = Instant::now();
         let is_audited = trace::audit(Level::Metadata, |_| ()).is_some();

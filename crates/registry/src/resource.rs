@@ -1,5 +1,5 @@
-//! A served resource: its names, its schema and strategy, and the conversion between its version and
-//! the one in which objects are stored.
+//! A served resource: its names, its schema and strategy, and the conversion between its version
+//! and the one in which objects are stored.
 
 use std::sync::{Arc, OnceLock};
 
@@ -207,8 +207,8 @@ impl Resource {
         }
     }
 
-    /// Reads an object that is stored in a version which its CRD no longer has, as if it were of this
-    /// version. Returns `None` for any other object.
+    /// Reads an object that is stored in a version which its CRD no longer has, as if it were of
+    /// this version. Returns `None` for any other object.
     pub(crate) fn read_stranded(&self, stored: &Object) -> Option<Value> {
         let mut tree = stored.tree().ok()?;
         if !self.is_custom() || self.rules_in(tree.api_version()).is_some() {
@@ -256,15 +256,16 @@ impl Resource {
         Ok(())
     }
 
-    /// Notes that a read in this version would not change `encoded`, so that later reads skip the parse.
+    /// Notes that a read in this version would not change `encoded`, so that later reads skip the
+    /// parse.
     pub(crate) fn settle(&self, encoded: &Encoded) {
         if let Origin::Custom { id, .. } = self.origin {
             encoded.settle_for(id);
         }
     }
 
-    /// Parses an object in the version that it is stored in. A custom object is pruned and defaulted by
-    /// its CRD as that is now.
+    /// Parses an object in the version that it is stored in. A custom object is pruned and
+    /// defaulted by its CRD as that is now.
     fn parse_stored(&self, stored: &Object) -> Result<Value> {
         let mut tree = stored.tree()?;
         if self.is_custom()

@@ -1,4 +1,5 @@
-//! Which objects a list or a watch asks for: its namespace, name, label selector and field selector.
+//! Which objects a list or a watch asks for: its namespace, name, label selector and field
+//! selector.
 
 use std::sync::Arc;
 
@@ -93,8 +94,8 @@ impl Selection {
         self.labels.is_empty() && self.identity.is_empty() && self.fields.terms.is_empty()
     }
 
-    /// Fails if a stored value that cannot be decoded may be among the selected objects. Leaving it out
-    /// would make it look deleted.
+    /// Fails if a stored value that cannot be decoded may be among the selected objects. Leaving it
+    /// out would make it look deleted.
     pub(crate) fn check(&self, collection: &Collection) -> Result<()> {
         let outcome = match &self.key {
             Some(key) => collection.check(key),
@@ -137,8 +138,8 @@ impl Selection {
         }
         let custom;
         let fields = if self.resource.is_custom() {
-            // A custom object's selectable fields depend on the version and on its CRD as that is now, so
-            // they cannot be kept in its header.
+            // A custom object's selectable fields depend on the version and on its CRD as that is
+            // now, so they cannot be kept in its header.
             let tree = self.resource.read(&Object::from(record)).await?;
             custom = Map::from_iter(self.resource.rules()?.strategy.fields(&tree)).into();
             &custom

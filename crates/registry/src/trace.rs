@@ -1,7 +1,8 @@
-//! What is learnt about a request while it runs: where its time goes, and what its audit event says.
+//! What is learnt about a request while it runs: where its time goes, and what its audit event
+//! says.
 //!
-//! The trace is local to the request's task, so any code that the request calls can add to it through
-//! the free functions here. Outside a request they do nothing.
+//! The trace is local to the request's task, so any code that the request calls can add to it
+//! through the free functions here. Outside a request they do nothing.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -91,8 +92,8 @@ impl Trace {
         self.credential_warning.get().copied()
     }
 
-    /// Writes the audit event's `RequestReceived` stage, and keeps the event for the later stages. If
-    /// the log is strict and cannot be written, the request fails.
+    /// Writes the audit event's `RequestReceived` stage, and keeps the event for the later stages.
+    /// If the log is strict and cannot be written, the request fails.
     pub fn arrive(&self, event: Event) -> Result<()> {
         if !event.write(Stage::RequestReceived) {
             return Err(Status::internal("failed to store audit event"));
@@ -191,7 +192,7 @@ pub(crate) fn received(schema: &Schema, object: &Value) {
 }
 
 /// Adds a body that is not an object of the resource, such as a patch, to the audit event.
-pub fn received_other(body: &Value) {
+pub fn audit_request_body(body: &Value) {
     audit(Level::Request, |event| {
         event.request = Some(json::to_vec(body))
     });

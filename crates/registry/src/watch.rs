@@ -60,8 +60,8 @@ pub struct Watch {
     /// Dropped once the initial objects have all been taken.
     starting: Option<oneshot::Sender<()>>,
     pace: Pace,
-    /// The store's changes, or the error if the watch could not start. Clients expect that error as an
-    /// event, and not as the response's status.
+    /// The store's changes, or the error if the watch could not start. Clients expect that error as
+    /// an event, and not as the response's status.
     changes: Result<Watcher<Encoded>>,
     bookmarks: bool,
     deadline: Instant,
@@ -129,16 +129,16 @@ impl Call<'_> {
 }
 
 impl Watch {
-    /// Returns a channel that closes once the initial events have been taken, or `None` if the watch
-    /// sends none.
+    /// Returns a channel that closes once the initial events have been taken, or `None` if the
+    /// watch sends none.
     pub fn started(&mut self) -> Option<oneshot::Receiver<()>> {
         let (starting, started) = self.initial.is_some().then(oneshot::channel)?;
         self.starting = Some(starting);
         Some(started)
     }
 
-    /// Waits for the next events, and returns at least one. Returns `None` when the watch has ended,
-    /// which it also has after an error.
+    /// Waits for the next events, and returns at least one. Returns `None` when the watch has
+    /// ended, which it also has after an error.
     pub async fn next(&mut self) -> Option<Result<Vec<Event>>> {
         while !self.ended {
             match self.step().await {
@@ -211,8 +211,8 @@ impl Watch {
         Ok(objects.into_iter().map(Event::Added).collect())
     }
 
-    /// The event for one change, if it concerns this watch. An object that stops matching the selectors
-    /// is `DELETED` for this client, and one that starts to is `ADDED`.
+    /// The event for one change, if it concerns this watch. An object that stops matching the
+    /// selectors is `DELETED` for this client, and one that starts to is `ADDED`.
     async fn event(&self, change: &Change<Encoded>) -> Result<Option<Event>> {
         let mut selected = [None, None];
         for (selected, record) in selected.iter_mut().zip([&change.previous, &change.current]) {

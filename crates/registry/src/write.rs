@@ -90,7 +90,7 @@ impl Call<'_> {
         options.validate("PatchOptions", Some(patch_type))?;
         // Only a client's own patch goes into the audit event.
         if self.is_requested {
-            trace::received_other(&patch.value);
+            trace::audit_request_body(&patch.value);
         }
         if patch_type == PatchType::Json {
             let unknown = skeg_patch::unknown_json_patch_fields(&patch.value);
@@ -122,8 +122,8 @@ impl Call<'_> {
     async fn modify(&self, proposal: &Proposal, options: &WriteOptions) -> Result<Reply> {
         // Of the subresources that take another kind than their parent, only `scale` can be
         // updated. The others get a 501.
-        if self.foreign_endpoint().is_some() && !self.is_scale() {
-            return Err(self.not_built());
+        if self.subresource_with_own_kind().is_some() && !self.is_scale() {
+            return Err(self.not_implemented());
         }
         loop {
             let (code, plan) = match self.live(self.name()).await? {
@@ -231,7 +231,7 @@ impl Call<'_> {
 
     /// Answers a POST that stores nothing itself, such as a review or an eviction.
     async fn perform_action(&self, mut object: Value, options: &WriteOptions) -> Result<Reply> {
-        let action = self.action().ok_or_else(|| self.not_built())?;
+        let action = self.action().ok_or_else(|| self.not_implemented())?;
         let name = match self.name() {
             "" => object.name().to_owned(),
             name => name.to_owned(),

@@ -23,8 +23,8 @@ use tokio::sync::oneshot;
 use self::origin::AUDIT_ID;
 pub(crate) use self::origin::assign_id;
 use crate::connection::{ClientConnection, InFlight};
-use crate::flow::{self, RetryAfter, Seats};
 use crate::metrics::{Labels, RequestMetrics};
+use crate::priority_and_fairness::{self, RetryAfter, Seats};
 use crate::request::Request;
 use crate::{Result, Server};
 
@@ -62,7 +62,7 @@ struct Progress {
     /// The flow control seats, and the request's count in the in-flight gauge.
     seats: Option<(Option<Seats>, GaugeGuard)>,
     /// The response headers that name the request's FlowSchema and priority level.
-    headers: Option<flow::ClassificationHeaders>,
+    headers: Option<priority_and_fairness::ClassificationHeaders>,
     /// The request's count in the gauge of long-running requests.
     open: Option<GaugeGuard>,
     /// The status code of the response, and when the response was ready to be sent.
@@ -227,7 +227,7 @@ impl Exchange {
         if is_stream(access) {
             return Ok(());
         }
-        let kind = usize::from(flow::mutates(access));
+        let kind = usize::from(priority_and_fairness::mutates(access));
         let since = Instant::now();
         let mut headers = None;
         let _waiting = GaugeGuard::new(&self.meters.waiting[kind]);

@@ -14,8 +14,8 @@ use skeg_object::{Access, Status, User};
 
 use crate::connection::ClientConnection;
 use crate::exchange::{self, Exchange};
-use crate::flow::RetryAfter;
 use crate::input::RequestBody;
+use crate::priority_and_fairness::RetryAfter;
 use crate::query::Query;
 use crate::request::Request;
 use crate::response::{self, Response};

@@ -154,7 +154,7 @@ impl RequestBody {
             )));
         }
         schema.conform(&mut options).map_err(Status::bad_request)?;
-        trace::received_other(&options);
+        trace::audit_request_body(&options);
         Ok(DeleteOptions::from_value(&options))
     }
 }

@@ -3,7 +3,7 @@
 //! [`serve`] is the entry point. A request passes through these modules:
 //!
 //! - `connection` accepts it, and `route` works out its verb and resource.
-//! - `handler` has it authenticated (`identity`) and admitted by flow control (`flow`).
+//! - `handler` has it authenticated (`identity`) and admitted by `priority_and_fairness`.
 //! - `resources` decodes it (`input`, `query`), and calls the registry.
 //! - `output` encodes the result, and `exchange` records the metrics and the audit event.
 //!
@@ -16,7 +16,6 @@ mod aggregation;
 mod connection;
 mod discovery;
 mod exchange;
-mod flow;
 mod freshness;
 mod handler;
 mod health;
@@ -26,6 +25,7 @@ mod metrics;
 mod negotiation;
 mod openapi;
 mod output;
+mod priority_and_fairness;
 mod proxy;
 mod query;
 mod request;
@@ -48,7 +48,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 pub use self::connection::Connections;
-pub use self::flow::Limits;
+pub use self::priority_and_fairness::Limits;
 pub use self::streams::Streams;
 
 /// The `gitVersion` that `/version` reports.
@@ -98,7 +98,7 @@ pub struct Document {
 struct Server {
     config: Config,
     openapi: openapi::Documents,
-    flow: flow::Flow,
+    flow: priority_and_fairness::Flow,
     meters: Arc<metrics::RequestMetrics>,
     health: health::Meters,
     /// Set when a shutdown begins, to make `/readyz` fail.
@@ -110,7 +110,7 @@ struct Server {
 /// Serves until `stop` completes, then ends the watches and lets the other requests finish.
 pub async fn serve(config: Config, listener: TcpListener, stop: impl Future<Output = ()>) {
     let (announce, stopping) = watch::channel(false);
-    let flow = flow::Flow::new(config.limits, &config.registry);
+    let flow = priority_and_fairness::Flow::new(config.limits, &config.registry);
     let meters = Arc::new(metrics::RequestMetrics::new(
         &config.registry.metrics().families,
     ));

@@ -3,8 +3,8 @@
 
 mod consent;
 mod containers;
+mod dependencies;
 mod lifecycle;
-mod needs;
 mod status;
 mod step;
 
@@ -22,8 +22,8 @@ use skeg_schema::View;
 use skeg_schema::api::core::v1::Pod;
 use tokio::time::Instant;
 
+use self::dependencies::Dependencies;
 use self::lifecycle::Host;
-use self::needs::Needs;
 use crate::Simulator;
 use crate::annotations::{Script, record_warnings};
 use crate::fleet::{Machine, changes_census};
@@ -39,7 +39,7 @@ struct Kubelet {
     simulator: Simulator,
     recorder: EventRecorder,
     pods: Informer,
-    needs: Needs,
+    dependencies: Dependencies,
     /// The pod addresses of each node, by its name.
     pools: Mutex<HashMap<Str, Pool>>,
     /// The pods that wait for a ConfigMap, a Secret or a PVC.
@@ -57,7 +57,7 @@ pub(crate) async fn run(simulator: Simulator) {
     let kubelet = Kubelet {
         recorder: simulator.recorder("kubelet"),
         pods: simulator.informer(PODS),
-        needs: Needs::new(&simulator),
+        dependencies: Dependencies::new(&simulator),
         simulator,
         pools: Mutex::default(),
         blocked: Mutex::default(),
@@ -69,7 +69,7 @@ pub(crate) async fn run(simulator: Simulator) {
             kubelet.on_node_change(change)
         })
         .watch_if(&kubelet.pods, |change| !change.entry().node().is_empty());
-    for needed in kubelet.needs.informers() {
+    for needed in kubelet.dependencies.informers() {
         controller = controller.watch_with(needed, |change| {
             let namespace = &change.entry().key.namespace;
             let blocked = kubelet.blocked.lock();
@@ -137,7 +137,7 @@ impl Kubelet {
         let take_addresses = || self.take_addresses(&entry, &machine);
         let host = Host {
             machine: &machine,
-            needs: &self.needs,
+            dependencies: &self.dependencies,
             take_addresses: &take_addresses,
         };
         let (pod, step) = lifecycle::advance(&old, &script, &host, Clock::now());

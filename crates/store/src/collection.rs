@@ -36,8 +36,8 @@ impl<O: Stored> Collection<O> {
             .cloned()
     }
 
-    /// Fails if the value that etcd has at `key` cannot be decoded. [`Self::get`] then returns the last
-    /// version that could be.
+    /// Fails if the value that etcd has at `key` cannot be decoded. [`Self::get`] then returns the
+    /// last version that could be.
     pub fn check(&self, key: &str) -> Result<(), Unreadable> {
         self.shared.state.read().tables[self.identity.index].check(key)
     }
@@ -64,8 +64,8 @@ impl<O: Stored> Collection<O> {
         }
     }
 
-    /// The collection as it was at `revision`. This undoes each change since then, so it takes longer
-    /// the more there were.
+    /// The collection as it was at `revision`. This undoes each change since then, so it takes
+    /// longer the more there were.
     pub fn snapshot_at(&self, revision: u64) -> Result<Snapshot<O>, SnapshotError> {
         let state = self.shared.state.read();
         if revision > state.revision {
@@ -84,8 +84,8 @@ impl<O: Stored> Collection<O> {
         Ok(Snapshot { records, revision })
     }
 
-    /// The revision of the collection's last change, or the one at which the store opened. This takes no
-    /// lock.
+    /// The revision of the collection's last change, or the one at which the store opened. This
+    /// takes no lock.
     pub fn changed_at(&self) -> u64 {
         self.identity.changed_at.load(Ordering::Acquire)
     }

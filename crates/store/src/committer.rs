@@ -25,14 +25,15 @@ use crate::{
 
 /// Expiries are checked at least this often, as the wall clock may be set or the machine may sleep.
 const LONGEST_EXPIRY_WAIT: Duration = Duration::from_secs(10 * 60);
-/// A commit to disk costs as much CPU as a few whole requests. So after a group of at least this many
-/// commits, the next group is given a little time to fill.
+/// A commit to disk costs as much CPU as a few whole requests. So after a group of at least this
+/// many commits, the next group is given a little time to fill.
 const BUSY_GROUP_SIZE: usize = 3;
 const GATHERING_STEP: Duration = Duration::from_micros(500);
 const MAX_GATHERING_STEPS: usize = 4;
 /// How long after the last commit the backend is synced once more.
 const IDLE_SYNC_DELAY: Duration = Duration::from_secs(1);
-/// Reopening reads the whole file. So the next try waits this many times as long as the last one took.
+/// Reopening reads the whole file. So the next try waits this many times as long as the last one
+/// took.
 const REOPEN_DELAY_FACTOR: u32 = 10;
 
 pub(crate) type Outcome<O> = Result<Vec<Arc<Change<O>>>, CommitError>;
@@ -88,7 +89,8 @@ pub(crate) struct Committer<O> {
 struct Outage {
     cause: Arc<str>,
     reopen_at: Instant,
-    /// If the disk was full, the file is reopened as soon as there is room, even before `reopen_at`.
+    /// If the disk was full, the file is reopened as soon as there is room, even before
+    /// `reopen_at`.
     was_full: bool,
 }
 
@@ -202,8 +204,8 @@ impl<O: Stored> Committer<O> {
         chores.into_iter().flatten().min().unwrap_or(Duration::MAX)
     }
 
-    /// Commits as many waiting commits as fit in a group, and the expiries that are due, with one fsync.
-    /// Returns the number of commits in the group.
+    /// Commits as many waiting commits as fit in a group, and the expiries that are due, with one
+    /// fsync. Returns the number of commits in the group.
     fn serve_group(&mut self, inbox: &Receiver<Message<O>>) -> usize {
         let mut group = Group::new(self.shared.clone());
         let mut replies = Vec::new();
@@ -223,7 +225,8 @@ impl<O: Stored> Committer<O> {
             .err()
             .map(|error| self.fail(error));
         let served = replies.len();
-        // A conflict is answered only now too, so that the writer's retry reads the write that it lost to.
+        // A conflict is answered only now too, so that the writer's retry reads the write that it
+        // lost to.
         for (reply, outcome) in replies {
             let outcome = match (&failure, outcome) {
                 (None, outcome) => outcome,
@@ -325,8 +328,8 @@ impl<O: Stored> Committer<O> {
                 self.fail(failure);
             }
         }
-        // While the disk is still full, writes are tried, since a deletion may fit and make room. But the
-        // store does not count as healthy until there is room.
+        // While the disk is still full, writes are tried, since a deletion may fit and make room.
+        // But the store does not count as healthy until there is room.
         let mut unavailable = self.shared.unavailable.lock();
         if unavailable.is_some() && self.outage.is_none() && self.backend.has_room() {
             *unavailable = None;
@@ -334,7 +337,8 @@ impl<O: Stored> Committer<O> {
         }
     }
 
-    /// Reopens the file, and publishes or drops the group that failed, according to what the file holds.
+    /// Reopens the file, and publishes or drops the group that failed, according to what the file
+    /// holds.
     fn reopen(&mut self) -> Result<(), OpenFailure> {
         let visible = self.shared.state.read().revision;
         let attempted = self

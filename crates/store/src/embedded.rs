@@ -113,7 +113,8 @@ pub(crate) fn open(
         finish_file(folder)?;
     }
     let (database, revision) = open_file(&path, visit)?;
-    // An interrupted restore leaves this file behind, and it may hold Secrets. Usually there is none.
+    // An interrupted restore leaves this file behind, and it may hold Secrets. Usually there is
+    // none.
     fs::remove_file(folder.join(UNFINISHED_FILE)).unwrap_or_default();
     Ok((
         Embedded {
@@ -146,8 +147,8 @@ impl Embedded {
     }
 }
 
-/// Writes a new data file with `fill`, and renames it over the old one once it is complete. The caller
-/// holds the folder's lock.
+/// Writes a new data file with `fill`, and renames it over the old one once it is complete. The
+/// caller holds the folder's lock.
 pub(crate) fn replace_file(
     folder: &Path,
     fill: impl FnOnce(&mut Database) -> Result<(), BoxError>,
@@ -180,8 +181,8 @@ fn open_file(
 /// Writes a data file without records, under a name that a later start ignores.
 fn start_file(folder: &Path) -> Result<PathBuf, OpenFailure> {
     let path = folder.join(UNFINISHED_FILE);
-    // An old one is removed and not truncated, since the folder's owner could have made it a link to a
-    // file that root should not overwrite.
+    // An old one is removed and not truncated, since the folder's owner could have made it a link
+    // to a file that root should not overwrite.
     fs::remove_file(&path).unwrap_or_default();
     let mut file = File::options()
         .write(true)

@@ -21,8 +21,8 @@ const MARK: &str = "k8s:enc:";
 /// Which resources are encrypted, and how. By default none is.
 #[derive(Default)]
 pub struct Encryption {
-    /// The providers for each group and plural, either of which may be `*`. The first one encrypts, and
-    /// any of them may decrypt.
+    /// The providers for each group and plural, either of which may be `*`. The first one encrypts,
+    /// and any of them may decrypt.
     providers: HashMap<(String, String), Vec<ProviderKey>>,
     /// The group and plural of each built-in collection.
     built_in: HashMap<&'static str, (&'static str, &'static str)>,
@@ -54,8 +54,8 @@ impl Encryption {
             return &[ProviderKey::Identity];
         }
         let custom = || collection.strip_prefix("/registry/")?.split_once('/');
-        // The API servers' leases and the bitmap of node ports stay plain. No API serves them, so no request
-        // could rewrite them under a new key.
+        // The API servers' leases and the bitmap of node ports stay plain. No API serves them, so
+        // no request could rewrite them under a new key.
         let Some((group, plural)) = self.built_in.get(collection).copied().or_else(custom) else {
             return &[ProviderKey::Identity];
         };

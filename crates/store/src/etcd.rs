@@ -2,8 +2,8 @@
 //! transaction there.
 //!
 //! The watch covers all of etcd's keys, so every revision brings an event. The copy therefore knows
-//! its revision without progress notifications, which older versions of etcd send out of order, and it
-//! notices when an event is missing.
+//! its revision without progress notifications, which older versions of etcd send out of order, and
+//! it notices when an event is missing.
 
 pub mod client;
 mod commit;
@@ -57,8 +57,8 @@ pub(crate) struct Replica<O> {
     pub(crate) link: Link,
     pub(crate) format: Format<O>,
     pub(crate) leases: Leases,
-    /// By key, the values that this server is writing, each with the object that it decodes to. When the
-    /// watch brings one back, the follower need not decode it again.
+    /// By key, the values that this server is writing, each with the object that it decodes to.
+    /// When the watch brings one back, the follower need not decode it again.
     outbound: Mutex<HashMap<Bytes, (Bytes, O)>>,
     /// The size of etcd's database, as the member in use last reported it.
     pub(crate) file_size: AtomicU64,

@@ -15,8 +15,8 @@ struct Remaining {
 }
 
 impl<O: Stored> Store<O> {
-    /// Makes the store take `commits` more commits, and then refuse all. A commit counts only if `counts`
-    /// is true of its first key. On etcd, each transaction of a commit counts by itself.
+    /// Makes the store take `commits` more commits, and then refuse all. A commit counts only if
+    /// `counts` is true of its first key. On etcd, each transaction of a commit counts by itself.
     pub fn stop_after(&self, commits: usize, counts: fn(&str) -> bool) {
         *self.shared().countdown.0.lock() = Some(Remaining { commits, counts });
     }

@@ -5,7 +5,8 @@
 //!
 //! - The embedded one keeps a file. One thread, the committer, checks each commit's conditions,
 //!   persists all waiting commits with one fsync, and then publishes them to readers and watchers.
-//! - On [`etcd`], a commit is a transaction there, and one task publishes what etcd's watch reports.
+//! - On [`etcd`], a commit is a transaction there, and one task publishes what etcd's watch
+//!   reports.
 //!
 //! The store knows nothing of Kubernetes' kinds. `skeg-registry` is its only writer.
 

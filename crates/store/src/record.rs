@@ -20,8 +20,8 @@ pub trait Stored: Send + Sync + Sized + 'static {
         self.bytes().len()
     }
 
-    /// A second key by which watchers can select the value, such as a pod's node. It is asked for only
-    /// while some watcher selects by topic.
+    /// A second key by which watchers can select the value, such as a pod's node. It is asked for
+    /// only while some watcher selects by topic.
     fn topic(&self) -> Option<&str>;
 }
 

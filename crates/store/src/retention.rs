@@ -1,7 +1,8 @@
 //! Decides which change is compacted out of the watch history next.
 //!
 //! A change goes when it is too old. When all of history is over its budget, the collection that
-//! holds the most gives up its oldest change, so a busy resource does not cost a quiet one its history.
+//! holds the most gives up its oldest change, so a busy resource does not cost a quiet one its
+//! history.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Instant;

@@ -1,6 +1,6 @@
 //! Watches without queues. A commit only notes which revisions concern a watcher, and the watcher
-//! reads those changes from the collection's history. So a slow watcher costs no memory and delays no
-//! writer.
+//! reads those changes from the collection's history. So a slow watcher costs no memory and delays
+//! no writer.
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
@@ -81,8 +81,8 @@ type Buckets = HashMap<Box<str>, HashMap<usize, Arc<Subscription>>>;
 /// The watchers of a collection, indexed so that a change visits few watchers that do not want it.
 #[derive(Default)]
 pub(crate) struct WatchIndex {
-    /// By whole key, or by a prefix that ends in a slash, both relative to the collection. Those that
-    /// want every key are under the empty string.
+    /// By whole key, or by a prefix that ends in a slash, both relative to the collection. Those
+    /// that want every key are under the empty string.
     by_path: Buckets,
     by_topic: Buckets,
 }
@@ -198,8 +198,8 @@ impl<O: Stored> Watcher<O> {
         }
     }
 
-    /// A revision up to which every change has been delivered, for a bookmark. It is the store's own when
-    /// nothing is pending, and never less than the one that the watch started after.
+    /// A revision up to which every change has been delivered, for a bookmark. It is the store's
+    /// own when nothing is pending, and never less than the one that the watch started after.
     pub fn progress(&self) -> u64 {
         let state = self.collection.shared.state.read();
         match &*self.subscription.pending.lock() {

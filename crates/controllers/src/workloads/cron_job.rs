@@ -73,8 +73,8 @@ impl CronJobController {
         true
     }
 
-    /// The time after which a scheduled time still gets its Job. That is the later of the last run and
-    /// the starting deadline.
+    /// The time after which a scheduled time still gets its Job. That is the later of the last run
+    /// and the starting deadline.
     fn start_of_window(cron: &Value, now: i64) -> i64 {
         let view = CronJob::of(cron);
         let last_run = view.status().last_schedule_time().opt();

@@ -25,7 +25,7 @@ pub(super) fn validate(
     let versions = definition.spec().versions();
     for version in versions {
         errors.format(version.name(), names::dns_1035_label);
-        errors.tolerated_if_stored("no schema", |errors| {
+        errors.ratcheted("no schema", |errors| {
             errors.required(version.validation_schema().open_api_v3_schema());
         });
         validate_deprecation(version, errors);

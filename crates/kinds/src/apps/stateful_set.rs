@@ -51,7 +51,7 @@ impl Strategy for StatefulSets {
             }
         }
         if workload::require_selection("statefulset", spec.selector(), spec.template(), errors) {
-            errors.tolerated_if_stored("template of a StatefulSet", |errors| {
+            errors.ratcheted("template of a StatefulSet", |errors| {
                 pod::validate_template(
                     StatefulSet::of(&as_controller_sees(spec)).spec().template(),
                     write,

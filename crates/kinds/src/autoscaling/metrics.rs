@@ -31,7 +31,7 @@ pub(super) fn validate_reference(reference: CrossVersionObjectReference<'_>, err
     errors.required_format(reference.name(), names::path_segment);
     let version = reference.api_version();
     if version.get().matches('/').count() > 1 {
-        errors.tolerated_if_stored("apiVersion of a reference", |errors| {
+        errors.ratcheted("apiVersion of a reference", |errors| {
             errors.push(
                 version.invalid(format!("unexpected GroupVersion string: {}", version.get())),
             );

@@ -55,11 +55,11 @@ pub(super) fn validate(
     errors: &mut Errors,
 ) {
     let conditions = status.conditions();
-    errors.tolerated_if_stored("repeated condition", |errors| {
+    errors.ratcheted("repeated condition", |errors| {
         errors.unique(conditions.iter().map(Condition::r#type))
     });
     for condition in conditions {
-        errors.tolerated_if_stored("condition without a type", |errors| {
+        errors.ratcheted("condition without a type", |errors| {
             errors.required(condition.r#type());
         });
         let is_final = FINAL.contains(&condition.r#type().get());
@@ -71,7 +71,7 @@ pub(super) fn validate(
     let has_both_decisions = DECISIONS
         .iter()
         .all(|kind| of_type(status, kind).next().is_some());
-    errors.tolerated_if_stored("both decisions", |errors| {
+    errors.ratcheted("both decisions", |errors| {
         errors.invalid_if(
             has_both_decisions,
             conditions,

@@ -211,7 +211,7 @@ pub(crate) fn validate_spec(spec: PersistentVolumeClaimSpec<'_>, errors: &mut Er
                 let why = "must be 'PersistentVolumeClaim' when referencing the default apiGroup";
                 errors.push(source.kind().invalid(why).at(source.path()));
             }
-            _ => errors.tolerated_if_stored("group of a data source", |errors| {
+            _ => errors.ratcheted("group of a data source", |errors| {
                 errors.format(source.api_group(), names::dns_subdomain);
             }),
         }

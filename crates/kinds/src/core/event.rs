@@ -37,7 +37,7 @@ const TRAITS: Traits = Traits {
     create_on_update: true,
     dependents: Dependents::Unsupported,
     expires: true,
-    numerous: true,
+    is_compressed_in_memory: true,
     qualified_finalizers: false,
     ..Traits::DEFAULT
 };

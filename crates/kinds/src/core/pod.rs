@@ -113,7 +113,7 @@ impl Strategy for Pods {
         Traits {
             generation: true,
             returns_deleted: true,
-            numerous: true,
+            is_compressed_in_memory: true,
             ..Traits::DEFAULT
         }
     }

@@ -137,7 +137,7 @@ fn validate_spec(spec: IngressSpec<'_>, errors: &mut Errors) {
             }
         };
         if rule.host().get().contains('*') {
-            errors.tolerated_if_stored("rule for a wildcard host", validate_routes);
+            errors.ratcheted("rule for a wildcard host", validate_routes);
         } else {
             validate_routes(errors);
         }
@@ -146,7 +146,7 @@ fn validate_spec(spec: IngressSpec<'_>, errors: &mut Errors) {
         for host in tls.hosts().iter() {
             errors.format(host, host_pattern);
         }
-        errors.tolerated_if_stored("name of a TLS Secret", |errors| {
+        errors.ratcheted("name of a TLS Secret", |errors| {
             errors.optional_format(tls.secret_name(), names::dns_subdomain)
         });
     }
@@ -217,7 +217,7 @@ fn validate_backend(backend: IngressBackend<'_>, errors: &mut Errors) {
     let validate_name =
         |errors: &mut Errors| errors.required_format(service.name(), names::dns_1035_label);
     if names::dns_label(service.name().get()).is_ok() {
-        errors.tolerated_if_stored("gate RelaxedServiceNameValidation", validate_name);
+        errors.ratcheted("gate RelaxedServiceNameValidation", validate_name);
     } else {
         validate_name(errors);
     }

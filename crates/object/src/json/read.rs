@@ -56,7 +56,8 @@ pub fn parse_document(text: &[u8]) -> Result<Document, SyntaxError> {
 }
 
 /// Replaces each escape for half of a surrogate pair, which serde_json refuses. JavaScript and Java
-/// clients send one when they cut a text in the middle of an emoji. `None` if there is no such escape.
+/// clients send one when they cut a text in the middle of an emoji. `None` if there is no such
+/// escape.
 fn replace_lone_surrogates(text: &str) -> Option<String> {
     const ESCAPE_BYTES: usize = r"\uD83D".len();
     let code_unit_at = |at: usize| {

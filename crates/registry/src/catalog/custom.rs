@@ -121,7 +121,8 @@ pub(super) struct Definitions {
 
 /// What one CRD adds to the catalog.
 struct Served {
-    /// The CRD's uid, generation and accepted names. While those stay the same, so do its resources.
+    /// The CRD's uid, generation and accepted names. While those stay the same, so do its
+    /// resources.
     basis: [Value; 3],
     kind: Arc<CustomKind>,
     versions: Vec<CrdVersion>,

@@ -1,12 +1,12 @@
-//! Converts CustomResourceDefinitions to and from `v1beta1`. Upstream no longer serves that version,
-//! but it is still the one that it stores in etcd.
+//! Converts CustomResourceDefinitions to and from `v1beta1`. Upstream no longer serves that
+//! version, but it is still the one that it stores in etcd.
 
 use skeg_object::{Value, value};
 
 pub(super) const API_VERSION: &str = "apiextensions.k8s.io/v1beta1";
 
-/// Fields of each entry in `spec.versions`, with their names at the top of a `v1beta1` spec. They move
-/// up there when all versions have the same value.
+/// Fields of each entry in `spec.versions`, with their names at the top of a `v1beta1` spec. They
+/// move up there when all versions have the same value.
 const COMMON: [(&str, &str); 4] = [
     ("schema", "validation"),
     ("subresources", "subresources"),

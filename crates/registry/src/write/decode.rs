@@ -1,5 +1,5 @@
-//! Turns a parsed request body into a defaulted object of the call's kind, and applies the request's
-//! `fieldValidation` to unknown and duplicate fields.
+//! Turns a parsed request body into a defaulted object of the call's kind, and applies the
+//! request's `fieldValidation` to unknown and duplicate fields.
 
 use std::fmt::Display;
 
@@ -150,7 +150,7 @@ impl Call<'_> {
     }
 
     fn set_defaults(&self, object: &mut Value) -> Result<()> {
-        match self.foreign_endpoint() {
+        match self.subresource_with_own_kind() {
             Some(endpoint) => {
                 skeg_kinds::strategy(&endpoint.api_version, &endpoint.kind).default(object)
             }
@@ -159,7 +159,8 @@ impl Call<'_> {
         Ok(())
     }
 
-    /// Checks the object's `apiVersion` and `kind`, and fills them in where a built-in kind lacks them.
+    /// Checks the object's `apiVersion` and `kind`, and fills them in where a built-in kind lacks
+    /// them.
     fn check_type(&self, object: &mut Value) -> Result<(), DecodeError> {
         if object.as_map().is_none() {
             return Err(DecodeError::NotAnObject(object.type_name()));

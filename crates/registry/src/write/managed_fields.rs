@@ -15,7 +15,7 @@ impl Call<'_> {
         versions: &'a ResourceVersions<'_>,
     ) -> Result<FieldManager<'a>> {
         let (api_version, kind) = self.kind();
-        let is_own_kind = self.foreign_endpoint().is_none();
+        let is_own_kind = self.subresource_with_own_kind().is_none();
         let tracked = match self.resource().rules()?.ownable(self.subresource()) {
             _ if !is_own_kind => Tracked::Except(&[]),
             Ownable::AllBut(paths) => Tracked::Except(paths),
@@ -46,8 +46,8 @@ impl Call<'_> {
     ) -> Result<()> {
         let manager = options.manager();
         let mut versions = ResourceVersions::of(self.resource());
-        // A run of the field manager that waits for a conversion drops the managed fields, so the next
-        // run starts from this copy.
+        // A run of the field manager that waits for a conversion drops the managed fields, so the
+        // next run starts from this copy.
         let untracked = self
             .resource()
             .has_conversion_webhook()

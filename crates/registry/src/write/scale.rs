@@ -24,7 +24,7 @@ impl Call<'_> {
             .rules()?
             .strategy
             .scale()
-            .ok_or_else(|| self.not_built())
+            .ok_or_else(|| self.not_implemented())
     }
 
     /// The object's `Scale`. It fails if the object has no replica count.

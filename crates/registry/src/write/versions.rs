@@ -11,9 +11,9 @@ use crate::{Resource, Result};
 
 /// The conversions between the versions of one resource.
 ///
-/// The field manager does no I/O, but a conversion may need a webhook. Such a conversion first fails,
-/// and is noted. The caller then makes it with [`Self::catch_up`] and runs the field manager again,
-/// until no conversion is missing.
+/// The field manager does no I/O, but a conversion may need a webhook. Such a conversion first
+/// fails, and is noted. The caller then makes it with [`Self::catch_up`] and runs the field manager
+/// again, until no conversion is missing.
 pub(super) struct ResourceVersions<'a> {
     resource: &'a Resource,
     /// The conversions that the webhook has answered.
@@ -36,7 +36,8 @@ impl<'a> ResourceVersions<'a> {
         }
     }
 
-    /// Calls the webhook for the conversion that the last run lacked. Returns whether there was one.
+    /// Calls the webhook for the conversion that the last run lacked. Returns whether there was
+    /// one.
     pub(super) async fn catch_up(&mut self) -> bool {
         let Some(conversion) = self.awaited.take() else {
             return false;

@@ -4,7 +4,7 @@ use skeg_object::{Time, Value, value};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{Container, ContainerStatus, ContainerStatusMut, Pod};
 
-use super::needs::Needs;
+use super::dependencies::Dependencies;
 use super::step::Step;
 use crate::annotations::{RunTime, Script};
 
@@ -113,13 +113,13 @@ impl<'a> Process<'a> {
     }
 
     /// Takes the container to its next state, if it is time for that.
-    pub(super) fn advance(&mut self, needs: &Needs, step: &mut Step) {
+    pub(super) fn advance(&mut self, dependencies: &Dependencies, step: &mut Step) {
         let state = self.view().state();
         if state.running().is_set() {
             let since = state.running().started_at().opt();
             self.keep_running(since, step);
         } else if !state.terminated().is_set() {
-            self.try_to_start(needs, step);
+            self.try_to_start(dependencies, step);
         } else if self.outcome().is_none() {
             let message = format!(
                 "back-off {}s restarting failed container={}",
@@ -173,7 +173,7 @@ impl<'a> Process<'a> {
         ((1 << self.view().restart_count().get().clamp(0, 10)) / 2).min(MAX_BACKOFF_SECONDS)
     }
 
-    fn try_to_start(&mut self, needs: &Needs, step: &mut Step) {
+    fn try_to_start(&mut self, dependencies: &Dependencies, step: &mut Step) {
         let reason = self.view().state().waiting().reason().get();
         let image = self.spec.image().get();
         let last_exit = self.view().last_state().terminated().finished_at().opt();
@@ -198,7 +198,7 @@ impl<'a> Process<'a> {
             self.wait("ErrImagePull", &message);
             return step.warnings.push(("Failed", message));
         }
-        if let Err(why) = needs.environment(self.pod.namespace(), self.spec) {
+        if let Err(why) = dependencies.environment(self.pod.namespace(), self.spec) {
             step.is_blocked = true;
             step.warnings.push(("Failed", format!("Error: {why}")));
             return self.wait("CreateContainerConfigError", &why.to_string());

@@ -9,7 +9,7 @@ use skeg_schema::View;
 use skeg_schema::api::core::v1::{Pod, PodMut};
 
 use super::containers::{Process, Role};
-use super::needs::Needs;
+use super::dependencies::Dependencies;
 use super::status::{self, SANDBOX};
 use super::step::Step;
 use crate::annotations::Script;
@@ -22,7 +22,7 @@ const NETWORK_RETRY_SECONDS: i64 = 10;
 pub(super) struct Host<'a> {
     pub machine: &'a Machine,
     /// The ConfigMaps, Secrets and PVCs that pods can depend on.
-    pub needs: &'a Needs,
+    pub dependencies: &'a Dependencies,
     /// Allocates the pod's IP addresses.
     pub take_addresses: &'a (dyn Fn() -> Option<Vec<Str>> + Sync),
 }
@@ -54,7 +54,7 @@ pub(super) fn advance(old: &Value, script: &Script, host: &Host<'_>, now: Time) 
             has_sandbox = create_sandbox(&mut pod, script, host, &mut step);
         }
         if has_sandbox {
-            run_containers(&mut containers, host.needs, &mut step);
+            run_containers(&mut containers, host.dependencies, &mut step);
         }
         phase(&containers)
     };
@@ -98,7 +98,7 @@ fn containers_of<'a>(pod: &'a Value, script: &'a Script) -> Vec<Process<'a>> {
 
 /// Mounts the volumes and sets up the network. Returns whether containers can start.
 fn create_sandbox(pod: &mut Value, script: &Script, host: &Host<'_>, step: &mut Step) -> bool {
-    for why in host.needs.unmountable(pod) {
+    for why in host.dependencies.unmountable(pod) {
         step.is_blocked = true;
         step.warnings.push(("FailedMount", why));
     }
@@ -125,11 +125,11 @@ fn create_sandbox(pod: &mut Value, script: &Script, host: &Host<'_>, step: &mut 
 }
 
 /// Advances each init container in its turn, and then all the others together.
-fn run_containers(containers: &mut [Process<'_>], needs: &Needs, step: &mut Step) {
+fn run_containers(containers: &mut [Process<'_>], dependencies: &Dependencies, step: &mut Step) {
     let mut is_held_up = false;
     for container in containers {
         if !is_held_up || container.has_run() || container.role == Role::Ephemeral {
-            container.advance(needs, step);
+            container.advance(dependencies, step);
         }
         is_held_up |= container.holds_up_others();
     }

@@ -68,16 +68,16 @@ impl Backup<'_> {
     /// Makes this snapshot the store of `folder`, atomically, and returns that store's revision.
     ///
     /// The records get revisions above any that a client can have seen, even if the store that gave
-    /// those out is lost. They start at the clock's time in microseconds, and no store makes a million
-    /// writes a second.
+    /// those out is lost. They start at the clock's time in microseconds, and no store makes a
+    /// million writes a second.
     pub fn restore_to_folder(&self, folder: &Path, replaces: bool) -> Result<u64, OpenError> {
         let restore = || {
             let _lock = FolderLock::create(folder)?;
             if !replaces && folder.join(DATA_FILE).try_exists()? {
                 return Err(OpenFailure::Occupied);
             }
-            // In case the clock has been set back, also stay above the snapshot and the old file. An old file
-            // that is missing or damaged says nothing.
+            // In case the clock has been set back, also stay above the snapshot and the old file.
+            // An old file that is missing or damaged says nothing.
             let known = embedded::inspect(folder, |_, _| Ok(()))
                 .unwrap_or(0)
                 .max(self.revision);

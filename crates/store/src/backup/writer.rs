@@ -93,7 +93,8 @@ impl<O: Stored> Store<O> {
         let transformer = self.transformer();
         let mut writer = Some(Writer::new());
         Ok(std::iter::from_fn(move || {
-            // After an error the writer is gone, so the file ends without its checksum and cannot be restored.
+            // After an error the writer is gone, so the file ends without its checksum and cannot
+            // be restored.
             let mut open = writer.take()?;
             for (collection, record) in &mut records {
                 let key = &*record.key;

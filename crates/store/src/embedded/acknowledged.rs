@@ -1,9 +1,9 @@
 //! A note of the last acknowledged revision, kept in the data file outside redb's transactions.
 //!
 //! After a crash, redb takes a damaged last commit for one that never finished, and silently falls
-//! back to the one before. This note tells the two cases apart. It is written after a commit's fsync
-//! and before the client gets its answer. It needs no fsync of its own: if a power cut loses it, an
-//! earlier note is left, which is still true.
+//! back to the one before. This note tells the two cases apart. It is written after a commit's
+//! fsync and before the client gets its answer. It needs no fsync of its own: if a power cut loses
+//! it, an earlier note is left, which is still true.
 
 use redb::{BackendError, StorageBackend};
 

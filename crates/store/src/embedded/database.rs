@@ -22,8 +22,8 @@ const FORMAT_KEY: &str = "format";
 pub(super) const REVISION_KEY: &str = "revision";
 
 pub(crate) const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
-/// The rows, keyed by revision. The writes of one group then share pages, which costs half as much as
-/// keying them by name.
+/// The rows, keyed by revision. The writes of one group then share pages, which costs half as much
+/// as keying them by name.
 pub(super) const ROWS: TableDefinition<u64, &[u8]> = TableDefinition::new("rows");
 
 /// Reads come from the store's own memory, so the cache needs to hold little more than branch
@@ -66,8 +66,8 @@ fn initialize(file: StagedFile) -> Result<(), redb::Error> {
 }
 
 impl Database {
-    /// Verifies an existing file, shows each row to `visit`, and returns the database with its revision.
-    /// A file that is refused is not written to.
+    /// Verifies an existing file, shows each row to `visit`, and returns the database with its
+    /// revision. A file that is refused is not written to.
     pub(crate) fn open(
         file: impl Medium,
         visit: impl Visitor + Sync + Copy,
@@ -78,8 +78,8 @@ impl Database {
         let is_acknowledged = acknowledged::read(&open.file)? == Some(revision);
         let open = match open.release().map_err(io::Error::from) {
             Ok(()) => Some(open),
-            // On a full disk the records can still be served for reading, provided that a power cut could
-            // not take any of them back.
+            // On a full disk the records can still be served for reading, provided that a power cut
+            // could not take any of them back.
             Err(error)
                 if is_full(&error) && (is_acknowledged || medium.sync_or_evict().is_ok()) =>
             {
@@ -120,8 +120,8 @@ impl OpenDatabase {
 
     fn release(&self) -> Result<(), BackendError> {
         self.file.release()?;
-        // The last commit becomes visible now, even if its writer never had an answer, so it must not be
-        // lost later.
+        // The last commit becomes visible now, even if its writer never had an answer, so it must
+        // not be lost later.
         acknowledged::write(&self.file, self.revision)
     }
 

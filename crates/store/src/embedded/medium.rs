@@ -12,8 +12,8 @@ pub(crate) trait Medium: StorageBackend {
 
     /// Syncs the file, and drops its cached pages if that fails.
     ///
-    /// After a failed fsync, Linux keeps the unwritten pages in its cache and marks them clean. The next
-    /// start would find that commit whole and build on it, until a power cut took it away.
+    /// After a failed fsync, Linux keeps the unwritten pages in its cache and marks them clean. The
+    /// next start would find that commit whole and build on it, until a power cut took it away.
     fn sync_or_evict(&self) -> Result<(), BackendError> {
         self.sync_data().inspect_err(|_| self.evict())
     }

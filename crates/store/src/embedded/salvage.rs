@@ -1,8 +1,9 @@
-//! `skeg snapshot salvage`: finds the rows that a damaged data file still has, and says what is missing.
+//! `skeg snapshot salvage`: finds the rows that a damaged data file still has, and says what is
+//! missing.
 //!
 //! It walks the B-tree of the latest commit, and each row's own checksum says whether that row is
-//! intact. Where part of the tree is unreadable, it searches all pages of the file. Those include free
-//! pages, so a row that it finds there may have been deleted since.
+//! intact. Where part of the tree is unreadable, it searches all pages of the file. Those include
+//! free pages, so a row that it finds there may have been deleted since.
 
 use std::collections::BTreeMap;
 
@@ -175,8 +176,8 @@ impl<'a> Walk<'a> {
     }
 }
 
-/// Walks the tree below `pointer`. It cannot loop, since a damaged page leads on only to pages whose
-/// checksums it has right.
+/// Walks the tree below `pointer`. It cannot loop, since a damaged page leads on only to pages
+/// whose checksums it has right.
 fn descend<'a>(file: &'a [u8], pointer: Pointer, entries: &mut Vec<Entry<'a>>) {
     match pointer.node(file) {
         Node::Branch(children) => {

@@ -34,8 +34,8 @@ impl<'a> Scan<'a> {
         self.visit_share(visit).map_err(|(_, failure)| failure)
     }
 
-    /// Visits each row once, in no fixed order, and reports the failure that [`Self::in_order`] would.
-    /// More threads would mostly wait, as only one can read from the file at a time.
+    /// Visits each row once, in no fixed order, and reports the failure that [`Self::in_order`]
+    /// would. More threads would mostly wait, as only one can read from the file at a time.
     pub(super) fn on_two_threads(
         &self,
         visit: impl Visitor + Sync + Copy,

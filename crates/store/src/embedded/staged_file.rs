@@ -1,7 +1,7 @@
 //! Holds back redb's writes to the data file while it is being opened.
 //!
-//! Opening a redb file writes to it, and may repair it. Those writes stay in memory until every record
-//! has loaded, so a file that is refused is left exactly as it was.
+//! Opening a redb file writes to it, and may repair it. Those writes stay in memory until every
+//! record has loaded, so a file that is refused is left exactly as it was.
 
 use std::io;
 use std::sync::Arc;

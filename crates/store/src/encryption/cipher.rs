@@ -15,7 +15,8 @@ use crypto_secretbox::aead::{Aead, KeyInit};
 pub(crate) enum Cipher {
     /// With PKCS #7 padding, and no authentication.
     AesCbc(Arc<(PaddedBlockEncryptingKey, PaddedBlockDecryptingKey)>),
-    /// It also authenticates the value's key in the store, so a value cannot be moved to another key.
+    /// It also authenticates the value's key in the store, so a value cannot be moved to another
+    /// key.
     AesGcm(Arc<LessSafeKey>),
     SecretBox(XSalsa20Poly1305),
 }

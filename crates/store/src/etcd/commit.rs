@@ -1,10 +1,10 @@
 //! Turns a commit into transactions on etcd.
 //!
 //! A transaction has one revision. If it held two writes to one resource, a client that resumed its
-//! watch between them would miss the second. So only the first write to each collection goes into the
-//! deciding transaction, and any further write gets its own: a creation before it, to be undone if the
-//! commit fails, and an update or a deletion after it. A crash in between can leave a record too many,
-//! but never one too few.
+//! watch between them would miss the second. So only the first write to each collection goes into
+//! the deciding transaction, and any further write gets its own: a creation before it, to be undone
+//! if the commit fails, and an update or a deletion after it. A crash in between can leave a record
+//! too many, but never one too few.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -32,8 +32,8 @@ struct Step {
     phase: Phase,
     key: Bytes,
     operation: Operation,
-    /// The revision that the key must be at. It is 0 for an absent key, and that of the write once the
-    /// write is made.
+    /// The revision that the key must be at. It is 0 for an absent key, and that of the write once
+    /// the write is made.
     revision: u64,
     is_made: bool,
     precondition: Option<Condition>,
@@ -204,8 +204,8 @@ impl<O: Stored> Replica<O> {
         Ok(())
     }
 
-    /// Returns the stored record if a single update differs from it only in what etcd's encoding cannot
-    /// hold. Writing it would change nothing, and its controller would try again for ever.
+    /// Returns the stored record if a single update differs from it only in what etcd's encoding
+    /// cannot hold. Writing it would change nothing, and its controller would try again for ever.
     fn unchanged_record(
         &self,
         writes: &[Write<O>],
@@ -225,7 +225,8 @@ impl<O: Stored> Replica<O> {
         (read_back.bytes() == stored).then(|| record.clone())
     }
 
-    /// Runs the deciding transaction, and then the writes that follow it or the undoing of those before.
+    /// Runs the deciding transaction, and then the writes that follow it or the undoing of those
+    /// before.
     async fn perform(
         &self,
         writes: &[Write<O>],
@@ -261,8 +262,8 @@ impl<O: Stored> Replica<O> {
         decision
     }
 
-    /// Runs the creations that come first, and then the deciding transaction. Each has the conditions of
-    /// all the writes, so that a conflict usually leaves nothing to undo.
+    /// Runs the creations that come first, and then the deciding transaction. Each has the
+    /// conditions of all the writes, so that a conflict usually leaves nothing to undo.
     async fn decide(
         &self,
         writes: &[Write<O>],
@@ -301,8 +302,8 @@ impl<O: Stored> Replica<O> {
         Ok(())
     }
 
-    /// Sends one transaction. Returns its revision, or `None` if a condition does not hold. Either way,
-    /// memory shows the outcome when this returns.
+    /// Sends one transaction. Returns its revision, or `None` if a condition does not hold. Either
+    /// way, memory shows the outcome when this returns.
     async fn transact(
         &self,
         transaction: &Transaction,
@@ -318,8 +319,8 @@ impl<O: Stored> Replica<O> {
             if Instant::now() >= deadline {
                 return Err(self.link.timeout_error().into());
             }
-            // A transaction that may have been sent is never sent again. If another server had deleted the key
-            // meanwhile, a create would succeed twice.
+            // A transaction that may have been sent is never sent again. If another server had
+            // deleted the key meanwhile, a create would succeed twice.
             match timeout_at(deadline, connection.call(transaction))
                 .await
                 .map_err(|_| uncertain(self.link.timeout_error()))?

@@ -1,8 +1,8 @@
 //! Compacts etcd's history, taking turns with every other API server on it.
 //!
 //! The servers agree through one key, as upstream's do. A server that finds the key unchanged since
-//! its last look, one interval ago, writes there the revision that etcd had then, and compacts to it.
-//! So history always reaches back at least one interval.
+//! its last look, one interval ago, writes there the revision that etcd had then, and compacts to
+//! it. So history always reaches back at least one interval.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,5 +1,5 @@
-//! The task that keeps memory up to date with etcd. It chooses a member, lists, watches, and moves to
-//! the next member when that one fails.
+//! The task that keeps memory up to date with etcd. It chooses a member, lists, watches, and moves
+//! to the next member when that one fails.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -92,7 +92,8 @@ impl<O: Stored> Replica<O> {
             match lost {
                 Lost::Rewound(..) => return self.link.end(Unavailable::etcd(lost)),
                 Lost::History => state.is_loaded = false,
-                // If two watches in a row stall at one revision, its events will never come: list again.
+                // If two watches in a row stall at one revision, its events will never come: list
+                // again.
                 Lost::Stalled => {
                     state.is_loaded = state.stalled_at.replace(self.head()) != Some(self.head())
                 }
@@ -123,8 +124,8 @@ impl<O: Stored> Replica<O> {
             self.load(&connection, header.revision).await?;
             state.is_loaded = true;
         }
-        // The watch starts one revision early, because a compaction at a revision can silently drop that
-        // revision's deletions.
+        // The watch starts one revision early, because a compaction at a revision can silently drop
+        // that revision's deletions.
         let create = WatchedRange {
             key: EVERYTHING,
             range_end: EVERYTHING,
@@ -175,8 +176,9 @@ impl<O: Stored> Replica<O> {
         }
     }
 
-    /// Reads from the member once a second, and fails if it does not answer or its watch falls behind. A
-    /// member that is paused or cut off keeps its connections, and its watches just fall silent.
+    /// Reads from the member once a second, and fails if it does not answer or its watch falls
+    /// behind. A member that is paused or cut off keeps its connections, and its watches just fall
+    /// silent.
     async fn keep_probing(&self, connection: &Connection) -> Result<Infallible, Lost> {
         let mut behind: Option<(u64, Instant)> = None;
         loop {

@@ -113,13 +113,14 @@ impl<O> Format<O> {
         found.ok_or_else(|| format!("the key {key:?} has no place in etcd").into())
     }
 
-    /// Puts etcd's prefix in the place of `/registry`. `None` for a key that only the embedded store has.
+    /// Puts etcd's prefix in the place of `/registry`. `None` for a key that only the embedded
+    /// store has.
     pub(super) fn rooted(&self, key: &str) -> Option<String> {
         Some([&self.prefix, key.strip_prefix(ROOT)?].concat())
     }
 
-    /// Returns the value for etcd, and the object that it decodes to. Decoding it here means that nothing
-    /// is written that cannot be read.
+    /// Returns the value for etcd, and the object that it decodes to. Decoding it here means that
+    /// nothing is written that cannot be read.
     pub(crate) fn encode(
         &self,
         collection: &str,

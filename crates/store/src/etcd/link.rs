@@ -20,8 +20,8 @@ pub(super) const RETRY_DELAY: Duration = Duration::from_millis(100);
 #[derive(Clone)]
 enum Status {
     Up(Connection),
-    /// Requests wait until `wait_until`, and fail at once after that. Without a time, they wait for the
-    /// list that is under way.
+    /// Requests wait until `wait_until`, and fail at once after that. Without a time, they wait for
+    /// the list that is under way.
     Down {
         why: Unavailable,
         wait_until: Option<Instant>,
@@ -100,8 +100,8 @@ impl Link {
         wait_for_connection(&mut self.status.subscribe()).await
     }
 
-    /// Sends a request that is safe to repeat, until it is answered or no member is left. The caller
-    /// limits the time.
+    /// Sends a request that is safe to repeat, until it is answered or no member is left. The
+    /// caller limits the time.
     pub(crate) async fn call_with_retries<C: Call>(
         &self,
         request: &C,
@@ -157,7 +157,8 @@ async fn wait_for_connection(
     }
 }
 
-/// The cheapest linearizable read, which a member answers only if it has a quorum and is up to date.
+/// The cheapest linearizable read, which a member answers only if it has a quorum and is up to
+/// date.
 fn any_read() -> Range {
     Range {
         key: "/".into(),

@@ -1,4 +1,5 @@
-//! `skeg snapshot restore` into etcd. Keys that are in none of the cluster's collections are left alone.
+//! `skeg snapshot restore` into etcd. Keys that are in none of the cluster's collections are left
+//! alone.
 
 mod member;
 
@@ -17,12 +18,13 @@ use crate::{Backup, OpenFailure, Stored, Transformer, Unavailable};
 
 /// Only a write raises etcd's revision. This many writes take minutes, so a restore makes no more.
 const MAX_IDLE_WRITES: u64 = 2_000_000;
-/// If nothing says what revision clients have seen, the lost cluster is taken to have made this many
-/// writes after the snapshot, and [`ASSUMED_WRITES_PER_SECOND`] more for each second since.
+/// If nothing says what revision clients have seen, the lost cluster is taken to have made this
+/// many writes after the snapshot, and [`ASSUMED_WRITES_PER_SECOND`] more for each second since.
 const ASSUMED_WRITES: u64 = 5_000;
 const ASSUMED_WRITES_PER_SECOND: u64 = 1_000;
 
-/// The settings of a restore into etcd. Its keys are given as they are in memory, under `/registry`.
+/// The settings of a restore into etcd. Its keys are given as they are in memory, under
+/// `/registry`.
 pub struct EtcdRestore<'a, O> {
     /// Where to restore to.
     pub etcd: Etcd,
@@ -36,8 +38,8 @@ pub struct EtcdRestore<'a, O> {
     pub seen_revision: Option<u64>,
     /// The collection that has a lease for each running API server.
     pub servers: &'a str,
-    /// A key that marks the restore as unfinished, and holds the revision that etcd must pass. Its value
-    /// is not an object, so no server starts while it is there.
+    /// A key that marks the restore as unfinished, and holds the revision that etcd must pass. Its
+    /// value is not an object, so no server starts while it is there.
     pub guard: &'a str,
 }
 
@@ -78,7 +80,8 @@ seen - current
 }
 
 impl<O: Stored> EtcdRestore<'_, O> {
-    /// Restores the snapshot, and returns etcd's revision. Every check comes before the first write.
+    /// Restores the snapshot, and returns etcd's revision. Every check comes before the first
+    /// write.
     pub async fn run(&self, backup: &Backup<'_>) -> Result<u64, RestoreError> {
         let format = Format::new(
             &self.etcd.prefix,
@@ -156,8 +159,8 @@ impl<O: Stored> EtcdRestore<'_, O> {
         };
         let fill = async {
             let revision = member.write([guard.clone().into()]).await?;
-            // CRDs are deleted last and written first, so that a restore after an interrupted one still
-            // finds every collection.
+            // CRDs are deleted last and written first, so that a restore after an interrupted one
+            // still finds every collection.
             let mut collections_to_clear = Vec::from_iter(occupied);
             collections_to_clear.sort_by_key(|collection| *collection == layout.definitions);
             for collection in collections_to_clear {
@@ -173,8 +176,8 @@ impl<O: Stored> EtcdRestore<'_, O> {
                     .try_collect::<()>()
                     .await?;
             }
-            // After this compaction, a client that resumes a watch gets a 410 and lists again. It never sees
-            // its objects being deleted.
+            // After this compaction, a client that resumes a watch gets a 410 and lists again. It
+            // never sees its objects being deleted.
             let revision = member.write([guard.clone().into()]).await?;
             member.compact(revision).await?;
             let remove_guard = Delete {

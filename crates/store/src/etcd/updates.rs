@@ -15,7 +15,8 @@ use crate::state::{State, set};
 use crate::watch::Subscription;
 use crate::{BoxError, Change, Record, Stored};
 
-/// How many values one page of a list has. At etcd's largest size they still fit in one gRPC message.
+/// How many values one page of a list has. At etcd's largest size they still fit in one gRPC
+/// message.
 const PAGE: u64 = 1000;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 const PAGES_AT_ONCE: usize = 4;
@@ -30,8 +31,8 @@ struct Update<O> {
 }
 
 impl<O: Stored> Replica<O> {
-    /// Lists etcd at `revision`, and replaces all records. The changes in between are unknown, so every
-    /// open watch ends with a 410.
+    /// Lists etcd at `revision`, and replaces all records. The changes in between are unknown, so
+    /// every open watch ends with a 410.
     pub(super) async fn load(
         self: &Arc<Self>,
         connection: &Connection,
@@ -105,7 +106,8 @@ impl<O: Stored> Replica<O> {
         Ok(())
     }
 
-    /// Applies watch events. They must be all that happened after memory's revision, up to `revision`.
+    /// Applies watch events. They must be all that happened after memory's revision, up to
+    /// `revision`.
     pub(super) async fn apply(
         &self,
         connection: &Connection,
@@ -191,7 +193,8 @@ impl<O: Stored> Update<O> {
     fn apply(self, state: &mut State<O>, now: Instant, woken: &mut Vec<Arc<Subscription>>) {
         let table = state.find_or_create(&self.collection);
         match self.record.transpose() {
-            // The last readable version stays in memory. Controllers would take its absence for a deletion.
+            // The last readable version stays in memory. Controllers would take its absence for a
+            // deletion.
             Err(reason) => {
                 table.mark_unreadable(self.key, reason.to_string());
                 table.interrupt(self.revision, woken);

@@ -210,8 +210,8 @@ fn without_secrets(error: &Error, world: &World, namespace: &str, installed_valu
     anyhow!(message)
 }
 
-/// Cuts a message of Helm's YAML parser where it begins to quote the document. That may be a part of
-/// any value, such as a password that starts with `*` and was rendered without quotes.
+/// Cuts a message of Helm's YAML parser where it begins to quote the document. That may be a part
+/// of any value, such as a password that starts with `*` and was rendered without quotes.
 fn without_quoted_yaml(line: &str) -> String {
     let Some(start) = ["YAML parse error", "error converting YAML"]
         .iter()

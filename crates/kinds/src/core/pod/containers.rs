@@ -216,7 +216,7 @@ fn validate_amounts(list: ResourceList<'_>, rule: names::Rule, errors: &mut Erro
             .ok()
             .filter(|size| size.is_whole() && size.units() > 0);
         if size.is_none_or(|size| amount.get().units() % size.units() != 0) {
-            errors.tolerated_if_stored("part of a huge page", |errors| {
+            errors.ratcheted("part of a huge page", |errors| {
                 errors.push(amount.invalid(format!(
                     "{} is not positive integer multiple of {name}",
                     amount.get()

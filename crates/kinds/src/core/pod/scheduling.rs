@@ -183,7 +183,7 @@ fn validate_spread(constraints: List<'_, TopologySpreadConstraint<'_>>, errors: 
             constraint.label_selector(),
             errors,
         );
-        errors.tolerated_if_stored("repeated label key of a spread", |errors| {
+        errors.ratcheted("repeated label key of a spread", |errors| {
             validate_not_repeated(
                 constraint.match_label_keys(),
                 constraint.label_selector(),
@@ -191,7 +191,7 @@ fn validate_spread(constraints: List<'_, TopologySpreadConstraint<'_>>, errors: 
                 errors,
             );
         });
-        errors.tolerated_if_stored("selector of a spread", |errors| {
+        errors.ratcheted("selector of a spread", |errors| {
             selectors::validate(constraint.label_selector(), errors)
         });
     }

@@ -32,7 +32,7 @@ pub(super) fn validate(spec: PodSpec<'_>, settings: Settings, errors: &mut Error
     errors.optional_one_of(pod.supplemental_groups_policy(), &["Merge", "Strict"]);
     let relabelling = pod.se_linux_change_policy();
     if relabelling == "MountOption" {
-        errors.tolerated_if_stored("gate SELinuxMount", |errors| {
+        errors.ratcheted("gate SELinuxMount", |errors| {
             errors.one_of(relabelling, &["Recursive"])
         });
     } else {
@@ -64,7 +64,7 @@ pub(super) fn validate(spec: PodSpec<'_>, settings: Settings, errors: &mut Error
     }
     for container in all_containers(spec) {
         let context = container.security_context();
-        errors.tolerated_if_stored("device in a user namespace", |errors| {
+        errors.ratcheted("device in a user namespace", |errors| {
             let devices = container.volume_devices();
             errors.forbidden_if(
                 has_user_namespace && !devices.is_empty(),
@@ -223,7 +223,7 @@ fn validate_sysctls(spec: PodSpec<'_>, errors: &mut Errors) {
             || ["kernel.shm", "kernel.msg", "fs.mqueue."]
                 .iter()
                 .any(|prefix| text.starts_with(prefix));
-        errors.tolerated_if_stored("sysctl of the host", |errors| {
+        errors.ratcheted("sysctl of the host", |errors| {
             let why = "may not be specified when 'hostNetwork' is true";
             errors.invalid_if(spec.host_network().get() && of_network, name, why);
             errors.invalid_if(

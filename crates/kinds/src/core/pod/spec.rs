@@ -122,7 +122,7 @@ pub(super) fn validate_annotations(
                 let valid = text.parse::<i32>().is_ok()
                     && !text.starts_with('+')
                     && (text == "0" || !text.starts_with('0'));
-                errors.tolerated_if_stored("deletion cost", |errors| {
+                errors.ratcheted("deletion cost", |errors| {
                     errors.invalid_if(!valid, value, "must be a 32bit integer")
                 });
             }

@@ -249,7 +249,7 @@ fn validate_projected(projected: ProjectedVolumeSource<'_>, errors: &mut Errors)
                 || projected.path(),
                 |errors| {
                     errors.required(token.path());
-                    errors.tolerated_if_stored("path of a token", |errors| {
+                    errors.ratcheted("path of a token", |errors| {
                         errors.format(token.path(), file_path)
                     });
                 },

@@ -30,7 +30,8 @@ pub trait Call: Message {
     type Reply: Message + Default;
 }
 
-/// A connection to one member. Clones share it, and it closes when the last clone and stream is gone.
+/// A connection to one member. Clones share it, and it closes when the last clone and stream is
+/// gone.
 #[derive(Clone)]
 pub struct Connection {
     sender: http2::SendRequest<Full<Bytes>>,

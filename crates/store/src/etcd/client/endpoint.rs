@@ -15,8 +15,8 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// Parses `https://HOST:PORT`, `http://HOST:PORT` or `HOST:PORT`. For the last form, `is_secure` says
-    /// whether to use TLS.
+    /// Parses `https://HOST:PORT`, `http://HOST:PORT` or `HOST:PORT`. For the last form,
+    /// `is_secure` says whether to use TLS.
     pub fn parse(text: &str, is_secure: bool) -> Option<Self> {
         let uri: Uri = text.parse().ok()?;
         let is_secure = match uri.scheme_str() {

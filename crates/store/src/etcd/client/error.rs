@@ -65,8 +65,8 @@ impl Error {
         matches!(self, Self::Refused { message, .. } if message.ends_with("has been compacted"))
     }
 
-    /// Whether a write is known to have changed nothing. "Database space exceeded" is not such a case:
-    /// etcd applies the write that fills it, and then reports it as failed.
+    /// Whether a write is known to have changed nothing. "Database space exceeded" is not such a
+    /// case: etcd applies the write that fills it, and then reports it as failed.
     pub fn had_no_effect(&self) -> bool {
         match self {
             Self::Unsent(_) => true,

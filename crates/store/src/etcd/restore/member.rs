@@ -113,7 +113,8 @@ impl Member {
             .map(|reply| (reply.count, reply.header.revision))
     }
 
-    /// Watches a range for five seconds, and tells whether any key for which `counts` is true was written.
+    /// Watches a range for five seconds, and tells whether any key for which `counts` is true was
+    /// written.
     pub(super) async fn is_busy(
         &self,
         start: &Bytes,

@@ -13,7 +13,7 @@ use skeg_schema::api::core::v1::{
 use crate::Simulator;
 
 /// The objects that pods can depend on.
-pub(super) struct Needs {
+pub(super) struct Dependencies {
     config_maps: KeyedObjects,
     secrets: KeyedObjects,
     claims: Informer,
@@ -50,7 +50,7 @@ pub(super) enum Missing {
 
 type Checked = Result<(), Missing>;
 
-impl Needs {
+impl Dependencies {
     pub(super) fn new(simulator: &Simulator) -> Self {
         let source = |resource: &'static Resource| KeyedObjects {
             kind: &resource.kind,
