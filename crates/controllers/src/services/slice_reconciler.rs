@@ -10,6 +10,7 @@ use skeg_client::resources::ENDPOINT_SLICES;
 use skeg_client::{Change, Client, Entry, Indexer, Informer, Key, Owner, Result};
 use skeg_object::{Map, Value, value};
 use skeg_schema::View;
+use skeg_schema::api::core::v1::Service;
 use skeg_schema::api::discovery::v1::{Endpoint, EndpointSlice};
 
 use crate::util::{is_deleted, write_all};
@@ -136,6 +137,10 @@ impl SliceReconciler {
             (MANAGER_LABEL, self.manager),
         ]);
         let is_owner_deleted = is_deleted(metadata.owner);
+        // An owner that waits only for its slices to be orphaned is gone before upstream looks at them
+        // again, so they stay. If another finalizer keeps the owner, upstream deletes them.
+        let mut finalizers = Service::of(metadata.owner).metadata().finalizers().strs();
+        let keeps_orphans = is_owner_deleted && finalizers.all(|finalizer| finalizer == "orphan");
         let mut spare = Vec::new();
         let mut unwanted = Vec::new();
         for entry in self.slices.by_index(&BY_SERVICE, &key.to_string()) {
@@ -151,9 +156,7 @@ impl SliceReconciler {
                     tree: entry.tree(),
                     entry,
                 });
-            } else if !is_owner_deleted {
-                // The slices that a terminating owner no longer owns were orphaned on purpose, and
-                // stay.
+            } else if !keeps_orphans {
                 unwanted.push(entry);
             }
         }
