@@ -128,7 +128,9 @@ class Kubelet:
         # Workloads give up their youngest pod, and then the one with most restarts. Making both depend on the node
         # alone takes chance out of that choice.
         rank = NODES.index(pod["spec"]["nodeName"].partition(".")[2])
-        since = timestamp(self._started - DAY_SECONDS * 8**rank)
+        # An indexed Job's pods on one node would otherwise be told apart by the second in which each was created.
+        index = int(pod["metadata"].get("annotations", {}).get("batch.kubernetes.io/job-completion-index", 0))
+        since = timestamp(self._started - DAY_SECONDS * 8**rank + index)
         ended = {"terminated": {"exitCode": int(phase == "Failed"), "finishedAt": LONG_AGO}}
         container = {
             "name": "main",
