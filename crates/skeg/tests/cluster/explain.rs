@@ -681,7 +681,11 @@ fn a_workload_with_large_pods_gets_only_some_of_them() {
         },
     });
     let folder = folder_with(&[("large.json", &manifest.to_string())]);
-    let output = run(folder.path(), "check --offline -o json -f large.json").output;
+    let output = run(
+        folder.path(),
+        "check --offline --server-side -o json -f large.json",
+    )
+    .output;
     assert!(
         output.contains("not all those of ReplicationController default/large"),
         "{output}"
