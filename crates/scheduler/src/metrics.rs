@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use prometheus::{Gauge, Histogram, IntCounter};
-use skeg_registry::Families;
+use skeg_client::Families;
 
 use crate::SCHEDULER_NAME;
 

@@ -24,6 +24,8 @@ struct Package {
 #[derive(Deserialize)]
 struct Dependency {
     name: String,
+    /// `dev` for one that only tests use.
+    kind: Option<String>,
 }
 
 /// Reads each package from the table, lowest layer first, with its "Never" entry.
@@ -76,13 +78,15 @@ fn a_crate_depends_only_on_those_above_it_and_on_nothing_for_what_it_never_does(
             .iter()
             .find(|(rule, _)| *rule == layers[own].1)
             .map_or(&[][..], |(_, banned)| banned);
-        for Dependency { name: used } in dependencies {
+        for Dependency { name: used, kind } in dependencies {
             assert!(
                 place(used).is_none_or(|other| other < own),
                 "{name} depends on {used}, which is below it"
             );
+            // A controller's tests need a whole API server to run against.
+            let is_for_tests = kind.as_deref() == Some("dev");
             assert!(
-                !banned.contains(&used.as_str()),
+                is_for_tests || !banned.contains(&used.as_str()),
                 "{name} never {}, yet depends on {used}",
                 layers[own].1
             );
