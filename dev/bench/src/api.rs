@@ -25,18 +25,12 @@ pub(super) async fn measure(
     setting: &Setting<'_>,
     rows: &mut Rows,
 ) -> Result<()> {
-    rows.add(
-        "empty folder to ready",
-        Measurement::Time(median_start(program).await?),
-        &[TimesBetter(50.0)],
-    );
+    let start = Measurement::Time(median_start(program).await?);
+    rows.add("empty folder to ready", start, &[TimesBetter(50.0)]);
     let server = Server::start(program).await?;
     tokio::time::sleep(SETTLING_TIME).await;
-    rows.add(
-        "idle memory",
-        Processes(server.pids()?).resident_memory()?,
-        &[],
-    );
+    let idle = Processes(server.pids()?).resident_memory()?;
+    rows.add("idle memory", idle, &[]);
 
     let clients = Clients::connect(&server).await?;
     let pods = Pods::prepare(&clients, setting.options.pods.get()).await?;
@@ -128,15 +122,9 @@ async fn apply(clients: &Clients) -> Result<Measurement> {
         let deployment = template
             .replace("$NAME", &name)
             .replace(shop::VERSION, &version);
-        ensure_stored_object(
-            &client
-                .apply(
-                    &format!("{}/{name}", shop::deployments_in("bench")),
-                    deployment,
-                )
-                .await?,
-            &version,
-        )
+        let path = format!("{}/{name}", shop::deployments_in("bench"));
+        let answer = client.apply(&path, deployment).await?;
+        ensure_stored_object(&answer, &version)
     };
     clients.measure(DEPLOYMENTS * APPLIES_EACH, apply).await
 }

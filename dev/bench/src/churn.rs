@@ -24,13 +24,8 @@ const FLAT: Target = Target::AtMost(Measurement::Growth(1.1));
 /// Deployment's old ReplicaSets, so growth is measured from its end.
 pub(super) async fn measure(setting: &Setting<'_>, rows: &mut Rows) -> Result<()> {
     let flags = vec![EVENTS_EXPIRE.to_owned()];
-    let server = Server::start_cluster_with(
-        &setting.skeg(),
-        &setting.skeg,
-        Nodes::with_default_grace(NODES),
-        flags,
-    )
-    .await?;
+    let nodes = Nodes::with_default_grace(NODES);
+    let server = Server::start_cluster_with(&setting.skeg(), &setting.skeg, nodes, flags).await?;
     let client = server.connect().await?;
     let processes = Processes(server.pids()?);
     let shop = Workload {
@@ -70,14 +65,16 @@ pub(super) async fn measure(setting: &Setting<'_>, rows: &mut Rows) -> Result<()
         );
         thirds.push((memory, file));
     }
+    let (first_memory, first_file) = thirds[0];
+    let (last_memory, last_file) = thirds[2];
     rows.add(
         "churn: memory, over the last two parts",
-        thirds[2].0.growth_from(thirds[0].0),
+        last_memory.growth_from(first_memory),
         &[FLAT],
     );
     rows.add(
         "churn: data file, over the last two parts",
-        thirds[2].1.growth_from(thirds[0].1),
+        last_file.growth_from(first_file),
         &[FLAT],
     );
     Ok(())

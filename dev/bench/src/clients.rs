@@ -59,9 +59,8 @@ impl Clients {
         count: usize,
         operation: impl AsyncFn(&Client, usize) -> Result<()>,
     ) -> Result<Measurement> {
-        self.processes
-            .measure(self.run_concurrently(|number| number < count, operation))
-            .await
+        let load = self.run_concurrently(|number| number < count, operation);
+        self.processes.measure(load).await
     }
 
     /// Measures full lists, one after another. Each must be as long as `checked`, the length of a

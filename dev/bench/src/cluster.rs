@@ -22,12 +22,8 @@ pub(super) async fn measure(
     setting: &Setting<'_>,
     rows: &mut Rows,
 ) -> Result<()> {
-    let server = Server::start_cluster(
-        program,
-        &setting.skeg,
-        Nodes::with_default_grace(IDLE_NODES),
-    )
-    .await?;
+    let nodes = Nodes::with_default_grace(IDLE_NODES);
+    let server = Server::start_cluster(program, &setting.skeg, nodes).await?;
     let processes = Processes(server.pids()?);
     tokio::time::sleep(5 * SETTLING_TIME).await;
     rows.add(
@@ -42,17 +38,11 @@ pub(super) async fn measure(
     );
     drop(server);
 
-    let server = Server::start_cluster(
-        program,
-        &setting.skeg,
-        Nodes::with_default_grace(BUSY_NODES),
-    )
-    .await?;
+    let nodes = Nodes::with_default_grace(BUSY_NODES);
+    let server = Server::start_cluster(program, &setting.skeg, nodes).await?;
     let clients = Clients::connect(&server).await?;
-    let placed = Pods::prepare(&clients, SCHEDULED_PODS)
-        .await?
-        .schedule()
-        .await?;
+    let pods = Pods::prepare(&clients, SCHEDULED_PODS).await?;
+    let placed = pods.schedule().await?;
     rows.add(
         "create and schedule a pod",
         placed,

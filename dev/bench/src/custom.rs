@@ -24,12 +24,8 @@ pub(super) async fn measure(program: &Program, rows: &mut Rows) -> Result<()> {
     let server = Server::start(program).await?;
     let clients = Clients::connect(&server).await?;
     let client = clients.one();
-    client
-        .create(
-            CRDS,
-            skeg_schema::yaml::parse(include_bytes!("route.yaml"))?.to_string(),
-        )
-        .await?;
+    let crd = skeg_schema::yaml::parse(include_bytes!("route.yaml"))?;
+    client.create(CRDS, crd.to_string()).await?;
     while client.exchange(Method::GET, ROUTES, JSON, None).await?.0 != 200 {
         tokio::time::sleep(POLL_INTERVAL).await;
     }
@@ -48,12 +44,9 @@ pub(super) async fn measure(program: &Program, rows: &mut Rows) -> Result<()> {
 
     let create = async |client: &Client, number| {
         let name = format!("route-{number}");
-        ensure_stored_object(
-            &client
-                .create(ROUTES, template.replace("$NAME", &name))
-                .await?,
-            &name,
-        )
+        let route = template.replace("$NAME", &name);
+        let answer = client.create(ROUTES, route).await?;
+        ensure_stored_object(&answer, &name)
     };
     rows.add(
         "create a custom resource with CEL rules",

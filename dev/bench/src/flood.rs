@@ -28,7 +28,7 @@ const WARM_UP: Duration = Duration::from_secs(2);
 const TIME: Duration = Duration::from_secs(30);
 /// The memory at which the flood ends early. Upstream would grow until the kernel killed a process,
 /// which might be any on the machine.
-const MOST_MEBIBYTES: f64 = 12.0 * 1024.0;
+const MAX_MEBIBYTES: f64 = 12.0 * 1024.0;
 const RENEWAL_PAUSE: Duration = Duration::from_millis(20);
 const REFUSAL_PAUSE: Duration = Duration::from_millis(100);
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
@@ -42,16 +42,13 @@ pub(super) async fn measure(
 ) -> Result<()> {
     let server = Server::start(program).await?;
     let clients = Clients::connect(&server).await?;
-    Pods::prepare(&clients, setting.options.pods.get())
-        .await?
-        .create()
-        .await?;
+    let pods = Pods::prepare(&clients, setting.options.pods.get()).await?;
+    pods.create().await?;
     allow(clients.one()).await?;
     // Create the Leases before the flood, during which a creation could stay queued to the end.
     let lease = |name| {
-        clients
-            .one()
-            .create(LEASES, json!({"metadata": {"name": name}}).to_string())
+        let lease = json!({"metadata": {"name": name}});
+        clients.one().create(LEASES, lease.to_string())
     };
     let (node_lease, user_lease) = tokio::try_join!(lease("node"), lease("user"))?;
     let flooders = clients.all[..CONNECTIONS]
@@ -81,14 +78,14 @@ pub(super) async fn measure(
     std::thread::spawn(move || report.send(runtime.block_on(renew_both)));
 
     let done = Cell::new(0);
-    let shapes = flooders
+    let readers = flooders
         .iter()
         .cycle()
         .zip([JSON, PROTOBUF, TABLE].into_iter().cycle());
     let flood = try_join_all(
-        shapes
+        readers
             .take(LISTS_AT_ONCE)
-            .map(|(client, shape)| list(client, shape, &done)),
+            .map(|(client, media_type)| list(client, media_type, &done)),
     );
     let started = Instant::now();
     tokio::select! {
@@ -136,12 +133,8 @@ async fn allow(admin: &Client) -> Result<()> {
         ),
     ];
     for (plural, object) in objects {
-        admin
-            .create(
-                &format!("/apis/rbac.authorization.k8s.io/v1/{plural}"),
-                object.to_string(),
-            )
-            .await?;
+        let path = format!("/apis/rbac.authorization.k8s.io/v1/{plural}");
+        admin.create(&path, object.to_string()).await?;
     }
     // Upstream's authorizer sees new roles only after a delay.
     tokio::time::sleep(WARM_UP).await;
@@ -149,9 +142,9 @@ async fn allow(admin: &Client) -> Result<()> {
 }
 
 /// Lists pods forever, ignoring `Retry-After`, and counts the lists that complete.
-async fn list(client: &Client, shape: &'static str, done: &Cell<usize>) -> Result<()> {
+async fn list(client: &Client, media_type: &'static str, done: &Cell<usize>) -> Result<()> {
     loop {
-        let response = client.request(&Method::GET, PODS, shape, None).await?;
+        let response = client.request(&Method::GET, PODS, media_type, None).await?;
         match (response.status().as_u16(), response.into_body()) {
             (200, mut body) => {
                 while next_chunk(&mut body).await?.is_some() {}
@@ -167,7 +160,7 @@ async fn list(client: &Client, shape: &'static str, done: &Cell<usize>) -> Resul
 /// still pending at the end counts with its time so far.
 async fn renew(client: &Client, mut stored: Bytes, processes: &Processes) -> Result<Measurement> {
     let outgrown =
-        tokio::time::timeout(WARM_UP, processes.wait_until_memory_exceeds(MOST_MEBIBYTES)).await;
+        tokio::time::timeout(WARM_UP, processes.wait_until_memory_exceeds(MAX_MEBIBYTES)).await;
     ensure!(
         outgrown.is_err(),
         "the server took too much memory before anything was measured"
@@ -175,7 +168,7 @@ async fn renew(client: &Client, mut stored: Bytes, processes: &Processes) -> Res
     let mut times = Vec::new();
     let mut end = pin!(tokio::time::timeout(
         TIME,
-        processes.wait_until_memory_exceeds(MOST_MEBIBYTES)
+        processes.wait_until_memory_exceeds(MAX_MEBIBYTES)
     ));
     loop {
         let mut lease: Value = serde_json::from_slice(&stored)?;
@@ -196,22 +189,11 @@ async fn renew(client: &Client, mut stored: Bytes, processes: &Processes) -> Res
 
 /// Updates a Lease, retrying after each 429.
 async fn update(client: &Client, lease: &Value) -> Result<Bytes> {
-    let path = format!(
-        "{LEASES}/{}",
-        lease["metadata"]["name"]
-            .as_str()
-            .context("a Lease has no name")?
-    );
+    let name = lease["metadata"]["name"].as_str();
+    let path = format!("{LEASES}/{}", name.context("a Lease has no name")?);
     loop {
-        match client
-            .exchange(
-                Method::PUT,
-                &path,
-                JSON,
-                Some((JSON, lease.to_string().into())),
-            )
-            .await?
-        {
+        let body = Some((JSON, lease.to_string().into()));
+        match client.exchange(Method::PUT, &path, JSON, body).await? {
             (200, answer) => return Ok(answer),
             (429, _) => tokio::time::sleep(RENEWAL_PAUSE).await,
             (code, answer) => bail!("PUT {path}: {code}: {}", String::from_utf8_lossy(&answer)),

@@ -56,17 +56,13 @@ pub(super) async fn measure(rows: &mut Rows) -> Result<()> {
     };
 
     let get = async |client: &Client, _| {
-        ensure!(
-            length_of(client, &format!("/{POD_BYTES}"), JSON).await? == POD_BYTES,
-            "the reply is cut short"
-        );
+        let length = length_of(client, &format!("/{POD_BYTES}"), JSON).await?;
+        ensure!(length == POD_BYTES, "the reply is cut short");
         Ok(())
     };
     let started = Instant::now();
-    let replies = clients
-        .processes
-        .measure(clients.run_concurrently(|_| started.elapsed() < READING_TIME, get))
-        .await?;
+    let load = clients.run_concurrently(|_| started.elapsed() < READING_TIME, get);
+    let replies = clients.processes.measure(load).await?;
     rows.add("floor: a reply of a pod's size", replies, &[]);
     let lists = clients
         .measure_lists(&format!("/{LIST_BYTES}"), JSON, LIST_BYTES)
@@ -92,8 +88,8 @@ pub(super) async fn measure(rows: &mut Rows) -> Result<()> {
     let mut file = File::create(folder.path().join("log"))?;
     let appends = async {
         for _ in 0..APPENDS {
-            file.write_all(&[1; POD_BYTES])
-                .and_then(|()| file.sync_data())?;
+            file.write_all(&[1; POD_BYTES])?;
+            file.sync_data()?;
         }
         Ok(APPENDS)
     };
@@ -111,10 +107,8 @@ pub async fn serve_bare(port: u16, kubeconfig: &Path) -> Result<()> {
     let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into()])?;
     let file = kubeconfig.with_extension("crt");
     fs::write(&file, identity.cert.pem())?;
-    fs::write(
-        kubeconfig,
-        json!({"clusters": [{"cluster": {"certificate-authority": file}}]}).to_string(),
-    )?;
+    let config = json!({"clusters": [{"cluster": {"certificate-authority": file}}]});
+    fs::write(kubeconfig, config.to_string())?;
     let tls = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
@@ -134,9 +128,8 @@ pub async fn serve_bare(port: u16, kubeconfig: &Path) -> Result<()> {
                 .parse()
                 .unwrap_or(0)
                 .min(LIST_BYTES);
-            std::future::ready(Ok::<_, Infallible>(http::Response::new(Full::new(
-                bytes.slice(..length),
-            ))))
+            let response = http::Response::new(Full::new(bytes.slice(..length)));
+            std::future::ready(Ok::<_, Infallible>(response))
         });
         let stream = TokioIo::new(acceptor.accept(stream).await?);
         tokio::spawn(http2::Builder::new(TokioExecutor::new()).serve_connection(stream, reply));

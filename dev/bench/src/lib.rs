@@ -100,9 +100,8 @@ impl Part {
             Part::Scale => scale::measure(setting, &mut rows).await,
             Part::Churn => churn::measure(setting, &mut rows).await,
         };
-        outcome
-            .map(|()| rows)
-            .with_context(|| format!("measuring {}", program.name()))
+        outcome.with_context(|| format!("measuring {}", program.name()))?;
+        Ok(rows)
     }
 }
 
@@ -175,17 +174,11 @@ pub async fn run(options: &Options) -> Result<()> {
     };
     let needs_sandbox = |part: &Part| matches!(part, Part::Cluster | Part::Overload);
     if options.parts.iter().any(needs_sandbox) && !sandbox::is_inside() {
-        let built = options
-            .built
-            .is_none()
-            .then(|| ["--built".into(), skeg.into()]);
-        return sandbox::rerun(
-            std::env::args_os()
-                .skip(1)
-                .chain(built.into_iter().flatten())
-                .collect(),
-        )
-        .await;
+        let mut arguments: Vec<_> = std::env::args_os().skip(1).collect();
+        if options.built.is_none() {
+            arguments.extend(["--built".into(), skeg.into()]);
+        }
+        return sandbox::rerun(arguments).await;
     }
     let setting = Setting {
         options,
@@ -201,9 +194,10 @@ pub async fn run(options: &Options) -> Result<()> {
         // Upstream goes second, and by default its flood comes last of all. A virtual machine
         // stalls while its host reclaims the memory that the flood used.
         let rows = part.measure(&candidate, &setting).await?;
-        let reference = match part.is_compared() && !options.alone {
-            true => Some(part.measure(&Program::Upstream, &setting).await?),
-            false => None,
+        let reference = if part.is_compared() && !options.alone {
+            Some(part.measure(&Program::Upstream, &setting).await?)
+        } else {
+            None
         };
         parts.push((reference, rows));
     }

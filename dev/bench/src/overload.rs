@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
-use skeg_testbed::client::{JSON, PROTOBUF};
+use skeg_testbed::client::{Client, JSON, PROTOBUF};
 use skeg_testbed::server::Server;
 
 use super::clients::{Clients, length_of};
@@ -33,24 +33,14 @@ pub(super) async fn measure(setting: &Setting<'_>, rows: &mut Rows) -> Result<()
         &[],
     );
 
-    let readers = || {
-        clients
-            .all
-            .iter()
-            .cycle()
-            .zip([JSON, PROTOBUF].into_iter().cycle())
-    };
-    let lists = readers()
+    let lists = readers(&clients)
         .take(LISTS)
         .map(|(client, media_type)| length_of(client, PODS, media_type));
     let lengths = try_join_all(lists).await?;
-    ensure!(
-        lengths
-            .iter()
-            .zip(&lengths[2..])
-            .all(|(a, b)| a.abs_diff(*b) <= 1),
-        "the lists differ: {lengths:?}"
-    );
+    // Lists that are two apart have the same media type.
+    let mut pairs = lengths.iter().zip(&lengths[2..]);
+    let are_alike = pairs.all(|(one, other)| one.abs_diff(*other) <= 1);
+    ensure!(are_alike, "the lists differ: {lengths:?}");
     rows.add(
         format!("overload: with {LISTS} lists at once"),
         clients.processes.peak_memory()?,
@@ -60,17 +50,10 @@ pub(super) async fn measure(setting: &Setting<'_>, rows: &mut Rows) -> Result<()
     // Each watcher starts with all pods, and then has an update of each pending.
     let watchers = Clients::connect(&server).await?;
     let watch = format!("{PODS}?watch=true");
-    let watchers = watchers
-        .all
-        .iter()
-        .cycle()
-        .zip([JSON, PROTOBUF].into_iter().cycle());
-    let stalled = try_join_all(
-        watchers
-            .take(WATCHERS)
-            .map(|(client, format)| client.stream(&watch, format)),
-    )
-    .await?;
+    let watches = readers(&watchers)
+        .take(WATCHERS)
+        .map(|(client, media_type)| client.stream(&watch, media_type));
+    let stalled = try_join_all(watches).await?;
     clients.processes.at_rest().await?;
     pods.label(pods.count, "again").await?;
     rows.add(
@@ -82,6 +65,12 @@ pub(super) async fn measure(setting: &Setting<'_>, rows: &mut Rows) -> Result<()
     Ok(())
 }
 
+/// Goes round the clients without end, with JSON and protobuf in turn.
+fn readers(clients: &Clients) -> impl Iterator<Item = (&Client, &'static str)> {
+    let media_types = [JSON, PROTOBUF].into_iter().cycle();
+    clients.all.iter().cycle().zip(media_types)
+}
+
 /// Moves the server into a cgroup with the memory limit.
 fn cap(server: &Server) -> Result<()> {
     let cgroup = Path::new(CGROUP);
@@ -91,8 +80,8 @@ fn cap(server: &Server) -> Result<()> {
         format!("{CAP_MEBIBYTES}M"),
     )?;
     fs::write(cgroup.join("memory.swappiness"), "0")?;
-    server
-        .pids()?
-        .iter()
-        .try_for_each(|pid| Ok(fs::write(cgroup.join("cgroup.procs"), pid.to_string())?))
+    for pid in server.pids()? {
+        fs::write(cgroup.join("cgroup.procs"), pid.to_string())?;
+    }
+    Ok(())
 }

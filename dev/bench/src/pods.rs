@@ -48,13 +48,9 @@ impl<'a> Pods<'a> {
             Ok(self.count)
         };
         let figure = self.clients.processes.measure(placed).await?;
-        let bound = numbers_in(
-            &self
-                .clients
-                .one()
-                .get(&format!("{PODS}?fieldSelector=spec.nodeName!%3D"), JSON)
-                .await?,
-        );
+        let with_a_node = format!("{PODS}?fieldSelector=spec.nodeName!%3D");
+        let list = self.clients.one().get(&with_a_node, JSON).await?;
+        let bound = numbers_in(&list);
         ensure!(
             bound.len() == self.count,
             "{} of {} pods have a node",
@@ -68,12 +64,9 @@ impl<'a> Pods<'a> {
         let template = serde_json::from_str::<Value>(include_str!("pod.json"))?.to_string();
         let create = async |client: &Client, number| {
             let name = name(number);
-            ensure_stored_object(
-                &client
-                    .create(PODS, template.replace("$NAME", &name))
-                    .await?,
-                &name,
-            )
+            let pod = template.replace("$NAME", &name);
+            let answer = client.create(PODS, pod).await?;
+            ensure_stored_object(&answer, &name)
         };
         self.clients
             .run_concurrently(|number| number < self.count, create)
@@ -86,13 +79,10 @@ impl<'a> Pods<'a> {
             ensure_stored_object(&client.get(&format!("{PODS}/{name}"), JSON).await?, &name)
         };
         let started = Instant::now();
-        self.clients
-            .processes
-            .measure(
-                self.clients
-                    .run_concurrently(|_| started.elapsed() < READING_TIME, get),
-            )
-            .await
+        let load = self
+            .clients
+            .run_concurrently(|_| started.elapsed() < READING_TIME, get);
+        self.clients.processes.measure(load).await
     }
 
     /// Measures full lists, after an untimed one whose content is checked.
@@ -164,10 +154,9 @@ impl<'a> Pods<'a> {
     pub(super) async fn label(&self, count: usize, label: &str) -> Result<usize> {
         let patch = json!({"metadata": {"labels": {"updated": label}}}).to_string();
         let update = async |client: &Client, number| {
-            client
-                .patch(&format!("{PODS}/{}", name(number)), patch.clone())
-                .await
-                .map(drop)
+            let path = format!("{PODS}/{}", name(number));
+            client.patch(&path, patch.clone()).await?;
+            Ok(())
         };
         self.clients
             .run_concurrently(|number| number < count, update)

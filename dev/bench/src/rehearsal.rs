@@ -36,10 +36,8 @@ pub(super) async fn measure(setting: &Setting<'_>, rows: &mut Rows) -> Result<()
         let mut get = Command::new(kubectl);
         get.args(["get", "-A", KINDS, "-o", format])
             .env("KUBECONFIG", server.kubeconfig());
-        ensure!(
-            get.stdout(File::create(dump)?).status().await?.success(),
-            "kubectl could not make the dump"
-        );
+        let status = get.stdout(File::create(dump)?).status().await?;
+        ensure!(status.success(), "kubectl could not make the dump");
     }
     drop(server);
 

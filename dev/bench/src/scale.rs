@@ -145,22 +145,14 @@ async fn single_requests(client: &Client, namespace: &str) -> Result<(Measuremen
     let mut reads = Vec::new();
     let mut writes = Vec::new();
     for pod in page["items"].as_array().context("a list has no items")? {
-        let path = format!(
-            "{pods}/{}",
-            pod["metadata"]["name"]
-                .as_str()
-                .context("a pod has no name")?
-        );
+        let name = pod["metadata"]["name"].as_str();
+        let path = format!("{pods}/{}", name.context("a pod has no name")?);
         let since = Instant::now();
         client.get(&path, JSON).await?;
         reads.push(since.elapsed());
         let since = Instant::now();
-        client
-            .patch(
-                &path,
-                json!({"metadata": {"labels": {"updated": "yes"}}}).to_string(),
-            )
-            .await?;
+        let patch = json!({"metadata": {"labels": {"updated": "yes"}}});
+        client.patch(&path, patch.to_string()).await?;
         writes.push(since.elapsed());
     }
     Ok((p99(reads), p99(writes)))

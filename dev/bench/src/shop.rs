@@ -48,12 +48,8 @@ impl Workload<'_> {
         client.create_namespace(namespace).await?;
         for (plural, name) in [("configmaps", "shop"), ("secrets", "database")] {
             let object = json!({"metadata": {"name": name}, "data": {"password": "YQ=="}});
-            client
-                .create(
-                    &format!("/api/v1/namespaces/{namespace}/{plural}"),
-                    object.to_string(),
-                )
-                .await?;
+            let path = format!("/api/v1/namespaces/{namespace}/{plural}");
+            client.create(&path, object.to_string()).await?;
         }
         self.roll_out(VERSION).await
     }
@@ -70,10 +66,8 @@ impl Workload<'_> {
         let deployment = deployment()?
             .replace("$NAME", &format!("web-{number}"))
             .replace(VERSION, version);
-        self.client
-            .apply(&self.path_of(number), deployment)
-            .await
-            .map(drop)
+        self.client.apply(&self.path_of(number), deployment).await?;
+        Ok(())
     }
 
     /// Waits until each Deployment has only pods of its latest version, and all are available.
@@ -89,12 +83,9 @@ impl Workload<'_> {
     pub(super) async fn is_settled(&self, number: usize) -> Result<bool> {
         let deployment = self.client.get_json(&self.path_of(number)).await?;
         let status = &deployment["status"];
-        Ok(
-            status["observedGeneration"] == deployment["metadata"]["generation"]
-                && ["replicas", "updatedReplicas", "availableReplicas"]
-                    .iter()
-                    .all(|count| status[count] == REPLICAS),
-        )
+        let is_observed = status["observedGeneration"] == deployment["metadata"]["generation"];
+        let counts = ["replicas", "updatedReplicas", "availableReplicas"];
+        Ok(is_observed && counts.iter().all(|count| status[count] == REPLICAS))
     }
 
     fn path_of(&self, number: usize) -> String {

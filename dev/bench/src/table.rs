@@ -63,17 +63,13 @@ impl Measurement {
             Measurement::Time(time) => vec![cell(format!("{time:.1?}"), time.as_secs_f64())],
             Measurement::Mebibytes(size) => vec![cell(format!("{size:.0} MiB"), size)],
             Measurement::Growth(times) => vec![cell(format!("{times:.2}×"), times)],
-            Measurement::Load { cpu_each, rate } => vec![
-                cell(format!("{cpu_each:.1?} CPU"), cpu_each.as_secs_f64()),
-                cell(
-                    if rate < 0.1 {
-                        format!("{rate:.3}/s")
-                    } else {
-                        format!("{rate:.1}/s")
-                    },
-                    1.0 / rate,
-                ),
-            ],
+            Measurement::Load { cpu_each, rate } => {
+                let decimals = if rate < 0.1 { 3 } else { 1 };
+                vec![
+                    cell(format!("{cpu_each:.1?} CPU"), cpu_each.as_secs_f64()),
+                    cell(format!("{rate:.decimals$}/s"), 1.0 / rate),
+                ]
+            }
         }
     }
 
@@ -118,10 +114,8 @@ impl Target {
 /// missed.
 pub(super) fn print(parts: &[(Option<Rows>, Rows)], candidate_name: &str) -> usize {
     let print_line = |[name, reference, candidate, ratio, verdict]: [&str; 5]| {
-        println!(
-            "{}",
-            format!("{name:<52} {reference:>14} {candidate:>14} {ratio:>10}  {verdict}").trim_end()
-        );
+        let line = format!("{name:<52} {reference:>14} {candidate:>14} {ratio:>10}  {verdict}");
+        println!("{}", line.trim_end());
     };
     print_line(["", "upstream", candidate_name, "better by", "target"]);
     let mut missed = 0;
@@ -137,9 +131,14 @@ pub(super) fn print(parts: &[(Option<Rows>, Rows)], candidate_name: &str) -> usi
                     .targets
                     .get(line)
                     .and_then(|target| target.judge(cell.cost, ratio));
-                missed += usize::from(matches!(verdict, Some((_, false))));
-                let verdict =
-                    verdict.map(|(asked, holds)| asked + if holds { ": met" } else { ": MISSED" });
+                let verdict = match verdict {
+                    None => String::new(),
+                    Some((target, true)) => format!("{target}: met"),
+                    Some((target, false)) => {
+                        missed += 1;
+                        format!("{target}: MISSED")
+                    }
+                };
                 print_line([
                     if line == 0 { &row.name } else { "" },
                     &base.map(|base| base.text).unwrap_or_default(),
@@ -147,7 +146,7 @@ pub(super) fn print(parts: &[(Option<Rows>, Rows)], candidate_name: &str) -> usi
                     &ratio
                         .map(|ratio| format!("{ratio:.1}×"))
                         .unwrap_or_default(),
-                    &verdict.unwrap_or_default(),
+                    &verdict,
                 ]);
             }
         }
@@ -162,7 +161,8 @@ mod tests {
     #[test]
     fn a_target_is_missed_just_short_of_its_figure() {
         let missed = |reference, candidate, targets: &[Target]| {
-            let [mut upstream, mut skeg] = ["upstream", "skeg"].map(Rows::of);
+            let mut upstream = Rows::of("upstream");
+            let mut skeg = Rows::of("skeg");
             upstream.add("row", reference, targets);
             skeg.add("row", candidate, targets);
             print(&[(Some(upstream), skeg)], "skeg")

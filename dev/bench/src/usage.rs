@@ -56,8 +56,8 @@ impl Processes {
         };
         timed(rest)
             .await
-            .map(drop)
-            .context("the server does not come to rest")
+            .context("the server does not come to rest")?;
+        Ok(())
     }
 
     /// Measures the CPU time used during `window`. It reads `schedstat`, because the time of an
@@ -65,12 +65,11 @@ impl Processes {
     pub(super) async fn idle_time(&self, window: Duration) -> Result<Measurement> {
         let before = self.thread_times()?;
         tokio::time::sleep(window).await;
-        let after = self.thread_times()?.into_iter();
-        Ok(Measurement::Time(
-            after
-                .map(|(thread, time)| time - before.get(&thread).copied().unwrap_or_default())
-                .sum(),
-        ))
+        let mut used = Duration::ZERO;
+        for (thread, time) in self.thread_times()? {
+            used += time - before.get(&thread).copied().unwrap_or_default();
+        }
+        Ok(Measurement::Time(used))
     }
 
     fn thread_times(&self) -> Result<HashMap<PathBuf, Duration>> {
@@ -81,7 +80,9 @@ impl Processes {
                 let nanos = fs::read_to_string(&path)
                     .ok()
                     .and_then(|text| text.split(' ').next()?.parse().ok());
-                times.extend(nanos.map(|nanos| (path, Duration::from_nanos(nanos))));
+                if let Some(nanos) = nanos {
+                    times.insert(path, Duration::from_nanos(nanos));
+                }
             }
         }
         Ok(times)
@@ -104,13 +105,8 @@ impl Processes {
 
     fn memory(&self, field: &str) -> Result<Measurement> {
         let kibibytes = self.sum("status", |status| {
-            status
-                .lines()
-                .find_map(|line| line.strip_prefix(field))?
-                .split_whitespace()
-                .next()?
-                .parse()
-                .ok()
+            let line = status.lines().find_map(|line| line.strip_prefix(field))?;
+            line.split_whitespace().next()?.parse().ok()
         })?;
         Ok(Measurement::Mebibytes(kibibytes as f64 / 1024.0))
     }
@@ -123,15 +119,13 @@ impl Processes {
     }
 
     fn sum(&self, file: &str, read: impl Fn(&str) -> Option<u64>) -> Result<u64> {
-        let paths = self.0.iter().map(|pid| format!("/proc/{pid}/{file}"));
-        paths
-            .map(|path| {
-                fs::read_to_string(&path)
-                    .ok()
-                    .and_then(|text| read(&text))
-                    .context(path)
-            })
-            .sum()
+        let mut total = 0;
+        for pid in &self.0 {
+            let path = format!("/proc/{pid}/{file}");
+            let text = fs::read_to_string(&path).with_context(|| path.clone())?;
+            total += read(&text).context(path)?;
+        }
+        Ok(total)
     }
 }
 

@@ -25,12 +25,8 @@ impl<'a> Watcher<'a> {
         media_type: &'static str,
         version: &str,
     ) -> Result<Watcher<'a>> {
-        let body = client
-            .stream(
-                &format!("{PODS}?watch=true&resourceVersion={version}"),
-                media_type,
-            )
-            .await?;
+        let path = format!("{PODS}?watch=true&resourceVersion={version}");
+        let body = client.stream(&path, media_type).await?;
         Ok(Watcher {
             client,
             media_type,
@@ -71,7 +67,7 @@ impl<'a> Watcher<'a> {
             if let Some(frame) = last {
                 frame.clone_into(&mut latest);
             }
-            for kept in keep.iter_mut() {
+            if let Some(kept) = &mut keep {
                 kept.extend_from_slice(&pending[..complete]);
             }
             length += pending.drain(..complete).len();
@@ -84,9 +80,10 @@ impl<'a> Watcher<'a> {
 fn frames<'a>(mut stream: &'a [u8], media_type: &str) -> impl Iterator<Item = &'a [u8]> {
     let is_json = media_type == JSON;
     std::iter::from_fn(move || {
-        let length = match is_json {
-            true => memchr(b'\n', stream)? + 1,
-            false => LENGTH_BYTES + u32::from_be_bytes(*stream.first_chunk()?) as usize,
+        let length = if is_json {
+            memchr(b'\n', stream)? + 1
+        } else {
+            LENGTH_BYTES + u32::from_be_bytes(*stream.first_chunk()?) as usize
         };
         stream.split_off(..length)
     })
@@ -104,16 +101,11 @@ pub(super) fn events(stream: &[u8], media_type: &str) -> Result<Vec<(String, Val
         }
         // A protobuf event starts with a tag, a length and the type, and ends with the object in
         // its envelope.
-        let name = &frame[LENGTH_BYTES + 2..];
-        let start = memmem::find(frame, protobuf::MAGIC);
-        let name = String::from_utf8_lossy(&name[..frame[LENGTH_BYTES + 1].into()]).into_owned();
-        Ok((
-            name,
-            protobuf::decode(
-                Pod::schema(),
-                &frame[start.context("an event has no object")?..],
-            )?,
-        ))
+        let length = usize::from(frame[LENGTH_BYTES + 1]);
+        let name = String::from_utf8_lossy(&frame[LENGTH_BYTES + 2..][..length]);
+        let start = memmem::find(frame, protobuf::MAGIC).context("an event has no object")?;
+        let pod = protobuf::decode(Pod::schema(), &frame[start..])?;
+        Ok((name.into_owned(), pod))
     };
     frames(stream, media_type).map(decode).collect()
 }

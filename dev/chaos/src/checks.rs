@@ -10,7 +10,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::history::{ABSENT, History, List, Outcome, Version, Watch};
 
-/// The key and the value of every known change, by revision.
+/// The key and the value of every change that a client saw, by revision.
 type Changes<'a> = BTreeMap<u64, (usize, &'a str)>;
 
 /// Runs all checks, and fails at the first violation.
@@ -48,28 +48,34 @@ fn changes<'a>(history: &'a History, lists: &[&'a List]) -> Result<Changes<'a>> 
         "DELETED" => Some((version.revision, (version.key, ABSENT))),
         _ => Some(seen(version)),
     });
-    let answers = history
+    let answers = history.operations.iter().filter_map(|operation| {
+        Some((
+            operation.revision?,
+            (operation.key, operation.value.as_str()),
+        ))
+    });
+    let writes = history
         .operations
         .iter()
-        .filter_map(|it| Some((it.revision?, (it.key, it.value.as_str()))));
-    let writes = history.operations.iter().filter(|it| it.is_write());
-    let writes = writes.filter(|it| matches!(it.outcome, Outcome::Done | Outcome::Unknown));
-    let written: HashSet<_> = writes.map(|it| (it.key, it.value.as_str())).collect();
+        .filter(|operation| operation.is_write());
+    let writes =
+        writes.filter(|operation| matches!(operation.outcome, Outcome::Done | Outcome::Unknown));
+    let written: HashSet<_> = writes
+        .map(|operation| (operation.key, operation.value.as_str()))
+        .collect();
 
     let mut changes = Changes::new();
     let mut revisions = HashMap::new();
-    for (revision, change) in answers
-        .chain(events)
-        .chain(lists.iter().flat_map(|list| &list.items).map(seen))
-    {
+    let listed = lists.iter().flat_map(|list| &list.items).map(seen);
+    for (revision, change) in answers.chain(events).chain(listed) {
         ensure!(
             written.contains(&change),
             "revision {revision} is {change:?}, whose write was refused"
         );
-        let known = *changes.entry(revision).or_insert(change);
+        let earlier = *changes.entry(revision).or_insert(change);
         ensure!(
-            known == change,
-            "revision {revision} is both {known:?} and {change:?}"
+            earlier == change,
+            "revision {revision} is both {earlier:?} and {change:?}"
         );
         let first = *revisions.entry(change).or_insert(revision);
         ensure!(
@@ -80,7 +86,7 @@ fn changes<'a>(history: &'a History, lists: &[&'a List]) -> Result<Changes<'a>> 
     Ok(changes)
 }
 
-/// Checks that a watch delivered every known change in its range, once and in order.
+/// Checks that a watch delivered every change in its range, once and in order.
 fn check_watch(watch: &Watch, changes: &Changes<'_>) -> Result<()> {
     let mut values: HashMap<_, _> = watch
         .start
@@ -89,15 +95,12 @@ fn check_watch(watch: &Watch, changes: &Changes<'_>) -> Result<()> {
         .map(|item| (item.key, &item.value))
         .collect();
     let mut position = watch.start.revision;
-    for (
-        kind,
-        version @ Version {
+    for (kind, version) in &watch.events {
+        let Version {
             key,
             revision,
             value,
-        },
-    ) in &watch.events
-    {
+        } = version;
         let is_bookmark = kind == "BOOKMARK";
         let end = revision + u64::from(is_bookmark);
         ensure!(
@@ -150,21 +153,20 @@ fn check_list(list: &List, changes: &Changes<'_>) -> Result<()> {
 /// Checks real-time order across all keys: no write or list has an older revision than a response
 /// that was received before it was sent.
 fn check_real_time(history: &History, lists: &[&List]) -> Result<()> {
-    let answers = history
-        .operations
-        .iter()
-        .filter_map(|it| Some((it.r#return, it.revision?)));
+    // The highest revision that any response has had, by the time of each response.
+    let mut floors = BTreeMap::new();
     let mut highest = 0;
-    let floors = answers.map(|(time, revision)| {
-        highest = revision.max(highest);
-        (time, highest)
-    });
-    let floors: BTreeMap<_, _> = floors.collect();
+    for operation in &history.operations {
+        if let Some(revision) = operation.revision {
+            highest = revision.max(highest);
+            floors.insert(operation.r#return, highest);
+        }
+    }
     let writes = history
         .operations
         .iter()
-        .filter(|it| it.is_write())
-        .filter_map(|it| Some((it.call, it.revision?)));
+        .filter(|operation| operation.is_write())
+        .filter_map(|operation| Some((operation.call, operation.revision?)));
     for (call, revision) in writes.chain(lists.iter().map(|list| (list.call, list.revision))) {
         let floor = floors
             .range(..call)
@@ -240,7 +242,7 @@ mod tests {
             "ADDED a 2, BOOKMARK - 2, MODIFIED b 3, MODIFIED c 4, BOOKMARK - 9",
         ))
         .unwrap();
-        for (events, complaint) in [
+        for (events, expected) in [
             ("ADDED a 2, MODIFIED c 4", "misses"),
             ("ADDED a 2, BOOKMARK - 3", "misses"),
             ("ADDED a 2, MODIFIED b 3, MODIFIED b 3", "repeats"),
@@ -250,19 +252,14 @@ mod tests {
             ("ADDED a 5", "applied twice"),
             ("ADDED x 5", "was refused"),
         ] {
-            assert!(
-                check(&history(events))
-                    .unwrap_err()
-                    .to_string()
-                    .contains(complaint),
-                "{events}"
-            );
+            let error = check(&history(events)).unwrap_err();
+            assert!(error.to_string().contains(expected), "{events}");
         }
     }
 
     #[test]
     fn a_list_that_is_behind_its_revision_or_an_earlier_answer_is_found() {
-        for (call, revision, complaint) in [(0, 3, "lacks"), (9, 2, "sent after")] {
+        for (call, revision, expected) in [(0, 3, "lacks"), (9, 2, "sent after")] {
             let items = vec![Version {
                 key: 0,
                 revision: 2,
@@ -276,7 +273,7 @@ mod tests {
                 }],
                 ..history("ADDED a 2")
             };
-            assert!(check(&history).unwrap_err().to_string().contains(complaint));
+            assert!(check(&history).unwrap_err().to_string().contains(expected));
         }
     }
 }

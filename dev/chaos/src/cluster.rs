@@ -31,11 +31,8 @@ pub(super) struct ReplicaAddress {
 
 impl ReplicaAddress {
     pub(super) async fn open(&self) -> Result<Client> {
-        timeout(
-            CONNECT_LIMIT,
-            Client::connect(&self.kubeconfig, self.port, &self.token),
-        )
-        .await?
+        let connecting = Client::connect(&self.kubeconfig, self.port, &self.token);
+        timeout(CONNECT_LIMIT, connecting).await?
     }
 }
 
@@ -87,12 +84,11 @@ impl Cluster {
     async fn start_members(&mut self) -> Result<()> {
         let mut peers = Vec::new();
         for (index, port) in self.ports.iter().enumerate() {
-            peers.push(url(self
-                .network
-                .link(None, Party::Member(index), port + 2)
-                .await?));
+            let member = Party::Member(index);
+            let proxy = self.network.link(None, member, port + 2).await?;
+            peers.push(url(proxy));
         }
-        let all: Vec<_> = peers
+        let initial_cluster: Vec<_> = peers
             .iter()
             .enumerate()
             .map(|(index, peer)| format!("member-{index}={peer}"))
@@ -103,20 +99,12 @@ impl Cluster {
             command
                 .args(["--name", &name, "--logger", "zap", "--data-dir"])
                 .arg(self.path(&name));
-            command.args([
-                "--listen-client-urls",
-                &url(port + 1),
-                "--advertise-client-urls",
-                &url(port + 1),
-            ]);
-            command.args([
-                "--listen-peer-urls",
-                &url(port + 2),
-                "--initial-advertise-peer-urls",
-                &peers[index],
-            ]);
             command
-                .args(["--initial-cluster", &all.join(",")])
+                .args(["--listen-client-urls", &url(port + 1)])
+                .args(["--advertise-client-urls", &url(port + 1)])
+                .args(["--listen-peer-urls", &url(port + 2)])
+                .args(["--initial-advertise-peer-urls", &peers[index]])
+                .args(["--initial-cluster", &initial_cluster.join(",")])
                 .args(QUICK_ELECTIONS);
             self.members
                 .push(Process::start(command, self.path(&format!("{name}.log")))?);
@@ -142,10 +130,10 @@ impl Cluster {
             .arg(self.path("tokens.csv"));
         let mut endpoints = Vec::new();
         for (member, port) in self.ports.iter().enumerate().take(self.members.len()) {
-            endpoints.push(url(self
-                .network
-                .link(Some(Party::Replica(index)), Party::Member(member), port + 1)
-                .await?));
+            let caller = Some(Party::Replica(index));
+            let callee = Party::Member(member);
+            let proxy = self.network.link(caller, callee, port + 1).await?;
+            endpoints.push(url(proxy));
         }
         if !endpoints.is_empty() {
             // Each replica prefers the member of its own index.
@@ -157,31 +145,32 @@ impl Cluster {
         }
         self.replicas
             .push(Process::start(command, self.path(&format!("{name}.log")))?);
-        let door = self.door(index, self.ports[index]);
-        let ready = eventually(async || door.open().await?.get("/readyz", "*/*").await).await;
+        let address = self.address(index, self.ports[index]);
+        let ready = eventually(async || address.open().await?.get("/readyz", "*/*").await).await;
         self.replicas[index].ensure_running()?;
-        ready.map(drop).context("a replica does not get ready")
+        ready.context("a replica does not get ready")?;
+        Ok(())
     }
 
     /// Opens a proxy from `party` to each replica, and returns the addresses.
-    pub(super) async fn doors(&mut self, party: Party) -> Result<Vec<ReplicaAddress>> {
-        let mut doors = Vec::new();
+    pub(super) async fn addresses(&mut self, party: Party) -> Result<Vec<ReplicaAddress>> {
+        let mut addresses = Vec::new();
         for index in 0..self.ports.len() {
             let port = self
                 .network
                 .link(Some(party), Party::Replica(index), self.ports[index])
                 .await?;
-            doors.push(self.door(index, port));
+            addresses.push(self.address(index, port));
         }
-        Ok(doors)
+        Ok(addresses)
     }
 
     /// Returns the address of the first replica that bypasses the proxies.
     pub(super) fn direct_address(&self) -> ReplicaAddress {
-        self.door(0, self.ports[0])
+        self.address(0, self.ports[0])
     }
 
-    fn door(&self, index: usize, port: u16) -> ReplicaAddress {
+    fn address(&self, index: usize, port: u16) -> ReplicaAddress {
         ReplicaAddress {
             kubeconfig: self.path(&format!("replica-{index}/kubeconfig")),
             port,
@@ -197,8 +186,8 @@ impl Cluster {
             .args(arguments);
         run(&mut command, Duration::from_secs(30))
             .await?
-            .success()
-            .map(drop)
+            .success()?;
+        Ok(())
     }
 
     pub(super) fn path(&self, name: &str) -> PathBuf {

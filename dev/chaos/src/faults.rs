@@ -8,7 +8,7 @@ use fastrand::Rng;
 use rustix::process::Signal;
 use serde_json::json;
 use skeg_testbed::client::JSON;
-use skeg_testbed::process::{Process, eventually};
+use skeg_testbed::process::eventually;
 use tokio::time::sleep;
 
 use super::cluster::Cluster;
@@ -66,10 +66,10 @@ pub(super) struct Plan {
 
 impl Plan {
     pub(super) fn new(options: &Options, has_etcd: bool) -> Self {
-        let kinds = ANYWHERE
-            .into_iter()
-            .chain(ON_ETCD.into_iter().filter(|_| has_etcd))
-            .collect();
+        let mut kinds = ANYWHERE.to_vec();
+        if has_etcd {
+            kinds.extend(ON_ETCD);
+        }
         Self {
             random: Rng::with_seed(options.seed),
             kinds,
@@ -85,14 +85,11 @@ impl Plan {
         cluster: &mut Cluster,
         recorder: &Recorder,
     ) -> Result<Option<Vec<Fault>>> {
-        cluster
-            .replicas
-            .iter_mut()
-            .chain(&mut cluster.members)
-            .try_for_each(Process::ensure_running)?;
+        for process in cluster.replicas.iter_mut().chain(&mut cluster.members) {
+            process.ensure_running()?;
+        }
         let mut faults = Vec::new();
-        while self.left > 0 && (faults.is_empty() || faults.len() == 1 && self.random.u8(..3) == 0)
-        {
+        while self.left > 0 && self.wants_another(faults.len()) {
             if self.shuffled.is_empty() {
                 self.shuffled.clone_from(&self.kinds);
                 self.random.shuffle(&mut self.shuffled);
@@ -118,16 +115,24 @@ impl Plan {
             faults.push(fault);
             self.left -= 1;
         }
-        cluster
-            .members
-            .iter_mut()
-            .chain(&mut cluster.replicas)
-            .try_for_each(Process::revive)?;
-        cluster
-            .network
-            .heal(self.random.bool() && !faults.contains(&Compact))
-            .await;
-        Ok(Some(faults).filter(|faults| !faults.is_empty()))
+        for process in cluster.members.iter_mut().chain(&mut cluster.replicas) {
+            process.revive()?;
+        }
+        let delivers = self.random.bool() && !faults.contains(&Compact);
+        cluster.network.heal(delivers).await;
+        if faults.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(faults))
+    }
+
+    /// Whether to add a fault to those that are in effect. A second one follows one time in three.
+    fn wants_another(&mut self, in_effect: usize) -> bool {
+        match in_effect {
+            0 => true,
+            1 => self.random.u8(..3) == 0,
+            _ => false,
+        }
     }
 
     async fn inject(
@@ -152,7 +157,11 @@ impl Plan {
             KillReplica => cluster.replicas[target].kill()?,
             PauseReplica => cluster.replicas[target].signal(Signal::STOP)?,
             KillMember => cluster.members[target].kill()?,
-            KillEtcd => cluster.members.iter_mut().try_for_each(Process::kill)?,
+            KillEtcd => {
+                for member in &mut cluster.members {
+                    member.kill()?;
+                }
+            }
             PauseMember => cluster.members[target].signal(Signal::STOP)?,
             CutOffClients if self.random.bool() => cut(Replica(target), &[Watchers]),
             CutOffClients => cut(Replica(target), &[Watchers, Writers]),
@@ -176,10 +185,8 @@ impl Plan {
                 cut(Replica(target), &members);
                 sleep(Duration::from_millis(500)).await;
                 let revision = recorder.last_revision().to_string();
-                let compact = async || match cluster
-                    .etcdctl(&["compact", "--physical", &revision])
-                    .await
-                {
+                let arguments = ["compact", "--physical", &revision];
+                let compact = async || match cluster.etcdctl(&arguments).await {
                     Err(error) if !error.to_string().contains("has been compacted") => Err(error),
                     _ => Ok(()),
                 };
@@ -192,9 +199,9 @@ impl Plan {
 
 /// Overwrites more bytes than the embedded store keeps in its watch history.
 async fn overflow_history(cluster: &Cluster) -> Result<()> {
-    let door = cluster.direct_address();
+    let address = cluster.direct_address();
     let collection = "/api/v1/namespaces/kube-public/configmaps";
-    let client = eventually(async || door.open().await).await?;
+    let client = eventually(async || address.open().await).await?;
     let path = &format!("{collection}/ballast");
     if client.get(path, JSON).await.is_err() {
         let ballast =
@@ -202,12 +209,8 @@ async fn overflow_history(cluster: &Cluster) -> Result<()> {
         client.create(collection, ballast.to_string()).await?;
     }
     for round in 0..35 {
-        client
-            .patch(
-                path,
-                json!({"data": {"round": round.to_string()}}).to_string(),
-            )
-            .await?;
+        let patch = json!({"data": {"round": round.to_string()}});
+        client.patch(path, patch.to_string()).await?;
     }
     Ok(())
 }

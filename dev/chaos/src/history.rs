@@ -74,11 +74,8 @@ pub(super) struct Version {
 
 impl Version {
     pub(super) fn of(object: &Value) -> Option<Self> {
-        let key = object["metadata"]["name"]
-            .as_str()?
-            .strip_prefix('k')?
-            .parse()
-            .ok()?;
+        let name = object["metadata"]["name"].as_str()?;
+        let key = name.strip_prefix('k')?.parse().ok()?;
         Some(Self {
             key,
             revision: revision_of(object)?,
@@ -154,13 +151,14 @@ impl fmt::Display for History {
         let writes = |outcome| {
             self.operations
                 .iter()
-                .filter(|it| it.is_write() && it.outcome == outcome)
+                .filter(|operation| operation.is_write() && operation.outcome == outcome)
                 .count()
         };
-        let [done, refused, unknown] =
-            [Outcome::Done, Outcome::Refused, Outcome::Unknown].map(writes);
+        let done = writes(Outcome::Done);
+        let refused = writes(Outcome::Refused);
+        let unknown = writes(Outcome::Unknown);
         let watches = || self.watches.values().flatten();
-        let events = watches().map(|it| it.events.len()).sum::<usize>();
+        let events: usize = watches().map(|watch| watch.events.len()).sum();
         let gone = watches().count() - self.watches.len();
         let all = self.operations.len();
         let resumed = self.resumptions;
@@ -229,7 +227,7 @@ impl Recorder {
             .iter()
             .rev()
             .take(100)
-            .filter_map(|it| it.revision)
+            .filter_map(|operation| operation.revision)
             .max()
             .unwrap_or(1)
     }

@@ -135,13 +135,13 @@ async fn play(
     recorder: &Recorder,
     options: &Options,
 ) -> Result<BTreeMap<Fault, usize>> {
-    let for_writers = cluster.doors(Party::Writers).await?;
-    let for_watchers = cluster.doors(Party::Watchers).await?;
+    let for_writers = cluster.addresses(Party::Writers).await?;
+    let for_watchers = cluster.addresses(Party::Watchers).await?;
     let replicas = for_writers.len();
     let writers = (0..WRITERS)
         .map(|id| writers::work(id, &for_writers[id % replicas], recorder, options.seed));
     let watchers = (0..WATCHERS).map(|id| watchers::follow(id, &for_watchers, recorder));
-    let direct = async {
+    let inject = async {
         let mut plan = faults::Plan::new(options, replicas > 1);
         let mut counts = BTreeMap::new();
         recovery(recorder).await?;
@@ -167,24 +167,28 @@ async fn play(
             .context("a watch does not catch up")?;
         Ok(counts)
     };
-    let direct = async { (direct.await, recorder.is_over.set(true)).0 };
+    let inject = async {
+        let counts = inject.await;
+        recorder.is_over.set(true);
+        counts
+    };
     tokio::select! {
-        // Let each writer finish its last request, so that the history contains every write.
-        (counts, _) = async { tokio::join!(direct, join_all(writers)) } => counts,
-        _ = join_all(watchers) => unreachable!("watchers do not stop"),
-    }
+            // Let each writer finish its last request, so that the history contains every write.
+    (counts, _) = async { tokio::join!(inject, join_all(writers)) } => counts,
+            _ = join_all(watchers) => unreachable!("watchers do not stop"),
+        }
 }
 
 /// Waits until every writer has had a new write acknowledged.
 async fn recovery(recorder: &Recorder) -> Result<()> {
     let since = recorder.now();
-    let known = recorder.history.borrow().operations.len();
+    let recorded_before = recorder.history.borrow().operations.len();
     let has_written = |id| {
         let history = recorder.history.borrow();
-        let mut writes = history.operations[known..]
+        let mut writes = history.operations[recorded_before..]
             .iter()
-            .filter(|it| it.client == id && it.is_write());
-        writes.any(|it| it.call > since && it.outcome == Outcome::Done)
+            .filter(|operation| operation.client == id && operation.is_write());
+        writes.any(|operation| operation.call > since && operation.outcome == Outcome::Done)
     };
     until(|| (0..WRITERS).all(has_written))
         .await

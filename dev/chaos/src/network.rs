@@ -56,23 +56,20 @@ impl Network {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let own = listener.local_addr()?.port();
         let conditions = self.conditions.subscribe();
-        self.conditions
-            .send_modify(|it| it.peers.extend(caller.is_none().then_some(own)));
+        if caller.is_none() {
+            self.conditions
+                .send_modify(|conditions| conditions.peers.push(own));
+        }
         let peer_url_pattern = Arc::new(Regex::new(r"(?i)x-peerurls: http://127\.0\.0\.1:(\d+)")?);
         self.proxies.spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
-                let conditions = conditions.clone();
-                let peer_url_pattern = peer_url_pattern.clone();
-                let caller = caller.map_or_else(OnceLock::new, OnceLock::from);
-                tokio::spawn(
-                    Connection {
-                        caller,
-                        callee,
-                        conditions,
-                        peer_url_pattern,
-                    }
-                    .relay(stream, port),
-                );
+                let connection = Connection {
+                    caller: caller.map_or_else(OnceLock::new, OnceLock::from),
+                    callee,
+                    conditions: conditions.clone(),
+                    peer_url_pattern: peer_url_pattern.clone(),
+                };
+                tokio::spawn(connection.relay(stream, port));
             }
         });
         Ok(own)
@@ -87,9 +84,9 @@ impl Network {
 
     /// Starts holding back traffic in these directions.
     pub(super) fn hold(&self, directions: impl IntoIterator<Item = Direction>) {
-        self.conditions.send_modify(|it| {
-            it.severed.clear();
-            it.held.extend(directions);
+        self.conditions.send_modify(|conditions| {
+            conditions.severed.clear();
+            conditions.held.extend(directions);
         });
     }
 
@@ -98,11 +95,13 @@ impl Network {
     pub(super) async fn heal(&self, delivers: bool) {
         if !delivers {
             self.conditions
-                .send_modify(|it| it.severed.clone_from(&it.held));
+                .send_modify(|conditions| conditions.severed.clone_from(&conditions.held));
             tokio::time::sleep(std::time::Duration::from_millis(20)).await;
         }
-        self.conditions
-            .send_modify(|it| (it.held, it.severed) = Default::default());
+        self.conditions.send_modify(|conditions| {
+            conditions.held.clear();
+            conditions.severed.clear();
+        });
     }
 }
 
@@ -116,14 +115,13 @@ struct Connection {
 impl Connection {
     async fn relay(self, mut near: TcpStream, port: u16) -> Option<()> {
         let mut far = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await.ok()?;
-        near.set_nodelay(true).and(far.set_nodelay(true)).ok()?;
+        near.set_nodelay(true).ok()?;
+        far.set_nodelay(true).ok()?;
         let (near_in, near_out) = near.split();
         let (far_in, far_out) = far.split();
         let mut conditions = self.conditions.clone();
-        let is_severed = |it: &Conditions| {
-            [true, false]
-                .iter()
-                .any(|&up| self.is_among(&it.severed, up))
+        let is_severed = |Conditions { severed, .. }: &Conditions| {
+            self.is_among(severed, true) || self.is_among(severed, false)
         };
         tokio::select! {
             _ = self.pump(near_in, far_out, true) => None,
@@ -148,45 +146,34 @@ impl Connection {
             }
             // The end of the stream is held back too.
             conditions
-                .wait_for(|it| !self.is_among(&it.held, is_from_caller))
+                .wait_for(|conditions| !self.is_among(&conditions.held, is_from_caller))
                 .await
                 .ok()?;
-            to.write_all(&buffer[..length])
-                .await
-                .ok()
-                .filter(|()| length > 0)?;
+            if length == 0 {
+                return None;
+            }
+            to.write_all(&buffer[..length]).await.ok()?;
         }
     }
 
     /// Identifies the calling etcd member by the `X-PeerURLs` header in its request.
     fn recognise(&self, request: &[u8]) -> Option<()> {
-        let port: u16 = str::from_utf8(&self.peer_url_pattern.captures(request)?[1])
-            .ok()?
-            .parse()
-            .ok()?;
-        let member = self
-            .conditions
-            .borrow()
-            .peers
-            .iter()
-            .position(|&peer| peer == port)?;
-        self.conditions
-            .borrow()
-            .has_met_a_peer
-            .store(true, Ordering::Relaxed);
+        let captures = self.peer_url_pattern.captures(request)?;
+        let port: u16 = str::from_utf8(&captures[1]).ok()?.parse().ok()?;
+        let conditions = self.conditions.borrow();
+        let member = conditions.peers.iter().position(|&peer| peer == port)?;
+        conditions.has_met_a_peer.store(true, Ordering::Relaxed);
         self.caller.set(Party::Member(member)).ok()
     }
 
     fn is_among(&self, directions: &[Direction], is_from_caller: bool) -> bool {
-        let direction = |&caller| {
-            if is_from_caller {
-                (caller, self.callee)
-            } else {
-                (self.callee, caller)
-            }
+        let Some(&caller) = self.caller.get() else {
+            return false;
         };
-        self.caller
-            .get()
-            .is_some_and(|caller| directions.contains(&direction(caller)))
+        if is_from_caller {
+            directions.contains(&(caller, self.callee))
+        } else {
+            directions.contains(&(self.callee, caller))
+        }
     }
 }

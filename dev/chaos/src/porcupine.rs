@@ -24,8 +24,8 @@ pub(super) async fn build() -> Result<PathBuf> {
     Ok(program)
 }
 
-/// Checks the history, and returns the checker's report if it is not linearizable. The input and a
-/// visualization are written to `folder`.
+/// Checks the history, and returns the checker's report for one that is not linearizable. The input
+/// and a visualization are written to `folder`.
 pub(super) async fn check(
     program: &Path,
     history: &History,
@@ -35,19 +35,16 @@ pub(super) async fn check(
     let operations: Vec<_> = history
         .operations
         .iter()
-        .filter(|it| it.outcome != Outcome::Refused)
+        .filter(|operation| operation.outcome != Outcome::Refused)
         .collect();
     let file = folder.join("history.json");
     std::fs::write(&file, serde_json::to_vec(&operations)?)?;
-    let verdict = run(
-        Command::new(program)
-            .arg(file)
-            .arg(folder.join("history.html")),
-        LIMIT,
-    )
-    .await?;
-    match verdict.status.code() {
-        Some(NOT_LINEARIZABLE) => Ok(Some(verdict.text.trim().to_owned())),
-        _ => verdict.success().map(|_| None),
+    let mut checker = Command::new(program);
+    checker.arg(file).arg(folder.join("history.html"));
+    let verdict = run(&mut checker, LIMIT).await?;
+    if verdict.status.code() == Some(NOT_LINEARIZABLE) {
+        return Ok(Some(verdict.text.trim().to_owned()));
     }
+    verdict.success()?;
+    Ok(None)
 }

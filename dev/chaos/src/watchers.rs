@@ -23,43 +23,35 @@ struct Watcher<'a> {
     must_list: bool,
 }
 
-pub(super) async fn follow(id: usize, doors: &[ReplicaAddress], recorder: &Recorder) {
+pub(super) async fn follow(id: usize, addresses: &[ReplicaAddress], recorder: &Recorder) {
     let mut watcher = Watcher {
         id,
         recorder,
         must_list: true,
     };
-    for door in doors.iter().cycle().skip(id) {
-        watcher.visit(door).await;
+    for address in addresses.iter().cycle().skip(id) {
+        watcher.visit(address).await;
         sleep(Duration::from_millis(100)).await;
     }
 }
 
 impl Watcher<'_> {
     /// Lists if necessary, then watches through one replica until anything goes wrong.
-    async fn visit(&mut self, door: &ReplicaAddress) -> Option<()> {
-        let client = door.open().await.ok()?;
+    async fn visit(&mut self, address: &ReplicaAddress) -> Option<()> {
+        let client = address.open().await.ok()?;
         let history = &self.recorder.history;
         let time_limit = REQUEST_TIMEOUTS[self.id % 2];
         let is_resuming = !self.must_list;
         if self.must_list {
             let call = self.recorder.now();
-            let start = List::of(
-                call,
-                &timeout(time_limit, client.get_json(CONFIG_MAPS))
-                    .await
-                    .ok()?
-                    .ok()?,
-            )?;
-            history
-                .borrow_mut()
-                .watches
-                .entry(self.id)
-                .or_default()
-                .push(Watch {
-                    start,
-                    events: Vec::new(),
-                });
+            let listing = timeout(time_limit, client.get_json(CONFIG_MAPS));
+            let list = listing.await.ok()?.ok()?;
+            let watch = Watch {
+                start: List::of(call, &list)?,
+                events: Vec::new(),
+            };
+            let watches = &mut history.borrow_mut().watches;
+            watches.entry(self.id).or_default().push(watch);
             self.must_list = false;
         }
         let after = self.recorder.position(self.id)
@@ -70,10 +62,10 @@ impl Watcher<'_> {
             .ok()?
             .ok()?;
         self.must_list = response.status() == GONE;
-        let mut body = response
-            .status()
-            .is_success()
-            .then(|| response.into_body())?;
+        if !response.status().is_success() {
+            return None;
+        }
+        let mut body = response.into_body();
         let mut line = Vec::new();
         history.borrow_mut().resumptions += usize::from(is_resuming);
         loop {
@@ -84,16 +76,17 @@ impl Watcher<'_> {
             for piece in chunk.split_inclusive(|&byte| byte == b'\n') {
                 line.extend_from_slice(piece);
                 if line.ends_with(b"\n") {
-                    self.take(
-                        &serde_json::from_slice(&std::mem::take(&mut line)).unwrap_or_default(),
-                    )?;
+                    // A line that is no JSON is noted as an unexpected response.
+                    let event = serde_json::from_slice(&line).unwrap_or_default();
+                    line.clear();
+                    self.record(&event)?;
                 }
             }
         }
     }
 
     /// Records one watch event. Returns `None` if it ends the watch.
-    fn take(&mut self, event: &Value) -> Option<()> {
+    fn record(&mut self, event: &Value) -> Option<()> {
         let kind = event["type"].as_str().unwrap_or_default();
         let object = &event["object"];
         let version = match kind {
@@ -109,16 +102,12 @@ impl Watcher<'_> {
             _ => Version::of(object),
         };
         let mut history = self.recorder.history.borrow_mut();
-        match version {
-            Some(version) => history
-                .watches
-                .get_mut(&self.id)?
-                .last_mut()?
-                .events
-                .push((kind.to_owned(), version)),
-            None => history
-                .unexpected_responses
-                .push(format!("a watch sends {event}")),
+        if let Some(version) = version {
+            let watch = history.watches.get_mut(&self.id)?.last_mut()?;
+            watch.events.push((kind.to_owned(), version));
+        } else {
+            let problem = format!("a watch sends {event}");
+            history.unexpected_responses.push(problem);
         }
         Some(())
     }

@@ -28,12 +28,12 @@ struct Writer<'a> {
 }
 
 /// Sends random requests, reconnecting after each failure, until the run is over.
-pub(super) async fn work(id: usize, door: &ReplicaAddress, recorder: &Recorder, seed: u64) {
+pub(super) async fn work(id: usize, address: &ReplicaAddress, recorder: &Recorder, seed: u64) {
     let mut random = Rng::with_seed(seed << 8 | id as u64);
     let mut count = 0;
-    let mut known = HashMap::<usize, Version>::new();
+    let mut last_seen = HashMap::<usize, Version>::new();
     while !recorder.is_over.get() {
-        if let Ok(client) = door.open().await {
+        if let Ok(client) = address.open().await {
             let mut writer = Writer {
                 id,
                 client,
@@ -45,18 +45,14 @@ pub(super) async fn work(id: usize, door: &ReplicaAddress, recorder: &Recorder, 
                 count += 1;
                 writer.time_limit = REQUEST_TIMEOUTS[count % 2];
                 let key = random.usize(recorder.keys());
-                let Some(found) = writer
-                    .step(
-                        random.u8(..100),
-                        key,
-                        known.get(&key),
-                        &format!("{id}.{count}"),
-                    )
-                    .await
-                else {
+                let roll = random.u8(..100);
+                let value = format!("{id}.{count}");
+                let Some(found) = writer.step(roll, key, last_seen.get(&key), &value).await else {
                     break;
                 };
-                known.extend(found.map(|version| (key, version)));
+                if let Some(version) = found {
+                    last_seen.insert(key, version);
+                }
             }
         }
         sleep(BACK_OFF).await;
@@ -64,15 +60,18 @@ pub(super) async fn work(id: usize, door: &ReplicaAddress, recorder: &Recorder, 
 }
 
 /// Reads every key that was ever in use with one list, and returns that list's revision.
-pub(super) async fn read_all(id: usize, door: &ReplicaAddress, recorder: &Recorder) -> Option<u64> {
-    Writer {
+pub(super) async fn read_all(
+    id: usize,
+    address: &ReplicaAddress,
+    recorder: &Recorder,
+) -> Option<u64> {
+    let writer = Writer {
         id,
-        client: door.open().await.ok()?,
+        client: address.open().await.ok()?,
         time_limit: REQUEST_TIMEOUTS[0],
         recorder,
-    }
-    .list(0..recorder.keys().end)
-    .await
+    };
+    writer.list(0..recorder.keys().end).await
 }
 
 impl Writer<'_> {
@@ -82,23 +81,24 @@ impl Writer<'_> {
         &self,
         roll: u8,
         key: usize,
-        known: Option<&Version>,
+        last_seen: Option<&Version>,
         value: &str,
     ) -> Option<Option<Version>> {
         let path = format!("{CONFIG_MAPS}/k{key}");
         let mut object = json!({"metadata": {"name": format!("k{key}")}, "data": {"value": value}});
-        let (method, expected, value) = match (roll, known) {
+        let (method, expected, value) = match (roll, last_seen) {
             (..2, _) => return self.list(self.recorder.keys()).await.map(|_| None),
             (..40, _) => return self.get(key, &path).await,
             (..55, _) | (..80, None) => (Method::POST, ABSENT, value),
-            (..80, Some(known)) => {
-                object["metadata"]["resourceVersion"] = known.revision.to_string().into();
-                (Method::PUT, &*known.value, value)
+            (..80, Some(last_seen)) => {
+                object["metadata"]["resourceVersion"] = last_seen.revision.to_string().into();
+                (Method::PUT, &*last_seen.value, value)
             }
             (..92, _) => (Method::PATCH, ANY_VALUE, value),
-            (..97, Some(known)) => {
-                object = json!({"preconditions": {"resourceVersion": known.revision.to_string()}});
-                (Method::DELETE, &*known.value, ABSENT)
+            (..97, Some(last_seen)) => {
+                object =
+                    json!({"preconditions": {"resourceVersion": last_seen.revision.to_string()}});
+                (Method::DELETE, &*last_seen.value, ABSENT)
             }
             _ => {
                 object = json!({});
@@ -113,8 +113,11 @@ impl Writer<'_> {
         };
         let (outcome, answer) = self.send(method, path, Some(object)).await;
         let version = Version::of(&answer);
-        self.note(key, call, (expected, value), outcome, version.as_ref());
-        (!matches!(outcome, Outcome::Refused | Outcome::Unknown)).then_some(version)
+        self.record(key, call, (expected, value), outcome, version.as_ref());
+        match outcome {
+            Outcome::Refused | Outcome::Unknown => None,
+            _ => Some(version),
+        }
     }
 
     async fn get(&self, key: usize, path: &str) -> Option<Option<Version>> {
@@ -124,33 +127,27 @@ impl Writer<'_> {
             ""
         };
         let call = self.recorder.now();
-        let found = match self
-            .send(Method::GET, &format!("{path}{query}"), None)
-            .await
-        {
+        let path = format!("{path}{query}");
+        let found = match self.send(Method::GET, &path, None).await {
             (Outcome::Done, object) => Some(Version::of(&object)?),
             (Outcome::Missing, _) => None,
             _ => return None,
         };
-        self.note_read(key, call, found.as_ref());
+        self.record_read(key, call, found.as_ref());
         Some(found)
     }
 
     /// Lists all keys, and records the result as a read of each of `keys`.
     async fn list(&self, keys: Range<usize>) -> Option<u64> {
         let call = self.recorder.now();
-        let list = List::of(call, &self.send(Method::GET, CONFIG_MAPS, None).await.1)?;
+        let (_, answer) = self.send(Method::GET, CONFIG_MAPS, None).await;
+        let list = List::of(call, &answer)?;
         for key in keys {
-            self.note_read(key, call, list.items.iter().find(|item| item.key == key));
+            self.record_read(key, call, list.items.iter().find(|item| item.key == key));
         }
-        Some(
-            self.recorder
-                .history
-                .borrow_mut()
-                .lists
-                .push_mut(list)
-                .revision,
-        )
+        let revision = list.revision;
+        self.recorder.history.borrow_mut().lists.push(list);
+        Some(revision)
     }
 
     async fn send(&self, method: Method, path: &str, body: Option<Value>) -> (Outcome, Value) {
@@ -160,12 +157,8 @@ impl Writer<'_> {
             JSON
         };
         let body = body.map(|body| (media_type, body.to_string().into()));
-        let Ok(Ok((code, answer))) = timeout(
-            self.time_limit,
-            self.client.exchange(method, path, JSON, body),
-        )
-        .await
-        else {
+        let exchange = self.client.exchange(method, path, JSON, body);
+        let Ok(Ok((code, answer))) = timeout(self.time_limit, exchange).await else {
             return (Outcome::Unknown, Value::Null);
         };
         let answer = serde_json::from_slice(&answer).unwrap_or_default();
@@ -187,33 +180,28 @@ impl Writer<'_> {
         (outcome, answer)
     }
 
-    fn note_read(&self, key: usize, call: u64, found: Option<&Version>) {
+    fn record_read(&self, key: usize, call: u64, found: Option<&Version>) {
         let value = found.map_or(ABSENT, |found| &found.value);
-        self.note(key, call, (value, value), Outcome::Done, found);
+        self.record(key, call, (value, value), Outcome::Done, found);
     }
 
-    fn note(
+    fn record(
         &self,
         key: usize,
         call: u64,
-        change: (&str, &str),
+        (expected, value): (&str, &str),
         outcome: Outcome,
         answer: Option<&Version>,
     ) {
-        let expected = change.0.to_owned();
-        let value = change.1.to_owned();
-        let revision = answer.map(|it| it.revision);
-        let client = self.id;
-        let r#return = self.recorder.now();
         let operation = Operation {
-            client,
+            client: self.id,
             key,
             call,
-            r#return,
-            expected,
-            value,
+            r#return: self.recorder.now(),
+            expected: expected.to_owned(),
+            value: value.to_owned(),
             outcome,
-            revision,
+            revision: answer.map(|version| version.revision),
         };
         self.recorder
             .history

@@ -41,10 +41,8 @@ pub async fn run(options: &Options) -> Result<()> {
         Some(built) => std::path::absolute(built)?,
         None => build_skeg(true).await?,
     };
-    println!(
-        "{}",
-        pack(&skeg, &project_path("target/dist")).await?.display()
-    );
+    let archive = pack(&skeg, &project_path("target/dist")).await?;
+    println!("{}", archive.display());
     Ok(())
 }
 
@@ -83,48 +81,33 @@ pub async fn pack(skeg: &Path, folder: &Path) -> Result<PathBuf> {
 
 /// Fills `root` with the binary, the systemd unit, man pages, shell completions and documentation.
 async fn lay_out(skeg: &Path, root: &Path, host: &str) -> Result<()> {
-    let place = |path: &str| {
+    let place = |path: &str| -> Result<PathBuf> {
         let path = root.join(path);
-        path.parent()
-            .into_iter()
-            .try_for_each(fs::create_dir_all)
-            .map(|()| path)
+        if let Some(folder) = path.parent() {
+            fs::create_dir_all(folder)?;
+        }
+        Ok(path)
     };
     fs::copy(skeg, place("bin/skeg")?)?;
-    fs::copy(
-        project_path("packaging/skeg.service"),
-        place("lib/systemd/system/skeg.service")?,
-    )?;
-    output(
-        Command::new(skeg)
-            .arg("man-pages")
-            .arg(root.join("share/man/man1")),
-    )
-    .await?;
+    let unit = project_path("packaging/skeg.service");
+    fs::copy(unit, place("lib/systemd/system/skeg.service")?)?;
+    let man_pages = root.join("share/man/man1");
+    output(Command::new(skeg).arg("man-pages").arg(man_pages)).await?;
     for (shell, path) in COMPLETIONS {
-        fs::write(
-            place(path)?,
-            output(Command::new(skeg).args(["completions", shell])).await?,
-        )?;
+        let script = output(Command::new(skeg).args(["completions", shell])).await?;
+        fs::write(place(path)?, script)?;
     }
-    for page in output(
-        Command::new("git")
-            .arg("ls-files")
-            .args(MANUAL)
-            .current_dir(project_path("")),
-    )
-    .await?
-    .lines()
-    {
-        fs::copy(
-            project_path(page),
-            place(&format!("share/doc/skeg/{page}"))?,
-        )?;
+    let mut git = Command::new("git");
+    git.arg("ls-files")
+        .args(MANUAL)
+        .current_dir(project_path(""));
+    for page in output(&mut git).await?.lines() {
+        let target = place(&format!("share/doc/skeg/{page}"))?;
+        fs::copy(project_path(page), target)?;
     }
-    Ok(fs::write(
-        place("share/doc/skeg/THIRD-PARTY-LICENSES")?,
-        licences::of_dependencies(host)?,
-    )?)
+    let licences = licences::of_dependencies(host)?;
+    fs::write(place("share/doc/skeg/THIRD-PARTY-LICENSES")?, licences)?;
+    Ok(())
 }
 
 async fn output(command: &mut Command) -> Result<String> {

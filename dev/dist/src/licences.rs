@@ -26,26 +26,24 @@ pub(super) fn of_dependencies(host: &str) -> Result<String> {
         .collect();
     let mut page = "Skeg is built with these crates.\n\n".to_owned();
     let mut texts = BTreeMap::<_, Vec<_>>::new();
-    for Package {
-        name,
-        version,
-        license,
-        manifest_path,
-    } in metadata::packages(&format!("--filter-platform {host}"))?
-    {
+    let packages: Vec<Package> = metadata::packages(&format!("--filter-platform {host}"))?;
+    for package in packages {
+        let Package { name, version, .. } = &package;
         let title = format!("{name} v{version}");
-        if used.contains(title.as_str()) && !name.starts_with("skeg") {
-            let license = license.with_context(|| format!("{title} names no licence"))?;
-            writeln!(
-                page,
-                "{title}: {license}; source at https://crates.io/crates/{name}/{version}"
-            )?;
-            for file in notices(&manifest_path.with_file_name(""), DEPTH)? {
-                texts
-                    .entry(String::from_utf8_lossy(&fs::read(file)?).into_owned())
-                    .or_default()
-                    .push(title.clone());
-            }
+        if !used.contains(title.as_str()) || name.starts_with("skeg") {
+            continue;
+        }
+        let license = package
+            .license
+            .as_ref()
+            .with_context(|| format!("{title} names no licence"))?;
+        writeln!(
+            page,
+            "{title}: {license}; source at https://crates.io/crates/{name}/{version}"
+        )?;
+        for file in notices(&package.manifest_path.with_file_name(""), DEPTH)? {
+            let text = String::from_utf8_lossy(&fs::read(file)?).into_owned();
+            texts.entry(text).or_default().push(title.clone());
         }
     }
     for (text, titles) in texts {
@@ -61,7 +59,7 @@ pub(super) fn of_dependencies(host: &str) -> Result<String> {
 }
 
 fn notices(folder: &Path, depth: usize) -> Result<Vec<PathBuf>> {
-    let mut found = Vec::new();
+    let mut files = Vec::new();
     for entry in fs::read_dir(folder)? {
         let path = entry?.path();
         let name = path
@@ -70,10 +68,10 @@ fn notices(folder: &Path, depth: usize) -> Result<Vec<PathBuf>> {
             .to_string_lossy()
             .to_uppercase();
         if path.is_dir() && depth > 1 {
-            found.extend(notices(&path, depth - 1)?);
+            files.extend(notices(&path, depth - 1)?);
         } else if path.is_file() && NAMES.iter().any(|start| name.starts_with(start)) {
-            found.push(path);
+            files.push(path);
         }
     }
-    Ok(found)
+    Ok(files)
 }

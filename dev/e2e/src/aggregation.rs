@@ -12,7 +12,7 @@ use skeg_testbed::{interop, programs};
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use super::transcript::{self, Shell};
+use super::transcript::Shell;
 use super::{Report, Setting};
 
 /// Creates a front proxy certificate for upstream. Skeg generates its own.
@@ -45,13 +45,9 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     let port = free_ports()?.to_string();
     let mut command = Command::new(program);
     command
-        .args([
-            "--bind-address",
-            "127.0.0.1",
-            "--secure-port",
-            &port,
-            "--cert-dir",
-        ])
+        .args(["--bind-address", "127.0.0.1"])
+        .args(["--secure-port", &port])
+        .arg("--cert-dir")
         .arg(folder.path());
     command
         .arg("--kubeconfig")
@@ -63,24 +59,17 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
         .with_variable("PORT", port)
         .with_variable("API_PID", api.id().unwrap_or_default().to_string())
         .with_variable("API_FILES", folder.path().display().to_string());
-    for test in transcript::load("aggregation.txt")? {
-        report
-            .test(&format!("aggregation: {}", test.name), shell.play(&test))
-            .await;
-    }
-    Ok(())
+    shell
+        .play_file("aggregation.txt", "aggregation", report)
+        .await
 }
 
 /// Creates the front proxy certificate in `folder`, and returns upstream's flags for it.
 async fn front_proxy(folder: &Path) -> Result<Vec<String>> {
-    programs::run(
-        Command::new("sh")
-            .args(["-c", MAKE_FRONT_PROXY])
-            .current_dir(folder),
-        Duration::from_secs(30),
-    )
-    .await?
-    .success()?;
+    let mut shell = Command::new("sh");
+    shell.args(["-c", MAKE_FRONT_PROXY]).current_dir(folder);
+    let outcome = programs::run(&mut shell, Duration::from_secs(30)).await?;
+    outcome.success()?;
     let flags = "--proxy-client-cert-file=$/proxy.crt --proxy-client-key-file=$/proxy.key \
         --requestheader-client-ca-file=$/proxy.crt --requestheader-username-headers=X-Remote-User \
         --requestheader-group-headers=X-Remote-Group \

@@ -60,14 +60,8 @@ async fn ask(
     path: &str,
     object: Option<Value>,
 ) -> Result<(u16, Value)> {
-    let (code, body) = client
-        .exchange(
-            method,
-            path,
-            JSON,
-            object.map(|object| (JSON, object.to_string().into())),
-        )
-        .await?;
+    let body = object.map(|object| (JSON, object.to_string().into()));
+    let (code, body) = client.exchange(method, path, JSON, body).await?;
     Ok((code, serde_json::from_slice(&body)?))
 }
 
@@ -84,12 +78,14 @@ async fn race(
         ask(client, Method::POST, path, Some(object))
     };
     let mut codes = BTreeMap::<u16, usize>::new();
-    let mut made = Vec::new();
+    let mut created = Vec::new();
     for (code, answer) in try_join_all((0..WRITERS).map(create)).await? {
         *codes.entry(code).or_default() += 1;
-        made.extend((code == 201).then_some(answer));
+        if code == 201 {
+            created.push(answer);
+        }
     }
-    Ok((json!(codes), made))
+    Ok((json!(codes), created))
 }
 
 async fn quota(client: &Client) -> Result<()> {
@@ -97,12 +93,8 @@ async fn quota(client: &Client) -> Result<()> {
     let quotas = "/api/v1/namespaces/quota/resourcequotas";
     let pods = "/api/v1/namespaces/quota/pods";
     let hard = json!({"pods": "12", "requests.cpu": "1"});
-    client
-        .create(
-            quotas,
-            json!({"metadata": {"name": "a"}, "spec": {"hard": hard}}).to_string(),
-        )
-        .await?;
+    let quota = json!({"metadata": {"name": "a"}, "spec": {"hard": hard}});
+    client.create(quotas, quota.to_string()).await?;
     let status = json!({"status": {"hard": hard, "used": {"pods": "0", "requests.cpu": "0"}}});
     client
         .patch(&format!("{quotas}/a/status"), status.to_string())
@@ -119,12 +111,12 @@ async fn quota(client: &Client) -> Result<()> {
     let probe = format!("{pods}?dryRun=All");
     let too_large = json!({"metadata": {"name": "a"}, "spec": spec("2")});
     let enforced = async {
-        while ask(client, Method::POST, &probe, Some(too_large.clone()))
-            .await?
-            .0
-            != 403
-        {}
-        anyhow::Ok(())
+        loop {
+            let (code, _) = ask(client, Method::POST, &probe, Some(too_large.clone())).await?;
+            if code == 403 {
+                return anyhow::Ok(());
+            }
+        }
     };
     tokio::time::timeout(TIMEOUT, enforced).await??;
 
@@ -139,28 +131,13 @@ async fn quota(client: &Client) -> Result<()> {
 async fn allocation(client: &Client) -> Result<()> {
     client.create_namespace("services").await?;
     let path = "/api/v1/namespaces/services/services";
-    let (pinned_address, mut all) = race(
-        client,
-        path,
-        "a",
-        json!({"clusterIP": "10.96.0.77", "ports": [{"port": 80}]}),
-    )
-    .await?;
-    let (pinned_port, one) = race(
-        client,
-        path,
-        "b",
-        json!({"type": "NodePort", "ports": [{"port": 80, "nodePort": 30007}]}),
-    )
-    .await?;
-    let (free, many) = race(
-        client,
-        path,
-        "c",
-        json!({"type": "NodePort", "ports": [{"port": 80}]}),
-    )
-    .await?;
-    all.extend(one.into_iter().chain(many));
+    let spec = json!({"clusterIP": "10.96.0.77", "ports": [{"port": 80}]});
+    let (pinned_address, with_address) = race(client, path, "a", spec).await?;
+    let spec = json!({"type": "NodePort", "ports": [{"port": 80, "nodePort": 30007}]});
+    let (pinned_port, with_port) = race(client, path, "b", spec).await?;
+    let spec = json!({"type": "NodePort", "ports": [{"port": 80}]});
+    let (free, others) = race(client, path, "c", spec).await?;
+    let services = [with_address, with_port, others].concat();
 
     let distinct = |objects: &[Value], pointer| -> BTreeSet<String> {
         objects
@@ -169,20 +146,13 @@ async fn allocation(client: &Client) -> Result<()> {
             .map(Value::to_string)
             .collect()
     };
-    let addresses = distinct(&all, "/spec/clusterIP");
-    let ports = distinct(&all, "/spec/ports/0/nodePort");
-    let mut claims = client
+    let addresses = distinct(&services, "/spec/clusterIP");
+    let ports = distinct(&services, "/spec/ports/0/nodePort");
+    let mut list = client
         .get_json("/apis/networking.k8s.io/v1/ipaddresses")
-        .await?["items"]
-        .take();
-    let claims = claims
-        .as_array_mut()
-        .map(std::mem::take)
-        .unwrap_or_default();
-    let claims: Vec<_> = claims
-        .into_iter()
-        .filter(|claim| claim["spec"]["parentRef"]["namespace"] == "services")
-        .collect();
+        .await?;
+    let mut claims: Vec<Value> = serde_json::from_value(list["items"].take())?;
+    claims.retain(|claim| claim["spec"]["parentRef"]["namespace"] == "services");
     same(json!(distinct(&claims, "/metadata/name")), json!(addresses))?;
     same(
         json!([
@@ -223,24 +193,20 @@ async fn expiry(server: &mut Server) -> Result<()> {
     let get =
         async |query: String| ask(&client, Method::GET, &format!("{path}?{query}"), None).await;
     let old = format!("resourceVersion={}", field(&page, "resourceVersion"));
-    let exact = get(format!("{old}&resourceVersionMatch=Exact")).await?;
-    let later = get(format!("{old}&resourceVersionMatch=NotOlderThan")).await?;
-    let watch = get(format!("{old}&watch=1")).await?;
-    let next = get(format!("continue={}", field(&page, "continue"))).await?;
-    let rest = get(format!("continue={}", field(&next.1, "continue"))).await?;
+    let (exact_code, exact) = get(format!("{old}&resourceVersionMatch=Exact")).await?;
+    let (later_code, later) = get(format!("{old}&resourceVersionMatch=NotOlderThan")).await?;
+    let (watch_code, event) = get(format!("{old}&watch=1")).await?;
+    let (next_code, next) = get(format!("continue={}", field(&page, "continue"))).await?;
+    let (rest_code, rest) = get(format!("continue={}", field(&next, "continue"))).await?;
+    let status = &event["object"];
     let count = |list: &Value| list["items"].as_array().map(Vec::len);
     same(
         json!([
-            [exact.0, exact.1["reason"]],
-            [later.0, count(&later.1)],
-            [
-                watch.0,
-                watch.1["type"],
-                watch.1["object"]["code"],
-                watch.1["object"]["reason"]
-            ],
-            [next.0, next.1["reason"]],
-            [rest.0, count(&rest.1)],
+            [exact_code, exact["reason"]],
+            [later_code, count(&later)],
+            [watch_code, event["type"], status["code"], status["reason"]],
+            [next_code, next["reason"]],
+            [rest_code, count(&rest)],
         ]),
         json!([
             [410, "Expired"],

@@ -38,11 +38,9 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     ];
 
     let shell = transcript::Shell::new(&server, &setting.clients, "helm")?;
-    for test in transcript::load("controllers.txt")? {
-        report
-            .test(&format!("controllers: {}", test.name), shell.play(&test))
-            .await;
-    }
+    shell
+        .play_file("controllers.txt", "controllers", report)
+        .await?;
     for mut component in components {
         let name = format!(
             "controllers: {} runs with no failed list or watch, and no refusal",
@@ -85,9 +83,10 @@ impl Component {
     /// Checks that the component is running and leads, and has logged no failed or denied request.
     fn check(&mut self) -> Result<()> {
         let log = fs::read_to_string(&self.log)?;
-        let failure = Regex::new(
-            r"(?i)failed to (list|watch)|watch ended with error|falling back|unauthorized|User .* cannot",
-        )?;
+        let failure = Regex::new(concat!(
+            "(?i)failed to (list|watch)|watch ended with error|falling back",
+            "|unauthorized|User .* cannot",
+        ))?;
         let failures: Vec<_> = log.lines().filter(|line| failure.is_match(line)).collect();
         ensure!(failures.is_empty(), "{}", failures.join("\n"));
         ensure!(

@@ -14,10 +14,8 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     };
     let stacks =
         stacks(corpus).with_context(|| format!("reading the corpus at {}", corpus.display()))?;
-    let mut cluster = Cluster::new(
-        Server::start(&setting.program).await?,
-        setting.clients.join("kubectl"),
-    )?;
+    let server = Server::start(&setting.program).await?;
+    let mut cluster = Cluster::new(server, setting.clients.join("kubectl"))?;
     cluster.check_dry_run().await?;
     for stack in stacks {
         report

@@ -58,17 +58,12 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
         Program::Skeg(_) => r#"eval "$(PATH=$CLIENTS "$SKEG" envtest "$ASSETS")""#,
     };
     let passed = Regex::new(r"-- (\d+) Passed|--- PASS: \S+/")?;
-    for package in PACKAGES
-        .into_iter()
-        .filter(|package| report.selects(&title(package)))
-        .collect::<Vec<_>>()
-    {
-        let program = programs.join(
-            Path::new(package)
-                .with_extension("test")
-                .file_name()
-                .unwrap_or_default(),
-        );
+    for package in PACKAGES {
+        if !report.selects(&title(package)) {
+            continue;
+        }
+        let test_binary = Path::new(package).with_extension("test");
+        let program = programs.join(test_binary.file_name().unwrap_or_default());
         let mut command = Command::new("bash");
         command
             .args(["-c", &format!(r#"{exports}; exec "$@""#), "bash"])
@@ -87,10 +82,14 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
 
         let started = Instant::now();
         let log = programs::run(&mut command, LIMIT).await?;
-        let counts = passed
-            .captures_iter(&log.text)
-            .map(|found| found.get(1).map_or(Ok(1), |it| it.as_str().parse()));
-        let count: usize = counts.sum::<Result<_, _>>()?;
+        let mut count: usize = 0;
+        for captures in passed.captures_iter(&log.text) {
+            // Ginkgo prints a total, and `go test` prints a line for each subtest.
+            count += match captures.get(1) {
+                Some(total) => total.as_str().parse()?,
+                None => 1,
+            };
+        }
         let outcome = log.success().and_then(|log| {
             ensure!(count > 0, "no spec ran:\n{log}");
             Ok(())

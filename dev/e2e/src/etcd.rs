@@ -71,9 +71,13 @@ fn named(name: &str) -> Value {
 }
 
 async fn create(client: &Client, path: &str, object: Value) -> Result<Value> {
-    Ok(serde_json::from_slice(
-        &client.create(path, object.to_string()).await?,
-    )?)
+    let answer = client.create(path, object.to_string()).await?;
+    Ok(serde_json::from_slice(&answer)?)
+}
+
+/// Deletes an object, and checks that the response is a 200.
+async fn delete(client: &Client, path: &str) -> Result<()> {
+    expect(client, (Method::DELETE, path), None, 200, "").await
 }
 
 /// Sends a request, and checks that the response has the status `code` and contains `words`.
@@ -95,8 +99,6 @@ async fn expect(
 }
 
 fn version(object: &Value) -> Result<u64> {
-    Ok(object["metadata"]["resourceVersion"]
-        .as_str()
-        .context("it has no resourceVersion")?
-        .parse()?)
+    let version = object["metadata"]["resourceVersion"].as_str();
+    Ok(version.context("it has no resourceVersion")?.parse()?)
 }

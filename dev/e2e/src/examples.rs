@@ -33,10 +33,9 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
         }
         let mut script = Command::new(project_path(&format!("examples/{example}/run")));
         let run = async {
-            programs::run(script.env("PATH", &path), LIMIT)
-                .await?
-                .success()
-                .map(drop)
+            let outcome = programs::run(script.env("PATH", &path), LIMIT).await?;
+            outcome.success()?;
+            Ok(())
         };
         report.test(&name, run).await;
     }

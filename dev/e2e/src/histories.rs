@@ -28,14 +28,8 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
         ensure!(status.success(), "it ended with {status}");
         Ok(())
     };
-    report
-        .test(
-            &format!(
-                "histories: the seeds {} end as they do on upstream",
-                setting.seeds
-            ),
-            test,
-        )
-        .await;
+    let seeds = &setting.seeds;
+    let name = format!("histories: the seeds {seeds} end as they do on upstream");
+    report.test(&name, test).await;
     Ok(())
 }

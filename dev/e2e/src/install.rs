@@ -4,7 +4,7 @@ use anyhow::Result;
 use skeg_testbed::server::Server;
 use tempfile::TempDir;
 
-use super::transcript::{self, Shell};
+use super::transcript::Shell;
 use super::{Report, Setting};
 
 pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
@@ -13,10 +13,5 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     let server = Server::start(&setting.program).await?;
     let shell = Shell::new(&server, &setting.clients, "helm")?
         .with_variable("ARCHIVE", archive.display().to_string());
-    for test in transcript::load("install.txt")? {
-        report
-            .test(&format!("install: {}", test.name), shell.play(&test))
-            .await;
-    }
-    Ok(())
+    shell.play_file("install.txt", "install", report).await
 }

@@ -12,7 +12,7 @@ use skeg_testbed::{etcd, programs};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
-use super::transcript::{self, Shell};
+use super::transcript::Shell;
 use super::{Report, Setting};
 
 const LIMIT: Duration = Duration::from_secs(120);
@@ -51,15 +51,11 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     let bash = async |script: &str, argument: &str| {
         let path = format!("{}:{}", setting.clients.display(), std::env::var("PATH")?);
         let mut command = Command::new("bash");
-        programs::run(
-            command
-                .args(["-ec", script, argument])
-                .current_dir(folder)
-                .env("PATH", path),
-            LIMIT,
-        )
-        .await?
-        .success()
+        command
+            .args(["-ec", script, argument])
+            .current_dir(folder)
+            .env("PATH", path);
+        programs::run(&mut command, LIMIT).await?.success()
     };
     fs::write(
         folder.join("etcd-only.yaml"),
@@ -91,12 +87,7 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     let shell = Shell::with_kubeconfig(folder.join("super-admin.conf"), &setting.clients, "helm")?;
     let shell = shell.with_variable("KUBEADM", folder.display().to_string());
     let shell = shell.with_variable("CLIENTS", setting.clients.display().to_string());
-    for test in transcript::load("kubeadm.txt")? {
-        report
-            .test(&format!("kubeadm: {}", test.name), shell.play(&test))
-            .await;
-    }
-    Ok(())
+    shell.play_file("kubeadm.txt", "kubeadm", report).await
 }
 
 /// Reads the flags in a component's static pod manifest.

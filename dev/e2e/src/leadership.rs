@@ -31,7 +31,7 @@ const PROBES: &str = "default";
 struct Replica {
     process: Process,
     /// The prefix of the `holderIdentity` in this replica's Leases.
-    place: String,
+    identity_prefix: String,
 }
 
 struct Cluster {
@@ -100,7 +100,7 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     let holder = cluster.holders().await?.remove(0);
     let leader = replicas
         .iter()
-        .position(|it| holder.starts_with(&it.place))
+        .position(|replica| holder.starts_with(&replica.identity_prefix))
         .context("no replica leads")?;
     let mut leader = replicas.remove(leader);
     cluster
@@ -119,9 +119,11 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
         .args(["simulate", "--nodes", "2", "--kubeconfig"])
         .arg(upstream.kubeconfig());
     let stop = || {
-        last.signal(Signal::TERM).and_then(|()| last.wait())?;
-        Process::start(simulate, folder.path().join("simulator.log"))
-            .map(|process| _simulator = Some(process))
+        last.signal(Signal::TERM)?;
+        last.wait()?;
+        let log = folder.path().join("simulator.log");
+        _simulator = Some(Process::start(simulate, log)?);
+        Ok(())
     };
     cluster
         .hand_over("the last replica stops, and upstream starts", stop, report)
@@ -147,9 +149,11 @@ impl Replica {
         let mut process = Process::start(command, data.with_extension("log"))?;
         let is_ready = async || Client::connect(&data.join("kubeconfig"), port, "").await;
         let ready = eventually(is_ready).await;
-        process.ensure_running().and(ready).map(|_| Self {
+        process.ensure_running()?;
+        ready?;
+        Ok(Self {
             process,
-            place: format!("127.0.0.1:{port}_"),
+            identity_prefix: format!("127.0.0.1:{port}_"),
         })
     }
 }
@@ -207,12 +211,8 @@ impl Cluster {
             "metadata": {"name": name},
             "spec": {"selector": {"matchLabels": labels}, "template": pod},
         });
-        self.client
-            .create(
-                &format!("/apis/apps/v1/namespaces/{PROBES}/replicasets"),
-                set.to_string(),
-            )
-            .await?;
+        let sets = format!("/apis/apps/v1/namespaces/{PROBES}/replicasets");
+        self.client.create(&sets, set.to_string()).await?;
         let path =
             format!("/api/v1/pods?labelSelector=probe%3D{name}&fieldSelector=spec.nodeName!%3D");
         eventually(async || self.list(&path).await?.pop().context("nobody places a pod")).await?;
@@ -227,7 +227,7 @@ impl Cluster {
             .iter()
             .filter(|lease| LEASES.iter().any(|name| lease["metadata"]["name"] == *name));
         let holders: Vec<_> = leases
-            .filter_map(|it| it["spec"]["holderIdentity"].as_str().map(str::to_owned))
+            .filter_map(|lease| lease["spec"]["holderIdentity"].as_str().map(str::to_owned))
             .collect();
         ensure!(
             holders.len() == LEASES.len(),
@@ -238,30 +238,28 @@ impl Cluster {
 
     /// Lists the identities of all pods, ReplicaSets and ControllerRevisions, except the probes.
     async fn inventory(&self) -> Result<BTreeSet<String>> {
-        let mut all = BTreeSet::new();
+        let mut identities = BTreeSet::new();
         for path in [
             "/api/v1/pods",
             "/apis/apps/v1/replicasets",
             "/apis/apps/v1/controllerrevisions",
         ] {
-            for object in self
-                .list(path)
-                .await?
-                .iter()
-                .filter(|it| it["metadata"]["namespace"] != PROBES)
-            {
+            for object in self.list(path).await? {
+                let metadata = &object["metadata"];
+                if metadata["namespace"] == PROBES {
+                    continue;
+                }
                 let fields = ["namespace", "name", "uid", "deletionTimestamp"]
-                    .map(|it| object["metadata"][it].to_string());
-                all.insert(format!("{path} {}", fields.join(" ")));
+                    .map(|field| metadata[field].to_string());
+                identities.insert(format!("{path} {}", fields.join(" ")));
             }
         }
-        ensure!(!all.is_empty(), "there are no workloads");
-        Ok(all)
+        ensure!(!identities.is_empty(), "there are no workloads");
+        Ok(identities)
     }
 
     async fn list(&self, path: &str) -> Result<Vec<Value>> {
-        Ok(serde_json::from_value(
-            self.client.get_json(path).await?["items"].take(),
-        )?)
+        let mut list = self.client.get_json(path).await?;
+        Ok(serde_json::from_value(list["items"].take())?)
     }
 }

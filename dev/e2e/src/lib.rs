@@ -133,8 +133,8 @@ impl Suite {
             | Self::Leadership
             | Self::Envtest
             | Self::Explain
-            | Self::Workloads => true,
-            Self::Histories => true,
+            | Self::Workloads
+            | Self::Histories => true,
             Self::Clients | Self::Scenarios | Self::Aggregation => {
                 matches!(against, Against::Upstream)
             }
@@ -206,12 +206,12 @@ impl Setting {
             .to_vec();
         arguments.push(self.skeg().await?.into());
         arguments.push(format!("--seeds={}", self.seeds).into());
-        arguments.extend(self.only.iter().map(|only| format!("--only={only}").into()));
-        arguments.extend(
-            self.corpus
-                .iter()
-                .flat_map(|corpus| ["--corpus".into(), corpus.into()]),
-        );
+        if let Some(only) = &self.only {
+            arguments.push(format!("--only={only}").into());
+        }
+        if let Some(corpus) = &self.corpus {
+            arguments.extend(["--corpus".into(), corpus.into()]);
+        }
         sandbox::rerun(arguments).await
     }
 }
@@ -233,13 +233,10 @@ pub async fn run(options: &Options) -> Result<()> {
     };
     let mut report = Report::new(options.only.clone(), options.without.clone());
     for &suite in &options.suites {
-        if let Err(error) =
-            run_here_or_in_sandbox(suite, options.against, &setting, &mut report).await
-        {
-            report.fail(
-                &format!("{}: the suite runs to its end", suite.name()),
-                &error,
-            );
+        let outcome = run_here_or_in_sandbox(suite, options.against, &setting, &mut report).await;
+        if let Err(error) = outcome {
+            let name = format!("{}: the suite runs to its end", suite.name());
+            report.fail(&name, &error);
         }
     }
     report.close()
@@ -267,11 +264,8 @@ async fn run_here_or_in_sandbox(
         }
         let name = suite.name();
         let started = Instant::now();
-        report.record(
-            &format!("{name}: all of those above"),
-            started,
-            setting.in_sandbox(&name, against).await,
-        );
+        let outcome = setting.in_sandbox(&name, against).await;
+        report.record(&format!("{name}: all of those above"), started, outcome);
     }
     Ok(())
 }
@@ -307,11 +301,7 @@ async fn run_suite(suite: Suite, setting: &Setting, report: &mut Report) -> Resu
     for (title, file, helm) in transcripts {
         let server = Server::start(&setting.program).await?;
         let shell = transcript::Shell::new(&server, &setting.clients, helm)?;
-        for test in transcript::load(file)? {
-            report
-                .test(&format!("{title}: {}", test.name), shell.play(&test))
-                .await;
-        }
+        shell.play_file(file, title, report).await?;
     }
     Ok(())
 }

@@ -41,12 +41,8 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
             .args(["join-config", name, "--kubeconfig"])
             .arg(server.kubeconfig());
         let bootstrap = folder.join(format!("{name}.bootstrap"));
-        fs::write(
-            &bootstrap,
-            programs::run(&mut command, JOIN_CONFIG_LIMIT)
-                .await?
-                .success()?,
-        )?;
+        let outcome = programs::run(&mut command, JOIN_CONFIG_LIMIT).await?;
+        fs::write(&bootstrap, outcome.success()?)?;
         join(name, &bootstrap, &authority).await?;
     }
 

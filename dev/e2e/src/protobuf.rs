@@ -36,14 +36,12 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
         Server::start(&setting.program).await?,
     ];
     let clients = [servers[0].connect().await?, servers[1].connect().await?];
-    let made_up = Regex::new(GENERATED_VALUES)?;
+    let generated = Regex::new(GENERATED_VALUES)?;
     // Skip the fixtures that need another object. They are actions on that object, and return none
     // of their own.
-    for (number, (title, fixture)) in fixtures()?
-        .iter()
-        .filter(|(_, fixture)| fixture["needs"].is_null())
-        .enumerate()
-    {
+    let mut fixtures = fixtures()?;
+    fixtures.retain(|(_, fixture)| fixture["needs"].is_null());
+    for (number, (title, fixture)) in fixtures.iter().enumerate() {
         let case = Case::new(title, fixture, format!("case{number}"))?;
         for client in &clients {
             client.create_namespace(&case.namespace).await?;
@@ -53,7 +51,7 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
             report
                 .test(
                     &format!("protobuf: {title} is answered alike"),
-                    compare_servers(&clients, &case, &made_up),
+                    compare_servers(&clients, &case, &generated),
                 )
                 .await;
         }
@@ -158,7 +156,7 @@ impl Case {
     }
 }
 
-async fn compare_servers(clients: &[Client; 2], case: &Case, made_up: &Regex) -> Result<()> {
+async fn compare_servers(clients: &[Client; 2], case: &Case, generated: &Regex) -> Result<()> {
     let schema = case.resource.schema();
     let mut object = case.object.clone();
     schema.conform(&mut object)?;
@@ -170,9 +168,10 @@ async fn compare_servers(clients: &[Client; 2], case: &Case, made_up: &Regex) ->
             .await?;
         let answer = protobuf::decode(schema, &answer)?.to_string();
         ensure!(code == 201, "{code}: {answer}");
-        Ok(made_up.replace_all(&answer, "*").into_owned())
+        Ok(generated.replace_all(&answer, "*").into_owned())
     };
-    let [reference, candidate] = [answer(&clients[0]).await?, answer(&clients[1]).await?];
+    let reference = answer(&clients[0]).await?;
+    let candidate = answer(&clients[1]).await?;
     ensure!(
         reference == candidate,
         "--- from upstream\n{reference}\n--- from the server under test\n{candidate}"
@@ -187,13 +186,10 @@ async fn compare_formats(client: &Client, case: &Case) -> Result<()> {
         if resource.storage.is_none() || makes_the_server_dial(&case.object) {
             let path = format!("{collection}?dryRun=All");
             let answer = async |format| {
-                let mut answer = decode(
-                    resource,
-                    &client
-                        .create_as(&path, case.object.to_string(), format)
-                        .await?,
-                    format,
-                )?;
+                let body = client
+                    .create_as(&path, case.object.to_string(), format)
+                    .await?;
+                let mut answer = decode(resource, &body, format)?;
                 // These fields differ from one request to the next.
                 let volatile = ["creationTimestamp", "managedFields", "uid"];
                 answer
@@ -216,12 +212,8 @@ async fn compare_formats(client: &Client, case: &Case) -> Result<()> {
             let created = json::parse(&client.create(&collection, case.object.to_string()).await?)?;
             let path = format!("{collection}/{}", created.name());
             if !case.status.is_null() {
-                client
-                    .patch(
-                        &format!("{path}/status"),
-                        value!({"status": (&case.status)}).to_string(),
-                    )
-                    .await?;
+                let patch = value!({"status": (&case.status)}).to_string();
+                client.patch(&format!("{path}/status"), patch).await?;
             }
             read_in_both_formats(client, resource, &path).await?
         };
@@ -248,7 +240,8 @@ async fn read_in_both_formats(
 ) -> Result<[Value; 2]> {
     let read = async |format| decode(resource, &client.get(path, format).await?, format);
     loop {
-        let [from_json, from_protobuf] = [read(JSON).await?, read(PROTOBUF).await?];
+        let from_json = read(JSON).await?;
+        let from_protobuf = read(PROTOBUF).await?;
         if read(JSON).await?.resource_version() == from_json.resource_version() {
             return Ok([from_json, from_protobuf]);
         }

@@ -79,13 +79,9 @@ impl Report {
         if self.waived.contains(&prerequisite) {
             self.skip(name, why);
         } else {
-            self.fail(
-                name,
-                &anyhow!(
-                    "{why}; to skip such tests, pass --without {}",
-                    prerequisite.name()
-                ),
-            );
+            let word = prerequisite.name();
+            let error = anyhow!("{why}; to skip such tests, pass --without {word}");
+            self.fail(name, &error);
         }
     }
 

@@ -29,12 +29,9 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     files.sort();
     let mut sessions = Vec::new();
     for area in files.iter().filter_map(|file| file.strip_suffix(".txt")) {
-        let tests = transcript::load(&format!("scenarios/{area}.txt"))?;
-        sessions.extend(
-            tests
-                .into_iter()
-                .map(|test| (format!("scenarios: {area}: {}", test.name), test)),
-        );
+        for test in transcript::load(&format!("scenarios/{area}.txt"))? {
+            sessions.push((format!("scenarios: {area}: {}", test.name), test));
+        }
     }
     sessions.retain(|(name, _)| report.selects(name));
     if sessions.is_empty() {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
-use skeg_store::etcd::client::messages::Range;
+use skeg_store::etcd::client::messages::{KeyValue, Range};
 use skeg_testbed::client::JSON;
 use skeg_testbed::etcd::Etcd;
 use skeg_testbed::process::eventually;
@@ -21,14 +21,17 @@ use super::{Report, Setting};
 const LIMIT: Duration = Duration::from_secs(300);
 const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
 const SERVICES: &str = "/api/v1/namespaces/default/services";
+const EVENTS: &str = "/api/v1/namespaces/default/events";
+const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+const WIDGETS: &str = "/apis/example.com/v1/widgets";
 /// The collections whose objects must be the same after each move.
 const COMPARED: [&str; 7] = [
     CONFIG_MAPS,
     SERVICES,
-    "/api/v1/namespaces/default/events",
+    EVENTS,
     "/api/v1/secrets",
-    "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
-    "/apis/example.com/v1/widgets",
+    CRDS,
+    WIDGETS,
     "/apis/rbac.authorization.k8s.io/v1/roles",
 ];
 
@@ -62,7 +65,7 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     let keys = project_path("crates/skeg/tests/format-1/encryption.yaml");
     let keys = format!("--encryption-provider-config={}", keys.display());
     let folder = TempDir::with_prefix("skeg-move-")?;
-    let mut it = Migration {
+    let mut migration = Migration {
         setting,
         etcd: Etcd::start(1).await?,
         folder,
@@ -71,12 +74,16 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
         seen: 0,
     };
     let moves = async {
-        it.move_to_etcd().await.context("moving to etcd")?;
-        it.restore_in_place()
+        migration.move_to_etcd().await.context("moving to etcd")?;
+        migration
+            .restore_in_place()
             .await
             .context("restoring etcd in place")?;
-        it.move_back().await.context("moving back")?;
-        it.interrupt().await.context("interrupting a restore")
+        migration.move_back().await.context("moving back")?;
+        migration
+            .interrupt()
+            .await
+            .context("interrupting a restore")
     };
     report
         .test(
@@ -122,22 +129,15 @@ impl Migration<'_> {
         let event = json!({"metadata": {"name": "a"}, "involvedObject": {"namespace": "default"}});
         let widget =
             json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "a"}});
-        let paths = [
-            CONFIG_MAPS,
-            SERVICES,
-            COMPARED[2],
-            "/api/v1/namespaces/default/secrets",
-            COMPARED[4],
-            COMPARED[5],
+        let objects = [
+            (CONFIG_MAPS, json!({"metadata": {"name": "a"}})),
+            (SERVICES, service("a")),
+            (EVENTS, event),
+            ("/api/v1/namespaces/default/secrets", secret),
+            (CRDS, definition),
+            (WIDGETS, widget),
         ];
-        for (path, object) in paths.into_iter().zip([
-            json!({"metadata": {"name": "a"}}),
-            service("a"),
-            event,
-            secret,
-            definition,
-            widget,
-        ]) {
+        for (path, object) in objects {
             eventually(async || client.get(path, JSON).await).await?;
             client.create(path, object.to_string()).await?;
         }
@@ -258,13 +258,9 @@ impl Migration<'_> {
 
     async fn snapshot(&self, verb: &str, flags: &[&str]) -> Result<()> {
         let mut skeg = Command::new(self.setting.skeg().await?);
-        programs::run(
-            skeg.args(["snapshot", verb]).arg(self.file()).args(flags),
-            LIMIT,
-        )
-        .await?
-        .success()
-        .map(drop)
+        skeg.args(["snapshot", verb]).arg(self.file()).args(flags);
+        programs::run(&mut skeg, LIMIT).await?.success()?;
+        Ok(())
     }
 
     /// Saves a snapshot, and then makes a write that the snapshot lacks.
@@ -274,14 +270,9 @@ impl Migration<'_> {
             &["--kubeconfig", &server.kubeconfig().to_string_lossy()],
         )
         .await?;
-        let later = server
-            .connect()
-            .await?
-            .create(
-                CONFIG_MAPS,
-                json!({"metadata": {"name": "later"}}).to_string(),
-            )
-            .await?;
+        let client = server.connect().await?;
+        let later = json!({"metadata": {"name": "later"}});
+        let later = client.create(CONFIG_MAPS, later.to_string()).await?;
         self.seen = version(&serde_json::from_slice(&later)?)?;
         Ok(())
     }
@@ -293,43 +284,25 @@ impl Migration<'_> {
 
     /// Checks that a restore fails with `words` in its error, and leaves etcd unchanged.
     async fn refused(&self, flags: &[&str], words: &str) -> Result<()> {
-        let before = self
-            .stored("/registry/configmaps/default/later")
-            .await?
-            .mod_revision;
-        let refusal = self
-            .restore(flags)
-            .await
-            .err()
-            .context("it is not refused")?
-            .to_string();
-        ensure!(refusal.contains(words), "{refusal}");
-        ensure!(
-            self.stored("/registry/configmaps/default/later")
-                .await?
-                .mod_revision
-                == before,
-            "etcd has changed"
-        );
+        let key = "/registry/configmaps/default/later";
+        let before = self.stored(key).await?.mod_revision;
+        let Err(refusal) = self.restore(flags).await else {
+            bail!("it is not refused");
+        };
+        ensure!(refusal.to_string().contains(words), "{refusal}");
+        let after = self.stored(key).await?.mod_revision;
+        ensure!(after == before, "etcd has changed");
         Ok(())
     }
 
-    async fn stored(
-        &self,
-        key: &'static str,
-    ) -> Result<skeg_store::etcd::client::messages::KeyValue> {
+    async fn stored(&self, key: &'static str) -> Result<KeyValue> {
         let range = Range {
             key: key.into(),
             ..Range::default()
         };
-        self.etcd
-            .connect(0)
-            .await?
-            .call(&range)
-            .await?
-            .kvs
-            .pop()
-            .with_context(|| format!("etcd has no {key}"))
+        let connection = self.etcd.connect(0).await?;
+        let stored = connection.call(&range).await?.kvs.pop();
+        stored.with_context(|| format!("etcd has no {key}"))
     }
 
     /// Reads the compared objects and removes their resourceVersions, which must be higher than any
@@ -338,9 +311,8 @@ impl Migration<'_> {
         let client = server.connect().await?;
         let mut objects = Vec::new();
         for path in COMPARED {
-            objects.extend(serde_json::from_value::<Vec<Value>>(
-                client.get_json(path).await?["items"].take(),
-            )?);
+            let items = client.get_json(path).await?["items"].take();
+            objects.extend(serde_json::from_value::<Vec<Value>>(items)?);
         }
         // Leave out the `kubernetes` Service, whose target port differs for each server.
         objects.retain(|object| object["metadata"]["name"] != "kubernetes");

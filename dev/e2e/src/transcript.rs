@@ -29,6 +29,8 @@ use skeg_testbed::server::Server;
 use tempfile::TempDir;
 use tokio::process::Command;
 
+use super::Report;
+
 const COMMAND_LIMIT: Duration = Duration::from_secs(90);
 const SET_UP: &str = r#"
     cp -R "$FILES/." .
@@ -58,19 +60,16 @@ struct Step {
 
 /// Loads the tests in one file of `dev/e2e/sessions`.
 pub(super) fn load(file: &str) -> Result<Vec<Test>> {
-    parse(&fs::read_to_string(
-        project_path("dev/e2e/sessions").join(file),
-    )?)
-    .context(file.to_owned())
+    let text = fs::read_to_string(project_path("dev/e2e/sessions").join(file))?;
+    parse(&text).context(file.to_owned())
 }
 
 fn parse(text: &str) -> Result<Vec<Test>> {
     let mut tests = Vec::new();
-    for (line, number) in text
-        .lines()
-        .zip(1..)
-        .filter(|(line, _)| !line.is_empty() && !line.starts_with("# "))
-    {
+    for (line, number) in text.lines().zip(1..) {
+        if line.is_empty() || line.starts_with("# ") {
+            continue;
+        }
         if let Some(name) = line.strip_prefix("= ") {
             tests.push(Test {
                 name: name.to_owned(),
@@ -174,6 +173,20 @@ impl Shell {
         self
     }
 
+    /// Runs each test in one file of `dev/e2e/sessions`, and reports it under the suite's title.
+    pub(super) async fn play_file(
+        &self,
+        file: &str,
+        suite: &str,
+        report: &mut Report,
+    ) -> Result<()> {
+        for test in load(file)? {
+            let name = format!("{suite}: {}", test.name);
+            report.test(&name, self.play(&test)).await;
+        }
+        Ok(())
+    }
+
     /// Runs a test in a new namespace.
     pub(super) async fn play(&self, test: &Test) -> Result<()> {
         self.play_in(&self.next_namespace(), test).await
@@ -187,12 +200,9 @@ impl Shell {
         let cleaned = self
             .bash(CLEAN_UP, &self.folder.path().join(&namespace), &namespace)
             .await;
-        outcome.and(
-            cleaned
-                .and_then(Outcome::success)
-                .map(drop)
-                .context("cleaning up"),
-        )
+        outcome?;
+        cleaned.and_then(Outcome::success).context("cleaning up")?;
+        Ok(())
     }
 
     fn next_namespace(&self) -> String {
@@ -227,12 +237,9 @@ impl Shell {
             .env("TMPDIR", self.folder.path())
             .env("NS", namespace);
         bash.env("KUBECONFIG", home.join("kubeconfig"))
-            .env("ADMIN_KUBECONFIG", &self.kubeconfig);
-        run(
-            bash.env("FILES", project_path("dev/e2e/sessions/files")),
-            COMMAND_LIMIT,
-        )
-        .await
+            .env("ADMIN_KUBECONFIG", &self.kubeconfig)
+            .env("FILES", project_path("dev/e2e/sessions/files"));
+        run(&mut bash, COMMAND_LIMIT).await
     }
 }
 

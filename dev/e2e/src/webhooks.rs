@@ -25,7 +25,7 @@ use tokio::sync::Barrier;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
-use super::transcript::{self, Shell};
+use super::transcript::Shell;
 use super::{Report, Setting};
 
 /// The names under which the webhook server is called: by URL, and as the Service `default/hooks`.
@@ -40,12 +40,7 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
         .with_variable("CA", BASE64_STANDARD.encode(authority));
     let mut background = JoinSet::new();
     background.spawn(serve(listener, tls));
-    for test in transcript::load("webhooks.txt")? {
-        report
-            .test(&format!("webhooks: {}", test.name), shell.play(&test))
-            .await;
-    }
-    Ok(())
+    shell.play_file("webhooks.txt", "webhooks", report).await
 }
 
 /// Creates the webhook server's TLS acceptor. Also returns its CA certificate in PEM.
@@ -77,11 +72,11 @@ async fn serve(listener: TcpListener, tls: TlsAcceptor) {
         let meeting = meeting.clone();
         connections.spawn(async move {
             let service = service_fn(|request| respond(request, meeting.clone()));
-            anyhow::Ok(
-                http1::Builder::new()
-                    .serve_connection(TokioIo::new(tls.accept(stream).await?), service)
-                    .await?,
-            )
+            let stream = TokioIo::new(tls.accept(stream).await?);
+            http1::Builder::new()
+                .serve_connection(stream, service)
+                .await?;
+            anyhow::Ok(())
         });
     }
 }
@@ -107,16 +102,13 @@ async fn respond(
         "meet" => _ = meeting.wait().await,
         _ => {}
     }
-    let mut response = Response::new(match action {
-        "rubbish" => "<html>".into(),
-        _ => answers::answer(
-            action,
-            argument,
-            &serde_json::from_slice(&body).unwrap_or_default(),
-        )
-        .to_string()
-        .into(),
-    });
+    let text = if action == "rubbish" {
+        "<html>".to_owned()
+    } else {
+        let review = serde_json::from_slice(&body).unwrap_or_default();
+        answers::answer(action, argument, &review).to_string()
+    };
+    let mut response = Response::new(Full::from(text));
     response.headers_mut().insert(
         http::header::CONTENT_TYPE,
         http::HeaderValue::from_static(skeg_testbed::client::JSON),

@@ -91,15 +91,9 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
 }
 
 async fn play(program: &Program, setting: &Setting, corpus: &Path) -> Result<Outcome> {
-    let mut cluster = Cluster::new(
-        Server::start_cluster(
-            program,
-            &setting.skeg().await?,
-            Nodes::with_default_grace(NODES),
-        )
-        .await?,
-        setting.clients.join("kubectl"),
-    )?;
+    let nodes = Nodes::with_default_grace(NODES);
+    let server = Server::start_cluster(program, &setting.skeg().await?, nodes).await?;
+    let mut cluster = Cluster::new(server, setting.clients.join("kubectl"))?;
     for stack in stacks(corpus)? {
         cluster.store(&corpus.join(stack)).await?;
     }
@@ -113,13 +107,9 @@ async fn play(program: &Program, setting: &Setting, corpus: &Path) -> Result<Out
     let workloads = settled(&client, workloads).await?;
     ensure!(!workloads.is_empty(), "the corpus has no workloads");
     for name in namespaces(&client).await?.keys() {
+        let path = format!("/api/v1/namespaces/{name}");
         let (code, _) = client
-            .exchange(
-                http::Method::DELETE,
-                &format!("/api/v1/namespaces/{name}"),
-                JSON,
-                None,
-            )
+            .exchange(http::Method::DELETE, &path, JSON, None)
             .await?;
         ensure!(code == 200, "deleting the namespace {name} got {code}");
     }
@@ -130,9 +120,8 @@ async fn play(program: &Program, setting: &Setting, corpus: &Path) -> Result<Out
 }
 
 async fn list(client: &Client, path: &str) -> Result<Vec<Value>> {
-    Ok(serde_json::from_value(
-        client.get_json(path).await?["items"].take(),
-    )?)
+    let mut list = client.get_json(path).await?;
+    Ok(serde_json::from_value(list["items"].take())?)
 }
 
 fn text(value: &Value) -> &str {
@@ -144,12 +133,9 @@ async fn required_labels(client: &Client) -> Result<serde_json::Map<String, Valu
     let mut labels = serde_json::Map::new();
     for (path, _) in WORKLOADS {
         for object in list(client, path).await? {
-            labels.extend(
-                object["spec"]["template"]["spec"]["nodeSelector"]
-                    .as_object()
-                    .cloned()
-                    .unwrap_or_default(),
-            );
+            if let Some(selector) = object["spec"]["template"]["spec"]["nodeSelector"].as_object() {
+                labels.extend(selector.clone());
+            }
         }
     }
     labels.retain(|key, _| !key.starts_with("kubernetes.io/"));
@@ -161,12 +147,11 @@ async fn required_labels(client: &Client) -> Result<serde_json::Map<String, Valu
 async fn workloads(client: &Client) -> Result<States> {
     let mut states = States::new();
     for (path, fields) in WORKLOADS {
-        for object in list(client, path)
-            .await?
-            .iter()
-            .filter(|it| it["metadata"]["ownerReferences"].is_null())
-        {
+        for object in list(client, path).await? {
             let metadata = &object["metadata"];
+            if !metadata["ownerReferences"].is_null() {
+                continue;
+            }
             let status = &object["status"];
             let shown = fields
                 .iter()
@@ -174,14 +159,9 @@ async fn workloads(client: &Client) -> Result<States> {
             let state: Vec<_> = shown
                 .map(|&field| format!("{field}={}", status[field]))
                 .collect();
-            states.insert(
-                format!(
-                    "{path} {}/{}",
-                    text(&metadata["namespace"]),
-                    text(&metadata["name"])
-                ),
-                state.join(" "),
-            );
+            let namespace = text(&metadata["namespace"]);
+            let name = text(&metadata["name"]);
+            states.insert(format!("{path} {namespace}/{name}"), state.join(" "));
         }
     }
     Ok(states)
@@ -194,14 +174,12 @@ async fn namespaces(client: &Client) -> Result<States> {
             .as_array()
             .into_iter()
             .flatten();
-        let blame: Vec<_> = conditions
-            .filter(|it| it["status"] == "True")
-            .map(|it| text(&it["message"]))
+        let messages: Vec<_> = conditions
+            .filter(|condition| condition["status"] == "True")
+            .map(|condition| text(&condition["message"]))
             .collect();
-        states.insert(
-            text(&namespace["metadata"]["name"]).to_owned(),
-            blame.join("; "),
-        );
+        let name = text(&namespace["metadata"]["name"]);
+        states.insert(name.to_owned(), messages.join("; "));
     }
     states.retain(|name, _| !BUILT_IN_NAMESPACES.contains(&name.as_str()));
     Ok(states)
@@ -224,7 +202,7 @@ async fn settled(
     };
     let started = Instant::now();
     let mut changed = Instant::now();
-    let mut known = read().await?;
+    let mut latest = read().await?;
     while changed.elapsed() < QUIET {
         ensure!(
             started.elapsed() < SETTLE_LIMIT,
@@ -232,12 +210,13 @@ async fn settled(
         );
         sleep(QUIET / 5).await;
         let now = read().await?;
-        if now != known {
+        if now != latest {
             changed = Instant::now();
-            known = now;
+            latest = now;
         }
     }
-    Ok(known.0)
+    let (states, _) = latest;
+    Ok(states)
 }
 
 fn compare(ours: &States, theirs: &States) -> Result<()> {
@@ -253,14 +232,7 @@ fn compare(ours: &States, theirs: &States) -> Result<()> {
             theirs.get(name)
         )
     };
-    ensure!(
-        names.is_empty(),
-        "{}",
-        names
-            .into_iter()
-            .map(describe)
-            .collect::<Vec<_>>()
-            .join("\n")
-    );
+    let differences: Vec<_> = names.into_iter().map(describe).collect();
+    ensure!(differences.is_empty(), "{}", differences.join("\n"));
     Ok(())
 }

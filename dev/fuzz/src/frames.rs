@@ -24,7 +24,8 @@ pub(crate) fn check(input: &[u8]) -> Option<()> {
 
     let whole = read(bytes, usize::MAX);
     assert_eq!(read(bytes, piece), whole);
-    whole.1.is_none().then_some(())
+    let (_, error) = whole;
+    error.is_none().then_some(())
 }
 
 /// Decodes `bytes` in pieces up to the first error, and rejoins the data that this split.

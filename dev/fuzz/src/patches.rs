@@ -9,9 +9,9 @@ use skeg_schema::Schema;
 use skeg_schema::api::core::v1::Pod;
 
 pub(crate) fn check(input: &[u8]) -> Option<()> {
-    let [object, patch] = crate::parts(input)?.map(|text| json::parse(text.as_bytes()).ok());
-    let object = object?;
-    let patch = patch?;
+    let [object, patch] = crate::parts(input)?;
+    let object = json::parse(object.as_bytes()).ok()?;
+    let patch = json::parse(patch.as_bytes()).ok()?;
     let schema = Pod::schema();
     let outcomes = [
         operations(&object, &patch),
@@ -29,9 +29,8 @@ fn assert_storable(patched: &Value) {
 fn operations(object: &Value, patch: &Value) -> Option<()> {
     let patched = json_patch(object.clone(), patch.clone()).ok()?;
     assert_storable(&patched);
-    let singly = patch.items().iter().try_fold(object.clone(), |it, step| {
-        json_patch(it, vec![step.clone()].into())
-    });
+    let apply_step = |object, step: &Value| json_patch(object, vec![step.clone()].into());
+    let singly = patch.items().iter().try_fold(object.clone(), apply_step);
     assert_eq!(singly.ok().as_ref(), Some(&patched));
     let test = value!([{"op": "test", "path": "", "value": (patched.clone())}]);
     json_patch(patched, test).expect("a value equals itself");
@@ -89,13 +88,7 @@ fn apply(mut live: Value, mut config: Value, schema: &Schema) -> Option<()> {
     assert_eq!(check_managed_fields(&once), Ok(()));
     // After a forced apply the manager owns those fields, so repeating it needs no force and
     // changes nothing.
-    assert_eq!(
-        stored(
-            applier
-                .apply(Some(&once), config, false)
-                .expect("it applies again")
-        ),
-        Some(once)
-    );
+    let twice = applier.apply(Some(&once), config, false);
+    assert_eq!(stored(twice.expect("it applies again")), Some(once));
     Some(())
 }

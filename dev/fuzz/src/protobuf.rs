@@ -17,10 +17,8 @@ pub(crate) fn check(input: &[u8]) -> Option<()> {
     let (number, message) = input.split_first_chunk()?;
     let (api_version, kind, schema) = KINDS[usize::from(u16::from_le_bytes(*number)) % KINDS.len()];
     // Also decode the bytes as an envelope, which must not panic.
-    drop(protobuf::decode(
-        schema,
-        &[protobuf::MAGIC, message].concat(),
-    ));
+    let enveloped = [protobuf::MAGIC, message].concat();
+    drop(protobuf::decode(schema, &enveloped));
 
     let mut whole = Vec::new();
     protobuf::write_envelope(api_version, kind, message, &mut whole);

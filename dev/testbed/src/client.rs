@@ -88,9 +88,9 @@ impl Client {
         self
     }
 
-    /// Gets a path in the media type `accept`, and returns the whole body.
+    /// Gets a path in the media type `accept`, and returns all of the body.
     pub async fn get(&self, path: &str, accept: &'static str) -> Result<Bytes> {
-        whole(self.stream(path, accept).await?).await
+        read_body(self.stream(path, accept).await?).await
     }
 
     /// Gets a path, and parses the JSON response.
@@ -115,11 +115,9 @@ impl Client {
         object: String,
         accept: &'static str,
     ) -> Result<Bytes> {
-        whole(
-            self.send(Method::POST, path, accept, Some((JSON, object.into())))
-                .await?,
-        )
-        .await
+        let body = Some((JSON, object.into()));
+        let response = self.send(Method::POST, path, accept, body).await?;
+        read_body(response).await
     }
 
     /// Creates a namespace and the `default` ServiceAccount that its pods need, unless a controller
@@ -138,27 +136,23 @@ impl Client {
 
     /// Replaces an object with a PUT of JSON.
     pub async fn replace(&self, path: &str, object: String) -> Result<Bytes> {
-        whole(
-            self.send(Method::PUT, path, JSON, Some((JSON, object.into())))
-                .await?,
-        )
-        .await
+        let body = Some((JSON, object.into()));
+        let response = self.send(Method::PUT, path, JSON, body).await?;
+        read_body(response).await
     }
 
     /// Sends a server-side apply, as the field manager `xtask`.
     pub async fn apply(&self, path: &str, object: String) -> Result<Bytes> {
         let path = format!("{path}?fieldManager=xtask");
         let body = ("application/apply-patch+yaml", object.into());
-        whole(self.send(Method::PATCH, &path, JSON, Some(body)).await?).await
+        read_body(self.send(Method::PATCH, &path, JSON, Some(body)).await?).await
     }
 
     /// Sends a JSON merge patch.
     pub async fn patch(&self, path: &str, patch: String) -> Result<Bytes> {
-        whole(
-            self.send(Method::PATCH, path, JSON, Some((MERGE_PATCH, patch.into())))
-                .await?,
-        )
-        .await
+        let body = Some((MERGE_PATCH, patch.into()));
+        let response = self.send(Method::PATCH, path, JSON, body).await?;
+        read_body(response).await
     }
 
     /// Sends a request, and returns the status code and the body even for an error response.
@@ -170,10 +164,9 @@ impl Client {
         body: Payload,
     ) -> Result<(u16, Bytes)> {
         let response = self.request(&method, path, accept, body).await?;
-        Ok((
-            response.status().as_u16(),
-            whole(response.into_body()).await?,
-        ))
+        let code = response.status().as_u16();
+        let body = read_body(response.into_body()).await?;
+        Ok((code, body))
     }
 
     /// Sends a request, and turns any status but 2xx into an error that quotes the response.
@@ -187,10 +180,9 @@ impl Client {
         let response = self.request(&method, path, accept, body).await?;
         let status = response.status();
         if !status.is_success() {
-            bail!(
-                "{method} {path}: {status}: {}",
-                String::from_utf8_lossy(&whole(response.into_body()).await?)
-            );
+            let body = read_body(response.into_body()).await?;
+            let text = String::from_utf8_lossy(&body);
+            bail!("{method} {path}: {status}: {text}");
         }
         Ok(response.into_body())
     }
@@ -231,14 +223,11 @@ impl Client {
 
 /// Reads the next chunk of a body, or `None` at its end.
 pub async fn next_chunk(body: &mut Incoming) -> Result<Option<Bytes>> {
-    Ok(body
-        .frame()
-        .await
-        .transpose()?
-        .and_then(|frame| frame.into_data().ok()))
+    let frame = body.frame().await.transpose()?;
+    Ok(frame.and_then(|frame| frame.into_data().ok()))
 }
 
-async fn whole(body: Incoming) -> Result<Bytes> {
+async fn read_body(body: Incoming) -> Result<Bytes> {
     Ok(body.collect().await?.to_bytes())
 }
 

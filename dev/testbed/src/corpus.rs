@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::process::Command;
@@ -86,11 +86,11 @@ impl Cluster {
 
     /// Applies everything in a stack except its webhook configurations.
     pub async fn store(&mut self, stack: &Path) -> Result<()> {
-        for file in STORED_FILES
-            .map(|name| stack.join(name))
-            .into_iter()
-            .filter(|file| file.exists())
-        {
+        for name in STORED_FILES {
+            let file = stack.join(name);
+            if !file.exists() {
+                continue;
+            }
             self.kubectl(&["apply", "--server-side"], &file).await?;
             if file.ends_with("crds.yaml") {
                 self.kubectl(
@@ -126,12 +126,11 @@ impl Cluster {
             before.len(),
             after.len()
         );
-        if let Some((before, after)) = before
-            .iter()
-            .zip(&after)
-            .find(|(before, after)| before != after)
-        {
-            bail!("an object changed\n--- before\n{before}\n--- after\n{after}");
+        for (before, after) in before.iter().zip(&after) {
+            ensure!(
+                before == after,
+                "an object changed\n--- before\n{before}\n--- after\n{after}"
+            );
         }
         Ok(())
     }
@@ -162,11 +161,8 @@ impl Cluster {
         kubectl
             .env("KUBECONFIG", self.server.kubeconfig())
             .env("KUBECACHEDIR", self.cache.path());
-        let outcome = programs::run(
-            kubectl.args(arguments).arg("--filename").arg(file),
-            COMMAND_LIMIT,
-        )
-        .await;
+        kubectl.args(arguments).arg("--filename").arg(file);
+        let outcome = programs::run(&mut kubectl, COMMAND_LIMIT).await;
         outcome
             .and_then(programs::Outcome::success)
             .with_context(|| {

@@ -61,10 +61,10 @@ impl Etcd {
 
     /// Returns the `--etcd-servers` flag with all members, for Skeg or upstream.
     pub fn flag(&self) -> String {
-        format!(
-            "--etcd-servers={}",
-            Vec::from_iter((0..self.members.len()).map(|member| self.url(member))).join(",")
-        )
+        let urls: Vec<_> = (0..self.members.len())
+            .map(|member| self.url(member))
+            .collect();
+        format!("--etcd-servers={}", urls.join(","))
     }
 
     /// Returns a member's address for Skeg's etcd client.
@@ -86,42 +86,28 @@ impl Etcd {
 
     /// Runs etcdctl against the first member, and returns its output.
     pub async fn etcdctl(&self, arguments: &[&str]) -> Result<String> {
-        programs::run(
-            Command::new("etcdctl")
-                .args(["--endpoints", &self.url(0)])
-                .args(arguments),
-            LIMIT,
-        )
-        .await?
-        .success()
+        let mut etcdctl = Command::new("etcdctl");
+        etcdctl.args(["--endpoints", &self.url(0)]).args(arguments);
+        programs::run(&mut etcdctl, LIMIT).await?.success()
     }
 
     /// Sends a signal to a running member.
     pub fn signal(&self, member: usize, signal: Signal) -> Result<()> {
-        programs::signal(
-            self.members[member]
-                .process
-                .as_ref()
-                .context("the member is not running")?,
-            signal,
-        )
+        let process = self.members[member].process.as_ref();
+        programs::signal(process.context("the member is not running")?, signal)
     }
 
     /// Kills a running member, and waits until it has exited.
     pub async fn kill(&mut self, member: usize) -> Result<()> {
-        Ok(self.members[member]
-            .process
-            .take()
-            .context("the member is not running")?
-            .kill()
-            .await?)
+        let process = self.members[member].process.take();
+        process.context("the member is not running")?.kill().await?;
+        Ok(())
     }
 
     /// Deletes the data of a stopped member, so that it starts empty.
     pub fn wipe(&self, member: usize) -> Result<()> {
-        Ok(fs::remove_dir_all(
-            self.folder.path().join(member.to_string()),
-        )?)
+        let data = self.folder.path().join(member.to_string());
+        Ok(fs::remove_dir_all(data)?)
     }
 
     /// Starts the members that are not running, and waits until all respond.
@@ -152,27 +138,14 @@ impl Etcd {
         );
         let name = member.to_string();
         let mut etcd = program();
-        etcd.args([
-            "--name",
-            &name,
-            "--data-dir",
-            &name,
-            "--initial-cluster",
-            &peers.join(","),
-        ])
-        .args([
-            "--listen-client-urls",
-            &self.url(member),
-            "--advertise-client-urls",
-            &self.url(member),
-        ])
-        .args([
-            "--listen-peer-urls",
-            &peer(member),
-            "--initial-advertise-peer-urls",
-            &peer(member),
-        ])
-        .args(["--logger", "zap", "--log-level", "warn"]);
+        etcd.args(["--name", &name])
+            .args(["--data-dir", &name])
+            .args(["--initial-cluster", &peers.join(",")])
+            .args(["--listen-client-urls", &self.url(member)])
+            .args(["--advertise-client-urls", &self.url(member)])
+            .args(["--listen-peer-urls", &peer(member)])
+            .args(["--initial-advertise-peer-urls", &peer(member)])
+            .args(["--logger", "zap", "--log-level", "warn"]);
         let log = File::create(self.folder.path().join(format!("{member}.log")))?;
         Ok(etcd
             .current_dir(&self.folder)
@@ -183,24 +156,18 @@ impl Etcd {
     }
 
     async fn wait_for(&mut self, member: usize) -> Result<()> {
+        let probe = Range {
+            key: "/".into(),
+            ..Range::default()
+        };
         loop {
-            if let Some(status) = self.members[member]
-                .process
-                .as_mut()
-                .map(Child::try_wait)
-                .transpose()?
-                .flatten()
+            if let Some(process) = &mut self.members[member].process
+                && let Some(status) = process.try_wait()?
             {
                 bail!("it ended with {status}");
             }
             if let Ok(connection) = self.connect(member).await
-                && connection
-                    .call(&Range {
-                        key: "/".into(),
-                        ..Range::default()
-                    })
-                    .await
-                    .is_ok()
+                && connection.call(&probe).await.is_ok()
             {
                 return Ok(());
             }

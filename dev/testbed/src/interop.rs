@@ -14,14 +14,10 @@ const BUILD_LIMIT: Duration = Duration::from_secs(1200);
 
 /// Runs `go` in `tools/interop`, and returns its output.
 pub async fn go(arguments: &[&str]) -> Result<String> {
-    run(
-        Command::new("go")
-            .current_dir(project_path("tools/interop"))
-            .args(arguments),
-        BUILD_LIMIT,
-    )
-    .await?
-    .success()
+    let mut go = Command::new("go");
+    go.current_dir(project_path("tools/interop"))
+        .args(arguments);
+    run(&mut go, BUILD_LIMIT).await?.success()
 }
 
 /// Builds `packages` with `command`, which is `build` or `test -c`, and returns the folder of the

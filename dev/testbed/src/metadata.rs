@@ -37,8 +37,7 @@ pub fn packages<P: for<'de> Deserialize<'de>>(flags: &str) -> Result<Vec<P>> {
     struct Metadata<P> {
         packages: Vec<P>,
     }
-    Ok(serde_json::from_str::<Metadata<P>>(&run_cargo(&format!(
-        "metadata --format-version 1 --locked {flags}"
-    ))?)?
-    .packages)
+    let json = run_cargo(&format!("metadata --format-version 1 --locked {flags}"))?;
+    let metadata: Metadata<P> = serde_json::from_str(&json)?;
+    Ok(metadata.packages)
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::time::sleep;
 
@@ -52,7 +52,8 @@ impl Process {
 
     /// Waits until the process has exited, whatever its status.
     pub fn wait(&mut self) -> Result<()> {
-        Ok(self.child.wait().map(drop)?)
+        self.child.wait()?;
+        Ok(())
     }
 
     /// Resumes the process if it is paused, or starts it again if it has exited.
@@ -99,9 +100,8 @@ pub async fn eventually<T>(mut attempt: impl AsyncFnMut() -> Result<T>) -> Resul
 /// Waits until a condition holds, for at most two minutes.
 pub async fn until(holds: impl Fn() -> bool) -> Result<()> {
     eventually(async || {
-        holds()
-            .then_some(())
-            .with_context(|| format!("{EVENTUALLY_TIMEOUT:?} have passed"))
+        ensure!(holds(), "{EVENTUALLY_TIMEOUT:?} have passed");
+        Ok(())
     })
     .await
 }

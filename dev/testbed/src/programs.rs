@@ -44,10 +44,9 @@ pub fn cargo() -> std::process::Command {
     // Remove the variables that `cargo run` sets. Build scripts that track them would otherwise
     // rerun after every ordinary build.
     for (name, _) in std::env::vars_os() {
-        if name.to_str().is_some_and(|name| {
-            name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
-        }) {
-            cargo.env_remove(name);
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(&name);
         }
     }
     cargo
@@ -63,7 +62,9 @@ pub async fn build_skeg(release: bool) -> Result<PathBuf> {
         "--message-format",
         "json-render-diagnostics",
     ]);
-    build.args(release.then_some("--release"));
+    if release {
+        build.arg("--release");
+    }
     let output = build
         .stdout(Stdio::piped())
         .kill_on_drop(true)

@@ -28,20 +28,20 @@ pub async fn obstacle() -> Option<&'static str> {
         .args(["--net", "--mount", "--pid", "--cgroup", "--fork", "true"])
         .output()
         .await;
-    (!trial.is_ok_and(|trial| trial.status.success()))
-        .then_some("the sandbox needs root, and the right to make namespaces")
+    if !trial.is_ok_and(|trial| trial.status.success()) {
+        return Some("the sandbox needs root, and the right to make namespaces");
+    }
+    None
 }
 
 /// Runs this program again with `arguments`, inside a new sandbox.
 pub async fn rerun(arguments: Vec<OsString>) -> Result<()> {
     let mut command = Command::new(project_path("tools/real-node"));
-    let mut sandbox = Sandbox(
-        command
-            .arg("sandbox")
-            .arg(std::env::current_exe()?)
-            .args(arguments)
-            .spawn()?,
-    );
+    command
+        .arg("sandbox")
+        .arg(std::env::current_exe()?)
+        .args(arguments);
+    let mut sandbox = Sandbox(command.spawn()?);
     let status = sandbox.0.wait().await?;
     ensure!(status.success(), "the sandbox ended with {status}");
     Ok(())

@@ -154,26 +154,18 @@ impl Server {
     async fn wait_for_nodes(&mut self, count: u16) -> Result<()> {
         let client = self.connect().await?;
         loop {
-            if let Some(status) = self
-                .simulator
-                .as_mut()
-                .map(Child::try_wait)
-                .transpose()?
-                .flatten()
+            if let Some(simulator) = &mut self.simulator
+                && let Some(status) = simulator.try_wait()?
             {
                 bail!("the simulator ended with {status}");
             }
-            let nodes = client.get_json("/api/v1/nodes").await?;
-            let specs = nodes["items"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .map(|node| &node["spec"]);
-            if specs
-                .filter(|spec| spec["taints"].is_null() && spec["podCIDR"].is_string())
-                .count()
-                == usize::from(count)
-            {
+            let list = client.get_json("/api/v1/nodes").await?;
+            let nodes = list["items"].as_array().into_iter().flatten();
+            let schedulable = nodes.filter(|node| {
+                let spec = &node["spec"];
+                spec["taints"].is_null() && spec["podCIDR"].is_string()
+            });
+            if schedulable.count() == usize::from(count) {
                 return Ok(());
             }
             sleep(Duration::from_millis(20)).await;
@@ -220,10 +212,10 @@ impl Server {
     /// Stops the server, and starts it again on the same data. Fails unless Skeg exits cleanly on
     /// SIGTERM.
     pub async fn restart(&mut self) -> Result<()> {
-        if let (Program::Skeg(_), Some(child)) = (
-            &self.program,
-            self.child.as_mut().filter(|it| it.id().is_some()),
-        ) {
+        if let Program::Skeg(_) = self.program
+            && let Some(child) = &mut self.child
+            && child.id().is_some()
+        {
             kill_process(pid_of(child)?, Signal::TERM)?;
             let status = timeout(STOP_LIMIT, child.wait())
                 .await
@@ -298,24 +290,16 @@ impl Server {
     /// Returns the process IDs of the control plane. For upstream they include its etcd, but not
     /// the simulator of its nodes.
     pub fn pids(&self) -> Result<Vec<u32>> {
-        match self.program {
-            Program::Upstream => [
-                "kube-apiserver.pid",
-                "etcd.pid",
-                "kube-controller-manager.pid",
-                "kube-scheduler.pid",
-            ]
-            .iter()
-            .take(if self.nodes.is_some() { 4 } else { 2 })
-            .map(|file| Ok(fs::read_to_string(self.path(file))?.trim().parse()?))
-            .collect(),
-            Program::Skeg(_) => Ok(vec![
-                self.child
-                    .as_ref()
-                    .and_then(Child::id)
-                    .context("skeg is not running")?,
-            ]),
+        if let Program::Skeg(_) = self.program {
+            let pid = self.child.as_ref().and_then(Child::id);
+            return Ok(vec![pid.context("skeg is not running")?]);
         }
+        let mut files = vec!["kube-apiserver.pid", "etcd.pid"];
+        if self.nodes.is_some() {
+            files.extend(["kube-controller-manager.pid", "kube-scheduler.pid"]);
+        }
+        let read_pid = |file| Ok(fs::read_to_string(self.path(file))?.trim().parse()?);
+        files.into_iter().map(read_pid).collect()
     }
 
     /// Returns the last lines that the server logged.
@@ -335,16 +319,12 @@ impl Server {
         match &self.program {
             Program::Upstream => {
                 let mut command = Command::new(project_path("tools/upstream"));
-                command
-                    .arg("up")
-                    .arg(self.folder.path())
-                    .arg(port)
-                    .args(self.nodes.map(|_| "--full"));
+                command.arg("up").arg(self.folder.path()).arg(port);
+                if let Some(nodes) = self.nodes {
+                    command.arg("--full");
+                    command.env("UPSTREAM_NODE_GRACE_PERIOD", nodes.grace_period);
+                }
                 command.arg("--").args(&self.flags);
-                command.envs(
-                    self.nodes
-                        .map(|nodes| ("UPSTREAM_NODE_GRACE_PERIOD", nodes.grace_period)),
-                );
                 command
             }
             Program::Skeg(binary) => {
@@ -356,7 +336,9 @@ impl Server {
                     .arg("--token-auth-file")
                     .arg(self.path("tokens.csv"))
                     .args(&self.flags);
-                command.args(self.etcd.as_ref().map(Etcd::flag));
+                if let Some(etcd) = &self.etcd {
+                    command.arg(etcd.flag());
+                }
                 match self.nodes {
                     None => command.arg("--api-only"),
                     Some(nodes) => command
@@ -399,12 +381,10 @@ impl Server {
 
     async fn wait_until_ready(&mut self) -> Result<()> {
         loop {
-            let ended = self
-                .child
-                .as_mut()
-                .map(Child::try_wait)
-                .transpose()?
-                .flatten();
+            let ended = match &mut self.child {
+                Some(child) => child.try_wait()?,
+                None => None,
+            };
             match (&self.program, ended) {
                 (Program::Upstream, Some(status)) if status.success() => return Ok(()),
                 (_, Some(status)) => bail!("it ended with {status}"),
@@ -415,19 +395,17 @@ impl Server {
     }
 
     async fn check_ready(&self) -> Result<()> {
-        self.connect().await?.get("/readyz", "*/*").await.map(drop)
+        let client = self.connect().await?;
+        client.get("/readyz", "*/*").await?;
+        Ok(())
     }
 
     fn kill(&mut self) {
         self.child = None;
         if let Program::Upstream = self.program {
             let mut down = std::process::Command::new(project_path("tools/upstream"));
-            if !down
-                .arg("down")
-                .arg(self.folder.path())
-                .status()
-                .is_ok_and(|status| status.success())
-            {
+            down.arg("down").arg(self.folder.path());
+            if !down.status().is_ok_and(|status| status.success()) {
                 eprintln!(
                     "warning: could not stop upstream in {}",
                     self.folder.path().display()

@@ -76,15 +76,12 @@ pub(crate) async fn run() -> Result<()> {
         ),
     ];
     for kind in ["ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding"] {
-        let list = client
-            .get_json(&format!(
-                "/apis/rbac.authorization.k8s.io/v1/{}s",
-                kind.to_lowercase()
-            ))
-            .await?;
-        for object in Vec::<Object>::deserialize(&list["items"])
-            .with_context(|| format!("reading each {kind}"))?
-        {
+        let plural = format!("{}s", kind.to_lowercase());
+        let path = format!("/apis/rbac.authorization.k8s.io/v1/{plural}");
+        let list = client.get_json(&path).await?;
+        let objects = Vec::<Object>::deserialize(&list["items"])
+            .with_context(|| format!("reading each {kind}"))?;
+        for object in objects {
             lines.extend(describe(kind, object)?);
         }
     }
@@ -101,12 +98,12 @@ fn describe(kind: &str, object: Object) -> Result<Vec<String>> {
         mut labels,
         annotations,
     } = object.metadata;
+    let has_common_label = labels.remove(COMMON_LABEL.0).as_deref() == Some(COMMON_LABEL.1);
+    let annotations = annotations
+        .iter()
+        .map(|(key, text)| (key.as_str(), text.as_str()));
     ensure!(
-        labels.remove(COMMON_LABEL.0).as_deref() == Some(COMMON_LABEL.1)
-            && annotations
-                .iter()
-                .map(|(key, text)| (key.as_str(), text.as_str()))
-                .eq([COMMON_ANNOTATION]),
+        has_common_label && annotations.eq([COMMON_ANNOTATION]),
         "{kind} {name} differs from the others in its label or annotations"
     );
     let mut lines = vec![reference(&Reference {
@@ -114,58 +111,38 @@ fn describe(kind: &str, object: Object) -> Result<Vec<String>> {
         namespace,
         name,
     })];
-    lines.extend(
-        labels
-            .iter()
-            .map(|(key, text)| format!("  label {key}={text}")),
-    );
-    for selector in object
-        .aggregation_rule
-        .into_iter()
-        .flat_map(|rule| rule.cluster_role_selectors)
-    {
-        lines.push(format!("  aggregate {}", words(selector.match_labels)));
+    for (key, text) in labels {
+        lines.push(format!("  label {key}={text}"));
+    }
+    if let Some(aggregation) = object.aggregation_rule {
+        for selector in aggregation.cluster_role_selectors {
+            lines.push(format!("  aggregate {}", words(selector.match_labels)));
+        }
     }
     for rule in object.rules.into_iter().flatten() {
-        ensure!(
-            !rule
-                .values()
-                .flatten()
-                .any(|item| item.contains([' ', ','])),
-            "the table cannot hold {rule:?}"
-        );
-        lines.push(format!(
-            "  rule {}",
-            words(rule.into_iter().map(|(key, list)| (key, list.join(","))))
-        ));
-    }
-    lines.extend(
-        object
-            .role_ref
-            .iter()
-            .map(|role| format!("  role {}", reference(role))),
-    );
-    lines.extend(
-        object
-            .subjects
-            .iter()
+        let has_separator = rule
+            .values()
             .flatten()
-            .map(|subject| format!("  subject {}", reference(subject))),
-    );
+            .any(|item| item.contains([' ', ',']));
+        ensure!(!has_separator, "the table cannot hold {rule:?}");
+        let pairs = rule.into_iter().map(|(key, list)| (key, list.join(",")));
+        lines.push(format!("  rule {}", words(pairs)));
+    }
+    if let Some(role) = &object.role_ref {
+        lines.push(format!("  role {}", reference(role)));
+    }
+    for subject in object.subjects.iter().flatten() {
+        lines.push(format!("  subject {}", reference(subject)));
+    }
     Ok(lines)
 }
 
-fn reference(
-    Reference {
-        kind,
-        namespace,
-        name,
-    }: &Reference,
-) -> String {
-    namespace.as_ref().map_or_else(
-        || format!("{kind} {name}"),
-        |namespace| format!("{kind} {namespace}/{name}"),
-    )
+fn reference(reference: &Reference) -> String {
+    let Reference { kind, name, .. } = reference;
+    match &reference.namespace {
+        Some(namespace) => format!("{kind} {namespace}/{name}"),
+        None => format!("{kind} {name}"),
+    }
 }
 
 fn words(pairs: impl IntoIterator<Item = (String, String)>) -> String {

@@ -32,19 +32,15 @@ struct Dependency {
 fn layers() -> Vec<(String, String)> {
     let page = std::fs::read_to_string(project_path("docs/architecture.md")).unwrap();
     let layer = |line: &str| {
-        let [name, _job, never, _] = line.strip_prefix("| `")?.split('|').collect::<Vec<_>>()[..]
-        else {
+        let cells: Vec<_> = line.strip_prefix("| `")?.split('|').collect();
+        let [name, _job, never, _] = cells[..] else {
             return None;
         };
-        let name = name.trim_end_matches(['`', ' ']);
-        Some((
-            if name == "skeg" {
-                name.to_owned()
-            } else {
-                format!("skeg-{name}")
-            },
-            never.trim().to_owned(),
-        ))
+        let package = match name.trim_end_matches(['`', ' ']) {
+            "skeg" => "skeg".to_owned(),
+            name => format!("skeg-{name}"),
+        };
+        Some((package, never.trim().to_owned()))
     };
     page.lines().filter_map(layer).collect()
 }
@@ -53,7 +49,7 @@ fn layers() -> Vec<(String, String)> {
 fn a_crate_depends_only_on_those_above_it_and_on_nothing_for_what_it_never_does() {
     let layers = layers();
     let packages = metadata::packages::<Package>("--no-deps").unwrap();
-    let place = |name: &str| layers.iter().position(|(known, _)| known == name);
+    let place = |name: &str| layers.iter().position(|(listed, _)| listed == name);
     let products: Vec<_> = packages
         .iter()
         .filter(|package| package.publish.is_none())

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use skeg_testbed::client::{Client, JSON};
 
 use super::watching::Watch;
-use super::{create, eventually, expect, version};
+use super::{create, delete, eventually, expect, version};
 
 const SERVICES: &str = "/api/v1/namespaces/default/services";
 const ADDRESSES: &str = "/apis/networking.k8s.io/v1/ipaddresses";
@@ -30,59 +30,33 @@ async fn race(clients: &[Client], prefix: &str, each: usize, spec: Value) -> Res
             "{code}: {}",
             String::from_utf8_lossy(&answer)
         );
-        Ok((code == 201)
-            .then(|| serde_json::from_slice::<Value>(&answer))
-            .transpose()?)
+        if code != 201 {
+            return Ok(None);
+        }
+        Ok(Some(serde_json::from_slice::<Value>(&answer)?))
     };
-    let made = try_join_all(
-        clients
-            .iter()
-            .cycle()
-            .take(each * clients.len())
-            .enumerate()
-            .map(attempt),
-    )
-    .await?;
-    Ok(made.into_iter().flatten().collect())
+    let writers = clients.iter().cycle().take(each * clients.len());
+    let created = try_join_all(writers.enumerate().map(attempt)).await?;
+    Ok(created.into_iter().flatten().collect())
 }
 
 pub(super) async fn none_is_given_out_twice(clients: &[Client]) -> Result<()> {
-    let mut all = race(
-        clients,
-        "address",
-        5,
-        json!({"clusterIP": "10.96.0.78", "ports": [{"port": 80}]}),
-    )
-    .await?;
-    all.extend(
-        race(
-            clients,
-            "port",
-            5,
-            json!({"type": "NodePort", "ports": [{"port": 80, "nodePort": 30008}]}),
-        )
-        .await?,
-    );
+    let spec = json!({"clusterIP": "10.96.0.78", "ports": [{"port": 80}]});
+    let mut services = race(clients, "address", 5, spec).await?;
+    let spec = json!({"type": "NodePort", "ports": [{"port": 80, "nodePort": 30008}]});
+    services.extend(race(clients, "port", 5, spec).await?);
     ensure!(
-        all.len() == 2,
+        services.len() == 2,
         "{} Services have one address and one port between them",
-        all.len()
+        services.len()
     );
-    all.extend(
-        race(
-            clients,
-            "free",
-            15,
-            json!({"type": "NodePort", "ports": [{"port": 80}]}),
-        )
-        .await?,
-    );
+    let spec = json!({"type": "NodePort", "ports": [{"port": 80}]});
+    services.extend(race(clients, "free", 15, spec).await?);
     let distinct = |pointer| {
-        BTreeSet::from_iter(
-            all.iter()
-                .filter_map(|it| it.pointer(pointer))
-                .map(Value::to_string),
-        )
+        let values = services
+            .iter()
+            .filter_map(|service| service.pointer(pointer));
+        BTreeSet::from_iter(values.map(Value::to_string))
     };
     let counts = [
         distinct("/spec/clusterIP").len(),
@@ -117,24 +91,16 @@ pub(super) async fn what_one_takes_another_frees(clients: &[Client]) -> Result<(
             "already allocated",
         )
         .await?;
-        expect(
-            other,
-            (Method::DELETE, &format!("{SERVICES}/both")),
-            None,
-            200,
-            "",
-        )
-        .await?;
+        delete(other, &format!("{SERVICES}/both")).await?;
     }
     let mut versions = Vec::new();
     while versions.len() < 4 * clients.len() {
         let event = &watch.take(1).await?[0]["object"];
-        versions.extend(
-            addresses
-                .iter()
-                .any(|it| event["metadata"]["name"] == *it)
-                .then_some(version(event)?),
-        );
+        let name = &event["metadata"]["name"];
+        let version = version(event)?;
+        if addresses.iter().any(|address| name == address) {
+            versions.push(version);
+        }
     }
     ensure!(
         versions.is_sorted_by(|one, next| one < next),

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use http::Method;
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -12,7 +12,7 @@ use skeg_testbed::server::{Program, Server};
 use tempfile::NamedTempFile;
 
 use super::watching::Watch;
-use super::{CONFIG_MAPS, Report, Setting, create, eventually, expect, named, version};
+use super::{CONFIG_MAPS, Report, Setting, create, delete, eventually, expect, named, version};
 
 const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
 const GUARD: &str = "/registry/validatingwebhookconfigurations/guard";
@@ -108,14 +108,8 @@ impl Cluster {
     async fn start(program: &Program) -> Result<Self> {
         let etcd = Etcd::start(3).await?;
         let start = |order: [usize; 3]| {
-            Server::start_with(
-                program,
-                None,
-                vec![format!(
-                    "--etcd-servers={}",
-                    order.map(|it| etcd.url(it)).join(",")
-                )],
-            )
+            let urls = order.map(|member| etcd.url(member)).join(",");
+            Server::start_with(program, None, vec![format!("--etcd-servers={urls}")])
         };
         let servers = <[_; 2]>::from(tokio::try_join!(start([0, 1, 2]), start([2, 1, 0]))?);
         Ok(Self {
@@ -189,14 +183,7 @@ impl Cluster {
             }
             self.etcd.revive().await?;
             eventually(async || other.get_json(CONFIG_MAPS).await).await?;
-            expect(
-                other,
-                (Method::DELETE, &format!("{CONFIG_MAPS}/doomed")),
-                None,
-                200,
-                "",
-            )
-            .await?;
+            delete(other, &format!("{CONFIG_MAPS}/doomed")).await?;
             self.etcd.etcdctl(&["put", GUARD, "rubbish"]).await?;
             let last = version(&create(other, CONFIG_MAPS, named("missed")).await?)?;
             self.etcd.etcdctl(&["compact", &last.to_string()]).await?;
@@ -226,12 +213,8 @@ impl Cluster {
         )
         .await?;
         self.etcd.etcdctl(&["del", GUARD]).await?;
-        write_and_see(
-            other,
-            &mut Watch::open(behind, CONFIG_MAPS).await?,
-            "caught-up",
-        )
-        .await
+        let mut watch = Watch::open(behind, CONFIG_MAPS).await?;
+        write_and_see(other, &mut watch, "caught-up").await
     }
 
     async fn unreadable_value(&mut self) -> Result<()> {
@@ -261,12 +244,7 @@ impl Cluster {
         client
             .get_json("/api/v1/namespaces/kube-system/configmaps")
             .await?;
-        let refusal = self.servers[1]
-            .restart()
-            .await
-            .err()
-            .map(|error| format!("{error:#}"))
-            .unwrap_or_default();
+        let refusal = refused_restart(&mut self.servers[1]).await?;
         ensure!(refusal.contains(KEY), "a start ended with {refusal:?}");
         ensure!(
             self.etcd.etcdctl(&["get", KEY]).await?.contains("rubbish"),
@@ -276,6 +254,14 @@ impl Cluster {
         self.etcd.etcdctl(&["del", KEY]).await?;
         expect(client, (Method::GET, path), None, 404, "").await?;
         self.servers[1].restart().await
+    }
+}
+
+/// Restarts a server that must fail to start, and returns the error's text.
+async fn refused_restart(server: &mut Server) -> Result<String> {
+    match server.restart().await {
+        Ok(()) => bail!("the server started"),
+        Err(error) => Ok(format!("{error:#}")),
     }
 }
 
@@ -345,22 +331,13 @@ async fn rotation(setting: &Setting) -> Result<()> {
         format!("--encryption-provider-config={}", file.path().display()),
     ];
     let mut server = Server::start_with(&setting.program, None, flags).await?;
-    let first = version(
-        &create(
-            &server.connect().await?,
-            "/api/v1/namespaces/default/secrets",
-            named("a"),
-        )
-        .await?,
-    )?;
+    let client = server.connect().await?;
+    let secret = create(&client, "/api/v1/namespaces/default/secrets", named("a")).await?;
+    let first = version(&secret)?;
+    drop(client);
 
     configure(&["new"])?;
-    let refusal = server
-        .restart()
-        .await
-        .err()
-        .map(|error| format!("{error:#}"))
-        .unwrap_or_default();
+    let refusal = refused_restart(&mut server).await?;
     ensure!(
         refusal.contains(r#"needs the aesgcm key "old""#),
         "a start ended with {refusal:?}"

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
@@ -19,7 +19,7 @@ type Objects = BTreeMap<String, Value>;
 
 /// Opens new connections, because upstream closes those that have been idle for long.
 pub(super) async fn connect(servers: &[corpus::Cluster]) -> Result<Vec<Client>> {
-    try_join_all(servers.iter().map(|it| it.server.connect())).await
+    try_join_all(servers.iter().map(|cluster| cluster.server.connect())).await
 }
 
 /// Stores the corpus, alternating between upstream and Skeg for each stack, and compares reads.
@@ -27,7 +27,8 @@ pub(super) async fn in_turns(servers: &mut [corpus::Cluster], corpus: &Path) -> 
     for (number, stack) in corpus::stacks(corpus)?.iter().enumerate() {
         servers[number % 2].store(&corpus.join(stack)).await?;
     }
-    read_alike(&connect(servers).await?).await.map(drop)
+    read_alike(&connect(servers).await?).await?;
+    Ok(())
 }
 
 pub(super) async fn every_kind(clients: &[Client]) -> Result<()> {
@@ -39,7 +40,8 @@ pub(super) async fn every_kind(clients: &[Client]) -> Result<()> {
                 .with_context(|| title.clone())?;
         }
     }
-    read_alike(clients).await.map(drop)
+    read_alike(clients).await?;
+    Ok(())
 }
 
 /// Reads every object from all servers, and returns them once all agree. It retries, because some
@@ -49,22 +51,14 @@ async fn read_alike(clients: &[Client]) -> Result<Objects> {
     let read = async |client: &Client| {
         let mut objects = Objects::new();
         for (root, plural) in &collections {
-            for object in client.get_json(&format!("{root}/{plural}")).await?["items"]
-                .as_array()
-                .into_iter()
-                .flatten()
-            {
+            let list = client.get_json(&format!("{root}/{plural}")).await?;
+            for object in list["items"].as_array().into_iter().flatten() {
                 let part = |key: &str| object["metadata"][key].as_str();
                 let scope = part("namespace")
                     .map(|name| format!("/namespaces/{name}"))
                     .unwrap_or_default();
-                objects.insert(
-                    format!(
-                        "{root}{scope}/{plural}/{}",
-                        part("name").unwrap_or_default()
-                    ),
-                    object.clone(),
-                );
+                let name = part("name").unwrap_or_default();
+                objects.insert(format!("{root}{scope}/{plural}/{name}"), object.clone());
             }
         }
         // Upstream keeps renewing a Lease of its own.
@@ -72,21 +66,19 @@ async fn read_alike(clients: &[Client]) -> Result<Objects> {
         anyhow::Ok(objects)
     };
     let compare = async || {
-        let mut all = try_join_all(clients.iter().map(read)).await?;
-        for other in &all[1..] {
-            if let Some(path) = all[0]
-                .keys()
-                .chain(other.keys())
-                .find(|path| all[0].get(*path) != other.get(*path))
-            {
-                bail!(
+        let mut by_server = try_join_all(clients.iter().map(read)).await?;
+        let upstream = by_server.remove(0);
+        for other in &by_server {
+            for path in upstream.keys().chain(other.keys()) {
+                ensure!(
+                    upstream.get(path) == other.get(path),
                     "{path}\n--- upstream\n{}\n--- skeg\n{}",
-                    json!(all[0].get(path)),
+                    json!(upstream.get(path)),
                     json!(other.get(path))
                 );
             }
         }
-        Ok(all.swap_remove(0))
+        Ok(upstream)
     };
     eventually(compare).await
 }
@@ -104,28 +96,32 @@ async fn collections(client: &Client) -> Result<Vec<(String, String)>> {
             format!("/apis/{group}/{version}")
         }
     };
-    let mut all =
-        Vec::from_iter(built_in.map(|it| (root(it.group, it.version), it.plural.to_owned())));
-    for definition in skeg_object::json::parse(&client.get(CRDS, JSON).await?)?["items"].items() {
+    let mut collections = Vec::new();
+    for resource in built_in {
+        collections.push((
+            root(resource.group, resource.version),
+            resource.plural.to_owned(),
+        ));
+    }
+    let crds = skeg_object::json::parse(&client.get(CRDS, JSON).await?)?;
+    for definition in crds["items"].items() {
         let spec = &definition["spec"];
         let conditions = definition["status"]["conditions"].items();
         let is_served = conditions
             .iter()
-            .any(|it| it["type"] == "Established" && it["status"] == "True");
+            .any(|condition| condition["type"] == "Established" && condition["status"] == "True");
         let versions = spec["versions"].items().iter().filter(|version| {
             let is_set = |key: &str| version[key].as_bool() == Some(true);
             is_served
                 && is_set("served")
                 && (is_set("storage") || spec["conversion"]["strategy"] == "None")
         });
-        all.extend(versions.map(|it| {
-            (
-                root(spec["group"].text(), it["name"].text()),
-                spec["names"]["plural"].text().to_owned(),
-            )
-        }));
+        for version in versions {
+            let root = root(spec["group"].text(), version["name"].text());
+            collections.push((root, spec["names"]["plural"].text().to_owned()));
+        }
     }
-    Ok(all)
+    Ok(collections)
 }
 
 /// Checks that Skeg stores the same bytes as upstream would.
@@ -147,16 +143,13 @@ pub(super) async fn same_bytes(clients: &[Client]) -> Result<()> {
     }
     let try_one = async |path: &String| {
         let patch = async |client: &Client, patch: Value| {
-            version(&serde_json::from_slice(
-                &client.patch(path, patch.to_string()).await?,
-            )?)
+            let answer = client.patch(path, patch.to_string()).await?;
+            version(&serde_json::from_slice(&answer)?)
         };
-        let written = patch(
-            &clients[1],
-            json!({"metadata": {"finalizers": ["example.com/written-by-skeg"]}}),
-        )
-        .await?;
-        anyhow::Ok((patch(&clients[0], json!({})).await? != written).then(|| path.clone()))
+        let finalizer = json!({"metadata": {"finalizers": ["example.com/written-by-skeg"]}});
+        let by_skeg = patch(&clients[1], finalizer).await?;
+        let by_upstream = patch(&clients[0], json!({})).await?;
+        anyhow::Ok((by_upstream != by_skeg).then(|| path.clone()))
     };
     let rewritten: Vec<_> = stream::iter(by_uid.values().copied())
         .map(try_one)
@@ -171,18 +164,15 @@ pub(super) async fn same_bytes(clients: &[Client]) -> Result<()> {
         rewritten.join("\n")
     );
     let content = |mut object: Value| {
-        object
-            .as_object_mut()
-            .map(|it| it.remove("metadata"))
-            .map(|_| object)
+        object.as_object_mut()?.remove("metadata");
+        Some(object)
     };
-    for (path, after) in read_alike(clients)
-        .await?
-        .into_iter()
-        .filter(|(path, _)| !path.contains("/apiservices/"))
-    {
-        let [before, after] =
-            [before.get(&path).cloned(), Some(after)].map(|object| object.and_then(content));
+    for (path, after) in read_alike(clients).await? {
+        if path.contains("/apiservices/") {
+            continue;
+        }
+        let before = before.get(&path).cloned().and_then(content);
+        let after = content(after);
         ensure!(
             before.is_none() || before == after,
             "{path}\n--- was\n{}\n--- is\n{}",

@@ -17,7 +17,8 @@ use tempfile::NamedTempFile;
 use super::objects::{connect, every_kind, in_turns, same_bytes};
 use super::watching::Watch;
 use super::{
-    CONFIG_MAPS, CRDS, Report, Setting, allocation, create, eventually, expect, named, version,
+    CONFIG_MAPS, CRDS, Report, Setting, allocation, create, delete, eventually, expect, named,
+    version,
 };
 
 const PREFIX: &str = "/shared/cluster";
@@ -27,7 +28,7 @@ kind: EncryptionConfiguration
 resources: [{resources: [secrets], providers: [{aesgcm: {keys: [{name: k, secret: MDEyMzQ1Njc4OWFiY2RlZg==}]}}]}]
 ";
 /// An object with more writes than this is one that the servers keep overwriting for each other.
-const MOST_WRITES: u64 = 15;
+const MAX_WRITES: u64 = 15;
 
 pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     let etcd = Etcd::start(1).await?;
@@ -127,29 +128,21 @@ async fn reads_are_consistent(clients: &[Client]) -> Result<()> {
     for round in 0..60 {
         let writer = &clients[round % 3];
         let reader = &clients[(round + 1 + round / 3 % 2) % 3];
-        let written: Value = serde_json::from_slice(
-            &writer
-                .patch(
-                    &path,
-                    json!({"data": {"round": round.to_string()}}).to_string(),
-                )
-                .await?,
-        )?;
-        let read = match round < 30 {
-            true => reader.get_json(&path).await?,
-            false => reader
-                .get_json(&format!(
-                    "{CONFIG_MAPS}?fieldSelector=metadata.name=counter"
-                ))
-                .await?["items"][0]
-                .take(),
+        let patch = json!({"data": {"round": round.to_string()}});
+        let answer = writer.patch(&path, patch.to_string()).await?;
+        let written: Value = serde_json::from_slice(&answer)?;
+        let read = if round < 30 {
+            reader.get_json(&path).await?
+        } else {
+            let list = format!("{CONFIG_MAPS}?fieldSelector=metadata.name=counter");
+            reader.get_json(&list).await?["items"][0].take()
         };
         ensure!(
             read["metadata"] == written["metadata"],
             "after {written} came {read}"
         );
     }
-    expect(&clients[1], (Method::DELETE, &path), None, 200, "").await
+    delete(&clients[1], &path).await
 }
 
 async fn watches_agree(clients: &[Client]) -> Result<()> {
@@ -163,24 +156,14 @@ async fn watches_agree(clients: &[Client]) -> Result<()> {
     let live = async |number: usize| {
         let by = |step: usize| &clients[(number + step) % clients.len()];
         let name = format!("watched-{number}");
-        let made = version(&create(by(0), CONFIG_MAPS, named(&name)).await?)?;
-        by(1)
-            .patch(
-                &format!("{CONFIG_MAPS}/{name}"),
-                json!({"data": {"a": "b"}}).to_string(),
-            )
-            .await?;
-        expect(
-            by(2),
-            (Method::DELETE, &format!("{CONFIG_MAPS}/{name}")),
-            None,
-            200,
-            "",
-        )
-        .await
-        .map(|()| made)
+        let created = version(&create(by(0), CONFIG_MAPS, named(&name)).await?)?;
+        let path = format!("{CONFIG_MAPS}/{name}");
+        let patch = json!({"data": {"a": "b"}});
+        by(1).patch(&path, patch.to_string()).await?;
+        delete(by(2), &path).await?;
+        anyhow::Ok(created)
     };
-    let made = try_join_all((0..EACH).map(live)).await?;
+    let created = try_join_all((0..EACH).map(live)).await?;
     let seen = try_join_all(
         watches
             .into_iter()
@@ -193,7 +176,7 @@ async fn watches_agree(clients: &[Client]) -> Result<()> {
         .collect::<Result<Vec<_>>>()?;
     ensure!(
         versions.is_sorted_by(|one, next| one < next)
-            && made.iter().all(|it| versions.contains(it)),
+            && created.iter().all(|version| versions.contains(version)),
         "{versions:?}"
     );
     ensure!(
@@ -230,25 +213,14 @@ async fn rules_hold_everywhere(clients: &[Client]) -> Result<()> {
         let other = &clients[2];
         let guest = clients[2].clone().impersonating("guest", "guests");
         let role = json!({"kind": "ClusterRole", "name": "cluster-admin"});
-        create(
-            writer,
-            BINDINGS,
-            json!({
-                "metadata": {"name": "guest"},
-                "roleRef": role,
-                "subjects": [{"kind": "User", "name": "guest"}],
-            }),
-        )
-        .await?;
+        let binding = json!({
+            "metadata": {"name": "guest"},
+            "roleRef": role,
+            "subjects": [{"kind": "User", "name": "guest"}],
+        });
+        create(writer, BINDINGS, binding).await?;
         expect(&guest, (Method::GET, CONFIG_MAPS), None, 200, "").await?;
-        expect(
-            writer,
-            (Method::DELETE, &format!("{BINDINGS}/guest")),
-            None,
-            200,
-            "",
-        )
-        .await?;
+        delete(writer, &format!("{BINDINGS}/guest")).await?;
         expect(&guest, (Method::GET, CONFIG_MAPS), None, 403, "").await?;
 
         let path = format!("/apis/example.com/v1/{plural}");
@@ -273,12 +245,8 @@ async fn rules_hold_everywhere(clients: &[Client]) -> Result<()> {
             "rules": [rule],
             "sideEffects": "None", "admissionReviewVersions": ["v1"],
         });
-        create(
-            writer,
-            WEBHOOKS,
-            json!({"metadata": {"name": "deaf"}, "webhooks": [webhook]}),
-        )
-        .await?;
+        let configuration = json!({"metadata": {"name": "deaf"}, "webhooks": [webhook]});
+        create(writer, WEBHOOKS, configuration).await?;
         expect(
             other,
             (Method::POST, &path),
@@ -287,14 +255,7 @@ async fn rules_hold_everywhere(clients: &[Client]) -> Result<()> {
             "deaf.example.com",
         )
         .await?;
-        expect(
-            writer,
-            (Method::DELETE, &format!("{WEBHOOKS}/deaf")),
-            None,
-            200,
-            "",
-        )
-        .await?;
+        delete(writer, &format!("{WEBHOOKS}/deaf")).await?;
         create(other, &path, object).await?;
     }
     // The servers word the conditions of these two broken objects differently. The last test checks
@@ -308,13 +269,9 @@ async fn rules_hold_everywhere(clients: &[Client]) -> Result<()> {
         "service": {"namespace": "default", "name": "absent"},
     });
     let api = json!({"metadata": {"name": "v1.absent.example.com"}, "spec": spec});
-    create(
-        &clients[1],
-        "/apis/apiregistration.k8s.io/v1/apiservices",
-        api,
-    )
-    .await
-    .map(drop)
+    let api_services = "/apis/apiregistration.k8s.io/v1/apiservices";
+    create(&clients[1], api_services, api).await?;
+    Ok(())
 }
 
 /// Checks in etcd that exactly the Secrets are encrypted, and that no object was written too often.
@@ -325,19 +282,20 @@ async fn check_stored_values(etcd: &Etcd) -> Result<()> {
         ..Range::default()
     };
     let mut secrets = 0;
+    let stored = etcd.connect(0).await?.call(&range).await?;
     for KeyValue {
         key,
         value,
         version,
         ..
-    } in etcd.connect(0).await?.call(&range).await?.kvs
+    } in stored.kvs
     {
         let key = String::from_utf8_lossy(&key[PREFIX.len()..]);
         let is_busy = ["/ranges/", "/leases/kube-system/"]
             .iter()
             .any(|start| key.starts_with(start));
         ensure!(
-            is_busy || version <= MOST_WRITES,
+            is_busy || version <= MAX_WRITES,
             "{key} was written {version} times"
         );
         ensure!(

@@ -17,12 +17,8 @@ impl Watch {
     /// Starts a watch from the collection's current resourceVersion.
     pub(super) async fn open(client: &Client, collection: &str) -> Result<Self> {
         let version = super::version(&client.get_json(collection).await?)?;
-        let body = client
-            .stream(
-                &format!("{collection}?watch=true&resourceVersion={version}"),
-                JSON,
-            )
-            .await?;
+        let path = format!("{collection}?watch=true&resourceVersion={version}");
+        let body = client.stream(&path, JSON).await?;
         Ok(Self {
             body,
             unread: Vec::new(),
@@ -33,21 +29,15 @@ impl Watch {
     pub(super) async fn take(&mut self, count: usize) -> Result<Vec<Value>> {
         let mut events = Vec::new();
         while events.len() < count {
-            match memchr::memchr(b'\n', &self.unread) {
-                Some(end) => events.push(serde_json::from_slice(
-                    self.unread.drain(..=end).as_slice(),
-                )?),
-                None => {
-                    let chunk = timeout(TIMEOUT, next_chunk(&mut self.body))
-                        .await
-                        .ok()
-                        .transpose()?
-                        .flatten();
-                    self.unread.extend(
-                        chunk.with_context(|| format!("the watch brought only {events:?}"))?,
-                    );
-                }
+            if let Some(end) = memchr::memchr(b'\n', &self.unread) {
+                let line = self.unread.drain(..=end);
+                events.push(serde_json::from_slice(line.as_slice())?);
+                continue;
             }
+            let too_few = || format!("the watch brought only {events:?}");
+            let chunk = timeout(TIMEOUT, next_chunk(&mut self.body)).await;
+            let chunk = chunk.with_context(too_few)??;
+            self.unread.extend(chunk.with_context(too_few)?);
         }
         Ok(events)
     }
