@@ -57,10 +57,36 @@ impl Audited {
             .map(|line| json::parse(line.as_bytes()).unwrap())
             .collect()
     }
+
+    /// Waits until the request with this audit ID is recorded at `stages`, and compares its last event
+    /// with `fields`. That is a YAML map whose keys are paths, with `|` between their steps.
+    #[track_caller]
+    fn assert_recorded(&self, request: &str, id: &str, stages: &str, fields: &str) {
+        eventually(|| {
+            let events = self.events(id);
+            let found: Vec<_> = events.iter().map(|event| event["stage"].text()).collect();
+            if found.join(" ") == stages {
+                Ok(())
+            } else {
+                Err(format!("{request}: {found:?}"))
+            }
+        })
+        .unwrap();
+        let last = self.events(id).pop().unwrap_or_default();
+        for (keys, expected) in skeg_schema::yaml::parse(fields.as_bytes())
+            .unwrap()
+            .entries()
+        {
+            assert_eq!(
+                last.at(keys.split('|')).unwrap_or(&Value::Null),
+                expected,
+                "{keys} in {last}"
+            );
+        }
+    }
 }
 
 #[test]
-#[expect(clippy::too_many_lines, reason = "it checks one log from start to end")]
 fn each_request_is_recorded_at_the_stages_and_level_that_the_policy_gives_it() {
     let audited = Audited::start(Server::with, &[]);
     let admin = audited.server.admin();
@@ -134,34 +160,14 @@ fn each_request_is_recorded_at_the_stages_and_level_that_the_policy_gives_it() {
     ];
     for (client, method, path, body, stages, fields) in cases {
         let id = client.send(method, path, body).header("Audit-ID");
-        let found = || {
-            audited
-                .events(&id)
-                .iter()
-                .map(|event| event["stage"].text())
-                .collect::<Vec<_>>()
-                .join(" ")
-        };
-        eventually(|| {
-            if found() == stages {
-                Ok(())
-            } else {
-                Err(format!("{method} {path}: {}", found()))
-            }
-        })
-        .unwrap();
-        let last = audited.events(&id).pop().unwrap_or_default();
-        for (keys, expected) in skeg_schema::yaml::parse(fields.as_bytes())
-            .unwrap()
-            .entries()
-        {
-            assert_eq!(
-                last.at(keys.split('|')).unwrap_or(&Value::Null),
-                expected,
-                "{keys} in {last}"
-            );
-        }
+        audited.assert_recorded(&format!("{method} {path}"), &id, stages, fields);
     }
+}
+
+#[test]
+fn a_client_may_choose_the_audit_id() {
+    let audited = Audited::start(Server::with, &[]);
+    let admin = audited.server.admin();
     assert_eq!(
         admin
             .with("Audit-ID", "mine")

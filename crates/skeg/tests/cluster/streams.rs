@@ -191,7 +191,6 @@ fn the_options_of_a_log_reach_the_kubelet_over_a_connection_that_is_kept() {
 }
 
 #[test]
-#[expect(clippy::too_many_lines, reason = "its steps share one fake kubelet")]
 fn a_request_that_cannot_be_served_is_refused_before_a_kubelet_is_asked() {
     let rig = Rig::start(&["web"]);
     rig.add_node(value!({"name": "fake", "annotations": {"sim.skeg.dev/node": "true"}}));
@@ -226,6 +225,50 @@ fn a_request_that_cannot_be_served_is_refused_before_a_kubelet_is_asked() {
                 400,
                 "container ../x is not valid for pod web",
             ),
+            (
+                "waiting/attach",
+                400,
+                "pod waiting does not have a host assigned",
+            ),
+            (
+                "pretend/exec",
+                400,
+                "pod pretend is on the simulated node fake",
+            ),
+            (
+                "pretend/portforward",
+                400,
+                "pod pretend is on the simulated node fake",
+            ),
+            (
+                "pretend/proxy/",
+                400,
+                "pod pretend is on the simulated node fake",
+            ),
+        ],
+    );
+    assert_eq!(rig.admin.get(&format!("{PODS}/waiting/log")).code, 204);
+    let line = rig
+        .admin
+        .get(&format!("{PODS}/pretend/log?follow=true"))
+        .text();
+    assert_eq!(
+        line,
+        "pod pretend is on the simulated node fake, so container main has no log\n"
+    );
+    assert_eq!(
+        rig.server.stranger().get(&format!("{PODS}/web/log")).code,
+        403
+    );
+    assert!(!rig.kubelet.was_asked());
+}
+
+#[test]
+fn invalid_options_are_refused_before_a_kubelet_is_asked() {
+    let rig = Rig::start(&["web"]);
+    rig.refuses(
+        PODS,
+        &[
             (
                 "web/log?tailLines=-1",
                 422,
@@ -264,40 +307,7 @@ fn a_request_that_cannot_be_served_is_refused_before_a_kubelet_is_asked() {
                 400,
                 "ports must be an integer",
             ),
-            (
-                "waiting/attach",
-                400,
-                "pod waiting does not have a host assigned",
-            ),
-            (
-                "pretend/exec",
-                400,
-                "pod pretend is on the simulated node fake",
-            ),
-            (
-                "pretend/portforward",
-                400,
-                "pod pretend is on the simulated node fake",
-            ),
-            (
-                "pretend/proxy/",
-                400,
-                "pod pretend is on the simulated node fake",
-            ),
         ],
-    );
-    assert_eq!(rig.admin.get(&format!("{PODS}/waiting/log")).code, 204);
-    let line = rig
-        .admin
-        .get(&format!("{PODS}/pretend/log?follow=true"))
-        .text();
-    assert_eq!(
-        line,
-        "pod pretend is on the simulated node fake, so container main has no log\n"
-    );
-    assert_eq!(
-        rig.server.stranger().get(&format!("{PODS}/web/log")).code,
-        403
     );
     assert!(!rig.kubelet.was_asked());
 }
