@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use skeg_object::{Access, User, Value};
 
-use crate::library::authorizer::Stage;
+use crate::value::Stage;
 use crate::{CompileError, Env, Form, Identity, Input, Origin, Program, Shape, Type};
 
 /// The index of `authorizer` among the inputs. `authorizer.requestResource` is the next.

@@ -93,7 +93,9 @@ impl Budget {
             .take(cost.min(self.call.cost), work.min(self.call.work));
         match (paid, self.call.take(cost, work)) {
             (true, true) => Ok(()),
-            (true, false) => Err(EvalError::TooCostly),
+            (true, false) => Err(EvalError::TooCostly {
+                limit: Self::PER_CALL,
+            }),
             (false, _) => Err(EvalError::OutOfBudget),
         }
     }

@@ -2,8 +2,7 @@
 //! ([`Cost::estimate`]), and the actual cost when it does ([`Cost::charge`]).
 
 use crate::error::EvalResult;
-use crate::library::named_formats;
-use crate::value::Val;
+use crate::value::{Opaque, Val};
 use crate::{Budget, Type};
 
 pub(crate) const NEW_LIST: u64 = 10;
@@ -251,7 +250,7 @@ impl Cost {
             (Self::Range, [Val::Int(count)]) => {
                 self.by_size(u64::try_from(*count).unwrap_or(0), 0, false)
             }
-            (Self::Validate, [format, _]) => search(second, named_formats::pattern_length(format)),
+            (Self::Validate, [format, _]) => search(second, pattern_length(format)),
             (Self::Join, [Val::List(list), ..]) => {
                 let items = list
                     .iter()
@@ -262,6 +261,14 @@ impl Cost {
             _ => self.by_size(first, second, matches!(args.get(1), Some(Val::Str(_)))),
         };
         budget.charge(cost)
+    }
+}
+
+/// The length of the regular expression behind a named format.
+fn pattern_length(format: &Val<'_>) -> u64 {
+    match format.opaque() {
+        Some(Opaque::Format(format)) => format.pattern_length,
+        _ => 0,
     }
 }
 

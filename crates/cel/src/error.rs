@@ -1,6 +1,6 @@
 //! The errors of compiling an expression ([`CompileError`]) and of running it ([`EvalError`]).
 
-use crate::Budget;
+use skeg_object::Str;
 
 /// How much of a text, or of a line of source, a message quotes.
 const MAX_QUOTED: usize = 80;
@@ -73,19 +73,47 @@ impl CompileError {
 /// which may come from a Secret.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum EvalError {
-    /// The expression failed, for example on a missing key. This is the only error that `&&`, `||`,
-    /// `all` and `exists` can absorb.
+    /// The expression failed, for example on a missing key.
     #[error("{0}")]
     Failed(String),
-    /// The expression exceeded [`Budget::PER_CALL`].
-    #[error(
-        "actual cost limit exceeded: one expression may cost {}",
-        Budget::PER_CALL
-    )]
-    TooCostly,
-    /// The [`Budget`] that it shares with other expressions ran out.
+    /// One of a policy's `variables` does not compile, or failed. If one variable failed because it
+    /// uses another, this names the innermost.
+    #[error(transparent)]
+    Variable(Box<VariableError>),
+    /// The expression exceeded [`Budget::PER_CALL`](crate::Budget::PER_CALL).
+    #[error("actual cost limit exceeded: one expression may cost {limit}")]
+    TooCostly {
+        /// The most that one expression may cost.
+        limit: u64,
+    },
+    /// The [`Budget`](crate::Budget) that it shares with other expressions ran out.
     #[error("the cost budget that these expressions share has run out")]
     OutOfBudget,
+}
+
+impl EvalError {
+    /// Whether the evaluation was stopped for its cost. `&&`, `||`, `all` and `exists` can absorb
+    /// any other error, but not these.
+    pub fn is_cost_limit(&self) -> bool {
+        matches!(self, Self::TooCostly { .. } | Self::OutOfBudget)
+    }
+}
+
+/// Why the variable with this name has no value.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum VariableError {
+    /// Its expression does not compile.
+    #[error("variable '{0}' does not compile: {1}")]
+    Compile(Str, CompileError),
+    /// Its expression failed, or cost more than one expression may.
+    #[error("variable '{0}' failed: {1}")]
+    Evaluate(Str, EvalError),
+}
+
+impl From<VariableError> for EvalError {
+    fn from(error: VariableError) -> Self {
+        Self::Variable(Box::new(error))
+    }
 }
 
 pub(crate) type EvalResult<T> = Result<T, EvalError>;

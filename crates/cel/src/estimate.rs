@@ -3,9 +3,8 @@
 
 use crate::cost::{Cost, NEW_LIST, NEW_MAP, Operand, Size};
 use crate::shape::ANY;
-use crate::syntax::{
-    Call, Comprehension, Expr, Item, Literal, Macro, Node, SelectMode, is_reserved,
-};
+use crate::syntax::{Call, Comprehension, Expr, Item, Literal, Macro, Node, SelectMode};
+use crate::words::is_reserved;
 use crate::{Form, Shape, Type};
 
 pub(crate) fn max_cost(root: &Expr, input: &Shape) -> u64 {

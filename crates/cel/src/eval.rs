@@ -10,10 +10,9 @@ use skeg_object::{Access, User, Value};
 
 use crate::cost::{NEW_LIST, NEW_MAP};
 use crate::error::{EvalResult, fail};
-use crate::library::authorizer::CheckBuilder;
 use crate::library::{self, Invocation, MAX_ARGUMENTS, regex};
-use crate::syntax::{Call, Expr, Item, MAX_HEIGHT, Node};
-use crate::value::{List, MapBuilder, Val};
+use crate::syntax::{Call, Expr, Item, Literal, MAX_HEIGHT, Node};
+use crate::value::{CheckBuilder, List, MapBuilder, Text, Val};
 use crate::{Authorizer, Budget, Env, EvalError, Program, Shape};
 
 /// A policy's variable is evaluated inside the first expression that needs it. This limit on their
@@ -126,7 +125,7 @@ impl<'a> Scope<'a> {
     fn eval(&mut self, expr: &'a Expr) -> EvalResult<Val<'a>> {
         self.budget.work(1)?;
         let value = match &expr.node {
-            Node::Literal(literal) => Ok(Val::from_literal(literal)),
+            Node::Literal(literal) => Ok(value_of(literal)),
             Node::Name(_) => fail("a name was not resolved"),
             Node::Input(index) => self.input(*index),
             Node::Local(index) => self
@@ -294,9 +293,22 @@ fn decide<'a>(
         match term {
             Ok(flag) if flag == decisive => return Ok(flag.into()),
             Ok(_) => {}
-            Err(error @ EvalError::Failed(_)) => verdict = verdict.and(Err(error)),
+            Err(error) if !error.is_cost_limit() => verdict = verdict.and(Err(error)),
             Err(error) => return Err(error),
         }
     }
     verdict
+}
+
+fn value_of(literal: &Literal) -> Val<'_> {
+    match literal {
+        Literal::Null => Val::Null,
+        Literal::Bool(flag) => Val::Bool(*flag),
+        Literal::Int(number) => Val::Int(*number),
+        Literal::Uint(number) => Val::Uint(*number),
+        Literal::Double(number) => Val::Double(*number),
+        Literal::Str(text) => Val::Str(Text::Borrowed(text)),
+        Literal::Bytes(bytes) => Val::Bytes(bytes[..].into()),
+        Literal::Type(name) => Val::Type(name),
+    }
 }

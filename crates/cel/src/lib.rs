@@ -11,6 +11,7 @@
 pub mod admission;
 mod budget;
 mod check;
+mod compile;
 mod cost;
 pub mod device;
 mod error;
@@ -25,15 +26,17 @@ mod syntax;
 mod tests;
 mod types;
 mod value;
+mod words;
 
 pub use budget::Budget;
-pub use error::{CompileError, EvalError};
+pub use error::{CompileError, EvalError, VariableError};
 pub use eval::{Input, Scope};
-pub use library::authorizer::{Answer, Authorizer, Question};
+pub use library::authorizer::Authorizer;
 pub use program::{Env, Origin, Program};
 pub use shape::{Form, Identity, Shape};
-pub use syntax::is_identifier;
 pub use types::Type;
+pub use value::{Answer, Question};
+pub use words::is_identifier;
 
 /// Trims the result of a `messageExpression`. Returns `None` if it is empty, over 5 KiB or more
 /// than one line, so that a fallback must be used.

@@ -4,13 +4,13 @@
 pub(crate) mod authorizer;
 pub(crate) mod conversions;
 pub(crate) mod lists;
-pub(crate) mod named_formats;
-pub(crate) mod network;
+mod named_formats;
+mod network;
 mod operators;
 mod optionals;
 mod quantity;
 pub(crate) mod regex;
-pub(crate) mod semver;
+mod semver;
 mod strings;
 pub(crate) mod template;
 mod time;
@@ -22,7 +22,7 @@ use std::sync::LazyLock;
 use crate::cost::Cost;
 use crate::error::EvalResult;
 use crate::syntax::Call;
-use crate::value::{List, Val};
+use crate::value::{List, Stage, Val};
 use crate::{Authorizer, Budget, Type};
 
 pub(crate) const MAX_ARGUMENTS: usize = 4;
@@ -186,11 +186,11 @@ const OPAQUE_TYPES: [&str; 11] = [
     "kubernetes.Semver",
     "net.IP",
     "net.CIDR",
-    authorizer::Stage::User.type_name(),
-    authorizer::Stage::Path.type_name(),
-    authorizer::Stage::Group.type_name(),
-    authorizer::Stage::Resource.type_name(),
-    authorizer::Stage::DECISION,
+    Stage::User.type_name(),
+    Stage::Path.type_name(),
+    Stage::Group.type_name(),
+    Stage::Resource.type_name(),
+    Stage::DECISION,
 ];
 
 /// The overloads of the function or operator `name`. There are none if it does not exist.

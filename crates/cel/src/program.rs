@@ -1,12 +1,12 @@
-//! [`Env`], which declares what expressions can refer to and compiles them, and the resulting
-//! [`Program`].
+//! [`Env`], which declares what expressions can refer to, and the [`Program`] that is compiled in
+//! it.
 
 use std::collections::HashMap;
 
 use skeg_object::Str;
 
-use crate::syntax::{self, Expr};
-use crate::{CompileError, Shape, Type, check, estimate};
+use crate::syntax::Expr;
+use crate::{CompileError, Shape, Type, estimate};
 
 /// Whether an expression is being written now or was already stored. Upstream has an environment
 /// for each: `NewExpressions` and `StoredExpressions`.
@@ -48,30 +48,6 @@ impl Env {
                 .collect(),
             ..Self::default()
         }
-    }
-
-    /// Compiles an expression. Its type must be one of `results`, unless that is empty.
-    pub fn compile(
-        &self,
-        source: &str,
-        origin: Origin,
-        results: &[Type],
-    ) -> Result<Program, CompileError> {
-        let program = syntax::parse(source, self.has_bind)
-            .and_then(|root| check::check(root, self, origin, results));
-        program.map_err(|issue| issue.locate(source))
-    }
-
-    /// Compiles an expression that later ones can use as `variables.NAME`. If it does not compile,
-    /// the name is still defined, and using it fails at run time.
-    pub fn define(&mut self, name: &str, source: &str, origin: Origin) -> Result<(), CompileError> {
-        let program = self.compile(source, origin, &[]);
-        let outcome = match &program {
-            Ok(_) => Ok(()),
-            Err(error) => Err(error.clone()),
-        };
-        self.variables.insert(name.into(), program);
-        outcome
     }
 }
 

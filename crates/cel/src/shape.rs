@@ -7,8 +7,7 @@ use std::sync::Arc;
 
 use skeg_object::Str;
 
-use crate::Type;
-use crate::syntax::is_reserved;
+use crate::words::is_reserved;
 
 const ESCAPES: [(&str, &str); 4] = [
     ("__underscores__", "__"),
@@ -92,25 +91,6 @@ impl Shape {
     /// A new shape, ready to be shared.
     pub fn new(form: Form, max_size: u64) -> Arc<Self> {
         Arc::new(Self { form, max_size })
-    }
-
-    /// The CEL type of such a value, or `None` if expressions cannot refer to it.
-    pub fn ty(self: &Arc<Self>) -> Option<Type> {
-        Some(match &self.form {
-            Form::Any | Form::Attribute | Form::Claims => Type::Dyn,
-            Form::Hidden => return None,
-            Form::Bool => Type::Bool,
-            Form::Int => Type::Int,
-            Form::Double => Type::Double,
-            Form::String => Type::String,
-            Form::Bytes => Type::Bytes,
-            Form::Duration => Type::Duration,
-            Form::Date | Form::DateTime => Type::Timestamp,
-            Form::Quantity => Type::Opaque("kubernetes.Quantity"),
-            Form::List(item, _) => Type::list(item.ty()?),
-            Form::Map(value) => Type::map(Type::String, value.ty()?),
-            Form::Object(_) => Type::Object(self.clone()),
-        })
     }
 
     /// The field of an object that an expression calls `name`.

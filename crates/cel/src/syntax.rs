@@ -9,48 +9,12 @@ pub(crate) use parser::parse;
 use skeg_object::{Pattern, PatternSize, Str, Value};
 
 use crate::Type;
+use crate::error::{Issue, issue};
 use crate::library::Overload;
 
 /// Upstream's limits on the characters in an expression, and on its nesting.
 pub(crate) const MAX_LENGTH: usize = 100_000;
 pub(crate) const MAX_HEIGHT: usize = 250;
-
-const RESERVED: [&str; 21] = [
-    "as",
-    "break",
-    "const",
-    "continue",
-    "else",
-    "false",
-    "for",
-    "function",
-    "if",
-    "import",
-    "in",
-    "let",
-    "loop",
-    "namespace",
-    "null",
-    "package",
-    "return",
-    "true",
-    "var",
-    "void",
-    "while",
-];
-
-pub(crate) fn is_reserved(word: &str) -> bool {
-    RESERVED.contains(&word)
-}
-
-/// Whether `word` can name a variable.
-pub fn is_identifier(word: &str) -> bool {
-    word.starts_with(|first: char| !first.is_ascii_digit())
-        && word
-            .chars()
-            .all(|character| character.is_ascii_alphanumeric() || character == '_')
-        && !is_reserved(word)
-}
 
 pub(crate) struct Expr {
     pub node: Node,
@@ -159,6 +123,33 @@ pub(crate) enum Macro {
     SortBy,
     OptMap,
     OptFlatMap,
+}
+
+/// Makes an expression of a node, unless that would nest too deeply.
+fn build(mut node: Node, at: usize) -> Result<Expr, Issue> {
+    let height = 1 + node
+        .children()
+        .iter()
+        .map(|child| child.height)
+        .max()
+        .unwrap_or(0);
+    if height > MAX_HEIGHT {
+        too_deep(at)
+    } else {
+        Ok(Expr {
+            node,
+            at,
+            height,
+            ty: Type::Dyn,
+        })
+    }
+}
+
+fn too_deep<T>(at: usize) -> Result<T, Issue> {
+    issue(
+        at,
+        format!("the expression is nested more than {MAX_HEIGHT} deep"),
+    )
 }
 
 impl Expr {

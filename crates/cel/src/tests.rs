@@ -268,7 +268,9 @@ fn expressions_share_a_budget_and_each_has_a_limit() {
     assert_eq!(
         results,
         [
-            Err(EvalError::TooCostly),
+            Err(EvalError::TooCostly {
+                limit: Budget::PER_CALL
+            }),
             Ok(true.into()),
             Ok(true.into()),
             Err(EvalError::OutOfBudget)

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::Shape;
+use crate::{Form, Shape};
 
 /// The type of an expression.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -44,6 +44,27 @@ pub enum Type {
     Opaque(&'static str),
     /// Stands for a type that is still being inferred.
     Unknown(usize),
+}
+
+impl Shape {
+    /// The CEL type of such a value, or `None` if expressions cannot refer to it.
+    pub fn ty(self: &Arc<Self>) -> Option<Type> {
+        Some(match &self.form {
+            Form::Any | Form::Attribute | Form::Claims => Type::Dyn,
+            Form::Hidden => return None,
+            Form::Bool => Type::Bool,
+            Form::Int => Type::Int,
+            Form::Double => Type::Double,
+            Form::String => Type::String,
+            Form::Bytes => Type::Bytes,
+            Form::Duration => Type::Duration,
+            Form::Date | Form::DateTime => Type::Timestamp,
+            Form::Quantity => Type::Opaque("kubernetes.Quantity"),
+            Form::List(item, _) => Type::list(item.ty()?),
+            Form::Map(value) => Type::map(Type::String, value.ty()?),
+            Form::Object(_) => Type::Object(self.clone()),
+        })
+    }
 }
 
 impl Type {

@@ -1,28 +1,32 @@
 //! [`Val`], the values of a running expression. Those from an input borrow its tree, and are
 //! converted only as the expression reaches them.
 
+mod authorization;
 mod collections;
 mod compare;
+mod named_format;
+mod network;
+mod semver;
 mod time;
 
 use std::net::IpAddr;
 use std::ops::Deref;
 use std::rc::Rc;
 
+pub use authorization::{Answer, Question};
+pub(crate) use authorization::{CheckBuilder, Stage};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 pub(crate) use collections::{Entries, List, Map, MapBuilder};
+pub(crate) use named_format::NamedFormat;
+pub(crate) use network::{Network, parse_address};
+pub(crate) use semver::Version;
 use skeg_object::{Quantity, Value};
 pub(crate) use time::{Timestamp, format_duration, parse_duration};
 
 use crate::error::{EvalResult, fail, quoted};
-use crate::library::authorizer::{CheckBuilder, Stage};
-use crate::library::named_formats::NamedFormat;
-use crate::library::network::Network;
-use crate::library::semver::Version;
 use crate::shape::ANY;
-use crate::syntax::Literal;
-use crate::{Answer, Budget, Form, Shape, Type};
+use crate::{Budget, Form, Shape, Type};
 
 /// How deeply an expression may nest the lists, maps and optionals that it builds.
 const MAX_DEPTH: usize = 100;
@@ -100,12 +104,10 @@ impl<'a> Val<'a> {
             }
             (Value::Str(text), _) => Self::Str(Text::Borrowed(text)),
             (Value::List(items), _) => Self::List(List::Tree(items, shape)),
-            (Value::Map(_), Form::Attribute) => {
-                match crate::library::semver::parse(value["version"].text()) {
-                    Some(version) => Opaque::Semver(version).into(),
-                    None => return fail("an attribute is no semantic version"),
-                }
-            }
+            (Value::Map(_), Form::Attribute) => match Version::parse(value["version"].text()) {
+                Some(version) => Opaque::Semver(version).into(),
+                None => return fail("an attribute is no semantic version"),
+            },
             (Value::Map(map), _) => Self::Map(Map::Tree(map, shape)),
         })
     }
@@ -132,19 +134,6 @@ impl<'a> Val<'a> {
 
     pub(crate) fn from_json(value: &'a Value) -> EvalResult<Self> {
         Self::from_tree(value, &ANY)
-    }
-
-    pub(crate) fn from_literal(literal: &'a Literal) -> Self {
-        match literal {
-            Literal::Null => Self::Null,
-            Literal::Bool(flag) => Self::Bool(*flag),
-            Literal::Int(number) => Self::Int(*number),
-            Literal::Uint(number) => Self::Uint(*number),
-            Literal::Double(number) => Self::Double(*number),
-            Literal::Str(text) => Self::Str(Text::Borrowed(text)),
-            Literal::Bytes(bytes) => Self::Bytes(bytes[..].into()),
-            Literal::Type(name) => Self::Type(name),
-        }
     }
 
     pub(crate) fn string(text: &str, budget: &mut Budget) -> EvalResult<Self> {

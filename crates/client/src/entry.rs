@@ -200,6 +200,14 @@ impl Entry {
         memchr::memmem::find(&self.object.metadata_onwards(), name.as_bytes()).is_some()
     }
 
+    /// As [`Self::mentions`] for any of several texts. A compressed object is unpacked only once.
+    pub fn mentions_any(&self, texts: &[&str]) -> bool {
+        let json = self.object.metadata_onwards();
+        texts
+            .iter()
+            .any(|text| memchr::memmem::find(&json, text.as_bytes()).is_some())
+    }
+
     /// The object's resourceVersion.
     pub fn resource_version(&self) -> String {
         match self.object.revision() {

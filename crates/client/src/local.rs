@@ -134,8 +134,7 @@ impl Transport for Local {
     }
 
     async fn flush(&self) {
-        // Commits are answered in order, so an empty one waits for all that came before it.
-        if let Err(error) = skeg_registry::bypass_commit(self.0.store(), Vec::new()).await {
+        if let Err(error) = self.0.store().flush().await {
             tracing::debug!(?error, "cannot wait for the writes in flight");
         }
     }

@@ -18,6 +18,7 @@ use skeg_client::{
 use skeg_kinds::simulation::Unseen;
 use skeg_object::{Value, value};
 use skeg_runtime::{Action, Controller, EventRecorder, WorkQueue};
+use skeg_schema::api::meta::v1::OwnerReference;
 use tokio::time::Instant;
 
 use self::owners::{ObjectRef, RemovedOwners, WaitingDependents};
@@ -319,7 +320,7 @@ impl GarbageCollector {
     async fn orphan_dependents(&self, source: &WatchedResource, entry: &Entry) -> Result<()> {
         for (source, dependent) in self.dependents(&entry.uid) {
             edit_owners(&source, &dependent, |owners| {
-                owners.retain(|owner| owner["uid"] != entry.uid.as_str())
+                owners.retain(|owner| OwnerReference::of(owner).uid() != entry.uid.as_str())
             })
             .await?;
         }

@@ -34,7 +34,7 @@ fn pods_using(pods: &Informer, claim: &Entry) -> Vec<Value> {
 
 /// Whether a pod may have a PVC. This rules most pods out without parsing them.
 fn has_claims(pod: &Entry) -> bool {
-    pod.mentions("persistentVolumeClaim") || pod.mentions("volumeClaimTemplate")
+    pod.mentions_any(&["persistentVolumeClaim", "volumeClaimTemplate"])
 }
 
 fn claim_keys(pod: &Value) -> impl Iterator<Item = Key> {

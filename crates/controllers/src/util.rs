@@ -25,11 +25,10 @@ pub(crate) fn is_deleted(object: &Value) -> bool {
 /// Whether a creation was refused because its namespace is being deleted. That is no fault of the
 /// owner, which is about to be deleted too.
 pub(crate) fn is_namespace_terminating(error: &Status) -> bool {
-    let status = error.to_value();
-    let causes = status["details"]["causes"].items();
-    causes
+    error
+        .causes()
         .iter()
-        .any(|cause| cause["reason"] == "NamespaceTerminating")
+        .any(|cause| cause.reason == "NamespaceTerminating")
 }
 
 /// Makes all of the writes at once. Waits for them all, and returns the first failure.

@@ -7,7 +7,7 @@ mod conversion;
 mod rules;
 mod versions;
 
-use skeg_object::{Errors, Time, Value, names};
+use skeg_object::{Errors, Time, Value, Warning, names};
 use skeg_schema::api::apiextensions::v1::{
     CustomResourceDefinition, CustomResourceDefinitionMut, CustomResourceDefinitionNames,
 };
@@ -43,8 +43,8 @@ impl Strategy for CustomResourceDefinitions {
         let mut definition = CustomResourceDefinitionMut::of(object);
         let mut spec = definition.spec();
         if !kind.is_empty() {
-            spec.names().singular().or(kind.to_lowercase());
-            spec.names().list_kind().or(format!("{kind}List"));
+            spec.names().singular().set_if_unset(kind.to_lowercase());
+            spec.names().list_kind().set_if_unset(format!("{kind}List"));
         }
         if !spec.view().conversion().is_set() {
             spec.conversion().edit().strategy().set("None");
@@ -60,7 +60,7 @@ impl Strategy for CustomResourceDefinitions {
                 .service()
                 .edit()
                 .port()
-                .or(443);
+                .set_if_unset(443);
         }
         if definition.view().status().stored_versions().is_empty() {
             record_storage_version(object);
@@ -137,13 +137,13 @@ impl Strategy for CustomResourceDefinitions {
         }
     }
 
-    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<Warning>) {
         if write.is_status() {
             return;
         }
         let old_formats = write.old.map(versions::unknown_formats).unwrap_or_default();
         for format in versions::unknown_formats(object).difference(&old_formats) {
-            warnings.push(format!("unrecognized format {format:?}"));
+            warnings.push(format!("unrecognized format {format:?}").into());
         }
     }
 

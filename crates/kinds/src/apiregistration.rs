@@ -24,7 +24,7 @@ impl Strategy for ApiServices {
 
     fn default(&self, object: &mut Value) {
         if let Some(mut service) = APIServiceMut::of(object).spec().service().existing() {
-            service.port().or(443);
+            service.port().set_if_unset(443);
         }
     }
 

@@ -14,12 +14,12 @@ pub fn find<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
     object["status"]["conditions"]
         .items()
         .iter()
-        .find(|condition| condition["type"] == kind)
+        .find(|condition| meta::Condition::of(condition).r#type() == kind)
 }
 
 /// Whether the object has the condition with the status `True`.
 pub fn holds(object: &Value, kind: &str) -> bool {
-    find(object, kind).is_some_and(|condition| condition["status"] == "True")
+    find(object, kind).is_some_and(|condition| meta::Condition::of(condition).status() == "True")
 }
 
 /// A condition to write to an object's status.
@@ -41,7 +41,7 @@ impl Condition<'_> {
     pub fn set(self, object: &mut Value, now: Time) {
         let status = if self.holds { "True" } else { "False" };
         let since = find(object, self.kind)
-            .filter(|old| old["status"] == status)
+            .filter(|old| meta::Condition::of(old).status() == status)
             .and_then(|old| old.get("lastTransitionTime"));
         let since = since.map_or_else(|| now.into(), Value::clone);
         let mut condition = value!({
@@ -52,7 +52,10 @@ impl Condition<'_> {
             "lastTransitionTime": since,
         });
         let mut conditions = object["status"]["conditions"].items().to_vec();
-        match conditions.iter_mut().find(|old| old["type"] == self.kind) {
+        match conditions
+            .iter_mut()
+            .find(|old| meta::Condition::of(old).r#type() == self.kind)
+        {
             Some(old) => *old = condition.take(),
             None => conditions.push(condition),
         }

@@ -27,7 +27,7 @@ impl Strategy for Leases {
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
         for gate in COORDINATED_LEADER_ELECTION {
-            gate.enforce(object, write.old);
+            gate.drop_disabled_fields(object, write.old);
         }
     }
 

@@ -12,10 +12,11 @@ mod tests;
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use skeg_object::{Errors, Path, Problem, Str, Time, Value};
+use skeg_object::{Errors, Path, Problem, Str, Time, Value, Warning};
 use skeg_schema::api::apiextensions::v1::{
     CustomResourceColumnDefinition, CustomResourceDefinition,
 };
+use skeg_schema::api::meta::v1::ObjectMeta;
 use skeg_schema::{Schema, Text, View};
 
 use self::enforce::Enforcement;
@@ -264,17 +265,22 @@ impl Strategy for CustomStrategy {
         self.validate_rules(object, write, errors);
     }
 
-    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<Warning>) {
         let may_be_ratcheted = write.old.is_some() && self.has_ratcheted.load(Ordering::Relaxed);
         if may_be_ratcheted && let Some(rules) = &self.rules {
             for error in Enforcement::of_object(rules, object, write.old).ratcheted {
-                warnings.push(error.to_string());
+                warnings.push(Warning::about(error.path.clone(), error.to_string()));
             }
         }
         let old = write.old.unwrap_or(&Value::Null);
-        let old_finalizers = old["metadata"]["finalizers"].items().iter();
-        let old_finalizers: HashSet<_> = old_finalizers.map(Value::text).collect();
-        let finalizers = object["metadata"]["finalizers"].items().iter();
+        let old_finalizers: HashSet<_> = ObjectMeta::of(&old["metadata"])
+            .finalizers()
+            .strs()
+            .collect();
+        let finalizers = ObjectMeta::of(&object["metadata"])
+            .finalizers()
+            .as_slice()
+            .iter();
         for finalizer in finalizers
             .filter(|name| {
                 !metadata::is_qualified_finalizer(name.text())
@@ -282,10 +288,11 @@ impl Strategy for CustomStrategy {
             })
             .take(10)
         {
-            warnings.push(format!(
-                "metadata.finalizers: {finalizer}: prefer a name with a domain, such as \
+            let field = Path::from("metadata.finalizers");
+            warnings.push(field.warning(format!(
+                "{finalizer}: prefer a name with a domain, such as \
                  example.com/cleanup"
-            ));
+            )));
         }
     }
 

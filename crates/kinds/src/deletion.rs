@@ -86,7 +86,11 @@ impl Rules<'_> {
         let metadata = object.entry("metadata");
         metadata.set("deletionTimestamp", deadline);
         metadata.set("deletionGracePeriodSeconds", seconds);
-        if let Some(generation) = metadata["generation"].as_int().filter(|_| due.is_none()) {
+        if let Some(generation) = ObjectMeta::of(metadata)
+            .generation()
+            .opt()
+            .filter(|_| due.is_none())
+        {
             metadata.set("generation", generation.saturating_add(1));
         }
         if seconds > 0 || self.has_finalizers(object) {
@@ -106,13 +110,17 @@ impl Rules<'_> {
     }
 
     fn has_finalizers(&self, object: &Value) -> bool {
-        !object["metadata"]["finalizers"].items().is_empty() || self.strategy.is_held(object)
+        !ObjectMeta::of(&object["metadata"]).finalizers().is_empty()
+            || self.strategy.is_held(object)
     }
 
     /// Records the propagation policy for the garbage collector, as the `orphan` or
     /// `foregroundDeletion` finalizer. Background deletion has neither.
     fn set_policy_finalizer(&self, object: &mut Value, requested: Option<Propagation>) {
-        let mut finalizers = object["metadata"]["finalizers"].items().to_vec();
+        let mut finalizers = ObjectMeta::of(&object["metadata"])
+            .finalizers()
+            .as_slice()
+            .to_vec();
         let is_policy = |finalizer: &Value| *finalizer == ORPHAN || *finalizer == FOREGROUND;
         let wanted = match (self.strategy.traits().dependents, requested) {
             (Dependents::Unsupported, _) | (_, Some(Propagation::Background)) => None,

@@ -1,6 +1,6 @@
 //! The strategy of EndpointSlices, in the `discovery.k8s.io` group.
 
-use skeg_object::{Errors, Time, Value, names};
+use skeg_object::{Errors, Path, Time, Value, Warning, names};
 use skeg_schema::api::discovery::v1::{
     Endpoint, EndpointPort, EndpointSlice, EndpointSliceMut, ForZone,
 };
@@ -34,8 +34,8 @@ impl Strategy for EndpointSlices {
 
     fn default(&self, object: &mut Value) {
         for mut port in EndpointSliceMut::of(object).ports().iter() {
-            port.name().or("");
-            port.protocol().or("TCP");
+            port.name().set_if_unset("");
+            port.protocol().set_if_unset("TCP");
         }
     }
 
@@ -69,10 +69,11 @@ impl Strategy for EndpointSlices {
         }
     }
 
-    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<Warning>) {
         let slice = EndpointSlice::of(object);
         if write.old.is_none() && slice.address_type() == "FQDN" {
-            warnings.push("addressType: FQDN endpoints are deprecated".to_owned());
+            let field = Path::from("addressType");
+            warnings.push(field.warning("FQDN endpoints are deprecated"));
         }
         let manager = object.label("endpointslice.kubernetes.io/managed-by");
         if !manager.is_some_and(|manager| CONTROLLERS.contains(&manager)) {

@@ -19,7 +19,7 @@ impl Gate {
 
     /// Drops the gate's fields from `object`, unless `old` sets one of them. Returns whether any
     /// field was dropped.
-    pub(crate) fn enforce(self, object: &mut Value, old: Option<&Value>) -> bool {
+    pub(crate) fn drop_disabled_fields(self, object: &mut Value, old: Option<&Value>) -> bool {
         if !self.is_used_by(object) || old.is_some_and(|old| self.is_used_by(old)) {
             return false;
         }

@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use skeg_object::{Errors, Path, Value, names, split_api_version};
+use skeg_object::{Errors, Path, Value, Warning, names, split_api_version};
 use skeg_schema::api::meta::v1::{
     ManagedFieldsEntry, ObjectMeta, OwnerReference, PartialObjectMetadata,
 };
@@ -114,11 +114,12 @@ pub(crate) fn validate_template(metadata: ObjectMeta<'_>, errors: &mut Errors) {
 }
 
 /// Warns of a name that is not a DNS label. The names of pods and workloads end up in host names.
-pub(crate) fn warn_about_name_in_hostnames(object: &Value, warnings: &mut Vec<String>) {
+pub(crate) fn warn_about_name_in_hostnames(object: &Value, warnings: &mut Vec<Warning>) {
     if let Err(why) = names::dns_label(object.name()) {
-        warnings.push(format!(
-            "metadata.name: is used in host names, so a DNS label is recommended: {why}"
-        ));
+        let field = Path::from("metadata.name");
+        warnings.push(field.warning(format!(
+            "is used in host names, so a DNS label is recommended: {why}"
+        )));
     }
 }
 

@@ -4,7 +4,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use skeg_object::names::{self, ensure};
-use skeg_object::{Errors, Path, Problem};
+use skeg_object::{Errors, Path, Problem, Warning};
 use skeg_schema::{IntOrString, Text, View};
 
 use crate::check::Check;
@@ -207,16 +207,14 @@ pub(crate) fn validate_families<'a>(
 
 /// Warns of an IP address or CIDR that programs may read differently, such as one with leading
 /// zeros.
-pub(crate) fn warn_if_ambiguous(field: Text<'_>, warnings: &mut Vec<String>) {
+pub(crate) fn warn_if_ambiguous(field: Text<'_>, warnings: &mut Vec<Warning>) {
     let text = field.get();
     let canonical = parse_ip(text)
         .map(|address| address.to_string())
         .or_else(|| Cidr::parse(text).map(|cidr| cidr.to_string()));
     if let Some(canonical) = canonical.filter(|canonical| canonical != text) {
-        warnings.push(format!(
-            "{}: {text:?} is not in standard form; use {canonical:?}",
-            field.path()
-        ));
+        let detail = format!("{text:?} is not in standard form; use {canonical:?}");
+        warnings.push(field.path().warning(detail));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use skeg_object::{Errors, Time, Value, names};
+use skeg_object::{Errors, Time, Value, Warning, names};
 use skeg_schema::View;
 use skeg_schema::api::node::v1::RuntimeClass;
 
@@ -58,7 +58,7 @@ impl Strategy for RuntimeClasses {
         }
     }
 
-    fn warn(&self, object: &Value, _write: &Write<'_>, warnings: &mut Vec<String>) {
+    fn warn(&self, object: &Value, _write: &Write<'_>, warnings: &mut Vec<Warning>) {
         let selector = RuntimeClass::of(object).scheduling().node_selector();
         for key in selector.keys() {
             selectors::warn_about_node_label(key, || selector.path(), warnings);

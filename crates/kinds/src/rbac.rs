@@ -97,13 +97,13 @@ impl Strategy for RoleBindings {
 
     fn default(&self, object: &mut Value) {
         let mut binding = RoleBindingMut::of(object);
-        binding.role_ref().api_group().or(GROUP);
+        binding.role_ref().api_group().set_if_unset(GROUP);
         for mut subject in binding
             .subjects()
             .iter()
             .filter(|subject| matches!(subject.view().kind().get(), "User" | "Group"))
         {
-            subject.api_group().or(GROUP);
+            subject.api_group().set_if_unset(GROUP);
         }
     }
 

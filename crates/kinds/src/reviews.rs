@@ -17,7 +17,7 @@ impl Strategy for TokenRequests {
         TokenRequestMut::of(object)
             .spec()
             .expiration_seconds()
-            .or(3600);
+            .set_if_unset(3600);
     }
 
     fn validate(&self, object: &Value, _: &Write<'_>, errors: &mut Errors) {

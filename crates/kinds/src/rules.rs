@@ -4,7 +4,8 @@
 
 use std::collections::HashSet;
 
-use skeg_object::{Errors, Path, Value, names};
+use skeg_object::{Errors, Path, Value, Warning, names};
+use skeg_schema::api::meta::v1::ObjectMeta;
 use skeg_schema::{Mistyped, Schema};
 
 use crate::strategy::{content, restore};
@@ -34,7 +35,7 @@ impl Rules<'_> {
 
     /// Prepares and validates an object that [`Self::complete`] has defaulted, so that it can be
     /// stored. Returns the warnings for the client, or else every validation error.
-    pub fn enforce(&self, object: &mut Value, write: &Write<'_>) -> Result<Vec<String>, Errors> {
+    pub fn enforce(&self, object: &mut Value, write: &Write<'_>) -> Result<Vec<Warning>, Errors> {
         self.prepare(object, write)
             .map_err(|error| vec![Path::default().type_invalid("", error.to_string())])?;
         let mut errors = Errors::new();
@@ -118,7 +119,7 @@ impl Rules<'_> {
         if traits.generation && write.old.is_none_or(advances) {
             let last = write
                 .old
-                .and_then(|old| old["metadata"]["generation"].as_int());
+                .and_then(|old| ObjectMeta::of(&old["metadata"]).generation().opt());
             object
                 .entry("metadata")
                 .set("generation", last.unwrap_or(0).saturating_add(1));

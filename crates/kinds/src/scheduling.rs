@@ -29,7 +29,7 @@ impl Strategy for PriorityClasses {
     fn default(&self, object: &mut Value) {
         PriorityClassMut::of(object)
             .preemption_policy()
-            .or("PreemptLowerPriority");
+            .set_if_unset("PreemptLowerPriority");
     }
 
     fn advances_generation(&self, _object: &Value, _old: &Value) -> bool {

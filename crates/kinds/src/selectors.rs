@@ -2,7 +2,7 @@
 //! `skeg_object::selector` and [`crate::placement`].
 
 use skeg_object::selector::LabelSelector as Compiled;
-use skeg_object::{Errors, names};
+use skeg_object::{Errors, Warning, names};
 use skeg_schema::api::core::v1::{NodeSelector, NodeSelectorRequirement, NodeSelectorTerm};
 use skeg_schema::api::meta::v1::LabelSelector;
 use skeg_schema::{Dict, Text, View};
@@ -169,18 +169,16 @@ pub(crate) fn replacement_label(key: &str) -> Option<&'static str> {
 pub(crate) fn warn_about_node_label(
     key: &str,
     field: impl Fn() -> skeg_object::Path,
-    warnings: &mut Vec<String>,
+    warnings: &mut Vec<Warning>,
 ) {
     let Some(successor) = replacement_label(key) else {
         return;
     };
-    warnings.push(format!(
-        "{}: {key} is deprecated; use {successor:?} instead",
-        field()
-    ));
+    let detail = format!("{key} is deprecated; use {successor:?} instead");
+    warnings.push(field().warning(detail));
 }
 
-pub(crate) fn warn_about_node_term(term: NodeSelectorTerm<'_>, warnings: &mut Vec<String>) {
+pub(crate) fn warn_about_node_term(term: NodeSelectorTerm<'_>, warnings: &mut Vec<Warning>) {
     for expression in term.match_expressions() {
         warn_about_node_label(expression.key().get(), || expression.key().path(), warnings);
         for value in expression
@@ -188,11 +186,11 @@ pub(crate) fn warn_about_node_term(term: NodeSelectorTerm<'_>, warnings: &mut Ve
             .iter()
             .filter(|value| names::label_value(value.get()).is_err())
         {
-            warnings.push(format!(
-                "{}: {:?} is not a valid label value, so no node has it",
-                value.path(),
+            let detail = format!(
+                "{:?} is not a valid label value, so no node has it",
                 value.get()
-            ));
+            );
+            warnings.push(value.path().warning(detail));
         }
     }
 }

@@ -5,7 +5,8 @@ use std::collections::{BTreeSet, HashSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use skeg_object::{Str, Value};
-use skeg_schema::api::core::v1::{Node, PodSpec};
+use skeg_schema::api::core::v1::{Node, NodeCondition, PodSpec};
+use skeg_schema::api::meta::v1::ObjectMeta;
 
 use crate::conditions;
 use crate::net::Cidr;
@@ -39,8 +40,8 @@ pub fn runs_real_pods(node: &Value) -> bool {
         .node_info()
         .kubelet_version()
         .is_empty();
-    let has_readiness =
-        conditions::find(node, "Ready").is_some_and(|ready| ready["status"] != "Unknown");
+    let has_readiness = conditions::find(node, "Ready")
+        .is_some_and(|ready| NodeCondition::of(ready).status() != "Unknown");
     !is_simulated(node) && (has_version || has_readiness)
 }
 
@@ -85,9 +86,9 @@ pub const AS_IS: &str = "sim.skeg.dev/as-is";
 
 /// Whether an object's [`AS_IS`] annotation is still in force.
 pub fn is_left_as_is(object: &Value) -> bool {
-    object
-        .annotation(AS_IS)
-        .is_some_and(|kept| kept.parse().ok() == object["metadata"]["generation"].as_int())
+    object.annotation(AS_IS).is_some_and(|kept| {
+        kept.parse().ok() == ObjectMeta::of(&object["metadata"]).generation().opt()
+    })
 }
 
 /// What was left out when a cluster was copied. The copy must not treat these objects as missing.

@@ -2,7 +2,7 @@
 //! upstream splits into `RESTCreateStrategy`, `RESTUpdateStrategy`, `RESTDeleteStrategy`,
 //! defaulting functions and a `TableConvertor`.
 
-use skeg_object::{Errors, Str, Time, Value, names};
+use skeg_object::{Errors, Str, Time, Value, Warning, names};
 
 use crate::table::{self, Column, Row};
 
@@ -167,7 +167,7 @@ pub trait Strategy: Send + Sync {
     fn validate(&self, _object: &Value, _write: &Write<'_>, _errors: &mut Errors) {}
 
     /// Adds warnings about a valid object, which reach the client as `Warning` headers.
-    fn warn(&self, _object: &Value, _write: &Write<'_>, _warnings: &mut Vec<String>) {}
+    fn warn(&self, _object: &Value, _write: &Write<'_>, _warnings: &mut Vec<Warning>) {}
 
     /// Brings a valid object into the form in which it is stored.
     fn canonicalize(&self, _object: &mut Value) {}

@@ -4,6 +4,7 @@
 use std::borrow::Cow;
 
 use skeg_object::{Time, Value, value};
+use skeg_schema::api::meta::v1::ObjectMeta;
 
 /// The definition of a column.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -144,7 +145,9 @@ pub(crate) fn and_more(shown: String, omitted: usize) -> String {
 /// The cell for [`Column::AGE`].
 pub(crate) fn age(object: &Value, now: Time) -> String {
     since(
-        object["metadata"]["creationTimestamp"].text().parse().ok(),
+        ObjectMeta::of(&object["metadata"])
+            .creation_timestamp()
+            .opt(),
         now,
     )
 }

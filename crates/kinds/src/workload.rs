@@ -1,9 +1,9 @@
 //! Validation, warnings and table columns that the workload kinds share: Deployments, ReplicaSets,
 //! StatefulSets, DaemonSets, Jobs and ReplicationControllers.
 
-use skeg_object::{Errors, Str, Value};
+use skeg_object::{Errors, Str, Value, Warning};
 use skeg_schema::api::core::v1::PodTemplateSpec;
-use skeg_schema::api::meta::v1::LabelSelector;
+use skeg_schema::api::meta::v1::{LabelSelector, ObjectMeta};
 use skeg_schema::{Int, View};
 
 use crate::check::Check;
@@ -36,9 +36,10 @@ pub(crate) fn scale_paths() -> ScalePaths {
 /// Whether a write creates the object or changes its generation. Other writes get no warnings, so
 /// that old ones are not repeated.
 pub(crate) fn is_new_generation(object: &Value, write: &Write<'_>) -> bool {
+    let generation = |object: &Value| ObjectMeta::of(&object["metadata"]).generation().opt();
     write
         .old
-        .is_none_or(|old| old["metadata"]["generation"] != object["metadata"]["generation"])
+        .is_none_or(|old| generation(old) != generation(object))
 }
 
 /// Warns about a workload's pod template, and about its name, which prefixes the names of its pods.
@@ -46,7 +47,7 @@ pub(crate) fn warn(
     object: &Value,
     template: PodTemplateSpec<'_>,
     write: &Write<'_>,
-    warnings: &mut Vec<String>,
+    warnings: &mut Vec<Warning>,
 ) {
     if write.old.is_none() {
         crate::metadata::warn_about_name_in_hostnames(object, warnings);

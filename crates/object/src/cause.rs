@@ -3,7 +3,9 @@
 //! A client learns why from a message in upstream's words. `skeg check` calls the registry directly
 //! and matches on these enums, so that it never has to parse such a message. None is serialized.
 
-use crate::Str;
+use std::fmt::Display;
+
+use crate::{Path, Str};
 
 /// The rule that refused a request as a whole. It rides on a [`Status`](crate::Status).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +49,27 @@ pub struct Warning {
     pub text: String,
     /// Set for the warnings that a caller in the same process treats apart from the others.
     pub cause: Option<WarningCause>,
+    /// The field that the warning is about, if it is about one.
+    pub field: Option<Path>,
+}
+
+impl Warning {
+    /// A warning about `field`, whose text names the field in its own way.
+    pub fn about(field: Path, text: String) -> Self {
+        Self {
+            text,
+            cause: None,
+            field: Some(field),
+        }
+    }
+}
+
+impl Path {
+    /// A warning about this field. By Kubernetes' convention, its text starts with the path.
+    pub fn warning(self, detail: impl Display) -> Warning {
+        let text = format!("{self}: {detail}");
+        Warning::about(self, text)
+    }
 }
 
 /// What a [`Warning`] is about.
@@ -65,12 +88,17 @@ impl WarningCause {
         Warning {
             text,
             cause: Some(self),
+            field: None,
         }
     }
 }
 
 impl From<String> for Warning {
     fn from(text: String) -> Self {
-        Self { text, cause: None }
+        Self {
+            text,
+            cause: None,
+            field: None,
+        }
     }
 }

@@ -1,10 +1,9 @@
 //! [`Value`], the JSON tree that holds an object of any kind while it is in use. It takes the place
 //! of upstream's Go structs and of `Unstructured`.
 
-use std::fmt;
 use std::ops::Index;
 
-use crate::{Map, json};
+use crate::Map;
 
 /// The string type of value trees. It needs no allocation for up to 24 bytes, which covers most
 /// keys and values.
@@ -231,19 +230,6 @@ impl Index<usize> for Value {
 
     fn index(&self, index: usize) -> &Value {
         self.items().get(index).unwrap_or(&Value::Null)
-    }
-}
-
-/// Compact JSON.
-impl fmt::Display for Value {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&String::from_utf8_lossy(&json::to_vec(self)))
-    }
-}
-
-impl fmt::Debug for Value {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }
 

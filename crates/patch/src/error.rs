@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 use skeg_object::{Cause, FieldOwner, FieldRefusal, Status, Str};
+use skeg_schema::Mistyped;
 use thiserror::Error;
 
 /// Why a JSON, merge or strategic patch failed. Converts to the `Status` that upstream gives.
@@ -84,10 +85,26 @@ pub enum ManagedFieldsError {
         /// What the item lacks.
         error: ListItemError,
     },
-    /// The object cannot be converted to the version of an entry. The text comes from
-    /// [`Versions`](crate::Versions).
-    #[error("{0}")]
-    Convert(String),
+    /// The object cannot be converted to the version of an entry.
+    #[error(transparent)]
+    Convert(#[from] ConversionError),
+}
+
+/// Why [`Versions`](crate::Versions) cannot convert an object.
+#[derive(Clone, Debug, Error, PartialEq, Eq)]
+pub enum ConversionError {
+    /// The CRD no longer has this API version.
+    #[error("request to convert CR to an invalid group/version: {0}")]
+    UnknownVersion(Str),
+    /// The conversion needs a webhook. The caller must call it, and run the field manager again.
+    #[error("the conversion webhook has yet to be called")]
+    AwaitsWebhook,
+    /// The conversion webhook could not be called, or its answer was not usable.
+    #[error("{}", .0.message)]
+    CallWebhook(Status),
+    /// The converted object does not fit the schema of its new version.
+    #[error(transparent)]
+    Conform(#[from] Mistyped),
 }
 
 /// Why an item of a list of type `set` or `map` has no identity.

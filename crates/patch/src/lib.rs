@@ -18,7 +18,9 @@ mod strategic;
 mod tests;
 mod values;
 
-pub use error::{ApplyError, Conflict, ListItemError, ManagedFieldsError, PatchError};
+pub use error::{
+    ApplyError, Conflict, ConversionError, ListItemError, ManagedFieldsError, PatchError,
+};
 pub use fields::Tracked;
 pub use json_patch::{json_patch, unknown_json_patch_fields};
 pub use manager::{

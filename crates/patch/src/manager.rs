@@ -137,9 +137,7 @@ impl FieldManager<'_> {
     fn reconcile(&self, entries: &mut Vec<Entry>) -> Result<(), ManagedFieldsError> {
         for entry in entries.iter() {
             if let Some(versions) = self.converter_for(&entry.api_version) {
-                versions
-                    .check(&entry.api_version)
-                    .map_err(ManagedFieldsError::Convert)?;
+                versions.check(&entry.api_version)?;
             }
         }
         entries.retain_mut(|entry| {

@@ -6,7 +6,8 @@
 
 use skeg_object::json::{MAX_DEPTH, MAX_TRUSTED_DEPTH};
 use skeg_object::{Status, Value};
-use skeg_schema::Schema;
+use skeg_schema::api::meta::v1::ObjectMeta;
+use skeg_schema::{Schema, View};
 use skeg_store::Stored;
 
 use crate::call::Live;
@@ -108,5 +109,7 @@ impl<'a> Limits<'a> {
 
 /// Whether the object has a deletionTimestamp.
 pub(crate) fn is_terminating(object: &Value) -> bool {
-    !object["metadata"]["deletionTimestamp"].is_null()
+    ObjectMeta::of(&object["metadata"])
+        .deletion_timestamp()
+        .is_set()
 }

@@ -12,6 +12,7 @@ mod versions;
 use skeg_kinds::Write;
 use skeg_object::json::Document;
 use skeg_object::{Errors, GroupName, Status, Value, split_api_version};
+use skeg_schema::api::meta::v1::ObjectMeta;
 
 pub(crate) use self::decode::BodyOrigin;
 use self::steps::Plan;
@@ -268,5 +269,5 @@ impl Call<'_> {
 }
 
 fn lacks_labels(object: &Value) -> bool {
-    object["metadata"]["labels"].entries().next().is_none()
+    ObjectMeta::of(&object["metadata"]).labels().is_empty()
 }

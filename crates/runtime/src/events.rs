@@ -13,6 +13,7 @@ use futures_util::future::join_all;
 use skeg_client::resources::EVENTS;
 use skeg_client::{Client, Key, Operation, Result, unless_gone};
 use skeg_object::{Str, Value, value};
+use skeg_schema::api::core::v1::ObjectReference;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
@@ -125,7 +126,10 @@ impl Writer {
             }
             let mut writes = Vec::<(Occurrence, Arc<Series>)>::new();
             for occurrence in batch.drain(..) {
-                let uid = occurrence.involved_object["uid"].text().into();
+                let uid = ObjectReference::of(&occurrence.involved_object)
+                    .uid()
+                    .get()
+                    .into();
                 let history = histories
                     .entry((uid, occurrence.event_type))
                     .or_insert_with(History::new);
@@ -224,10 +228,11 @@ fn new_event_key(involved_object: &Value) -> Key {
     NEXT_SUFFIX.fetch_max(nanos, Ordering::Relaxed);
     let suffix = NEXT_SUFFIX.fetch_add(1, Ordering::Relaxed);
 
-    let name = involved_object["name"].text();
+    let involved_object = ObjectReference::of(involved_object);
+    let name = involved_object.name().get();
     // This leaves room for the suffix within a name's 253 bytes.
     let prefix = &name[..name.floor_char_boundary(230)];
-    let namespace = match involved_object["namespace"].text() {
+    let namespace = match involved_object.namespace().get() {
         "" => "default",
         namespace => namespace,
     };

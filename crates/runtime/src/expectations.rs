@@ -1,13 +1,17 @@
-//! Expectations: the record of the pods that each workload has lately created, which decides how
-//! many more it may create now.
+//! Limits how fast each workload creates pods.
 //!
-//! Upstream's `ControllerExpectations` keep a controller from creating pods again while its
-//! informer has yet to show the first ones. Skeg's informers always show a controller its own
-//! writes, so that cannot happen here.
+//! [`Expectations`] has the place of upstream's `ControllerExpectations`: a workload's controller
+//! asks it before creating pods. But it solves another problem, in another way.
 //!
-//! What can happen is that pods vanish as fast as they are made, as when each is evicted on
-//! arrival. Upstream is then slowed by its client's limit of 20 requests a second. Here a workload
-//! has a burst, and after that goes on at upstream's rate, so it is never slower than upstream.
+//! Upstream's informers lag behind a controller's writes. So a controller counts the creations and
+//! deletions that it has asked for, counts down as its informer shows them, and creates or deletes
+//! no more until `SatisfiedExpectations`. Skeg's informers always show a controller its own writes.
+//! So nothing here waits for an informer, nothing expires, and deletions are not counted.
+//!
+//! What remains is that pods can vanish as fast as they are made, as when each is evicted on
+//! arrival. Upstream is then slowed by its client's limit of 20 requests a second. Here each
+//! workload has a token bucket: a burst, and after that upstream's rate, so that it is never slower
+//! than upstream.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -55,9 +59,9 @@ impl Expectations {
         }
     }
 
-    /// How many pods a workload of `size` replicas may create now. If none, the error is how long
-    /// it must wait.
-    pub fn allowed_creations(&self, owner: &Value, size: usize) -> Result<usize, Duration> {
+    /// How many pods a workload of `size` replicas may create now, at one token for each. If
+    /// none, the error is how long it must wait.
+    pub fn available_tokens(&self, owner: &Value, size: usize) -> Result<usize, Duration> {
         let repaid_at = self.state.lock().repaid_at.get(&key(owner)).copied();
         let debt = repaid_at.map_or(Duration::ZERO, |time| {
             time.saturating_duration_since(Instant::now())
@@ -69,8 +73,8 @@ impl Expectations {
         }
     }
 
-    /// Records that a workload has created one pod.
-    pub fn creation_observed(&self, owner: &Value) {
+    /// Takes one token from the bucket of a workload that has created a pod.
+    pub fn spend_token(&self, owner: &Value) {
         let now = Instant::now();
         let mut state = self.state.lock();
         if state.repaid_at.len() > MIN_PRUNED + 2 * state.pruned_to {
@@ -91,12 +95,12 @@ mod tests {
         let expectations = Expectations::new(Expectations::UPSTREAM_INTERVAL);
         for (calm, left) in [(0, 32), (50, 1), (50, 1), (1000, 20), (60_000, 32)] {
             tokio::time::advance(Duration::from_millis(calm)).await;
-            assert_eq!(expectations.allowed_creations(&Value::Null, 1), Ok(left));
+            assert_eq!(expectations.available_tokens(&Value::Null, 1), Ok(left));
             for _ in 0..left {
-                expectations.creation_observed(&Value::Null);
+                expectations.spend_token(&Value::Null);
             }
             assert_eq!(
-                expectations.allowed_creations(&Value::Null, 1),
+                expectations.available_tokens(&Value::Null, 1),
                 Err(Expectations::UPSTREAM_INTERVAL)
             );
         }

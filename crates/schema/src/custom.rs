@@ -15,7 +15,7 @@ mod tests;
 mod validate;
 
 pub use keywords::{check_status_root, rule_field_path};
-use skeg_object::{Errors, FieldError, Path, Pattern, Str, Value, value};
+use skeg_object::{Errors, FieldError, Path, Value, value};
 
 use crate::place::Place;
 use crate::{Field, Schema};
@@ -26,48 +26,6 @@ pub(crate) const RESOURCE_FIELDS: [&str; 3] = ["apiVersion", "kind", "metadata"]
 /// A function that validates the `metadata` of an embedded resource. The errors' paths start at
 /// that resource.
 pub type MetadataRule = fn(&Value, &mut Errors);
-
-/// The keywords of a schema that restrict a value without describing its structure. Upstream calls
-/// them value validations.
-#[derive(Debug, Default)]
-pub struct Checks {
-    /// The `format` as it was written, whether or not it has a validator.
-    pub format: Str,
-    /// The values in `enum`.
-    pub choices: Vec<Value>,
-    /// The names in `required`.
-    pub required: Vec<Str>,
-    /// `maxLength`.
-    pub max_length: Option<i64>,
-    /// `maxItems`.
-    pub max_items: Option<i64>,
-    /// `maxProperties`.
-    pub max_properties: Option<i64>,
-    /// What a resource's schema declares about `apiVersion`, `kind` and `metadata`, in addition to
-    /// their built-in schemas.
-    pub resource_fields: Vec<Field>,
-    /// A `type` that does not exist, and that therefore no value has.
-    unknown_type: Option<Str>,
-    min_length: Option<i64>,
-    min_items: Option<i64>,
-    min_properties: Option<i64>,
-    pattern: Option<Pattern>,
-    minimum: Option<Bound>,
-    maximum: Option<Bound>,
-    multiple_of: Option<f64>,
-    /// `additionalProperties: false`.
-    closed: bool,
-    all_of: Vec<Schema>,
-    any_of: Vec<Schema>,
-    one_of: Vec<Schema>,
-    not: Option<Schema>,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Bound {
-    limit: f64,
-    exclusive: bool,
-}
 
 impl Schema {
     /// The fields as the CRD wrote them.

@@ -10,7 +10,7 @@ use crate::{Schema, Type};
 ///
 /// It quotes the value only where a time or a number is expected, so never the contents of a
 /// Secret.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{go_message} (at {}: expected {expected})", describe_path(path))]
 pub struct Mistyped {
     /// Where the value is.

@@ -4,9 +4,9 @@
 use std::fmt;
 use std::ops::Deref;
 
-use skeg_object::{Map, Str, Value};
+use skeg_object::{Map, Pattern, Str, Value};
 
-use crate::{Checks, builtin};
+use crate::builtin;
 
 /// The type of value that a schema describes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -226,6 +226,48 @@ impl Field {
 
 /// The most fields that a built-in struct may have: sets of them are kept in a `u64`.
 pub(crate) const MAX_STRUCT_FIELDS: usize = 64;
+
+/// The keywords of a schema that restrict a value without describing its structure. Upstream calls
+/// them value validations.
+#[derive(Debug, Default)]
+pub struct Checks {
+    /// The `format` as it was written, whether or not it has a validator.
+    pub format: Str,
+    /// The values in `enum`.
+    pub choices: Vec<Value>,
+    /// The names in `required`.
+    pub required: Vec<Str>,
+    /// `maxLength`.
+    pub max_length: Option<i64>,
+    /// `maxItems`.
+    pub max_items: Option<i64>,
+    /// `maxProperties`.
+    pub max_properties: Option<i64>,
+    /// What a resource's schema declares about `apiVersion`, `kind` and `metadata`, in addition to
+    /// their built-in schemas.
+    pub resource_fields: Vec<Field>,
+    /// A `type` that does not exist, and that therefore no value has.
+    pub(crate) unknown_type: Option<Str>,
+    pub(crate) min_length: Option<i64>,
+    pub(crate) min_items: Option<i64>,
+    pub(crate) min_properties: Option<i64>,
+    pub(crate) pattern: Option<Pattern>,
+    pub(crate) minimum: Option<Bound>,
+    pub(crate) maximum: Option<Bound>,
+    pub(crate) multiple_of: Option<f64>,
+    /// `additionalProperties: false`.
+    pub(crate) closed: bool,
+    pub(crate) all_of: Vec<Schema>,
+    pub(crate) any_of: Vec<Schema>,
+    pub(crate) one_of: Vec<Schema>,
+    pub(crate) not: Option<Schema>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Bound {
+    pub(crate) limit: f64,
+    pub(crate) exclusive: bool,
+}
 
 impl Schema {
     /// The fields of an object, sorted by name. Those of inlined Go structs are among them.

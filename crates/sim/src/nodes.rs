@@ -228,12 +228,14 @@ fn fill_status(node: &mut Value) {
             .push(value!({"type": "Hostname", "address": (found.name())}));
     }
     let mut info = status.node_info();
-    info.architecture().or(found.label("kubernetes.io/arch"));
-    info.operating_system().or(found.label("kubernetes.io/os"));
-    info.kubelet_version().or("v1.34.3");
+    info.architecture()
+        .set_if_unset(found.label("kubernetes.io/arch"));
+    info.operating_system()
+        .set_if_unset(found.label("kubernetes.io/os"));
+    info.kubelet_version().set_if_unset("v1.34.3");
     info.container_runtime_version()
-        .or(concat!("simulated://", env!("CARGO_PKG_VERSION")));
-    info.os_image().or("Simulated");
+        .set_if_unset(concat!("simulated://", env!("CARGO_PKG_VERSION")));
+    info.os_image().set_if_unset("Simulated");
 }
 
 /// Renews the Lease of each simulated node that is not silent.

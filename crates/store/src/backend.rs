@@ -17,14 +17,15 @@ pub(crate) const FIRST_REVISION: u64 = 1;
 /// encryption at rest. Memory always holds plain values.
 pub trait Transformer: Send + Sync {
     /// Turns a plain value into what is persisted. `None` means that it is persisted as it is.
-    fn seal(&self, collection: &str, key: &str, plain: &[u8]) -> Result<Option<Bytes>, BoxError>;
+    fn encrypt(&self, collection: &str, key: &str, plain: &[u8])
+    -> Result<Option<Bytes>, BoxError>;
 
     /// Turns a persisted value back into the plain one.
-    fn unseal(&self, collection: &str, key: &str, sealed: &[u8]) -> Result<Unsealed, BoxError>;
+    fn decrypt(&self, collection: &str, key: &str, stored: &[u8]) -> Result<Decrypted, BoxError>;
 }
 
-/// What [`Transformer::unseal`] returns.
-pub struct Unsealed {
+/// What [`Transformer::decrypt`] returns.
+pub struct Decrypted {
     /// The plain value.
     pub plain: Bytes,
     /// Whether it would be encrypted differently now, as after a key rotation. The embedded store

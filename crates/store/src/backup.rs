@@ -110,8 +110,8 @@ impl<'a> Backup<'a> {
     ) -> impl Iterator<Item = (&Row<'a>, Result<O, OpenFailure>)> {
         self.rows.iter().map(move |row| {
             let object = transformer
-                .unseal(row.collection, row.key, &row.value)
-                .and_then(|unsealed| O::load(row.key, &unsealed.plain))
+                .decrypt(row.collection, row.key, &row.value)
+                .and_then(|decrypted| O::load(row.key, &decrypted.plain))
                 .map_err(|reason| OpenFailure::unreadable(row.key, reason));
             (row, object)
         })

@@ -40,13 +40,13 @@ impl<'a, O: Stored> Contents<'a, O> {
         let unreadable = |reason| OpenFailure::unreadable(key, reason);
         let object = match self.transformer {
             Some(transformer) => {
-                let unsealed = transformer
-                    .unseal(collection, key, &value)
+                let decrypted = transformer
+                    .decrypt(collection, key, &value)
                     .map_err(unreadable)?;
-                if unsealed.is_stale {
+                if decrypted.is_stale {
                     self.has_stale.store(true, Ordering::Relaxed);
                 }
-                O::load(key, &unsealed.plain)
+                O::load(key, &decrypted.plain)
             }
             None => O::load(key, &value),
         };
@@ -90,32 +90,33 @@ impl<'a, O: Stored> Contents<'a, O> {
             .collect();
         records.sort_by_key(|(_, record)| record.revision);
         for batch in records.chunks(ROWS_AT_ONCE) {
-            let seal = |&(collection, record): &(&str, &Arc<Record<O>>)| match self.transformer {
+            let encrypt = |&(collection, record): &(&str, &Arc<Record<O>>)| match self.transformer {
                 Some(transformer) => {
-                    transformer.seal(collection, &record.key, &record.object.bytes())
+                    transformer.encrypt(collection, &record.key, &record.object.bytes())
                 }
                 None => Ok(None),
             };
-            let sealed = batch.iter().map(seal).collect::<Result<Vec<_>, _>>()?;
-            let mutations = batch
-                .iter()
-                .zip(&sealed)
-                .map(|(&(collection, record), sealed)| {
-                    let value = sealed
-                        .as_deref()
-                        .map_or_else(|| record.object.bytes(), Into::into);
-                    let row = Row {
-                        collection,
-                        key: &record.key,
-                        expiry: record.expiry,
-                        value,
-                    };
-                    Mutation {
-                        revision: record.revision,
-                        replaces: None,
-                        row: Some(row),
-                    }
-                });
+            let encrypted = batch.iter().map(encrypt).collect::<Result<Vec<_>, _>>()?;
+            let mutations =
+                batch
+                    .iter()
+                    .zip(&encrypted)
+                    .map(|(&(collection, record), encrypted)| {
+                        let value = encrypted
+                            .as_deref()
+                            .map_or_else(|| record.object.bytes(), Into::into);
+                        let row = Row {
+                            collection,
+                            key: &record.key,
+                            expiry: record.expiry,
+                            value,
+                        };
+                        Mutation {
+                            revision: record.revision,
+                            replaces: None,
+                            row: Some(row),
+                        }
+                    });
             backend.persist(&mutations.collect::<Vec<_>>())?;
         }
         // A mutation without a row records the store's own revision.

@@ -72,7 +72,7 @@ cases! {
     records_expire_unless_they_are_written_again,
     records_and_revisions_outlast_the_store,
     the_size_on_disk_is_known,
-    values_are_sealed_at_rest,
+    values_are_encrypted_at_rest,
 }
 
 /// Applies only to etcd. `pause(true)` suspends etcd, and `pause(false)` resumes it.

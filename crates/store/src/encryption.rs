@@ -13,7 +13,7 @@ use skeg_schema::builtin;
 
 use self::cipher::Cipher;
 pub use self::file::EncryptionConfigError;
-use crate::{BoxError, Transformer, Unsealed};
+use crate::{BoxError, Decrypted, Transformer};
 
 /// The start of every encrypted value. `PROVIDER:v1:KEY-NAME:` follows it.
 const MARK: &str = "k8s:enc:";
@@ -67,35 +67,40 @@ impl Encryption {
 }
 
 impl Transformer for Encryption {
-    fn seal(&self, collection: &str, key: &str, plain: &[u8]) -> Result<Option<Bytes>, BoxError> {
+    fn encrypt(
+        &self,
+        collection: &str,
+        key: &str,
+        plain: &[u8],
+    ) -> Result<Option<Bytes>, BoxError> {
         let [ProviderKey::Encrypted { prefix, cipher }, ..] = self.providers_of(collection) else {
             return Ok(None);
         };
-        let sealed = cipher.encrypt(key, plain).ok_or("the cipher failed")?;
-        Ok(Some([prefix.as_bytes(), &sealed].concat().into()))
+        let encrypted = cipher.encrypt(key, plain).ok_or("the cipher failed")?;
+        Ok(Some([prefix.as_bytes(), &encrypted].concat().into()))
     }
 
-    fn unseal(&self, collection: &str, key: &str, sealed: &[u8]) -> Result<Unsealed, BoxError> {
+    fn decrypt(&self, collection: &str, key: &str, stored: &[u8]) -> Result<Decrypted, BoxError> {
         for (index, provider) in self.providers_of(collection).iter().enumerate() {
-            if let Some(plain) = provider.decrypt(key, sealed) {
-                return Ok(Unsealed {
+            if let Some(plain) = provider.decrypt(key, stored) {
+                return Ok(Decrypted {
                     plain,
                     is_stale: index > 0,
                 });
             }
         }
-        Err(DecryptError::of(sealed).into())
+        Err(DecryptError::of(stored).into())
     }
 }
 
 impl ProviderKey {
-    /// The plain value, if this provider and key wrote `sealed`.
-    fn decrypt(&self, key: &str, sealed: &[u8]) -> Option<Bytes> {
+    /// The plain value, if this provider and key wrote `stored`.
+    fn decrypt(&self, key: &str, stored: &[u8]) -> Option<Bytes> {
         match self {
-            Self::Identity if sealed.starts_with(MARK.as_bytes()) => None,
-            Self::Identity => Some(Bytes::copy_from_slice(sealed)),
+            Self::Identity if stored.starts_with(MARK.as_bytes()) => None,
+            Self::Identity => Some(Bytes::copy_from_slice(stored)),
             Self::Encrypted { prefix, cipher } => {
-                let ciphertext = sealed.strip_prefix(prefix.as_bytes())?;
+                let ciphertext = stored.strip_prefix(prefix.as_bytes())?;
                 cipher.decrypt(key, ciphertext).map(Bytes::from)
             }
         }
@@ -117,8 +122,8 @@ enum DecryptError {
 }
 
 impl DecryptError {
-    fn of(sealed: &[u8]) -> Self {
-        let Some(rest) = sealed.strip_prefix(MARK.as_bytes()) else {
+    fn of(stored: &[u8]) -> Self {
+        let Some(rest) = stored.strip_prefix(MARK.as_bytes()) else {
             return Self::NoIdentityProvider;
         };
         let mut parts = rest

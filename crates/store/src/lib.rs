@@ -39,7 +39,7 @@ mod tests;
 mod watch;
 mod write;
 
-pub use backend::{Transformer, Unsealed};
+pub use backend::{Decrypted, Transformer};
 pub use backup::{Backup, salvage_folder, save_folder};
 pub use collection::Collection;
 pub use embedded::{DATA_FILE, FolderLock, Loss};

@@ -254,6 +254,15 @@ impl<O: Stored> Store<O> {
         })
     }
 
+    /// Waits until the embedded store has answered every commit that it has been given, including
+    /// those whose callers were cancelled. On etcd, commits run side by side, and this waits for
+    /// none of them.
+    pub async fn flush(&self) -> Result<(), CommitError> {
+        // Commits are answered in order, so an empty one waits for all that came before it.
+        self.commit(Vec::new()).await?;
+        Ok(())
+    }
+
     pub(crate) fn transformer(&self) -> Option<Arc<dyn Transformer>> {
         self.0.options.transformer.clone()
     }

@@ -19,7 +19,7 @@ pub struct Write<O> {
     pub(crate) object: Option<O>,
     pub(crate) time_to_live: Option<Duration>,
     /// The value as the transformer encrypted it, if it did.
-    pub(crate) sealed: Option<Bytes>,
+    pub(crate) encrypted: Option<Bytes>,
     pub(crate) precondition: Option<Precondition>,
 }
 
@@ -94,7 +94,7 @@ impl<O: Stored> Write<O> {
             expected,
             object,
             time_to_live: None,
-            sealed: None,
+            encrypted: None,
             precondition: None,
         }
     }
@@ -114,7 +114,7 @@ impl<O: Stored> Write<O> {
             return Err(format!("the key {key:?} is outside the collection {prefix:?}").into());
         }
         if let (Some(transformer), Some(object)) = (transformer, &self.object) {
-            self.sealed = transformer.seal(prefix, &self.key, &object.bytes())?;
+            self.encrypted = transformer.encrypt(prefix, &self.key, &object.bytes())?;
         }
         Ok(())
     }

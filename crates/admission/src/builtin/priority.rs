@@ -56,11 +56,14 @@ impl Admission for Priority {
         };
         // An update that leaves these fields out keeps them.
         if let Some(old) = attempt.old.map(|old| Pod::of(old).spec()) {
-            PodMut::of(pod).spec().priority().or(old.priority().opt());
+            PodMut::of(pod)
+                .spec()
+                .priority()
+                .set_if_unset(old.priority().opt());
             PodMut::of(pod)
                 .spec()
                 .preemption_policy()
-                .or(old.preemption_policy().opt());
+                .set_if_unset(old.preemption_policy().opt());
             return Ok(());
         }
         let spec = Pod::of(pod).spec();

@@ -34,8 +34,14 @@ impl Admission for ServiceAccounts {
         if pod.annotation(MIRROR_ANNOTATION).is_some() {
             return check_mirror(attempt, Pod::of(pod).spec());
         }
-        PodMut::of(pod).spec().service_account_name().or("default");
-        PodMut::of(pod).spec().service_account().or("default");
+        PodMut::of(pod)
+            .spec()
+            .service_account_name()
+            .set_if_unset("default");
+        PodMut::of(pod)
+            .spec()
+            .service_account()
+            .set_if_unset("default");
         let account = account_of(attempt, Pod::of(pod).spec()).await?;
         let account = ServiceAccount::of(&account);
         let spec = Pod::of(pod).spec();

@@ -1,12 +1,12 @@
 //! Evaluates field selection, indexing and a policy's `variables`.
 
 use super::Scope;
-use crate::EvalError;
 use crate::error::{EvalResult, fail, quoted};
 use crate::library::conversions::to_text;
 use crate::shape::unescape;
 use crate::syntax::{Expr, SelectMode};
 use crate::value::{Text, Val};
+use crate::{EvalError, VariableError};
 
 impl<'a> Scope<'a> {
     pub(super) fn select(
@@ -85,12 +85,9 @@ impl<'a> Scope<'a> {
         // Cache an error first. The variable finds it if it refers to itself.
         self.variables.insert(name, fail("it depends on itself"));
         let result = match program.as_ref().map(|program| self.enter(&program.root)) {
-            Err(why) => fail(format!("variable '{name}' does not compile: {why}")),
-            Ok(Err(EvalError::Failed(why))) if why.starts_with("variable '") => fail(why),
-            Ok(Err(why)) if why != EvalError::OutOfBudget => {
-                fail(format!("variable '{name}' failed: {why}"))
-            }
-            Ok(result) => result,
+            Err(why) => Err(VariableError::Compile(name.clone(), why.clone()).into()),
+            Ok(result @ (Ok(_) | Err(EvalError::Variable(_) | EvalError::OutOfBudget))) => result,
+            Ok(Err(why)) => Err(VariableError::Evaluate(name.clone(), why).into()),
         };
         self.variables.insert(name, result.clone());
         Some(result)

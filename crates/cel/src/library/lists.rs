@@ -3,7 +3,7 @@
 
 use std::cmp::Ordering;
 
-use super::operators::calculate;
+use super::operators::{calculate, position};
 use super::{Invocation, Library, ORDERED};
 use crate::Budget;
 use crate::cost::Cost;
@@ -117,19 +117,6 @@ pub(super) fn declare_recent(library: &mut Library) {
         let items: Vec<_> = call.list(0).iter().collect::<EvalResult<_>>()?;
         sort_by_keys(&items, &items, call.budget)
     });
-}
-
-pub(super) fn position<'a>(
-    items: impl Iterator<Item = EvalResult<Val<'a>>>,
-    wanted: &Val<'a>,
-    budget: &mut Budget,
-) -> EvalResult<Option<usize>> {
-    for (index, item) in items.enumerate() {
-        if item?.equals(wanted, budget)? {
-            return Ok(Some(index));
-        }
-    }
-    Ok(None)
 }
 
 /// Whether any item of the argument at `side` is in the other list if `present`, or missing from it

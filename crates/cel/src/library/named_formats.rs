@@ -5,15 +5,7 @@ use skeg_object::{formats, names};
 
 use super::Library;
 use crate::cost::Cost;
-use crate::value::{Opaque, Val};
-
-pub(crate) struct NamedFormat {
-    name: &'static str,
-    /// The format's rule. Without one, `name` is an OpenAPI format.
-    rule: Option<names::Rule>,
-    /// The length of upstream's regular expression for the format, on which the cost depends.
-    pattern_length: u64,
-}
+use crate::value::{NamedFormat, Opaque, Val};
 
 static FORMATS: [NamedFormat; 13] = [
     NamedFormat {
@@ -121,10 +113,6 @@ fn format_of(value: &Val<'_>) -> Option<&'static NamedFormat> {
     }
 }
 
-pub(crate) fn pattern_length(format: &Val<'_>) -> u64 {
-    format_of(format).map_or(0, |format| format.pattern_length)
-}
-
 impl NamedFormat {
     fn problem(&self, text: &str) -> Option<String> {
         let Some(rule) = self.rule else {
@@ -138,11 +126,5 @@ impl NamedFormat {
         stem.map_or_else(|| rule(text), |stem| rule(&format!("{stem}a")))
             .err()
             .map(str::to_owned)
-    }
-}
-
-impl PartialEq for NamedFormat {
-    fn eq(&self, other: &Self) -> bool {
-        self.name == other.name
     }
 }

@@ -1,22 +1,14 @@
 //! The IP address and CIDR libraries: `ip()`, `cidr()` and their methods.
 
-use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr};
 
 use super::{Invocation, Library};
 use crate::cost::Cost;
 use crate::error::{EvalResult, fail, quoted};
-use crate::value::{Opaque, Val};
+use crate::value::{Network, Opaque, Val, parse_address};
 
 const PROPERTIES: &str =
     "isUnspecified|isLoopback|isLinkLocalMulticast|isLinkLocalUnicast|isGlobalUnicast";
-
-/// A CIDR: an address, which may have bits set past the prefix, and the prefix's length.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Network {
-    address: IpAddr,
-    bits: u32,
-}
 
 pub(super) fn declare(library: &mut Library) {
     library.add("isIP(string) bool", Cost::Read(1), |call| {
@@ -74,13 +66,6 @@ pub(super) fn declare(library: &mut Library) {
     );
 }
 
-/// Parses an IP address, rejecting an IPv4-mapped IPv6 address such as `::ffff:1.2.3.4`.
-fn parse_address(text: &str) -> Option<IpAddr> {
-    text.parse()
-        .ok()
-        .filter(|address: &IpAddr| address.to_canonical() == *address)
-}
-
 fn address(value: &Val<'_>) -> EvalResult<IpAddr> {
     match (value.opaque(), parse_address(value.text())) {
         (Some(&Opaque::Ip(address)), _) | (_, Some(address)) => Ok(address),
@@ -128,36 +113,4 @@ fn property<'a>(call: &mut Invocation<'_, 'a>) -> EvalResult<Val<'a>> {
         "isLinkLocalUnicast" => local_unicast,
         _ => !(special || local_unicast || address == Ipv4Addr::BROADCAST),
     }))
-}
-
-impl Network {
-    fn parse(text: &str) -> Option<Self> {
-        let (address, digits) = text.split_once('/')?;
-        let address = parse_address(address)?;
-        let bits = digits.parse::<u32>().ok()?;
-        let width = if address.is_ipv4() { 32 } else { 128 };
-        (bits.to_string() == digits && bits <= width).then_some(Self { address, bits })
-    }
-
-    fn masked(self) -> Self {
-        let address = match self.address {
-            IpAddr::V4(address) => {
-                (address & Ipv4Addr::from_bits(!u32::MAX.unbounded_shr(self.bits))).into()
-            }
-            IpAddr::V6(address) => {
-                (address & Ipv6Addr::from_bits(!u128::MAX.unbounded_shr(self.bits))).into()
-            }
-        };
-        Self { address, ..self }
-    }
-
-    fn contains(self, address: IpAddr) -> bool {
-        Self { address, ..self }.masked() == self.masked()
-    }
-}
-
-impl fmt::Display for Network {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.address, self.bits)
-    }
 }

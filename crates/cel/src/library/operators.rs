@@ -2,13 +2,27 @@
 
 use jiff::SignedDuration;
 
-use super::lists::position;
 use super::{Invocation, Library, ORDERED};
+use crate::Budget;
 use crate::cost::Cost;
 use crate::error::{EvalResult, fail};
 use crate::value::Val;
 
 const NUMBERS: [&str; 3] = ["int", "uint", "double"];
+
+/// The index of the first item that equals `wanted`.
+pub(super) fn position<'a>(
+    items: impl Iterator<Item = EvalResult<Val<'a>>>,
+    wanted: &Val<'a>,
+    budget: &mut Budget,
+) -> EvalResult<Option<usize>> {
+    for (index, item) in items.enumerate() {
+        if item?.equals(wanted, budget)? {
+            return Ok(Some(index));
+        }
+    }
+    Ok(None)
+}
 
 pub(super) fn declare(library: &mut Library) {
     library.add("!(bool) bool", Cost::Unit, |call| {

@@ -4,22 +4,7 @@ use super::quantity::{compared, comparisons};
 use super::{Invocation, Library};
 use crate::cost::Cost;
 use crate::error::{EvalResult, fail};
-use crate::value::{Opaque, Val};
-
-/// A semantic version. The fields are in order of precedence, which the derived order relies on.
-/// Build metadata does not affect precedence, and is dropped.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Version {
-    numbers: [u64; 3],
-    released: bool,
-    prerelease: Vec<Identifier>,
-}
-
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Identifier {
-    Number(u64),
-    Word(String),
-}
+use crate::value::{Opaque, Val, Version};
 
 pub(super) fn declare(library: &mut Library) {
     library.add_each(
@@ -70,9 +55,9 @@ fn version<'v>(value: &'v Val<'_>) -> EvalResult<&'v Version> {
 
 fn read(call: &Invocation<'_, '_>) -> Option<Version> {
     if let Some(Val::Bool(true)) = call.args.get(1) {
-        parse(&normalize(call.text(0))?)
+        Version::parse(&normalize(call.text(0))?)
     } else {
-        parse(call.text(0))
+        Version::parse(call.text(0))
     }
 }
 
@@ -97,51 +82,4 @@ fn normalize(text: &str) -> Option<String> {
         &part[surplus..]
     });
     Some(trimmed.collect::<Vec<_>>().join("."))
-}
-
-fn number(digits: &str) -> Option<u64> {
-    digits
-        .parse()
-        .ok()
-        .filter(|number: &u64| number.to_string() == digits)
-}
-
-fn is_word(part: &str) -> bool {
-    !part.is_empty()
-        && part
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
-}
-
-fn identifier(part: &str) -> Option<Identifier> {
-    if part.bytes().all(|byte| byte.is_ascii_digit()) {
-        number(part).map(Identifier::Number)
-    } else {
-        is_word(part).then(|| Identifier::Word(part.into()))
-    }
-}
-
-pub(crate) fn parse(text: &str) -> Option<Version> {
-    let (text, build) = text.split_once('+').unwrap_or((text, "none"));
-    let (core, prerelease) = match text.split_once('-') {
-        Some((core, prerelease)) => (
-            core,
-            prerelease
-                .split('.')
-                .map(identifier)
-                .collect::<Option<_>>()?,
-        ),
-        None => (text, Vec::new()),
-    };
-    let numbers = core
-        .split('.')
-        .map(number)
-        .collect::<Option<Vec<_>>>()?
-        .try_into()
-        .ok()?;
-    build.split('.').all(is_word).then_some(Version {
-        numbers,
-        released: prerelease.is_empty(),
-        prerelease,
-    })
 }

@@ -2,8 +2,7 @@
 
 use skeg_object::Str;
 
-use super::parser::build;
-use super::{Call, Comprehension, Expr, Macro, Node, SelectMode};
+use super::{Call, Comprehension, Expr, Macro, Node, SelectMode, build};
 use crate::error::{Issue, issue};
 
 /// Expands `call` if it is a macro, and otherwise returns it as a call.

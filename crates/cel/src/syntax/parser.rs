@@ -2,10 +2,10 @@
 
 use super::lexer::{Lexer, Token};
 use super::{
-    Call, Expr, Item, Literal, MAX_HEIGHT, MAX_LENGTH, Node, SelectMode, is_reserved, macros,
+    Call, Expr, Item, Literal, MAX_HEIGHT, MAX_LENGTH, Node, SelectMode, build, macros, too_deep,
 };
-use crate::Type;
 use crate::error::{Issue, issue};
+use crate::words::is_reserved;
 
 type Parsed<T = Expr> = Result<T, Issue>;
 
@@ -39,32 +39,6 @@ pub(crate) fn parse(source: &str, has_bind: bool) -> Parsed {
     } else {
         parser.expected("an operator")
     }
-}
-
-pub(super) fn build(mut node: Node, at: usize) -> Parsed {
-    let height = 1 + node
-        .children()
-        .iter()
-        .map(|child| child.height)
-        .max()
-        .unwrap_or(0);
-    if height > MAX_HEIGHT {
-        too_deep(at)
-    } else {
-        Ok(Expr {
-            node,
-            at,
-            height,
-            ty: Type::Dyn,
-        })
-    }
-}
-
-fn too_deep<T>(at: usize) -> Parsed<T> {
-    issue(
-        at,
-        format!("the expression is nested more than {MAX_HEIGHT} deep"),
-    )
 }
 
 fn call(name: &str, member: bool, args: Vec<Expr>, at: usize) -> Parsed {

@@ -56,7 +56,7 @@ impl PodControl {
     /// How many pods a workload of `size` replicas may create in this reconcile. If it may create
     /// none, it is requeued for when it may.
     pub(super) fn allowed_creations(&self, owner: &Value, size: usize) -> usize {
-        match self.expectations.allowed_creations(owner, size) {
+        match self.expectations.available_tokens(owner, size) {
             Ok(allowed) => allowed.min(BURST_REPLICAS),
             Err(delay) => {
                 let message = "Its pods go as fast as they are made, so the next has to wait";
@@ -74,7 +74,7 @@ impl PodControl {
         pod: Value,
     ) -> Result<Value> {
         let created = create_dependent(&self.client, owner, PODS, pod).await?;
-        self.expectations.creation_observed(owner);
+        self.expectations.spend_token(owner);
         Ok(created)
     }
 

@@ -6,7 +6,9 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use skeg_object::{Cause, FieldRefusal, Problem, Status, Value, Warning, WarningCause, names};
+use skeg_object::{
+    Cause, FieldRefusal, Path, Problem, Status, Value, Warning, WarningCause, names,
+};
 use skeg_registry::Resource;
 
 use crate::report::{Basis, Code, Finding, ObjectRef};
@@ -106,12 +108,10 @@ impl Sent<'_> {
 
     /// A finding for a warning from the server.
     pub(super) fn warned(&self, warning: &Warning) -> Finding {
-        // By Kubernetes' convention a warning about a field starts with its path. This only
-        // chooses the line: any other start leads to the top of the manifest.
-        let text = warning.text.as_str();
-        let field = text.split_once(": ").map_or(text, |(field, _)| field);
+        // A warning about no field points at the top of the manifest.
+        let field = warning.field.as_ref().map_or("", Path::as_str);
         let is_pod_security = warning.cause == Some(WarningCause::PodSecurity);
-        self.finding(Code::ApiWarning, field, text)
+        self.finding(Code::ApiWarning, field, &warning.text)
             .with_basis(is_pod_security.then_some(Basis::PodSecurityWarning))
     }
 }

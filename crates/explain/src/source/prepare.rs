@@ -9,6 +9,7 @@ use skeg_kinds::simulation::{AS_IS, MARK, Unseen};
 use skeg_object::{Str, Time, Value, split_api_version};
 use skeg_schema::api::batch::v1::Job;
 use skeg_schema::api::core::v1::{PersistentVolumeClaim, Pod, PodTemplate};
+use skeg_schema::api::meta::v1::ManagedFieldsEntry;
 use skeg_schema::{View, builtin};
 
 use super::{Contents, stand_ins};
@@ -146,6 +147,6 @@ fn mark_as_simulated(node: &mut Value) {
     }
     // The simulator yields to a kubelet that has written a node's status.
     if let Some(Value::List(entries)) = metadata.get_mut("managedFields") {
-        entries.retain(|entry| entry["subresource"] != "status");
+        entries.retain(|entry| ManagedFieldsEntry::of(entry).subresource() != "status");
     }
 }

@@ -15,14 +15,14 @@ use crate::selectors;
 pub(super) const MATCH_POLICIES: &[&str] = &["Equivalent", "Exact"];
 
 pub(super) fn default_resources(mut resources: MatchResourcesMut<'_>) {
-    resources.match_policy().or("Equivalent");
+    resources.match_policy().set_if_unset("Equivalent");
     resources.namespace_selector().edit();
     resources.object_selector().edit();
     for mut rule in resources.resource_rules().iter() {
-        rule.scope().or("*");
+        rule.scope().set_if_unset("*");
     }
     for mut rule in resources.exclude_resource_rules().iter() {
-        rule.scope().or("*");
+        rule.scope().set_if_unset("*");
     }
 }
 

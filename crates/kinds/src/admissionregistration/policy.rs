@@ -29,7 +29,7 @@ impl Strategy for ValidatingAdmissionPolicies {
 
     fn default(&self, object: &mut Value) {
         let mut policy = ValidatingAdmissionPolicyMut::of(object);
-        policy.spec().failure_policy().or("Fail");
+        policy.spec().failure_policy().set_if_unset("Fail");
         if let Some(match_constraints) = policy.spec().match_constraints().existing() {
             matching::default_resources(match_constraints);
         }

@@ -29,19 +29,19 @@ impl Strategy for WebhookConfigurations {
             .webhooks()
             .iter()
         {
-            hook.failure_policy().or("Fail");
-            hook.match_policy().or("Equivalent");
+            hook.failure_policy().set_if_unset("Fail");
+            hook.match_policy().set_if_unset("Equivalent");
             hook.namespace_selector().edit();
             hook.object_selector().edit();
-            hook.timeout_seconds().or(10);
+            hook.timeout_seconds().set_if_unset(10);
             for mut rule in hook.rules().iter() {
-                rule.scope().or("*");
+                rule.scope().set_if_unset("*");
             }
             if let Some(mut service) = hook.client_config().service().existing() {
-                service.port().or(443);
+                service.port().set_if_unset(443);
             }
             if self.mutating {
-                hook.reinvocation_policy().or("Never");
+                hook.reinvocation_policy().set_if_unset("Never");
             }
         }
     }

@@ -1,6 +1,6 @@
 //! The strategy of DaemonSets.
 
-use skeg_object::{Errors, Time, Value};
+use skeg_object::{Errors, Time, Value, Warning};
 use skeg_schema::View;
 use skeg_schema::api::apps::v1::{DaemonSet, DaemonSetMut, DaemonSetUpdateStrategy};
 
@@ -39,14 +39,14 @@ impl Strategy for DaemonSets {
                 .insert(TEMPLATE_GENERATION, "0");
         }
         let mut spec = set.spec();
-        spec.revision_history_limit().or(10);
+        spec.revision_history_limit().set_if_unset(10);
         pod::default_template(spec.template());
         let mut strategy = spec.update_strategy();
-        strategy.r#type().or("RollingUpdate");
+        strategy.r#type().set_if_unset("RollingUpdate");
         if strategy.view().r#type() == "RollingUpdate" {
             let mut rolling = strategy.rolling_update().edit();
-            rolling.max_unavailable().or(1);
-            rolling.max_surge().or(0);
+            rolling.max_unavailable().set_if_unset(1);
+            rolling.max_surge().set_if_unset(0);
         }
     }
 
@@ -85,7 +85,7 @@ impl Strategy for DaemonSets {
         validate_strategy(spec.update_strategy(), errors);
     }
 
-    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<Warning>) {
         if write
             .old
             .is_none_or(|old| template_generation(old) != template_generation(object))

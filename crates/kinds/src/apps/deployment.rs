@@ -1,6 +1,6 @@
 //! The strategy of Deployments.
 
-use skeg_object::{Errors, Time, Value};
+use skeg_object::{Errors, Time, Value, Warning};
 use skeg_schema::View;
 use skeg_schema::api::apps::v1::{Deployment, DeploymentMut, DeploymentSpec, DeploymentStrategy};
 
@@ -20,22 +20,23 @@ impl Strategy for Deployments {
     fn default(&self, object: &mut Value) {
         let mut deployment = DeploymentMut::of(object);
         let mut spec = deployment.spec();
-        spec.replicas().or(1);
-        spec.revision_history_limit().or(10);
-        spec.progress_deadline_seconds().or(600);
+        spec.replicas().set_if_unset(1);
+        spec.revision_history_limit().set_if_unset(10);
+        spec.progress_deadline_seconds().set_if_unset(600);
         pod::default_template(spec.template());
         let mut strategy = spec.strategy();
-        strategy.r#type().or("RollingUpdate");
+        strategy.r#type().set_if_unset("RollingUpdate");
         if strategy.view().r#type() == "RollingUpdate" {
             let mut rolling = strategy.rolling_update().edit();
-            rolling.max_unavailable().or("25%");
-            rolling.max_surge().or("25%");
+            rolling.max_unavailable().set_if_unset("25%");
+            rolling.max_surge().set_if_unset("25%");
         }
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
         pod::prepare_template(object, write, workload::TEMPLATE);
-        workload::DEPLOYMENT_REPLICA_SET_TERMINATING_REPLICAS.enforce(object, write.old);
+        workload::DEPLOYMENT_REPLICA_SET_TERMINATING_REPLICAS
+            .drop_disabled_fields(object, write.old);
         if let Some(old) = write.old.filter(|_| write.is_status()) {
             DeploymentMut::of(object)
                 .metadata()
@@ -67,7 +68,7 @@ impl Strategy for Deployments {
         }
     }
 
-    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<Warning>) {
         workload::warn(
             object,
             Deployment::of(object).spec().template(),

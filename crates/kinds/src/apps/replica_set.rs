@@ -1,6 +1,6 @@
 //! The strategy of ReplicaSets.
 
-use skeg_object::{Errors, Time, Value};
+use skeg_object::{Errors, Time, Value, Warning};
 use skeg_schema::api::apps::v1::{ReplicaSet, ReplicaSetMut, ReplicaSetStatus};
 
 use crate::check::Check;
@@ -17,13 +17,14 @@ impl Strategy for ReplicaSets {
 
     fn default(&self, object: &mut Value) {
         let mut set = ReplicaSetMut::of(object);
-        set.spec().replicas().or(1);
+        set.spec().replicas().set_if_unset(1);
         pod::default_template(set.spec().template());
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
         pod::prepare_template(object, write, workload::TEMPLATE);
-        workload::DEPLOYMENT_REPLICA_SET_TERMINATING_REPLICAS.enforce(object, write.old);
+        workload::DEPLOYMENT_REPLICA_SET_TERMINATING_REPLICAS
+            .drop_disabled_fields(object, write.old);
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
@@ -43,7 +44,7 @@ impl Strategy for ReplicaSets {
         }
     }
 
-    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<Warning>) {
         workload::warn(
             object,
             ReplicaSet::of(object).spec().template(),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use skeg_object::{Errors, Time, Value, names, value};
+use skeg_object::{Errors, Path, Time, Value, Warning, names, value};
 use skeg_schema::View;
 use skeg_schema::api::apps::v1::{
     StatefulSet, StatefulSetMut, StatefulSetSpec, StatefulSetSpecMut, StatefulSetUpdateStrategy,
@@ -33,7 +33,7 @@ impl Strategy for StatefulSets {
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
         pod::prepare_template(object, write, workload::TEMPLATE);
-        MAX_UNAVAILABLE_STATEFUL_SET.enforce(object, write.old);
+        MAX_UNAVAILABLE_STATEFUL_SET.drop_disabled_fields(object, write.old);
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
@@ -62,7 +62,7 @@ impl Strategy for StatefulSets {
         validate_spec(spec, errors);
     }
 
-    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<Warning>) {
         if write.is_status() {
             return;
         }
@@ -72,10 +72,8 @@ impl Strategy for StatefulSets {
             claim::warn_about_spec(claim.spec(), warnings);
         }
         if spec.revision_history_limit().get() < 0 {
-            warnings.push(
-                "spec.revisionHistoryLimit: is negative, so every revision is kept for ever"
-                    .to_owned(),
-            );
+            let field = Path::from("spec.revisionHistoryLimit");
+            warnings.push(field.warning("is negative, so every revision is kept for ever"));
         }
     }
 
@@ -112,9 +110,9 @@ impl Strategy for StatefulSets {
 }
 
 fn default_spec(mut spec: StatefulSetSpecMut<'_>) {
-    spec.replicas().or(1);
-    spec.revision_history_limit().or(10);
-    spec.pod_management_policy().or("OrderedReady");
+    spec.replicas().set_if_unset(1);
+    spec.revision_history_limit().set_if_unset(10);
+    spec.pod_management_policy().set_if_unset("OrderedReady");
     pod::default_template(spec.template());
 
     let mut strategy = spec.update_strategy();
@@ -122,11 +120,11 @@ fn default_spec(mut spec: StatefulSetSpecMut<'_>) {
     let rolling = strategy.view().rolling_update();
     if !kind.is_set() || (kind == "RollingUpdate" && rolling.is_set()) {
         strategy.r#type().set("RollingUpdate");
-        strategy.rolling_update().edit().partition().or(0);
+        strategy.rolling_update().edit().partition().set_if_unset(0);
     }
     let mut retention = spec.persistent_volume_claim_retention_policy().edit();
-    retention.when_deleted().or("Retain");
-    retention.when_scaled().or("Retain");
+    retention.when_deleted().set_if_unset("Retain");
+    retention.when_scaled().set_if_unset("Retain");
     for mut template in spec.volume_claim_templates().iter() {
         // Protobuf does not carry a nested object's `apiVersion` and `kind`, so they are always
         // set.

@@ -28,7 +28,7 @@ impl Strategy for HorizontalPodAutoscalers {
             autoscaler.metadata().annotations().remove(key);
         }
         let mut spec = autoscaler.spec();
-        spec.min_replicas().or(1);
+        spec.min_replicas().set_if_unset(1);
         if spec.view().metrics().is_empty() {
             spec.metrics()
                 .set(vec![metrics::cpu_target(metrics::DEFAULT_CPU_PERCENTAGE)]);
@@ -38,17 +38,17 @@ impl Strategy for HorizontalPodAutoscalers {
         };
         let doubling = value!({"type": "Percent", "value": 100, "periodSeconds": 15});
         let mut up = behavior.scale_up().edit();
-        up.stabilization_window_seconds().or(0);
-        up.select_policy().or("Max");
+        up.stabilization_window_seconds().set_if_unset(0);
+        up.select_policy().set_if_unset("Max");
         up.policies()
-            .or(value!([{"type": "Pods", "value": 4, "periodSeconds": 15}, (&doubling)]));
+            .set_if_unset(value!([{"type": "Pods", "value": 4, "periodSeconds": 15}, (&doubling)]));
         let mut down = behavior.scale_down().edit();
-        down.select_policy().or("Max");
-        down.policies().or(vec![doubling]);
+        down.select_policy().set_if_unset("Max");
+        down.policies().set_if_unset(vec![doubling]);
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
-        HPA_CONFIGURABLE_TOLERANCE.enforce(object, write.old);
+        HPA_CONFIGURABLE_TOLERANCE.drop_disabled_fields(object, write.old);
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {

@@ -30,7 +30,7 @@ impl Strategy for HorizontalPodAutoscalersV1 {
         v1::HorizontalPodAutoscalerMut::of(object)
             .spec()
             .min_replicas()
-            .or(1);
+            .set_if_unset(1);
         *object = downgrade(upgrade(object.take()));
     }
 

@@ -1,6 +1,6 @@
 //! The strategy of CronJobs.
 
-use skeg_object::{Errors, Time, Value};
+use skeg_object::{Errors, Path, Time, Value, Warning};
 use skeg_schema::View;
 use skeg_schema::api::batch::v1::{CronJob, CronJobMut, CronJobSpec};
 
@@ -25,10 +25,10 @@ impl Strategy for CronJobs {
     fn default(&self, object: &mut Value) {
         let mut cron_job = CronJobMut::of(object);
         let mut spec = cron_job.spec();
-        spec.concurrency_policy().or("Allow");
-        spec.suspend().or(false);
-        spec.successful_jobs_history_limit().or(3);
-        spec.failed_jobs_history_limit().or(1);
+        spec.concurrency_policy().set_if_unset("Allow");
+        spec.suspend().set_if_unset(false);
+        spec.successful_jobs_history_limit().set_if_unset(3);
+        spec.failed_jobs_history_limit().set_if_unset(1);
         job::default_template(spec.job_template().spec());
     }
 
@@ -64,7 +64,7 @@ impl Strategy for CronJobs {
         }
     }
 
-    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<Warning>) {
         let spec = CronJob::of(object).spec();
         if write.old.is_none() {
             metadata::warn_about_name_in_hostnames(object, warnings);
@@ -73,10 +73,9 @@ impl Strategy for CronJobs {
             job::warn_about_spec(spec.job_template().spec(), warnings);
         }
         if !write.is_status() && split_zone(spec.schedule().get()).0.is_some() {
-            warnings.push(
-                "spec.schedule: TZ and CRON_TZ are deprecated; use spec.timeZone instead"
-                    .to_owned(),
-            );
+            let field = Path::from("spec.schedule");
+            warnings
+                .push(field.warning("TZ and CRON_TZ are deprecated; use spec.timeZone instead"));
         }
     }
 

@@ -5,7 +5,7 @@ pub(super) mod spec;
 mod status;
 
 use skeg_object::selector::LabelSelector;
-use skeg_object::{Errors, Str, Time, Value, names};
+use skeg_object::{Errors, Str, Time, Value, Warning, names};
 use skeg_schema::View;
 use skeg_schema::api::batch::v1::{Job, JobMut, JobSpec, JobSpecMut};
 use skeg_schema::api::core::v1::{PodTemplateSpec, PodTemplateSpecMut};
@@ -42,23 +42,23 @@ impl Strategy for Jobs {
         let mut spec = job.spec();
         if !spec.view().parallelism().is_set() {
             spec.parallelism().set(1);
-            spec.completions().or(1);
+            spec.completions().set_if_unset(1);
         }
         let retries = if spec.view().backoff_limit_per_index().is_set() {
             i32::MAX
         } else {
             6
         };
-        spec.backoff_limit().or(retries);
+        spec.backoff_limit().set_if_unset(retries);
         let replaced = if spec.view().pod_failure_policy().is_set() {
             "Failed"
         } else {
             "TerminatingOrFailed"
         };
-        spec.pod_replacement_policy().or(replaced);
-        spec.completion_mode().or("NonIndexed");
-        spec.suspend().or(false);
-        spec.manual_selector().or(false);
+        spec.pod_replacement_policy().set_if_unset(replaced);
+        spec.completion_mode().set_if_unset("NonIndexed");
+        spec.suspend().set_if_unset(false);
+        spec.manual_selector().set_if_unset(false);
         default_template(spec);
     }
 
@@ -103,7 +103,7 @@ impl Strategy for Jobs {
         }
     }
 
-    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<Warning>) {
         if write.old.is_none() {
             metadata::warn_about_name_in_hostnames(object, warnings);
         }
@@ -185,18 +185,18 @@ pub(super) fn default_template(mut spec: JobSpecMut<'_>) {
     if let Some(mut policy) = spec.pod_failure_policy().existing() {
         for mut rule in policy.rules().iter() {
             for mut pattern in rule.on_pod_conditions().iter() {
-                pattern.status().or("True");
+                pattern.status().set_if_unset("True");
             }
         }
     }
 }
 
-pub(super) fn warn_about_spec(spec: JobSpec<'_>, warnings: &mut Vec<String>) {
+pub(super) fn warn_about_spec(spec: JobSpec<'_>, warnings: &mut Vec<Warning>) {
     if spec::has_high_completions(spec) && spec.parallelism().get() > spec::MAX_FOR_HIGH_COMPLETIONS
     {
         let why = "with this many completions and parallel pods, completedIndexes may outgrow the \
                    object if many fail";
-        warnings.push(format!("{}: {why}", spec.path()));
+        warnings.push(spec.path().warning(why));
     }
     pod::warn_about_template(spec.template(), warnings);
 }

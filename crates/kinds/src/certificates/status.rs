@@ -41,8 +41,10 @@ pub(super) fn prepare(object: &mut Value, old: Status<'_>, subresource: &str) {
                 let unchanged =
                     before.filter(|before| before.status().same(condition.view().status()));
                 let since = unchanged.and_then(|before| before.last_transition_time().opt());
-                condition.last_update_time().or(now);
-                condition.last_transition_time().or(since.unwrap_or(now));
+                condition.last_update_time().set_if_unset(now);
+                condition
+                    .last_transition_time()
+                    .set_if_unset(since.unwrap_or(now));
             }
         }
     }

@@ -1,7 +1,7 @@
 //! The strategy of PersistentVolumeClaims (PVCs). StatefulSets and ephemeral volumes reuse its
 //! defaults and validation for their claim templates.
 
-use skeg_object::{Errors, Path, Time, Value, names};
+use skeg_object::{Errors, Path, Time, Value, Warning, names};
 use skeg_schema::api::core::v1::{
     PersistentVolumeClaim, PersistentVolumeClaimMut, PersistentVolumeClaimSpec,
     PersistentVolumeClaimSpecMut, TypedObjectReference,
@@ -31,9 +31,11 @@ const RESIZE_STATES: [&str; 5] = [
 
 /// The StorageClass of a PVC or of a PersistentVolume. The old annotation wins over the field.
 pub fn class_of(object: &Value) -> &str {
-    object
-        .annotation(CLASS_ANNOTATION)
-        .unwrap_or(object["spec"]["storageClassName"].text())
+    // Both kinds have the field in the same place.
+    let field = PersistentVolumeClaim::of(object)
+        .spec()
+        .storage_class_name();
+    object.annotation(CLASS_ANNOTATION).unwrap_or(field.get())
 }
 
 pub(crate) struct PersistentVolumeClaims;
@@ -70,7 +72,7 @@ impl Strategy for PersistentVolumeClaims {
         }
     }
 
-    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<Warning>) {
         if !write.is_status() {
             warn_about_class_annotation(object, warnings);
             warn_about_spec(PersistentVolumeClaim::of(object).spec(), warnings);
@@ -131,13 +133,13 @@ impl Strategy for PersistentVolumeClaims {
 pub(crate) fn default_claim(mut claim: PersistentVolumeClaimMut<'_>) {
     default_spec(claim.spec());
     let mut status = claim.status();
-    status.phase().or("Pending");
+    status.phase().set_if_unset("Pending");
     amounts::round(status.capacity());
     amounts::round(status.allocated_resources());
 }
 
 pub(crate) fn default_spec(mut spec: PersistentVolumeClaimSpecMut<'_>) {
-    spec.volume_mode().or("Filesystem");
+    spec.volume_mode().set_if_unset("Filesystem");
     amounts::round(spec.resources().limits());
     amounts::round(spec.resources().requests());
 }
@@ -294,7 +296,7 @@ fn validate_update(
     // copy.
     let mut allowed = before.to_value();
     let mut edit = PersistentVolumeClaimSpecMut::of(&mut allowed);
-    edit.volume_name().or(spec.volume_name().get());
+    edit.volume_name().set_if_unset(spec.volume_name().get());
     if sets_class {
         edit.storage_class_name()
             .copy_from(spec.storage_class_name());
@@ -384,16 +386,14 @@ fn validate_resource_name(name: &str, list: &Path, errors: &mut Errors) -> bool 
     false
 }
 
-pub(super) fn warn_about_class_annotation(object: &Value, warnings: &mut Vec<String>) {
+pub(super) fn warn_about_class_annotation(object: &Value, warnings: &mut Vec<Warning>) {
     if object.annotation(CLASS_ANNOTATION).is_some() {
-        warnings.push(format!(
-            "metadata.annotations[{CLASS_ANNOTATION}]: is deprecated; use \"storageClassName\" \
-             instead"
-        ));
+        let field = Path::from("metadata.annotations").key(CLASS_ANNOTATION);
+        warnings.push(field.warning("is deprecated; use \"storageClassName\" instead"));
     }
 }
 
-pub(crate) fn warn_about_spec(spec: PersistentVolumeClaimSpec<'_>, warnings: &mut Vec<String>) {
+pub(crate) fn warn_about_spec(spec: PersistentVolumeClaimSpec<'_>, warnings: &mut Vec<Warning>) {
     for list in [spec.resources().requests(), spec.resources().limits()] {
         warn_if_fractional(list.get("storage"), warnings);
     }
@@ -401,12 +401,12 @@ pub(crate) fn warn_about_spec(spec: PersistentVolumeClaimSpec<'_>, warnings: &mu
 
 /// Warns of a size that is not a whole number of bytes. `100m` is a tenth of a byte, and nearly
 /// always a typo for `100Mi`.
-pub(crate) fn warn_if_fractional(bytes: Amount<'_>, warnings: &mut Vec<String>) {
+pub(crate) fn warn_if_fractional(bytes: Amount<'_>, warnings: &mut Vec<Warning>) {
     if !bytes.get().is_whole() {
-        warnings.push(format!(
-            "{}: fractional byte value \"{}\" is invalid, must be an integer",
-            bytes.path(),
+        let detail = format!(
+            "fractional byte value \"{}\" is invalid, must be an integer",
             bytes.get()
-        ));
+        );
+        warnings.push(bytes.path().warning(detail));
     }
 }

@@ -1,6 +1,6 @@
 //! The strategies of ConfigMaps, Secrets and ServiceAccounts.
 
-use skeg_object::{Errors, Path, Str, Time, Value, json, names};
+use skeg_object::{Errors, Path, Str, Time, Value, Warning, json, names};
 use skeg_schema::api::core::v1::{ConfigMap, Secret, SecretMut, ServiceAccount, ServiceAccountMut};
 use skeg_schema::{Bytes, Dict, Flag, Raw, View};
 
@@ -98,7 +98,7 @@ impl Strategy for Secrets {
 
     fn default(&self, object: &mut Value) {
         let mut secret = SecretMut::of(object);
-        secret.r#type().or("Opaque");
+        secret.r#type().set_if_unset("Opaque");
         if let Some(texts) = secret.string_data().take() {
             secret.data().edit().extend(
                 texts
@@ -161,7 +161,7 @@ impl Strategy for Secrets {
         }
     }
 
-    fn warn(&self, object: &Value, _: &Write<'_>, warnings: &mut Vec<String>) {
+    fn warn(&self, object: &Value, _: &Write<'_>, warnings: &mut Vec<Warning>) {
         let secret = Secret::of(object);
         let contains = |key, marker: &str| {
             String::from_utf8_lossy(&secret.data().get(key).get()).contains(marker)
@@ -171,7 +171,8 @@ impl Strategy for Secrets {
         {
             warnings.push(
                 "tls: tls.crt and tls.key should hold a certificate and its private key in PEM"
-                    .to_owned(),
+                    .to_owned()
+                    .into(),
             );
         }
     }
@@ -234,15 +235,14 @@ impl Strategy for ServiceAccounts {
         }
     }
 
-    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<Warning>) {
         let key = "kubernetes.io/enforce-mountable-secrets";
         if object.annotation(key).is_some()
             && write.old.is_none_or(|old| old.annotation(key).is_none())
         {
-            warnings.push(format!(
-                "metadata.annotations[{key}]: is deprecated; use separate namespaces to isolate \
-                 secrets"
-            ));
+            let field = Path::from("metadata.annotations").key(key);
+            warnings
+                .push(field.warning("is deprecated; use separate namespaces to isolate secrets"));
         }
     }
 

@@ -1,6 +1,6 @@
 //! The strategy of Endpoints, the deprecated predecessor of EndpointSlices.
 
-use skeg_object::{Errors, Time, Value, names};
+use skeg_object::{Errors, Time, Value, Warning, names};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{
     EndpointAddress, EndpointPort, EndpointSubset, Endpoints, EndpointsMut,
@@ -26,7 +26,7 @@ impl Strategy for EndpointLists {
     fn default(&self, object: &mut Value) {
         for mut subset in EndpointsMut::of(object).subsets().iter() {
             for mut port in subset.ports().iter() {
-                port.protocol().or("TCP");
+                port.protocol().set_if_unset("TCP");
             }
         }
     }
@@ -53,7 +53,7 @@ impl Strategy for EndpointLists {
         }
     }
 
-    fn warn(&self, object: &Value, _write: &Write<'_>, warnings: &mut Vec<String>) {
+    fn warn(&self, object: &Value, _write: &Write<'_>, warnings: &mut Vec<Warning>) {
         if object.label("endpoints.kubernetes.io/managed-by") != Some("endpoint-controller") {
             for address in Endpoints::of(object).subsets().iter().flat_map(addresses) {
                 net::warn_if_ambiguous(address.ip(), warnings);

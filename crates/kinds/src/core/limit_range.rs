@@ -27,7 +27,10 @@ impl Strategy for LimitRanges {
     fn prepare(&self, object: &mut Value, _write: &Write<'_>) {
         // Unlike every other kind, a LimitRange needs no name. It then takes its UID as one.
         let uid = Value::from(object.uid());
-        LimitRangeMut::of(object).metadata().name().or(uid);
+        LimitRangeMut::of(object)
+            .metadata()
+            .name()
+            .set_if_unset(uid);
     }
 
     fn validate(&self, object: &Value, _write: &Write<'_>, errors: &mut Errors) {

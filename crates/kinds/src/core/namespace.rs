@@ -35,7 +35,7 @@ impl Strategy for Namespaces {
                 .labels()
                 .insert("kubernetes.io/metadata.name", name);
         }
-        namespace.status().phase().or("Active");
+        namespace.status().phase().set_if_unset("Active");
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use skeg_object::{Errors, Path, Str, Time, Value, json, names, value};
-use skeg_schema::api::core::v1::{Node, NodeMut, NodeSpec, NodeStatus, Taint};
+use skeg_object::{Errors, Path, Str, Time, Value, Warning, json, names, value};
+use skeg_schema::api::core::v1::{Node, NodeCondition, NodeMut, NodeSpec, NodeStatus, Taint};
 use skeg_schema::{List, Text, View};
 
 use super::pod::TAINT_EFFECTS;
@@ -60,7 +60,7 @@ impl Strategy for Nodes {
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
         for gate in DYNAMIC_KUBELET_CONFIG {
-            gate.enforce(object, write.old);
+            gate.drop_disabled_fields(object, write.old);
         }
     }
 
@@ -87,13 +87,14 @@ impl Strategy for Nodes {
         }
     }
 
-    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<Warning>) {
         if write.is_status() {
             return;
         }
         let spec = Node::of(object).spec();
         if spec.external_id().is_set() {
-            warnings.push("spec.externalID: is deprecated, and has no effect".into());
+            let field = Path::from("spec.externalID");
+            warnings.push(field.warning("is deprecated, and has no effect"));
         }
         for range in spec.pod_cidrs().iter() {
             net::warn_if_ambiguous(range, warnings);
@@ -134,7 +135,7 @@ impl Strategy for Nodes {
     fn row(&self, object: &Value, now: Time) -> Row {
         let node = Node::of(object);
         let readiness = match conditions::find(object, "Ready") {
-            Some(ready) if ready["status"] == "True" => "Ready",
+            Some(ready) if NodeCondition::of(ready).status() == "True" => "Ready",
             Some(_) => "NotReady",
             None => "Unknown",
         };

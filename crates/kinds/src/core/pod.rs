@@ -23,7 +23,7 @@ mod volumes;
 mod warnings;
 mod windows;
 
-use skeg_object::{Errors, Path, Str, Time, Value, value};
+use skeg_object::{Errors, Path, Str, Time, Value, Warning, value};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{
     Container, Pod, PodMut, PodSpec, PodTemplateSpec, PodTemplateSpecMut,
@@ -102,7 +102,7 @@ pub(crate) fn validate_template(
     );
 }
 
-pub(crate) fn warn_about_template(template: PodTemplateSpec<'_>, warnings: &mut Vec<String>) {
+pub(crate) fn warn_about_template(template: PodTemplateSpec<'_>, warnings: &mut Vec<Warning>) {
     warnings::collect(template, true, warnings);
 }
 
@@ -174,7 +174,7 @@ impl Strategy for Pods {
         }
     }
 
-    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<Warning>) {
         if write.old.is_none() {
             crate::metadata::warn_about_name_in_hostnames(object, warnings);
             warnings::collect(Pod::of(object).cast(), false, warnings);

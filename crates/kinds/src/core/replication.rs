@@ -1,6 +1,6 @@
 //! The strategy of ReplicationControllers, the predecessors of ReplicaSets.
 
-use skeg_object::{Errors, Str, Time, Value};
+use skeg_object::{Errors, Str, Time, Value, Warning};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{ReplicationController, ReplicationControllerMut};
 
@@ -22,7 +22,7 @@ impl Strategy for ReplicationControllers {
 
     fn default(&self, object: &mut Value) {
         let mut controller = ReplicationControllerMut::of(object);
-        controller.spec().replicas().or(1);
+        controller.spec().replicas().set_if_unset(1);
         if let Some(template) = controller.spec().template().existing() {
             pod::default_template(template);
         }
@@ -71,7 +71,7 @@ impl Strategy for ReplicationControllers {
         }
     }
 
-    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<Warning>) {
         workload::warn(
             object,
             ReplicationController::of(object).spec().template(),

@@ -8,7 +8,7 @@ mod update;
 use std::collections::BTreeSet;
 
 pub use addresses::{Family, validate_addresses};
-use skeg_object::{Errors, Str, Time, Value, names};
+use skeg_object::{Errors, Path, Str, Time, Value, Warning, names};
 use skeg_schema::api::core::v1::{LoadBalancerIngress, Service, ServiceMut, ServiceSpec};
 use skeg_schema::{List, View};
 
@@ -72,8 +72,8 @@ impl Strategy for Services {
     fn default(&self, object: &mut Value) {
         let mut service = ServiceMut::of(object);
         let mut spec = service.spec();
-        spec.r#type().or("ClusterIP");
-        spec.session_affinity().or("None");
+        spec.r#type().set_if_unset("ClusterIP");
+        spec.session_affinity().set_if_unset("None");
         match spec.view().session_affinity().get() {
             "None" => spec.session_affinity_config().clear(),
             "ClientIP" => spec
@@ -82,11 +82,11 @@ impl Strategy for Services {
                 .client_ip()
                 .edit()
                 .timeout_seconds()
-                .or(3 * 60 * 60),
+                .set_if_unset(3 * 60 * 60),
             _ => {}
         }
         for mut port in spec.ports().iter() {
-            port.protocol().or("TCP");
+            port.protocol().set_if_unset("TCP");
             let number = port.view().port().get();
             let target = port.view().target_port();
             if target.int() == Some(0) || target.text() == Some("") {
@@ -94,16 +94,16 @@ impl Strategy for Services {
             }
         }
         if is_externally_accessible(spec.view()) {
-            spec.external_traffic_policy().or("Cluster");
+            spec.external_traffic_policy().set_if_unset("Cluster");
         }
         if spec.view().r#type() == "ClusterIP" || takes_node_ports(spec.view()) {
-            spec.internal_traffic_policy().or("Cluster");
+            spec.internal_traffic_policy().set_if_unset("Cluster");
         }
         if is_load_balancer(spec.view()) {
-            spec.allocate_load_balancer_node_ports().or(true);
+            spec.allocate_load_balancer_node_ports().set_if_unset(true);
             for mut ingress in service.status().load_balancer().ingress().iter() {
                 if ingress.ip().is_set() {
-                    ingress.ip_mode().or("VIP");
+                    ingress.ip_mode().set_if_unset("VIP");
                 }
             }
         }
@@ -126,15 +126,14 @@ impl Strategy for Services {
         spec::validate(service, errors);
     }
 
-    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<Warning>) {
         let service = Service::of(object);
         if write.is_status() {
             return warn_about_ingress(service.status().load_balancer().ingress(), warnings);
         }
         if object.annotation(TOPOLOGY_HINTS).is_some() {
-            warnings.push(format!(
-                "metadata.annotations[{TOPOLOGY_HINTS}]: is deprecated; use {TOPOLOGY_MODE}"
-            ));
+            let field = Path::from("metadata.annotations").key(TOPOLOGY_HINTS);
+            warnings.push(field.warning(format!("is deprecated; use {TOPOLOGY_MODE}")));
         }
         let spec = service.spec();
         let lists = [
@@ -175,7 +174,10 @@ impl Strategy for Services {
             ),
         ];
         let ignored = ignored.into_iter().filter(|(applies, ..)| *applies);
-        warnings.extend(ignored.map(|(_, field, when)| format!("spec.{field} is ignored {when}")));
+        warnings.extend(ignored.map(|(_, field, when)| {
+            let text = format!("spec.{field} is ignored {when}");
+            Warning::about(Path::from("spec").child(field), text)
+        }));
     }
 
     /// An ExternalName Service hides its `internalTrafficPolicy`, which shows again if a patch
@@ -282,7 +284,7 @@ pub(crate) fn validate_ingress(entries: Entries<'_>, errors: &mut Errors) {
     }
 }
 
-pub(crate) fn warn_about_ingress(entries: Entries<'_>, warnings: &mut Vec<String>) {
+pub(crate) fn warn_about_ingress(entries: Entries<'_>, warnings: &mut Vec<Warning>) {
     for entry in entries.iter() {
         net::warn_if_ambiguous(entry.ip(), warnings);
     }

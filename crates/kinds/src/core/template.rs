@@ -1,6 +1,6 @@
 //! The strategy of PodTemplates. The rules of the template itself are in [`super::pod`].
 
-use skeg_object::{Errors, Time, Value};
+use skeg_object::{Errors, Time, Value, Warning};
 use skeg_schema::api::core::v1::{PodTemplate, PodTemplateMut};
 
 use super::pod;
@@ -29,7 +29,7 @@ impl Strategy for PodTemplates {
         pod::validate_template(PodTemplate::of(object).template(), write, errors);
     }
 
-    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<Warning>) {
         if workload::is_new_generation(object, write) {
             pod::warn_about_template(PodTemplate::of(object).template(), warnings);
         }

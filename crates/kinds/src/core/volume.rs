@@ -1,6 +1,6 @@
 //! The strategy of PersistentVolumes. A VolumeAttachment's inline volume reuses some of its rules.
 
-use skeg_object::{Errors, Path, Time, Value, names};
+use skeg_object::{Errors, Path, Time, Value, Warning, names};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{
     NodeSelectorTerm, PersistentVolume, PersistentVolumeMut, PersistentVolumeSpec,
@@ -73,12 +73,12 @@ impl Strategy for PersistentVolumes {
 
     fn default(&self, object: &mut Value) {
         let mut volume = PersistentVolumeMut::of(object);
-        volume.status().phase().or("Pending");
+        volume.status().phase().set_if_unset("Pending");
         volume
             .spec()
             .persistent_volume_reclaim_policy()
-            .or("Retain");
-        volume.spec().volume_mode().or("Filesystem");
+            .set_if_unset("Retain");
+        volume.spec().volume_mode().set_if_unset("Filesystem");
         default_spec(volume.spec());
     }
 
@@ -109,22 +109,19 @@ impl Strategy for PersistentVolumes {
         }
     }
 
-    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<Warning>) {
         if write.is_status() {
             return;
         }
         let spec = PersistentVolume::of(object).spec();
         claim::warn_about_class_annotation(object, warnings);
         if object.annotation(MOUNT_OPTIONS_ANNOTATION).is_some() {
-            warnings.push(format!(
-                "metadata.annotations[{MOUNT_OPTIONS_ANNOTATION}]: is deprecated; use \
-                 \"mountOptions\" instead"
-            ));
+            let field = Path::from("metadata.annotations").key(MOUNT_OPTIONS_ANNOTATION);
+            warnings.push(field.warning("is deprecated; use \"mountOptions\" instead"));
         }
         if spec.persistent_volume_reclaim_policy() == "Recycle" {
-            let warning = "spec.persistentVolumeReclaimPolicy: Recycle is deprecated; provision \
-                           volumes dynamically";
-            warnings.push(warning.into());
+            let field = Path::from("spec.persistentVolumeReclaimPolicy");
+            warnings.push(field.warning("Recycle is deprecated; provision volumes dynamically"));
         }
         let terms = spec.node_affinity().required().node_selector_terms();
         for key in terms
@@ -135,9 +132,10 @@ impl Strategy for PersistentVolumes {
             selectors::warn_about_node_label(key.get(), || key.path(), warnings);
         }
         for source in sources(spec).filter(|source| RETIRED.contains(source)) {
-            warnings.push(format!(
-                "spec.{source}: this kind of volume is deprecated, and kubelets no longer mount it"
-            ));
+            let field = Path::from("spec").child(source);
+            warnings.push(
+                field.warning("this kind of volume is deprecated, and kubelets no longer mount it"),
+            );
         }
     }
 
@@ -343,7 +341,7 @@ fn validate_update(
         PersistentVolumeSpecMut::of(&mut allowed).csi().existing(),
         secret.value(),
     ) {
-        csi.controller_expand_secret_ref().or(secret);
+        csi.controller_expand_secret_ref().set_if_unset(secret);
     }
     if !spec
         .persistent_volume_source()

@@ -257,13 +257,12 @@ impl Enforcement {
                     EvalError::OutOfBudget => {
                         format!("validation failed due to running out of cost budget{ending}")
                     }
-                    EvalError::TooCostly => format!(
+                    EvalError::TooCostly { limit } => format!(
                         "'operation cancelled: actual cost limit exceeded': no further validation \
-                         rules will be run, as one expression may cost {}; the rule is: {}",
-                        Budget::PER_CALL,
+                         rules will be run, as one expression may cost {limit}; the rule is: {}",
                         rule.title()
                     ),
-                    EvalError::Failed(_) => {
+                    EvalError::Failed(_) | EvalError::Variable(_) => {
                         format!("{why} evaluating rule: {}{ending}", rule.title())
                     }
                 };
@@ -295,7 +294,7 @@ impl Enforcement {
             }
         };
         let (problem, detail) = match message {
-            Some(Err(why @ (EvalError::TooCostly | EvalError::OutOfBudget))) => (
+            Some(Err(why)) if why.is_cost_limit() => (
                 Problem::Invalid,
                 format!(
                     "{why} evaluating the message of rule: {}{}",
@@ -328,7 +327,7 @@ impl Enforcement {
     /// Stops the run if `error` is about cost, or if there are too many errors. Returns the words
     /// to append to the error's message in that case.
     fn stop_after(&mut self, error: &EvalError) -> &'static str {
-        self.stopped = !matches!(error, EvalError::Failed(_)) || self.errors.len() >= MAX_ERRORS;
+        self.stopped = error.is_cost_limit() || self.errors.len() >= MAX_ERRORS;
         if self.stopped {
             ", no further validation rules will be run"
         } else {

@@ -55,7 +55,8 @@ fn write(schema: &str, new: &str, old: Option<&str>) -> (Errors, Vec<String>) {
     let mut warnings = Vec::new();
     strategy.validate(&new, &write, &mut errors);
     strategy.warn(&new, &write, &mut warnings);
-    (errors, warnings)
+    let texts = warnings.into_iter().map(|warning| warning.text);
+    (errors, texts.collect())
 }
 
 #[test]

@@ -33,18 +33,18 @@ impl Strategy for PriorityLevels {
         let mut level = LevelMut::of(object);
         let mut spec = level.spec();
         if let Some(mut exempt) = spec.exempt().existing() {
-            exempt.nominal_concurrency_shares().or(0);
-            exempt.lendable_percent().or(0);
+            exempt.nominal_concurrency_shares().set_if_unset(0);
+            exempt.lendable_percent().set_if_unset(0);
         }
         let Some(mut limited) = spec.limited().existing() else {
             return;
         };
-        limited.nominal_concurrency_shares().or(30);
-        limited.lendable_percent().or(0);
+        limited.nominal_concurrency_shares().set_if_unset(30);
+        limited.lendable_percent().set_if_unset(0);
         if let Some(mut queuing) = limited.limit_response().queuing().existing() {
-            queuing.hand_size().or(8);
-            queuing.queues().or(64);
-            queuing.queue_length_limit().or(50);
+            queuing.hand_size().set_if_unset(8);
+            queuing.queues().set_if_unset(64);
+            queuing.queue_length_limit().set_if_unset(50);
         }
     }
 

@@ -37,7 +37,7 @@ impl Strategy for FlowSchemas {
         FlowSchemaMut::of(object)
             .spec()
             .matching_precedence()
-            .or(1000);
+            .set_if_unset(1000);
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {

@@ -1,6 +1,6 @@
 //! The strategy of Ingresses.
 
-use skeg_object::{Errors, Path, Time, Value, names};
+use skeg_object::{Errors, Path, Time, Value, Warning, names};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::TypedLocalObjectReference;
 use skeg_schema::api::networking::v1::{HTTPIngressPath, Ingress, IngressBackend, IngressSpec};
@@ -46,7 +46,7 @@ impl Strategy for Ingresses {
         }
     }
 
-    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<String>) {
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<Warning>) {
         let ingress = Ingress::of(object);
         let only_annotated = object.annotation(CLASS_ANNOTATION).is_some()
             && !ingress.spec().ingress_class_name().is_set();
@@ -56,9 +56,8 @@ impl Strategy for Ingresses {
                 warnings,
             );
         } else if write.old.is_none() && only_annotated {
-            warnings.push(format!(
-                "metadata.annotations[{CLASS_ANNOTATION}]: is deprecated; use spec.ingressClassName"
-            ));
+            let field = Path::from("metadata.annotations").key(CLASS_ANNOTATION);
+            warnings.push(field.warning("is deprecated; use spec.ingressClassName"));
         }
     }
 

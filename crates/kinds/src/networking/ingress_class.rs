@@ -20,7 +20,7 @@ impl Strategy for IngressClasses {
 
     fn default(&self, object: &mut Value) {
         if let Some(mut parameters) = IngressClassMut::of(object).spec().parameters().existing() {
-            parameters.scope().or("Cluster");
+            parameters.scope().set_if_unset("Cluster");
         }
     }
 

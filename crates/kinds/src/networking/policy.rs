@@ -1,7 +1,7 @@
 //! The strategy of NetworkPolicies. They are only stored and validated, since a network plugin
 //! enforces them.
 
-use skeg_object::{Errors, Time, Value};
+use skeg_object::{Errors, Time, Value, Warning};
 use skeg_schema::View;
 use skeg_schema::api::networking::v1::{
     IPBlock, NetworkPolicy, NetworkPolicyMut, NetworkPolicyPeer, NetworkPolicyPort,
@@ -28,12 +28,12 @@ impl Strategy for NetworkPolicies {
         let mut spec = policy.spec();
         for mut rule in spec.ingress().iter() {
             for mut port in rule.ports().iter() {
-                port.protocol().or("TCP");
+                port.protocol().set_if_unset("TCP");
             }
         }
         for mut rule in spec.egress().iter() {
             for mut port in rule.ports().iter() {
-                port.protocol().or("TCP");
+                port.protocol().set_if_unset("TCP");
             }
         }
         if spec.view().policy_types().is_empty() {
@@ -65,7 +65,7 @@ impl Strategy for NetworkPolicies {
         }
     }
 
-    fn warn(&self, object: &Value, _write: &Write<'_>, warnings: &mut Vec<String>) {
+    fn warn(&self, object: &Value, _write: &Write<'_>, warnings: &mut Vec<Warning>) {
         for block in peers(NetworkPolicy::of(object).spec()).map(NetworkPolicyPeer::ip_block) {
             let ranges = [block.cidr()].into_iter().chain(block.except());
             for range in ranges {

@@ -41,7 +41,7 @@ pub(super) fn default(mut status: ResourceClaimStatusMut<'_>) {
     };
     for mut result in allocation.devices().results().iter() {
         for mut toleration in result.tolerations().iter() {
-            toleration.operator().or("Equal");
+            toleration.operator().set_if_unset("Equal");
         }
     }
 }

@@ -43,7 +43,7 @@ impl Strategy for ResourceClaims {
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
         for gate in [DRA_CONSUMABLE_CAPACITY, DRA_DEVICE_BINDING_CONDITIONS] {
-            gate.enforce(object, write.old);
+            gate.drop_disabled_fields(object, write.old);
         }
         if let Some(old) = write.old.filter(|_| write.is_status()) {
             metadata::reset_for_status(object, old);
@@ -110,7 +110,8 @@ impl Strategy for ResourceClaimTemplates {
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
         // A template's `spec` has its own `spec`, so the gate's paths apply from there.
-        DRA_CONSUMABLE_CAPACITY.enforce(object.entry("spec"), write.old.map(|old| &old["spec"]));
+        DRA_CONSUMABLE_CAPACITY
+            .drop_disabled_fields(object.entry("spec"), write.old.map(|old| &old["spec"]));
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {

@@ -24,7 +24,7 @@ impl Strategy for DeviceClasses {
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
-        DRA_EXTENDED_RESOURCE.enforce(object, write.old);
+        DRA_EXTENDED_RESOURCE.drop_disabled_fields(object, write.old);
     }
 
     fn validate(&self, object: &Value, _write: &Write<'_>, errors: &mut Errors) {

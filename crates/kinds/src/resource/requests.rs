@@ -28,12 +28,12 @@ fn edit_each(mut claim: DeviceClaimMut<'_>, edit: impl Fn(ExactDeviceRequestMut<
 
 pub(super) fn default(claim: DeviceClaimMut<'_>) {
     edit_each(claim, |mut request| {
-        request.allocation_mode().or("ExactCount");
+        request.allocation_mode().set_if_unset("ExactCount");
         if request.view().allocation_mode() == "ExactCount" {
-            request.count().or(1);
+            request.count().set_if_unset(1);
         }
         for mut toleration in request.tolerations().iter() {
-            toleration.operator().or("Equal");
+            toleration.operator().set_if_unset("Equal");
         }
     });
 }

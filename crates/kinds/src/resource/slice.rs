@@ -49,7 +49,7 @@ impl Strategy for ResourceSlices {
             DRA_DEVICE_BINDING_CONDITIONS,
             DRA_CONSUMABLE_CAPACITY,
         ] {
-            gate.enforce(object, write.old);
+            gate.drop_disabled_fields(object, write.old);
         }
     }
 

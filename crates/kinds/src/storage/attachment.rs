@@ -49,7 +49,7 @@ impl Strategy for VolumeAttachments {
         };
         metadata::reset_for_status(object, old);
         for gate in MUTABLE_CSI_NODE_ALLOCATABLE_COUNT {
-            gate.enforce(object, Some(old));
+            gate.drop_disabled_fields(object, Some(old));
         }
     }
 

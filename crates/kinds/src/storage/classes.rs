@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use skeg_object::{Errors, Time, Value, names};
+use skeg_object::{Errors, Time, Value, Warning, names};
 use skeg_schema::api::core::v1::TopologySelectorTerm;
 use skeg_schema::api::storage::v1::{StorageClass, StorageClassMut, VolumeAttributesClass};
 use skeg_schema::{Dict, List, Text, View};
@@ -35,8 +35,8 @@ impl Strategy for StorageClasses {
 
     fn default(&self, object: &mut Value) {
         let mut class = StorageClassMut::of(object);
-        class.reclaim_policy().or("Delete");
-        class.volume_binding_mode().or("Immediate");
+        class.reclaim_policy().set_if_unset("Delete");
+        class.volume_binding_mode().set_if_unset("Immediate");
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
@@ -58,7 +58,7 @@ impl Strategy for StorageClasses {
         }
     }
 
-    fn warn(&self, object: &Value, _write: &Write<'_>, warnings: &mut Vec<String>) {
+    fn warn(&self, object: &Value, _write: &Write<'_>, warnings: &mut Vec<Warning>) {
         let terms = StorageClass::of(object).allowed_topologies();
         for key in terms
             .iter()

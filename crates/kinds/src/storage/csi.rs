@@ -3,7 +3,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use skeg_object::{Errors, Time, Value, names};
+use skeg_object::{Errors, Time, Value, Warning, names};
 use skeg_schema::View;
 use skeg_schema::api::storage::v1::{
     CSIDriver, CSIDriverMut, CSINode, CSINodeDriver, CSIStorageCapacity,
@@ -31,12 +31,13 @@ impl Strategy for CsiDrivers {
     fn default(&self, object: &mut Value) {
         let mut driver = CSIDriverMut::of(object);
         let mut spec = driver.spec();
-        spec.attach_required().or(true);
-        spec.pod_info_on_mount().or(false);
-        spec.storage_capacity().or(false);
-        spec.requires_republish().or(false);
-        spec.se_linux_mount().or(false);
-        spec.fs_group_policy().or("ReadWriteOnceWithFSType");
+        spec.attach_required().set_if_unset(true);
+        spec.pod_info_on_mount().set_if_unset(false);
+        spec.storage_capacity().set_if_unset(false);
+        spec.requires_republish().set_if_unset(false);
+        spec.se_linux_mount().set_if_unset(false);
+        spec.fs_group_policy()
+            .set_if_unset("ReadWriteOnceWithFSType");
         if spec.view().volume_lifecycle_modes().is_empty() {
             spec.volume_lifecycle_modes().set(vec!["Persistent"]);
         }
@@ -44,7 +45,7 @@ impl Strategy for CsiDrivers {
 
     /// Counts the generation here, because a CSIDriver's starts at 0 and not at 1.
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
-        MUTABLE_CSI_NODE_ALLOCATABLE_COUNT.enforce(object, write.old);
+        MUTABLE_CSI_NODE_ALLOCATABLE_COUNT.drop_disabled_fields(object, write.old);
         let mut driver = CSIDriverMut::of(object);
         if let Some(old) = write
             .old
@@ -234,7 +235,7 @@ impl Strategy for CsiStorageCapacities {
         }
     }
 
-    fn warn(&self, object: &Value, _write: &Write<'_>, warnings: &mut Vec<String>) {
+    fn warn(&self, object: &Value, _write: &Write<'_>, warnings: &mut Vec<Warning>) {
         let topology = CSIStorageCapacity::of(object).node_topology();
         for key in topology
             .match_expressions()

@@ -247,7 +247,8 @@ impl Subject {
     fn enforce(&self, object: Value, write: &Write<'_>) -> Outcome {
         let mut object = self.completed(object);
         let warnings = self.rules().enforce(&mut object, write)?;
-        Ok((self.completed(object), warnings))
+        let texts = warnings.into_iter().map(|warning| warning.text);
+        Ok((self.completed(object), texts.collect()))
     }
 
     fn completed(&self, mut object: Value) -> Value {

@@ -1,6 +1,21 @@
 //! Writes a value tree as JSON, with the number formats and escapes of Go's `encoding/json`.
 
+use std::fmt;
+
 use crate::Value;
+
+/// Compact JSON.
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&String::from_utf8_lossy(&to_vec(self)))
+    }
+}
+
+impl fmt::Debug for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
 
 /// Writes `value` as compact JSON with sorted keys.
 pub fn to_vec(value: &Value) -> Vec<u8> {

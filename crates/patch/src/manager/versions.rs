@@ -8,12 +8,11 @@ use skeg_schema::Schema;
 
 use super::FieldManager;
 use super::entry::Entry;
-use crate::ManagedFieldsError;
 use crate::fields::{Diff, FieldSet, diff};
 use crate::shape::Shape;
+use crate::{ConversionError, ManagedFieldsError};
 
-/// Gives the field manager access to a kind's other versions, where their fields differ. The errors
-/// are messages for the client, such as a conversion webhook's.
+/// Gives the field manager access to a kind's other versions, where their fields differ.
 pub trait Versions {
     /// The schema of a version, or `None` if the version no longer exists. Its entries are then
     /// dropped.
@@ -21,13 +20,13 @@ pub trait Versions {
 
     /// Fails for a version that no longer exists, if the write must fail rather than drop that
     /// version's entries.
-    fn check(&self, _api_version: &str) -> Result<(), String> {
+    fn check(&self, _api_version: &str) -> Result<(), ConversionError> {
         Ok(())
     }
 
     /// Converts an object from its own `apiVersion` to `api_version`. The object may lack required
     /// fields. It gets the defaults that the conversion would give any object.
-    fn convert(&self, object: &Value, api_version: &str) -> Result<Value, String>;
+    fn convert(&self, object: &Value, api_version: &str) -> Result<Value, ConversionError>;
 }
 
 impl FieldManager<'_> {
@@ -69,13 +68,8 @@ impl Diffs {
                 .zip(manager.shape_at(api_version))
                 && !others.contains_key(api_version)
             {
-                let convert = |object| {
-                    versions
-                        .convert(object, api_version)
-                        .map_err(ManagedFieldsError::Convert)
-                };
-                let old = convert(old)?;
-                let new = convert(new)?;
+                let old = versions.convert(old, api_version)?;
+                let new = versions.convert(new, api_version)?;
                 others.insert(api_version.clone(), tracked_diff(&old, &new, shape)?);
             }
         }

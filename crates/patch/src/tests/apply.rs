@@ -5,7 +5,7 @@ use skeg_schema::Schema;
 
 use super::owners::Object;
 use super::parse;
-use crate::Versions;
+use crate::{ConversionError, Versions};
 
 fn widget(properties: &str) -> Schema {
     Schema::from_openapi(&parse(&format!(
@@ -248,7 +248,7 @@ impl Versions for Renaming {
         (api_version != "a/v0").then_some(&self.0)
     }
 
-    fn convert(&self, object: &Value, api_version: &str) -> Result<Value, String> {
+    fn convert(&self, object: &Value, api_version: &str) -> Result<Value, ConversionError> {
         let (from, to) = if api_version == "a/v1" {
             ("scale", "size")
         } else {

@@ -5,6 +5,7 @@ use skeg_object::selector::LabelSelector;
 use skeg_object::{GroupName, Status, Value, value};
 use skeg_patch::ScaleOwnership;
 use skeg_schema::api::autoscaling::v1::Scale;
+use skeg_schema::api::meta::v1::ObjectMeta;
 
 use crate::{Call, Result};
 
@@ -58,8 +59,8 @@ impl Call<'_> {
         object: &Value,
         work: impl FnOnce(ScaleOwnership<'_>),
     ) -> Result<()> {
-        let managers = object["metadata"]["managedFields"].items().iter();
-        let versions = managers.map(|entry| entry["apiVersion"].text());
+        let managers = ObjectMeta::of(&object["metadata"]).managed_fields().iter();
+        let versions = managers.map(|entry| entry.api_version().get());
         let paths: Vec<_> = versions
             .filter(|version| *version != self.resource().api_version)
             .filter_map(|version| {

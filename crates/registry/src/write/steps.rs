@@ -6,7 +6,9 @@
 use std::collections::HashSet;
 
 use skeg_kinds::Write;
-use skeg_object::{GroupName, Path, Status, Str, Time, Value, names, split_api_version};
+use skeg_object::{GroupName, Path, Status, Str, Time, Value, Warning, names, split_api_version};
+use skeg_schema::View;
+use skeg_schema::api::meta::v1::{ObjectMeta, OwnerReference};
 use skeg_store::Stored;
 
 use crate::call::Live;
@@ -65,7 +67,7 @@ impl Call<'_> {
         drop_server_owned(&mut object);
         let name = Str::from(object.name());
         let options_value = || options.to_value("CreateOptions");
-        let generate_name = &Str::from(object["metadata"]["generateName"].text());
+        let generate_name = &Str::from(ObjectMeta::of(&object["metadata"]).generate_name().get());
         let attempt = Attempt {
             generate_name,
             ..self.attempt(&name, None, options, &options_value)
@@ -132,7 +134,7 @@ impl Call<'_> {
 
     /// The object's own name, or a free one that starts with its `generateName`.
     fn choose_name(&self, object: &Value) -> Str {
-        let prefix = object["metadata"]["generateName"].text();
+        let prefix = ObjectMeta::of(&object["metadata"]).generate_name().get();
         if prefix.is_empty() || !object.name().is_empty() {
             return object.name().into();
         }
@@ -244,10 +246,10 @@ impl Call<'_> {
         };
         let mut seen = HashSet::new();
         for repeated in owners.extract_if(.., |owner| !seen.insert(owner.to_string())) {
-            self.warn(format!(
-                "metadata.ownerReferences has {} more than once; it is kept once",
-                repeated["uid"]
-            ));
+            let uid = OwnerReference::of(&repeated).uid().to_value();
+            let text =
+                format!("metadata.ownerReferences has {uid} more than once; it is kept once");
+            self.warn(Warning::about(Path::from("metadata.ownerReferences"), text));
         }
     }
 

@@ -4,7 +4,7 @@
 use std::cell::Cell;
 
 use skeg_object::{Str, Value, split_api_version};
-use skeg_patch::Versions;
+use skeg_patch::{ConversionError, Versions};
 use skeg_schema::Schema;
 
 use crate::{Resource, Result};
@@ -51,19 +51,23 @@ impl<'a> ResourceVersions<'a> {
         true
     }
 
-    fn convert_by_webhook(&self, object: &Value, api_version: &str) -> Result<Value, String> {
+    fn convert_by_webhook(
+        &self,
+        object: &Value,
+        api_version: &str,
+    ) -> Result<Value, ConversionError> {
         let made = self
             .made
             .iter()
             .find(|(made, _)| made.api_version == api_version && made.object == *object);
         if let Some((_, outcome)) = made {
-            return outcome.clone().map_err(|error| error.message);
+            return outcome.clone().map_err(ConversionError::CallWebhook);
         }
         self.awaited.set(Some(Conversion {
             object: object.clone(),
             api_version: api_version.into(),
         }));
-        Err("the conversion webhook has yet to be called".to_owned())
+        Err(ConversionError::AwaitsWebhook)
     }
 }
 
@@ -77,16 +81,14 @@ impl Versions for ResourceVersions<'_> {
             .map(|rules| rules.schema)
     }
 
-    fn check(&self, api_version: &str) -> Result<(), String> {
+    fn check(&self, api_version: &str) -> Result<(), ConversionError> {
         if self.resource.is_custom() && self.schema(api_version).is_none() {
-            return Err(format!(
-                "request to convert CR to an invalid group/version: {api_version}"
-            ));
+            return Err(ConversionError::UnknownVersion(api_version.into()));
         }
         Ok(())
     }
 
-    fn convert(&self, object: &Value, api_version: &str) -> Result<Value, String> {
+    fn convert(&self, object: &Value, api_version: &str) -> Result<Value, ConversionError> {
         // An object that is yet to be created has nothing that a webhook could convert.
         let is_blank = object
             .entries()
@@ -100,9 +102,7 @@ impl Versions for ResourceVersions<'_> {
         }
         converted.set("apiVersion", api_version);
         if let Some(schema) = self.schema(api_version) {
-            schema
-                .conform(&mut converted)
-                .map_err(|error| error.to_string())?;
+            schema.conform(&mut converted)?;
         }
         Ok(converted)
     }

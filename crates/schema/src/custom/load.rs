@@ -4,11 +4,11 @@ use skeg_object::{Pattern, Str, Value};
 
 use super::keywords::TYPES;
 use super::{
-    Bound, Checks, EMBEDDED, INT_OR_STRING, LIST_KEYS, LIST_TYPE, MAP_TYPE, PRESERVE,
-    RESOURCE_FIELDS, is_true,
+    EMBEDDED, INT_OR_STRING, LIST_KEYS, LIST_TYPE, MAP_TYPE, PRESERVE, RESOURCE_FIELDS, is_true,
 };
 use crate::api::meta::v1::PartialObjectMetadata;
 use crate::conform::normalize_numbers;
+use crate::model::{Bound, Checks};
 use crate::{Field, Link, ListType, Schema, Type};
 
 impl Schema {

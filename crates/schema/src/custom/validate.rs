@@ -5,8 +5,9 @@ use std::collections::HashMap;
 
 use skeg_object::{Errors, Map, Path, Problem, Value, formats, go_float, json};
 
-use super::{Bound, Checks, MetadataRule, Report, members};
+use super::{MetadataRule, Report, members};
 use crate::conform::whole;
+use crate::model::{Bound, Checks};
 use crate::place::Place;
 use crate::{ListType, Schema, Type};
 

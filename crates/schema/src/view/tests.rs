@@ -86,8 +86,8 @@ fn a_default_fills_only_what_is_unset_and_looking_creates_nothing() {
     let mut value = value!({"spec": {"priority": 0, "dnsPolicy": ""}});
     let mut pod = PodMut::of(&mut value);
     let mut spec = pod.spec();
-    spec.priority().or(5);
-    spec.dns_policy().or("Default");
+    spec.priority().set_if_unset(5);
+    spec.dns_policy().set_if_unset("Default");
     assert_eq!(spec.volumes().iter().count(), 0);
     assert!(spec.affinity().existing().is_none());
     spec.tolerations().push(Value::map()).key().set("a");

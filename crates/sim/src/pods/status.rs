@@ -34,7 +34,7 @@ impl Report<'_> {
         let mut status = pod.status();
         status.phase().set(self.phase);
         status.observed_generation().set(generation);
-        status.start_time().or(self.now);
+        status.start_time().set_if_unset(self.now);
         if let Some(first) = self.machine.addresses.first() {
             status.host_ip().set(first);
             status.host_ips().set(ip_list(&self.machine.addresses));

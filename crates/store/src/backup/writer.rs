@@ -99,13 +99,13 @@ impl<O: Stored> Store<O> {
             for (collection, record) in &mut records {
                 let key = &*record.key;
                 let plain = record.object.bytes();
-                let sealed = match transformer.as_ref().map_or(Ok(None), |transformer| {
-                    transformer.seal(&collection, key, &plain)
+                let encrypted = match transformer.as_ref().map_or(Ok(None), |transformer| {
+                    transformer.encrypt(&collection, key, &plain)
                 }) {
-                    Ok(sealed) => sealed,
+                    Ok(encrypted) => encrypted,
                     Err(cause) => return Some(Err(io::Error::other(cause))),
                 };
-                let value = sealed.as_deref().map_or(plain, Into::into);
+                let value = encrypted.as_deref().map_or(plain, Into::into);
                 let row = Row {
                     collection: &collection,
                     key,

@@ -25,7 +25,7 @@ struct Staged<O> {
     collection: Arc<CollectionId>,
     change: Arc<Change<O>>,
     /// The encrypted value, if it is encrypted at rest.
-    sealed: Option<Bytes>,
+    encrypted: Option<Bytes>,
 }
 
 impl<O: Stored> Staged<O> {
@@ -34,8 +34,8 @@ impl<O: Stored> Staged<O> {
             collection: &self.collection.prefix,
             key: &record.key,
             expiry: record.expiry,
-            value: match &self.sealed {
-                Some(sealed) => sealed[..].into(),
+            value: match &self.encrypted {
+                Some(encrypted) => encrypted[..].into(),
                 None => record.object.bytes(),
             },
         });
@@ -112,7 +112,7 @@ impl<O: Stored> Group<O> {
                 previous,
                 current,
             };
-            self.push(write.collection, change, write.sealed);
+            self.push(write.collection, change, write.encrypted);
         }
         Ok(self.staged[start..]
             .iter()
@@ -175,7 +175,7 @@ impl<O: Stored> Group<O> {
         }
     }
 
-    fn push(&mut self, collection: Arc<CollectionId>, change: Change<O>, sealed: Option<Bytes>) {
+    fn push(&mut self, collection: Arc<CollectionId>, change: Change<O>, encrypted: Option<Bytes>) {
         self.bytes += change
             .current
             .as_ref()
@@ -187,7 +187,7 @@ impl<O: Stored> Group<O> {
         self.staged.push(Staged {
             collection,
             change: Arc::new(change),
-            sealed,
+            encrypted,
         });
     }
 }

@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 use super::Place;
 use super::text::*;
 use crate::{
-    CommitError, Gone, Options, Scope, Snapshot, Store, Transformer, Unsealed, Watcher, Write,
+    CommitError, Decrypted, Gone, Options, Scope, Snapshot, Store, Transformer, Watcher, Write,
 };
 
 const NODES: &str = "/registry/minions";
@@ -345,22 +345,22 @@ pub(super) async fn records_and_revisions_outlast_the_store(place: Place) {
 struct Stamp;
 
 impl Transformer for Stamp {
-    fn seal(&self, _: &str, key: &str, plain: &[u8]) -> Result<Option<Bytes>, crate::BoxError> {
+    fn encrypt(&self, _: &str, key: &str, plain: &[u8]) -> Result<Option<Bytes>, crate::BoxError> {
         Ok(Some([plain, key.as_bytes()].concat().into()))
     }
 
-    fn unseal(&self, _: &str, key: &str, sealed: &[u8]) -> Result<Unsealed, crate::BoxError> {
-        let plain = sealed
+    fn decrypt(&self, _: &str, key: &str, encrypted: &[u8]) -> Result<Decrypted, crate::BoxError> {
+        let plain = encrypted
             .strip_suffix(key.as_bytes())
             .ok_or("it is another key's")?;
-        Ok(Unsealed {
+        Ok(Decrypted {
             plain: Bytes::copy_from_slice(plain),
             is_stale: false,
         })
     }
 }
 
-pub(super) async fn values_are_sealed_at_rest(place: Place) {
+pub(super) async fn values_are_encrypted_at_rest(place: Place) {
     let options = Options {
         transformer: Some(Arc::new(Stamp)),
         ..Options::default()

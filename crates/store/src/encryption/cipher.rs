@@ -80,10 +80,10 @@ impl Cipher {
         }
     }
 
-    pub(crate) fn decrypt(&self, key: &str, sealed: &[u8]) -> Option<Vec<u8>> {
+    pub(crate) fn decrypt(&self, key: &str, encrypted: &[u8]) -> Option<Vec<u8>> {
         match self {
             Self::AesCbc(keys) => {
-                let (nonce, text) = sealed.split_first_chunk::<16>()?;
+                let (nonce, text) = encrypted.split_first_chunk::<16>()?;
                 let (_, decrypting) = &**keys;
                 let mut text = text.to_vec();
                 let plain = decrypting
@@ -92,7 +92,7 @@ impl Cipher {
                 Some(plain.to_vec())
             }
             Self::AesGcm(cipher) => {
-                let (nonce, text) = sealed.split_first_chunk()?;
+                let (nonce, text) = encrypted.split_first_chunk()?;
                 let nonce = Nonce::assume_unique_for_key(*nonce);
                 let mut text = text.to_vec();
                 let plain = cipher
@@ -101,7 +101,7 @@ impl Cipher {
                 Some(plain.to_vec())
             }
             Self::SecretBox(cipher) => {
-                let (nonce, text) = sealed.split_first_chunk::<24>()?;
+                let (nonce, text) = encrypted.split_first_chunk::<24>()?;
                 cipher.decrypt(nonce.into(), text).ok()
             }
         }

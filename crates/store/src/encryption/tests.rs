@@ -25,7 +25,7 @@ fn everything(providers: &str) -> Encryption {
 
 #[test]
 fn what_upstream_wrote_opens_and_is_written_in_the_same_layout() {
-    for line in include_str!("sealed-by-upstream.txt").lines() {
+    for line in include_str!("encrypted-by-upstream.txt").lines() {
         let [provider, plural, theirs] = line.split(' ').collect::<Vec<_>>()[..] else {
             panic!("{line}")
         };
@@ -33,25 +33,32 @@ fn what_upstream_wrote_opens_and_is_written_in_the_same_layout() {
         let key = format!("/registry/{plural}/default/a");
         let encryption = everything(&format!("{{{provider}: {{keys: [$1]}}}}"));
         let theirs = BASE64_STANDARD.decode(theirs).unwrap();
-        let plain = encryption.unseal(&collection, &key, &theirs).unwrap().plain;
+        let plain = encryption
+            .decrypt(&collection, &key, &theirs)
+            .unwrap()
+            .plain;
         assert!(
             plain.starts_with(b"k8s\0") && plain.windows(7).any(|it| it == b"default"),
             "{provider}"
         );
 
-        let [ours, again] =
-            [(); 2].map(|()| encryption.seal(&collection, &key, &plain).unwrap().unwrap());
+        let [ours, again] = [(); 2].map(|()| {
+            encryption
+                .encrypt(&collection, &key, &plain)
+                .unwrap()
+                .unwrap()
+        });
         assert!(ours.starts_with(format!("k8s:enc:{provider}:v1:k1:").as_bytes()) && ours != again);
         assert_eq!(
             (
                 ours.len(),
-                encryption.unseal(&collection, &key, &ours).unwrap().plain
+                encryption.decrypt(&collection, &key, &ours).unwrap().plain
             ),
             (theirs.len(), plain)
         );
         assert!((8..40).all(|length| {
             encryption
-                .unseal(&collection, &key, &ours[..length])
+                .decrypt(&collection, &key, &ours[..length])
                 .is_err()
         }));
     }
@@ -59,17 +66,17 @@ fn what_upstream_wrote_opens_and_is_written_in_the_same_layout() {
 
 #[test]
 fn any_key_reads_and_a_value_is_stale_unless_the_first_wrote_it() {
-    let sealed = everything("{aesgcm: {keys: [$1]}}")
-        .seal(SECRETS, KEY, b"{}")
+    let encrypted = everything("{aesgcm: {keys: [$1]}}")
+        .encrypt(SECRETS, KEY, b"{}")
         .unwrap()
         .unwrap();
     let cases: [(_, _, &[u8], _); 8] = [
-        ("{aesgcm: {keys: [$1, $2]}}", KEY, &sealed, Ok(false)),
-        ("{aesgcm: {keys: [$2, $1]}}", KEY, &sealed, Ok(true)),
+        ("{aesgcm: {keys: [$1, $2]}}", KEY, &encrypted, Ok(false)),
+        ("{aesgcm: {keys: [$2, $1]}}", KEY, &encrypted, Ok(true)),
         (
             "{identity: {}}, {aesgcm: {keys: [$1]}}",
             KEY,
-            &sealed,
+            &encrypted,
             Ok(true),
         ),
         (
@@ -87,19 +94,27 @@ fn any_key_reads_and_a_value_is_stale_unless_the_first_wrote_it() {
         (
             "{aesgcm: {keys: [$2]}}",
             KEY,
-            &sealed,
+            &encrypted,
             Err("the aesgcm key \"k1\""),
         ),
-        ("{identity: {}}", KEY, &sealed, Err("the aesgcm key \"k1\"")),
+        (
+            "{identity: {}}",
+            KEY,
+            &encrypted,
+            Err("the aesgcm key \"k1\""),
+        ),
         (
             "{aesgcm: {keys: [$1]}}",
             "/registry/secrets/default/b",
-            &sealed,
+            &encrypted,
             Err("the aesgcm key \"k1\""),
         ),
     ];
     for (providers, key, stored, expected) in cases {
-        match (everything(providers).unseal(SECRETS, key, stored), expected) {
+        match (
+            everything(providers).decrypt(SECRETS, key, stored),
+            expected,
+        ) {
             (Ok(found), Ok(is_stale)) => {
                 assert_eq!((&found.plain[..], found.is_stale), (&b"{}"[..], is_stale))
             }
@@ -134,13 +149,19 @@ fn a_name_or_wildcard_selects_its_collections() {
             "{{resources: [{names}], providers: [{{aescbc: {{keys: [$1]}}}}]}}"
         ))
         .unwrap();
-        let seals = |collection| {
-            u8::from(encryption.seal(collection, KEY, b"{}").unwrap().is_some()).to_string()
+        let encrypts = |collection| {
+            u8::from(
+                encryption
+                    .encrypt(collection, KEY, b"{}")
+                    .unwrap()
+                    .is_some(),
+            )
+            .to_string()
         };
-        assert_eq!(collections.map(seals).concat(), expected, "{names}");
+        assert_eq!(collections.map(encrypts).concat(), expected, "{names}");
         assert_eq!(
             ["/registry/masterleases", "/registry/ranges"]
-                .map(seals)
+                .map(encrypts)
                 .concat(),
             "00",
             "{names}"

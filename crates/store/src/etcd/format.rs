@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::state::State;
-use crate::{BoxError, Stored, Transformer, Unsealed};
+use crate::{BoxError, Decrypted, Stored, Transformer};
 
 /// What the keys in memory start with, whatever the prefix in etcd is.
 const ROOT: &str = "/registry";
@@ -130,12 +130,12 @@ impl<O> Format<O> {
         let key = self.key(collection, key)?;
         let plain = self.codec.encode(collection, object)?;
         let read_back = self.codec.decode(collection, &plain)?;
-        let sealed = self
+        let encrypted = self
             .transformer
             .as_ref()
-            .map(|transformer| transformer.seal(collection, &key, &plain))
+            .map(|transformer| transformer.encrypt(collection, &key, &plain))
             .transpose()?;
-        Ok((sealed.flatten().unwrap_or(plain), read_back))
+        Ok((encrypted.flatten().unwrap_or(plain), read_back))
     }
 
     /// Returns the object, and whether it is encrypted with an old key.
@@ -146,11 +146,11 @@ impl<O> Format<O> {
         value: &Bytes,
     ) -> Result<(O, bool), BoxError> {
         let decode = || {
-            let Unsealed { plain, is_stale } = match &self.transformer {
+            let Decrypted { plain, is_stale } = match &self.transformer {
                 Some(transformer) => {
-                    transformer.unseal(collection, &self.key(collection, key)?, value)?
+                    transformer.decrypt(collection, &self.key(collection, key)?, value)?
                 }
-                None => Unsealed {
+                None => Decrypted {
                     plain: value.clone(),
                     is_stale: false,
                 },

@@ -9,7 +9,7 @@ use tempfile::{TempDir, tempdir};
 use super::*;
 use crate::embedded::database::META;
 use crate::embedded::{DATA_FILE, UNFINISHED_FILE};
-use crate::{CommitError, Gone, Scope, Transformer, Unavailable, Unsealed};
+use crate::{CommitError, Decrypted, Gone, Scope, Transformer, Unavailable};
 
 fn open(folder: impl AsRef<Path>) -> Store<Text> {
     Store::open(folder, Options::default()).unwrap()
@@ -208,7 +208,7 @@ async fn a_flipped_bit_is_refused_or_harmless() {
 struct Invert;
 
 impl Transformer for Invert {
-    fn seal(&self, _: &str, key: &str, plain: &[u8]) -> Result<Option<Bytes>, crate::BoxError> {
+    fn encrypt(&self, _: &str, key: &str, plain: &[u8]) -> Result<Option<Bytes>, crate::BoxError> {
         if key.ends_with("refused") {
             Err("no key".into())
         } else {
@@ -216,10 +216,10 @@ impl Transformer for Invert {
         }
     }
 
-    fn unseal(&self, _: &str, _: &str, sealed: &[u8]) -> Result<Unsealed, crate::BoxError> {
-        let is_stale = sealed.is_ascii();
-        Ok(Unsealed {
-            plain: sealed
+    fn decrypt(&self, _: &str, _: &str, encrypted: &[u8]) -> Result<Decrypted, crate::BoxError> {
+        let is_stale = encrypted.is_ascii();
+        Ok(Decrypted {
+            plain: encrypted
                 .iter()
                 .map(|&byte| if is_stale { byte } else { !byte })
                 .collect(),
@@ -229,7 +229,7 @@ impl Transformer for Invert {
 }
 
 #[tokio::test]
-async fn opening_seals_stale_values_anew_and_leaves_nothing_of_the_old_ones() {
+async fn opening_encrypts_stale_values_anew_and_leaves_nothing_of_the_old_ones() {
     let folder = tempdir().unwrap();
     let inverted = || {
         Store::open(
@@ -264,9 +264,9 @@ async fn opening_seals_stale_values_anew_and_leaves_nothing_of_the_old_ones() {
             .windows(7)
             .any(|it| it == b"hunter2")
     );
-    let sealed = inverted().unwrap();
+    let encrypted = inverted().unwrap();
     assert_eq!(
-        (contents(&sealed), sealed.revision()),
+        (contents(&encrypted), encrypted.revision()),
         (contents(&reopened), reopened.revision())
     );
 }

@@ -63,7 +63,7 @@ impl Disk {
     pub(super) fn inline_in(pod: &Entry) -> Vec<Self> {
         // Each kind of disk has one of these fields. Looking for them spares most pods a parse.
         let id_fields = ["volumeID", "pdName", "diskURI", "volumePath"];
-        if pod.node().is_empty() || !id_fields.iter().any(|field| pod.mentions(field)) {
+        if pod.node().is_empty() || !pod.mentions_any(&id_fields) {
             return Vec::new();
         }
         let pod = pod.tree();

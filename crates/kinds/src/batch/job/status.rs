@@ -6,7 +6,7 @@
 
 use skeg_object::{Errors, Value};
 use skeg_schema::View;
-use skeg_schema::api::batch::v1::{Job, JobSpec, JobStatus};
+use skeg_schema::api::batch::v1::{Job, JobCondition, JobSpec, JobStatus};
 
 use super::spec::is_indexed;
 use crate::batch::indexes::Indexes;
@@ -180,7 +180,7 @@ fn validate_times(change: Change<'_>, errors: &mut Errors) {
     );
     let resumes = change.was("Suspended")
         && conditions::find(change.object, "Suspended")
-            .is_some_and(|condition| condition["status"] == "False");
+            .is_some_and(|condition| JobCondition::of(condition).status() == "False");
     let is_fixed = old.start_time().is_set() && !resumes && !change.spec().suspend().get();
     errors.required_if(
         is_fixed && start_moves,

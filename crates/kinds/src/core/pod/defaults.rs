@@ -22,7 +22,7 @@ pub(super) fn default_pod(mut pod: PodMut<'_>) {
         default_requests_to_limits(container.resources());
         for mut port in container.ports().iter().filter(|_| on_host_network) {
             let number = port.view().container_port().get();
-            port.host_port().or(number);
+            port.host_port().set_if_unset(number);
         }
     };
     for container in spec.containers().iter() {
@@ -32,7 +32,7 @@ pub(super) fn default_pod(mut pod: PodMut<'_>) {
         complete(container);
     }
     default_pod_resources(&mut spec);
-    spec.enable_service_links().or(true);
+    spec.enable_service_links().set_if_unset(true);
     if spec.view().termination_grace_period_seconds().get() < 0 {
         spec.termination_grace_period_seconds().set(1);
     }
@@ -121,11 +121,11 @@ fn default_pod_resources(spec: &mut PodSpecMut<'_>) {
 }
 
 pub(super) fn default_spec(mut spec: PodSpecMut<'_>) {
-    spec.dns_policy().or("ClusterFirst");
-    spec.restart_policy().or("Always");
-    spec.scheduler_name().or("default-scheduler");
-    spec.termination_grace_period_seconds().or(30);
-    spec.security_context().or(Value::map());
+    spec.dns_policy().set_if_unset("ClusterFirst");
+    spec.restart_policy().set_if_unset("Always");
+    spec.scheduler_name().set_if_unset("default-scheduler");
+    spec.termination_grace_period_seconds().set_if_unset(30);
+    spec.security_context().set_if_unset(Value::map());
     if let Some(account) = spec
         .view()
         .service_account_name()
@@ -170,16 +170,16 @@ fn default_container(mut container: ContainerMut<'_>) {
     }
     container
         .termination_message_path()
-        .or("/dev/termination-log");
-    container.termination_message_policy().or("File");
+        .set_if_unset("/dev/termination-log");
+    container.termination_message_policy().set_if_unset("File");
     for mut port in container.ports().iter() {
-        port.protocol().or("TCP");
+        port.protocol().set_if_unset("TCP");
     }
     for mut variable in container.env().iter() {
         if let Some(mut source) = variable.value_from().existing()
             && let Some(mut field) = source.field_ref().existing()
         {
-            field.api_version().or("v1");
+            field.api_version().set_if_unset("v1");
         }
     }
     round_requirements(container.resources());
@@ -232,20 +232,20 @@ fn is_latest(image: &str) -> bool {
 
 fn default_probe(probe: Option<ProbeMut<'_>>) {
     let Some(mut probe) = probe else { return };
-    probe.timeout_seconds().or(1);
-    probe.period_seconds().or(10);
-    probe.success_threshold().or(1);
-    probe.failure_threshold().or(3);
+    probe.timeout_seconds().set_if_unset(1);
+    probe.period_seconds().set_if_unset(10);
+    probe.success_threshold().set_if_unset(1);
+    probe.failure_threshold().set_if_unset(3);
     default_http_get(probe.http_get().existing());
     if let Some(mut grpc) = probe.grpc().existing() {
-        grpc.service().or("");
+        grpc.service().set_if_unset("");
     }
 }
 
 fn default_http_get(request: Option<HTTPGetActionMut<'_>>) {
     let Some(mut request) = request else { return };
-    request.path().or("/");
-    request.scheme().or("HTTP");
+    request.path().set_if_unset("/");
+    request.scheme().set_if_unset("HTTP");
 }
 
 fn default_volume(mut volume: VolumeMut<'_>) {
@@ -256,23 +256,23 @@ fn default_volume(mut volume: VolumeMut<'_>) {
     default_volume_source(volume.volume_source());
     let default_file = |mut file: DownwardAPIVolumeFileMut<'_>| {
         if let Some(mut field) = file.field_ref().existing() {
-            field.api_version().or("v1");
+            field.api_version().set_if_unset("v1");
         }
     };
     if let Some(mut secret) = volume.secret().existing() {
-        secret.default_mode().or(FILE_MODE);
+        secret.default_mode().set_if_unset(FILE_MODE);
     }
     if let Some(mut map) = volume.config_map().existing() {
-        map.default_mode().or(FILE_MODE);
+        map.default_mode().set_if_unset(FILE_MODE);
     }
     if let Some(mut downward) = volume.downward_api().existing() {
-        downward.default_mode().or(FILE_MODE);
+        downward.default_mode().set_if_unset(FILE_MODE);
         for item in downward.items().iter() {
             default_file(item);
         }
     }
     if let Some(mut projected) = volume.projected().existing() {
-        projected.default_mode().or(FILE_MODE);
+        projected.default_mode().set_if_unset(FILE_MODE);
         for mut source in projected.sources().iter() {
             if let Some(mut downward) = source.downward_api().existing() {
                 for item in downward.items().iter() {
@@ -280,7 +280,7 @@ fn default_volume(mut volume: VolumeMut<'_>) {
                 }
             }
             if let Some(mut token) = source.service_account_token().existing() {
-                token.expiration_seconds().or(3600);
+                token.expiration_seconds().set_if_unset(3600);
             }
         }
     }
@@ -297,24 +297,24 @@ fn default_volume(mut volume: VolumeMut<'_>) {
 /// Defaults the volume sources that pods and PersistentVolumes have in common.
 pub(crate) fn default_volume_source(mut source: VolumeSourceMut<'_>) {
     if let Some(mut host) = source.host_path().existing() {
-        host.r#type().or("");
+        host.r#type().set_if_unset("");
     }
     if let Some(mut iscsi) = source.iscsi().existing() {
-        iscsi.iscsi_interface().or("default");
+        iscsi.iscsi_interface().set_if_unset("default");
     }
     if let Some(mut rbd) = source.rbd().existing() {
-        rbd.pool().or("rbd");
-        rbd.user().or("admin");
-        rbd.keyring().or("/etc/ceph/keyring");
+        rbd.pool().set_if_unset("rbd");
+        rbd.user().set_if_unset("admin");
+        rbd.keyring().set_if_unset("/etc/ceph/keyring");
     }
     if let Some(mut disk) = source.azure_disk().existing() {
-        disk.caching_mode().or("ReadWrite");
-        disk.kind().or("Shared");
-        disk.fs_type().or("ext4");
-        disk.read_only().or(false);
+        disk.caching_mode().set_if_unset("ReadWrite");
+        disk.kind().set_if_unset("Shared");
+        disk.fs_type().set_if_unset("ext4");
+        disk.read_only().set_if_unset(false);
     }
     if let Some(mut scale_io) = source.scale_io().existing() {
-        scale_io.storage_mode().or("ThinProvisioned");
-        scale_io.fs_type().or("xfs");
+        scale_io.storage_mode().set_if_unset("ThinProvisioned");
+        scale_io.fs_type().set_if_unset("xfs");
     }
 }

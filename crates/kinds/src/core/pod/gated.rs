@@ -48,12 +48,12 @@ pub(super) fn drop_from_spec(spec: &mut Value, old: Option<&Value>) {
         POD_CERTIFICATE_REQUEST,
         ENV_FILES,
     ] {
-        gate.enforce(spec, old);
+        gate.drop_disabled_fields(spec, old);
     }
     if IMAGE_VOLUME.is_used_by(spec) && !old.is_some_and(|old| IMAGE_VOLUME.is_used_by(old)) {
         drop_image_volumes(spec);
     }
-    if CONTAINER_STOP_SIGNALS.enforce(spec, old) {
+    if CONTAINER_STOP_SIGNALS.drop_disabled_fields(spec, old) {
         for mut container in containers_mut(spec) {
             if container.raw()["lifecycle"].entries().next().is_none() {
                 container.lifecycle().clear();
@@ -61,7 +61,7 @@ pub(super) fn drop_from_spec(spec: &mut Value, old: Option<&Value>) {
         }
     }
     if uses_restart_rules(spec) && !old.is_some_and(uses_restart_rules) {
-        CONTAINER_RESTART_RULES.enforce(spec, None);
+        CONTAINER_RESTART_RULES.drop_disabled_fields(spec, None);
         for mut container in PodSpecMut::of(spec).init_containers().iter() {
             if !is_sidecar(container.view()) {
                 container.restart_policy().clear();
@@ -72,7 +72,7 @@ pub(super) fn drop_from_spec(spec: &mut Value, old: Option<&Value>) {
 
 pub(super) fn drop_from_status(pod: &mut Value, old: &Value) {
     for gate in [DRA_EXTENDED_RESOURCE, RESOURCE_HEALTH_STATUS] {
-        gate.enforce(pod, Some(old));
+        gate.drop_disabled_fields(pod, Some(old));
     }
 }
 

@@ -280,8 +280,9 @@ pub(super) fn validate_annotation(
             );
         }
     } else if key == SECCOMP_POD_ANNOTATION || key.starts_with(SECCOMP_ANNOTATION) {
-        let valid = seccomp_profile(text)
-            .is_some_and(|profile| local_path(profile["localhostProfile"].text()).is_ok());
+        let valid = seccomp_profile(text).is_some_and(|profile| {
+            local_path(SeccompProfile::of(&profile).localhost_profile().get()).is_ok()
+        });
         if !valid {
             errors.push(
                 annotations
@@ -370,7 +371,8 @@ pub(super) fn adopt_apparmor_annotations(mut pod: PodMut<'_>) {
     let adopt = |mut container: ContainerMut<'_>| {
         let key = format!("{APPARMOR_ANNOTATION}{}", container.view().name().get());
         let is_named = |profile: &Value| {
-            profile["type"] != "Localhost" || !profile["localhostProfile"].text().is_empty()
+            let profile = AppArmorProfile::of(profile);
+            profile.r#type() != "Localhost" || !profile.localhost_profile().is_empty()
         };
         if let Some(profile) = annotated_profile(annotations[key.as_str()].text())
             .filter(|profile| *profile != pod_profile && is_named(profile))
@@ -379,7 +381,7 @@ pub(super) fn adopt_apparmor_annotations(mut pod: PodMut<'_>) {
                 .security_context()
                 .edit()
                 .app_armor_profile()
-                .or(profile);
+                .set_if_unset(profile);
         }
     };
     for container in pod.spec().init_containers().iter() {

@@ -1,6 +1,6 @@
 //! Prepares and validates writes to a pod's `status` subresource.
 
-use skeg_object::{Errors, Value, names};
+use skeg_object::{Errors, Value, Warning, names};
 use skeg_schema::api::core::v1::{ContainerStatus, Pod, PodMut, PodSpec, PodStatus};
 use skeg_schema::{List, View};
 
@@ -18,10 +18,10 @@ pub(super) fn prepare(object: &mut Value, old: &Value) {
     let before = Pod::of(old).status();
     let mut status = pod.status();
     // Older clients do not know these fields, and must not erase them.
-    status.qos_class().or(before.qos_class().get());
+    status.qos_class().set_if_unset(before.qos_class().get());
     status
         .observed_generation()
-        .or(before.observed_generation().get());
+        .set_if_unset(before.observed_generation().get());
     for mut condition in status.conditions().iter() {
         if let Some(earlier) = before
             .conditions()
@@ -30,7 +30,7 @@ pub(super) fn prepare(object: &mut Value, old: &Value) {
         {
             condition
                 .observed_generation()
-                .or(earlier.observed_generation().get());
+                .set_if_unset(earlier.observed_generation().get());
         }
     }
     gated::drop_from_status(object, old);
@@ -167,7 +167,7 @@ fn validate_addresses(status: PodStatus<'_>, errors: &mut Errors) {
     );
 }
 
-pub(super) fn warn(status: PodStatus<'_>, warnings: &mut Vec<String>) {
+pub(super) fn warn(status: PodStatus<'_>, warnings: &mut Vec<Warning>) {
     for address in status
         .pod_ips()
         .iter()

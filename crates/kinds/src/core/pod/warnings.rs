@@ -3,6 +3,7 @@
 
 use std::collections::HashSet;
 
+use skeg_object::Warning;
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{Container, PodSpec, PodTemplateSpec, Volume};
 
@@ -34,7 +35,7 @@ const RETIRED_ANNOTATIONS: [&str; 3] = [
 pub(super) fn collect(
     template: PodTemplateSpec<'_>,
     is_template: bool,
-    warnings: &mut Vec<String>,
+    warnings: &mut Vec<Warning>,
 ) {
     let spec = template.spec();
     warn_about_annotations(template, is_template, warnings);
@@ -51,21 +52,15 @@ pub(super) fn collect(
     let mut seen = HashSet::new();
     for secret in spec.image_pull_secrets().iter().map(|secret| secret.name()) {
         if secret.is_empty() || !seen.insert(secret.get()) {
-            warnings.push(format!(
-                "{}: the name {:?} is empty or repeated",
-                secret.path(),
-                secret.get()
-            ));
+            let detail = format!("the name {:?} is empty or repeated", secret.get());
+            warnings.push(secret.path().warning(detail));
         }
     }
     seen.clear();
     for address in spec.host_aliases().iter().map(|alias| alias.ip()) {
         if !seen.insert(address.get()) {
-            warnings.push(format!(
-                "{}: duplicate ip {:?}",
-                address.path(),
-                address.get()
-            ));
+            let detail = format!("duplicate ip {:?}", address.get());
+            warnings.push(address.path().warning(detail));
         }
         net::warn_if_ambiguous(address, warnings);
     }
@@ -74,19 +69,15 @@ pub(super) fn collect(
     }
     let grace = spec.termination_grace_period_seconds();
     if grace.get() < 0 {
-        warnings.push({
-            format!(
-                "{}: must be >= 0; a negative value counts as 1",
-                grace.path()
-            )
-        });
+        let detail = "must be >= 0; a negative value counts as 1";
+        warnings.push(grace.path().warning(detail));
     }
 }
 
 fn warn_about_annotations(
     template: PodTemplateSpec<'_>,
     is_template: bool,
-    warnings: &mut Vec<String>,
+    warnings: &mut Vec<Warning>,
 ) {
     let spec = template.spec();
     let context = |name: &str| {
@@ -115,11 +106,11 @@ fn warn_about_annotations(
         } else {
             continue;
         };
-        warnings.push(format!("{}: {advice}", value.path()));
+        warnings.push(value.path().warning(advice));
     }
 }
 
-fn warn_about_placement(spec: PodSpec<'_>, warnings: &mut Vec<String>) {
+fn warn_about_placement(spec: PodSpec<'_>, warnings: &mut Vec<Warning>) {
     for (key, value) in spec.node_selector().iter() {
         selectors::warn_about_node_label(key, || value.path(), warnings);
     }
@@ -152,23 +143,19 @@ fn warn_about_placement(spec: PodSpec<'_>, warnings: &mut Vec<String>) {
         .chain(spread.iter().map(|constraint| constraint.label_selector()))
         .filter(|selector| !selector.is_set())
     {
-        warnings.push(format!(
-            "{}: a null labelSelector results in matching no pod",
-            selector.path()
-        ));
+        let detail = "a null labelSelector results in matching no pod";
+        warnings.push(selector.path().warning(detail));
     }
 }
 
-fn warn_about_volume(volume: Volume<'_>, warnings: &mut Vec<String>) {
+fn warn_about_volume(volume: Volume<'_>, warnings: &mut Vec<Warning>) {
     for source in RETIRED_VOLUMES.iter().filter(|source| {
         volume
             .value()
             .is_some_and(|volume| volume.get(source).is_some())
     }) {
-        warnings.push(format!(
-            "{}: this kind of volume is deprecated, and kubelets no longer mount it",
-            volume.path().child(source)
-        ));
+        let detail = "this kind of volume is deprecated, and kubelets no longer mount it";
+        warnings.push(volume.path().child(source).warning(detail));
     }
     claim::warn_about_spec(volume.ephemeral().volume_claim_template().spec(), warnings);
 
@@ -185,7 +172,7 @@ fn warn_about_volume(volume: Volume<'_>, warnings: &mut Vec<String>) {
             .value()
             .is_none_or(|source| source.entries().next().is_none());
         if is_empty {
-            warnings.push(format!("{}: has no source", source.path()));
+            warnings.push(source.path().warning("has no source"));
         }
         files.extend(
             source
@@ -215,21 +202,18 @@ fn warn_about_volume(volume: Volume<'_>, warnings: &mut Vec<String>) {
         .windows(2)
         .filter(|pair| steps(pair[1].get()).starts_with(&steps(pair[0].get())))
     {
-        warnings.push(format!(
-            "{}: overlaps with {:?}",
-            pair[1].path(),
-            pair[0].get()
-        ));
+        let detail = format!("overlaps with {:?}", pair[0].get());
+        warnings.push(pair[1].path().warning(detail));
     }
 }
 
-fn warn_about_bytes(list: ResourceList<'_>, warnings: &mut Vec<String>) {
+fn warn_about_bytes(list: ResourceList<'_>, warnings: &mut Vec<Warning>) {
     for name in ["memory", "ephemeral-storage"] {
         claim::warn_if_fractional(list.get(name), warnings);
     }
 }
 
-fn warn_about_container(container: Container<'_>, warnings: &mut Vec<String>) {
+fn warn_about_container(container: Container<'_>, warnings: &mut Vec<Warning>) {
     warn_about_bytes(container.resources().limits(), warnings);
     warn_about_bytes(container.resources().requests(), warnings);
     let mut seen = HashSet::new();
@@ -243,15 +227,15 @@ fn warn_about_container(container: Container<'_>, warnings: &mut Vec<String>) {
         let value = variable.value().get();
         let itself = format!("$({name})");
         if value == itself || !value.contains(&itself) {
-            warnings.push(format!(
-                "{}: hides previous definition of {name:?}, which may be dropped when using apply",
-                variable.path()
-            ));
+            let detail = format!(
+                "hides previous definition of {name:?}, which may be dropped when using apply"
+            );
+            warnings.push(variable.path().warning(detail));
         }
     }
 }
 
-fn warn_about_ports(spec: PodSpec<'_>, warnings: &mut Vec<String>) {
+fn warn_about_ports(spec: PodSpec<'_>, warnings: &mut Vec<Warning>) {
     let mut bindings = std::collections::HashMap::<_, Vec<(&str, i64)>>::new();
     let mut names = HashSet::new();
     for port in all_containers(spec).flat_map(|container| container.ports()) {
@@ -278,7 +262,7 @@ fn warn_about_ports(spec: PodSpec<'_>, warnings: &mut Vec<String>) {
         };
         others.push((address, number));
         if let Some(remark) = remark {
-            warnings.push(format!("{}: {remark}", port.path()));
+            warnings.push(port.path().warning(remark));
         }
     }
 }
