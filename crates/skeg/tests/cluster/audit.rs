@@ -58,8 +58,8 @@ impl Audited {
             .collect()
     }
 
-    /// Waits until the request with this audit ID is recorded at `stages`, and compares its last event
-    /// with `fields`. That is a YAML map whose keys are paths, with `|` between their steps.
+    /// Waits until the request with this audit ID is recorded at `stages`, and compares its last
+    /// event with `fields`. That is a YAML map whose keys are paths, with `|` between their steps.
     #[track_caller]
     fn assert_recorded(&self, request: &str, id: &str, stages: &str, fields: &str) {
         eventually(|| {

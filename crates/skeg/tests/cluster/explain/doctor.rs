@@ -35,7 +35,8 @@ items:
     for sentence in [
         "The Secret pin could not be copied: other.yaml:1: it is malformed.",
         "The Secret key could not be copied: odd.yaml:4: it is malformed.",
-        "The Deployment web could not be copied: odd.yaml:9: json: cannot unmarshal string into Go struct field",
+        "The Deployment web could not be copied: odd.yaml:9: json: cannot unmarshal string into \
+         Go struct field",
         "The Teapot pot could not be copied: odd.yaml:10: no definition serves it",
     ] {
         assert!(output.contains(sentence), "{output}");

@@ -34,7 +34,8 @@ fn a_copy_of_a_partial_dump_is_at_rest() {
             .collect::<Vec<_>>()
             .join(", ")
     };
-    let copied = "agent-a Running, db-0 Running, gated Pending, once-1 Running, picky Pending, web-abc-1 Running";
+    let copied = "agent-a Running, db-0 Running, gated Pending, once-1 Running, picky Pending, \
+                  web-abc-1 Running";
     assert_eq!(states(), copied);
     admin
         .send("DELETE", &format!("{pods}/web-abc-1"), "")
