@@ -1,67 +1,63 @@
-//! Publishes the ConfigMap `kube-system/extension-apiserver-authentication`.
+//! The content of the ConfigMap `kube-system/extension-apiserver-authentication`, which a
+//! controller in `skeg-cluster` keeps stored.
 //!
 //! Extension API servers read it to learn the cluster's client CAs and front proxy settings, so
 //! that they can authenticate the requests that are proxied to them.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use skeg_object::{Status, Time, Value, json, value};
 use skeg_registry::{Registry, collection_of, look_up};
+use skeg_schema::View;
 use skeg_schema::api::core::v1::ConfigMap;
-use skeg_store::{Keys, Scope};
 
 use crate::Authenticator;
 
 const NAMESPACE: &str = "kube-system";
-const NAME: &str = "extension-apiserver-authentication";
 const CLIENT_CAS: &str = "client-ca-file";
 const PROXY_CAS: &str = "requestheader-client-ca-file";
 const UID_HEADERS: &str = "requestheader-uid-headers";
-const RETRY: Duration = Duration::from_secs(5);
 
-/// The controller that publishes an authenticator's CAs and front proxy settings.
+/// Says how to publish an authenticator's CAs and front proxy settings.
 pub struct ClusterAuthenticationTrustController(pub Arc<Authenticator>);
 
 impl ClusterAuthenticationTrustController {
+/// The name of the ConfigMap.
+pub const CONFIG_MAP: &str = "extension-apiserver-authentication";
+
     /// Returns the ConfigMap as it should be, or `None` if the stored one is up to date.
     ///
     /// Existing CAs and header names are kept, because another replica may have added them.
     pub fn repair(&self, registry: &Registry) -> Result<Option<Value>, Status> {
-        let stored = look_up(
-            &collection_of(registry.store(), "", "configmaps"),
-            NAMESPACE,
-            NAME,
-        );
-        let fresh = || {
-            value!({
+let config_maps = collection_of(registry.store(), "", "configmaps");
+let mut config_map = match look_up(&config_maps, NAMESPACE, Self::CONFIG_MAP) {
+Some(stored) => stored.tree()?,
+None => value!({
                 "apiVersion": "v1",
                 "kind": "ConfigMap",
-                "metadata": {"namespace": NAMESPACE, "name": NAME},
-            })
-        };
-        let mut map = stored
-            .map(|stored| stored.tree())
-            .transpose()?
-            .unwrap_or_else(fresh);
-        let data = self.data(ConfigMap::of(&map));
-        if data.entries().eq(map["data"].entries()) {
-            return Ok(None);
-        }
-        map.set("data", data);
-        Ok(Some(map))
+                "metadata": {"namespace": NAMESPACE, "name": (Self::CONFIG_MAP)},
+            }),
+};
+let stored = ConfigMap::of(&config_map);
+let data = self.data(stored);
+let stored_data = stored.data().value().unwrap_or(&Value::Null);
+if data.entries().eq(stored_data.entries()) {
+return Ok(None);
+}
+config_map.set("data", data);
+Ok(Some(config_map))
     }
 
     /// Merges this server's CAs and header names with those in the stored ConfigMap.
     fn data(&self, stored: ConfigMap<'_>) -> Value {
-        let had = |key| stored.data().text(key).unwrap_or_default();
+        let stored_text = |key| stored.data().text(key).unwrap_or_default();
         let proxy = &self.0.front_proxy;
         let mut data = Value::map();
         for (key, own) in [
             (CLIENT_CAS, &self.0.client_cas),
             (PROXY_CAS, &proxy.authorities),
         ] {
-            let bundle = own.current().merge_into_bundle(had(key), Time::now());
+            let bundle = own.current().merge_into_bundle(stored_text(key), Time::now());
             if !bundle.is_empty() {
                 data.set(key, bundle);
             }
@@ -80,50 +76,19 @@ impl ClusterAuthenticationTrustController {
             (UID_HEADERS, &proxy.settings.uid_headers),
         ];
         for (key, own) in lists {
-            let mut items = json::parse(had(key).as_bytes())
-                .unwrap_or_default()
-                .items()
-                .to_vec();
+// A list that is missing or malformed is replaced.
+let stored_list = json::parse(stored_text(key).as_bytes()).unwrap_or_default();
+let mut items = stored_list.items().to_vec();
             for item in own.iter().map(Value::from) {
                 if !items.contains(&item) {
                     items.push(item);
                 }
             }
-            if data.get(PROXY_CAS).is_some() && !(key == UID_HEADERS && items.is_empty()) {
+let is_omitted = key == UID_HEADERS && items.is_empty();
+if data.get(PROXY_CAS).is_some() && !is_omitted {
                 data.set(key, Value::from(items).to_string());
             }
         }
         data
-    }
-
-    /// Updates the ConfigMap whenever it or a CA file changes, until this future is dropped.
-    pub async fn keep(self, registry: Arc<Registry>) {
-        let maps = collection_of(registry.store(), "", "configmaps");
-        let scope = || Scope {
-            keys: Keys::Exact(format!("{}/{NAMESPACE}/{NAME}", maps.prefix())),
-            topic: None,
-        };
-        loop {
-            let changes = maps.watch(registry.store().revision(), scope());
-            let repaired = async {
-                registry
-                    .bypass_bootstrap(Vec::from_iter(self.repair(&registry)?))
-                    .await
-            };
-            match (repaired.await, changes) {
-                (Err(error), _) => {
-                    tracing::warn!(error = ?error.message, "cannot publish {NAMESPACE}/{NAME}");
-                    tokio::time::sleep(RETRY).await;
-                }
-                (Ok(()), Ok(mut changes)) => tokio::select! {
-                    _ = changes.next_batch() => {}
-                    () = self.0.reloads.notified() => {}
-                },
-                (Ok(()), Err(error)) => {
-                    tracing::debug!(%error, "cannot watch {NAMESPACE}/{NAME}");
-                    tokio::time::sleep(RETRY).await;
-                }
-            }
-        }
     }
 }

@@ -1,7 +1,8 @@
-//! The background task for the objects of API Priority and Fairness (APF).
+//! The controllers for the objects of API Priority and Fairness (APF).
 //!
-//! It restores the default objects (`defaults`), and keeps each FlowSchema's `Dangling` condition,
-//! which says whether its priority level exists. The `server` crate does the queuing itself.
+//! One restores the default objects (`defaults`). The other keeps each FlowSchema's `Dangling`
+//! condition, which says whether its priority level exists. The `server` crate does the queuing
+//! itself.
 
 mod defaults;
 mod objects;
@@ -14,58 +15,54 @@ use futures_util::future::join_all;
 use skeg_kinds::conditions::{self, Condition};
 use skeg_object::{Time, Value, value};
 use skeg_registry::{PatchType, Registry, Result, WriteOptions, collection_of};
+use skeg_runtime::{Action, Controller, WorkQueue};
 use skeg_schema::api::flowcontrol::v1::FlowSchema;
 
 pub(crate) use self::defaults::repairs;
 use self::objects::{API_VERSION, FLOW_SCHEMAS, GROUP, PRIORITY_LEVELS, stored};
+use crate::changes::on_each_change;
 
 /// Upstream's field manager for the `Dangling` condition.
 const FIELD_MANAGER: &str = "api-priority-and-fairness-config-consumer-v1";
-const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// The only key in each queue, because a reconcile looks at all of the objects.
+const ALL_OBJECTS: &str = "all";
+const MAX_BACKOFF: Duration = Duration::from_secs(1);
 /// Leaves a user time to change a default object, and then to say by its annotation that the change
 /// is to stay.
 const RESTORE_DELAY: Duration = Duration::from_secs(60);
 
-/// Runs until it is dropped.
+/// Runs both controllers until it is dropped.
 pub(crate) async fn run(registry: Arc<Registry>) {
-    let marking = async {
-        loop {
-            let revision = registry.store().revision();
-            let outcome = mark_all(&registry).await;
-            wait_for_next_round(&registry, revision, outcome).await;
-        }
-    };
-    let restoring = async {
-        loop {
-            let revision = registry.store().revision();
-            let outcome = defaults::restore(&registry).await;
-            wait_for_next_round(&registry, revision, outcome).await;
-            tokio::time::sleep(RESTORE_DELAY).await;
-        }
-    };
-    tokio::join!(marking, restoring);
+let conditions_queue = WorkQueue::default();
+let defaults_queue = WorkQueue::default();
+let watch = |plural| {
+let collection = collection_of(registry.store(), GROUP, plural);
+on_each_change(registry.store(), collection, Default::default(), || {
+conditions_queue.add(ALL_OBJECTS);
+defaults_queue.add_after(ALL_OBJECTS, RESTORE_DELAY);
+})
+};
+let flow_schemas = watch(FLOW_SCHEMAS);
+let priority_levels = watch(PRIORITY_LEVELS);
+conditions_queue.add(ALL_OBJECTS);
+defaults_queue.add(ALL_OBJECTS);
+
+let mark = Controller::with_queue("priority_and_fairness_config_queue", conditions_queue.clone())
+.with_max_backoff(MAX_BACKOFF)
+.run(|_| async { next_action(mark_all(&registry).await) });
+let restore = Controller::with_queue("priority_and_fairness_defaults", defaults_queue.clone())
+.with_max_backoff(RESTORE_DELAY)
+.run(|_| async { next_action(defaults::restore(&registry).await) });
+tokio::join!(flow_schemas, priority_levels, mark, restore);
 }
 
-/// Waits a moment after a failure, and otherwise for any change since `revision`.
-async fn wait_for_next_round(registry: &Registry, revision: u64, outcome: Result<()>) {
-    // An object that has changed or gone meanwhile brings another round anyway.
-    if let Err(error) = outcome
-        && !matches!(error.code, 404 | 409)
-    {
-        tracing::warn!(error = ?error.message, "cannot update an object of flow control");
-        return tokio::time::sleep(RETRY_DELAY).await;
-    }
-    let change = async |plural| {
-        let collection = collection_of(registry.store(), GROUP, plural);
-        // A watch fails when it has fallen behind, which also means that something has changed.
-        if let Ok(mut watch) = collection.watch(revision, Default::default()) {
-            drop(watch.next_batch().await);
-        }
-    };
-    tokio::select! {
-    () = change(FLOW_SCHEMAS) => {}
-    () = change(PRIORITY_LEVELS) => {}
-    }
+/// A write to an object that has changed or gone meanwhile needs no retry, because that change
+/// enqueues the key anyway.
+fn next_action(outcome: Result<()>) -> Result<Action> {
+match outcome {
+Err(error) if !matches!(error.code, 404 | 409) => Err(error),
+_ => Ok(Action::await_change()),
+}
 }
 
 /// Brings every FlowSchema's `Dangling` condition up to date.

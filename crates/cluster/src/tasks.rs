@@ -3,13 +3,10 @@
 //!
 //! Each runs under the supervisor, and its name is that of its health check.
 
-use skeg_authn::ClusterAuthenticationTrustController;
-use skeg_authn::service_account::legacy_tracking;
-
 use crate::background::Background;
 use crate::network::Network;
 use crate::wiring::Parts;
-use crate::{Config, StartError, bootstrap, flow_control, interrupted_deletions};
+use crate::{Config, StartError, bootstrap, config_maps, flow_control, interrupted_deletions};
 
 /// Stores the default objects. If the disk is full and the cluster has run before, a task keeps
 /// trying instead, so that the objects that there are can still be read.
@@ -50,12 +47,12 @@ pub(crate) fn spawn_all(
         skeg_apiextensions::run(registry, gc_connection.clone())
     });
     background.spawn("flow-control-defaults", flow_control::run);
-    background.spawn("legacy-token-tracking", legacy_tracking::keep);
+background.spawn("legacy-token-tracking", config_maps::track_legacy_tokens);
     let renewal = parts.certificate_renewal.clone();
     background.spawn("certificate-renewal", move |_| renewal.clone().run());
     let authenticator = server.authenticator.clone();
     background.spawn("cluster-authentication-trust", move |registry| {
-        ClusterAuthenticationTrustController(authenticator.clone()).keep(registry)
+config_maps::publish_authentication_trust(registry, authenticator.clone())
     });
     // A sealed copy of a cluster shows that cluster as it is, stuck deletions included.
     if config.copied.is_none() {
