@@ -114,42 +114,33 @@ impl Kubelets {
 async fn to_pod(call: &Call<'_>, address: Address<'_>) -> Result<Route> {
     let pod = fetch(call, "pods", address.name).await?;
     refuse_simulated(call, &pod).await?;
-    let view = Pod::of(&pod);
-    let ip = view
-        .status()
-        .pod_ips()
-        .iter()
-        .next()
-        .and_then(|first| parse_ip(first.ip().get()));
-    let ip = ip
-        .filter(|&ip| is_routable(ip))
-        .ok_or_else(|| Status::bad_request(EgressError::NotRoutable))?;
-    let declared = view
-        .spec()
-        .containers()
-        .iter()
-        .flat_map(|container| container.ports())
-        .next();
-    let declared = declared
-        .map(|port| port.container_port().get().to_string())
-        .unwrap_or_default();
-    address.route(
-        &ip.to_string(),
-        if address.port.is_empty() {
-            &declared
-        } else {
-            address.port
-        },
-    )
+let pod = Pod::of(&pod);
+let first_ip = parse_ip(pod.status().pod_ips().at(0).ip().get());
+let Some(ip) = first_ip.filter(|&ip| is_routable(ip)) else {
+return Err(Status::bad_request(EgressError::NotRoutable));
+};
+let containers = pod.spec().containers();
+let first_declared = containers.iter().flat_map(|container| container.ports()).next();
+let port = match first_declared {
+Some(declared) if address.port.is_empty() => declared.container_port().get().to_string(),
+_ => address.port.to_owned(),
+};
+address.route(&ip.to_string(), &port)
 }
 
-/// Fails if a pod is on a simulated node.
+/// Whether a read failed although the object may exist.
+fn is_server_error(error: &Status) -> bool {
+error.code >= 500
+}
+
+/// Fails if a pod is on a simulated node, or if its node cannot be read to find that out.
 async fn refuse_simulated(call: &Call<'_>, pod: &Value) -> Result<()> {
     match node_of(call, pod).await {
         Ok(Some(node)) if is_simulated(&node) => Err(Status::bad_request(format_args!(
             "{}, so nothing listens at its address",
             simulated(pod, &node)
         ))),
+Err(error) if is_server_error(&error) => Err(error),
         _ => Ok(()),
     }
 }
@@ -160,10 +151,11 @@ async fn refuse_simulated(call: &Call<'_>, pod: &Value) -> Result<()> {
 /// pod in the Service's own namespace.
 async fn to_service(call: &Call<'_>, address: Address<'_>) -> Result<Route> {
     let port_name = port_name(call, address).await?;
-    let absent = |_| Status::not_found(call.resource().group_resource(), address.name);
-    let endpoints = fetch(call, "endpoints", address.name)
-        .await
-        .map_err(absent)?;
+let endpoints = match fetch(call, "endpoints", address.name).await {
+Ok(endpoints) => endpoints,
+Err(error) if is_server_error(&error) => return Err(error),
+Err(_) => return Err(Status::not_found(call.resource().group_resource(), address.name)),
+};
     let subsets = Endpoints::of(&endpoints).subsets();
     let mut candidates = Vec::new();
     for subset in subsets {
@@ -187,25 +179,30 @@ async fn to_service(call: &Call<'_>, address: Address<'_>) -> Result<Route> {
     let mut refusal = Status::unavailable(format_args!(
         "no endpoints available for service {wanted:?}"
     ));
-    for (endpoint, port) in candidates
-        .into_iter()
-        .filter(|(endpoint, _)| endpoint.target_ref().namespace() == call.namespace())
-    {
-        let Ok(pod) = fetch(call, "pods", endpoint.target_ref().name().get()).await else {
-            continue;
-        };
-        if Pod::of(&pod)
-            .status()
-            .pod_ips()
-            .iter()
-            .any(|own| own.ip() == endpoint.ip().get())
-        {
-            match refuse_simulated(call, &pod).await {
-                Ok(()) => return address.route(endpoint.ip().get(), &port.to_string()),
-                Err(why) => refusal = why,
-            }
-        }
-    }
+for (endpoint, port) in candidates {
+let target = endpoint.target_ref();
+if target.namespace() != call.namespace() || target.name().get().is_empty() {
+continue;
+}
+let pod = match fetch(call, "pods", target.name().get()).await {
+Ok(pod) => pod,
+Err(error) => {
+if is_server_error(&error) {
+refusal = error;
+}
+continue;
+}
+};
+let ip = endpoint.ip().get();
+let pod_ips = Pod::of(&pod).status().pod_ips();
+if !pod_ips.iter().any(|pod_ip| pod_ip.ip() == ip) {
+continue;
+}
+match refuse_simulated(call, &pod).await {
+Ok(()) => return address.route(ip, &port.to_string()),
+Err(error) => refusal = error,
+}
+}
     Err(refusal)
 }
 
