@@ -129,10 +129,7 @@ impl Aggregator {
             };
             match self.get_as_aggregator(&route, &path, JSON, None).await? {
                 answer if answer.status().is_success() => Ok(()),
-                answer => Err(EgressError::Destination(format!(
-                    "bad status {}",
-                    answer.status().as_u16()
-                ))),
+                answer => Err(EgressError::BadStatus(answer.status())),
             }
         };
         match select_ok([(); PROBES].map(|()| Box::pin(once()))).await {

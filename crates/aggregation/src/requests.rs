@@ -110,7 +110,8 @@ impl Aggregator {
             &User::new("system:kube-aggregator", &[User::MASTERS]),
             accept,
         );
-        let mut request = request.map_err(|error| EgressError::Destination(error.message))?;
+        let mut request =
+            request.map_err(|error| EgressError::InvalidRequest(error.message.into()))?;
         request
             .headers_mut()
             .extend(tag.map(|tag| (http::header::IF_NONE_MATCH, tag.clone())));

@@ -33,21 +33,21 @@ pub(super) struct LeakCandidates {
 /// Periodically frees the allocations that two consecutive sweeps find unused. It runs until it is
 /// dropped.
 pub async fn free_leaks(registry: Arc<Registry>) {
-let queue = WorkQueue::default();
-queue.add_after("sweep", INTERVAL);
-let candidates = Mutex::new(LeakCandidates::default());
-let reconcile = |_| async {
-// A failure forgets the candidates, so its early retry frees nothing. A sweep fails if
-// another replica has freed the same allocation, and later sweeps find what is left.
-let earlier = std::mem::take(&mut *candidates.lock());
-let unused = sweep(registry.store(), &earlier).await?;
-*candidates.lock() = unused;
-Ok(Action::requeue(INTERVAL))
-};
-Controller::with_queue("service_allocation_repair", queue)
-.with_max_backoff(INTERVAL)
-.run(reconcile)
-.await;
+    let queue = WorkQueue::default();
+    queue.add_after("sweep", INTERVAL);
+    let candidates = Mutex::new(LeakCandidates::default());
+    let reconcile = |_| async {
+        // A failure forgets the candidates, so its early retry frees nothing. A sweep fails if
+        // another replica has freed the same allocation, and later sweeps find what is left.
+        let earlier = std::mem::take(&mut *candidates.lock());
+        let unused = sweep(registry.store(), &earlier).await?;
+        *candidates.lock() = unused;
+        Ok(Action::requeue(INTERVAL))
+    };
+    Controller::with_queue("service_allocation_repair", queue)
+        .with_max_backoff(INTERVAL)
+        .run(reconcile)
+        .await;
 }
 
 /// Frees what is unused now and was in the `earlier` sweep, and returns what is newly unused.

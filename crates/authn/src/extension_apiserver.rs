@@ -22,30 +22,30 @@ const UID_HEADERS: &str = "requestheader-uid-headers";
 pub struct ClusterAuthenticationTrustController(pub Arc<Authenticator>);
 
 impl ClusterAuthenticationTrustController {
-/// The name of the ConfigMap.
-pub const CONFIG_MAP: &str = "extension-apiserver-authentication";
+    /// The name of the ConfigMap.
+    pub const CONFIG_MAP: &str = "extension-apiserver-authentication";
 
     /// Returns the ConfigMap as it should be, or `None` if the stored one is up to date.
     ///
     /// Existing CAs and header names are kept, because another replica may have added them.
     pub fn repair(&self, registry: &Registry) -> Result<Option<Value>, Status> {
-let config_maps = collection_of(registry.store(), "", "configmaps");
-let mut config_map = match look_up(&config_maps, NAMESPACE, Self::CONFIG_MAP) {
-Some(stored) => stored.tree()?,
-None => value!({
+        let config_maps = collection_of(registry.store(), "", "configmaps");
+        let mut config_map = match look_up(&config_maps, NAMESPACE, Self::CONFIG_MAP) {
+            Some(stored) => stored.tree()?,
+            None => value!({
                 "apiVersion": "v1",
                 "kind": "ConfigMap",
                 "metadata": {"namespace": NAMESPACE, "name": (Self::CONFIG_MAP)},
             }),
-};
-let stored = ConfigMap::of(&config_map);
-let data = self.data(stored);
-let stored_data = stored.data().value().unwrap_or(&Value::Null);
-if data.entries().eq(stored_data.entries()) {
-return Ok(None);
-}
-config_map.set("data", data);
-Ok(Some(config_map))
+        };
+        let stored = ConfigMap::of(&config_map);
+        let data = self.data(stored);
+        let stored_data = stored.data().value().unwrap_or(&Value::Null);
+        if data.entries().eq(stored_data.entries()) {
+            return Ok(None);
+        }
+        config_map.set("data", data);
+        Ok(Some(config_map))
     }
 
     /// Merges this server's CAs and header names with those in the stored ConfigMap.
@@ -57,7 +57,9 @@ Ok(Some(config_map))
             (CLIENT_CAS, &self.0.client_cas),
             (PROXY_CAS, &proxy.authorities),
         ] {
-            let bundle = own.current().merge_into_bundle(stored_text(key), Time::now());
+            let bundle = own
+                .current()
+                .merge_into_bundle(stored_text(key), Time::now());
             if !bundle.is_empty() {
                 data.set(key, bundle);
             }
@@ -76,16 +78,16 @@ Ok(Some(config_map))
             (UID_HEADERS, &proxy.settings.uid_headers),
         ];
         for (key, own) in lists {
-// A list that is missing or malformed is replaced.
-let stored_list = json::parse(stored_text(key).as_bytes()).unwrap_or_default();
-let mut items = stored_list.items().to_vec();
+            // A list that is missing or malformed is replaced.
+            let stored_list = json::parse(stored_text(key).as_bytes()).unwrap_or_default();
+            let mut items = stored_list.items().to_vec();
             for item in own.iter().map(Value::from) {
                 if !items.contains(&item) {
                     items.push(item);
                 }
             }
-let is_omitted = key == UID_HEADERS && items.is_empty();
-if data.get(PROXY_CAS).is_some() && !is_omitted {
+            let is_omitted = key == UID_HEADERS && items.is_empty();
+            if data.get(PROXY_CAS).is_some() && !is_omitted {
                 data.set(key, Value::from(items).to_string());
             }
         }

@@ -33,36 +33,39 @@ const RESTORE_DELAY: Duration = Duration::from_secs(60);
 
 /// Runs both controllers until it is dropped.
 pub(crate) async fn run(registry: Arc<Registry>) {
-let conditions_queue = WorkQueue::default();
-let defaults_queue = WorkQueue::default();
-let watch = |plural| {
-let collection = collection_of(registry.store(), GROUP, plural);
-on_each_change(registry.store(), collection, Default::default(), || {
-conditions_queue.add(ALL_OBJECTS);
-defaults_queue.add_after(ALL_OBJECTS, RESTORE_DELAY);
-})
-};
-let flow_schemas = watch(FLOW_SCHEMAS);
-let priority_levels = watch(PRIORITY_LEVELS);
-conditions_queue.add(ALL_OBJECTS);
-defaults_queue.add(ALL_OBJECTS);
+    let conditions_queue = WorkQueue::default();
+    let defaults_queue = WorkQueue::default();
+    let watch = |plural| {
+        let collection = collection_of(registry.store(), GROUP, plural);
+        on_each_change(registry.store(), collection, Default::default(), || {
+            conditions_queue.add(ALL_OBJECTS);
+            defaults_queue.add_after(ALL_OBJECTS, RESTORE_DELAY);
+        })
+    };
+    let flow_schemas = watch(FLOW_SCHEMAS);
+    let priority_levels = watch(PRIORITY_LEVELS);
+    conditions_queue.add(ALL_OBJECTS);
+    defaults_queue.add(ALL_OBJECTS);
 
-let mark = Controller::with_queue("priority_and_fairness_config_queue", conditions_queue.clone())
-.with_max_backoff(MAX_BACKOFF)
-.run(|_| async { next_action(mark_all(&registry).await) });
-let restore = Controller::with_queue("priority_and_fairness_defaults", defaults_queue.clone())
-.with_max_backoff(RESTORE_DELAY)
-.run(|_| async { next_action(defaults::restore(&registry).await) });
-tokio::join!(flow_schemas, priority_levels, mark, restore);
+    let mark = Controller::with_queue(
+        "priority_and_fairness_config_queue",
+        conditions_queue.clone(),
+    )
+    .with_max_backoff(MAX_BACKOFF)
+    .run(|_| async { next_action(mark_all(&registry).await) });
+    let restore = Controller::with_queue("priority_and_fairness_defaults", defaults_queue.clone())
+        .with_max_backoff(RESTORE_DELAY)
+        .run(|_| async { next_action(defaults::restore(&registry).await) });
+    tokio::join!(flow_schemas, priority_levels, mark, restore);
 }
 
 /// A write to an object that has changed or gone meanwhile needs no retry, because that change
 /// enqueues the key anyway.
 fn next_action(outcome: Result<()>) -> Result<Action> {
-match outcome {
-Err(error) if !matches!(error.code, 404 | 409) => Err(error),
-_ => Ok(Action::await_change()),
-}
+    match outcome {
+        Err(error) if !matches!(error.code, 404 | 409) => Err(error),
+        _ => Ok(Action::await_change()),
+    }
 }
 
 /// Brings every FlowSchema's `Dangling` condition up to date.

@@ -47,12 +47,12 @@ pub(crate) fn spawn_all(
         skeg_apiextensions::run(registry, gc_connection.clone())
     });
     background.spawn("flow-control-defaults", flow_control::run);
-background.spawn("legacy-token-tracking", config_maps::track_legacy_tokens);
+    background.spawn("legacy-token-tracking", config_maps::track_legacy_tokens);
     let renewal = parts.certificate_renewal.clone();
     background.spawn("certificate-renewal", move |_| renewal.clone().run());
     let authenticator = server.authenticator.clone();
     background.spawn("cluster-authentication-trust", move |registry| {
-config_maps::publish_authentication_trust(registry, authenticator.clone())
+        config_maps::publish_authentication_trust(registry, authenticator.clone())
     });
     // A sealed copy of a cluster shows that cluster as it is, stuck deletions included.
     if config.copied.is_none() {

@@ -11,7 +11,7 @@ use http_body_util::Full;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::pool::Pool;
-use crate::{EgressError, Limits, Route, Security};
+use crate::{DestinationError, EgressError, Limits, Route, Security};
 
 pub(crate) const MAX_RETRIES: usize = 10;
 const MAX_REDIRECTS: usize = 10;
@@ -31,24 +31,22 @@ impl Pool {
         let mut retries = 0;
         let mut redirects = 0;
         loop {
-            let answer = timeout_at(deadline, self.fetch(&route, request.clone(), limits)).await;
-            let answer = answer.map_err(|_| EgressError::Timeout(limits.time))??;
-            let pause = retry_after(answer.status(), answer.headers());
-            if let Some(pause) =
-                pause.filter(|&pause| retries < MAX_RETRIES && Instant::now() + pause < deadline)
+            let response = timeout_at(deadline, self.fetch(&route, request.clone(), limits)).await;
+            let response = response.map_err(|_| EgressError::Timeout(limits.time))??;
+            if let Some(pause) = retry_after(response.status(), response.headers())
+                && retries < MAX_RETRIES
+                && Instant::now() + pause < deadline
             {
                 retries += 1;
                 sleep(pause).await;
-            } else if let Some(location) = location(&request, &answer) {
+            } else if let Some(location) = location(&request, &response) {
                 redirects += 1;
                 if redirects > MAX_REDIRECTS {
-                    return Err(EgressError::Destination(format!(
-                        "there are more than {MAX_REDIRECTS} redirects"
-                    )));
+                    return Err(DestinationError::TooManyRedirects(MAX_REDIRECTS).into());
                 }
                 redirect(&mut route, &mut request, location)?;
             } else {
-                return Ok(answer);
+                return Ok(response);
             }
         }
     }
@@ -56,25 +54,25 @@ impl Pool {
 
 /// Returns the delay before a retry, if a 429 or 5xx response asks for one.
 pub(crate) fn retry_after(status: StatusCode, headers: &HeaderMap) -> Option<Duration> {
+    if status != StatusCode::TOO_MANY_REQUESTS && !status.is_server_error() {
+        return None;
+    }
     let seconds: u32 = headers.get(RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
-    (status == StatusCode::TOO_MANY_REQUESTS || status.is_server_error())
-        .then(|| Duration::from_secs(seconds.into()))
+    Some(Duration::from_secs(seconds.into()))
 }
 
 /// Returns the location of a redirect that should be followed. One that would turn a write into a
 /// GET, and so drop its body, is not.
-fn location<'a, B>(request: &Request<B>, answer: &'a Response<Bytes>) -> Option<&'a str> {
-    let is_followed = match answer.status().as_u16() {
+fn location<'a, B>(request: &Request<B>, response: &'a Response<Bytes>) -> Option<&'a str> {
+    let is_followed = match response.status().as_u16() {
         307 | 308 => true,
         301..=303 => request.method().is_safe(),
         _ => false,
     };
-    answer
-        .headers()
-        .get(LOCATION)
-        .filter(|_| is_followed)?
-        .to_str()
-        .ok()
+    if !is_followed {
+        return None;
+    }
+    response.headers().get(LOCATION)?.to_str().ok()
 }
 
 /// Points `route` and `request` at a redirect's location.
@@ -85,9 +83,8 @@ fn redirect<B>(
     route: &mut Route,
     request: &mut Request<B>,
     location: &str,
-) -> Result<(), EgressError> {
-    let refusal =
-        || EgressError::Destination(format!("a redirect to {location:?} is not followed"));
+) -> Result<(), DestinationError> {
+    let refusal = || DestinationError::RedirectRefused(location.to_owned());
     let target = if let Some(rest) = location.strip_prefix("//") {
         format!("https://{rest}")
     } else if location.starts_with('/') || location.contains("://") {
@@ -101,11 +98,8 @@ fn redirect<B>(
         format!("{folder}/{location}")
     };
     let uri: Uri = target.parse().map_err(|_| refusal())?;
-    *request.uri_mut() = uri
-        .path_and_query()
-        .map_or("/", |path| path.as_str())
-        .parse()
-        .map_err(|_| refusal())?;
+    let path = uri.path_and_query().map_or("/", |path| path.as_str());
+    *request.uri_mut() = path.parse().map_err(|_| refusal())?;
     if uri.host().is_none() {
         return Ok(());
     }
@@ -118,14 +112,12 @@ fn redirect<B>(
     if other.port == route.port && (other.host == route.host || other.host == route.name) {
         return Ok(());
     }
-    if roots.is_none() || route.identity.is_some() || request.headers().contains_key(AUTHORIZATION)
-    {
+    let has_credential = route.identity.is_some() || request.headers().contains_key(AUTHORIZATION);
+    if roots.is_none() || has_credential {
         return Err(refusal());
     }
-    request.headers_mut().insert(
-        HOST,
-        other.url_authority().try_into().map_err(|_| refusal())?,
-    );
+    let host = other.url_authority().try_into().map_err(|_| refusal())?;
+    request.headers_mut().insert(HOST, host);
     *route = other;
     Ok(())
 }

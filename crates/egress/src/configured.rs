@@ -58,32 +58,27 @@ impl HttpsClient {
     /// Fetches `url`, following redirects, and returns the body of a successful response.
     pub async fn get(&self, url: &str, limits: Limits) -> Result<Bytes, EgressError> {
         let (route, path) = Route::to_url(url, self.roots.clone())?;
-        let uri = url.parse::<Uri>().unwrap_or_default();
-        let path = uri
-            .query()
-            .map_or(path.clone(), |query| format!("{path}?{query}"));
+        let uri = url.parse::<Uri>().map_err(http::Error::from)?;
+        let path = match uri.query() {
+            Some(query) => format!("{path}?{query}"),
+            None => path,
+        };
         let request = Request::get(path)
             .header(HOST, route.url_authority())
             .header(USER_AGENT, "skeg");
-        success(
-            self.pool
-                .call(&route, finish(request, Bytes::new())?, limits)
-                .await?,
-        )
+        let request = finish(request, Bytes::new())?;
+        success(self.pool.call(&route, request, limits).await?)
     }
 }
 
 fn finish(request: Builder, body: Bytes) -> Result<Request<Full<Bytes>>, EgressError> {
-    request
-        .header(ACCEPT, JSON)
-        .body(Full::new(body))
-        .map_err(|error| EgressError::Destination(error.to_string()))
+    Ok(request.header(ACCEPT, JSON).body(Full::new(body))?)
 }
 
 /// Returns the body of a 2xx response, and turns any other response into an error.
-pub(crate) fn success(answer: Response<Bytes>) -> Result<Bytes, EgressError> {
-    match answer.status() {
-        status if status.is_success() => Ok(answer.into_body()),
-        status => Err(EgressError::refused(status, answer.body())),
+pub(crate) fn success(response: Response<Bytes>) -> Result<Bytes, EgressError> {
+    match response.status() {
+        status if status.is_success() => Ok(response.into_body()),
+        status => Err(EgressError::refused(status, response.body())),
     }
 }

@@ -58,8 +58,9 @@ impl Connection {
         route: &Route,
         simulated: Option<&Simulated>,
     ) -> Result<Self, EgressError> {
-        let check = |host: &str| simulated.map_or(Ok(()), |simulated| simulated.check(host));
-        check(&route.host)?;
+        if let Some(simulated) = simulated {
+            simulated.check(&route.host)?;
+        }
         let tls = match &route.security {
             Security::Plain => None,
             Security::Unverified => Some(trust::client_config(None, route.identity.as_deref())?),
@@ -71,36 +72,17 @@ impl Connection {
         let tls = tls.map(Arc::new);
         let stream = match &route.proxy {
             Some(proxy) => through(proxy, route, tls.clone()).await?,
-            None => {
-                let unreachable = |source| EgressError::Connect {
-                    address: route.address(),
-                    source,
-                };
-                let addresses: Vec<_> = lookup_host((route.host.as_str(), route.port))
-                    .await
-                    .map_err(unreachable)?
-                    .collect();
-                if route.only_routable && !addresses.iter().all(|address| is_routable(address.ip()))
-                {
-                    return Err(EgressError::NotRoutable);
-                }
-                // Check the resolved addresses too, because a host name may lead to a simulated
-                // one.
-                for address in addresses.iter() {
-                    check(&address.ip().to_string())?;
-                }
-                dial(&*addresses).await.map_err(unreachable)?
-            }
+            None => direct(route, simulated).await?,
         };
         let Some(tls) = tls else {
             return Self::over(stream).await;
         };
         let secured = secure(stream, tls, &route.name).await;
-        Self::over(secured.map_err(|source| EgressError::Handshake {
+        let secured = secured.map_err(|source| EgressError::Handshake {
             name: route.authority(),
             source,
-        })?)
-        .await
+        })?;
+        Self::over(secured).await
     }
 
     /// Starts HTTP/1.1 on an established stream.
@@ -158,6 +140,28 @@ impl Connection {
                 (failure.into_error(), unsent)
             })
     }
+}
+
+/// Resolves the route's host, checks its addresses, and connects without a proxy.
+async fn direct(route: &Route, simulated: Option<&Simulated>) -> Result<Stream, EgressError> {
+    let unreachable = |source| EgressError::Connect {
+        address: route.address(),
+        source,
+    };
+    let addresses: Vec<_> = lookup_host((route.host.as_str(), route.port))
+        .await
+        .map_err(unreachable)?
+        .collect();
+    if route.only_routable && !addresses.iter().all(|address| is_routable(address.ip())) {
+        return Err(EgressError::NotRoutable);
+    }
+    // A host name may lead to a simulated address.
+    if let Some(simulated) = simulated {
+        for address in &addresses {
+            simulated.check(&address.ip().to_string())?;
+        }
+    }
+    dial(&*addresses).await.map_err(unreachable)
 }
 
 async fn dial(addresses: impl ToSocketAddrs) -> io::Result<Stream> {

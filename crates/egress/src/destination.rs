@@ -4,7 +4,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use skeg_object::{Status, Str, Value};
+use skeg_object::{Str, Value};
 use skeg_registry::{Collection, Object};
 use skeg_schema::View;
 use skeg_schema::api::admissionregistration::v1::WebhookClientConfig;
@@ -12,7 +12,7 @@ use skeg_schema::api::core::v1::Service;
 
 use crate::route::HTTPS_PORT;
 use crate::simulated::Simulated;
-use crate::{EgressError, NoEndpoints, Route, Security, endpoints};
+use crate::{DestinationError, EgressError, NoEndpoints, Route, Security, endpoints};
 
 /// A URL or a port of a Service, with the CA bundle that verifies the server there.
 #[derive(Clone, Debug)]
@@ -31,25 +31,6 @@ enum Target {
         port: u16,
         path: String,
     },
-}
-
-/// The reason why a Service gives no host to dial.
-#[derive(Debug, thiserror::Error)]
-enum ServiceError {
-    #[error("service {name:?} not found in the namespace {namespace:?}")]
-    NotFound { namespace: Str, name: Str },
-    #[error("{}", .0.message)]
-    Unreadable(Status),
-    #[error("service {0:?} is headless, and so has no address")]
-    Headless(Str),
-    #[error("no service port {port} found for service {name:?}")]
-    NoSuchPort { name: Str, port: u16 },
-}
-
-impl From<ServiceError> for EgressError {
-    fn from(error: ServiceError) -> Self {
-        Self::Destination(error.to_string())
-    }
 }
 
 impl Destination {
@@ -157,34 +138,38 @@ impl Destination {
     }
 }
 
-fn find_service(services: &Collection, namespace: &str, name: &str) -> Result<Value, ServiceError> {
+fn find_service(
+    services: &Collection,
+    namespace: &str,
+    name: &str,
+) -> Result<Value, DestinationError> {
     let key = format!("{}/{namespace}/{name}", services.prefix());
     let Some(record) = services.get(&key) else {
-        return Err(ServiceError::NotFound {
+        return Err(DestinationError::ServiceNotFound {
             namespace: namespace.into(),
             name: name.into(),
         });
     };
     Object::from(&*record)
         .tree()
-        .map_err(ServiceError::Unreadable)
+        .map_err(DestinationError::ServiceUnreadable)
 }
 
 /// Returns the host to dial for a port of a Service: its external name or its cluster IP.
-fn host_of(service: &Value, port: u16) -> Result<Str, ServiceError> {
+fn host_of(service: &Value, port: u16) -> Result<Str, DestinationError> {
     let spec = Service::of(service).spec();
     if spec.r#type() == "ExternalName" {
         return Ok(spec.external_name().get().into());
     }
     if spec.cluster_ip() == "None" {
-        return Err(ServiceError::Headless(service.name().into()));
+        return Err(DestinationError::Headless(service.name().into()));
     }
     let has_port = spec
         .ports()
         .iter()
         .any(|offered| offered.port().get() == i64::from(port));
     if !has_port {
-        return Err(ServiceError::NoSuchPort {
+        return Err(DestinationError::NoSuchPort {
             name: service.name().into(),
             port,
         });

@@ -66,20 +66,20 @@ impl NoEndpoints {
 pub(crate) fn slices_of(slices: &Collection, service: &Value) -> Vec<Value> {
     let snapshot = slices.snapshot();
     let prefix = format!("{}/{}/", slices.prefix(), service.namespace());
-let mut owned = Vec::new();
-for record in snapshot.range(&prefix, None) {
-let slice = Object::from(&**record);
-if slice.labels()["kubernetes.io/service-name"] != service.name() {
-continue;
-}
-match slice.tree() {
-Ok(slice) => owned.push(slice),
-Err(error) => {
-tracing::warn!(key = ?record.key, error = ?error.message, "cannot read an EndpointSlice");
-}
-}
-}
-owned
+    let mut owned = Vec::new();
+    for record in snapshot.range(&prefix, None) {
+        let slice = Object::from(&**record);
+        if slice.labels()["kubernetes.io/service-name"] != service.name() {
+            continue;
+        }
+        match slice.tree() {
+            Ok(slice) => owned.push(slice),
+            Err(error) => {
+                tracing::warn!(key = ?record.key, error = ?error.message, "cannot read an EndpointSlice");
+            }
+        }
+    }
+    owned
 }
 
 /// Picks a ready endpoint at random. Returns its address and its target port.
@@ -90,8 +90,11 @@ pub(crate) fn pick(
 ) -> Result<(Str, u16), NoEndpoints> {
     let namespace = service.namespace().into();
     let name = service.name().into();
-let ports = Service::of(service).spec().ports();
-let Some(offered) = ports.iter().find(|offered| offered.port().get() == i64::from(port)) else {
+    let ports = Service::of(service).spec().ports();
+    let Some(offered) = ports
+        .iter()
+        .find(|offered| offered.port().get() == i64::from(port))
+    else {
         return Err(NoEndpoints::Port {
             namespace,
             name,
@@ -99,26 +102,26 @@ let Some(offered) = ports.iter().find(|offered| offered.port().get() == i64::fro
         });
     };
     let slices = slices_of(slices, service);
-let port_name = offered.name().get();
+    let port_name = offered.name().get();
     if slices.is_empty() {
         return Err(NoEndpoints::Slices { namespace, name });
     }
     let mut ready = Vec::new();
     for slice in slices.iter().map(EndpointSlice::of) {
-let target = slice.ports().iter().find(|port| port.name() == port_name);
-let Some(number) = target.and_then(|port| u16::try_from(port.port().opt()?).ok()) else {
-continue;
-};
-for endpoint in slice.endpoints() {
-let is_ready = endpoint.conditions().ready().opt() != Some(false);
-if is_ready && let Some(address) = endpoint.addresses().strs().next() {
-ready.push((Str::from(address), number));
-}
-}
+        let target = slice.ports().iter().find(|port| port.name() == port_name);
+        let Some(number) = target.and_then(|port| u16::try_from(port.port().opt()?).ok()) else {
+            continue;
+        };
+        for endpoint in slice.endpoints() {
+            let is_ready = endpoint.conditions().ready().opt() != Some(false);
+            if is_ready && let Some(address) = endpoint.addresses().strs().next() {
+                ready.push((Str::from(address), number));
+            }
+        }
     }
     fastrand::choice(ready).ok_or_else(|| NoEndpoints::Addresses {
         namespace,
         name,
-port: port_name.into(),
+        port: port_name.into(),
     })
 }

@@ -5,16 +5,68 @@ use std::io;
 use std::time::Duration;
 
 use http::StatusCode;
+use skeg_object::{Status, Str};
+
+use crate::endpoints::NoEndpoints;
 
 /// The most bytes of an error response's body that are quoted in the error.
 const MAX_EXCERPT: usize = 256;
+
+/// The reason why there is no server to dial.
+#[derive(Debug, thiserror::Error)]
+pub enum DestinationError {
+    /// This URL is malformed, or has another scheme.
+    #[error("{0:?} is not an https URL")]
+    NotHttps(String),
+    /// This name cannot be sent in a `Host` header.
+    #[error("{0:?} is not a host name")]
+    NotAHostName(Str),
+    /// The proxy's URL in this setting is malformed. The URL is not quoted, as it may contain a
+    /// password.
+    #[error("{0} is not an http, https or socks5 URL")]
+    ProxyUrl(&'static str),
+    /// The Service does not exist.
+    #[error("service {name:?} not found in the namespace {namespace:?}")]
+    ServiceNotFound {
+        /// The Service's namespace.
+        namespace: Str,
+        /// The Service's name.
+        name: Str,
+    },
+    /// The stored Service cannot be parsed.
+    #[error("{}", .0.message)]
+    ServiceUnreadable(Status),
+    /// The Service of this name has no cluster IP.
+    #[error("service {0:?} is headless, and so has no address")]
+    Headless(Str),
+    /// The Service has no such port.
+    #[error("no service port {port} found for service {name:?}")]
+    NoSuchPort {
+        /// The Service's name.
+        name: Str,
+        /// The port number that was asked for.
+        port: u16,
+    },
+    /// The Service is dialled at its endpoints, and has no ready one.
+    #[error(transparent)]
+    NoEndpoints(#[from] NoEndpoints),
+    /// The server redirected more often than this limit allows.
+    #[error("there are more than {0} redirects")]
+    TooManyRedirects(usize),
+    /// The server redirected to this location, which is malformed or unsafe to follow.
+    #[error("a redirect to {0:?} is not followed")]
+    RedirectRefused(String),
+}
 
 /// The reason why an outbound request failed.
 #[derive(Debug, thiserror::Error)]
 pub enum EgressError {
     /// The URL is malformed, the Service cannot be resolved, or a redirect cannot be followed.
+    #[error(transparent)]
+    Destination(#[from] DestinationError),
+    /// The request could not be built, as its path or a header is malformed.
     #[error("{0}")]
-    Destination(String),
+    InvalidRequest(Box<dyn Error + Send + Sync>),
     /// The host is a simulated node, pod, Service or load balancer, so it was not dialled.
     #[error("{host} is {what}; no process is behind it, so Skeg does not dial it")]
     Simulated {
@@ -71,6 +123,9 @@ pub enum EgressError {
     /// The response body exceeds this size limit.
     #[error("the answer has more than {0} bytes")]
     TooLarge(usize),
+    /// The server responded to a probe with a status other than 2xx.
+    #[error("bad status {}", .0.as_u16())]
+    BadStatus(StatusCode),
     /// The server responded with a status other than 2xx.
     #[error("the answer has the status {status}: {excerpt:?}")]
     Refused {
@@ -81,21 +136,25 @@ pub enum EgressError {
     },
 }
 
+impl From<http::Error> for EgressError {
+    fn from(error: http::Error) -> Self {
+        Self::InvalidRequest(error.into())
+    }
+}
+
 impl EgressError {
     /// Describes an error response, quoting the start of its body.
     pub(crate) fn refused(status: StatusCode, answer: &[u8]) -> Self {
-        let excerpt = String::from_utf8_lossy(&answer[..answer.len().min(MAX_EXCERPT)])
-            .trim()
-            .to_owned();
+        let start = &answer[..answer.len().min(MAX_EXCERPT)];
+        let excerpt = String::from_utf8_lossy(start).trim().to_owned();
         Self::Refused { status, excerpt }
     }
 
     /// Describes a transport error together with its cause, which hyper's own message omits.
     pub(crate) fn broken(error: &dyn Error) -> Self {
-        Self::Broken(
-            error
-                .source()
-                .map_or_else(|| error.to_string(), |source| format!("{error}: {source}")),
-        )
+        Self::Broken(match error.source() {
+            Some(source) => format!("{error}: {source}"),
+            None => error.to_string(),
+        })
     }
 }

@@ -43,7 +43,7 @@ pub use self::configured::{Endpoint, HttpsClient};
 pub use self::connection::{Body, body_of};
 pub use self::destination::Destination;
 pub use self::endpoints::NoEndpoints;
-pub use self::error::EgressError;
+pub use self::error::{DestinationError, EgressError};
 use self::pool::Pool;
 pub use self::proxy::Proxy;
 pub use self::remote::{Kubeconfig, KubeconfigError, Remote, add_served};
@@ -107,7 +107,8 @@ impl Egress {
     /// Checks that a destination's Service exists and has a ready endpoint for the port. A URL or
     /// an ExternalName Service always passes.
     pub fn check_endpoints(&self, destination: &Destination) -> Result<(), NoEndpoints> {
-        destination.endpoint(&self.simulated).map(drop)
+        destination.endpoint(&self.simulated)?;
+        Ok(())
     }
 
     fn resolve(&self, destination: &Destination) -> Result<(Route, String), EgressError> {
@@ -115,8 +116,11 @@ impl Egress {
         if self.dials_endpoints {
             let endpoint = destination
                 .endpoint(&self.simulated)
-                .map_err(|why| EgressError::Destination(why.to_string()))?;
-            (route.host, route.port) = endpoint.unwrap_or((route.host, route.port));
+                .map_err(DestinationError::from)?;
+            if let Some((host, port)) = endpoint {
+                route.host = host;
+                route.port = port;
+            }
         }
         Ok((route, path))
     }
@@ -126,10 +130,14 @@ impl Egress {
     /// That holds for a Service that only simulated pods could serve, in a cluster without real
     /// nodes. In a sealed cluster it holds for every destination.
     pub fn is_simulated(&self, destination: &Destination) -> bool {
-        let service = || destination.service(&self.simulated.services);
-        self.seal().is_some()
-            || (self.simulated.is_whole_cluster()
-                && service().is_some_and(|service| self.simulated.is_simulated_service(&service)))
+        if self.seal().is_some() {
+            return true;
+        }
+        if !self.simulated.is_whole_cluster() {
+            return false;
+        }
+        let service = destination.service(&self.simulated.services);
+        service.is_some_and(|service| self.simulated.is_simulated_service(&service))
     }
 
     /// Resolves a destination to its current route, which has no client certificate.
@@ -146,9 +154,8 @@ impl Egress {
         request: Request<Bytes>,
         limits: Limits,
     ) -> Result<Response<Bytes>, EgressError> {
-        self.pool
-            .fetch(route, with_host(route, request)?.map(Full::new), limits)
-            .await
+        let request = with_host(route, request)?.map(Full::new);
+        self.pool.fetch(route, request, limits).await
     }
 
     /// Sends a request whose URI is only a path, and returns as soon as the response's headers
@@ -178,24 +185,18 @@ impl Egress {
     ) -> Result<Bytes, EgressError> {
         let (route, path) = self.resolve(destination)?;
         // Webhook servers read the `timeout` parameter to bound their own work.
-        let request = Request::post(format!(
-            "{}?timeout={}s",
-            clean_path(&path),
-            limits.time.as_secs()
-        ))
-        .header(
-            HOST,
-            if route.name == route.host {
-                route.url_authority()
-            } else {
-                route.authority()
-            },
-        )
-        .header(USER_AGENT, "kube-apiserver-admission")
-        .header(CONTENT_TYPE, JSON)
-        .header(ACCEPT, JSON)
-        .body(Full::new(body))
-        .map_err(|error| EgressError::Destination(error.to_string()))?;
+        let uri = format!("{}?timeout={}s", clean_path(&path), limits.time.as_secs());
+        let host = if route.name == route.host {
+            route.url_authority()
+        } else {
+            route.authority()
+        };
+        let request = Request::post(uri)
+            .header(HOST, host)
+            .header(USER_AGENT, "kube-apiserver-admission")
+            .header(CONTENT_TYPE, JSON)
+            .header(ACCEPT, JSON)
+            .body(Full::new(body))?;
         configured::success(self.pool.call(&route, request, limits).await?)
     }
 }
@@ -216,10 +217,8 @@ fn clean_path(path: &str) -> String {
 
 /// Adds the route's `Host` header, unless the request has one.
 fn with_host<B>(route: &Route, mut request: Request<B>) -> Result<Request<B>, EgressError> {
-    let malformed = |_| EgressError::Destination(format!("{:?} is not a host name", route.name));
-    request
-        .headers_mut()
-        .entry(HOST)
-        .or_insert(route.authority().try_into().map_err(malformed)?);
+    let malformed = |_| DestinationError::NotAHostName(route.name.clone());
+    let host = route.authority().try_into().map_err(malformed)?;
+    request.headers_mut().entry(HOST).or_insert(host);
     Ok(request)
 }

@@ -47,9 +47,9 @@ impl Pool {
         let exchange = async {
             let (connection, response) = self.send(route, request).await?;
             let (head, body) = response.into_parts();
-            let answer = read(body, limits.max_response_bytes).await?;
+            let body = read(body, limits.max_response_bytes).await?;
             self.put(route.clone(), connection);
-            Ok(Response::from_parts(head, answer))
+            Ok(Response::from_parts(head, body))
         };
         timeout(limits.time, exchange)
             .await
@@ -72,21 +72,19 @@ impl Pool {
         let is_upgrade = request.headers().contains_key(http::header::UPGRADE);
         if !is_upgrade && let Some(mut connection) = self.take(route) {
             let (head, body) = request.into_parts();
-            let spare = (head.method.is_safe() && body.is_end_stream()).then(|| head.clone());
+            let is_repeatable = head.method.is_safe() && body.is_end_stream();
+            let spare_head = is_repeatable.then(|| head.clone());
             request = match connection.try_send(Request::from_parts(head, body)).await {
                 Ok(response) => return Ok(self.keep_after(route, connection, response)),
-                Err((error, unsent)) => unsent
-                    .or_else(|| {
-                        spare.map(|head| Request::from_parts(head, body_of(Full::default())))
-                    })
-                    .ok_or_else(|| EgressError::broken(&error))?,
+                Err((_, Some(unsent))) => unsent,
+                Err((error, None)) => {
+                    let head = spare_head.ok_or_else(|| EgressError::broken(&error))?;
+                    Request::from_parts(head, body_of(Full::default()))
+                }
             };
         }
-        let opened = timeout(
-            connect_timeout,
-            Connection::open(route, self.simulated.as_deref()),
-        )
-        .await;
+        let open = Connection::open(route, self.simulated.as_deref());
+        let opened = timeout(connect_timeout, open).await;
         let mut connection = opened.map_err(|_| EgressError::Timeout(connect_timeout))??;
         let response = connection
             .try_send(request)
@@ -137,9 +135,12 @@ impl Pool {
     fn take(&self, route: &Route) -> Option<Connection> {
         let mut idle = self.idle.lock();
         let connections = idle.get_mut(route)?;
-        std::iter::from_fn(|| connections.pop())
-            .map(|(connection, _)| connection)
-            .find(|found| !found.is_closed())
+        while let Some((connection, _)) = connections.pop() {
+            if !connection.is_closed() {
+                return Some(connection);
+            }
+        }
+        None
     }
 
     fn put(self: &Arc<Self>, route: Route, connection: Connection) {

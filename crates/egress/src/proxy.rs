@@ -8,7 +8,7 @@ use percent_encoding::percent_decode_str;
 use skeg_kinds::net::Cidr;
 use skeg_object::Str;
 
-use crate::EgressError;
+use crate::{DestinationError, EgressError};
 
 /// An HTTP, HTTPS or SOCKS5 proxy.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -30,20 +30,22 @@ pub(crate) enum Protocol {
 impl Proxy {
     /// Parses a proxy's URL. An error names the `setting` that the URL came from, and does not
     /// quote the URL, which may contain a password.
-    pub(crate) fn parse(url: &str, setting: &str) -> Result<Self, EgressError> {
-        let malformed =
-            || EgressError::Destination(format!("{setting} is not an http, https or socks5 URL"));
+    pub(crate) fn parse(url: &str, setting: &'static str) -> Result<Self, EgressError> {
+        let malformed = || EgressError::from(DestinationError::ProxyUrl(setting));
         let (scheme, rest) = url.split_once("://").unwrap_or(("http", url));
-        let (protocol, usual_port) = match scheme.to_ascii_lowercase().as_str() {
+        let (protocol, default_port) = match scheme.to_ascii_lowercase().as_str() {
             "http" => (Protocol::Http, 80),
             "https" => (Protocol::Https, 443),
             "socks5" | "socks5h" => (Protocol::Socks5, 1080),
             _ => return Err(malformed()),
         };
-        let (login, place) = rest
-            .rsplit_once('@')
-            .map_or((None, rest), |(login, place)| (Some(login), place));
-        let uri: Uri = format!("http://{place}").parse().map_err(|_| malformed())?;
+        let (login, address) = match rest.rsplit_once('@') {
+            Some((login, address)) => (Some(login), address),
+            None => (None, rest),
+        };
+        let uri: Uri = format!("http://{address}")
+            .parse()
+            .map_err(|_| malformed())?;
         let host = uri
             .host()
             .filter(|host| !host.is_empty())
@@ -56,7 +58,7 @@ impl Proxy {
         Ok(Self {
             protocol,
             host: host.trim_matches(['[', ']']).into(),
-            port: uri.port_u16().unwrap_or(usual_port),
+            port: uri.port_u16().unwrap_or(default_port),
             login,
         })
     }
@@ -114,10 +116,10 @@ fn covers(entry: &str, host: &str, port: u16) -> bool {
     if let Some(range) = Cidr::parse(entry) {
         return address.is_some_and(|address| range.offset(address).is_some());
     }
-    let listed = match entry
-        .rsplit_once(':')
-        .filter(|_| entry.parse::<IpAddr>().is_err())
-    {
+    // The colons in a bare IPv6 address do not introduce a port.
+    let is_bare_address = entry.parse::<IpAddr>().is_ok();
+    let listed = match entry.rsplit_once(':') {
+        Some(_) if is_bare_address => entry,
         Some((listed, listed_port)) if listed_port.parse() == Ok(port) => {
             listed.trim_matches(['[', ']'])
         }

@@ -26,6 +26,7 @@ use skeg_client::{
     Connection, Identity, Informer, Operation, PatchType, Request, Resource, Result, Transport,
 };
 use skeg_object::{Status, Value, join_api_version, json, value};
+use skeg_schema::api::meta::v1 as meta;
 
 pub use self::kubeconfig::{Kubeconfig, KubeconfigError};
 use crate::call::{MAX_RETRIES, retry_after};
@@ -38,7 +39,7 @@ const LIMITS: Limits = Limits {
     max_response_bytes: 256 << 20,
 };
 /// The number of objects in a page of a list.
-const PAGE: usize = 500;
+const PAGE_SIZE: usize = 500;
 const DISCOVERY: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
@@ -92,17 +93,14 @@ impl Remote {
         let path = path_of(resource, namespace, "", "");
         let mut token = String::new();
         loop {
-            let mut page = self
-                .get(
-                    &format!("{path}?limit={PAGE}&continue={}", escape(&token)),
-                    JSON,
-                )
-                .await?;
+            let page_path = format!("{path}?limit={PAGE_SIZE}&continue={}", escape(&token));
+            let mut page = self.get(&page_path, JSON).await?;
             for item in page.entry("items").as_list_mut().into_iter().flatten() {
                 set_type(item, resource);
                 take(item.take());
             }
-            page["metadata"]["continue"].text().clone_into(&mut token);
+            let metadata = meta::ListMeta::of(&page["metadata"]);
+            metadata.r#continue().get().clone_into(&mut token);
             if token.is_empty() {
                 return Ok(page.resource_version().to_owned());
             }
@@ -136,11 +134,9 @@ impl Remote {
     ) -> Result<(Link, Response<Incoming>), EgressError> {
         let mut retries = 0;
         loop {
-            let request = self
+            let mut request = self
                 .request(Method::GET, path, accept)
-                .body(Full::default());
-            let mut request =
-                request.map_err(|error| EgressError::Destination(error.to_string()))?;
+                .body(Full::default())?;
             let route = self.target.add_credentials(&mut request).await?;
             let mut link = Link::open(&route, None).await?;
             let response = link
@@ -148,11 +144,9 @@ impl Remote {
                 .await
                 .map_err(|error| EgressError::broken(&error))?;
             self.target.on_response(response.status()).await;
-            match retry_after(response.status(), response.headers())
-                .filter(|_| retries < MAX_RETRIES)
-            {
-                Some(pause) => tokio::time::sleep(pause).await,
-                None => return Ok((link, response)),
+            match retry_after(response.status(), response.headers()) {
+                Some(pause) if retries < MAX_RETRIES => tokio::time::sleep(pause).await,
+                _ => return Ok((link, response)),
             }
             retries += 1;
         }
@@ -168,16 +162,15 @@ impl Remote {
         let request = request.body(Full::new(body)).map_err(Status::bad_request)?;
         let response = self.target.call(&self.pool, request, LIMITS).await?;
         let code = response.status();
-        let answer = response.into_body();
-        match json::parse(&answer) {
-            parsed if code.is_success() => parsed.map_err(Status::internal),
-            Ok(status) if status.kind() == "Status" => Err(failure(code, &status)),
-            _ => Err(Status::new(
-                code.as_u16(),
-                "",
-                EgressError::refused(code, &answer),
-            )),
+        let body = response.into_body();
+        let parsed = json::parse(&body);
+        if code.is_success() {
+            return parsed.map_err(Status::internal);
         }
+        Err(match parsed {
+            Ok(status) if status.kind() == "Status" => failure(code, &status),
+            _ => Status::new(code.as_u16(), "", EgressError::refused(code, &body)),
+        })
     }
 }
 
@@ -225,12 +218,10 @@ impl Transport for Remote {
             identity.field_manager
         );
         let body = body.map(|body| json::to_vec(&body)).unwrap_or_default();
-        self.exchange(
-            self.request(method, &path, JSON)
-                .header(CONTENT_TYPE, media_type),
-            body.into(),
-        )
-        .await
+        let request = self
+            .request(method, &path, JSON)
+            .header(CONTENT_TYPE, media_type);
+        self.exchange(request, body.into()).await
     }
 
     fn informer(&self, resource: &Resource) -> Informer {
@@ -314,12 +305,13 @@ fn path_of(resource: &Resource, namespace: &str, name: &str, subresource: &str) 
     } else {
         "namespaces"
     };
-    let steps = [scope, namespace, &resource.plural, name, subresource]
-        .into_iter()
-        .filter(|step| !step.is_empty());
-    steps.fold(format!("/{root}/{}", resource.api_version), |path, step| {
-        format!("{path}/{}", escape(step))
-    })
+    let mut path = format!("/{root}/{}", resource.api_version);
+    for segment in [scope, namespace, &resource.plural, name, subresource] {
+        if !segment.is_empty() {
+            path = format!("{path}/{}", escape(segment));
+        }
+    }
+    path
 }
 
 fn media_type_of(patch_type: PatchType) -> &'static str {
@@ -333,20 +325,15 @@ fn media_type_of(patch_type: PatchType) -> &'static str {
 
 /// Converts the Status object in an error response to an error.
 fn failure(code: StatusCode, status: &Value) -> Status {
-    let causes = status["details"]["causes"].items().iter();
-    let causes = causes.map(|cause| {
+    let status = meta::Status::of(status);
+    let causes = status.details().causes().iter().map(|cause| {
         skeg_object::Cause::new(
-            cause["reason"].text(),
-            cause["message"].text(),
-            cause["field"].text(),
+            cause.reason().get(),
+            cause.message().get(),
+            cause.field().get(),
         )
     });
-    Status::new(
-        code.as_u16(),
-        status["reason"].text(),
-        status["message"].text(),
-    )
-    .caused_by(causes)
+    Status::new(code.as_u16(), status.reason().get(), status.message().get()).caused_by(causes)
 }
 
 impl From<EgressError> for Status {

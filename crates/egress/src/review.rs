@@ -16,7 +16,7 @@ use crate::{EgressError, Endpoint, KubeconfigError, Limits};
 
 /// The default timeout of one request to a webhook.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_ANSWER_SIZE: usize = 1 << 20;
+const MAX_RESPONSE_BYTES: usize = 1 << 20;
 /// The backoff before each retry, in milliseconds.
 const BACKOFF_MILLIS: [u64; 4] = [500, 750, 1125, 1688];
 
@@ -34,10 +34,11 @@ impl std::str::FromStr for ReviewVersion {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        [Self::V1, Self::V1beta1]
-            .into_iter()
-            .find(|version| version.name() == text)
-            .ok_or("give v1 or v1beta1")
+        match text {
+            "v1" => Ok(Self::V1),
+            "v1beta1" => Ok(Self::V1beta1),
+            _ => Err("give v1 or v1beta1"),
+        }
     }
 }
 
@@ -96,7 +97,7 @@ impl WebhookClient {
             endpoint: Endpoint::load(kubeconfig)?,
             limits: Limits {
                 time,
-                max_response_bytes: MAX_ANSWER_SIZE,
+                max_response_bytes: MAX_RESPONSE_BYTES,
             },
             version,
         })
@@ -141,6 +142,7 @@ impl WebhookClient {
 fn is_transient(error: &EgressError) -> bool {
     match error {
         EgressError::Refused { status, .. } => matches!(status.as_u16(), 429 | 500 | 504),
-        other => matches!(other, EgressError::Broken(_)),
+        EgressError::Broken(_) => true,
+        _ => false,
     }
 }

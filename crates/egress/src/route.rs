@@ -6,7 +6,7 @@ use std::sync::Arc;
 use http::Uri;
 use skeg_object::Str;
 
-use crate::{EgressError, Proxy};
+use crate::{DestinationError, EgressError, Proxy};
 
 pub(crate) const HTTPS_PORT: u16 = 443;
 
@@ -58,7 +58,7 @@ impl Route {
     /// Parses an `https` URL into a route and a path. The route uses the proxy that the environment
     /// names, if any.
     pub(crate) fn to_url(url: &str, roots: Arc<[u8]>) -> Result<(Self, String), EgressError> {
-        let malformed = || EgressError::Destination(format!("{url:?} is not an https URL"));
+        let malformed = || DestinationError::NotHttps(url.to_owned());
         let uri = url
             .parse::<Uri>()
             .ok()
@@ -83,12 +83,11 @@ impl Route {
     /// some servers do not recognize their name with it.
     pub(crate) fn url_authority(&self) -> String {
         let address = self.address();
-        let is_usual = self.port == HTTPS_PORT && self.security != Security::Plain;
-        address
-            .rsplit_once(':')
-            .filter(|_| is_usual)
-            .map_or(address.as_str(), |(host, _)| host)
-            .to_owned()
+        let is_default_port = self.port == HTTPS_PORT && self.security != Security::Plain;
+        match address.rsplit_once(':') {
+            Some((host, _)) if is_default_port => host.to_owned(),
+            _ => address,
+        }
     }
 
     /// Returns the `host:port` that is dialled.

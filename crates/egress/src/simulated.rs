@@ -3,8 +3,6 @@
 //! No process of the cluster listens there, but an unrelated machine on the host's network might,
 //! so they must never be dialled.
 
-use std::net::IpAddr;
-
 use skeg_kinds::net::{Cidr, parse_ip};
 use skeg_kinds::simulation::{BALANCER_RANGES, is_reserved, is_simulated};
 use skeg_object::{Str, Value};
@@ -35,8 +33,12 @@ pub(crate) struct SimulatedNode {
     is_reserved: bool,
 }
 
-fn machine(tree: Value) -> Option<SimulatedNode> {
-    let node = is_simulated(&tree).then(|| Node::of(&tree))?;
+/// Reads a Node's addresses, if it is simulated.
+fn simulated_node(tree: Value) -> Option<SimulatedNode> {
+    if !is_simulated(&tree) {
+        return None;
+    }
+    let node = Node::of(&tree);
     Some(SimulatedNode {
         name: tree.name().into(),
         addresses: node
@@ -58,7 +60,7 @@ fn machine(tree: Value) -> Option<SimulatedNode> {
 impl Simulated {
     pub(crate) fn new(store: &Store) -> Self {
         Self {
-            nodes: Cache::new(store, "", "nodes", machine),
+            nodes: Cache::new(store, "", "nodes", simulated_node),
             services: collection_of(store, "", "services"),
             slices: collection_of(store, "discovery.k8s.io", "endpointslices"),
             seal: None,
@@ -83,13 +85,13 @@ impl Simulated {
         if self.nodes.list("").iter().all(|node| node.is_none()) {
             return Ok(());
         }
-        let what = self.identify(host).or_else(|| self.service_at(host));
-        what.map_or(Ok(()), |what| {
-            Err(EgressError::Simulated {
+        match self.identify(host).or_else(|| self.service_at(host)) {
+            Some(what) => Err(EgressError::Simulated {
                 host: host.to_owned(),
                 what,
-            })
-        })
+            }),
+            None => Ok(()),
+        }
     }
 
     /// Describes the simulated node, pod or load balancer that has this address, if there is one.
@@ -97,37 +99,41 @@ impl Simulated {
         let nodes = self.nodes.list("");
         let address = parse_ip(host).map(|address| address.to_canonical());
         let is_in = |ranges: &[Cidr]| {
-            address.is_some_and(|it| ranges.iter().any(|range| range.offset(it).is_some()))
+            address.is_some_and(|ip| ranges.iter().any(|range| range.offset(ip).is_some()))
         };
-        let is_host =
-            |own: &Str| own == host || address.is_some_and(|it: IpAddr| parse_ip(own) == Some(it));
-        let on_node = nodes
-            .iter()
-            .filter_map(|node| node.as_ref().as_ref())
-            .find_map(|node| {
-                if node.addresses.iter().any(is_host) {
-                    Some(format!("the simulated node {}", node.name))
-                } else {
-                    is_in(&node.pod_ranges)
-                        .then(|| format!("a pod's address on the simulated node {}", node.name))
-                }
-            });
-        on_node.or_else(|| is_in(&BALANCER_RANGES).then(|| "a simulated load balancer".to_owned()))
+        let is_host = |own: &Str| own == host || (address.is_some() && parse_ip(own) == address);
+        for node in nodes.iter() {
+            let Some(node) = node.as_ref() else {
+                continue;
+            };
+            if node.addresses.iter().any(is_host) {
+                return Some(format!("the simulated node {}", node.name));
+            }
+            if is_in(&node.pod_ranges) {
+                return Some(format!(
+                    "a pod's address on the simulated node {}",
+                    node.name
+                ));
+            }
+        }
+        is_in(&BALANCER_RANGES).then(|| "a simulated load balancer".to_owned())
     }
 
     /// Describes the Service that has this cluster IP, if only simulated pods serve it.
     fn service_at(&self, host: &str) -> Option<String> {
         let snapshot = self.services.snapshot();
         let address = parse_ip(host)?.to_canonical();
-        let mut services = snapshot
-            .iter()
-            .filter_map(|record| Object::from(&**record).tree().ok());
-        let has_address = |it: &Value| {
-            Service::of(it)
-                .spec()
-                .cluster_ips()
-                .strs()
-                .any(|ip| parse_ip(ip) == Some(address))
+        let mut services = snapshot.iter().filter_map(|record| {
+            Object::from(&**record)
+.tree()
+.inspect_err(|error| {
+tracing::warn!(key = ?record.key, error = ?error.message, "cannot read a Service");
+})
+.ok()
+        });
+        let has_address = |service: &Value| {
+            let cluster_ips = Service::of(service).spec().cluster_ips();
+            cluster_ips.strs().any(|ip| parse_ip(ip) == Some(address))
         };
         let service = services
             .find(has_address)
@@ -146,13 +152,16 @@ impl Simulated {
         let endpoints = slices
             .iter()
             .flat_map(|slice| EndpointSlice::of(slice).endpoints());
-        match endpoints
-            .filter_map(|endpoint| self.is_simulated_endpoint(endpoint))
-            .reduce(|all, one| all && one)
-        {
-            Some(all) => all,
-            None => !Service::of(service).spec().selector().is_empty() && self.is_whole_cluster(),
+        let mut has_endpoints = false;
+        for endpoint in endpoints {
+            match self.is_simulated_endpoint(endpoint) {
+                Some(true) => has_endpoints = true,
+                Some(false) => return false,
+                None => {}
+            }
         }
+        let has_selector = !Service::of(service).spec().selector().is_empty();
+        has_endpoints || (has_selector && self.is_whole_cluster())
     }
 
     /// Whether an endpoint is simulated. Returns `None` if its node no longer exists.

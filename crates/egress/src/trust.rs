@@ -51,32 +51,35 @@ pub fn client_config(
 
 /// Checks that `pem` holds a root certificate or, if it is empty, that the system has some.
 pub fn check_roots(pem: &[u8]) -> Result<(), EgressError> {
-    load_roots(pem).map(drop)
+    load_roots(pem)?;
+    Ok(())
 }
 
 /// Checks that `pem` holds a certificate and its matching key.
 pub fn check_identity(pem: &[u8]) -> Result<(), EgressError> {
-    client_config(None, Some(pem)).map(drop)
+    client_config(None, Some(pem))?;
+    Ok(())
 }
 
 fn load_roots(bundle: &[u8]) -> Result<Roots, EgressError> {
-    let (roots, if_empty) = match bundle {
-        [] => (
-            SYSTEM_ROOTS.clone(),
-            "there is no caBundle, and this machine has no roots of its own",
-        ),
-        _ => {
-            let listed = CertificateDer::pem_slice_iter(bundle)
-                .flatten()
-                .filter(x509::is_certificate);
-            (listed.collect(), "the caBundle holds no certificate in PEM")
+    if bundle.is_empty() {
+        if SYSTEM_ROOTS.is_empty() {
+            return Err(EgressError::Roots(
+                "there is no caBundle, and this machine has no roots of its own",
+            ));
         }
-    };
-    if roots.is_empty() {
-        Err(EgressError::Roots(if_empty))
-    } else {
-        Ok(roots)
+        return Ok(SYSTEM_ROOTS.clone());
     }
+    let roots: Roots = CertificateDer::pem_slice_iter(bundle)
+        .flatten()
+        .filter(x509::is_certificate)
+        .collect();
+    if roots.is_empty() {
+        return Err(EgressError::Roots(
+            "the caBundle holds no certificate in PEM",
+        ));
+    }
+    Ok(roots)
 }
 
 #[derive(Debug)]

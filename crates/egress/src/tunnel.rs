@@ -74,16 +74,10 @@ impl Proxy {
         match (receive(stream).await?, &self.login) {
             ([socks::VERSION, socks::NO_LOGIN], _) => Ok(()),
             ([socks::VERSION, socks::PASSWORD], Some((user, password))) => {
-                send(
-                    stream,
-                    &[
-                        vec![socks::PASSWORD_VERSION],
-                        with_length(user)?,
-                        with_length(password)?,
-                    ]
-                    .concat(),
-                )
-                .await?;
+                let mut login = vec![socks::PASSWORD_VERSION];
+                login.extend(with_length(user)?);
+                login.extend(with_length(password)?);
+                send(stream, &login).await?;
                 match receive(stream).await? {
                     [_, socks::SUCCESS] => Ok(()),
                     _ => Err(io::Error::other("it refuses the user name and password")),
@@ -102,16 +96,10 @@ async fn socks_connect(stream: &mut Stream, route: &Route) -> io::Result<()> {
         Ok(IpAddr::V6(address)) => (socks::IPV6, address.octets().to_vec()),
         Err(_) => (socks::NAME, with_length(&route.host)?),
     };
-    send(
-        stream,
-        &[
-            &[socks::VERSION, socks::CONNECT, 0, kind],
-            &host[..],
-            &route.port.to_be_bytes(),
-        ]
-        .concat(),
-    )
-    .await?;
+    let mut request = vec![socks::VERSION, socks::CONNECT, 0, kind];
+    request.extend(host);
+    request.extend(route.port.to_be_bytes());
+    send(stream, &request).await?;
     // The reply ends with the proxy's own address and port, which are read and discarded.
     let address_length = match receive(stream).await? {
         [_, socks::SUCCESS, _, socks::IPV4] => 4,
@@ -124,10 +112,8 @@ async fn socks_connect(stream: &mut Stream, route: &Route) -> io::Result<()> {
             )));
         }
     };
-    stream
-        .read_exact(&mut vec![0; address_length + 2])
-        .await
-        .map(drop)
+    stream.read_exact(&mut vec![0; address_length + 2]).await?;
+    Ok(())
 }
 
 /// Encodes a string for SOCKS5, with a length byte in front.

@@ -30,11 +30,11 @@ impl TokenAuthenticator for BootstrapTokens {
         let Some(secret) = look_up(&self.0, NAMESPACE, &token.secret_name()) else {
             return Ok(None);
         };
-let secret = secret.tree().map_err(|error| {
-tracing::warn!(error = ?error.message, "cannot read the Secret of a bootstrap token");
-Rejected::because("the Secret of the bootstrap token cannot be read")
-})?;
-let user = token.user(&secret, Time::now())?;
+        let secret = secret.tree().map_err(|error| {
+            tracing::warn!(error = ?error.message, "cannot read the Secret of a bootstrap token");
+            Rejected::because("the Secret of the bootstrap token cannot be read")
+        })?;
+        let user = token.user(&secret, Time::now())?;
         Ok(Some(TokenIdentity::new(user, Vec::new())))
     }
 }

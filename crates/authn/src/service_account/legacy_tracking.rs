@@ -23,8 +23,8 @@ pub(super) fn date_of(time: Time) -> String {
 /// Returns the ConfigMap with today's date if it is missing or has no valid date, and otherwise
 /// `None`.
 pub fn repair(registry: &Registry) -> Result<Option<Value>> {
-let config_maps = collection_of(registry.store(), "", "configmaps");
-let mut config_map = match look_up(&config_maps, NAMESPACE, NAME) {
+    let config_maps = collection_of(registry.store(), "", "configmaps");
+    let mut config_map = match look_up(&config_maps, NAMESPACE, NAME) {
         Some(stored) => stored.tree()?,
         None => {
             value!({
@@ -34,7 +34,10 @@ let mut config_map = match look_up(&config_maps, NAMESPACE, NAME) {
             })
         }
     };
-    let since = ConfigMap::of(&config_map).data().text("since").unwrap_or_default();
+    let since = ConfigMap::of(&config_map)
+        .data()
+        .text("since")
+        .unwrap_or_default();
     if format!("{since}T00:00:00Z").parse::<Time>().is_ok() {
         return Ok(None);
     }

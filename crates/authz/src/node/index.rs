@@ -22,7 +22,7 @@ pub(super) enum VertexType {
     Pod,
     Secret,
     ConfigMap,
-ServiceAccount,
+    ServiceAccount,
     PersistentVolumeClaim,
     /// A PersistentVolume.
     Volume,
@@ -41,13 +41,13 @@ fn key(namespace: &str, name: &str) -> Key {
 
 /// Parses a stored object. One that cannot be parsed is logged, and relates nothing to any node.
 fn parse(object: &Object) -> Option<Value> {
-match object.tree() {
-Ok(tree) => Some(tree),
-Err(error) => {
-tracing::warn!(error = ?error.message, "the Node authorizer cannot read an object");
-None
-}
-}
+    match object.tree() {
+        Ok(tree) => Some(tree),
+        Err(error) => {
+            tracing::warn!(error = ?error.message, "the Node authorizer cannot read an object");
+            None
+        }
+    }
 }
 
 /// The relations between nodes and other objects.
@@ -83,20 +83,22 @@ impl Graph {
         namespace: &str,
         name: &str,
     ) -> bool {
-let is_placed = |collection| {
-look_up(collection, namespace, name).is_some_and(|object| object.field(NODE_FIELD) == node)
-};
-let read = |collection| parse(&look_up(collection, namespace, name)?);
+        let is_placed = |collection| {
+            look_up(collection, namespace, name)
+                .is_some_and(|object| object.field(NODE_FIELD) == node)
+        };
+        let read = |collection| parse(&look_up(collection, namespace, name)?);
         let is_needed =
             |vertex_type, object: &Key| self.pods_by_node.read().need(node, vertex_type, object);
         match vertex_type {
             VertexType::Pod => is_placed(&self.pods),
             VertexType::ResourceSlice => is_placed(&self.slices),
-VertexType::Attachment => read(&self.attachments)
-.is_some_and(|attachment| VolumeAttachment::of(&attachment).spec().node_name() == node),
-VertexType::Volume => read(&self.volumes)
-.and_then(|volume| claim_of(&volume))
-.is_some_and(|claim| is_needed(VertexType::PersistentVolumeClaim, &claim)),
+            VertexType::Attachment => read(&self.attachments).is_some_and(|attachment| {
+                VolumeAttachment::of(&attachment).spec().node_name() == node
+            }),
+            VertexType::Volume => read(&self.volumes)
+                .and_then(|volume| claim_of(&volume))
+                .is_some_and(|claim| is_needed(VertexType::PersistentVolumeClaim, &claim)),
             _ if is_needed(vertex_type, &key(namespace, name)) => true,
             VertexType::Secret => {
                 let claims = self.pods_by_node.read().claims(node);
@@ -124,10 +126,10 @@ struct ScheduledPod {
 
 impl ScheduledPod {
     fn needs(&self) -> &[(VertexType, Str)] {
-self.needs.get_or_init(|| match parse(&self.pod) {
-Some(pod) => needs_of(&pod).into_iter().collect(),
-None => Box::default(),
-})
+        self.needs.get_or_init(|| match parse(&self.pod) {
+            Some(pod) => needs_of(&pod).into_iter().collect(),
+            None => Box::default(),
+        })
     }
 }
 
@@ -232,10 +234,10 @@ impl VolumeSecrets {
 
 impl Index for VolumeSecrets {
     fn replace(&mut self, _: usize, _: (&str, &str), old: Option<Object>, new: Option<Object>) {
-let entries = |volume: Option<Object>| match volume.as_ref().and_then(parse) {
-Some(volume) => secrets_of(&volume),
-None => Vec::new(),
-};
+        let entries = |volume: Option<Object>| match volume.as_ref().and_then(parse) {
+            Some(volume) => secrets_of(&volume),
+            None => Vec::new(),
+        };
         for entry in entries(old) {
             self.0.remove(&entry);
         }

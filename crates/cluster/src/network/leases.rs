@@ -18,12 +18,12 @@ pub(super) const RENEWAL_INTERVAL: Duration = Duration::from_secs(5);
 pub(super) fn holders(store: &Store) -> BTreeSet<IpAddr> {
     let leases = store.collection(MASTER_LEASES).snapshot();
     let addresses = leases.iter().filter_map(|record| {
-let lease = Object::from(&**record)
-.tree()
-.inspect_err(|error| {
-tracing::warn!(error = ?error.message, "cannot read the lease of an API server");
-})
-.ok()?;
+        let lease = Object::from(&**record)
+            .tree()
+            .inspect_err(|error| {
+                tracing::warn!(error = ?error.message, "cannot read the lease of an API server");
+            })
+            .ok()?;
         let address = Endpoints::of(&lease).subsets().at(0).addresses().at(0);
         address.ip().get().parse().ok()
     });

@@ -42,29 +42,35 @@ impl Remote {
         path: &str,
         out: &mut impl Write,
     ) -> Result<(), Box<dyn std::error::Error>> {
-        let late = |_| EgressError::Timeout(LIMITS.time);
+        let timed_out = |_| EgressError::Timeout(LIMITS.time);
         let (_link, response) = timeout(LIMITS.time, self.open(path, "*/*"))
             .await
-            .map_err(late)??;
+            .map_err(timed_out)??;
         let (head, mut body) = response.into_parts();
-        let mut refusal = Vec::new();
-        while let Some(frame) = timeout(LIMITS.time, body.frame()).await.map_err(late)? {
+        let mut error_body = Vec::new();
+        while let Some(frame) = timeout(LIMITS.time, body.frame())
+            .await
+            .map_err(timed_out)?
+        {
             let data = frame
                 .map_err(|error| EgressError::broken(&error))?
                 .into_data()
                 .unwrap_or_default();
-            match head.status.is_success() {
-                true => out
-                    .write_all(&data)
-                    .map_err(|error| format!("cannot write the answer: {error}"))?,
-                false if refusal.len() < MAX_STATUS_BYTES => refusal.extend(data),
-                false => break,
+            if head.status.is_success() {
+                out.write_all(&data)
+                    .map_err(|error| format!("cannot write the answer: {error}"))?;
+            } else if error_body.len() < MAX_STATUS_BYTES {
+                error_body.extend(data);
+            } else {
+                break;
             }
         }
-        match json::parse(&refusal) {
-            _ if head.status.is_success() => Ok(()),
+        if head.status.is_success() {
+            return Ok(());
+        }
+        match json::parse(&error_body) {
             Ok(status) if status.kind() == "Status" => Err(status["message"].text().into()),
-            _ => Err(EgressError::refused(head.status, &refusal).into()),
+            _ => Err(EgressError::refused(head.status, &error_body).into()),
         }
     }
 }

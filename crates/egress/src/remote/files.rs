@@ -56,12 +56,10 @@ fn read(path: &Path) -> Result<Value, ConfigError> {
         }
     };
     for (list, kind) in [("clusters", "cluster"), ("users", "user")] {
-        for entry in config
-            .get_mut(list)
-            .and_then(Value::as_list_mut)
-            .into_iter()
-            .flatten()
-        {
+        let Some(entries) = config.get_mut(list).and_then(Value::as_list_mut) else {
+            continue;
+        };
+        for entry in entries {
             let settings = entry.entry(kind);
             for key in FILE_SETTINGS {
                 make_absolute(settings.get_mut(key));
@@ -85,19 +83,17 @@ pub(super) fn named<'a>(
     name: &Value,
 ) -> Result<&'a Value, ConfigError> {
     let entries = config[format!("{kind}s").as_str()].items();
-    match entries
-        .iter()
-        .find(|entry| entry["name"].text() == name.text())
-    {
-        Some(entry) => Ok(&entry[kind]),
-        None if name.text().is_empty() || (kind == "user" && entries.is_empty()) => {
-            Ok(&Value::Null)
-        }
-        None => Err(ConfigError::Missing {
-            kind,
-            name: name.text().to_owned(),
-        }),
+    let name = name.text();
+    if let Some(entry) = entries.iter().find(|entry| entry["name"].text() == name) {
+        return Ok(&entry[kind]);
     }
+    if name.is_empty() || (kind == "user" && entries.is_empty()) {
+        return Ok(&Value::Null);
+    }
+    Err(ConfigError::Missing {
+        kind,
+        name: name.to_owned(),
+    })
 }
 
 /// Returns the decoded value of `KEY-data`, or else the content of the file that `KEY` names. The

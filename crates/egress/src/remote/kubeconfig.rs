@@ -168,9 +168,9 @@ impl Kubeconfig {
         limits: Limits,
     ) -> Result<Response<Bytes>, EgressError> {
         let route = self.add_credentials(&mut request).await?;
-        let answer = pool.call(&route, request, limits).await?;
-        self.on_response(answer.status()).await;
-        Ok(answer)
+        let response = pool.call(&route, request, limits).await?;
+        self.on_response(response.status()).await;
+        Ok(response)
     }
 
     /// Discards a credential plugin's cached result after a 401, so that the next request runs the
@@ -195,10 +195,8 @@ fn server_url(cluster: &Value, user: &Value) -> Result<String, ConfigError> {
     let has_tls = skips_verification(cluster)
         || !content(cluster, "certificate-authority")?.is_empty()
         || !content(user, "client-certificate")?.is_empty();
-    Ok(format!(
-        "{}://{server}",
-        if has_tls { "https" } else { "http" }
-    ))
+    let scheme = if has_tls { "https" } else { "http" };
+    Ok(format!("{scheme}://{server}"))
 }
 
 fn skips_verification(cluster: &Value) -> bool {
@@ -207,10 +205,8 @@ fn skips_verification(cluster: &Value) -> bool {
 
 /// Returns the route to `server` with the cluster's TLS settings, and the path of the URL.
 fn route_to(server: &str, cluster: &Value) -> Result<(Route, String), ConfigError> {
-    if let Some(uri) = server
-        .parse::<Uri>()
-        .ok()
-        .filter(|uri| uri.scheme_str() == Some("http"))
+    if let Ok(uri) = server.parse::<Uri>()
+        && uri.scheme_str() == Some("http")
     {
         let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
         let mut route = Route::new(host, uri.port_u16().unwrap_or(HTTP_PORT), Security::Plain);
@@ -219,21 +215,19 @@ fn route_to(server: &str, cluster: &Value) -> Result<(Route, String), ConfigErro
     }
     let roots = content(cluster, "certificate-authority")?;
     let (mut route, path) = Route::to_url(server, roots.as_slice().into())?;
-    match (skips_verification(cluster), roots.is_empty()) {
-        (true, true) => route.security = Security::Unverified,
-        (true, false) => {
+    if skips_verification(cluster) {
+        if !roots.is_empty() {
             return Err(ConfigError::Conflict(
                 "insecure-skip-tls-verify",
                 "a certificate authority",
             ));
         }
-        (false, true) => {}
-        (false, false) => check_roots(&roots)?,
+        route.security = Security::Unverified;
+    } else if !roots.is_empty() {
+        check_roots(&roots)?;
     }
-    if let Some(name) = cluster["tls-server-name"]
-        .as_str()
-        .filter(|name| !name.is_empty())
-    {
+    let name = cluster["tls-server-name"].text();
+    if !name.is_empty() {
         route.name = name.into();
     }
     Ok((route, path))

@@ -21,7 +21,7 @@ const CLUSTER_EXTENSION: &str = "client.authentication.k8s.io/exec";
 /// it.
 pub(super) struct Plugin {
     program: Arc<Program>,
-    answer: Mutex<Option<ExecCredential>>,
+    cached: Mutex<Option<ExecCredential>>,
 }
 
 struct Program {
@@ -44,28 +44,27 @@ impl Plugin {
             cluster: wants_cluster.then(|| describe(cluster)).transpose()?,
         };
         Ok(Self {
-            answer: Mutex::new(Some(program.run()?)),
+            cached: Mutex::new(Some(program.run()?)),
             program: Arc::new(program),
         })
     }
 
     /// Returns the cached credentials, or runs the plugin if there are none or they have expired.
     pub(super) async fn credentials(&self) -> Result<Credentials, ConfigError> {
-        let mut cached = self.answer.lock().await;
-        if let Some(answer) = cached
-            .as_ref()
-            .filter(|answer| answer.expiry.is_none_or(|end| Time::now() < end))
+        let mut cached = self.cached.lock().await;
+        if let Some(result) = &*cached
+            && result.expiry.is_none_or(|expiry| Time::now() < expiry)
         {
-            return Ok(answer.credentials.clone());
+            return Ok(result.credentials.clone());
         }
         let program = self.program.clone();
-        let answer = tokio::task::spawn_blocking(move || program.run()).await;
-        let answer = answer.map_err(|error| self.program.failure(error))??;
-        Ok(cached.insert(answer).credentials.clone())
+        let joined = tokio::task::spawn_blocking(move || program.run()).await;
+        let result = joined.map_err(|error| self.program.failure(error))??;
+        Ok(cached.insert(result).credentials.clone())
     }
 
     pub(super) async fn forget(&self) {
-        *self.answer.lock().await = None;
+        *self.cached.lock().await = None;
     }
 }
 
@@ -87,8 +86,8 @@ fn describe(cluster: &Value) -> Result<Value, ConfigError> {
     if !roots.is_empty() {
         described.set("certificate-authority-data", Bytes::encode(&roots));
     }
-    if let Some(extension) = cluster["extensions"]
-        .items()
+    let extensions = cluster["extensions"].items();
+    if let Some(extension) = extensions
         .iter()
         .find(|entry| entry["name"] == CLUSTER_EXTENSION)
     {
@@ -114,20 +113,16 @@ impl Program {
         });
         let mut command = Command::new(settings["command"].text());
         command.args(settings["args"].items().iter().map(Value::text));
-        command.envs(
-            settings["env"]
-                .items()
-                .iter()
-                .map(|variable| (variable["name"].text(), variable["value"].text())),
-        );
+        for variable in settings["env"].items() {
+            command.env(variable["name"].text(), variable["value"].text());
+        }
         command.env("KUBERNETES_EXEC_INFO", exec_info.to_string());
-        command
-            .stdin(if is_interactive {
-                Stdio::inherit()
-            } else {
-                Stdio::null()
-            })
-            .stderr(Stdio::inherit());
+        let stdin = if is_interactive {
+            Stdio::inherit()
+        } else {
+            Stdio::null()
+        };
+        command.stdin(stdin).stderr(Stdio::inherit());
 
         let hint = settings["installHint"].text();
         let output = command.output().map_err(|error| {
@@ -137,10 +132,10 @@ impl Program {
             return Err(self.failure(output.status));
         }
         // A syntax error could quote a credential, so unparsable output is reported as having none.
-        let answer = json::parse(&output.stdout)
+        let printed = json::parse(&output.stdout)
             .or_else(|_| skeg_schema::yaml::parse(&output.stdout))
             .unwrap_or_default();
-        self.read(&answer["status"])
+        self.read(&printed["status"])
     }
 
     /// Reads the `status` of an ExecCredential.
@@ -160,13 +155,11 @@ impl Program {
                 status["clientKeyData"].text().as_bytes(),
             )?;
         }
-        let expiry =
-            match &status["expirationTimestamp"] {
-                Value::Null => None,
-                time => Some(time.text().parse().map_err(|_| {
-                    self.failure("its expirationTimestamp is not an RFC 3339 time")
-                })?),
-            };
+        let malformed = |_| self.failure("its expirationTimestamp is not an RFC 3339 time");
+        let expiry = match &status["expirationTimestamp"] {
+            Value::Null => None,
+            time => Some(time.text().parse().map_err(malformed)?),
+        };
         Ok(ExecCredential {
             credentials,
             expiry,
@@ -193,7 +186,7 @@ mod tests {
         };
         let expiry = |time: Value| {
             let status = value!({"token": "a", "expirationTimestamp": time});
-            program.read(&status).map(|answer| answer.expiry)
+            program.read(&status).map(|printed| printed.expiry)
         };
         assert!(expiry(Value::Null).unwrap().is_none());
         assert!(expiry("2030-01-01T00:00:00Z".into()).unwrap().is_some());

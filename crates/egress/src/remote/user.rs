@@ -28,11 +28,9 @@ pub(super) struct Credentials {
 impl Credentials {
     /// Sets the `Authorization` header.
     pub(super) fn authorize(&mut self, scheme: &str, secret: &str) -> Result<(), ConfigError> {
-        let header = HeaderValue::try_from(format!("{scheme} {}", secret.trim()));
-        self.headers.insert(
-            AUTHORIZATION,
-            header.map_err(|_| ConfigError::NotAHeader("the token"))?,
-        );
+        let header = HeaderValue::try_from(format!("{scheme} {}", secret.trim()))
+            .map_err(|_| ConfigError::NotAHeader("the token"))?;
+        self.headers.insert(AUTHORIZATION, header);
         Ok(())
     }
 
@@ -68,13 +66,13 @@ impl User {
     pub(super) fn impersonating(user: &Value) -> Result<Self, ConfigError> {
         let mut headers = HeaderMap::new();
         let mut add = |name: &str, value: &Value| {
-            if !value.text().is_empty() {
-                let header = HeaderName::try_from(name)
-                    .ok()
-                    .zip(HeaderValue::try_from(value.text().as_bytes()).ok());
-                let (name, value) = header.ok_or(ConfigError::NotAHeader("the user to act as"))?;
-                headers.append(name, value);
+            if value.text().is_empty() {
+                return Ok(());
             }
+            let malformed = || ConfigError::NotAHeader("the user to act as");
+            let name = HeaderName::try_from(name).map_err(|_| malformed())?;
+            let value = HeaderValue::try_from(value.text().as_bytes()).map_err(|_| malformed())?;
+            headers.append(name, value);
             Ok::<_, ConfigError>(())
         };
         add("impersonate-user", &user["as"])?;
@@ -83,14 +81,10 @@ impl User {
             add("impersonate-group", group)?;
         }
         for (key, values) in user["as-user-extra"].entries() {
+            let key = utf8_percent_encode(key, NON_ALPHANUMERIC);
+            let name = format!("impersonate-extra-{key}");
             for value in values.items() {
-                add(
-                    &format!(
-                        "impersonate-extra-{}",
-                        utf8_percent_encode(key, NON_ALPHANUMERIC)
-                    ),
-                    value,
-                )?;
+                add(&name, value)?;
             }
         }
         Ok(Self::with(Credentials {
@@ -136,7 +130,8 @@ impl User {
     fn read_authorization(&mut self, settings: &Value) -> Result<(), ConfigError> {
         let token = settings["token"].text();
         let file = settings["tokenFile"].text();
-        let login = [settings["username"].text(), settings["password"].text()];
+        let username = settings["username"].text();
+        let password = settings["password"].text();
         let provider = &settings["auth-provider"];
         if !file.is_empty() {
             match Reloading::new(vec![file.into()], |texts| Ok(texts[0].trim().to_owned())) {
@@ -146,34 +141,30 @@ impl User {
                 Err(_) => {}
             }
         }
-        if !token.is_empty() && login != ["", ""] {
-            Err(ConfigError::Conflict("token", "username and password"))
-        } else if !token.is_empty() {
-            self.fixed.authorize("Bearer", token)
-        } else if !login[0].is_empty() {
-            self.fixed
-                .authorize("Basic", &BASE64_STANDARD.encode(login.join(":")))
-        } else if provider.is_null() {
-            Ok(())
-        } else {
-            let token = provider["config"]["id-token"]
-                .as_str()
-                .filter(|_| provider["name"] == "oidc");
-            self.fixed.authorize(
-                "Bearer",
-                token.ok_or_else(|| ConfigError::Provider(provider["name"].text().to_owned()))?,
-            )
+        if !token.is_empty() {
+            if !username.is_empty() || !password.is_empty() {
+                return Err(ConfigError::Conflict("token", "username and password"));
+            }
+            return self.fixed.authorize("Bearer", token);
+        }
+        if !username.is_empty() {
+            let login = BASE64_STANDARD.encode(format!("{username}:{password}"));
+            return self.fixed.authorize("Basic", &login);
+        }
+        if provider.is_null() {
+            return Ok(());
+        }
+        match provider["config"]["id-token"].as_str() {
+            Some(token) if provider["name"] == "oidc" => self.fixed.authorize("Bearer", token),
+            _ => Err(ConfigError::Provider(provider["name"].text().to_owned())),
         }
     }
 
     /// Returns the current credentials, reloading files or running the plugin as needed.
     pub(super) async fn credentials(&self) -> Result<Credentials, ConfigError> {
         let mut credentials = self.fixed.clone();
-        if let Some(token) = self
-            .token_file
-            .as_ref()
-            .map(Reloading::current)
-            .filter(|token| !token.is_empty())
+        if let Some(token) = self.token_file.as_ref().map(Reloading::current)
+            && !token.is_empty()
         {
             credentials.authorize("Bearer", &token)?;
         }

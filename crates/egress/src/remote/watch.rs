@@ -13,8 +13,8 @@ use skeg_schema::builtin;
 use super::{LIMITS, Remote, escape, path_of};
 use crate::{EgressError, JSON};
 
-const WATCH_TIME: Duration = Duration::from_secs(300);
-const RETRY: Duration = Duration::from_secs(1);
+const WATCH_TIMEOUT: Duration = Duration::from_secs(300);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 const GONE: u16 = 410;
 
 /// Keeps `feed` up to date with a resource, retrying after every error. It never returns.
@@ -39,7 +39,7 @@ pub(super) async fn list_and_watch(
                 // The server ends each watch by itself. This timeout covers a connection that was
                 // lost silently.
                 let watch = reflector.watch(&remote, &mut version);
-                tokio::time::timeout(WATCH_TIME + LIMITS.time, watch)
+                tokio::time::timeout(WATCH_TIMEOUT + LIMITS.time, watch)
                     .await
                     .unwrap_or(Ok(()))
             }
@@ -56,7 +56,7 @@ pub(super) async fn list_and_watch(
                 "cannot follow a resource, and will try again"
             );
         }
-        tokio::time::sleep(RETRY).await;
+        tokio::time::sleep(RETRY_DELAY).await;
     }
 }
 
@@ -74,15 +74,16 @@ impl Reflector {
             .list(&self.resource, "", |item| objects.push(self.encode(item)))
             .await?;
         self.feed.replace(objects);
-        Some(version)
-            .filter(|it| !it.is_empty())
-            .ok_or_else(|| Status::internal("a list has no resourceVersion"))
+        if version.is_empty() {
+            return Err(Status::internal("a list has no resourceVersion"));
+        }
+        Ok(version)
     }
 
     /// Applies the events of one watch request, advancing `version` with each.
     async fn watch(&self, remote: &Remote, version: &mut String) -> Result<()> {
         let from = escape(version).to_string();
-        let seconds = WATCH_TIME.as_secs();
+        let seconds = WATCH_TIMEOUT.as_secs();
         let path = format!(
             "{}?watch=1&allowWatchBookmarks=1&timeoutSeconds={seconds}&resourceVersion={from}",
             self.path
@@ -105,16 +106,16 @@ impl Reflector {
             for piece in data.split_inclusive(|&byte| byte == b'\n') {
                 line.extend_from_slice(piece);
                 if line.ends_with(b"\n") {
-                    *version = self.apply(
-                        json::parse(&std::mem::take(&mut line)).map_err(Status::internal)?,
-                    )?;
+                    let event =
+                        json::parse(&std::mem::take(&mut line)).map_err(Status::internal)?;
+                    *version = self.apply(event)?;
                 } else if line.len() > LIMITS.max_response_bytes {
                     return Err(EgressError::TooLarge(LIMITS.max_response_bytes).into());
                 }
             }
         }
         // Pause, so that a server that ends every watch at once does not cause a busy loop.
-        tokio::time::sleep(RETRY).await;
+        tokio::time::sleep(RETRY_DELAY).await;
         Ok(())
     }
 
@@ -125,14 +126,12 @@ impl Reflector {
         match event["type"].text() {
             "BOOKMARK" => {}
             "ERROR" => {
-                let code = object["code"]
-                    .as_int()
-                    .and_then(|code| code.try_into().ok())
-                    .unwrap_or(500);
+                let status = skeg_schema::api::meta::v1::Status::of(&object);
+                let code = status.code().opt().and_then(|code| code.try_into().ok());
                 return Err(Status::new(
-                    code,
-                    object["reason"].text(),
-                    object["message"].text(),
+                    code.unwrap_or(500),
+                    status.reason().get(),
+                    status.message().get(),
                 ));
             }
             kind => self.feed.apply(self.encode(object), kind != "DELETED"),

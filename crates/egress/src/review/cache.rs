@@ -15,13 +15,18 @@ pub struct CacheKey(Box<[u8]>);
 
 impl CacheKey {
     /// Hashes an encoded request.
-    pub fn of(question: &[u8]) -> Self {
-        Self(digest(&SHA256, question).as_ref().into())
+    pub fn of(request: &[u8]) -> Self {
+        Self(digest(&SHA256, request).as_ref().into())
     }
 }
 
-/// Each result, with the time at which it was cached and its time to live.
-type Generation<T> = HashMap<CacheKey, (T, Instant, Duration)>;
+struct Entry<T> {
+    result: T,
+    cached_at: Instant,
+    ttl: Duration,
+}
+
+type Generation<T> = HashMap<CacheKey, Entry<T>>;
 
 /// A cache of webhook results.
 ///
@@ -37,21 +42,25 @@ impl<T> Default for TtlCache<T> {
 
 impl<T: Clone> TtlCache<T> {
     /// Returns the cached result, unless it has expired.
-    pub fn get(&self, question: &CacheKey) -> Option<T> {
+    pub fn get(&self, key: &CacheKey) -> Option<T> {
         let generations = self.0.lock();
-        let (answer, since, ttl) = generations
-            .iter()
-            .find_map(|answers| answers.get(question))?;
-        (since.elapsed() < *ttl).then(|| answer.clone())
+        let entry = generations.iter().find_map(|entries| entries.get(key))?;
+        let is_fresh = entry.cached_at.elapsed() < entry.ttl;
+        is_fresh.then(|| entry.result.clone())
     }
 
     /// Caches a result for the given time to live.
-    pub fn put(&self, question: CacheKey, answer: T, ttl: Duration) {
+    pub fn put(&self, key: CacheKey, result: T, ttl: Duration) {
         let [newer, older] = &mut *self.0.lock();
         if newer.len() >= GENERATION {
             *older = std::mem::take(newer);
         }
-        newer.insert(question, (answer, Instant::now(), ttl));
+        let entry = Entry {
+            result,
+            cached_at: Instant::now(),
+            ttl,
+        };
+        newer.insert(key, entry);
     }
 }
 

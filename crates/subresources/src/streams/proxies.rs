@@ -114,23 +114,26 @@ impl Kubelets {
 async fn to_pod(call: &Call<'_>, address: Address<'_>) -> Result<Route> {
     let pod = fetch(call, "pods", address.name).await?;
     refuse_simulated(call, &pod).await?;
-let pod = Pod::of(&pod);
-let first_ip = parse_ip(pod.status().pod_ips().at(0).ip().get());
-let Some(ip) = first_ip.filter(|&ip| is_routable(ip)) else {
-return Err(Status::bad_request(EgressError::NotRoutable));
-};
-let containers = pod.spec().containers();
-let first_declared = containers.iter().flat_map(|container| container.ports()).next();
-let port = match first_declared {
-Some(declared) if address.port.is_empty() => declared.container_port().get().to_string(),
-_ => address.port.to_owned(),
-};
-address.route(&ip.to_string(), &port)
+    let pod = Pod::of(&pod);
+    let first_ip = parse_ip(pod.status().pod_ips().at(0).ip().get());
+    let Some(ip) = first_ip.filter(|&ip| is_routable(ip)) else {
+        return Err(Status::bad_request(EgressError::NotRoutable));
+    };
+    let containers = pod.spec().containers();
+    let first_declared = containers
+        .iter()
+        .flat_map(|container| container.ports())
+        .next();
+    let port = match first_declared {
+        Some(declared) if address.port.is_empty() => declared.container_port().get().to_string(),
+        _ => address.port.to_owned(),
+    };
+    address.route(&ip.to_string(), &port)
 }
 
 /// Whether a read failed although the object may exist.
 fn is_server_error(error: &Status) -> bool {
-error.code >= 500
+    error.code >= 500
 }
 
 /// Fails if a pod is on a simulated node, or if its node cannot be read to find that out.
@@ -140,7 +143,7 @@ async fn refuse_simulated(call: &Call<'_>, pod: &Value) -> Result<()> {
             "{}, so nothing listens at its address",
             simulated(pod, &node)
         ))),
-Err(error) if is_server_error(&error) => Err(error),
+        Err(error) if is_server_error(&error) => Err(error),
         _ => Ok(()),
     }
 }
@@ -151,11 +154,16 @@ Err(error) if is_server_error(&error) => Err(error),
 /// pod in the Service's own namespace.
 async fn to_service(call: &Call<'_>, address: Address<'_>) -> Result<Route> {
     let port_name = port_name(call, address).await?;
-let endpoints = match fetch(call, "endpoints", address.name).await {
-Ok(endpoints) => endpoints,
-Err(error) if is_server_error(&error) => return Err(error),
-Err(_) => return Err(Status::not_found(call.resource().group_resource(), address.name)),
-};
+    let endpoints = match fetch(call, "endpoints", address.name).await {
+        Ok(endpoints) => endpoints,
+        Err(error) if is_server_error(&error) => return Err(error),
+        Err(_) => {
+            return Err(Status::not_found(
+                call.resource().group_resource(),
+                address.name,
+            ));
+        }
+    };
     let subsets = Endpoints::of(&endpoints).subsets();
     let mut candidates = Vec::new();
     for subset in subsets {
@@ -179,30 +187,30 @@ Err(_) => return Err(Status::not_found(call.resource().group_resource(), address
     let mut refusal = Status::unavailable(format_args!(
         "no endpoints available for service {wanted:?}"
     ));
-for (endpoint, port) in candidates {
-let target = endpoint.target_ref();
-if target.namespace() != call.namespace() || target.name().get().is_empty() {
-continue;
-}
-let pod = match fetch(call, "pods", target.name().get()).await {
-Ok(pod) => pod,
-Err(error) => {
-if is_server_error(&error) {
-refusal = error;
-}
-continue;
-}
-};
-let ip = endpoint.ip().get();
-let pod_ips = Pod::of(&pod).status().pod_ips();
-if !pod_ips.iter().any(|pod_ip| pod_ip.ip() == ip) {
-continue;
-}
-match refuse_simulated(call, &pod).await {
-Ok(()) => return address.route(ip, &port.to_string()),
-Err(error) => refusal = error,
-}
-}
+    for (endpoint, port) in candidates {
+        let target = endpoint.target_ref();
+        if target.namespace() != call.namespace() || target.name().get().is_empty() {
+            continue;
+        }
+        let pod = match fetch(call, "pods", target.name().get()).await {
+            Ok(pod) => pod,
+            Err(error) => {
+                if is_server_error(&error) {
+                    refusal = error;
+                }
+                continue;
+            }
+        };
+        let ip = endpoint.ip().get();
+        let pod_ips = Pod::of(&pod).status().pod_ips();
+        if !pod_ips.iter().any(|pod_ip| pod_ip.ip() == ip) {
+            continue;
+        }
+        match refuse_simulated(call, &pod).await {
+            Ok(()) => return address.route(ip, &port.to_string()),
+            Err(error) => refusal = error,
+        }
+    }
     Err(refusal)
 }
 
