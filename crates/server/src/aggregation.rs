@@ -22,14 +22,11 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 impl Server {
     /// Finds the aggregated API that serves `path`, or whose OpenAPI v3 document is at `path`.
     pub(crate) fn aggregated(&self, path: &str) -> Option<Arc<Api>> {
-        let mut segments = path
-            .strip_prefix("/openapi/v3")
-            .unwrap_or(path)
-            .strip_prefix("/apis/")?
-            .split('/');
-        self.config
-            .aggregator
-            .find(segments.next()?, segments.next()?)
+        let path = path.strip_prefix("/openapi/v3").unwrap_or(path);
+        let mut segments = path.strip_prefix("/apis/")?.split('/');
+        let group = segments.next()?;
+        let version = segments.next()?;
+        self.config.aggregator.find(group, version)
     }
 
     /// Proxies an authorized request to the extension API server of `api`.

@@ -108,9 +108,12 @@ pub(crate) async fn accept(
         () = listen => {}
     }
     drop(listener);
-    timeout(SHUTDOWN_HANDLER_TIMEOUT, work.closed())
+    if timeout(SHUTDOWN_HANDLER_TIMEOUT, work.closed())
         .await
-        .unwrap_or_default();
+        .is_err()
+    {
+        tracing::debug!("gave up waiting for request handlers");
+    }
     let ended = async { while connections.join_next().await.is_some() {} };
     if timeout(SENDING_TIMEOUT, ended).await.is_err() {
         tracing::debug!("closed connections that were still busy");
@@ -125,44 +128,44 @@ async fn accept_loop(
     connections: &mut JoinSet<()>,
     occupancy: &mut Occupancy,
 ) {
-    let mut crowdings = 0_u64;
+    let mut times_full = 0_u64;
     loop {
-        tokio::select! {
+        let accepted = tokio::select! {
             Some(ended) = connections.join_next_with_id() => {
-                occupancy.remove(ended.map_or_else(|error| error.id(), |(id, ())| id));
+                occupancy.remove(match ended {
+                    Ok((id, ())) => id,
+                    Err(error) => error.id(),
+                });
+                continue;
             }
-            accepted = listener.accept() => match accepted {
-                Ok((stream, peer)) => {
-                    if occupancy.is_full() {
-                        make_room(occupancy, &mut crowdings);
-                        // Let the aborted tasks be dropped, which closes their sockets.
-                        tokio::task::yield_now().await;
-                    }
-                    let activity = Activity::new();
-                    let connection = serve_connection(
-                    server.clone(),
-                    work.clone(),
-                    stream,
-                    peer,
-                    activity.clone(),
-                );
-                    let task = connections.spawn(async move {
-                        if let Err(error) = connection.await {
-                            tracing::debug!(%peer, %error, "a connection failed");
-                        }
-                    });
-                    occupancy.insert(task, activity);
+            accepted = listener.accept() => accepted,
+        };
+        let (stream, peer) = match accepted {
+            Ok(accepted) => accepted,
+            // The usual cause is a lack of file descriptors, which ends as connections close.
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a connection");
+                if let Some(Errno::MFILE | Errno::NFILE) = Errno::from_io_error(&error) {
+                    make_room(occupancy, &mut times_full);
                 }
-                // The usual cause is a lack of file descriptors, which ends as connections close.
-                Err(error) => {
-                    tracing::warn!(%error, "cannot accept a connection");
-                    if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) {
-                        make_room(occupancy, &mut crowdings);
-                    }
-                    sleep(ACCEPT_BACKOFF).await;
-                }
-            },
+                sleep(ACCEPT_BACKOFF).await;
+                continue;
+            }
+        };
+        if occupancy.is_full() {
+            make_room(occupancy, &mut times_full);
+            // Let the aborted tasks be dropped, which closes their sockets.
+            tokio::task::yield_now().await;
         }
+        let activity = Activity::new();
+        let connection =
+            serve_connection(server.clone(), work.clone(), stream, peer, activity.clone());
+        let task = connections.spawn(async move {
+            if let Err(error) = connection.await {
+                tracing::debug!(%peer, %error, "a connection failed");
+            }
+        });
+        occupancy.insert(task, activity);
     }
 }
 
@@ -191,7 +194,7 @@ async fn serve_connection(
     stream.set_nodelay(true)?;
     let authenticator = &server.config.authenticator;
     let acceptor = TlsAcceptor::from(server.config.tls.config(authenticator.authorities())?);
-    let greet = async {
+    let handshake = async {
         let mut stream = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await??;
         if is_http_2(&stream) {
             timeout(HANDSHAKE_TIMEOUT, stream.fill_buf()).await??;
@@ -199,7 +202,7 @@ async fn serve_connection(
         Ok::<_, std::io::Error>(stream)
     };
     let stream = tokio::select! {
-        stream = greet => stream?,
+        stream = handshake => stream?,
         () = server.stopped() => return Ok(()),
     };
     let (_, session) = stream.get_ref();
@@ -214,7 +217,8 @@ async fn serve_connection(
 }
 
 fn is_http_2(stream: &TlsStream<TcpStream>) -> bool {
-    stream.get_ref().1.alpn_protocol() == Some(b"h2")
+    let (_, session) = stream.get_ref();
+    session.alpn_protocol() == Some(b"h2")
 }
 
 /// Serves HTTP on a TLS stream, in the version that ALPN selected.
@@ -232,16 +236,14 @@ fn serve_http(
     });
     if is_http_2(&stream) {
         let mut builder = http2::Builder::new(TokioExecutor::new());
+        let max_resets = MIN_RESETS.max(max_streams as usize * RESETS_PER_STREAM);
         builder
             .timer(TokioTimer::new())
-            .keep_alive_interval(PING_INTERVAL);
-        builder
+            .keep_alive_interval(PING_INTERVAL)
             .max_concurrent_streams(max_streams)
-            .max_header_list_size(MAX_HEADER_BYTES);
-        builder.max_send_buf_size(MAX_UNSENT_BYTES);
-        builder.max_pending_accept_reset_streams(
-            MIN_RESETS.max(max_streams as usize * RESETS_PER_STREAM),
-        );
+            .max_header_list_size(MAX_HEADER_BYTES)
+            .max_send_buf_size(MAX_UNSENT_BYTES)
+            .max_pending_accept_reset_streams(max_resets);
         let connection = builder.serve_connection(TokioIo::new(stream), service);
         drive(
             connection,
@@ -253,8 +255,7 @@ fn serve_http(
         let mut builder = http1::Builder::new();
         builder
             .timer(TokioTimer::new())
-            .header_read_timeout(IDLE_TIMEOUT);
-        builder
+            .header_read_timeout(IDLE_TIMEOUT)
             .max_headers(MAX_HEADERS)
             .max_buf_size(MAX_HEADER_BYTES as usize);
         let connection = builder
@@ -277,21 +278,22 @@ fn respond(
     request: http::Request<Incoming>,
 ) -> BoxFuture<'static, Result<Response, JoinError>> {
     let is_read = request.method().is_safe();
-    let answer = async move {
+    let handle = async move {
         let mut response = server.handle(&origin, request).await;
-        let policy = server.config.connections.strict_transport_security.clone();
-        response
-            .headers_mut()
-            .extend(policy.map(|policy| (STRICT_TRANSPORT_SECURITY, policy)));
+        if let Some(policy) = &server.config.connections.strict_transport_security {
+            response
+                .headers_mut()
+                .insert(STRICT_TRANSPORT_SECURITY, policy.clone());
+        }
         drop(working);
         response
     };
     // A write runs in a task of its own. It may take several commits, and must not be cancelled
     // between them when its client disconnects.
     if is_read {
-        answer.map(Ok).boxed()
+        handle.map(Ok).boxed()
     } else {
-        tokio::spawn(answer).boxed()
+        tokio::spawn(handle).boxed()
     }
 }
 

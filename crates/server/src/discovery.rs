@@ -39,17 +39,16 @@ pub(crate) fn paths(
     ];
     let mut paths: Vec<_> = fixed
         .into_iter()
-        .chain(documents.iter().map(|found| found.path))
+        .chain(documents.iter().map(|document| document.path))
         .map(str::to_owned)
         .collect();
     for group in groups {
-        paths.extend((!group.name.is_empty()).then(|| format!("/apis/{}", group.name)));
-        paths.extend(
-            group
-                .versions
-                .iter()
-                .map(|(version, _)| format!("/{}", root(&group.name, version))),
-        );
+        if !group.name.is_empty() {
+            paths.push(format!("/apis/{}", group.name));
+        }
+        for (version, _) in &group.versions {
+            paths.push(format!("/{}", root(&group.name, version)));
+        }
     }
     paths.sort();
     output::finish(
@@ -123,31 +122,27 @@ fn respond_aggregated_or_legacy(
     schema: &Schema,
     legacy: Value,
 ) -> Result<Response> {
-    match negotiate(request.header(ACCEPT), |_, shape| {
+    let is_offered = |_, conversion| {
         matches!(
-            shape,
+            conversion,
             Conversion::Unconverted | Conversion::AggregatedDiscovery
         )
-    })? {
-        (format, Conversion::Unconverted) => {
-            output::respond_with_object(request, 200, format, schema, legacy)
-        }
-        (format, _) => aggregated::respond(request, format, groups),
+    };
+    let (format, conversion) = negotiate(request.header(ACCEPT), is_offered)?;
+    if conversion == Conversion::AggregatedDiscovery {
+        return aggregated::respond(request, format, groups);
     }
+    output::respond_with_object(request, 200, format, schema, legacy)
 }
 
 /// Serves `/apis/GROUP`.
 pub(crate) fn group(request: &Request<'_>, groups: &[Group], name: &str) -> Result<Response> {
-    let Some(mut group) = groups
-        .iter()
-        .find(|group| group.name == name)
-        .map(api_group)
-    else {
+    let Some(group) = groups.iter().find(|group| group.name == name) else {
         return Ok(response::page_not_found(request));
     };
-    group
-        .make_map()
-        .extend([("apiVersion", "v1"), ("kind", "APIGroup")]);
+    let mut group = api_group(group);
+    group.set("apiVersion", "v1");
+    group.set("kind", "APIGroup");
     respond_legacy(request, meta::APIGroup::schema(), group)
 }
 
@@ -159,10 +154,10 @@ pub(crate) fn resources(
     version: &str,
 ) -> Result<Response> {
     let Some(resources) = catalog.group_version(group, version) else {
-        return match catalog.is_unknown(group, version, "") {
-            true => Ok(response::page_not_found(request)),
-            false => Err(Status::no_such_resource()),
-        };
+        if catalog.is_unknown(group, version, "") {
+            return Ok(response::page_not_found(request));
+        }
+        return Err(Status::no_such_resource());
     };
     let list = value!({
         "apiVersion": ((!group.is_empty()).then_some("v1")),
@@ -175,8 +170,8 @@ pub(crate) fn resources(
 
 /// Responds with a document that has no aggregated form.
 fn respond_legacy(request: &Request<'_>, schema: &Schema, document: Value) -> Result<Response> {
-    let (format, _) = negotiate(request.header(ACCEPT), |_, shape| {
-        shape == Conversion::Unconverted
+    let (format, _) = negotiate(request.header(ACCEPT), |_, conversion| {
+        conversion == Conversion::Unconverted
     })?;
     output::respond_with_object(request, 200, format, schema, document)
 }
@@ -200,12 +195,12 @@ fn api_group(group: &Group) -> Value {
 /// Builds the APIResource entries for a resource and then for its subresources.
 fn entries(resource: &Resource) -> impl Iterator<Item = Value> {
     let subresources = resource.subresources.iter().map(|subresource| {
-        let is_foreign = subresource.api_version != resource.api_version;
-        let (group, version) = split_api_version(if is_foreign {
-            &subresource.api_version
+        // The group and version are given only if they differ from the resource's own.
+        let (group, version) = if subresource.api_version == resource.api_version {
+            ("", "")
         } else {
-            ""
-        });
+            split_api_version(&subresource.api_version)
+        };
         value!({
             "name": (format!("{}/{}", resource.plural, subresource.name)),
             "namespaced": (resource.namespaced),
@@ -216,11 +211,9 @@ fn entries(resource: &Resource) -> impl Iterator<Item = Value> {
         })
     });
     let mut entry = names_and_verbs(resource);
-    entry.make_map().extend([
-        ("name", &resource.plural),
-        ("singularName", &resource.singular),
-        ("kind", &resource.kind),
-    ]);
+    entry.set("name", &resource.plural);
+    entry.set("singularName", &resource.singular);
+    entry.set("kind", &resource.kind);
     entry.set("namespaced", resource.namespaced);
     entry.set("storageVersionHash", resource.storage_version_hash());
     std::iter::once(entry).chain(subresources)

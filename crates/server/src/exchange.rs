@@ -59,20 +59,32 @@ struct Progress {
     user: Option<Arc<User>>,
     /// Keeps the connection from being closed as idle.
     busy: Option<InFlight>,
-    /// The flow control seats, and the request's count in the in-flight gauge.
-    seats: Option<(Option<Seats>, GaugeGuard)>,
+    seats: Option<Execution>,
     /// The response headers that name the request's FlowSchema and priority level.
     headers: Option<priority_and_fairness::ClassificationHeaders>,
     /// The request's count in the gauge of long-running requests.
-    open: Option<GaugeGuard>,
-    /// The status code of the response, and when the response was ready to be sent.
-    answer: Option<(u16, Instant)>,
+    long_running: Option<GaugeGuard>,
+    response: Option<ResponseStart>,
     response_bytes: usize,
     /// The time spent producing the chunks of a streamed body.
     encoding_time: Duration,
     /// Whether the server gave up on the request, because of overload or a timeout.
     is_terminated: bool,
     has_panicked: bool,
+}
+
+/// What a request holds while flow control counts it as executing.
+struct Execution {
+    /// `None` if no limit applies to the request.
+    _seats: Option<Seats>,
+    /// The request's count in the in-flight gauge.
+    _in_flight: GaugeGuard,
+}
+
+/// A response that is ready to be sent.
+struct ResponseStart {
+    code: u16,
+    ready_at: Instant,
 }
 
 /// A guard that adds one to a gauge until it is dropped.
@@ -101,19 +113,16 @@ pub(crate) fn is_stream(access: &Access<'_>) -> bool {
 
 /// Parses the `timeout` query parameter. Returns `None` if the client sets no limit.
 pub(crate) fn requested_timeout(request: &Request<'_>) -> Result<Option<Duration>> {
-    let Some(text) = request
-        .query
-        .get("timeout")
-        .filter(|text| !matches!(*text, "" | "0"))
-    else {
+    let text = request.query.get("timeout").unwrap_or_default();
+    if matches!(text, "" | "0") {
         return Ok(None);
-    };
-    let refusal = |_| {
+    }
+    let malformed = |_| {
         Status::bad_request(format_args!(
             "invalid timeout specified in the request URL: {text:?}"
         ))
     };
-    let asked: jiff::SignedDuration = text.parse().map_err(refusal)?;
+    let asked: jiff::SignedDuration = text.parse().map_err(malformed)?;
     Ok(asked.is_positive().then(|| asked.unsigned_abs()))
 }
 
@@ -128,10 +137,11 @@ impl Exchange {
     ) -> Arc<Self> {
         let is_long_running = access.verb == "watch" || is_stream(access);
         // The handler rejects an invalid timeout later, when it can send an error response.
-        let asked = requested_timeout(request)
-            .ok()
-            .flatten()
-            .filter(|_| !is_long_running);
+        let max_timeout = server.config.limits.timeout;
+        let timeout = match requested_timeout(request) {
+            Ok(Some(requested)) if !is_long_running => requested.min(max_timeout),
+            _ => max_timeout,
+        };
         Arc::new(Self {
             registry: server.config.registry.clone(),
             meters: server.meters.clone(),
@@ -143,9 +153,7 @@ impl Exchange {
             arrived: Instant::now(),
             request_bytes,
             is_long_running,
-            timeout: asked
-                .unwrap_or(Duration::MAX)
-                .min(server.config.limits.timeout),
+            timeout,
             progress: Mutex::default(),
         })
     }
@@ -175,11 +183,8 @@ impl Exchange {
             .add(Phase::Authentication, self.arrived.elapsed());
         let mut progress = self.progress.lock();
         progress.user = Some(user.clone());
-        progress.busy = Some(
-            origin
-                .activity
-                .begin(user.name != skeg_object::users::ANONYMOUS),
-        );
+        let is_authenticated = user.name != skeg_object::users::ANONYMOUS;
+        progress.busy = Some(origin.activity.begin(is_authenticated));
         drop(progress);
         match self.event(Some(user), origin, request, access) {
             Some(event) => self.trace.arrive(event),
@@ -194,12 +199,13 @@ impl Exchange {
         request: &Request<'_>,
         access: &Access<'_>,
     ) {
-        if self.progress.lock().user.is_none() {
-            self.trace
-                .add(Phase::Authentication, self.arrived.elapsed());
-            if let Some(event) = self.event(None, origin, request, access) {
-                self.trace.audit_as(event);
-            }
+        if self.progress.lock().user.is_some() {
+            return;
+        }
+        self.trace
+            .add(Phase::Authentication, self.arrived.elapsed());
+        if let Some(event) = self.event(None, origin, request, access) {
+            self.trace.audit_as(event);
         }
     }
 
@@ -247,7 +253,10 @@ impl Exchange {
         let mut progress = self.progress.lock();
         progress.headers = headers;
         progress.is_terminated = outcome.is_err();
-        progress.seats = Some((outcome?, GaugeGuard::new(&self.meters.running[kind])));
+        progress.seats = Some(Execution {
+            _seats: outcome?,
+            _in_flight: GaugeGuard::new(&self.meters.running[kind]),
+        });
         Ok(())
     }
 
@@ -255,8 +264,12 @@ impl Exchange {
     /// latest when the request's timeout has passed.
     pub(crate) fn keep_seats_until(&self, signal: oneshot::Receiver<()>) {
         let seats = self.progress.lock().seats.take();
-        let left = self.timeout.saturating_sub(self.arrived.elapsed());
-        tokio::spawn(async move { drop((tokio::time::timeout(left, signal).await, seats)) });
+        let remaining = self.timeout.saturating_sub(self.arrived.elapsed());
+        tokio::spawn(async move {
+            // It does not matter which of the three ends the wait.
+            drop(tokio::time::timeout(remaining, signal).await);
+            drop(seats);
+        });
     }
 
     /// Records that the request timed out, and returns the error for its client.

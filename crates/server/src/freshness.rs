@@ -29,17 +29,7 @@ pub(crate) async fn catch_up(
     if !registry.store().is_shared() || (access.resource.is_empty() && OWN_PATHS.contains(&root)) {
         return Ok(());
     }
-    let tolerates_stale = request.head.method == Method::GET
-        && match access.resource {
-            "" => matches!(root, "api" | "apis" | "openapi" | "openid" | ".well-known"),
-            _ => {
-                access.subresource.is_empty()
-                    && request
-                        .query
-                        .get("resourceVersion")
-                        .is_some_and(|it| !it.is_empty())
-            }
-        };
+    let tolerates_stale = tolerates_stale(request, access, root);
     if tolerates_stale && registry.store().health().is_err() {
         return Ok(());
     }
@@ -52,4 +42,17 @@ pub(crate) async fn catch_up(
     // The client has not been authorized yet, so etcd's own error appears only in the log and at
     // `/readyz/etcd`.
     outcome.map_err(|_| Status::unavailable("etcd is unavailable").retry_after(1))
+}
+
+/// Whether a request may be served from a copy that is behind. `root` is the first segment of its
+/// path.
+fn tolerates_stale(request: &Request<'_>, access: &Access<'_>, root: &str) -> bool {
+    if request.head.method != Method::GET {
+        return false;
+    }
+    if access.resource.is_empty() {
+        return matches!(root, "api" | "apis" | "openapi" | "openid" | ".well-known");
+    }
+    let resource_version = request.query.get("resourceVersion").unwrap_or_default();
+    access.subresource.is_empty() && !resource_version.is_empty()
 }

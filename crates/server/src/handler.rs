@@ -36,7 +36,7 @@ impl Server {
     /// Handles one request. An error, a timeout or a panic becomes a Status response.
     pub(crate) async fn handle(
         &self,
-        origin: &ClientConnection,
+        connection: &ClientConnection,
         request: http::Request<Incoming>,
     ) -> Response {
         let (mut head, body) = request.into_parts();
@@ -44,7 +44,7 @@ impl Server {
         let request = Request {
             head: &head,
             query: Query::parse(head.uri.query().unwrap_or_default()),
-            client_ip: origin.address.ip().to_canonical(),
+            client_ip: connection.address.ip().to_canonical(),
         };
         let path = percent_encoding::percent_decode_str(head.uri.path()).decode_utf8_lossy();
         let route = RequestInfo::of(&head.method, &path, &request.query);
@@ -53,14 +53,14 @@ impl Server {
         } else {
             String::new()
         };
-        let access = route.as_ref().map_or(
-            Access {
+        let access = match &route {
+            Some(route) => route.access(),
+            None => Access {
                 verb: &verb,
                 path: &path,
                 ..Access::default()
             },
-            RequestInfo::access,
-        );
+        };
         let exchange = Exchange::begin(self, &request, &access, id, body.size_hint().lower());
         let mut payload = RequestBody::new(body);
         let target = RequestTarget {
@@ -70,25 +70,25 @@ impl Server {
         };
 
         let respond = async {
-            let answer = self.answer(&exchange, origin, &request, &target, &mut payload);
+            let chain = self.run_chain(&exchange, connection, &request, &target, &mut payload);
             let limit = if exchange.is_long_running {
                 Duration::MAX
             } else {
                 exchange.timeout
             };
-            let error =
-                match tokio::time::timeout(limit, AssertUnwindSafe(answer).catch_unwind()).await {
-                    Ok(Ok(Ok(response))) => return response,
-                    Ok(Ok(Err(error))) => error,
-                    Ok(Err(_)) => exchange.panicked(),
-                    Err(_) => exchange.timed_out(),
-                };
-            exchange.audit_unauthenticated(origin, &request, &access);
+            let guarded = AssertUnwindSafe(chain).catch_unwind();
+            let error = match tokio::time::timeout(limit, guarded).await {
+                Ok(Ok(Ok(response))) => return response,
+                Ok(Ok(Err(error))) => error,
+                Ok(Err(_panic)) => exchange.panicked(),
+                Err(_elapsed) => exchange.timed_out(),
+            };
+            exchange.audit_unauthenticated(connection, &request, &access);
             output::failure(&request, &error)
         };
         let response = exchange.follow(respond).await;
         tracing::debug!(
-            client = %origin.address,
+            client = %connection.address,
             method = %head.method,
             uri = %head.uri,
             status = response.status().as_u16(),
@@ -100,10 +100,10 @@ impl Server {
     }
 
     /// Runs the steps of the handler chain.
-    async fn answer(
+    async fn run_chain(
         &self,
         exchange: &Exchange,
-        origin: &ClientConnection,
+        connection: &ClientConnection,
         request: &Request<'_>,
         target: &RequestTarget<'_>,
         payload: &mut RequestBody,
@@ -118,11 +118,11 @@ impl Server {
         }
         // Catch up first, because authentication and authorization read stored objects too.
         let freshness = freshness::catch_up(self.registry(), request, access).await;
-        let sender = self.authenticate(&origin.peer, request.head).await;
+        let sender = self.authenticate(&connection.peer, request.head).await;
         // If catching up failed, report that in place of a 401: the token may be unknown only
         // because this replica is behind.
         let sender = sender.map_err(|refusal| freshness.clone().err().unwrap_or(refusal))?;
-        exchange.set_user(&sender, origin, request, access)?;
+        exchange.set_user(&sender, connection, request, access)?;
         freshness?;
         let user = self.impersonate(sender, request.head).await?;
         if let Err(RetryAfter(seconds)) = exchange.queue(self, &user, access, request).await {
@@ -149,12 +149,8 @@ impl Server {
                 "the server does not allow this method on the requested resource",
             ));
         }
-        if let Some(document) = self
-            .config
-            .documents
-            .iter()
-            .find(|document| document.path == path)
-        {
+        let documents = &self.config.documents;
+        if let Some(document) = documents.iter().find(|document| document.path == path) {
             return Ok(response::buffered(
                 request,
                 200,
@@ -164,7 +160,7 @@ impl Server {
         }
         let catalog = self.registry().catalog();
         match path.trim_matches('/').split('/').collect::<Vec<_>>()[..] {
-            [""] => discovery::paths(request, &self.groups(), &self.config.documents),
+            [""] => discovery::paths(request, &self.groups(), documents),
             ["metrics"] => metrics::page(self, request),
             ["metrics", "slis"] => metrics::health_page(self, request),
             ["snapshot"] => snapshot::stream(self, user).await,

@@ -42,12 +42,9 @@ impl Meters {
         self.outcomes
             .with_label_values(&[check.name.as_str(), probe])
             .set(f64::from(passes));
+        let status = if passes { "success" } else { "error" };
         self.totals
-            .with_label_values(&[
-                check.name.as_str(),
-                if passes { "success" } else { "error" },
-                probe,
-            ])
+            .with_label_values(&[check.name.as_str(), status, probe])
             .inc();
     }
 }
@@ -64,14 +61,14 @@ pub(crate) fn probe(
         return report_all(server, request, probe, &checks);
     }
     let name = rest.join("/");
-    match checks.into_iter().find(|check| check.name == name) {
-        None => response::page_not_found(request),
-        Some(Check { failure: None, .. }) => response::text(request, 200, "ok"),
+    let Some(check) = checks.into_iter().find(|check| check.name == name) else {
+        return response::page_not_found(request);
+    };
+    match check.failure {
+        None => response::text(request, 200, "ok"),
         // The reason can be shown here, because the default roles do not open the path of a single
         // check to everyone.
-        Some(Check {
-            failure: Some(why), ..
-        }) => response::text(request, 500, format!("internal server error: {why}\n")),
+        Some(why) => response::text(request, 500, format!("internal server error: {why}\n")),
     }
 }
 
@@ -136,9 +133,11 @@ fn report_all(server: &Server, request: &Request<'_>, probe: &str, checks: &[Che
             report += &format!("[+]{name} ok\n");
         }
     }
-    match (passes, request.query.get("verbose")) {
-        (true, None) => response::text(request, 200, "ok"),
-        (true, Some(_)) => response::text(request, 200, format!("{report}{probe} check passed\n")),
-        (false, _) => response::text(request, 500, format!("{report}{probe} check failed\n")),
+    if !passes {
+        return response::text(request, 500, format!("{report}{probe} check failed\n"));
     }
+    if request.query.get("verbose").is_some() {
+        return response::text(request, 200, format!("{report}{probe} check passed\n"));
+    }
+    response::text(request, 200, "ok")
 }

@@ -34,13 +34,13 @@ impl Server {
         let Some(impersonation) = Impersonation::from_headers(headers)? else {
             return Ok(user);
         };
-        for question in impersonation.required_permissions().collect::<Vec<_>>() {
-            self.registry().authorize(&user, &question).await?;
+        for permission in impersonation.required_permissions().collect::<Vec<_>>() {
+            self.registry().authorize(&user, &permission).await?;
         }
-        let other = impersonation.into_user();
+        let impersonated = impersonation.into_user();
         trace::audit(Level::Metadata, |event| {
-            event.impersonated = Some(other.to_value())
+            event.impersonated = Some(impersonated.to_value())
         });
-        Ok(Arc::new(other))
+        Ok(Arc::new(impersonated))
     }
 }

@@ -45,7 +45,7 @@ pub(crate) struct RequestBody {
 impl RequestBody {
     pub(crate) fn new(body: Incoming) -> Self {
         Self {
-            body: Some(body).filter(|body| !body.is_end_stream()),
+            body: (!body.is_end_stream()).then_some(body),
         }
     }
 
@@ -63,9 +63,12 @@ impl RequestBody {
         let collected = Limited::new(body, MAX_BYTES)
             .collect()
             .await
-            .map_err(|error| match error.is::<LengthLimitError>() {
-                true => Status::too_large(format_args!("limit is {MAX_BYTES}")),
-                false => Status::bad_request(format_args!("the body could not be read: {error}")),
+            .map_err(|error| {
+                if error.is::<LengthLimitError>() {
+                    Status::too_large(format_args!("limit is {MAX_BYTES}"))
+                } else {
+                    Status::bad_request(format_args!("the body could not be read: {error}"))
+                }
             })?;
         self.body = None;
         trace::spent(Phase::Receiving, since);
@@ -91,9 +94,9 @@ impl RequestBody {
     ) -> Result<Document> {
         let format = format_of(request, !call.is_custom())?;
         let parsed = parse(format, call.schema()?, &self.bytes().await?);
-        let kind = call.kind().1;
+        let (_, kind) = call.kind();
         parsed.map_err(|error| {
-            after(
+            with_prefix(
                 format_args!("the object provided is unrecognized (must be of type {kind})"),
                 error,
             )
@@ -107,36 +110,23 @@ impl RequestBody {
         call: &Call<'_>,
     ) -> Result<(PatchType, Document)> {
         // Custom resources do not support strategic merge patch.
-        let supported =
-            &PATCH_TYPES[..PATCH_TYPES.len() - usize::from(call.resource().is_custom())];
-        let given = MediaRange::parse(request.header(CONTENT_TYPE)).media_type;
-        let &(_, patch_type) = supported
-            .iter()
-            .find(|(name, _)| *name == given)
-            .ok_or_else(|| {
-                unsupported(
-                    supported
-                        .iter()
-                        .map(|(name, _)| *name)
-                        .collect::<Vec<_>>()
-                        .join(", "),
-                )
-            })?;
-        let format = if patch_type == PatchType::Apply {
-            Format::Yaml
+        let supported = if call.resource().is_custom() {
+            &PATCH_TYPES[..PATCH_TYPES.len() - 1]
         } else {
-            Format::Json
+            &PATCH_TYPES[..]
         };
-        let what = if patch_type == PatchType::Apply {
-            "YAML"
-        } else {
-            "patch"
+        let given = MediaRange::parse(request.header(CONTENT_TYPE)).media_type;
+        let Some(&(_, patch_type)) = supported.iter().find(|(name, _)| *name == given) else {
+            let names: Vec<_> = supported.iter().map(|(name, _)| *name).collect();
+            return Err(unsupported(names.join(", ")));
+        };
+        let (format, prefix) = match patch_type {
+            PatchType::Apply => (Format::Yaml, "error decoding YAML"),
+            _ => (Format::Json, "error decoding patch"),
         };
         let parsed = parse(format, call.schema()?, &self.bytes().await?);
-        Ok((
-            patch_type,
-            parsed.map_err(|error| after(format_args!("error decoding {what}"), error))?,
-        ))
+        let patch = parsed.map_err(|error| with_prefix(prefix, error))?;
+        Ok((patch_type, patch))
     }
 
     /// Decodes DeleteOptions from the body or, if the body is empty, from the query string.
@@ -171,9 +161,9 @@ fn format_of(request: &Request<'_>, allows_protobuf: bool) -> Result<Format> {
 }
 
 /// Prefixes an error's message with the words that upstream's message starts with.
-fn after(opening: impl Display, error: Status) -> Status {
+fn with_prefix(prefix: impl Display, error: Status) -> Status {
     Status {
-        message: format!("{opening}: {}", error.message),
+        message: format!("{prefix}: {}", error.message),
         ..error
     }
 }

@@ -109,7 +109,7 @@ struct Server {
 
 /// Serves until `stop` completes, then ends the watches and lets the other requests finish.
 pub async fn serve(config: Config, listener: TcpListener, stop: impl Future<Output = ()>) {
-    let (announce, stopping) = watch::channel(false);
+    let (set_stopping, stopping) = watch::channel(false);
     let flow = priority_and_fairness::Flow::new(config.limits, &config.registry);
     let meters = Arc::new(metrics::RequestMetrics::new(
         &config.registry.metrics().families,
@@ -127,7 +127,7 @@ pub async fn serve(config: Config, listener: TcpListener, stop: impl Future<Outp
         stop.await;
         server.is_shutting_down.store(true, Ordering::Relaxed);
         tokio::time::sleep(server.config.shutdown_delay).await;
-        announce.send_replace(true);
+        set_stopping.send_replace(true);
     };
     connection::accept(server.clone(), listener, stop).await;
 }

@@ -64,59 +64,76 @@ pub(crate) struct Sample {
 
 impl Labels {
     pub(crate) fn of(registry: &Registry, access: &Access<'_>, request: &Request<'_>) -> Self {
-        let find = || {
+        let resource = if access.is_resource() {
             registry
                 .catalog()
                 .find(access.group, access.version, access.resource)
+        } else {
+            None
         };
-        let resource = access.is_resource().then(find).flatten();
-        let mut subresource = Str::default();
-        if let Some(found) = resource
-            .iter()
-            .flat_map(|it| &it.subresources)
-            .find(|it| it.name == access.subresource)
-        {
-            subresource = found.name.clone();
-        } else if let Some(known) = PATHS
-            .iter()
-            .find(|known| access.path.split('/').nth(1) == Some(known))
-        {
-            subresource = ["/", known].into_iter().collect();
+        let dry_run = match request.query.get("dryRun") {
+            None => "",
+            Some("All") => "All",
+            Some(_) => "invalid",
+        };
+        Self {
+            component: if access.is_resource() {
+                "apiserver"
+            } else {
+                ""
+            },
+            scope: Self::scope_of(access),
+            subresource: Self::subresource_of(resource.as_deref(), access),
+            verb: Self::verb_of(access, request),
+            dry_run,
+            resource,
+        }
+    }
+
+    fn scope_of(access: &Access<'_>) -> &'static str {
+        if !access.is_resource() {
+            ""
+        } else if !access.name.is_empty() || access.verb == "create" {
+            "resource"
+        } else if access.namespace.is_empty() {
+            "cluster"
+        } else {
+            "namespace"
+        }
+    }
+
+    /// Returns the name of a served subresource, or the root of a well-known non-resource path.
+    fn subresource_of(resource: Option<&Resource>, access: &Access<'_>) -> Str {
+        if let Some(resource) = resource {
+            for subresource in &resource.subresources {
+                if subresource.name == access.subresource {
+                    return subresource.name.clone();
+                }
+            }
+        }
+        match access.path.split('/').nth(1) {
+            Some(root) if PATHS.contains(&root) => Str::from_iter(["/", root]),
+            _ => Str::default(),
+        }
+    }
+
+    fn verb_of(access: &Access<'_>, request: &Request<'_>) -> &'static str {
+        if crate::exchange::is_stream(access) {
+            return "CONNECT";
         }
         let is_apply = || {
             request
                 .header(http::header::CONTENT_TYPE)
                 .starts_with("application/apply-patch")
         };
-        let verb = match access.verb {
-            _ if crate::exchange::is_stream(access) => "CONNECT",
+        match access.verb {
             "patch" if is_apply() => "APPLY",
             "list" => "LIST",
             "watch" => "WATCH",
             _ => ["GET", "POST", "PUT", "PATCH", "DELETE"]
                 .into_iter()
-                .find(|it| request.head.method == *it)
+                .find(|&method| request.head.method == method)
                 .unwrap_or("other"),
-        };
-        let (component, scope) = match access {
-            _ if !access.is_resource() => ("", ""),
-            Access { name, verb, .. } if !name.is_empty() || *verb == "create" => {
-                ("apiserver", "resource")
-            }
-            Access { namespace: "", .. } => ("apiserver", "cluster"),
-            _ => ("apiserver", "namespace"),
-        };
-        let dry_run = request
-            .query
-            .get("dryRun")
-            .map_or("", |given| if given == "All" { "All" } else { "invalid" });
-        Self {
-            resource,
-            component,
-            scope,
-            subresource,
-            verb,
-            dry_run,
         }
     }
 
@@ -126,7 +143,7 @@ impl Labels {
         let [group, version, resource] = self
             .resource
             .as_ref()
-            .map_or([""; 3], |it| metrics.labels_of(it));
+            .map_or([""; 3], |resource| metrics.labels_of(resource));
         [
             code,
             self.component,
@@ -145,7 +162,8 @@ impl RequestMetrics {
     pub(crate) fn new(families: &Families) -> Self {
         let define = |name: &str, before: &str, after: &str, help: &str| {
             format!(
-                "apiserver_{name}{{{before},component,group,resource,scope,subresource,verb,version,{after}}} {help}"
+                "apiserver_{name}{{{before},component,group,resource,scope,subresource,verb,\
+                 version,{after}}} {help}"
             )
         };
         let by_kind = |definition| {
@@ -238,15 +256,16 @@ impl RequestMetrics {
 /// change.
 pub(crate) fn page(server: &Server, request: &Request<'_>) -> Result<Response> {
     let registry = server.registry();
-    let now = Families::default();
-    report_storage(registry, &now);
-    report_tasks(registry, &now);
-    server.flow.report(&now, registry);
-    process::report(&now);
-    report_certificates(server, &now);
+    let measured = Families::default();
+    report_storage(registry, &measured);
+    report_tasks(registry, &measured);
+    server.flow.report(&measured, registry);
+    process::report(&measured);
+    report_certificates(server, &measured);
     let labels =
         "build_date,compiler,git_commit,git_tree_state,git_version,go_version,major,minor,platform";
-    now.gauge(&format!("kubernetes_build_info{{{labels}}} Always 1"))
+    measured
+        .gauge(&format!("kubernetes_build_info{{{labels}}} Always 1"))
         .with_label_values(&[
             "",
             "rustc",
@@ -260,28 +279,25 @@ pub(crate) fn page(server: &Server, request: &Request<'_>) -> Result<Response> {
         ])
         .set(1.0);
 
-    render(
-        request,
-        [&registry.metrics().families, &now]
-            .map(|families| families.0.gather())
-            .concat(),
-    )
+    let mut families = registry.metrics().families.0.gather();
+    families.extend(measured.0.gather());
+    render(request, families)
 }
 
 /// Serves `/metrics/slis`: the results of health checks, and the start time of the process.
 pub(crate) fn health_page(server: &Server, request: &Request<'_>) -> Result<Response> {
-    let now = Families::default();
-    process::report(&now);
-    let mut all = now.0.gather();
-    all.retain(|family| family.name() == "process_start_time_seconds");
-    all.extend(server.health.families.0.gather());
-    render(request, all)
+    let measured = Families::default();
+    process::report(&measured);
+    let mut families = measured.0.gather();
+    families.retain(|family| family.name() == "process_start_time_seconds");
+    families.extend(server.health.families.0.gather());
+    render(request, families)
 }
 
-fn render(request: &Request<'_>, mut all: Vec<MetricFamily>) -> Result<Response> {
-    all.sort_by(|a, b| a.name().cmp(b.name()));
+fn render(request: &Request<'_>, mut families: Vec<MetricFamily>) -> Result<Response> {
+    families.sort_by(|a, b| a.name().cmp(b.name()));
     let text = TextEncoder
-        .encode_to_string(&all)
+        .encode_to_string(&families)
         .map_err(Status::internal)?;
     Ok(response::buffered(
         request,
@@ -299,18 +315,16 @@ fn report_tasks(registry: &Registry, families: &Families) {
 }
 
 fn report_certificates(server: &Server, families: &Families) {
-    let ends = families.gauge(
+    let expiries = families.gauge(
         "skeg_certificate_expiration_timestamp_seconds{certificate} When it expires, since 1970",
     );
-    ends.with_label_values(&["default-serving"])
+    expiries
+        .with_label_values(&["default-serving"])
         .set(server.config.tls.default_expiry().unix() as f64);
-    for (name, end) in server
-        .config
-        .own_certificates
-        .iter()
-        .flat_map(|own| own.expiries())
-    {
-        ends.with_label_values(&[name]).set(end as f64);
+    if let Some(pki) = &server.config.own_certificates {
+        for (name, expiry) in pki.expiries() {
+            expiries.with_label_values(&[name]).set(expiry as f64);
+        }
     }
 }
 
@@ -324,11 +338,12 @@ fn report_storage(registry: &Registry, families: &Families) {
         .groups()
         .into_iter()
         .flat_map(|group| group.versions)
-        .flat_map(|(_, all)| all);
-    // Skip resources that are not stored, and the second group under which Events are served.
-    for resource in
-        served.filter(|it| !it.storage_api_version.is_empty() && !it.is("events.k8s.io", "events"))
-    {
+        .flat_map(|(_, resources)| resources);
+    for resource in served {
+        // Skip resources that are not stored, and the second group under which Events are served.
+        if resource.storage_api_version.is_empty() || resource.is("events.k8s.io", "events") {
+            continue;
+        }
         let count = resource.collection().snapshot().iter().len() as f64;
         by_name
             .with_label_values(&[resource.group_resource().to_string()])

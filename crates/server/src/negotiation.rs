@@ -1,6 +1,8 @@
 //! Content negotiation: chooses a response's encoding, and any conversion to a Table or to
 //! metadata, from the `Accept` header.
 
+use std::cmp::Reverse;
+
 use skeg_object::Status;
 
 use crate::Result;
@@ -82,7 +84,7 @@ impl<'a> MediaRange<'a> {
         }
     }
 
-    fn shape(&self) -> Option<Conversion> {
+    fn conversion(&self) -> Option<Conversion> {
         let api_version = match (
             self.parameter("g"),
             self.parameter("v"),
@@ -107,16 +109,12 @@ impl<'a> MediaRange<'a> {
 
 /// Parses an `Accept` header, and sorts its entries by quality, then by how specific they are.
 pub(crate) fn clauses(accept: &str) -> Vec<MediaRange<'_>> {
-    let mut clauses: Vec<_> = if accept.is_empty() { "*/*" } else { accept }
-        .split(',')
-        .map(MediaRange::parse)
-        .collect();
+    let accept = if accept.is_empty() { "*/*" } else { accept };
+    let mut clauses: Vec<_> = accept.split(',').map(MediaRange::parse).collect();
     clauses.sort_by_cached_key(|clause| {
         let quality: f32 = clause.parameter("q").parse().unwrap_or(1.0);
-        (
-            (quality * -1000.0) as i32,
-            clause.media_type.matches('*').count(),
-        )
+        let wildcards = clause.media_type.matches('*').count();
+        (Reverse((quality * 1000.0) as i32), wildcards)
     });
     clauses
 }
@@ -127,20 +125,21 @@ pub(crate) fn negotiate(
     accept: &str,
     offered: impl Fn(Format, Conversion) -> bool,
 ) -> Result<(Format, Conversion)> {
-    let mut accepted = clauses(accept)
+    for clause in clauses(accept) {
+        if let Some(format) = clause.format()
+            && let Some(conversion) = clause.conversion()
+            && offered(format, conversion)
+        {
+            return Ok((format, conversion));
+        }
+    }
+    let formats = Format::ALL
         .into_iter()
-        .filter_map(|clause| clause.format().zip(clause.shape()));
-    accepted
-        .find(|&(format, shape)| offered(format, shape))
-        .ok_or_else(|| {
-            let formats = Format::ALL
-                .into_iter()
-                .filter(|&format| offered(format, Conversion::Unconverted));
-            not_acceptable(format_args!(
-                "only the following media types are accepted: {}",
-                listed(formats)
-            ))
-        })
+        .filter(|&format| offered(format, Conversion::Unconverted));
+    Err(not_acceptable(format_args!(
+        "only the following media types are accepted: {}",
+        listed(formats)
+    )))
 }
 
 pub(crate) fn not_acceptable(message: impl std::fmt::Display) -> Status {

@@ -17,7 +17,7 @@ use skeg_schema::openapi::{self, Served};
 use tokio::sync::Mutex;
 
 use crate::discovery::{Group, ServedBy};
-use crate::negotiation::{Format, clauses, not_acceptable};
+use crate::negotiation::{Format, MediaRange, clauses, not_acceptable};
 use crate::request::Request;
 use crate::response::{self, Response};
 use crate::{Result, VERSION, discovery, output};
@@ -27,7 +27,7 @@ const V2_PROTOBUF: &str = "application/com.github.proto-openapi.spec.v2.v1.0+pro
 const V2_PROTOBUF_ALIAS: &str = "application/com.github.proto-openapi.spec.v2@v1.0+protobuf";
 /// The cache is emptied when it exceeds this size, which also drops the documents of deleted
 /// groups.
-const MAX_KEPT_BYTES: usize = 64 << 20;
+const MAX_CACHED_BYTES: usize = 64 << 20;
 
 /// Encodes a document from the local resources and the documents of extension API servers.
 type Build = fn(&[Served<'_>], &[Document]) -> Vec<u8>;
@@ -41,18 +41,18 @@ pub(crate) struct Documents(Mutex<HashMap<String, (u64, Bytes)>>);
 pub(crate) fn index(request: &Request<'_>, groups: &[Group]) -> Result<Response> {
     let mut paths = Value::map();
     for group in groups {
-        for (version, source) in &group.versions {
+        for (version, served_by) in &group.versions {
             let root = discovery::root(&group.name, version);
-            let url = match source {
+            let url = match served_by {
                 ServedBy::Local(resources) => Some(format!(
                     "/openapi/v3/{root}?hash={:016X}",
                     version_of(&root, resources, &[])
                 )),
                 ServedBy::Remote(api) => api.findings().openapi_v3,
             };
-            paths
-                .make_map()
-                .extend(url.map(|url| (root.as_str(), value!({"serverRelativeURL": url}))));
+            if let Some(url) = url {
+                paths.set(root.as_str(), value!({"serverRelativeURL": url}));
+            }
         }
     }
     output::finish(
@@ -67,26 +67,15 @@ impl Documents {
     /// Serves `/openapi/v2`, the one document for all groups, as JSON or protobuf.
     pub(crate) async fn v2(&self, request: &Request<'_>, groups: Vec<Group>) -> Result<Response> {
         let accepted = clauses(request.header(ACCEPT));
-        let offer = accepted.iter().find_map(|wish| -> Option<(_, Build)> {
-            if [V2_PROTOBUF, V2_PROTOBUF_ALIAS].contains(&wish.media_type) {
-                return Some((V2_PROTOBUF, |served, others| {
-                    openapi::v2_protobuf(&merged_v2(served, others))
-                }));
-            }
-            let format = wish.format().filter(|&format| format == Format::Json)?;
-            Some((format.media_type(), |served, others| {
-                json::to_vec(&merged_v2(served, others))
-            }))
-        });
-        let (media_type, build) = offer.ok_or_else(|| {
-            not_acceptable(format_args!(
+        let Some((media_type, build)) = accepted.iter().find_map(v2_encoding) else {
+            return Err(not_acceptable(format_args!(
                 "this is served as application/json or {V2_PROTOBUF}"
-            ))
-        })?;
+            )));
+        };
         let mut resources = Vec::new();
         let mut others = Vec::new();
-        for (_, source) in groups.into_iter().flat_map(|group| group.versions) {
-            match source {
+        for (_, served_by) in groups.into_iter().flat_map(|group| group.versions) {
+            match served_by {
                 ServedBy::Local(local) => resources.extend(local),
                 ServedBy::Remote(api) => others.extend(api.findings().openapi_v2),
             }
@@ -113,9 +102,10 @@ impl Documents {
         let Some(resources) = catalog.group_version(group, version) else {
             return Ok(response::page_not_found(request));
         };
-        if !clauses(request.header(ACCEPT))
+        let accepted = clauses(request.header(ACCEPT));
+        if !accepted
             .iter()
-            .any(|wish| wish.format() == Some(Format::Json))
+            .any(|clause| clause.format() == Some(Format::Json))
         {
             return Err(not_acceptable("this is served as application/json"));
         }
@@ -143,29 +133,36 @@ impl Documents {
         build: Build,
     ) -> Result<Response> {
         let version = version_of(&name, &resources, &others);
-        let mut kept = self.0.lock().await;
-        let body = match kept
-            .get(&name)
-            .filter(|(built_for, _)| *built_for == version)
-        {
-            Some((_, body)) => body.clone(),
-            None => {
+        let mut cache = self.0.lock().await;
+        let body = match cache.get(&name) {
+            Some((built_for, body)) if *built_for == version => body.clone(),
+            _ => {
                 let built =
                     tokio::task::spawn_blocking(move || describe(&resources, &others, build)).await;
                 let body = Bytes::from(built.map_err(Status::internal)??.into_boxed_slice());
-                if kept.values().map(|(_, body)| body.len()).sum::<usize>() > MAX_KEPT_BYTES {
-                    kept.clear();
+                if cache.values().map(|(_, body)| body.len()).sum::<usize>() > MAX_CACHED_BYTES {
+                    cache.clear();
                 }
-                kept.insert(name, (version, body.clone()));
+                cache.insert(name, (version, body.clone()));
                 body
             }
         };
-        Ok(response::with_etag(
-            request,
-            version,
-            response::buffered(request, 200, media_type, body),
-        ))
+        let response = response::buffered(request, 200, media_type, body);
+        Ok(response::with_etag(request, version, response))
     }
+}
+
+/// Returns the media type and the builder of the v2 document that an `Accept` clause asks for.
+fn v2_encoding(clause: &MediaRange<'_>) -> Option<(&'static str, Build)> {
+    if [V2_PROTOBUF, V2_PROTOBUF_ALIAS].contains(&clause.media_type) {
+        let build: Build = |served, others| openapi::v2_protobuf(&merged_v2(served, others));
+        return Some((V2_PROTOBUF, build));
+    }
+    if clause.format() == Some(Format::Json) {
+        let build: Build = |served, others| json::to_vec(&merged_v2(served, others));
+        return Some((Format::Json.media_type(), build));
+    }
+    None
 }
 
 /// Hashes the inputs of a document, for its ETag and URL. The hash depends on content rather than
@@ -197,18 +194,21 @@ fn describe(resources: &[Arc<Resource>], others: &[Document], build: Build) -> R
         .iter()
         .map(|resource| resource.definition().map(Object::tree).transpose());
     let definitions: Vec<_> = definitions.collect::<Result<_>>()?;
-    let served = resources
+    let mut served = Vec::new();
+    for (resource, crd) in resources.iter().zip(&definitions) {
+        if let Some(description) = description_of(resource, crd.as_ref()) {
+            served.push(description);
+        }
+    }
+    Ok(build(&served, others))
+}
+
+fn description_of<'a>(resource: &Resource, crd: Option<&'a Value>) -> Option<Served<'a>> {
+    if let Some(crd) = crd {
+        return Served::custom(crd).find(|served| served.api_version() == resource.api_version);
+    }
+    builtin::resources()
         .iter()
-        .zip(&definitions)
-        .filter_map(|(resource, definition)| match definition {
-            Some(definition) => Served::custom(definition)
-                .find(|served| served.api_version() == resource.api_version),
-            None => builtin::resources()
-                .iter()
-                .find(|facts| {
-                    facts.api_version == resource.api_version && facts.plural == resource.plural
-                })
-                .map(Served::builtin),
-        });
-    Ok(build(&served.collect::<Vec<_>>(), others))
+        .find(|facts| facts.api_version == resource.api_version && facts.plural == resource.plural)
+        .map(Served::builtin)
 }

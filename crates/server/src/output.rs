@@ -28,7 +28,7 @@ use crate::response::{self, Response};
 /// The negotiated encoding for the objects of one request.
 pub(crate) struct Output {
     format: Format,
-    shape: Conversion,
+    conversion: Conversion,
     include: Include,
     resource: Arc<Resource>,
 }
@@ -38,37 +38,38 @@ impl Output {
     /// Tables or custom resources, and no YAML for watches.
     pub(crate) fn negotiate(request: &Request<'_>, call: &Call<'_>) -> Result<Self> {
         let verb = call.access().verb;
-        let (format, shape) = negotiate(request.header(ACCEPT), |format, shape| {
-            match (format, shape) {
-                (_, Conversion::AggregatedDiscovery) | (Format::Protobuf, Conversion::Table(_)) => {
-                    false
+        let (format, conversion) =
+            negotiate(request.header(ACCEPT), |format, conversion| {
+                match (format, conversion) {
+                    (_, Conversion::AggregatedDiscovery)
+                    | (Format::Protobuf, Conversion::Table(_)) => false,
+                    (Format::Protobuf, Conversion::Unconverted) => !call.is_custom(),
+                    (Format::Yaml, _) => verb != "watch",
+                    _ => true,
                 }
-                (Format::Protobuf, Conversion::Unconverted) => !call.is_custom(),
-                (Format::Yaml, _) => verb != "watch",
-                _ => true,
+            })?;
+        let is_list = matches!(verb, "list" | "deletecollection");
+        let include = match conversion {
+            Conversion::Metadata(_) if is_list => {
+                return Err(not_acceptable(
+                    "you requested PartialObjectMetadata, but the requested object is a list",
+                ));
             }
-        })?;
-        match (shape, matches!(verb, "list" | "deletecollection")) {
-            (Conversion::Metadata(_), true) => Err(not_acceptable(
-                "you requested PartialObjectMetadata, but the requested object is a list",
-            )),
-            (Conversion::MetadataList(_), false) => Err(not_acceptable(
-                "you requested PartialObjectMetadataList, but the requested object is not a list",
-            )),
-            _ => {
-                let include = if let Conversion::Table(_) = shape {
-                    Include::asked_by(request)?
-                } else {
-                    Include::Nothing
-                };
-                Ok(Self {
-                    format,
-                    shape,
-                    include,
-                    resource: call.resource().clone(),
-                })
+            Conversion::MetadataList(_) if !is_list => {
+                return Err(not_acceptable(
+                    "you requested PartialObjectMetadataList, but the requested object is not a \
+                     list",
+                ));
             }
-        }
+            Conversion::Table(_) => Include::asked_by(request)?,
+            _ => Include::Nothing,
+        };
+        Ok(Self {
+            format,
+            conversion,
+            include,
+            resource: call.resource().clone(),
+        })
     }
 
     /// Responds with the single object that a call returned.
@@ -80,30 +81,31 @@ impl Output {
             None => self.write_stored(&reply.object, true, &mut body)?,
             Some(schema) => {
                 let tree = reply.object.tree()?;
-                let shape = if tree.kind() == "Status" {
+                let conversion = if tree.kind() == "Status" {
                     Conversion::Unconverted
                 } else {
-                    self.shape
+                    self.conversion
                 };
-                self.write_shaped(shape, schema, tree, true, &mut body)?;
+                self.write_converted(conversion, schema, tree, true, &mut body)?;
             }
         }
-        finish(request, reply.code, self.format, body)
-            .inspect(|_| _ = trace::spent(Phase::Encoding, since))
+        let response = finish(request, reply.code, self.format, body)?;
+        trace::spent(Phase::Encoding, since);
+        Ok(response)
     }
 
     /// Appends a stored object of the resource's own kind: as protobuf if that was negotiated, and
     /// otherwise as JSON. The stored bytes are copied unless a conversion is needed.
     fn write_stored(&self, object: &Object, with_columns: bool, out: &mut Vec<u8>) -> Result<()> {
         let resource = &self.resource;
-        match (self.shape, self.format) {
+        match (self.conversion, self.format) {
             (Conversion::Unconverted, Format::Protobuf) => {
                 let message = object.protobuf(resource.rules()?.schema)?;
                 protobuf::write_envelope(&resource.api_version, &resource.kind, &message, out);
             }
             (Conversion::Unconverted, _) => object.write_json(out),
-            (shape, _) => self.write_shaped(
-                shape,
+            (conversion, _) => self.write_converted(
+                conversion,
                 resource.rules()?.schema,
                 object.tree()?,
                 with_columns,
@@ -113,26 +115,22 @@ impl Output {
         Ok(())
     }
 
-    /// Appends a parsed object, converted to a Table or to metadata if `shape` says so.
-    fn write_shaped(
+    /// Appends a parsed object, converted to a Table or to metadata if `conversion` says so.
+    fn write_converted(
         &self,
-        shape: Conversion,
+        conversion: Conversion,
         schema: &Schema,
         tree: Value,
         with_columns: bool,
         out: &mut Vec<u8>,
     ) -> Result<()> {
-        match shape {
+        match conversion {
             Conversion::Table(api_version) => {
                 self.write_table_of_one(api_version, schema, tree, with_columns, out)?
             }
             Conversion::Metadata(api_version) => {
-                write_tree(
-                    self.format,
-                    meta::PartialObjectMetadata::schema(),
-                    &metadata_of(tree, api_version),
-                    out,
-                );
+                let schema = meta::PartialObjectMetadata::schema();
+                write_tree(self.format, schema, &metadata_of(tree, api_version), out);
             }
             _ => write_tree(self.format, schema, &tree, out),
         }
@@ -190,10 +188,11 @@ pub(crate) fn respond_with_object(
 /// Responds with an error as a Status object, with `Retry-After` if the error sets a delay.
 pub(crate) fn failure(request: &Request<'_>, error: &Status) -> Response {
     trace::failed(error);
-    let format = negotiate(request.header(ACCEPT), |_, shape| {
-        shape == Conversion::Unconverted
-    })
-    .map_or(Format::Json, |found| found.0);
+    let is_unconverted = |_, conversion| conversion == Conversion::Unconverted;
+    let format = match negotiate(request.header(ACCEPT), is_unconverted) {
+        Ok((format, _)) => format,
+        Err(_) => Format::Json,
+    };
     let mut response = respond_with_object(
         request,
         error.code,
@@ -202,15 +201,11 @@ pub(crate) fn failure(request: &Request<'_>, error: &Status) -> Response {
         error.to_value(),
     )
     .unwrap_or_else(|_| response::text(request, error.code, error.message.clone()));
-    if let Some(seconds) = error
-        .details
-        .as_ref()
-        .map(|details| details.retry_after_seconds)
-        .filter(|&seconds| seconds > 0)
+    if let Some(details) = &error.details
+        && details.retry_after_seconds > 0
     {
-        response
-            .headers_mut()
-            .insert(RETRY_AFTER, HeaderValue::from(seconds));
+        let seconds = HeaderValue::from(details.retry_after_seconds);
+        response.headers_mut().insert(RETRY_AFTER, seconds);
     }
     response
 }
@@ -222,12 +217,8 @@ pub(crate) fn finish(
     format: Format,
     body: Vec<u8>,
 ) -> Result<Response> {
-    Ok(response::buffered(
-        request,
-        code,
-        format.media_type(),
-        render(format, is_pretty(request), body)?,
-    ))
+    let body = render(format, is_pretty(request), body)?;
+    Ok(response::buffered(request, code, format.media_type(), body))
 }
 
 /// Converts compact JSON to its final form. Protobuf passes through unchanged.

@@ -105,7 +105,7 @@ impl Flow {
             ..
         } = limits;
         if !priority_and_fairness {
-            let limit = |most: u32| (most > 0).then(|| Arc::new(Semaphore::new(most as usize)));
+            let limit = |max: u32| (max > 0).then(|| Arc::new(Semaphore::new(max as usize)));
             return Self::MaxInFlight {
                 read_only: limit(reads),
                 mutating: limit(writes),
@@ -128,7 +128,7 @@ impl Flow {
 
     /// Waits, for a limited time, until the request may run. Returns `None` if no limit applies.
     ///
-    /// APF fills in `labels` even if it rejects the request.
+    /// APF fills in `classification_headers` even if it rejects the request.
     pub(crate) async fn admit(
         &self,
         registry: &Registry,
@@ -136,13 +136,20 @@ impl Flow {
         access: &Access<'_>,
         request: &Request<'_>,
         max_wait: Duration,
-        labels: &mut Option<ClassificationHeaders>,
+        classification_headers: &mut Option<ClassificationHeaders>,
     ) -> Result<Option<Seats>, RetryAfter> {
         let limit = match self {
-            Self::PriorityAndFairness(fair) => {
+            Self::PriorityAndFairness(apf) => {
                 let seats = estimate_seats(registry, access, request);
-                let admitted = fair
-                    .admit(registry, user, access, seats, max_wait, labels)
+                let admitted = apf
+                    .admit(
+                        registry,
+                        user,
+                        access,
+                        seats,
+                        max_wait,
+                        classification_headers,
+                    )
                     .await;
                 return admitted.map(|_ticket| Some(Seats::PriorityAndFairness { _ticket }));
             }
@@ -150,18 +157,21 @@ impl Flow {
             Self::MaxInFlight { mutating, .. } if mutates(access) => mutating.clone(),
             Self::MaxInFlight { read_only, .. } => read_only.clone(),
         };
-        match limit.map(Semaphore::try_acquire_owned) {
-            Some(Ok(_permit)) => Ok(Some(Seats::MaxInFlight { _permit })),
+        let Some(limit) = limit else {
+            return Ok(None);
+        };
+        match limit.try_acquire_owned() {
+            Ok(_permit) => Ok(Some(Seats::MaxInFlight { _permit })),
             // Members of `system:masters` may exceed the max-in-flight limits.
-            Some(Err(_)) if !user.in_group(User::MASTERS) => Err(RetryAfter(1)),
-            _ => Ok(None),
+            Err(_) if user.in_group(User::MASTERS) => Ok(None),
+            Err(_) => Err(RetryAfter(1)),
         }
     }
 
     /// Adds the current seat limits of the priority levels to `families`.
     pub(crate) fn report(&self, families: &Families, registry: &Registry) {
-        if let Self::PriorityAndFairness(fair) = self {
-            metrics::report(&fair.state.lock().levels, families, registry.metrics());
+        if let Self::PriorityAndFairness(apf) = self {
+            metrics::report(&apf.state.lock().levels, families, registry.metrics());
         }
     }
 }
@@ -192,17 +202,14 @@ fn estimate_seats(registry: &Registry, access: &Access<'_>, request: &Request<'_
         && ["labelSelector", "fieldSelector"]
             .iter()
             .all(|key| query.get(key).is_none_or(str::is_empty));
-    let limit = query
-        .get("limit")
-        .and_then(|limit| limit.parse().ok())
-        .filter(|&limit| is_paged && limit > 0);
+    let limit = match query.get("limit").map(str::parse) {
+        Some(Ok(limit)) if is_paged && limit > 0 => limit,
+        _ => usize::MAX,
+    };
     let snapshot = resource.collection().snapshot();
     let prefix = resource.key(access.namespace, "").unwrap_or_default();
     let mut bytes = 0;
-    for record in snapshot
-        .range(&prefix, None)
-        .take(limit.unwrap_or(usize::MAX))
-    {
+    for record in snapshot.range(&prefix, None).take(limit) {
         bytes += Object::from(&**record).size();
         if bytes > MAX_SEATS * BYTES_PER_SEAT {
             break;
@@ -220,7 +227,7 @@ impl PriorityAndFairness {
         access: &Access<'_>,
         seats: u32,
         max_wait: Duration,
-        labels: &mut Option<ClassificationHeaders>,
+        classification_headers: &mut Option<ClassificationHeaders>,
     ) -> Result<Ticket, RetryAfter> {
         let arrived = Instant::now();
         let (schema, entered) = {
@@ -232,7 +239,7 @@ impl PriorityAndFairness {
                 .enter(&schema.level, schema.flow_of(user, access), seats);
             (schema, entered)
         };
-        *labels = Some(schema.labels.clone());
+        *classification_headers = Some(schema.classification_headers.clone());
         let metrics = schema
             .metrics
             .get_or_init(|| self.metrics.of(&schema, registry.metrics()))
@@ -300,16 +307,15 @@ impl Drop for Ticket {
             &self.position,
             time.unwrap_or_default(),
         );
-        match time {
-            Some(time) => self.metrics.finished(&self.position, self.is_watch, time),
-            None => {
-                self.metrics.gave_up(&self.position, self.arrived.elapsed());
-                self.metrics.rejected(if self.has_timed_out {
-                    Rejection::TimeOut
-                } else {
-                    Rejection::Cancelled
-                });
-            }
+        if let Some(time) = time {
+            return self.metrics.finished(&self.position, self.is_watch, time);
         }
+        let reason = if self.has_timed_out {
+            Rejection::TimeOut
+        } else {
+            Rejection::Cancelled
+        };
+        self.metrics.gave_up(&self.position, self.arrived.elapsed());
+        self.metrics.rejected(reason);
     }
 }

@@ -73,49 +73,47 @@ impl Server {
         payload: &mut RequestBody,
         target: Target<'_>,
     ) -> Result<Response> {
-        let client = upgrade_of(request);
+        let upgrade = upgrade_of(request);
+        let is_upgrade = upgrade.is_some();
         let mut headers = headers_to_pass(request, &self.config.authenticator.front_proxy.settings);
-        if client.is_some() {
+        if is_upgrade {
             headers.extend(upgrade_headers(&request.head.headers));
         }
         headers.extend(target.headers);
-        let mut onward = http::Request::new(
-            payload
-                .take()
-                .map_or_else(|| body_of(Empty::new()), body_of),
-        );
+        let body = match payload.take() {
+            Some(body) => body_of(body),
+            None => body_of(Empty::new()),
+        };
+        let mut onward = http::Request::new(body);
         *onward.uri_mut() = target.path.parse().map_err(Status::bad_request)?;
         *onward.method_mut() = request.head.method.clone();
         *onward.headers_mut() = headers;
-        let failed = if client.is_some() {
-            failed_dial
-        } else {
-            unreachable
-        };
-        let mut answer = target
+        let failed = if is_upgrade { failed_dial } else { unreachable };
+        let mut backend_response = target
             .egress
             .stream(target.route, onward, target.connect_timeout)
             .await
             .map_err(failed)?;
 
-        match (client, answer.status()) {
-            (Some(client), StatusCode::SWITCHING_PROTOCOLS) => {
-                let other = hyper::upgrade::on(&mut answer)
-                    .await
-                    .map_err(Status::unavailable)?;
-                self.after_upgrade(client, |client| splice(client, TokioIo::new(other)));
-                let mut response = response::empty(StatusCode::SWITCHING_PROTOCOLS);
-                *response.headers_mut() = std::mem::take(answer.headers_mut());
-                Ok(response)
-            }
-            (client, code)
-                if code.is_informational() || (client.is_some() && code.as_u16() < 400) =>
-            {
-                Err(not_switched(code))
-            }
-            _ if request.query.flag("watch") == Some(true) => Ok(relay(answer, self.stopped())),
-            _ => Ok(relay(answer, pending())),
+        let code = backend_response.status();
+        if let Some(client) = upgrade
+            && code == StatusCode::SWITCHING_PROTOCOLS
+        {
+            let backend = hyper::upgrade::on(&mut backend_response)
+                .await
+                .map_err(Status::unavailable)?;
+            self.after_upgrade(client, |client| splice(client, TokioIo::new(backend)));
+            let mut response = response::empty(StatusCode::SWITCHING_PROTOCOLS);
+            *response.headers_mut() = std::mem::take(backend_response.headers_mut());
+            return Ok(response);
         }
+        if code.is_informational() || (is_upgrade && code.as_u16() < 400) {
+            return Err(not_switched(code));
+        }
+        if request.query.flag("watch") == Some(true) {
+            return Ok(relay(backend_response, self.stopped()));
+        }
+        Ok(relay(backend_response, pending()))
     }
 
     /// Spawns `session`, which starts once the client has been sent its 101 response. It is
@@ -129,8 +127,10 @@ impl Server {
     {
         let stopped = self.stopped();
         let exchange = Exchange::current();
-        let session =
-            async { session(TokioIo::new(client.await.map_err(io::Error::other)?)).await };
+        let session = async {
+            let upgraded = client.await.map_err(io::Error::other)?;
+            session(TokioIo::new(upgraded)).await
+        };
         tokio::spawn(async move {
             tokio::select! {
                 outcome = session => {
@@ -149,19 +149,15 @@ impl Server {
 /// Turns a backend's response into one for the client. When `end` completes, the body ends as if
 /// the backend had finished it.
 pub(crate) fn relay(
-    answer: http::Response<Incoming>,
+    backend_response: http::Response<Incoming>,
     end: impl Future<Output = ()> + Send + 'static,
 ) -> Response {
-    let (mut head, body) = answer.into_parts();
+    let (mut head, body) = backend_response.into_parts();
     remove_hop_by_hop(&mut head.headers);
     head.version = http::Version::default();
     head.extensions.clear();
-    response::relayed(
-        head,
-        BodyStream::new(body)
-            .map_err(io::Error::other)
-            .take_until(end),
-    )
+    let frames = BodyStream::new(body).map_err(io::Error::other);
+    response::relayed(head, frames.take_until(end))
 }
 
 /// Returns the error for an upgrade request whose backend could not be reached.
@@ -190,14 +186,12 @@ fn unreachable(error: EgressError) -> Status {
 
 /// Returns a handle on the client's connection, if the request asks for a protocol upgrade.
 pub(crate) fn upgrade_of(request: &Request<'_>) -> Option<OnUpgrade> {
-    let asks = listed(&request.head.headers, CONNECTION)
+    let is_requested = listed(&request.head.headers, CONNECTION)
         .any(|option| option.eq_ignore_ascii_case("upgrade"));
-    request
-        .head
-        .extensions
-        .get::<OnUpgrade>()
-        .filter(|_| asks)
-        .cloned()
+    if !is_requested {
+        return None;
+    }
+    request.head.extensions.get::<OnUpgrade>().cloned()
 }
 
 /// Lists the WebSocket subprotocols that a client offers, except one that carries its bearer token.
@@ -241,39 +235,40 @@ fn headers_to_pass(request: &Request<'_>, front_proxy: &RequestHeaderConfig) -> 
     let head = request.head;
     let mut headers = HeaderMap::new();
     for (name, value) in &head.headers {
-        if !IDENTIFYING
+        let is_identifying = IDENTIFYING
             .iter()
-            .any(|start| name.as_str().starts_with(start))
-            && !front_proxy.identifies(name.as_str())
-        {
+            .any(|prefix| name.as_str().starts_with(prefix));
+        if !is_identifying && !front_proxy.identifies(name.as_str()) {
             headers.append(name, value.clone());
         }
     }
     remove_hop_by_hop(&mut headers);
 
-    let client_ip = request.client_ip.to_string();
-    let clients = listed(&head.headers, FORWARDED_FOR).chain([client_ip.as_str()]);
-    // HTTP/2 sends each cookie on its own line, and the host in the URI. HTTP/1.1 needs one
-    // `Cookie` header and a `Host` header.
-    let cookies = head
-        .headers
-        .get_all(COOKIE)
-        .into_iter()
-        .map(HeaderValue::as_bytes);
-    let host = head
-        .uri
-        .authority()
-        .map_or(request.header(HOST), |authority| authority.as_str());
     let protocols: Vec<_> = protocols_of(&head.headers).collect();
-    let clients: Vec<_> = clients.collect();
-    let cookies: Vec<_> = cookies.collect();
     replace(
         &mut headers,
         SEC_WEBSOCKET_PROTOCOL,
         protocols.join(", ").into(),
     );
+
+    let client_ip = request.client_ip.to_string();
+    let mut clients: Vec<_> = listed(&head.headers, FORWARDED_FOR).collect();
+    clients.push(&client_ip);
     replace(&mut headers, FORWARDED_FOR, clients.join(", ").into());
+
+    // HTTP/2 sends each cookie on its own line, and the host in the URI. HTTP/1.1 needs one
+    // `Cookie` header and a `Host` header.
+    let cookies: Vec<_> = head
+        .headers
+        .get_all(COOKIE)
+        .iter()
+        .map(HeaderValue::as_bytes)
+        .collect();
     replace(&mut headers, COOKIE, cookies.join(&b"; "[..]));
+    let host = head
+        .uri
+        .authority()
+        .map_or(request.header(HOST), |authority| authority.as_str());
     replace(&mut headers, HOST, host.into());
     headers
 }
@@ -287,19 +282,19 @@ fn replace(headers: &mut HeaderMap, name: HeaderName, value: Vec<u8>) {
 }
 
 /// Copies bytes between two connections in both directions, until they close.
-async fn splice(one: Socket, other: Socket) -> io::Result<()> {
-    let (mut from_one, mut to_one) = tokio::io::split(one);
-    let (mut from_other, mut to_other) = tokio::io::split(other);
+async fn splice(client: Socket, backend: Socket) -> io::Result<()> {
+    let (mut from_client, mut to_client) = tokio::io::split(client);
+    let (mut from_backend, mut to_backend) = tokio::io::split(backend);
     // Shut down even after an error, so that what was written is flushed before the close.
     let there = async {
-        tokio::io::copy(&mut from_one, &mut to_other)
-            .await
-            .and(to_other.shutdown().await)
+        let copied = tokio::io::copy(&mut from_client, &mut to_backend).await;
+        let closed = to_backend.shutdown().await;
+        copied.and(closed)
     };
     let back = async {
-        tokio::io::copy(&mut from_other, &mut to_one)
-            .await
-            .and(to_one.shutdown().await)
+        let copied = tokio::io::copy(&mut from_backend, &mut to_client).await;
+        let closed = to_client.shutdown().await;
+        copied.and(closed)
     };
     both_ways(there, back).await
 }

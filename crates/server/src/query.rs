@@ -86,30 +86,24 @@ impl<'a> Query<'a> {
     /// Converts the parameters that are fields of `schema` to an object, such as a PodLogOptions.
     pub(crate) fn to_object(&self, schema: &Schema) -> Result<Value> {
         let mut object = Value::map();
-        for field in schema
-            .fields()
-            .iter()
-            .filter(|field| self.get(&field.name).is_some())
-        {
+        for field in schema.fields().iter() {
             let name = field.name.as_str();
+            if self.get(name).is_none() {
+                continue;
+            }
+            let items = field.schema.items.as_ref();
+            let is_string_list = items.is_some_and(|items| items.ty == Type::Str);
             let value: Value = match field.schema.ty {
                 Type::Bool => self.flag(name).into(),
                 Type::Str => self.get(name).into(),
                 Type::Time => self.get(name).filter(|text| !text.is_empty()).into(),
                 Type::Int32 | Type::Int64 => self.integer(name)?.into(),
-                _ if field
-                    .schema
-                    .items
-                    .as_ref()
-                    .is_some_and(|items| items.ty == Type::Str) =>
-                {
-                    self.all(name).collect()
-                }
+                _ if is_string_list => self.all(name).collect(),
                 // The remaining fields are lists of integers, such as the ports of `portforward`.
                 _ => self
                     .all(name)
                     .flat_map(|list| list.split(','))
-                    .map(|n| integer(name, n))
+                    .map(|text| integer(name, text))
                     .collect::<Result<_>>()?,
             };
             object.set(name, value);

@@ -23,24 +23,22 @@ impl Server {
     ) -> Result<Response> {
         let registry = self.registry();
         let access = route.access();
+        let is_unknown_path = || {
+            registry
+                .catalog()
+                .is_unknown(access.group, access.version, access.resource)
+        };
         let call = match registry.call(user, access).await {
-            Err(error)
-                if error.code == 404
-                    && registry.catalog().is_unknown(
-                        access.group,
-                        access.version,
-                        access.resource,
-                    ) =>
-            {
+            Err(error) if error.code == 404 && is_unknown_path() => {
                 return Ok(response::page_not_found(request));
             }
             call => call?,
         };
         // A namespaced object cannot be named without its namespace, and only `proxy` takes a
         // longer path.
-        let is_unplaced =
+        let lacks_namespace =
             route.names_object() && call.resource().namespaced && call.namespace().is_empty();
-        if is_unplaced || (route.has_extra_segments && call.subresource() != "proxy") {
+        if lacks_namespace || (route.has_extra_segments && call.subresource() != "proxy") {
             return Err(Status::no_such_resource());
         }
         let outcome = self.perform(&call, request, payload).await;
@@ -59,7 +57,8 @@ impl Server {
         let query = &request.query;
         if call.connects() {
             return Box::pin(self.connect(call, request, payload)).await;
-        } else if call.subresource() == "log" {
+        }
+        if call.subresource() == "log" {
             return Box::pin(self.log(call, request)).await;
         }
         let output = Output::negotiate(request, call)?;
@@ -67,37 +66,38 @@ impl Server {
         // The futures of writes are boxed. They are large, and every read would carry their size.
         let reply = match call.access().verb {
             "get" => {
-                call.get(query.get("resourceVersion").unwrap_or_default())
-                    .await?
+                let resource_version = query.get("resourceVersion").unwrap_or_default();
+                call.get(resource_version).await?
             }
             "list" => {
-                return output
-                    .list(request, call.list(&query.list_options()?).await?)
-                    .await;
+                let page = call.list(&query.list_options()?).await?;
+                return output.list(request, page).await;
             }
             "watch" => {
-                return output.watch(self, request, call.watch(&query.list_options()?).await?);
+                let watch = call.watch(&query.list_options()?).await?;
+                return output.watch(self, request, watch);
             }
             "create" => {
-                Box::pin(call.create(payload.object(request, call).await?, &options())).await?
+                let object = payload.object(request, call).await?;
+                Box::pin(call.create(object, &options())).await?
             }
             "update" => {
-                Box::pin(call.update(payload.object(request, call).await?, &options())).await?
+                let object = payload.object(request, call).await?;
+                Box::pin(call.update(object, &options())).await?
             }
             "patch" => {
                 let (patch_type, patch) = payload.patch(request, call).await?;
                 Box::pin(call.patch(patch_type, patch, &options())).await?
             }
-            "delete" => Box::pin(call.delete(&payload.delete_options(request).await?)).await?,
+            "delete" => {
+                let options = payload.delete_options(request).await?;
+                Box::pin(call.delete(&options)).await?
+            }
             "deletecollection" => {
                 let selection = query.list_options()?;
                 let options = payload.delete_options(request).await?;
-                return output
-                    .list(
-                        request,
-                        Box::pin(call.delete_collection(&selection, &options)).await?,
-                    )
-                    .await;
+                let deleted = Box::pin(call.delete_collection(&selection, &options)).await?;
+                return output.list(request, deleted).await;
             }
             other => {
                 return Err(Status::method_not_allowed(format_args!(

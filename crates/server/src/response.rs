@@ -49,10 +49,10 @@ pub(crate) fn buffered(
     body: impl Into<Bytes>,
 ) -> Response {
     let body = body.into();
-    match compresses(request, body.len()) {
-        true => compressed(code, media_type, pieces(body).map(Ok)),
-        false => new(code, media_type, Either::Left(Full::new(body))),
+    if should_compress(request, body.len()) {
+        return compressed(code, media_type, pieces(body).map(Ok));
     }
+    new(code, media_type, Either::Left(Full::new(body)))
 }
 
 /// Builds a response of about `size` bytes, each chunk of which is produced only when the client is
@@ -63,10 +63,10 @@ pub(crate) fn chunked(
     size: usize,
     chunks: impl Iterator<Item = io::Result<Bytes>> + Send + 'static,
 ) -> Response {
-    match compresses(request, size) {
-        true => compressed(200, media_type, chunks),
-        false => streamed(200, media_type, stream::iter(chunks)),
+    if should_compress(request, size) {
+        return compressed(200, media_type, chunks);
     }
+    streamed(200, media_type, stream::iter(chunks))
 }
 
 /// Builds an uncompressed response from a stream of chunks.
@@ -75,13 +75,8 @@ pub(crate) fn streamed(
     media_type: &'static str,
     chunks: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
 ) -> Response {
-    new(
-        code,
-        media_type,
-        Either::Right(StreamBody::new(
-            chunks.map(|chunk| chunk.map(Frame::data)).boxed(),
-        )),
-    )
+    let frames = chunks.map(|chunk| chunk.map(Frame::data)).boxed();
+    new(code, media_type, Either::Right(StreamBody::new(frames)))
 }
 
 /// Builds a response from the head and the body frames of a backend's response.
@@ -105,7 +100,7 @@ pub(crate) fn pieces(whole: Bytes) -> impl Iterator<Item = Bytes> {
         .map(move |start| whole.slice(start..whole.len().min(start + CHUNK_BYTES)))
 }
 
-fn compresses(request: &Request<'_>, size: usize) -> bool {
+fn should_compress(request: &Request<'_>, size: usize) -> bool {
     size > COMPRESSION_THRESHOLD
         && request
             .header(ACCEPT_ENCODING)
@@ -120,24 +115,23 @@ fn compressed(
 ) -> Response {
     let mut encoder = Some(GzEncoder::new(Vec::new(), Compression::fast()));
     let chunks = std::iter::from_fn(move || {
-        let open = encoder.as_mut()?;
+        let gzip = encoder.as_mut()?;
         match chunks.next() {
-            Some(chunk) => Some(
-                chunk
-                    .and_then(|chunk| open.write_all(&chunk))
-                    .map(|()| std::mem::take(open.get_mut()).into()),
-            ),
+            Some(chunk) => Some(chunk.and_then(|chunk| compress(gzip, &chunk))),
             None => Some(encoder.take()?.finish().map(Bytes::from)),
         }
     });
     let mut response = streamed(code, media_type, stream::iter(chunks));
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+    headers.append(VARY, HeaderValue::from_static("Accept-Encoding"));
     response
-        .headers_mut()
-        .insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
-    response
-        .headers_mut()
-        .append(VARY, HeaderValue::from_static("Accept-Encoding"));
-    response
+}
+
+/// Feeds a chunk to the encoder, and takes the output that it has produced so far.
+fn compress(gzip: &mut GzEncoder<Vec<u8>>, chunk: &[u8]) -> io::Result<Bytes> {
+    gzip.write_all(chunk)?;
+    Ok(std::mem::take(gzip.get_mut()).into())
 }
 
 /// Builds a plain text response.
@@ -169,23 +163,23 @@ pub(crate) fn with_etag(request: &Request<'_>, version: u64, mut response: Respo
     if request.header(IF_NONE_MATCH) == tag {
         response = empty(StatusCode::NOT_MODIFIED);
     }
-    response
-        .headers_mut()
-        .extend(HeaderValue::try_from(tag).map(|tag| (ETAG, tag)));
-    response
-        .headers_mut()
-        .append(VARY, HeaderValue::from_static("Accept"));
+    let headers = response.headers_mut();
+    if let Ok(tag) = HeaderValue::try_from(tag) {
+        headers.insert(ETAG, tag);
+    }
+    headers.append(VARY, HeaderValue::from_static("Accept"));
     response
 }
 
 /// Adds a `Warning` header for each of `warnings`, up to the size limit.
 pub(crate) fn add_warnings(response: &mut Response, warnings: &[String]) {
-    let mut room = MAX_ALL_WARNINGS_BYTES;
-    for header in warnings.iter().map(|warning| warning_header(warning)) {
-        let Some(left) = room.checked_sub(header.len()) else {
+    let mut total_bytes = 0;
+    for warning in warnings {
+        let header = warning_header(warning);
+        total_bytes += header.len();
+        if total_bytes > MAX_ALL_WARNINGS_BYTES {
             break;
-        };
-        room = left;
+        }
         if let Ok(header) = HeaderValue::from_bytes(header.as_bytes()) {
             response.headers_mut().append(WARNING, header);
         }
@@ -196,12 +190,11 @@ pub(crate) fn add_warnings(response: &mut Response, warnings: &[String]) {
 /// escaped and control characters replaced.
 fn warning_header(warning: &str) -> String {
     let text = &warning[..warning.floor_char_boundary(MAX_WARNING_BYTES)];
-    format!(
-        "299 - \"{}\"",
-        text.replace('\\', "\\\\")
-            .replace('"', "\\\"")
-            .replace(char::is_control, " ")
-    )
+    let escaped = text
+        .replace('\\', "\\\\")
+        .replace('"', "\\\"")
+        .replace(char::is_control, " ");
+    format!("299 - \"{escaped}\"")
 }
 
 #[cfg(test)]

@@ -28,7 +28,7 @@ impl<'a> RequestInfo<'a> {
             _ => return None,
         };
         // The `/watch/` prefix is the deprecated form of `?watch=true`.
-        let (watches, rest) = match rest {
+        let (has_watch_prefix, rest) = match rest {
             ["watch", rest @ ..] if method == Method::GET => (true, rest),
             _ => (false, rest),
         };
@@ -44,7 +44,9 @@ impl<'a> RequestInfo<'a> {
         let name = segment(1);
         let subresource = segment(2);
         let verb = match *method {
-            Method::GET if watches || (name.is_empty() && query.flag("watch") == Some(true)) => {
+            Method::GET
+                if has_watch_prefix || (name.is_empty() && query.flag("watch") == Some(true)) =>
+            {
                 "watch"
             }
             Method::GET if name.is_empty() => "list",

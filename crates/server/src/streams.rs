@@ -20,7 +20,7 @@ use hyper::body::Incoming;
 use skeg_egress::{Body, Egress, body_of};
 use skeg_object::Status;
 use skeg_registry::Call;
-use skeg_subresources::streams::{Kubelets, Location};
+use skeg_subresources::streams::Kubelets;
 use tokio::io::{AsyncWriteExt, WriteHalf};
 
 use crate::input::RequestBody;
@@ -33,7 +33,7 @@ use crate::{Result, Server};
 /// The header in which the two ends of a SPDY connection negotiate its subprotocol.
 const STREAM_PROTOCOL: &str = "x-stream-protocol-version";
 /// The most bytes that are read of a kubelet's error response.
-const MAX_REFUSAL_BYTES: usize = 50_000;
+const MAX_ERROR_BYTES: usize = 50_000;
 
 /// The means to reach kubelets, pods and Services.
 pub struct Streams {
@@ -59,9 +59,8 @@ impl Server {
             return self.proxy(call, request, payload).await;
         }
         let Streams { egress, kubelets } = &self.config.streams;
-        let options = call
-            .connect(request.query.to_object(call.schema()?)?)
-            .await?;
+        let options = request.query.to_object(call.schema()?)?;
+        let options = call.connect(options).await?;
         let location = kubelets.session(call, &options).await?;
         if upgrade_of(request).is_none() {
             return Err(Status::bad_request("Upgrade request required"));
@@ -75,20 +74,14 @@ impl Server {
             }
             // A kubelet speaks SPDY and the older WebSocket protocols itself.
             _ => {
-                let Location { route, path } = &location;
-                let connect_timeout = kubelets.connect_timeout;
-                self.forward(
-                    request,
-                    payload,
-                    Target {
-                        egress,
-                        route,
-                        path,
-                        headers: HeaderMap::new(),
-                        connect_timeout,
-                    },
-                )
-                .await
+                let target = Target {
+                    egress,
+                    route: &location.route,
+                    path: &location.path,
+                    headers: HeaderMap::new(),
+                    connect_timeout: kubelets.connect_timeout,
+                };
+                self.forward(request, payload, target).await
             }
         }
     }
@@ -100,25 +93,24 @@ fn spdy_request<'a>(
     path: &str,
     protocols: impl IntoIterator<Item = &'a str>,
 ) -> Result<http::Request<Body>> {
-    let request = http::Request::post(path)
+    let mut request = http::Request::post(path)
         .header(CONNECTION, "Upgrade")
         .header(UPGRADE, "SPDY/3.1");
-    let request = protocols.into_iter().fold(request, |request, protocol| {
-        request.header(STREAM_PROTOCOL, protocol)
-    });
+    for protocol in protocols {
+        request = request.header(STREAM_PROTOCOL, protocol);
+    }
     request
         .body(body_of(Empty::<Bytes>::new()))
         .map_err(Status::bad_request)
 }
 
 /// Reads the body of a kubelet's error response. Falls back to the status code if that fails.
-async fn error_body(refusal: http::Response<Incoming>) -> String {
-    let (head, body) = refusal.into_parts();
-    let body = Limited::new(body, MAX_REFUSAL_BYTES).collect().await;
-    body.map_or_else(
-        |_| head.status.to_string(),
-        |body| String::from_utf8_lossy(&body.to_bytes()).into_owned(),
-    )
+async fn error_body(response: http::Response<Incoming>) -> String {
+    let (head, body) = response.into_parts();
+    match Limited::new(body, MAX_ERROR_BYTES).collect().await {
+        Ok(body) => String::from_utf8_lossy(&body.to_bytes()).into_owned(),
+        Err(_) => head.status.to_string(),
+    }
 }
 
 /// Writes to a kubelet's connection, and flushes it.

@@ -41,8 +41,10 @@ pub(crate) struct Handshake<'a> {
 impl<'a> Handshake<'a> {
     /// Validates a WebSocket handshake. Returns `None` if the request does not ask for a WebSocket.
     pub(crate) fn of(request: &'a Request<'_>) -> Result<Option<Self>> {
-        let is_asked = request.header(UPGRADE).eq_ignore_ascii_case("websocket");
-        let Some(client) = is_asked.then(|| upgrade_of(request)).flatten() else {
+        if !request.header(UPGRADE).eq_ignore_ascii_case("websocket") {
+            return Ok(None);
+        }
+        let Some(client) = upgrade_of(request) else {
             return Ok(None);
         };
         let key = request.header(SEC_WEBSOCKET_KEY);
@@ -77,11 +79,11 @@ impl Sender {
     }
 
     pub(crate) async fn close(mut self) -> io::Result<()> {
-        self.send(Message::Close(Some(CloseFrame {
+        let frame = CloseFrame {
             code: CloseCode::Normal,
             reason: "".into(),
-        })))
-        .await
+        };
+        self.send(Message::Close(Some(frame))).await
     }
 }
 
@@ -142,17 +144,17 @@ impl Server {
         let mut response = response::empty(StatusCode::SWITCHING_PROTOCOLS);
         let proof = derive_accept_key(handshake.key.as_bytes());
         let headers = [
-            (CONNECTION, "Upgrade"),
-            (UPGRADE, "websocket"),
-            (SEC_WEBSOCKET_ACCEPT, &proof),
+            (CONNECTION, Some("Upgrade")),
+            (UPGRADE, Some("websocket")),
+            (SEC_WEBSOCKET_ACCEPT, Some(proof.as_str())),
+            (SEC_WEBSOCKET_PROTOCOL, protocol),
         ];
-        for (name, value) in headers
-            .into_iter()
-            .chain(protocol.map(|protocol| (SEC_WEBSOCKET_PROTOCOL, protocol)))
-        {
-            response
-                .headers_mut()
-                .extend(HeaderValue::try_from(value).map(|value| (name, value)));
+        for (name, value) in headers {
+            if let Some(value) = value
+                && let Ok(value) = HeaderValue::try_from(value)
+            {
+                response.headers_mut().insert(name, value);
+            }
         }
         response
     }

@@ -33,7 +33,9 @@ struct State {
 }
 
 /// A guard that counts one request as in flight until it is dropped.
-pub(crate) struct InFlight(Arc<Activity>);
+pub(crate) struct InFlight {
+    activity: Arc<Activity>,
+}
 
 /// The classes of connections that may be closed to make room, in the order in which they are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,7 +64,9 @@ impl Activity {
         let mut state = self.0.lock();
         state.requests += 1;
         state.is_authenticated |= is_authenticated;
-        InFlight(self.clone())
+        InFlight {
+            activity: self.clone(),
+        }
     }
 
     /// Completes once the connection has had no request for `time`, counted from this call at the
@@ -79,15 +83,19 @@ impl Activity {
     /// Ranks the connection for closing: by class, then by how long ago it was last used.
     ///
     /// Returns `None` while it serves an authenticated client, as it must not be closed then.
-    fn standing(&self) -> Option<(CloseOrder, Instant)> {
+    fn close_order(&self) -> Option<(CloseOrder, Instant)> {
         let state = self.0.lock();
-        let standing = match state.is_authenticated {
-            true if state.requests > 0 => return None,
-            true => CloseOrder::Idle,
-            false if state.accepted.elapsed() < TIME_TO_AUTHENTICATE => CloseOrder::New,
-            false => CloseOrder::Unauthenticated,
+        let close_order = if state.is_authenticated {
+            if state.requests > 0 {
+                return None;
+            }
+            CloseOrder::Idle
+        } else if state.accepted.elapsed() < TIME_TO_AUTHENTICATE {
+            CloseOrder::New
+        } else {
+            CloseOrder::Unauthenticated
         };
-        Some((standing, state.since))
+        Some((close_order, state.since))
     }
 }
 
@@ -101,7 +109,7 @@ fn time_of_last_use(state: &State) -> Instant {
 
 impl Drop for InFlight {
     fn drop(&mut self) {
-        let mut state = self.0.0.lock();
+        let mut state = self.activity.0.lock();
         state.requests -= 1;
         state.since = Instant::now();
     }
@@ -129,11 +137,12 @@ impl Occupancy {
 
     /// Closes the lowest-ranked connections, and returns how many it closed.
     pub(super) fn make_room(&mut self) -> usize {
-        let ranked = self
-            .0
-            .iter()
-            .filter_map(|(&id, (_, activity))| Some((activity.standing()?, id)));
-        let mut ranked: Vec<_> = ranked.collect();
+        let mut ranked = Vec::new();
+        for (&id, (_, activity)) in &self.0 {
+            if let Some(rank) = activity.close_order() {
+                ranked.push((rank, id));
+            }
+        }
         ranked.sort_unstable_by_key(|&(rank, _)| rank);
         ranked.truncate(self.0.len().div_ceil(CLOSED_SHARE));
         for (_, id) in &ranked {

@@ -85,14 +85,12 @@ fn describe_resource(resource: &Resource) -> Value {
     let mut entry = names_and_verbs(resource);
     entry.set("resource", &resource.plural);
     entry.set("singularResource", &resource.singular);
-    entry.set(
-        "scope",
-        if resource.namespaced {
-            "Namespaced"
-        } else {
-            "Cluster"
-        },
-    );
+    let scope = if resource.namespaced {
+        "Namespaced"
+    } else {
+        "Cluster"
+    };
+    entry.set("scope", scope);
     entry.set(
         "responseKind",
         response_kind(&resource.api_version, &resource.kind),

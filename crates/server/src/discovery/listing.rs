@@ -35,7 +35,7 @@ impl Server {
             versions: group
                 .versions
                 .into_iter()
-                .map(|(version, all)| (version, ServedBy::Local(all)))
+                .map(|(version, resources)| (version, ServedBy::Local(resources)))
                 .collect(),
         };
         let mut groups: Vec<_> = self
@@ -50,46 +50,59 @@ impl Server {
             return groups;
         }
         for api in remote {
-            let place = groups
-                .iter()
-                .position(|group| group.name == api.group)
-                .unwrap_or_else(|| {
-                    groups.push(Group {
-                        name: api.group.clone(),
-                        versions: Vec::new(),
-                    });
-                    groups.len() - 1
-                });
-            groups[place]
-                .versions
-                .retain(|(version, _)| *version != api.version);
-            groups[place]
-                .versions
-                .push((api.version.clone(), ServedBy::Remote(api)));
+            add_aggregated(&mut groups, api);
         }
         for Group { name, versions } in &mut groups {
-            versions.sort_by(|a, b| version_order(&a.0).cmp(&version_order(&b.0)));
-            versions.sort_by_key(|entry| Reverse(priorities_of(name, entry).1));
+            versions.sort_by(|(a, _), (b, _)| version_order(a).cmp(&version_order(b)));
+            versions.sort_by_key(|entry| Reverse(Priorities::of(name, entry).version));
         }
-        groups[1..].sort_by_cached_key(|Group { name, versions }| {
-            (
-                Reverse(
-                    versions
-                        .iter()
-                        .map(|entry| priorities_of(name, entry).0)
-                        .max(),
-                ),
-                name.clone(),
-            )
-        });
+        groups[1..].sort_by_cached_key(|group| (Reverse(group.priority()), group.name.clone()));
         groups
     }
 }
 
-/// Returns the `groupPriorityMinimum` and `versionPriority` of a group version.
-fn priorities_of(group: &str, (version, source): &(Str, ServedBy)) -> (i64, i64) {
-    match source {
-        ServedBy::Local(_) => priorities(group, version),
-        ServedBy::Remote(api) => api.priorities,
+/// Adds the version of an aggregated API to its group, in place of a local one of the same name.
+fn add_aggregated(groups: &mut Vec<Group>, api: Arc<Api>) {
+    let group = match groups.iter().position(|group| group.name == api.group) {
+        Some(index) => &mut groups[index],
+        None => groups.push_mut(Group {
+            name: api.group.clone(),
+            versions: Vec::new(),
+        }),
+    };
+    group
+        .versions
+        .retain(|(version, _)| *version != api.version);
+    group
+        .versions
+        .push((api.version.clone(), ServedBy::Remote(api)));
+}
+
+impl Group {
+    /// The highest `groupPriorityMinimum` among its versions.
+    fn priority(&self) -> Option<i64> {
+        let versions = self.versions.iter();
+        versions
+            .map(|entry| Priorities::of(&self.name, entry).group_minimum)
+            .max()
+    }
+}
+
+/// The `groupPriorityMinimum` and `versionPriority` of a group version.
+struct Priorities {
+    group_minimum: i64,
+    version: i64,
+}
+
+impl Priorities {
+    fn of(group: &str, (version, served_by): &(Str, ServedBy)) -> Self {
+        let (group_minimum, version) = match served_by {
+            ServedBy::Local(_) => priorities(group, version),
+            ServedBy::Remote(api) => api.priorities,
+        };
+        Self {
+            group_minimum,
+            version,
+        }
     }
 }

@@ -16,7 +16,7 @@ use hyper::body::{Body, Frame};
 use skeg_audit::Stage;
 use tokio::sync::oneshot;
 
-use super::{AUDIT_ID, Exchange, GaugeGuard};
+use super::{AUDIT_ID, Exchange, GaugeGuard, ResponseStart};
 use crate::response::{self, CHUNK_BYTES, Response};
 
 type Part = io::Result<Frame<Bytes>>;
@@ -43,32 +43,40 @@ impl Exchange {
         head.headers.insert(AUDIT_ID, id);
 
         let mut progress = self.progress.lock();
-        head.headers
-            .extend(progress.headers.take().into_iter().flatten());
-        progress.answer = Some((code, Instant::now()));
+        if let Some(classification) = progress.headers.take() {
+            head.headers.extend(classification);
+        }
+        progress.response = Some(ResponseStart {
+            code,
+            ready_at: Instant::now(),
+        });
         progress.response_bytes = small.unwrap_or(0);
         // A long-running request gives up its seats once its response starts.
-        let announces = self.is_long_running && progress.user.is_some();
-        if announces {
+        let starts_long_running = self.is_long_running && progress.user.is_some();
+        if starts_long_running {
             progress.seats = None;
-            let gauge = || {
-                self.meters
-                    .long_running(self.registry.metrics(), &self.labels)
-            };
-            progress.open = (code < 400).then(|| GaugeGuard::new(&gauge()));
+            if code < 400 {
+                let gauge = self
+                    .meters
+                    .long_running(self.registry.metrics(), &self.labels);
+                progress.long_running = Some(GaugeGuard::new(&gauge));
+            }
         }
         drop(progress);
-        if announces {
+        if starts_long_running {
             self.trace.write_event(Stage::ResponseStarted, code);
         }
 
+        if small.is_some() {
+            return Response::from_parts(head, body);
+        }
         let parts = match body {
-            _ if small.is_some() => return Response::from_parts(head, body),
             Either::Right(parts) if self.is_long_running => self.long_running_body(parts).boxed(),
             Either::Right(parts) => self.paced_body(parts.boxed()).boxed(),
             Either::Left(whole) => {
-                head.headers
-                    .extend(size.map(|size| (CONTENT_LENGTH, size.into())));
+                if let Some(size) = size {
+                    head.headers.insert(CONTENT_LENGTH, size.into());
+                }
                 // Split the body, because a connection buffers one large frame whole, however
                 // slowly its client reads.
                 let pieces = response::pieces(whole.into_inner().unwrap_or_default());
@@ -81,11 +89,11 @@ impl Exchange {
 
     /// Adds a frame's length to the recorded size of the response.
     fn count(&self, part: &Part) {
-        self.progress.lock().response_bytes += part
-            .as_ref()
-            .ok()
-            .and_then(Frame::data_ref)
-            .map_or(0, Bytes::len);
+        if let Ok(frame) = part
+            && let Some(data) = frame.data_ref()
+        {
+            self.progress.lock().response_bytes += data.len();
+        }
     }
 
     /// Wraps the body of a long-running request, only to count its bytes and keep the exchange
@@ -112,10 +120,10 @@ impl Exchange {
                     exchange.progress.lock().encoding_time += since.elapsed();
                     polled
                 });
-                let left = exchange.timeout.checked_sub(exchange.arrived.elapsed());
-                let part = match tokio::time::timeout(left.unwrap_or_default(), next).await {
+                let remaining = exchange.timeout.checked_sub(exchange.arrived.elapsed());
+                let part = match tokio::time::timeout(remaining.unwrap_or_default(), next).await {
                     Ok(None) => return None,
-                    Ok(Some(part)) if left.is_some() => part,
+                    Ok(Some(part)) if remaining.is_some() => part,
                     _ => Err(io::Error::other(exchange.timed_out().message)),
                 };
                 exchange.count(&part);

@@ -35,14 +35,16 @@ impl Drop for Exchange {
         let time = self.arrived.elapsed();
         let trace = &self.trace;
         let bytes = progress.response_bytes;
-        let code = progress.answer.map_or(ABANDONED, |(code, ready)| {
+        let mut code = ABANDONED;
+        if let Some(response) = &progress.response {
+            code = response.code;
+            let sending = response
+                .ready_at
+                .elapsed()
+                .saturating_sub(progress.encoding_time);
             trace.add(Phase::Encoding, progress.encoding_time);
-            trace.add(
-                Phase::Sending,
-                ready.elapsed().saturating_sub(progress.encoding_time),
-            );
-            code
-        });
+            trace.add(Phase::Sending, sending);
+        }
         let waits = trace.time_in(Phase::Queue)
             + trace
                 .webhooks()
@@ -123,11 +125,8 @@ fn annotate(event: &mut Event, trace: &Trace, total: Duration) {
             times("validating").max().unwrap_or_default(),
         ),
     ];
-    for (name, time) in PHASES
-        .map(|(phase, _, name)| (name, trace.time_in(phase)))
-        .into_iter()
-        .chain(others)
-    {
+    let phases = PHASES.map(|(phase, _, name)| (name, trace.time_in(phase)));
+    for (name, time) in phases.into_iter().chain(others) {
         if !name.is_empty() && !time.is_zero() {
             // Go can parse the `Debug` form of a `Duration`, such as `1.5ms`.
             event.annotate(

@@ -9,12 +9,19 @@ use skeg_registry::Families;
 
 const NO_LABELS: &[&str] = &[];
 
+// Fields of `/proc/self/stat`, by their numbers and names in proc(5).
+const UTIME: usize = 14;
+const STIME: usize = 15;
+const STARTTIME: usize = 22;
+const VSIZE: usize = 23;
+const RSS: usize = 24;
+
 /// Adds the metrics of this process to `families`. Does nothing on a system without `/proc`.
 pub(super) fn report(families: &Families) {
-    let (Ok(own), Ok(system)) = (
-        fs::read_to_string("/proc/self/stat"),
-        fs::read_to_string("/proc/stat"),
-    ) else {
+    let Ok(own) = fs::read_to_string("/proc/self/stat") else {
+        return;
+    };
+    let Ok(system) = fs::read_to_string("/proc/stat") else {
         return;
     };
     // Fields are numbered as in proc(5). Splitting starts at the third, because the second is a
@@ -43,20 +50,20 @@ pub(super) fn report(families: &Families) {
         CounterVec::new,
     );
     cpu.with_label_values(NO_LABELS)
-        .inc_by(seconds(14) + seconds(15));
+        .inc_by(seconds(UTIME) + seconds(STIME));
     let gauges = [
         (
             "process_start_time_seconds When it started, since 1970",
-            booted + seconds(22),
+            booted + seconds(STARTTIME),
         ),
-        ("process_virtual_memory_bytes Mapped memory", field(23)),
+        ("process_virtual_memory_bytes Mapped memory", field(VSIZE)),
         (
             "process_virtual_memory_max_bytes The limit of mapped memory",
             limit(Resource::As),
         ),
         (
             "process_resident_memory_bytes Resident memory",
-            field(24) * page_size() as f64,
+            field(RSS) * page_size() as f64,
         ),
         (
             "process_open_fds Open files",

@@ -32,14 +32,14 @@ impl Layout {
         }
         // Render the list with the placeholder item `0`, and split the text around that item.
         let mut before = self.render([opening, b"0]}"].concat())?;
-        let mut stand_in = Vec::new();
-        self.write_item(true, &mut stand_in, |out| out.push(b'0'))?;
-        let at = before
-            .windows(stand_in.len())
-            .rposition(|it| it == stand_in);
-        let after = before
-            .split_off(at.ok_or_else(|| Status::internal("a list has no place for its items"))?);
-        Ok((before, after[stand_in.len()..].to_vec()))
+        let mut placeholder = Vec::new();
+        self.write_item(true, &mut placeholder, |out| out.push(b'0'))?;
+        let position = before
+            .windows(placeholder.len())
+            .rposition(|window| window == placeholder)
+            .ok_or_else(|| Status::internal("a list has no place for its items"))?;
+        let after = before.split_off(position);
+        Ok((before, after[placeholder.len()..].to_vec()))
     }
 
     /// Appends one item, whose compact JSON `write` produces.
@@ -49,7 +49,9 @@ impl Layout {
         out: &mut Vec<u8>,
         write: impl FnOnce(&mut Vec<u8>),
     ) -> Result<()> {
-        out.extend((!is_first && !matches!(self, Self::Yaml)).then_some(b','));
+        if !is_first && !matches!(self, Self::Yaml) {
+            out.push(b',');
+        }
         let (before, after) = match self {
             Self::Compact => {
                 write(out);

@@ -28,9 +28,9 @@ impl Output {
     pub(crate) async fn list(self, request: &Request<'_>, page: Page) -> Result<Response> {
         trace::listed(&self.resource, &page).await?;
         let since = Instant::now();
-        self.encode_list(request, page)
-            .await
-            .inspect(|_| _ = trace::spent(Phase::Encoding, since))
+        let response = self.encode_list(request, page).await?;
+        trace::spent(Phase::Encoding, since);
+        Ok(response)
     }
 
     async fn encode_list(self, request: &Request<'_>, page: Page) -> Result<Response> {
@@ -79,7 +79,7 @@ impl Output {
 
     /// Returns the `apiVersion` and `kind` of the list.
     fn kind_of_list(&self) -> (Str, Str) {
-        match self.shape {
+        match self.conversion {
             Conversion::MetadataList(api_version) => {
                 (api_version.into(), "PartialObjectMetadataList".into())
             }
@@ -98,20 +98,18 @@ impl Output {
         mut metadata: Value,
         layout: Layout,
     ) -> Result<Chunks> {
-        let custom = self.resource.is_custom();
+        let is_custom = self.resource.is_custom();
         let now = Time::now();
-        let opening = if let Conversion::Table(api_version) = self.shape {
-            table_opening(
-                api_version,
-                &metadata,
-                Some(self.resource.rules()?.strategy),
-            )
+        let opening = if let Conversion::Table(api_version) = self.conversion {
+            let strategy = self.resource.rules()?.strategy;
+            table_opening(api_version, &metadata, Some(strategy))
         } else {
             let (api_version, kind) = self.kind_of_list();
             let mut opening = opening(&api_version, &kind);
-            if custom && self.shape == Conversion::Unconverted {
+            if is_custom && self.conversion == Conversion::Unconverted {
                 // Upstream's lists of custom objects have this key even when it is empty.
-                metadata.set("continue", metadata["continue"].text().to_owned());
+                let token = meta::ListMeta::of(&metadata).r#continue().get().to_owned();
+                metadata.set("continue", token);
                 skeg_object::json::write(&metadata, &mut opening);
             } else {
                 meta::ListMeta::schema().write_json(&metadata, &mut opening);
@@ -121,13 +119,12 @@ impl Output {
         let (opening, closing) = layout.frame(&opening, items.is_empty())?;
         let write = move |(index, item): (usize, Object), out: &mut Vec<u8>| {
             let is_first = index == 0;
-            match self.shape {
+            match self.conversion {
                 Conversion::Table(api_version) => {
                     let rules = self.resource.rules()?;
                     let tree = item.tree()?;
-                    let kind = (rules.schema, rules.strategy);
                     layout.write_item(is_first, out, |out| {
-                        self.write_row(api_version, kind, tree, now, out)
+                        self.write_row(api_version, rules.schema, rules.strategy, tree, now, out)
                     })
                 }
                 Conversion::MetadataList(api_version) => {
@@ -135,7 +132,7 @@ impl Output {
                     let tree = metadata_of(item.tree()?, api_version);
                     layout.write_item(is_first, out, |out| schema.write_json(&tree, out))
                 }
-                _ if custom => layout.write_item(is_first, out, |out| item.write_json(out)),
+                _ if is_custom => layout.write_item(is_first, out, |out| item.write_json(out)),
                 _ => layout.write_item(is_first, out, |out| item.write_json_untyped(out)),
             }?;
             Ok(item.size())
@@ -175,14 +172,11 @@ impl Output {
 
     /// Returns the protobuf message of one item.
     fn message_of(&self, item: &Object) -> Result<Bytes> {
-        let Conversion::MetadataList(api_version) = self.shape else {
+        let Conversion::MetadataList(api_version) = self.conversion else {
             return item.protobuf(self.resource.rules()?.schema);
         };
-        Ok(protobuf::message(
-            meta::PartialObjectMetadata::schema(),
-            &metadata_of(item.tree()?, api_version),
-        )
-        .into())
+        let metadata = metadata_of(item.tree()?, api_version);
+        Ok(protobuf::message(meta::PartialObjectMetadata::schema(), &metadata).into())
     }
 }
 
@@ -197,12 +191,12 @@ pub(super) fn opening(api_version: &str, kind: &str) -> Vec<u8> {
 }
 
 fn joined(mut chunks: Chunks) -> Result<Vec<u8>> {
-    let first = chunks.next().transpose()?.unwrap_or_default().into();
-    chunks.try_fold(first, |mut whole: Vec<u8>, chunk| {
-        chunk
-            .map(|chunk| whole.extend_from_slice(&chunk))
-            .map(|()| whole)
-    })
+    // The first chunk's buffer is reused, so a list of one chunk is not copied.
+    let mut whole: Vec<u8> = chunks.next().transpose()?.unwrap_or_default().into();
+    for chunk in chunks {
+        whole.extend_from_slice(&chunk?);
+    }
+    Ok(whole)
 }
 
 /// Yields `opening`, the items and `closing`, in chunks that take about equal work to produce.

@@ -51,7 +51,7 @@ impl Output {
             &metadata,
             with_columns.then_some(strategy),
         ));
-        self.write_row(api_version, (schema, strategy), tree, Time::now(), out);
+        self.write_row(api_version, schema, strategy, tree, Time::now(), out);
         out.extend_from_slice(b"]}");
         Ok(())
     }
@@ -59,17 +59,18 @@ impl Output {
     /// Returns the strategy that defines an object's columns. A subresource may return an object of
     /// another kind, such as a Scale.
     fn strategy_for(&self, object: &Value) -> Result<&dyn Strategy> {
-        match Some(object).filter(|object| object.kind() != self.resource.kind) {
-            Some(other) => Ok(skeg_kinds::strategy(other.api_version(), other.kind())),
-            None => Ok(self.resource.rules()?.strategy),
+        if object.kind() != self.resource.kind {
+            return Ok(skeg_kinds::strategy(object.api_version(), object.kind()));
         }
+        Ok(self.resource.rules()?.strategy)
     }
 
     /// Appends one row as JSON.
     pub(super) fn write_row(
         &self,
         api_version: &str,
-        (schema, strategy): (&Schema, &dyn Strategy),
+        schema: &Schema,
+        strategy: &dyn Strategy,
         object: Value,
         now: Time,
         out: &mut Vec<u8>,

@@ -47,24 +47,25 @@ impl Output {
         mut watch: Watch,
     ) -> Result<Response> {
         // The watch keeps its flow control seats while it is initializing.
-        if let Some((exchange, started)) = Exchange::current().zip(watch.started()) {
+        if let Some(started) = watch.started()
+            && let Some(exchange) = Exchange::current()
+        {
             exchange.keep_seats_until(started);
         }
         let format = self.format;
         let handshake = Handshake::of(request)?;
         // On a WebSocket, each event must be a message of its own.
         let chunk_bytes = if handshake.is_some() { 1 } else { CHUNK_BYTES };
-        let feed = WatchEncoder {
+        let encoder = WatchEncoder {
             output: self,
             watch: Some(watch),
             pending: Vec::new().into_iter(),
             has_started: false,
             chunk_bytes,
         };
-        let chunks = stream::unfold(
-            feed,
-            |mut feed| async move { Some((feed.next().await?, feed)) },
-        );
+        let chunks = stream::unfold(encoder, |mut encoder| async move {
+            Some((encoder.next().await?, encoder))
+        });
         if let Some(handshake) = handshake {
             let messages = chunks
                 .filter(|event| ready(!event.is_empty()))
@@ -98,18 +99,12 @@ impl WatchEncoder {
                 Err(error) => self.fail(&error, &mut chunk),
             }
         }
-        let mut room = 0;
-        for event in self.pending.as_slice() {
-            room += event.object().size() + FRAME_BYTES;
-            if room >= self.chunk_bytes + FRAME_BYTES {
-                break;
-            }
-        }
-        chunk.reserve(room);
+        chunk.reserve(self.next_chunk_size());
         while chunk.len() < self.chunk_bytes
             && let Some(event) = self.pending.next()
         {
-            let with_columns = !std::mem::replace(&mut self.has_started, true);
+            let with_columns = !self.has_started;
+            self.has_started = true;
             let start = chunk.len();
             let object =
                 |out: &mut Vec<u8>| self.output.write_stored(event.object(), with_columns, out);
@@ -119,6 +114,18 @@ impl WatchEncoder {
             }
         }
         Some(chunk.into())
+    }
+
+    /// Estimates the size of the pending events that fit in one chunk.
+    fn next_chunk_size(&self) -> usize {
+        let mut size = 0;
+        for event in self.pending.as_slice() {
+            size += event.object().size() + FRAME_BYTES;
+            if size >= self.chunk_bytes + FRAME_BYTES {
+                break;
+            }
+        }
+        size
     }
 
     /// Ends the watch with an `ERROR` event.
@@ -134,6 +141,7 @@ impl WatchEncoder {
             );
             Ok(())
         };
+        // This cannot fail, because `status` does not.
         self.frame("ERROR", status, out).unwrap_or_default();
     }
 
@@ -149,9 +157,9 @@ impl WatchEncoder {
             object(&mut whole)?;
             protobuf::write_watch_event(name, &whole, out);
         } else {
-            for part in [r#"{"type":""#, name, r#"","object":"#].iter() {
-                out.extend_from_slice(part.as_bytes());
-            }
+            out.extend_from_slice(br#"{"type":""#);
+            out.extend_from_slice(name.as_bytes());
+            out.extend_from_slice(br#"","object":"#);
             object(out)?;
             out.extend_from_slice(b"}\n");
         }

@@ -9,7 +9,7 @@ use skeg_object::{Str, Value};
 use skeg_schema::api::flowcontrol::v1::PriorityLevelConfiguration;
 use tokio::sync::oneshot;
 
-use super::queues::{QueueSet, Waiter};
+use super::queues::{QueueHead, QueueSet, Waiter};
 
 /// The largest `Retry-After`, in seconds.
 const LONGEST_RETRY_AFTER: u32 = 32;
@@ -35,8 +35,25 @@ pub(super) struct Level {
     /// The seats that are in use by wide requests, which take more than one each.
     wide_seats_in_use: u32,
     queues: QueueSet,
-    /// The current `Retry-After` in seconds, when it was set, and the number of rejections since.
-    backoff: Option<(u32, Instant, u32)>,
+    /// Set by the level's first rejection.
+    backoff: Option<RetryBackoff>,
+}
+
+/// A level's current `Retry-After`.
+struct RetryBackoff {
+    seconds: u32,
+    set_at: Instant,
+    /// The number of rejections since it was set.
+    rejections: u32,
+}
+
+/// A waiting request for which its level has room.
+struct Dispatchable {
+    /// The index of its level.
+    level: usize,
+    /// The part of its nominal seats that the level uses.
+    load: f64,
+    head: QueueHead,
 }
 
 /// The limits that a PriorityLevelConfiguration sets, converted to seats.
@@ -102,12 +119,11 @@ impl LevelConfig {
     /// The most seats that one request may take, so that a flow with one request in each queue of
     /// its hand cannot fill the level.
     fn max_request_seats(self) -> u32 {
-        let share = self.nominal.checked_div(self.hand_size);
-        share.map_or(u32::MAX, |share| {
-            share
-                .min(self.nominal.saturating_mul(15).div_ceil(100))
-                .max(1)
-        })
+        let Some(share) = self.nominal.checked_div(self.hand_size) else {
+            return u32::MAX;
+        };
+        let fifteen_percent = self.nominal.saturating_mul(15).div_ceil(100);
+        share.min(fifteen_percent).max(1)
     }
 }
 
@@ -150,23 +166,15 @@ impl Levels {
     /// Counts the seats that are available for borrowing. The count is negative when a lender has
     /// taken back seats that a borrower still uses.
     fn spare(&self) -> i64 {
-        let balance = |level: &Level| {
-            (i64::from(level.config.nominal) - i64::from(level.used))
-                .min(level.config.lendable.into())
-        };
-        self.all.iter().map(balance).sum()
+        self.all.iter().map(Level::lending_balance).sum()
     }
 
     /// Returns how many seats a level may use now, including those that it can borrow.
     pub(super) fn limit(&self, level: &Level) -> u32 {
-        let LevelConfig {
-            nominal,
-            lendable,
-            borrowable,
-            ..
-        } = level.config;
-        let own = (i64::from(nominal) - i64::from(level.used)).min(lendable.into());
-        nominal.saturating_add((self.spare() - own).clamp(0, borrowable.into()) as u32)
+        let config = &level.config;
+        let lent_by_others = self.spare() - level.lending_balance();
+        let borrowed = lent_by_others.clamp(0, config.borrowable.into()) as u32;
+        config.nominal.saturating_add(borrowed)
     }
 
     /// Whether a request of this width may be considered for dispatch. Wide requests together leave
@@ -223,10 +231,13 @@ impl Levels {
                 Rejection::QueueFull
             });
         }
-        let (_turn, turn) = oneshot::channel();
-        self.all[index]
-            .queues
-            .push(queue, Waiter { id, seats, _turn });
+        let (sender, turn) = oneshot::channel();
+        let waiter = Waiter {
+            id,
+            seats,
+            _turn: sender,
+        };
+        self.all[index].queues.push(queue, waiter);
         self.dispatch();
         Ok((position, Some(turn)))
     }
@@ -240,7 +251,9 @@ impl Levels {
             && level.queues.remove(queue, id, seats, time)
         {
             level.used -= seats;
-            level.wide_seats_in_use -= if seats > 1 { seats } else { 0 };
+            if seats > 1 {
+                level.wide_seats_in_use -= seats;
+            }
         }
         self.dispatch();
     }
@@ -248,23 +261,28 @@ impl Levels {
     /// Starts every waiting request that fits. The level that uses the smallest part of its nominal
     /// seats goes first.
     fn dispatch(&mut self) {
-        loop {
-            let ready = self
-                .all
-                .iter()
-                .enumerate()
-                .filter(|(_, level)| level.queues.waiting > 0);
-            let ready = ready.filter_map(|(index, level)| {
-                let (queue, seats) = level.queues.next(|seats| self.is_eligible(level, seats))?;
-                let load = f64::from(level.used) / f64::from(level.config.nominal.max(1));
-                self.has_room(level, seats)
-                    .then_some((load, index, queue, seats))
-            });
-            let Some((_, index, queue, seats)) = ready.min_by(|a, b| a.0.total_cmp(&b.0)) else {
-                return;
-            };
-            self.all[index].start(queue, seats);
+        while let Some(Dispatchable { level, head, .. }) = self.next_to_dispatch() {
+            self.all[level].start(head.queue, head.seats);
         }
+    }
+
+    fn next_to_dispatch(&self) -> Option<Dispatchable> {
+        let candidates = self.all.iter().enumerate().filter_map(|(index, level)| {
+            if level.queues.waiting == 0 {
+                return None;
+            }
+            let head = level.queues.next(|seats| self.is_eligible(level, seats))?;
+            if !self.has_room(level, head.seats) {
+                return None;
+            }
+            let load = f64::from(level.used) / f64::from(level.config.nominal.max(1));
+            Some(Dispatchable {
+                level: index,
+                load,
+                head,
+            })
+        });
+        candidates.min_by(|a, b| a.load.total_cmp(&b.load))
     }
 
     /// Counts a rejection, and returns the seconds for its `Retry-After`. The delay doubles while
@@ -273,28 +291,40 @@ impl Levels {
         let Some(level) = self.all.iter_mut().find(|level| level.name == name) else {
             return 1;
         };
-        let (seconds, since, count) = level.backoff.get_or_insert((1, now, 0));
-        let elapsed = now.duration_since(*since).as_secs() as u32;
-        if elapsed >= *seconds {
-            let next = if *count >= 3 * elapsed {
-                *seconds * 2
+        let backoff = level.backoff.get_or_insert(RetryBackoff {
+            seconds: 1,
+            set_at: now,
+            rejections: 0,
+        });
+        let elapsed = now.duration_since(backoff.set_at).as_secs() as u32;
+        if elapsed >= backoff.seconds {
+            let next = if backoff.rejections >= 3 * elapsed {
+                backoff.seconds * 2
             } else {
-                seconds.saturating_sub(elapsed)
+                backoff.seconds.saturating_sub(elapsed)
             };
-            *seconds = next.clamp(1, LONGEST_RETRY_AFTER);
-            *since = now;
-            *count = 0;
+            backoff.seconds = next.clamp(1, LONGEST_RETRY_AFTER);
+            backoff.set_at = now;
+            backoff.rejections = 0;
         }
-        *count += 1;
-        *seconds
+        backoff.rejections += 1;
+        backoff.seconds
     }
 }
 
 impl Level {
+    /// The seats that the level can lend now. It is negative while the level borrows.
+    fn lending_balance(&self) -> i64 {
+        let unused = i64::from(self.config.nominal) - i64::from(self.used);
+        unused.min(self.config.lendable.into())
+    }
+
     fn start(&mut self, queue: u32, seats: u32) {
         self.queues.start(queue, seats);
         self.used += seats;
-        self.wide_seats_in_use += if seats > 1 { seats } else { 0 };
+        if seats > 1 {
+            self.wide_seats_in_use += seats;
+        }
     }
 }
 

@@ -33,7 +33,7 @@ pub(super) struct FlowMetrics {
 
 /// The series of one FlowSchema, cached so that a request need not look them up by label.
 pub(super) struct SchemaMetrics {
-    all: FlowMetrics,
+    families: FlowMetrics,
     /// The values of the `flow_schema` and `priority_level` labels.
     names: [Str; 2],
     waiting: [Gauge; 2],
@@ -96,7 +96,7 @@ impl FlowMetrics {
     pub(super) fn of(&self, schema: &FlowSchema, metrics: &Metrics) -> Arc<SchemaMetrics> {
         let names = [&schema.name, &schema.level].map(|name| metrics.bounded(name));
         Arc::new(SchemaMetrics {
-            all: self.clone(),
+            families: self.clone(),
             names: names.map(Str::from),
             waiting: self
                 .waiting
@@ -123,7 +123,7 @@ fn shift([requests, seats]: &[Gauge; 2], position: &QueuePosition, by: f64) {
 
 impl SchemaMetrics {
     /// Returns the FlowSchema's two label values, followed by `label`.
-    fn with<'a>(&'a self, label: &'a str) -> [&'a str; 3] {
+    fn labels_with<'a>(&'a self, label: &'a str) -> [&'a str; 3] {
         [&self.names[0], &self.names[1], label]
     }
 
@@ -142,10 +142,11 @@ impl SchemaMetrics {
 
     pub(super) fn finished(&self, position: &QueuePosition, is_watch: bool, time: Duration) {
         shift(&self.running, position, -1.0);
+        let request_type = if is_watch { "watch" } else { "regular" };
         let series = || {
-            self.all
+            self.families
                 .execution
-                .with_label_values(&self.with(if is_watch { "watch" } else { "regular" }))
+                .with_label_values(&self.labels_with(request_type))
         };
         self.execution[usize::from(is_watch)]
             .get_or_init(series)
@@ -154,16 +155,16 @@ impl SchemaMetrics {
 
     pub(super) fn gave_up(&self, position: &QueuePosition, waited: Duration) {
         shift(&self.waiting, position, -1.0);
-        self.all
+        self.families
             .wait
-            .with_label_values(&self.with("false"))
+            .with_label_values(&self.labels_with("false"))
             .observe(waited.as_secs_f64());
     }
 
     pub(super) fn rejected(&self, reason: Rejection) {
-        self.all
+        self.families
             .rejected
-            .with_label_values(&self.with(reason.label()))
+            .with_label_values(&self.labels_with(reason.label()))
             .inc();
     }
 }

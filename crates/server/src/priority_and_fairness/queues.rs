@@ -40,25 +40,46 @@ pub(super) struct Waiter {
     pub _turn: oneshot::Sender<()>,
 }
 
+/// A queue in a flow's hand. The least busy one sorts first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct DealtQueue {
+    waiting: usize,
+    running: u32,
+    number: u32,
+}
+
+/// The first request that waits in a queue.
+pub(super) struct QueueHead {
+    /// The number of its queue.
+    pub queue: u32,
+    /// The seats that it needs.
+    pub seats: u32,
+    /// The virtual time at which it would finish.
+    finish: f64,
+}
+
 impl QueueSet {
     /// Deals a flow's hand, and returns the number and length of the least busy queue in it. Two
     /// flows seldom share a whole hand, so a heavy flow rarely blocks a light one.
     pub(super) fn shuffle_shard(&self, flow: u64, queues: u32, hand_size: u32) -> (u32, usize) {
         let mut dealer = fastrand::Rng::with_seed(flow);
-        let mut hand = Vec::<(usize, u32, u32)>::new();
+        let mut hand = Vec::<DealtQueue>::new();
         while hand.len() < hand_size.min(queues) as usize {
             let number = dealer.u32(..queues);
-            match self.active.get(&number) {
-                None => return (number, 0),
-                Some(queue) if !hand.iter().any(|&(.., dealt)| dealt == number) => {
-                    hand.push((queue.waiting.len(), queue.running, number));
-                }
-                Some(_) => {}
+            let Some(queue) = self.active.get(&number) else {
+                return (number, 0);
+            };
+            if !hand.iter().any(|dealt| dealt.number == number) {
+                hand.push(DealtQueue {
+                    waiting: queue.waiting.len(),
+                    running: queue.running,
+                    number,
+                });
             }
         }
         hand.into_iter()
             .min()
-            .map_or((0, 0), |(length, _, number)| (number, length))
+            .map_or((0, 0), |dealt| (dealt.number, dealt.waiting))
     }
 
     fn open(&mut self, number: u32) -> &mut Queue {
@@ -75,23 +96,19 @@ impl QueueSet {
     }
 
     /// Picks the queue with the earliest virtual finish time, among those whose first request is
-    /// `eligible`. Returns its number and the seats that this request needs.
-    pub(super) fn next(&self, eligible: impl Fn(u32) -> bool) -> Option<(u32, u32)> {
+    /// `eligible`, and returns that request.
+    pub(super) fn next(&self, eligible: impl Fn(u32) -> bool) -> Option<QueueHead> {
         let heads = self.active.iter().filter_map(|(&number, queue)| {
-            let seats = queue
-                .waiting
-                .front()
-                .map(|waiter| waiter.seats)
-                .filter(|&seats| eligible(seats))?;
-            Some((
-                queue.served.max(self.virtual_time) + ESTIMATED_SERVICE_SECONDS * f64::from(seats),
-                number,
+            let seats = queue.waiting.front()?.seats;
+            let start = queue.served.max(self.virtual_time);
+            let finish = start + ESTIMATED_SERVICE_SECONDS * f64::from(seats);
+            eligible(seats).then_some(QueueHead {
+                queue: number,
                 seats,
-            ))
+                finish,
+            })
         });
-        heads
-            .min_by(|a, b| a.0.total_cmp(&b.0))
-            .map(|(_, number, seats)| (number, seats))
+        heads.min_by(|a, b| a.finish.total_cmp(&b.finish))
     }
 
     /// Starts the first request that waits in a queue or, if none waits, a newly arrived one.

@@ -23,7 +23,7 @@ pub(super) struct FlowSchema {
     /// The name of its priority level.
     pub level: Str,
     /// The headers to add to the responses of matching requests.
-    pub labels: ClassificationHeaders,
+    pub classification_headers: ClassificationHeaders,
     /// The metric series. They are created on first use, so an unused FlowSchema has none.
     pub metrics: OnceLock<Arc<SchemaMetrics>>,
     distinguisher: Str,
@@ -33,14 +33,13 @@ pub(super) struct FlowSchema {
 struct Rule {
     subjects: Vec<Subject>,
     resources: Vec<ResourceRule>,
-    /// The non-resource rules, each with its verbs and its URLs.
-    paths: Vec<(Names, Names)>,
+    non_resources: Vec<NonResourceRule>,
 }
 
 enum Subject {
     User(Str),
     /// Every user whose name has this prefix.
-    Users(Str),
+    UserPrefix(Str),
     Group(Str),
 }
 
@@ -52,42 +51,40 @@ struct ResourceRule {
     cluster_scope: bool,
 }
 
+struct NonResourceRule {
+    verbs: Names,
+    urls: Names,
+}
+
 /// The values that a rule lists, where `*` matches anything.
 struct Names(Vec<Str>);
 
 /// Returns the stored objects of a kind, plus any mandatory one (`exempt`, `catch-all`) that is
 /// missing from the store.
 pub(super) fn stored_or_mandatory(kind: &str, collection: &Collection) -> Vec<Value> {
-    let mut all: Vec<_> = collection
-        .snapshot()
-        .iter()
-        .filter_map(|record| {
-            let tree = Object::from(&**record).tree();
-            tree.inspect_err(|error| {
+    let mut objects = Vec::new();
+    for record in collection.snapshot().iter() {
+        match Object::from(&**record).tree() {
+            Ok(object) => objects.push(object),
+            Err(error) => {
                 tracing::warn!(key = ?record.key, error = ?error.message, "cannot read a {kind}");
-            })
-            .ok()
-        })
-        .collect();
-    for (_, name, spec) in mandatory_objects().filter(|(found, ..)| *found == kind) {
-        if !all.iter().any(|stored| stored.name() == name) {
-            all.push(value!({"metadata": {"name": name}, "spec": spec}));
+            }
         }
     }
-    all
+    for (mandatory_kind, name, spec) in mandatory_objects() {
+        if mandatory_kind == kind && !objects.iter().any(|stored| stored.name() == name) {
+            objects.push(value!({"metadata": {"name": name}, "spec": spec}));
+        }
+    }
+    objects
 }
 
 /// Compiles the FlowSchemas whose priority level exists, in order of matching precedence.
 pub(super) fn compile(schemas: &[Value], levels: &[Value]) -> Vec<Arc<FlowSchema>> {
     let mut schemas: Vec<_> = schemas.iter().collect();
     schemas.sort_by_key(|schema| {
-        (
-            api::FlowSchema::of(schema)
-                .spec()
-                .matching_precedence()
-                .get(),
-            schema.name(),
-        )
+        let spec = api::FlowSchema::of(schema).spec();
+        (spec.matching_precedence().get(), schema.name())
     });
     let uid = |object: &Value| {
         HeaderValue::from_str(object.uid()).unwrap_or(HeaderValue::from_static(""))
@@ -100,7 +97,7 @@ pub(super) fn compile(schemas: &[Value], levels: &[Value]) -> Vec<Arc<FlowSchema
         Some(Arc::new(FlowSchema {
             name: schema.name().into(),
             level: level.name().into(),
-            labels: [(SCHEMA_HEADER, uid(schema)), (LEVEL_HEADER, uid(level))],
+            classification_headers: [(SCHEMA_HEADER, uid(schema)), (LEVEL_HEADER, uid(level))],
             metrics: OnceLock::new(),
             distinguisher: spec.distinguisher_method().r#type().get().into(),
             rules: spec.rules().iter().map(Rule::of).collect(),
@@ -127,12 +124,12 @@ impl FlowSchema {
     /// Hashes the FlowSchema's name and the request's distinguisher, which together identify a
     /// flow.
     pub(super) fn flow_of(&self, user: &User, access: &Access<'_>) -> u64 {
-        let distinction = match self.distinguisher.as_str() {
+        let distinguisher = match self.distinguisher.as_str() {
             "ByUser" => &user.name,
             "ByNamespace" => access.namespace,
             _ => "",
         };
-        BuildHasherDefault::<DefaultHasher>::new().hash_one((&self.name, distinction))
+        BuildHasherDefault::<DefaultHasher>::new().hash_one((&self.name, distinguisher))
     }
 }
 
@@ -145,55 +142,68 @@ impl Rule {
             namespaces: Names::of(rule.namespaces()),
             cluster_scope: rule.cluster_scope().get(),
         });
-        let paths = rule
+        let non_resources = rule
             .non_resource_rules()
             .iter()
-            .map(|it| (Names::of(it.verbs()), Names::of(it.non_resource_urls())));
+            .map(|rule| NonResourceRule {
+                verbs: Names::of(rule.verbs()),
+                urls: Names::of(rule.non_resource_urls()),
+            });
         Self {
             subjects: rule.subjects().iter().map(Subject::of).collect(),
             resources: resources.collect(),
-            paths: paths.collect(),
+            non_resources: non_resources.collect(),
         }
     }
 
     fn matches(&self, user: &User, access: &Access<'_>) -> bool {
+        if !self.subjects.iter().any(|subject| subject.includes(user)) {
+            return false;
+        }
+        if access.is_resource() {
+            self.resources.iter().any(|rule| rule.matches(access))
+        } else {
+            self.non_resources.iter().any(|rule| rule.matches(access))
+        }
+    }
+}
+
+impl NonResourceRule {
+    fn matches(&self, access: &Access<'_>) -> bool {
         let covers = |pattern: &str| {
             let rest = access.path.strip_prefix(pattern.trim_end_matches('*'));
             pattern == access.path
                 || rest.is_some_and(|rest| pattern.ends_with(['/', '*']) || rest.starts_with('/'))
         };
-        self.subjects.iter().any(|subject| subject.includes(user))
-            && match access.is_resource() {
-                true => self.resources.iter().any(|rule| rule.matches(access)),
-                false => self
-                    .paths
-                    .iter()
-                    .any(|(verbs, paths)| verbs.include(access.verb) && paths.any(covers)),
-            }
+        self.verbs.include(access.verb) && self.urls.any(covers)
     }
 }
 
 impl Subject {
     fn of(subject: api::Subject<'_>) -> Self {
         let account = subject.service_account();
-        let accounts = || format!("system:serviceaccount:{}:", account.namespace().get());
-        match (
-            subject.user().name().get(),
-            subject.group().name().get(),
-            account.name().get(),
-        ) {
-            ("*", ..) | (_, "*", _) => Self::Users(Str::default()),
-            ("", "", "*") => Self::Users(accounts().into()),
-            ("", "", name) => Self::User((accounts() + name).into()),
-            ("", group, _) => Self::Group(group.into()),
-            (user, ..) => Self::User(user.into()),
+        let account_prefix = || format!("system:serviceaccount:{}:", account.namespace().get());
+        let user = subject.user().name().get();
+        let group = subject.group().name().get();
+        if user == "*" || group == "*" {
+            return Self::UserPrefix(Str::default());
+        }
+        if !user.is_empty() {
+            return Self::User(user.into());
+        }
+        if !group.is_empty() {
+            return Self::Group(group.into());
+        }
+        match account.name().get() {
+            "*" => Self::UserPrefix(account_prefix().into()),
+            name => Self::User((account_prefix() + name).into()),
         }
     }
 
     fn includes(&self, user: &User) -> bool {
         match self {
             Self::User(name) => user.name == name,
-            Self::Users(start) => user.name.starts_with(start.as_str()),
+            Self::UserPrefix(prefix) => user.name.starts_with(prefix.as_str()),
             Self::Group(group) => user.in_group(group),
         }
     }
@@ -204,14 +214,14 @@ impl ResourceRule {
         let is_target = |path: &str| {
             path.split_once('/').unwrap_or((path, "")) == (access.resource, access.subresource)
         };
+        let is_in_scope = || match access.namespace {
+            "" => self.cluster_scope,
+            namespace => self.namespaces.include(namespace),
+        };
         self.verbs.include(access.verb)
             && self.groups.include(access.group)
             && self.resources.any(is_target)
-            && if access.namespace.is_empty() {
-                self.cluster_scope
-            } else {
-                self.namespaces.include(access.namespace)
-            }
+            && is_in_scope()
     }
 }
 

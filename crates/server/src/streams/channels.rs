@@ -60,17 +60,18 @@ impl Server {
         let options = PodExecOptions::of(options);
         // A terminal merges stderr into stdout.
         let tty = options.tty().get();
-        let stderr = options.stderr().get() && !options.tty().get();
-        let wanted = [
-            options.stdin().get(),
-            options.stdout().get(),
-            stderr,
-            true,
-            tty,
-        ];
-        let channels = (STDIN..=RESIZE)
-            .filter(|&channel| wanted[usize::from(channel)])
-            .collect();
+        let mut channels = Vec::new();
+        for (channel, is_wanted) in [
+            (STDIN, options.stdin().get()),
+            (STDOUT, options.stdout().get()),
+            (STDERR, options.stderr().get() && !tty),
+            (STATUS, true),
+            (RESIZE, tty),
+        ] {
+            if is_wanted {
+                channels.push(channel);
+            }
+        }
         let streams = &self.config.streams;
         let session = Session {
             egress: streams.egress.clone(),
@@ -104,25 +105,16 @@ impl Session {
             .find(|&channel| channel != STDIN)
             .unwrap_or(STATUS);
         client.send(message(first, &[])).await?;
-        let late = |_| Status::timeout("the kubelet did not open the streams");
-        match timeout(OPENING_TIMEOUT, self.open())
-            .await
-            .map_err(late)
-            .flatten()
-        {
+        let timed_out = |_| Err(Status::timeout("the kubelet did not open the streams"));
+        let opened = timeout(OPENING_TIMEOUT, self.open()).await;
+        match opened.unwrap_or_else(timed_out) {
             Ok((events, kubelet)) => {
-                run_session(
-                    self.pass_output(events, client),
-                    self.pass_input(input, kubelet),
-                )
-                .await
+                let sending = self.pass_output(events, client);
+                run_session(sending, self.pass_input(input, kubelet)).await
             }
             Err(error) => {
-                run_session(
-                    end(client, &json::to_vec(&error.to_value())),
-                    input.ignore(),
-                )
-                .await
+                let status = json::to_vec(&error.to_value());
+                run_session(end(client, &status), input.ignore()).await
             }
         }
     }
@@ -130,30 +122,32 @@ impl Session {
     /// Connects to the kubelet, and opens a SPDY stream for each channel.
     async fn open(&self) -> Result<(Events, WriteHalf<Socket>)> {
         let request = spdy_request(&self.location.path, [KUBELET_PROTOCOL])?;
-        let answer = self
+        let response = self
             .egress
             .stream(&self.location.route, request, self.connect_timeout)
             .await;
-        let answer = answer
+        let response = response
             .map_err(|error| Status::internal(format_args!("error dialing backend: {error}")))?;
-        if answer.status() != StatusCode::SWITCHING_PROTOCOLS {
+        if response.status() != StatusCode::SWITCHING_PROTOCOLS {
             return Err(Status::internal(format!(
                 "unable to upgrade connection: {}",
-                error_body(answer).await.trim()
+                error_body(response).await.trim()
             )));
         }
-        let socket = TokioIo::new(hyper::upgrade::on(answer).await.map_err(Status::internal)?);
+        let socket = TokioIo::new(
+            hyper::upgrade::on(response)
+                .await
+                .map_err(Status::internal)?,
+        );
         let (from, mut kubelet) = tokio::io::split(socket);
         let streams = self
             .channels
             .iter()
             .map(|&channel| (stream_of(channel), STREAM_TYPES[usize::from(channel)]));
-        write(
-            &mut kubelet,
-            &spdy::open(streams).map_err(Status::internal)?,
-        )
-        .await
-        .map_err(Status::internal)?;
+        let frames = spdy::open(streams).map_err(Status::internal)?;
+        write(&mut kubelet, &frames)
+            .await
+            .map_err(Status::internal)?;
 
         // Data is lost if it is sent before its stream has been accepted.
         let mut events = Events {
@@ -183,28 +177,23 @@ impl Session {
                     status.extend_from_slice(&bytes);
                 }
                 Ok(Event::Data { stream, bytes }) => {
-                    if let Some(channel) = [STDOUT, STDERR]
-                        .into_iter()
-                        .find(|&it| stream_of(it) == stream)
-                    {
+                    let is_its_channel = |&channel: &u8| stream_of(channel) == stream;
+                    if let Some(channel) = [STDOUT, STDERR].into_iter().find(is_its_channel) {
                         client.send(message(channel, &bytes)).await?;
                     }
                 }
-                Ok(Event::Ended { stream }) if stream == stream_of(STATUS) => break lost(),
+                Ok(Event::Ended { stream }) if stream == stream_of(STATUS) => {
+                    break connection_lost();
+                }
                 Ok(_) => {}
                 Err(error) => break error,
             }
         };
         // Always send a status, because a client that gets none reports success.
-        end(
-            client,
-            &if status.is_empty() {
-                json::to_vec(&cut_short.to_value())
-            } else {
-                status
-            },
-        )
-        .await
+        if status.is_empty() {
+            status = json::to_vec(&cut_short.to_value());
+        }
+        end(client, &status).await
     }
 
     /// Copies stdin and terminal resizes from the client to the kubelet.
@@ -247,25 +236,19 @@ struct Events {
 impl Events {
     async fn next(&mut self) -> Result<Event> {
         loop {
-            if let Some(event) = self
-                .decoder
-                .decode(&mut self.buffer)
-                .map_err(Status::internal)?
-            {
+            let decoded = self.decoder.decode(&mut self.buffer);
+            if let Some(event) = decoded.map_err(Status::internal)? {
                 return Ok(event);
             }
             self.buffer.reserve(READ_BYTES);
-            self.from
-                .read_buf(&mut self.buffer)
-                .await
-                .ok()
-                .filter(|&count| count > 0)
-                .ok_or_else(lost)?;
+            if let Ok(0) | Err(_) = self.from.read_buf(&mut self.buffer).await {
+                return Err(connection_lost());
+            }
         }
     }
 }
 
-fn lost() -> Status {
+fn connection_lost() -> Status {
     Status::internal("the connection to the kubelet ended before the process did")
 }
 

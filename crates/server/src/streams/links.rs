@@ -6,9 +6,9 @@
 use std::ops::Range;
 
 /// The elements whose content is raw text, in which nothing is a tag.
-const TEXT_HOLDERS: [&str; 4] = ["script", "style", "textarea", "title"];
+const RAW_TEXT_ELEMENTS: [&str; 4] = ["script", "style", "textarea", "title"];
 /// The attributes whose value is a URL.
-const LINKING: &str = "action background cite classid codebase data formaction \
+const URL_ATTRIBUTES: &str = "action background cite classid codebase data formaction \
     href icon longdesc manifest poster profile src usemap";
 
 /// Rewrites links so that they lead through one proxy.
@@ -24,24 +24,24 @@ pub(super) struct Links<'a> {
 impl Links<'_> {
     /// Returns the rewritten link, or `None` if the link is relative or leads to another site.
     pub(super) fn rewrite(&self, link: &str) -> Option<String> {
-        let (origin, path) = match ["http://", "https://", "//"]
-            .iter()
-            .find_map(|start| link.strip_prefix(start))
-        {
-            None => ("", link),
-            Some(rest) => match rest.split_at(rest.find('/')?) {
-                (host, path) if host == self.api_host => (link.strip_suffix(path)?, path),
-                (host, path) if self.is_behind(host) => ("", path),
-                _ => return None,
-            },
+        let schemes = ["http://", "https://", "//"];
+        let Some(rest) = schemes.iter().find_map(|scheme| link.strip_prefix(scheme)) else {
+            return link.starts_with('/').then(|| self.through_proxy(link));
         };
-        let prefix = if path.starts_with(self.prefix) {
-            ""
-        } else {
-            self.prefix
-        };
-        path.starts_with('/')
-            .then(|| format!("{origin}{prefix}{path}"))
+        let (host, path) = rest.split_at(rest.find('/')?);
+        if host == self.api_host {
+            let origin = link.strip_suffix(path)?;
+            return Some(format!("{origin}{}", self.through_proxy(path)));
+        }
+        self.is_behind(host).then(|| self.through_proxy(path))
+    }
+
+    /// Puts the proxy's path before an absolute path, unless it is there already.
+    fn through_proxy(&self, path: &str) -> String {
+        if path.starts_with(self.prefix) {
+            return path.to_owned();
+        }
+        format!("{}{path}", self.prefix)
     }
 
     /// Whether `host` names the proxied site, allowing for an omitted default port.
@@ -59,23 +59,23 @@ impl Links<'_> {
         let mut copied = 0;
         while let Some(tag) = scanner.next_tag() {
             while let Some((name, value)) = scanner.next_attribute() {
-                if LINKING
+                let is_link = URL_ATTRIBUTES
                     .split(' ')
-                    .any(|linking| name.eq_ignore_ascii_case(linking.as_bytes()))
-                    && let Some(link) = std::str::from_utf8(&page[value.clone()])
-                        .ok()
-                        .and_then(|it| self.rewrite(it))
+                    .any(|attribute| name.eq_ignore_ascii_case(attribute.as_bytes()));
+                if is_link
+                    && let Ok(link) = std::str::from_utf8(&page[value.clone()])
+                    && let Some(link) = self.rewrite(link)
                 {
                     out.extend_from_slice(&page[copied..value.start]);
                     out.extend_from_slice(link.as_bytes());
                     copied = value.end;
                 }
             }
-            if let Some(holder) = TEXT_HOLDERS
+            if let Some(element) = RAW_TEXT_ELEMENTS
                 .iter()
-                .find(|holder| tag.eq_ignore_ascii_case(holder.as_bytes()))
+                .find(|element| tag.eq_ignore_ascii_case(element.as_bytes()))
             {
-                scanner.skip_past(&format!("</{holder}"));
+                scanner.skip_past(&format!("</{element}"));
             }
         }
         out.extend_from_slice(&page[copied..]);
@@ -124,7 +124,8 @@ impl<'a> Scanner<'a> {
             self.skip_past("<");
             if self.rest().first()?.is_ascii_alphabetic() {
                 return Some(self.name());
-            } else if self.rest().starts_with(b"!--") {
+            }
+            if self.rest().starts_with(b"!--") {
                 self.skip_past("-->");
             }
         }
@@ -133,7 +134,9 @@ impl<'a> Scanner<'a> {
     /// Returns the name of the current tag's next attribute, and the position of its value.
     fn next_attribute(&mut self) -> Option<(&'a [u8], Range<usize>)> {
         self.take_while(|byte| byte.is_ascii_whitespace() || byte == b'/');
-        self.rest().first().filter(|&&byte| byte != b'>')?;
+        if let None | Some(b'>') = self.rest().first() {
+            return None;
+        }
         let name = self.name();
         self.take_while(|byte| byte.is_ascii_whitespace());
         if !self.eat(b'=') {
@@ -141,10 +144,8 @@ impl<'a> Scanner<'a> {
         }
         self.take_while(|byte| byte.is_ascii_whitespace());
         let Some(quote) = [b'"', b'\''].into_iter().find(|&quote| self.eat(quote)) else {
-            return Some((
-                name,
-                self.take_while(|byte| !byte.is_ascii_whitespace() && byte != b'>'),
-            ));
+            let value = self.take_while(|byte| !byte.is_ascii_whitespace() && byte != b'>');
+            return Some((name, value));
         };
         let value = self.take_while(|byte| byte != quote);
         self.eat(quote);

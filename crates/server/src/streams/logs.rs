@@ -37,8 +37,8 @@ impl Server {
             Log::At(location) => self.read_log(call.name(), &location).await?,
         };
         let Some(handshake) = Handshake::of(request)? else {
-            let is_endless = PodLogOptions::of(&options).follow().get();
-            let chunks = if is_endless {
+            let is_followed = PodLogOptions::of(&options).follow().get();
+            let chunks = if is_followed {
                 chunks.take_until(self.stopped()).boxed()
             } else {
                 chunks
@@ -62,11 +62,8 @@ impl Server {
             _ => Message::Binary,
         };
         // An empty first message tells the client that it is connected.
-        Ok(self.send_only(
-            handshake,
-            protocol,
-            stream::iter([Ok(Bytes::new())]).chain(chunks).map_ok(wrap),
-        ))
+        let chunks = stream::iter([Ok(Bytes::new())]).chain(chunks);
+        Ok(self.send_only(handshake, protocol, chunks.map_ok(wrap)))
     }
 
     /// Requests the log from the kubelet, and returns the body as a stream.
@@ -86,19 +83,19 @@ impl Server {
                 route.authority()
             ))
         };
-        let answer = streams
+        let response = streams
             .egress
             .stream(route, request, streams.kubelets.connect_timeout)
             .await;
-        let answer = answer.map_err(|error| failed(error.to_string()))?;
-        match answer.status() {
-            code if code.is_success() => Ok(answer
+        let response = response.map_err(|error| failed(error.to_string()))?;
+        match response.status() {
+            code if code.is_success() => Ok(response
                 .into_body()
                 .into_data_stream()
                 .map_err(io::Error::other)
                 .boxed()),
             code if code.is_redirection() => Err(failed("redirects forbidden".to_owned())),
-            code => Err(kubelet_error(code, pod, error_body(answer).await)),
+            code => Err(kubelet_error(code, pod, error_body(response).await)),
         }
     }
 }

@@ -16,6 +16,7 @@ use hyper::body::Frame;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 use skeg_object::{Status, value};
 use skeg_registry::Call;
+use skeg_schema::api::core::v1::PodProxyOptions;
 use skeg_subresources::streams::Proxied;
 
 use super::links::Links;
@@ -66,17 +67,21 @@ impl Server {
         }
         let whole = percent_decode_str(head.uri.path()).decode_utf8_lossy();
         // The prefix is `/api/v1/nodes/NAME/proxy`, or two segments longer with a namespace.
-        let (prefix, tail) = split(&whole, if call.namespace().is_empty() { 5 } else { 7 });
+        let prefix_segments = if call.namespace().is_empty() { 5 } else { 7 };
+        let (prefix, tail) = split(&whole, prefix_segments);
         let options = call.connect(value!({"path": tail})).await?;
         let Proxied { route, is_kubelet } = streams.kubelets.proxy(call).await?;
 
         let prefix = escape(&prefix);
-        let tail = options["path"].text();
+        // The options for a node and for a Service have the same one field.
+        let tail = PodProxyOptions::of(&options).path().get();
         let is_upgrade = upgrade_of(request).is_some();
         // Drop the query of an upgrade request to a kubelet. Otherwise a user who may only `get`
         // the proxy could run a command there.
-        let query = head.uri.query().filter(|_| !(is_kubelet && is_upgrade));
-        let query = query.map(|query| format!("?{query}")).unwrap_or_default();
+        let query = match head.uri.query() {
+            Some(query) if !(is_kubelet && is_upgrade) => format!("?{query}"),
+            _ => String::new(),
+        };
         // Redirect to the path with a trailing slash, so that relative links resolve below the
         // proxy.
         if tail.is_empty() && !is_upgrade && matches!(head.method, Method::GET | Method::HEAD) {
@@ -106,26 +111,24 @@ impl Server {
             .uri
             .authority()
             .map_or(request.header(HOST), |authority| authority.as_str());
-        rewrite_response(
-            response,
-            &Links {
-                prefix: &prefix,
-                api_host,
-                backend_host: &route.authority(),
-            },
-        )
-        .await
+        let backend_host = route.authority();
+        let links = Links {
+            prefix: &prefix,
+            api_host,
+            backend_host: &backend_host,
+        };
+        rewrite_response(response, &links).await
     }
 }
 
 /// Splits a path into its first `count` segments and the rest.
 fn split(path: &str, count: usize) -> (String, &str) {
     let path = path.trim_start_matches('/');
-    let (prefix, tail) = path.split_at(
-        path.match_indices('/')
-            .nth(count - 1)
-            .map_or(path.len(), |(index, _)| index),
-    );
+    let end = path
+        .match_indices('/')
+        .nth(count - 1)
+        .map_or(path.len(), |(index, _)| index);
+    let (prefix, tail) = path.split_at(end);
     (format!("/{prefix}"), tail)
 }
 
@@ -139,7 +142,9 @@ fn resolve_dots(path: &str) -> String {
             _ => kept.push(segment),
         }
     }
-    kept.extend(path.ends_with('/').then_some(""));
+    if path.ends_with('/') {
+        kept.push("");
+    }
     format!("/{}", kept.join("/"))
 }
 
@@ -167,16 +172,14 @@ async fn rewrite_response(mut response: Response, links: &Links<'_>) -> Result<R
         headers.insert(LOCATION, header_value(location)?);
         return Ok(response);
     }
-    match (
-        MediaRange::parse(text(CONTENT_TYPE)).media_type,
-        text(CONTENT_ENCODING),
-    ) {
-        ("text/html", coding @ ("" | "gzip")) if !headers.contains_key(header::CONTENT_RANGE) => {
-            let is_compressed = coding == "gzip";
-            rewrite_page(response, is_compressed, links).await
-        }
-        _ => Ok(response),
+    let is_html = MediaRange::parse(text(CONTENT_TYPE)).media_type == "text/html";
+    let is_compressed = text(CONTENT_ENCODING) == "gzip";
+    let is_decodable = is_compressed || text(CONTENT_ENCODING).is_empty();
+    let is_partial = headers.contains_key(header::CONTENT_RANGE);
+    if !is_html || !is_decodable || is_partial {
+        return Ok(response);
     }
+    rewrite_page(response, is_compressed, links).await
 }
 
 /// Buffers an HTML page and rewrites its links. A page that is too large, or that cannot be
@@ -191,12 +194,9 @@ async fn rewrite_page(
     while read.len() <= MAX_PAGE_BYTES
         && let Some(frame) = body.frame().await
     {
-        read.extend(
-            frame
-                .map_err(Status::unavailable)?
-                .into_data()
-                .unwrap_or_default(),
-        );
+        if let Ok(data) = frame.map_err(Status::unavailable)?.into_data() {
+            read.extend(data);
+        }
     }
     let mut inflated = Vec::new();
     let is_whole = !is_compressed
@@ -210,10 +210,8 @@ async fn rewrite_page(
         head.headers.insert(CONTENT_LENGTH, read.len().into());
     }
     let rest = BodyStream::new(body).map(|frame| frame.map_err(io::Error::other));
-    Ok(response::relayed(
-        head,
-        stream::iter([Ok(Frame::data(Bytes::from(read)))]).chain(rest),
-    ))
+    let buffered = stream::iter([Ok(Frame::data(Bytes::from(read)))]);
+    Ok(response::relayed(head, buffered.chain(rest)))
 }
 
 #[cfg(test)]

@@ -1,17 +1,19 @@
 //! `portforward` for clients that tunnel SPDY through a WebSocket, like upstream's
 //! `TunnelingHandler`. The server unwraps the bytes and passes them to the kubelet unparsed.
 
+use std::io;
+
 use bytes::BytesMut;
 use http::StatusCode;
 use hyper_util::rt::TokioIo;
 use skeg_object::Status;
 use skeg_subresources::streams::Location;
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, ReadHalf, WriteHalf};
 
 use super::{STREAM_PROTOCOL, spdy_request, write};
-use crate::proxy::{failed_dial, not_switched, relay};
+use crate::proxy::{Socket, failed_dial, not_switched, relay};
 use crate::response::Response;
-use crate::websocket::{Handshake, Message, run_session};
+use crate::websocket::{Handshake, Message, Receiver, Sender, run_session};
 use crate::{Result, Server};
 
 /// The prefix of the WebSocket subprotocols that tunnel SPDY.
@@ -42,46 +44,54 @@ impl Server {
     ) -> Result<Response> {
         let streams = &self.config.streams;
         let request = spdy_request(&location.path, inner_protocols(&handshake))?;
-        let answer =
+        let response =
             streams
                 .egress
                 .stream(&location.route, request, streams.kubelets.connect_timeout);
-        let answer = answer.await.map_err(failed_dial)?;
-        match answer.status() {
+        let response = response.await.map_err(failed_dial)?;
+        match response.status() {
             StatusCode::SWITCHING_PROTOCOLS => {}
             code if code.as_u16() < 400 => return Err(not_switched(code)),
-            _ => return Ok(relay(answer, self.stopped())),
+            _ => return Ok(relay(response, self.stopped())),
         }
-        let agreed = answer
+        let agreed = response
             .headers()
             .get(STREAM_PROTOCOL)
             .and_then(|name| name.to_str().ok());
         let agreed = agreed.map(|name| format!("{PREFIX}{name}"));
-        let kubelet = TokioIo::new(hyper::upgrade::on(answer).await.map_err(Status::internal)?);
-        let (mut from_kubelet, mut to_kubelet) = tokio::io::split(kubelet);
-        Ok(
-            self.accept(handshake, agreed.as_deref(), |mut client, mut input| {
-                let sending = async move {
-                    let mut buffer = BytesMut::with_capacity(READ_BYTES);
-                    while let Ok(1..) = from_kubelet.read_buf(&mut buffer).await {
-                        client
-                            .send(Message::Binary(buffer.split().freeze()))
-                            .await?;
-                        buffer.reserve(READ_BYTES);
-                    }
-                    client.close().await
-                };
-                let receiving = async move {
-                    while let Some(message) = input.next().await {
-                        if message.is_binary()
-                            && write(&mut to_kubelet, &message.into_data()).await.is_err()
-                        {
-                            return input.ignore().await;
-                        }
-                    }
-                };
-                run_session(sending, receiving)
-            }),
-        )
+        let kubelet = TokioIo::new(
+            hyper::upgrade::on(response)
+                .await
+                .map_err(Status::internal)?,
+        );
+        let session = |client, input| {
+            let (from_kubelet, to_kubelet) = tokio::io::split(kubelet);
+            run_session(
+                pass_output(from_kubelet, client),
+                pass_input(input, to_kubelet),
+            )
+        };
+        Ok(self.accept(handshake, agreed.as_deref(), session))
+    }
+}
+
+/// Wraps the kubelet's bytes in WebSocket messages, until its connection ends.
+async fn pass_output(mut kubelet: ReadHalf<Socket>, mut client: Sender) -> io::Result<()> {
+    let mut buffer = BytesMut::with_capacity(READ_BYTES);
+    while let Ok(1..) = kubelet.read_buf(&mut buffer).await {
+        client
+            .send(Message::Binary(buffer.split().freeze()))
+            .await?;
+        buffer.reserve(READ_BYTES);
+    }
+    client.close().await
+}
+
+/// Writes the content of the client's binary messages to the kubelet.
+async fn pass_input(mut input: Receiver, mut kubelet: WriteHalf<Socket>) {
+    while let Some(message) = input.next().await {
+        if message.is_binary() && write(&mut kubelet, &message.into_data()).await.is_err() {
+            return input.ignore().await;
+        }
     }
 }
