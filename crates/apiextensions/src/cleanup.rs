@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use skeg_client::Connection;
 use skeg_kinds::apiextensions::CLEANUP_FINALIZER;
-use skeg_kinds::conditions::{self, Condition};
+use skeg_kinds::conditions::Condition;
 use skeg_object::{Status, Time, Value};
 use skeg_registry::{DeleteOptions, Object, Registry, Resource, Result, WriteOptions};
 use skeg_runtime::{Backoff, Clock};
@@ -27,29 +27,25 @@ const CONCURRENT_DELETES: usize = 64;
 pub(super) async fn run(
     registry: Arc<Registry>,
     gc_connection: Option<Connection>,
-    definition: Arc<Value>,
+    crd: Arc<Value>,
 ) {
     let mut failures = 0;
-    while let Err(error) = attempt(&registry, gc_connection.as_ref(), &definition).await {
+    while let Err(error) = attempt(&registry, gc_connection.as_ref(), &crd).await {
         // After a conflict (409) try again at once. After a 404 the CRD is gone.
-        if !is_conflict_or_gone(&error, &definition) {
-            let message = format!("could not issue all deletes: {}", error.message);
-            // A failure to set the condition can be ignored, as the next attempt sets it again.
-            drop(
-                set_terminating(
-                    &registry,
-                    &definition,
-                    true,
-                    "InstanceDeletionFailed",
-                    &message,
-                )
-                .await,
-            );
-            Clock::sleep(BACKOFF.delay(failures)).await;
-            failures += 1;
-        } else if error.code == 404 {
-            return;
+        if is_conflict_or_gone(&error, &crd) {
+            if error.code == 404 {
+                return;
+            }
+            continue;
         }
+        let message = format!("could not issue all deletes: {}", error.message);
+        let reason = "InstanceDeletionFailed";
+        // The next attempt sets the condition again.
+        if let Err(error) = set_terminating(&registry, &crd, true, reason, &message).await {
+            tracing::debug!(error = ?error.message, "cannot report a failed cleanup of a CRD");
+        }
+        Clock::sleep(BACKOFF.delay(failures)).await;
+        failures += 1;
     }
 }
 
@@ -57,53 +53,36 @@ pub(super) async fn run(
 async fn attempt(
     registry: &Registry,
     gc_connection: Option<&Connection>,
-    definition: &Value,
+    crd: &Value,
 ) -> Result<()> {
-    let spec = CustomResourceDefinition::of(definition).spec();
+    let spec = CustomResourceDefinition::of(crd).spec();
     let versions = registry
         .catalog()
         .versions(spec.group().get(), spec.names().plural().get());
-    match versions
+    let report = |holds, reason, message| set_terminating(registry, crd, holds, reason, message);
+    let stored_version = versions
         .iter()
-        .find(|resource| resource.api_version == resource.storage_api_version)
-    {
-        Some(resource) if resource.is_custom() => {
-            // After a restart, the objects may already be gone while their dependents remain.
-            let is_resumed = conditions::find(definition, "Terminating")
-                .is_some_and(|found| found["reason"] != "InstanceDeletionPending");
-            let had_objects = is_resumed || resource.collection().snapshot().iter().len() > 0;
-            set_terminating(
-                registry,
-                definition,
-                true,
-                "InstanceDeletionInProgress",
-                "CustomResource deletion is in progress",
-            )
-            .await?;
-            delete_all(registry, resource).await?;
-            if let Some(connection) = gc_connection.filter(|_| had_objects) {
-                wait_until_collected(connection, &resource.group, &resource.plural).await?;
-            }
-            set_terminating(
-                registry,
-                definition,
-                false,
-                "InstanceDeletionCompleted",
-                "removed all instances",
-            )
-            .await
-        }
-        _ => {
-            set_terminating(
-                registry,
-                definition,
-                false,
-                "NeverEstablished",
-                "resource was never established",
-            )
-            .await
-        }
+        .find(|resource| resource.api_version == resource.storage_api_version);
+    let Some(resource) = stored_version.filter(|resource| resource.is_custom()) else {
+        return report(false, "NeverEstablished", "resource was never established").await;
+    };
+    // After a restart, the objects may already be gone while their dependents remain.
+    let stored_conditions = CustomResourceDefinition::of(crd).status().conditions();
+    let is_resumed = stored_conditions.iter().any(|condition| {
+        condition.r#type() == "Terminating" && condition.reason() != "InstanceDeletionPending"
+    });
+    let had_objects = is_resumed || resource.collection().snapshot().iter().len() > 0;
+    report(
+        true,
+        "InstanceDeletionInProgress",
+        "CustomResource deletion is in progress",
+    )
+    .await?;
+    delete_all(registry, resource).await?;
+    if had_objects && let Some(connection) = gc_connection {
+        wait_until_collected(connection, &resource.group, &resource.plural).await?;
     }
+    report(false, "InstanceDeletionCompleted", "removed all instances").await
 }
 
 /// Deletes every object of a resource, and waits until all are gone.
@@ -120,8 +99,8 @@ async fn delete_all(registry: &Registry, resource: &Arc<Resource>) -> Result<()>
             _ => Ok(()),
         }
     };
-    let objects: Vec<_> = resource
-        .collection()
+    let collection = resource.collection();
+    let objects: Vec<_> = collection
         .snapshot()
         .iter()
         .map(|record| Object::from(&**record))
@@ -132,17 +111,15 @@ async fn delete_all(registry: &Registry, resource: &Arc<Resource>) -> Result<()>
         .try_collect::<()>()
         .await?;
     loop {
-        let left = resource.collection().snapshot();
-        if left.iter().len() == 0 {
+        let remaining = collection.snapshot();
+        if remaining.iter().len() == 0 {
             // Fail if an unreadable object remains, as it would outlive its CRD.
-            return resource
-                .collection()
-                .check_all(resource.collection().prefix())
+            return collection
+                .check_all(collection.prefix())
                 .map_err(Status::internal);
         }
-        let mut changes = resource
-            .collection()
-            .watch(left.revision(), Default::default())
+        let mut changes = collection
+            .watch(remaining.revision(), Default::default())
             .map_err(Status::expired)?;
         changes.next_batch().await.map_err(Status::expired)?;
     }
@@ -151,7 +128,7 @@ async fn delete_all(registry: &Registry, resource: &Arc<Resource>) -> Result<()>
 /// Sets the CRD's Terminating condition. Setting it to false also removes the cleanup finalizer.
 async fn set_terminating(
     registry: &Registry,
-    definition: &Value,
+    crd: &Value,
     holds: bool,
     reason: &str,
     message: &str,
@@ -160,28 +137,30 @@ async fn set_terminating(
         "apiextensions.k8s.io/v1",
         "customresourcedefinitions/status",
         "",
-        definition.name(),
+        crd.name(),
     )?;
-    let found = call
-        .find()
-        .await?
-        .filter(|found| found.uid() == definition.uid());
-    let mut current = found
-        .ok_or_else(|| Status::not_found(call.resource().group_resource(), definition.name()))?;
-    Condition {
+    let mut current = match call.find().await? {
+        Some(current) if current.uid() == crd.uid() => current,
+        _ => {
+            return Err(Status::not_found(
+                call.resource().group_resource(),
+                crd.name(),
+            ));
+        }
+    };
+    let condition = Condition {
         kind: "Terminating",
         holds,
         reason,
         message,
-    }
-    .set(&mut current, Time::now());
+    };
+    condition.set(&mut current, Time::now());
     if !holds {
         CustomResourceDefinitionMut::of(&mut current)
             .metadata()
             .finalizers()
             .retain(|name| name.get() != CLEANUP_FINALIZER);
     }
-    call.update(current.into(), &WriteOptions::system())
-        .await
-        .map(drop)
+    call.update(current.into(), &WriteOptions::system()).await?;
+    Ok(())
 }

@@ -13,7 +13,7 @@ use skeg_registry::Result;
 use skeg_runtime::Clock;
 use tokio::time::Instant;
 
-const PERIOD: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// How long to wait without progress. A dependent may never go, as when a webhook rejects its
 /// deletion.
 const STALL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -37,20 +37,23 @@ pub(super) async fn wait_until_collected(
         .map(|version| join_api_version(group, version))
         .collect();
     let is_dependent = |entry: &Entry| {
-        let mut references = entry.owners.iter();
         !entry.is_deleted
-            && references
-                .any(|it| it.kind == owners.resource.kind && api_versions.contains(&it.api_version))
+            && entry.owners.iter().any(|owner| {
+                owner.kind == owners.resource.kind && api_versions.contains(&owner.api_version)
+            })
     };
     let mut dependents = Vec::<(Informer, Key)>::new();
     for served in connection.served().await? {
-        if served.resource != *EVENTS && (served.namespaced || !owners.namespaced) {
-            let objects = connection.informer(&served.resource);
-            let found = objects
-                .all()
-                .into_iter()
-                .filter(|entry| is_dependent(entry));
-            dependents.extend(found.map(|entry| (objects.clone(), entry.key.clone())));
+        // A cluster-scoped object cannot have an owner in a namespace.
+        let can_be_owned = served.namespaced || !owners.namespaced;
+        if served.resource == *EVENTS || !can_be_owned {
+            continue;
+        }
+        let objects = connection.informer(&served.resource);
+        for entry in objects.all() {
+            if is_dependent(&entry) {
+                dependents.push((objects.clone(), entry.key.clone()));
+            }
         }
     }
     let leases = connection.informer(LEASES);
@@ -60,14 +63,14 @@ pub(super) async fn wait_until_collected(
     };
     // A leader shows that it is alive by renewing its Lease. Without leader election there is none.
     let mut unrenewed = lease_version();
-    let mut deadline = Instant::now()
-        + if unrenewed.is_some() {
-            ELECTION_TIMEOUT
-        } else {
-            STALL_TIMEOUT
-        };
+    let timeout = if unrenewed.is_some() {
+        ELECTION_TIMEOUT
+    } else {
+        STALL_TIMEOUT
+    };
+    let mut deadline = Instant::now() + timeout;
     while !dependents.is_empty() && Instant::now() < deadline {
-        Clock::sleep(PERIOD).await;
+        Clock::sleep(POLL_INTERVAL).await;
         let before = dependents.len();
         dependents
             .retain(|(objects, key)| objects.get(key).is_some_and(|entry| is_dependent(&entry)));

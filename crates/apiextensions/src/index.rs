@@ -35,44 +35,44 @@ impl CrdIndex {
     }
 
     /// Whether a name has been accepted for a CRD other than the given one.
-    pub(super) fn is_held_by_another(&self, claim: &Claim, definition: &str) -> bool {
+    pub(super) fn is_held_by_another(&self, claim: &Claim, crd: &str) -> bool {
         self.holders
             .get(claim)
-            .is_some_and(|holders| holders.iter().any(|holder| holder != definition))
+            .is_some_and(|holders| holders.iter().any(|holder| holder != crd))
     }
 }
 
 impl Projection for CrdIndex {
-    fn put(&mut self, source: usize, mut definition: Value, _: Object) {
-        let name = Str::from(definition.name());
+    fn put(&mut self, source: usize, mut crd: Value, _: Object) {
+        let name = Str::from(crd.name());
         self.remove(source, "", &name);
-        definition.entry("spec").remove("versions");
-        let metadata = definition.entry("metadata");
+        crd.entry("spec").remove("versions");
+        let metadata = crd.entry("metadata");
         metadata.remove("managedFields");
         metadata
             .entry("annotations")
             .remove("kubectl.kubernetes.io/last-applied-configuration");
 
-        for claim in names::held_by(&definition) {
+        for claim in names::held_by(&crd) {
             self.holders.entry(claim).or_default().insert(name.clone());
         }
-        if !conditions::holds(&definition, "NamesAccepted") {
+        if !conditions::holds(&crd, "NamesAccepted") {
             self.waiting.insert(name.clone());
         }
-        self.by_name.insert(name, Arc::new(definition));
+        self.by_name.insert(name, Arc::new(crd));
     }
 
     fn remove(&mut self, _: usize, _: &str, name: &str) {
-        let Some(definition) = self.by_name.remove(name) else {
+        let Some(crd) = self.by_name.remove(name) else {
             return;
         };
         self.waiting.remove(name);
-        for claim in names::held_by(&definition) {
-            if self
-                .holders
-                .get_mut(&claim)
-                .is_some_and(|holders| holders.remove(name) && holders.is_empty())
-            {
+        for claim in names::held_by(&crd) {
+            let Some(holders) = self.holders.get_mut(&claim) else {
+                continue;
+            };
+            holders.remove(name);
+            if holders.is_empty() {
                 self.holders.remove(&claim);
             }
         }

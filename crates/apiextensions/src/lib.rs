@@ -8,8 +8,8 @@
 
 mod cleanup;
 mod dependents;
+mod index;
 mod names;
-mod outlines;
 #[cfg(test)]
 mod tests;
 
@@ -30,7 +30,7 @@ use skeg_schema::api::apiextensions::v1::CustomResourceDefinition;
 use skeg_store::Gone;
 use tokio::task::{AbortHandle, JoinSet};
 
-use self::outlines::CrdIndex;
+use self::index::CrdIndex;
 
 const GROUP: &str = "apiextensions.k8s.io";
 const PLURAL: &str = "customresourcedefinitions";
@@ -41,10 +41,16 @@ struct Controller {
     /// A connection to this cluster, if it has a garbage collector to wait for.
     gc_connection: Option<Connection>,
     collection: Collection,
-    outlines: Mirror<CrdIndex>,
+    crds: Mirror<CrdIndex>,
     tasks: JoinSet<()>,
-    /// The running cleanup tasks by the name of their CRD, each with that CRD's UID.
-    cleanups: HashMap<Str, (Str, AbortHandle)>,
+    /// The running cleanup tasks, by the name of their CRD.
+    cleanups: HashMap<Str, Cleanup>,
+}
+
+/// The task that deletes the objects of a terminating CRD.
+struct Cleanup {
+    crd_uid: Str,
+    task: AbortHandle,
 }
 
 /// Runs the controller until this future is dropped.
@@ -53,12 +59,12 @@ struct Controller {
 /// deletion of a CRD then waits for the dependents of its objects.
 pub async fn run(registry: Arc<Registry>, gc_connection: Option<Connection>) {
     let collection = collection_of(registry.store(), GROUP, PLURAL);
-    let outlines = Mirror::new(vec![collection.clone()], CrdIndex::default());
+    let crds = Mirror::new(vec![collection.clone()], CrdIndex::default());
     let mut controller = Controller {
         registry,
         gc_connection,
         collection,
-        outlines,
+        crds,
         tasks: JoinSet::new(),
         cleanups: HashMap::new(),
     };
@@ -73,7 +79,7 @@ impl Controller {
             .collection
             .watch(self.registry.store().revision(), Default::default())?;
         let mut dirty: BTreeSet<Str> = self
-            .outlines
+            .crds
             .read()
             .names()
             .chain(self.cleanups.keys())
@@ -81,11 +87,11 @@ impl Controller {
             .collect();
         loop {
             for name in std::mem::take(&mut dirty) {
-                let definition = self.outlines.read().get(&name);
-                self.sync_finalizer_task(&name, definition.as_ref());
-                if let Some(definition) = definition
-                    && let Err(error) = reconcile(&self.registry, &definition, &self.outlines).await
-                    && !is_conflict_or_gone(&error, &definition)
+                let crd = self.crds.read().get(&name);
+                self.sync_finalizer_task(&name, crd.as_ref());
+                if let Some(crd) = crd
+                    && let Err(error) = reconcile(&self.registry, &crd, &self.crds).await
+                    && !is_conflict_or_gone(&error, &crd)
                 {
                     dirty.insert(name);
                 }
@@ -96,12 +102,14 @@ impl Controller {
                     for change in batch? {
                         dirty.insert(Str::from(&change.record().key[name_at..]));
                     }
-                    dirty.extend(self.outlines.read().waiting().cloned());
+                    dirty.extend(self.crds.read().waiting().cloned());
                 }
                 Some(ended) = self.tasks.join_next() => {
                     // Pass a cleanup's panic on. The supervisor restarts the controller, which
                     // starts the cleanup again.
-                    if let Some(panic) = ended.err().and_then(|error| error.try_into_panic().ok()) {
+                    if let Err(error) = ended
+                        && let Ok(panic) = error.try_into_panic()
+                    {
                         resume_unwind(panic);
                     }
                 }
@@ -112,40 +120,46 @@ impl Controller {
 
     /// Starts or stops the cleanup task of a CRD. A task must end with its CRD, or it would delete
     /// the objects of a later CRD of the same name.
-    fn sync_finalizer_task(&mut self, name: &Str, definition: Option<&Arc<Value>>) {
-        let terminating = definition.filter(|definition| awaits_cleanup(definition));
-        if self.cleanups.get(name).map(|(uid, _)| uid.as_str())
-            == terminating.map(|definition| definition.uid())
-        {
+    fn sync_finalizer_task(&mut self, name: &Str, crd: Option<&Arc<Value>>) {
+        let terminating = crd.filter(|crd| awaits_cleanup(crd));
+        let running_for = self
+            .cleanups
+            .get(name)
+            .map(|cleanup| cleanup.crd_uid.as_str());
+        let needed_for = terminating.map(|crd| crd.uid());
+        if running_for == needed_for {
             return;
         }
-        if let Some((_, task)) = self.cleanups.remove(name) {
-            task.abort();
+        if let Some(cleanup) = self.cleanups.remove(name) {
+            cleanup.task.abort();
         }
-        if let Some(definition) = terminating {
-            let task = self.tasks.spawn(track(cleanup::run(
+        if let Some(crd) = terminating {
+            let work = cleanup::run(
                 self.registry.clone(),
                 self.gc_connection.clone(),
-                definition.clone(),
-            )));
-            self.cleanups
-                .insert(name.clone(), (definition.uid().into(), task));
+                crd.clone(),
+            );
+            let cleanup = Cleanup {
+                crd_uid: crd.uid().into(),
+                task: self.tasks.spawn(track(work)),
+            };
+            self.cleanups.insert(name.clone(), cleanup);
         }
     }
 }
 
-fn awaits_cleanup(definition: &Value) -> bool {
-    let metadata = CustomResourceDefinition::of(definition).metadata();
+fn awaits_cleanup(crd: &Value) -> bool {
+    let metadata = CustomResourceDefinition::of(crd).metadata();
     metadata.deletion_timestamp().is_set() && metadata.finalizers().contains(CLEANUP_FINALIZER)
 }
 
 /// Whether a write failed only because the CRD has changed or gone since it was read. Any other
 /// error is logged.
-fn is_conflict_or_gone(error: &skeg_object::Status, definition: &Value) -> bool {
+fn is_conflict_or_gone(error: &skeg_object::Status, crd: &Value) -> bool {
     let is_conflict_or_gone = matches!(error.code, 404 | 409);
     if !is_conflict_or_gone {
         tracing::warn!(
-            definition = definition.name(),
+            definition = crd.name(),
             error = ?error.message,
             "cannot update a definition"
         );
@@ -154,29 +168,26 @@ fn is_conflict_or_gone(error: &skeg_object::Status, definition: &Value) -> bool 
 }
 
 /// Updates a CRD's accepted names and its conditions.
-async fn reconcile(registry: &Registry, definition: &Value, all: &Mirror<CrdIndex>) -> Result<()> {
-    let mut wanted = definition.clone();
+async fn reconcile(registry: &Registry, crd: &Value, crds: &Mirror<CrdIndex>) -> Result<()> {
+    let mut wanted = crd.clone();
     let now = Time::now();
-    names::accept(
-        &mut wanted,
-        |claim| all.read().is_held_by_another(claim, definition.name()),
-        now,
-    );
+    let is_taken = |claim: &names::Claim| crds.read().is_held_by_another(claim, crd.name());
+    names::accept(&mut wanted, is_taken, now);
     if !conditions::holds(&wanted, "Established") {
         establishment(&wanted).set(&mut wanted, now);
     }
-    if let Some(approval) = Approval::of(definition) {
-        let kind = "KubernetesAPIApprovalPolicyConformant";
-        let (reason, message) = approval.describe(definition);
-        Condition {
-            kind,
+    if let Some(approval) = Approval::of(crd) {
+        let (reason, message) = approval.describe(crd);
+        let condition = Condition {
+            kind: "KubernetesAPIApprovalPolicyConformant",
             holds: approval == Approval::Approved,
             reason,
             message: &message,
-        }
-        .set(&mut wanted, now);
+        };
+        condition.set(&mut wanted, now);
     }
-    if wanted["status"] == definition["status"] {
+    let wanted_status = CustomResourceDefinition::of(&wanted).status();
+    if wanted_status.value() == CustomResourceDefinition::of(crd).status().value() {
         return Ok(());
     }
     // The patch sets the resourceVersion too, so that it conflicts if the CRD has changed.
@@ -184,7 +195,7 @@ async fn reconcile(registry: &Registry, definition: &Value, all: &Mirror<CrdInde
         {
             "op": "replace",
             "path": "/metadata/resourceVersion",
-            "value": (definition.resource_version()),
+            "value": (crd.resource_version()),
         },
         {"op": "replace", "path": "/status", "value": (wanted.remove("status"))},
     ]);
@@ -192,41 +203,41 @@ async fn reconcile(registry: &Registry, definition: &Value, all: &Mirror<CrdInde
         "apiextensions.k8s.io/v1",
         "customresourcedefinitions/status",
         "",
-        definition.name(),
+        crd.name(),
     )?;
     call.patch(PatchType::Json, operations.into(), &WriteOptions::system())
-        .await
-        .map(drop)
+        .await?;
+    Ok(())
 }
 
 /// Computes the Established condition of a CRD that is not established yet.
-fn establishment(definition: &Value) -> Condition<'static> {
-    let conversion = CustomResourceDefinition::of(definition).spec().conversion();
+fn establishment(crd: &Value) -> Condition<'static> {
+    let conversion = CustomResourceDefinition::of(crd).spec().conversion();
     let bundle = conversion.webhook().client_config().ca_bundle();
-    let (holds, reason, message) = if !conditions::holds(definition, "NamesAccepted") {
-        (false, "NotAccepted", "not all names are accepted")
-    } else if !bundle.is_empty() && !holds_certificates(&bundle.get()) {
-        (
-            false,
-            "InvalidCABundle",
-            "The conversion webhook CABundle is invalid",
-        )
-    } else {
-        (
-            true,
-            "InitialNamesAccepted",
-            "the initial names have been accepted",
-        )
-    };
-    Condition {
+    let established = |holds, reason, message| Condition {
         kind: "Established",
         holds,
         reason,
         message,
+    };
+    if !conditions::holds(crd, "NamesAccepted") {
+        return established(false, "NotAccepted", "not all names are accepted");
     }
+    if !bundle.is_empty() && !holds_certificates(&bundle.get()) {
+        return established(
+            false,
+            "InvalidCABundle",
+            "The conversion webhook CABundle is invalid",
+        );
+    }
+    established(
+        true,
+        "InitialNamesAccepted",
+        "the initial names have been accepted",
+    )
 }
 
 fn holds_certificates(ca_bundle: &[u8]) -> bool {
     pem::certificates(&String::from_utf8_lossy(ca_bundle))
-        .is_ok_and(|all| all.iter().all(|der| pem::parse(der).is_ok()))
+        .is_ok_and(|certificates| certificates.iter().all(|der| pem::parse(der).is_ok()))
 }

@@ -3,6 +3,7 @@
 
 use skeg_kinds::conditions::{self, Condition};
 use skeg_object::{Str, Time, Value};
+use skeg_schema::View;
 use skeg_schema::api::apiextensions::v1::CustomResourceDefinition;
 
 /// The two sets within which names must be unique: resource names and kind names. Each lists its
@@ -29,15 +30,17 @@ pub(super) struct Claim {
 pub(super) fn held_by(crd: &Value) -> Vec<Claim> {
     let group = CustomResourceDefinition::of(crd).spec().group().get();
     let mut claims = Vec::new();
+    let accepted = accepted_names(crd);
     for (scope, fields) in NAME_SCOPES.into_iter().enumerate() {
-        let names = fields
-            .iter()
-            .flat_map(|(field, _)| each(&crd["status"]["acceptedNames"][*field]));
-        claims.extend(names.map(|name| Claim {
-            group: group.into(),
-            scope,
-            name: name.into(),
-        }));
+        for &(field, _) in fields {
+            for name in names_in(&accepted[field]) {
+                claims.push(Claim {
+                    group: group.into(),
+                    scope,
+                    name: name.into(),
+                });
+            }
+        }
     }
     claims
 }
@@ -45,13 +48,14 @@ pub(super) fn held_by(crd: &Value) -> Vec<Claim> {
 /// Copies the names that no other CRD has from `spec.names` to `status.acceptedNames`, and sets the
 /// NamesAccepted condition.
 pub(super) fn accept(crd: &mut Value, is_taken: impl Fn(&Claim) -> bool, now: Time) {
-    let wanted = &crd["spec"]["names"];
-    let mut accepted = crd["status"]["acceptedNames"].clone();
+    let wanted = CustomResourceDefinition::of(crd).spec().names().value();
+    let wanted = wanted.unwrap_or(&Value::Null);
+    let mut accepted = accepted_names(crd).clone();
     if *wanted == accepted && conditions::holds(crd, "NamesAccepted") {
         return;
     }
     let group = CustomResourceDefinition::of(crd).spec().group().get();
-    let mut take = |field| match wanted.get(field) {
+    let mut accept_field = |field| match wanted.get(field) {
         Some(names) => accepted.set(field, names),
         None => drop(accepted.remove(field)),
     };
@@ -66,39 +70,45 @@ pub(super) fn accept(crd: &mut Value, is_taken: impl Fn(&Claim) -> bool, now: Ti
             })
         };
         for &(field, reason) in fields {
-            match each(&wanted[field]).find(is_taken) {
+            match names_in(&wanted[field]).find(is_taken) {
                 Some(name) => conflict = Some((reason, format!("{name:?} is already in use"))),
-                None => take(field),
+                None => accept_field(field),
             }
         }
     }
-    take("categories");
+    accept_field("categories");
 
-    let (reason, message) = conflict
-        .as_ref()
-        .map_or(("NoConflicts", "no conflicts found"), |(reason, why)| {
-            (reason, why)
-        });
+    let (reason, message) = match &conflict {
+        Some((reason, message)) => (*reason, message.as_str()),
+        None => ("NoConflicts", "no conflicts found"),
+    };
     // Keep a stored message that includes this one. Upstream lists every conflicting short name, so
     // on a shared etcd the two servers would overwrite each other forever.
-    let stored =
-        conditions::find(crd, "NamesAccepted").map(|stored| stored["message"].text().to_owned());
-    let message = stored
-        .as_deref()
-        .filter(|stored| stored.contains(message))
-        .unwrap_or(message);
-    Condition {
+    let stored_conditions = CustomResourceDefinition::of(crd).status().conditions();
+    let stored = stored_conditions
+        .iter()
+        .find(|condition| condition.r#type() == "NamesAccepted");
+    let message = match stored.map(|condition| condition.message().get()) {
+        Some(stored) if stored.contains(message) => stored.to_owned(),
+        _ => message.to_owned(),
+    };
+    let condition = Condition {
         kind: "NamesAccepted",
         holds: conflict.is_none(),
         reason,
-        message,
-    }
-    .set(crd, now);
+        message: &message,
+    };
+    condition.set(crd, now);
     crd.entry("status").set("acceptedNames", accepted);
 }
 
+fn accepted_names(crd: &Value) -> &Value {
+    let names = CustomResourceDefinition::of(crd).status().accepted_names();
+    names.value().unwrap_or(&Value::Null)
+}
+
 /// Returns the names in a field, which holds either one name or a list.
-fn each(field: &Value) -> impl Iterator<Item = &str> {
+fn names_in(field: &Value) -> impl Iterator<Item = &str> {
     field
         .items()
         .iter()

@@ -74,6 +74,15 @@ pub enum Anonymous {
     At(Vec<String>),
 }
 
+impl Anonymous {
+    fn allows(&self, path: &str) -> bool {
+        match self {
+            Self::Anywhere => true,
+            Self::At(paths) => paths.iter().any(|allowed| allowed == path),
+        }
+    }
+}
+
 /// All of a server's ways to authenticate, which are tried in upstream's order.
 pub struct Authenticator {
     /// The request header authenticator, which is tried first.
@@ -93,11 +102,9 @@ pub struct Authenticator {
 impl Authenticator {
     /// Returns the subjects of the CAs that the TLS handshake advertises for client certificates.
     pub fn authorities(&self) -> Vec<DistinguishedName> {
-        [
-            &self.client_cas.current().subjects[..],
-            &self.front_proxy.authorities.current().subjects,
-        ]
-        .concat()
+        let client_cas = self.client_cas.current();
+        let proxy_cas = self.front_proxy.authorities.current();
+        [&client_cas.subjects[..], &proxy_cas.subjects].concat()
     }
 
     /// Returns the user of a request.
@@ -105,45 +112,46 @@ impl Authenticator {
     /// The first valid credential wins. A request is anonymous only if it has no credential at all;
     /// one with only invalid credentials is rejected.
     pub async fn authenticate(&self, peer: &Peer, request: &Parts) -> Result<Arc<User>, Rejected> {
-        let mut rejection = None;
-        let mut note = |outcome: Result<Option<Arc<User>>, Rejected>| {
-            outcome.unwrap_or_else(|why| {
-                rejection.get_or_insert(why);
+        let headers = &request.headers;
+        let mut first_rejection = None;
+        let mut accepted = |outcome: Result<Option<Arc<User>>, Rejected>| {
+            outcome.unwrap_or_else(|rejection| {
+                first_rejection.get_or_insert(rejection);
                 None
             })
         };
-        // A certificate without a common name identifies no user.
-        let certified = || {
-            Ok(peer
-                .user(Role::Client, &self.client_cas)?
-                .filter(|user| !user.name.is_empty()))
-        };
-        if let Some(user) = note(self.authenticate_request_header(peer, &request.headers))
-            .or_else(|| note(certified()))
-        {
+        if let Some(user) = accepted(self.authenticate_request_header(peer, headers)) {
             return Ok(user);
         }
-        for find in [bearer_token, websocket_token] {
-            let user = match find(&request.headers) {
+        if let Some(user) = accepted(self.authenticate_certificate(peer)) {
+            return Ok(user);
+        }
+        for extract_token in [bearer_token, websocket_token] {
+            let outcome = match extract_token(headers) {
                 Ok(Some(token)) => self
                     .authenticate_token(&token, &self.audiences)
                     .await
                     .map(|identity| Some(identity.user)),
-                other => other.map(|_| None),
+                Ok(None) => continue,
+                Err(rejection) => Err(rejection),
             };
-            if let Some(user) = note(user) {
+            if let Some(user) = accepted(outcome) {
                 return Ok(user);
             }
         }
-        match (rejection, &self.anonymous) {
-            (Some(rejection), _) => Err(rejection),
-            (None, Anonymous::At(paths))
-                if !paths.iter().any(|path| path == request.uri.path()) =>
-            {
-                Err(Rejected::because("the request has no credentials"))
-            }
-            (None, _) => Ok(Arc::new(User::new(ANONYMOUS, &[UNAUTHENTICATED]))),
+        if let Some(rejection) = first_rejection {
+            return Err(rejection);
         }
+        if !self.anonymous.allows(request.uri.path()) {
+            return Err(Rejected::because("the request has no credentials"));
+        }
+        Ok(Arc::new(User::new(ANONYMOUS, &[UNAUTHENTICATED])))
+    }
+
+    /// Returns the user of the client's certificate. One without a common name identifies no user.
+    fn authenticate_certificate(&self, peer: &Peer) -> Result<Option<Arc<User>>, Rejected> {
+        let user = peer.user(Role::Client, &self.client_cas)?;
+        Ok(user.filter(|user| !user.name.is_empty()))
     }
 
     /// Returns the user in the front proxy's headers, if the client's certificate is that of an
@@ -205,8 +213,8 @@ impl Authenticator {
         audiences: &[Str],
     ) -> Result<TokenIdentity, Rejected> {
         let mut first_rejection = None;
-        for kind in &self.tokens {
-            match kind.authenticate(token, audiences).await {
+        for authenticator in &self.tokens {
+            match authenticator.authenticate(token, audiences).await {
                 Ok(Some(identity)) => return Ok(identity),
                 Ok(None) => {}
                 Err(rejection) => first_rejection = first_rejection.or(Some(rejection)),
@@ -229,23 +237,21 @@ fn bearer_token(headers: &HeaderMap) -> Result<Option<Cow<'_, str>>, Rejected> {
     let is_bearer = words
         .next()
         .is_some_and(|scheme| scheme.eq_ignore_ascii_case(b"bearer"));
-    let token = words.next().filter(|token| is_bearer && !token.is_empty());
-    token
-        .map(|token| {
-            str::from_utf8(token)
-                .map(Cow::from)
-                .map_err(|_| invalid_token())
-        })
-        .transpose()
+    let token = words.next().unwrap_or_default();
+    if !is_bearer || token.is_empty() {
+        return Ok(None);
+    }
+    let token = str::from_utf8(token).map_err(|_| invalid_token())?;
+    Ok(Some(token.into()))
 }
 
 /// Extracts a token from the offered WebSocket subprotocols. Browsers send it there, because they
 /// cannot set headers on a WebSocket.
 fn websocket_token(headers: &HeaderMap) -> Result<Option<Cow<'_, str>>, Rejected> {
-    if !headers
+    let is_websocket = headers
         .get(UPGRADE)
-        .is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
-    {
+        .is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"));
+    if !is_websocket {
         return Ok(None);
     }
     let lines = headers
@@ -256,18 +262,18 @@ fn websocket_token(headers: &HeaderMap) -> Result<Option<Cow<'_, str>>, Rejected
         .flat_map(|line| line.split(','))
         .map(str::trim)
         .collect();
-    match protocols
+    let tokens: Vec<_> = protocols
         .iter()
         .filter_map(|protocol| protocol.strip_prefix(TOKEN_PROTOCOL))
-        .collect::<Vec<_>>()[..]
-    {
+        .collect();
+    match tokens[..] {
         [] => Ok(None),
         [token] if protocols.len() > 1 => {
-            let token = BASE64_URL_SAFE_NO_PAD
+            let bytes = BASE64_URL_SAFE_NO_PAD
                 .decode(token)
-                .ok()
-                .and_then(|token| String::from_utf8(token).ok());
-            Ok(Some(token.ok_or_else(invalid_token)?.into()))
+                .map_err(|_| invalid_token())?;
+            let token = String::from_utf8(bytes).map_err(|_| invalid_token())?;
+            Ok(Some(token.into()))
         }
         _ => Err(Rejected::because(
             "a WebSocket must offer one token, and a protocol beside it",

@@ -49,34 +49,28 @@ impl<'a> BootstrapToken<'a> {
     pub fn user(&self, stored: &Value, now: Time) -> Result<User, Rejected> {
         let view = Secret::of(stored);
         let text = |key| data(stored, key);
-        let extra_groups = text("auth-extra-groups");
-        let groups = extra_groups.split(',').filter(|_| !extra_groups.is_empty());
+        let reject = |flaw| {
+            Err(Rejected::because(format_args!(
+                "the bootstrap token {flaw}"
+            )))
+        };
         let is_live = view.r#type() == TYPE && view.metadata().deletion_timestamp().opt().is_none();
-        let is_it =
+        let has_secret =
             verify_slices_are_equal(text("token-secret").as_bytes(), self.secret.as_bytes())
                 .is_ok();
-        let checks = [
-            (
-                is_live && is_it && text("token-id") == self.id,
-                "is unknown",
-            ),
-            (
-                expiry(stored, now).is_none_or(|expiry| now < expiry),
-                "has expired",
-            ),
-            (
-                text("usage-bootstrap-authentication") == "true",
-                "is not for authentication",
-            ),
-            (
-                groups.clone().all(is_extra_group),
-                "names a group outside system:bootstrappers",
-            ),
-        ];
-        if let Some((_, flaw)) = checks.iter().find(|(holds, _)| !holds) {
-            return Err(Rejected::because(format_args!(
-                "the bootstrap token {flaw}"
-            )));
+        if !is_live || !has_secret || text("token-id") != self.id {
+            return reject("is unknown");
+        }
+        if expiry(stored, now).is_some_and(|expiry| expiry <= now) {
+            return reject("has expired");
+        }
+        if text("usage-bootstrap-authentication") != "true" {
+            return reject("is not for authentication");
+        }
+        let extra_groups = text("auth-extra-groups");
+        let groups = extra_groups.split(',').filter(|_| !extra_groups.is_empty());
+        if !groups.clone().all(is_extra_group) {
+            return reject("names a group outside system:bootstrappers");
         }
         let groups = std::collections::BTreeSet::from_iter(groups.chain([GROUP]));
         Ok(User::new(
@@ -89,9 +83,11 @@ impl<'a> BootstrapToken<'a> {
 /// Returns when the token in a Secret expires, if it ever does. A malformed time counts as `now`,
 /// so the token is expired.
 pub fn expiry(stored: &Value, now: Time) -> Option<Time> {
-    Some(data(stored, "expiration"))
-        .filter(|text| !text.is_empty())
-        .map(|text| text.parse().unwrap_or(now))
+    let text = data(stored, "expiration");
+    if text.is_empty() {
+        return None;
+    }
+    Some(text.parse().unwrap_or(now))
 }
 
 /// Returns the group that marks a token as being for this node.
@@ -136,7 +132,10 @@ fn random_text(length: usize) -> Result<String, InvalidCredential> {
     while text.len() < length {
         let mut byte = [0];
         aws_lc_rs::rand::fill(&mut byte).map_err(InvalidCredential::because)?;
-        text.extend(Some(char::from(byte[0])).filter(|&letter| is_plain(letter)));
+        let letter = char::from(byte[0]);
+        if is_plain(letter) {
+            text.push(letter);
+        }
     }
     Ok(text)
 }
@@ -152,15 +151,11 @@ fn is_plain(letter: char) -> bool {
 
 /// Whether a group is valid in `auth-extra-groups`, which allows only `system:bootstrappers:NAME`.
 fn is_extra_group(group: &str) -> bool {
-    group
-        .strip_prefix(GROUP)
-        .and_then(|rest| rest.strip_prefix(':'))
-        .is_some_and(|suffix| {
-            let is_allowed = |letter| is_plain(letter) || ":-".contains(letter);
-            suffix.len() <= MAX_GROUP_SUFFIX
-                && suffix.chars().all(is_allowed)
-                && suffix.ends_with(is_plain)
-        })
+    let Some(suffix) = group.strip_prefix("system:bootstrappers:") else {
+        return false;
+    };
+    let is_allowed = |letter| is_plain(letter) || ":-".contains(letter);
+    suffix.len() <= MAX_GROUP_SUFFIX && suffix.chars().all(is_allowed) && suffix.ends_with(is_plain)
 }
 
 #[cfg(test)]

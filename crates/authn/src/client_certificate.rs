@@ -28,11 +28,14 @@ const UID: Oid<'static> = oid!(1.3.6.1.4.1.57683.2);
 pub struct Peer {
     chain: Vec<CertificateDer<'static>>,
     /// The cached results for each [`Role`].
-    proofs: Mutex<[Option<Verified>; 2]>,
+    verifications: Mutex<[Option<CachedVerification>; 2]>,
 }
 
 /// The result of a verification, with the CAs against which it was made.
-type Verified = (Arc<ClientCas>, Verification);
+struct CachedVerification {
+    authorities: Arc<ClientCas>,
+    verification: Verification,
+}
 
 /// The purpose for which a certificate is verified. Each has its own CAs.
 #[derive(Clone, Copy)]
@@ -46,7 +49,7 @@ impl Peer {
     pub fn new(chain: &[CertificateDer<'static>]) -> Self {
         Self {
             chain: chain.to_vec(),
-            proofs: Mutex::default(),
+            verifications: Mutex::default(),
         }
     }
 
@@ -64,12 +67,13 @@ impl Peer {
         }
         let trusted = trusted.current();
         let now = Time::now();
-        let known = &mut self.proofs.lock()[role as usize];
-        known.take_if(|(asked, _)| !Arc::ptr_eq(asked, &trusted));
-        known
-            .get_or_insert_with(|| (trusted.clone(), trusted.verify(&self.chain, now)))
-            .1
-            .user_at(now)
+        let slot = &mut self.verifications.lock()[role as usize];
+        slot.take_if(|cached| !Arc::ptr_eq(&cached.authorities, &trusted));
+        let cached = slot.get_or_insert_with(|| CachedVerification {
+            authorities: trusted.clone(),
+            verification: trusted.verify(&self.chain, now),
+        });
+        cached.verification.user_at(now)
     }
 }
 
@@ -121,16 +125,16 @@ impl ClientCas {
     /// Appends these CAs to the PEM bundle `earlier`, and returns the result without duplicates or
     /// expired certificates.
     pub fn merge_into_bundle(&self, earlier: &str, now: Time) -> String {
+        // A bundle that is empty or malformed adds nothing.
+        let earlier = certificates(earlier).unwrap_or_default();
         let mut merged = Vec::new();
-        for root in certificates(earlier)
-            .unwrap_or_default()
-            .iter()
-            .chain(&self.roots)
-        {
+        for root in earlier.iter().chain(&self.roots) {
             let is_live = parse(root)
                 .is_ok_and(|parsed| parsed.validity().not_after.timestamp() >= now.unix());
             let pem = to_pem(root);
-            merged.extend((is_live && !merged.contains(&pem)).then_some(pem));
+            if is_live && !merged.contains(&pem) {
+                merged.push(pem);
+            }
         }
         merged.concat()
     }
@@ -143,8 +147,9 @@ impl ClientCas {
         let verify = || {
             let expires = verify_chain(leaf, intermediates, &self.roots, Usage::Client, now)
                 .map_err(InvalidCredential::because)?;
+            let user = user(&parse(leaf)?, leaf)?;
             Ok(Verification::User {
-                user: Arc::new(authenticated(user(&parse(leaf)?, leaf)?)),
+                user: Arc::new(authenticated(user)),
                 expires,
             })
         };
@@ -161,10 +166,10 @@ fn text(attribute: &AttributeTypeAndValue<'_>) -> Result<Str, InvalidCredential>
     let bytes = attribute.as_slice();
     match attribute.attr_value().tag() {
         Tag::T61String => Ok(bytes.iter().copied().map(char::from).collect()),
-        Tag::BmpString if let (pairs, []) = bytes.as_chunks() => Str::from_utf16(Vec::from_iter(
-            pairs.iter().copied().map(u16::from_be_bytes),
-        ))
-        .map_err(InvalidCredential::because),
+        Tag::BmpString if let (pairs, []) = bytes.as_chunks() => {
+            let units: Vec<_> = pairs.iter().copied().map(u16::from_be_bytes).collect();
+            Str::from_utf16(units).map_err(InvalidCredential::because)
+        }
         _ => attribute
             .as_str()
             .map(Str::from)
@@ -176,18 +181,15 @@ fn text(attribute: &AttributeTypeAndValue<'_>) -> Result<Str, InvalidCredential>
 /// organizations.
 fn user(certificate: &X509Certificate<'_>, der: &[u8]) -> Result<User, InvalidCredential> {
     let subject = certificate.subject();
-    let name = subject
-        .iter_common_name()
-        .last()
-        .map(text)
-        .transpose()?
-        .unwrap_or_default();
-    let uid = match subject
+    let name = match subject.iter_common_name().last() {
+        Some(common_name) => text(common_name)?,
+        None => Str::default(),
+    };
+    let uids: Vec<_> = subject
         .iter_by_oid(&UID)
         .map(text)
-        .collect::<Result<Vec<_>, _>>()?
-        .as_slice()
-    {
+        .collect::<Result<_, _>>()?;
+    let uid = match uids.as_slice() {
         [] => Str::default(),
         [uid] if !uid.is_empty() => uid.clone(),
         _ => {
@@ -201,18 +203,16 @@ fn user(certificate: &X509Certificate<'_>, der: &[u8]) -> Result<User, InvalidCr
         .iter()
         .map(|byte| format!("{byte:02x}"))
         .collect();
-    let extra = [(
-        CREDENTIAL_ID.into(),
-        vec![format!("X509SHA256={fingerprint}").into()],
-    )]
-    .into();
+    let credential_id = format!("X509SHA256={fingerprint}");
+    let extra = [(CREDENTIAL_ID.into(), vec![credential_id.into()])].into();
+    let groups = subject
+        .iter_organization()
+        .map(text)
+        .collect::<Result<_, _>>()?;
     Ok(User {
         name,
         uid,
-        groups: subject
-            .iter_organization()
-            .map(text)
-            .collect::<Result<_, _>>()?,
+        groups,
         extra,
     })
 }

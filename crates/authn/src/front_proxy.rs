@@ -37,14 +37,16 @@ impl RequestHeaderConfig {
     /// Fills each empty list with its default: the headers that the aggregator sends, and `client`
     /// as the allowed name.
     pub fn with_defaults(mut self, client: &str) -> Self {
-        for (list, usual) in [
+        for (list, default) in [
             (&mut self.allowed_names, client),
             (&mut self.username_headers, "X-Remote-User"),
             (&mut self.uid_headers, "X-Remote-Uid"),
             (&mut self.group_headers, "X-Remote-Group"),
             (&mut self.extra_prefixes, "X-Remote-Extra-"),
         ] {
-            list.extend(list.is_empty().then(|| usual.to_owned()));
+            if list.is_empty() {
+                list.push(default.to_owned());
+            }
         }
         self
     }
@@ -52,24 +54,20 @@ impl RequestHeaderConfig {
     /// Whether a header of this name carries an identity, and so must not be forwarded from a
     /// client.
     pub fn identifies(&self, header: &str) -> bool {
-        let mut whole = self
+        let mut names = self
             .username_headers
             .iter()
             .chain(&self.uid_headers)
             .chain(&self.group_headers);
-        whole.any(|name| name.eq_ignore_ascii_case(header)) || self.extra_key(header).is_some()
+        names.any(|name| name.eq_ignore_ascii_case(header)) || self.extra_key(header).is_some()
     }
 
     /// Returns the key of the extra that a header carries, if it has one of the prefixes.
     fn extra_key<'a>(&self, header: &'a str) -> Option<&'a str> {
-        self.extra_prefixes
-            .iter()
-            .find_map(|prefix| {
-                header
-                    .split_at_checked(prefix.len())
-                    .filter(|(start, _)| start.eq_ignore_ascii_case(prefix))
-            })
-            .map(|(_, key)| key)
+        self.extra_prefixes.iter().find_map(|prefix| {
+            let (start, key) = header.split_at_checked(prefix.len())?;
+            start.eq_ignore_ascii_case(prefix).then_some(key)
+        })
     }
 
     /// Returns the user that the headers name, if any. The caller must still verify the client's
@@ -95,18 +93,17 @@ impl RequestHeaderConfig {
             uid: first(&self.uid_headers)?.unwrap_or_default(),
             ..User::default()
         };
-        let groups = self
-            .group_headers
-            .iter()
-            .flat_map(|name| headers.get_all(name));
-        user.groups = groups
-            .filter(|group| !group.is_empty())
-            .map(text)
-            .collect::<Result<_, _>>()?;
-        for (key, value) in headers
-            .iter()
-            .filter_map(|(name, value)| Some((self.extra_key(name.as_str())?, value)))
-        {
+        for header in &self.group_headers {
+            for group in headers.get_all(header) {
+                if !group.is_empty() {
+                    user.groups.push(text(group)?);
+                }
+            }
+        }
+        for (header, value) in headers {
+            let Some(key) = self.extra_key(header.as_str()) else {
+                continue;
+            };
             let key = percent_decode_str(key).decode_utf8().unwrap_or(key.into());
             user.extra.entry(key.into()).or_default().push(text(value)?);
         }

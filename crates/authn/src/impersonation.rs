@@ -45,14 +45,14 @@ impl Impersonation {
         user.name = name.unwrap_or_default();
         user.uid = uid.unwrap_or_default();
         if !user.name.is_empty() {
-            Ok(Some(Self(user)))
-        } else if user == User::default() {
-            Ok(None)
-        } else {
-            Err(Status::internal(
-                "a group, uid or extra was requested without impersonating a user",
-            ))
+            return Ok(Some(Self(user)));
         }
+        if user != User::default() {
+            return Err(Status::internal(
+                "a group, uid or extra was requested without impersonating a user",
+            ));
+        }
+        Ok(None)
     }
 
     /// Lists the `impersonate` permissions that the real user needs: one for the user or service
@@ -64,43 +64,42 @@ impl Impersonation {
             groups,
             extra,
         } = &self.0;
-        let core = |resource, name| Access {
+        let in_core_group = |resource, name| Access {
             verb: "impersonate",
             resource,
             name,
             ..Access::default()
         };
-        let detail = move |resource, name| Access {
+        let in_authentication_group = move |resource, name| Access {
             group: AUTHENTICATION_GROUP,
             version: "v1",
-            ..core(resource, name)
+            ..in_core_group(resource, name)
         };
         let user = match split_service_account(name) {
             Some((namespace, name)) => Access {
                 namespace,
-                ..core("serviceaccounts", name)
+                ..in_core_group("serviceaccounts", name)
             },
-            None => core("users", name),
+            None => in_core_group("users", name),
         };
-        let groups = groups.iter().map(move |group| core("groups", group));
+        let groups = groups
+            .iter()
+            .map(move |group| in_core_group("groups", group));
         let extra = extra.iter().flat_map(move |(key, values)| {
             values.iter().map(move |value| Access {
                 subresource: key,
-                ..detail("userextras", value)
+                ..in_authentication_group("userextras", value)
             })
         });
-        [user]
-            .into_iter()
-            .chain(groups)
-            .chain(extra)
-            .chain((!uid.is_empty()).then(|| detail("uids", uid)))
+        let uid = (!uid.is_empty()).then(|| in_authentication_group("uids", uid));
+        std::iter::once(user).chain(groups).chain(extra).chain(uid)
     }
 
     /// Returns the impersonated user, with the implicit groups that upstream adds.
     pub fn into_user(self) -> User {
         let mut user = self.0;
-        if let Some((namespace, _)) =
-            split_service_account(&user.name).filter(|_| user.groups.is_empty())
+        if user.groups.is_empty()
+            && let Some((namespace, _)) = split_service_account(&user.name)
         {
             user.groups = service_account_groups(namespace);
         }

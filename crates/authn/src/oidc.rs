@@ -188,10 +188,9 @@ impl Issuer {
 
 /// Reads a time claim, in seconds since 1970. Some issuers write it as a string.
 fn seconds(time: &Value) -> Option<f64> {
-    time.as_float().or_else(|| {
-        time.text()
-            .parse()
-            .ok()
-            .filter(|time: &f64| time.is_finite())
-    })
+    if let Some(seconds) = time.as_float() {
+        return Some(seconds);
+    }
+    let seconds: f64 = time.text().parse().ok()?;
+    seconds.is_finite().then_some(seconds)
 }

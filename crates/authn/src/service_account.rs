@@ -141,27 +141,18 @@ impl Issuer {
         let is_named = |key: &&PublicKey| {
             key.algorithm.name == header.alg && (header.kid.is_empty() || key.id == header.kid)
         };
-        if !self
-            .trusted_keys
-            .iter()
-            .filter(is_named)
-            .any(|key| key.verifies(signed.as_bytes(), &signature))
-        {
+        let mut keys = self.trusted_keys.iter().filter(is_named);
+        if !keys.any(|key| key.verifies(signed.as_bytes(), &signature)) {
             return Err(Rejected::because(
                 "the service account token is not signed by a trusted key",
             ));
         }
         if origin.iss == SECRET_ISSUER {
-            return Ok(Some(
-                decode::<LegacyClaims>(payload)
-                    .ok_or_else(malformed)?
-                    .accept(token),
-            ));
+            let claims: LegacyClaims = decode(payload).ok_or_else(malformed)?;
+            return Ok(Some(claims.accept(token)));
         }
-        decode::<Claims>(payload)
-            .ok_or_else(malformed)?
-            .check(audiences, now)
-            .map(Some)
+        let claims: Claims = decode(payload).ok_or_else(malformed)?;
+        claims.check(audiences, now).map(Some)
     }
 
     /// Builds the OIDC discovery document, served at `/.well-known/openid-configuration`.
@@ -189,10 +180,8 @@ impl Issuer {
 }
 
 fn encode(part: &impl Serialize) -> Result<String, InvalidCredential> {
-    Ok(
-        BASE64_URL_SAFE_NO_PAD
-            .encode(serde_json::to_vec(part).map_err(InvalidCredential::because)?),
-    )
+    let json = serde_json::to_vec(part).map_err(InvalidCredential::because)?;
+    Ok(BASE64_URL_SAFE_NO_PAD.encode(json))
 }
 
 fn decode<T: DeserializeOwned>(part: &str) -> Option<T> {

@@ -53,10 +53,8 @@ impl TokenFile {
                 problem,
             })?;
             if !token.is_empty() {
-                users.insert(
-                    digest(&SHA256, token.as_bytes()).as_ref().into(),
-                    TokenIdentity::new(user, Vec::new()),
-                );
+                let hash = digest(&SHA256, token.as_bytes());
+                users.insert(hash.as_ref().into(), TokenIdentity::new(user, Vec::new()));
             }
         }
         Ok(Self(users))
@@ -73,12 +71,10 @@ fn parse_line(line: &str) -> Result<(String, User), LineError> {
         .has_headers(false)
         .trim(csv::Trim::All)
         .from_reader(line.as_bytes());
-    let record = reader
-        .records()
-        .next()
-        .and_then(Result::ok)
-        .filter(|record| record.len() >= 3)
-        .ok_or(LineError::TooFewColumns)?;
+    let record = match reader.records().next() {
+        Some(Ok(record)) if record.len() >= 3 => record,
+        _ => return Err(LineError::TooFewColumns),
+    };
     if record.iter().any(|column| column.starts_with('"')) {
         return Err(LineError::SpaceBeforeQuote);
     }
@@ -106,10 +102,8 @@ impl TokenAuthenticator for TokenFile {
         token: &str,
         _audiences: &[Str],
     ) -> Result<Option<TokenIdentity>, Rejected> {
-        Ok(self
-            .0
-            .get(digest(&SHA256, token.as_bytes()).as_ref())
-            .cloned())
+        let hash = digest(&SHA256, token.as_bytes());
+        Ok(self.0.get(hash.as_ref()).cloned())
     }
 }
 

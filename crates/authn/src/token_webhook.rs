@@ -46,10 +46,10 @@ impl TokenAuthenticator for TokenWebhook {
             value!({"user": {}}),
         );
         let key = CacheKey::of(&review);
-        if let Some(known) = self.cache.get(&key) {
-            return Ok(known);
+        if let Some(cached) = self.cache.get(&key) {
+            return Ok(cached);
         }
-        let answer = self
+        let response = self
             .client
             .send(review, TokenReview::schema())
             .await
@@ -57,16 +57,13 @@ impl TokenAuthenticator for TokenWebhook {
                 tracing::warn!(error = ?error.to_string(), "the token webhook fails");
                 Rejected::because(format_args!("the token webhook fails: {error}"))
             })?;
-        let identity = identity(TokenReview::of(&answer).status(), audiences)?;
-        self.cache.put(
-            key,
-            identity.clone(),
-            if identity.is_some() {
-                self.positive_ttl
-            } else {
-                self.negative_ttl
-            },
-        );
+        let identity = identity(TokenReview::of(&response).status(), audiences)?;
+        let ttl = if identity.is_some() {
+            self.positive_ttl
+        } else {
+            self.negative_ttl
+        };
+        self.cache.put(key, identity.clone(), ttl);
         Ok(identity)
     }
 }
@@ -78,10 +75,10 @@ fn identity(
     wanted: &[Str],
 ) -> Result<Option<TokenIdentity>, Rejected> {
     if !status.authenticated().get() {
-        return status
-            .error()
-            .opt()
-            .map_or(Ok(None), |error| Err(Rejected::because(error)));
+        return match status.error().opt() {
+            Some(error) => Err(Rejected::because(error)),
+            None => Ok(None),
+        };
     }
     let info = status.user();
     let audiences = status.audiences();
@@ -90,6 +87,9 @@ fn identity(
         .filter(|audience| audiences.contains(audience))
         .cloned()
         .collect();
+    if !audiences.is_empty() && shared.is_empty() {
+        return Ok(None);
+    }
     let user = User {
         name: info.username().get().into(),
         uid: info.uid().get().into(),
@@ -100,5 +100,5 @@ fn identity(
             .map(|(key, values)| (key.into(), values.strs().map(Str::from).collect()))
             .collect(),
     };
-    Ok((audiences.is_empty() || !shared.is_empty()).then(|| TokenIdentity::new(user, shared)))
+    Ok(Some(TokenIdentity::new(user, shared)))
 }

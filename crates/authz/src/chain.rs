@@ -9,6 +9,8 @@ use serde::Deserialize;
 use skeg_object::{Access, Decision, User, Value, value};
 use skeg_pki::{FileError, InvalidCredential, Reloading};
 use skeg_registry::{Authorizer, Store, Verdict};
+use skeg_schema::View;
+use skeg_schema::api::authorization::v1::SubjectRulesReviewStatus;
 
 use crate::AuthorizationWebhook;
 use crate::node::NodeAuthorizer;
@@ -200,21 +202,36 @@ impl RuleSource for UnionAuthorizer {
             Mode::Node | Mode::AlwaysDeny => Value::Null,
         });
         let parts: Vec<_> = parts.collect();
-        let joined = |key: &str| {
-            parts
-                .iter()
-                .flat_map(|part| part[key].items())
-                .cloned()
-                .collect::<Value>()
-        };
-        let errors = parts
-            .iter()
-            .filter_map(|part| Some(part["evaluationError"].as_str()?.to_owned()));
+        let mut resource_rules = Vec::new();
+        let mut non_resource_rules = Vec::new();
+        let mut is_incomplete = false;
+        let mut errors = Vec::new();
+        for part in &parts {
+            let status = SubjectRulesReviewStatus::of(part);
+            resource_rules.extend(
+                status
+                    .resource_rules()
+                    .iter()
+                    .filter_map(View::value)
+                    .cloned(),
+            );
+            non_resource_rules.extend(
+                status
+                    .non_resource_rules()
+                    .iter()
+                    .filter_map(View::value)
+                    .cloned(),
+            );
+            is_incomplete |= status.incomplete().get();
+            if let Some(error) = status.evaluation_error().opt() {
+                errors.push(error.to_owned());
+            }
+        }
         value!({
-            "resourceRules": (joined("resourceRules")),
-            "nonResourceRules": (joined("nonResourceRules")),
-            "incomplete": (parts.iter().any(|part| part["incomplete"].as_bool() == Some(true))),
-            "evaluationError": (aggregate_errors(errors.collect())),
+            "resourceRules": resource_rules,
+            "nonResourceRules": non_resource_rules,
+            "incomplete": is_incomplete,
+            "evaluationError": (aggregate_errors(errors)),
         })
     }
 }

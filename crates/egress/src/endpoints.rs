@@ -75,7 +75,8 @@ pub(crate) fn slices_of(slices: &Collection, service: &Value) -> Vec<Value> {
         match slice.tree() {
             Ok(slice) => owned.push(slice),
             Err(error) => {
-                tracing::warn!(key = ?record.key, error = ?error.message, "cannot read an EndpointSlice");
+                let error = error.message;
+                tracing::warn!(key = ?record.key, ?error, "cannot read an EndpointSlice");
             }
         }
     }

@@ -26,6 +26,8 @@ use skeg_client::{
     Connection, Identity, Informer, Operation, PatchType, Request, Resource, Result, Transport,
 };
 use skeg_object::{Status, Value, join_api_version, json, value};
+use skeg_schema::View;
+use skeg_schema::api::apidiscovery::v2::{APIGroupDiscovery, APIResourceDiscovery};
 use skeg_schema::api::meta::v1 as meta;
 
 pub use self::kubeconfig::{Kubeconfig, KubeconfigError};
@@ -238,12 +240,13 @@ impl Transport for Remote {
             if group.name() == "events.k8s.io" {
                 continue;
             }
-            for version in group["versions"].items() {
+            for version in APIGroupDiscovery::of(group).versions() {
+                let resources = version.resources().value().map_or(&[][..], Value::items);
                 add_served(
                     &mut served,
                     group.name(),
-                    version["version"].text(),
-                    version["resources"].items(),
+                    version.version().get(),
+                    resources,
                 );
             }
         }
@@ -256,15 +259,15 @@ impl Transport for Remote {
 /// Only resources that support `list`, `watch` and `delete` are added. A resource that is there
 /// already gains the version, so the preferred version must come first.
 pub fn add_served(served: &mut Vec<Served>, group: &str, version: &str, resources: &[Value]) {
-    for discovered in resources {
-        let verbs = discovered["verbs"].items();
+    for discovered in resources.iter().map(APIResourceDiscovery::of) {
+        let verbs = discovered.verbs();
         let is_deletable = ["list", "watch", "delete"]
             .iter()
-            .all(|&verb| verbs.contains(&verb.into()));
+            .all(|&verb| verbs.contains(verb));
         if !is_deletable {
             continue;
         }
-        let plural = discovered["resource"].text();
+        let plural = discovered.resource().get();
         let is_same = |other: &&mut Served| {
             other.resource.group() == group && other.resource.plural == plural
         };
@@ -273,10 +276,10 @@ pub fn add_served(served: &mut Vec<Served>, group: &str, version: &str, resource
             None => served.push(Served {
                 resource: Resource {
                     api_version: join_api_version(group, version),
-                    kind: discovered["responseKind"]["kind"].text().into(),
+                    kind: discovered.response_kind().kind().get().into(),
                     plural: plural.into(),
                 },
-                namespaced: discovered["scope"] == "Namespaced",
+                namespaced: discovered.scope() == "Namespaced",
                 versions: vec![version.into()],
             }),
         }

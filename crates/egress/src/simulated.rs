@@ -124,12 +124,11 @@ impl Simulated {
         let snapshot = self.services.snapshot();
         let address = parse_ip(host)?.to_canonical();
         let mut services = snapshot.iter().filter_map(|record| {
-            Object::from(&**record)
-.tree()
-.inspect_err(|error| {
-tracing::warn!(key = ?record.key, error = ?error.message, "cannot read a Service");
-})
-.ok()
+            let service = Object::from(&**record).tree();
+            if let Err(error) = &service {
+                tracing::warn!(key = ?record.key, error = ?error.message, "cannot read a Service");
+            }
+            service.ok()
         });
         let has_address = |service: &Value| {
             let cluster_ips = Service::of(service).spec().cluster_ips();

@@ -68,9 +68,9 @@ impl Credential {
     /// new CA whose key is discarded.
     pub fn self_signed(names: &[String]) -> Result<Self, InvalidCredential> {
         let now = Time::now();
-        let made =
+        let generated =
             authority::generate(SELF_SIGNED_CA_NAME, now).map_err(InvalidCredential::because)?;
-        let authority = Authority::of(&made, SELF_SIGNED_CA_NAME, now)?;
+        let authority = Authority::of(&generated, SELF_SIGNED_CA_NAME, now)?;
         let mut issued = authority
             .issue(&Purpose::serving(names)?, now)
             .map_err(InvalidCredential::because)?;
@@ -97,7 +97,9 @@ impl Credential {
     /// Writes the chain and the key to files that only their owner can read, creating the
     /// certificate's folder if needed.
     pub fn save(&self, certificate: &Path, key: &Path) -> Result<(), FileError> {
-        certificate.parent().map(files::make_folder).transpose()?;
+        if let Some(folder) = certificate.parent() {
+            files::make_folder(folder)?;
+        }
         files::write(key, &self.key, Durability::Replaceable)?;
         files::write(certificate, &self.certificate, Durability::Replaceable)
     }
@@ -158,7 +160,8 @@ impl ClusterPki {
 
     /// Checks that each of `names` is a host name or an IP address.
     pub fn check_names(names: &[String]) -> Result<(), InvalidCredential> {
-        Purpose::serving(names).map(drop)
+        Purpose::serving(names)?;
+        Ok(())
     }
 
     /// Checks the folder for damage that would make [`Self::open`] fail. It needs no lock, and
@@ -173,14 +176,16 @@ impl ClusterPki {
         let now = Time::now();
         read_front_proxy(&folder.join(FRONT_PROXY_CA), now)?;
         let key = read_key(&folder.join(CA_KEY), parse_ca_key)?;
-        let Some((certificate, key)) = files::read(&path, Durability::Replaceable)?.zip(key) else {
+        let certificate = files::read(&path, Durability::Replaceable)?;
+        let (Some(certificate), Some(key)) = (certificate, key) else {
             return Ok(());
         };
         let authority = Authority::new(certificate, key, CA_NAME, now)
             .map_err(|why| unusable_file_error(&path, &why))?;
-        [SERVING, ADMIN].iter().try_for_each(|name| {
-            current_credential(&folder.join(name), &authority, &ADMINISTRATOR, now).map(drop)
-        })
+        for name in [SERVING, ADMIN] {
+            current_credential(&folder.join(name), &authority, &ADMINISTRATOR, now)?;
+        }
+        Ok(())
     }
 
     fn open_at(folder: &Path, names: &[String], now: Time) -> Result<Self, FileError> {
@@ -228,12 +233,9 @@ impl ClusterPki {
 
     /// Builds the administrator's kubeconfig for the URL `server`, with the credentials inline.
     fn kubeconfig(&self, server: &str, by_own_name: bool) -> String {
-        let [authority, certificate, key] = [
-            &self.ca_certificate,
-            &self.admin.certificate,
-            &self.admin.key,
-        ]
-        .map(|pem| BASE64_STANDARD.encode(pem));
+        let authority = BASE64_STANDARD.encode(&self.ca_certificate);
+        let certificate = BASE64_STANDARD.encode(&self.admin.certificate);
+        let key = BASE64_STANDARD.encode(&self.admin.key);
         let server = Value::from(server);
         let name = if by_own_name {
             format!("\n    tls-server-name: {}", Self::OWN_NAME)
@@ -285,28 +287,25 @@ users:
 
 /// Returns only the certificates of a PEM text, without any private key in it.
 pub fn only_certificates(pem: &str) -> String {
+    const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
     const END: &str = "-----END CERTIFICATE-----";
-    let blocks = pem
-        .split_inclusive(END)
-        .filter(|block| block.ends_with(END));
-    blocks
-        .filter_map(|block| {
-            Some(format!(
-                "{}\n",
-                &block[block.rfind("-----BEGIN CERTIFICATE-----")?..]
-            ))
-        })
-        .collect()
+    let mut certificates = String::new();
+    for block in pem.split_inclusive(END) {
+        if block.ends_with(END)
+            && let Some(start) = block.rfind(BEGIN)
+        {
+            certificates.push_str(&block[start..]);
+            certificates.push('\n');
+        }
+    }
+    certificates
 }
 
 /// Fails if the folder has certificates but no CA key. Generating a new key there would silently
 /// cut off every client.
 fn check_key_is_present(folder: &Path) -> Result<(), FileError> {
-    if folder.join(CA_KEY).exists()
-        || ![CA_CERTIFICATE, SERVING, ADMIN]
-            .iter()
-            .any(|name| folder.join(name).exists())
-    {
+    let exists = |name| folder.join(name).exists();
+    if exists(CA_KEY) || ![CA_CERTIFICATE, SERVING, ADMIN].into_iter().any(exists) {
         return Ok(());
     }
     let problem = "is missing; restore it, or remove its folder to start over with new credentials";
@@ -321,15 +320,16 @@ fn read_key<K>(
     path: &Path,
     parse: fn(&str) -> Result<K, InvalidCredential>,
 ) -> Result<Option<K>, FileError> {
-    let key = files::read(path, Durability::Synced)?
-        .map(|pem| parse(&pem))
-        .transpose();
-    key.map_err(|why| {
+    let Some(pem) = files::read(path, Durability::Synced)? else {
+        return Ok(None);
+    };
+    let key = parse(&pem).map_err(|why| {
         FileError::new(
             path,
             format_args!("is damaged ({why}); restore it from a backup"),
         )
-    })
+    })?;
+    Ok(Some(key))
 }
 
 /// Reads a key, generating and storing it if the file is missing.
@@ -387,21 +387,18 @@ fn read_front_proxy(path: &Path, now: Time) -> Result<Option<(Authority, Credent
 fn load_front_proxy(path: &Path, now: Time) -> Result<Authority, FileError> {
     if let Some((authority, stored)) = read_front_proxy(path, now)? {
         if authority.certificate != stored.certificate {
-            save_renewed(
-                path,
-                &Credential {
-                    certificate: authority.certificate.clone(),
-                    ..stored
-                }
-                .to_pem(),
-            );
+            let renewed = Credential {
+                certificate: authority.certificate.clone(),
+                ..stored
+            };
+            save_renewed(path, &renewed.to_pem());
         }
         return Ok(authority);
     }
-    let made = authority::generate(FRONT_PROXY_CA_NAME, now)
+    let generated = authority::generate(FRONT_PROXY_CA_NAME, now)
         .map_err(|error| FileError::new(path, error))?;
-    files::write(path, &made.to_pem(), Durability::Replaceable)?;
-    Authority::of(&made, FRONT_PROXY_CA_NAME, now).map_err(|why| FileError::new(path, why))
+    files::write(path, &generated.to_pem(), Durability::Replaceable)?;
+    Authority::of(&generated, FRONT_PROXY_CA_NAME, now).map_err(|why| FileError::new(path, why))
 }
 
 /// Reads a stored credential. Returns `None` if it is missing or must be issued again.

@@ -17,11 +17,10 @@ pub fn parse<'a>(der: &'a CertificateDer<'_>) -> Result<X509Certificate<'a>, Inv
 
 /// Decodes the certificates in a PEM text. Fails unless there is at least one.
 pub fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, InvalidCredential> {
-    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
-    found
-        .ok()
-        .filter(|found| !found.is_empty())
-        .ok_or_else(|| InvalidCredential::because("it holds no certificate in PEM"))
+    match CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>() {
+        Ok(certificates) if !certificates.is_empty() => Ok(certificates),
+        _ => Err(InvalidCredential::because("it holds no certificate in PEM")),
+    }
 }
 
 /// Encodes a DER certificate as PEM.

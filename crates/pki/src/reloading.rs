@@ -22,7 +22,7 @@ pub(crate) type MemorySource = Box<dyn Fn() -> String + Send + Sync>;
 /// The files are checked when the value is used, at most once a second, so an idle server reads
 /// nothing.
 pub struct Reloading<T> {
-    held: Option<MemorySource>,
+    in_memory: Option<MemorySource>,
     paths: Vec<PathBuf>,
     parse: Parse<T>,
     state: Mutex<State<T>>,
@@ -42,19 +42,19 @@ impl<T> Reloading<T> {
         paths: Vec<PathBuf>,
         parse: impl Fn(&[String]) -> Result<T, InvalidCredential> + Send + Sync + 'static,
     ) -> Result<Self, FileError> {
-        Self::with_held(None, paths, Box::new(parse))
+        Self::with_source(None, paths, Box::new(parse))
     }
 
     /// Like [`Self::new`], with a source in memory whose text comes before those of the files.
-    pub(crate) fn with_held(
-        held: Option<MemorySource>,
+    pub(crate) fn with_source(
+        in_memory: Option<MemorySource>,
         paths: Vec<PathBuf>,
         parse: Parse<T>,
     ) -> Result<Self, FileError> {
-        let texts = read(held.as_ref(), &paths)?;
+        let texts = read(in_memory.as_ref(), &paths)?;
         let value = Arc::new(parse(&texts).map_err(|why| file_error(&paths, &why))?);
         Ok(Self {
-            held,
+            in_memory,
             paths,
             parse,
             state: Mutex::new(State {
@@ -73,7 +73,7 @@ impl<T> Reloading<T> {
             checked: Instant::now(),
         });
         Self {
-            held: None,
+            in_memory: None,
             paths: Vec::new(),
             parse: Box::new(|_| Err(InvalidCredential::because("it has no files"))),
             state,
@@ -90,24 +90,30 @@ impl<T> Reloading<T> {
         let mut state = self.state.lock();
         if now >= state.checked + CHECK_INTERVAL {
             state.checked = now;
-            let found = read(self.held.as_ref(), &self.paths);
-            let texts = found.as_deref().unwrap_or_default();
-            if texts != state.texts {
-                state.texts = texts.to_vec();
-                match found.and_then(|texts| {
-                    (self.parse)(&texts).map_err(|why| file_error(&self.paths, &why))
-                }) {
-                    Ok(value) => state.value = Arc::new(value),
-                    Err(error) => {
-                        tracing::warn!(
-                            %error,
-                            "cannot use a changed file; its earlier content still counts"
-                        )
-                    }
-                }
-            }
+            self.reload(&mut state);
         }
         state.value.clone()
+    }
+
+    /// Reads the files, and parses them if their content has changed.
+    fn reload(&self, state: &mut State<T>) {
+        let content = read(self.in_memory.as_ref(), &self.paths);
+        let texts = content.as_deref().unwrap_or_default();
+        if texts == state.texts {
+            return;
+        }
+        state.texts = texts.to_vec();
+        let parse =
+            |texts: Vec<String>| (self.parse)(&texts).map_err(|why| file_error(&self.paths, &why));
+        match content.and_then(parse) {
+            Ok(value) => state.value = Arc::new(value),
+            Err(error) => {
+                tracing::warn!(
+                    %error,
+                    "cannot use a changed file; its earlier content still counts"
+                );
+            }
+        }
     }
 }
 
@@ -117,11 +123,15 @@ pub fn read_text(path: &std::path::Path) -> Result<String, FileError> {
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
-fn read(held: Option<&MemorySource>, paths: &[PathBuf]) -> Result<Vec<String>, FileError> {
-    let held = held.map(|text| Ok(text()));
-    held.into_iter()
-        .chain(paths.iter().map(|path| read_text(path)))
-        .collect()
+fn read(in_memory: Option<&MemorySource>, paths: &[PathBuf]) -> Result<Vec<String>, FileError> {
+    let mut texts = Vec::new();
+    if let Some(current_text) = in_memory {
+        texts.push(current_text());
+    }
+    for path in paths {
+        texts.push(read_text(path)?);
+    }
+    Ok(texts)
 }
 
 /// Attributes a parse error to the first file, and mentions the second if there is one.

@@ -24,11 +24,23 @@ use crate::x509;
 /// client holds the certificate's key. The authenticator decides whether the certificate is
 /// trusted, so that a bad one gets a 401 rather than a broken connection.
 pub struct Tls {
-    chooser: Arc<SniResolver>,
+    resolver: Arc<SniResolver>,
     protocol: Protocol,
-    /// The last configuration, with the CAs that it advertises. It is reused because it holds the
-    /// sessions that clients may resume.
-    latest: Mutex<Option<(Vec<DistinguishedName>, Arc<ServerConfig>)>>,
+    /// The last configuration. It is reused because it holds the sessions that clients may resume.
+    latest: Mutex<Option<CachedConfig>>,
+}
+
+struct CachedConfig {
+    /// The CAs that it advertises.
+    authorities: Vec<DistinguishedName>,
+    config: Arc<ServerConfig>,
+}
+
+impl CachedConfig {
+    fn advertises(&self, authorities: &[DistinguishedName]) -> bool {
+        let own = self.authorities.iter().map(AsRef::<[u8]>::as_ref);
+        own.eq(authorities.iter().map(AsRef::<[u8]>::as_ref))
+    }
 }
 
 impl Tls {
@@ -40,7 +52,7 @@ impl Tls {
         protocol: Protocol,
     ) -> Self {
         Self {
-            chooser: Arc::new(SniResolver { default, named }),
+            resolver: Arc::new(SniResolver { default, named }),
             protocol,
             latest: Mutex::default(),
         }
@@ -48,20 +60,17 @@ impl Tls {
 
     /// Returns when the default serving certificate expires.
     pub fn default_expiry(&self) -> Time {
-        self.chooser.default.expiry()
+        self.resolver.default.expiry()
     }
 
     /// Returns the configuration for a new connection. The handshake tells the client that
     /// certificates from `authorities` are accepted.
     pub fn config(&self, authorities: Vec<DistinguishedName>) -> Result<Arc<ServerConfig>, Error> {
         let mut latest = self.latest.lock();
-        if let Some((named, config)) = &*latest
-            && named
-                .iter()
-                .map(AsRef::as_ref)
-                .eq(authorities.iter().map(AsRef::as_ref))
+        if let Some(cached) = &*latest
+            && cached.advertises(&authorities)
         {
-            return Ok(config.clone());
+            return Ok(cached.config.clone());
         }
         let provider = self.protocol.provider();
         let verifier = RequestClientCert {
@@ -70,9 +79,14 @@ impl Tls {
         let mut config = ServerConfig::builder_with_provider(Arc::new(provider))
             .with_protocol_versions(self.protocol.versions())?
             .with_client_cert_verifier(Arc::new(verifier))
-            .with_cert_resolver(self.chooser.clone());
-        config.alpn_protocols = self.protocol.applications();
-        Ok(latest.insert((authorities, Arc::new(config))).1.clone())
+            .with_cert_resolver(self.resolver.clone());
+        config.alpn_protocols = self.protocol.alpn_protocols();
+        let config = Arc::new(config);
+        *latest = Some(CachedConfig {
+            authorities,
+            config: config.clone(),
+        });
+        Ok(config)
     }
 }
 

@@ -100,10 +100,9 @@ impl PublicKey {
             });
         }
         if keys.is_empty() {
-            Err(unsupported(()))
-        } else {
-            Ok(keys)
+            return Err(unsupported(()));
         }
+        Ok(keys)
     }
 
     fn from_der(der: &[u8]) -> Result<Self, InvalidCredential> {
@@ -111,8 +110,9 @@ impl PublicKey {
         let encode = |bytes: &[u8]| BASE64_URL_SAFE_NO_PAD.encode(bytes);
         let (algorithm, mut jwk) = match info.parsed().map_err(unsupported)? {
             Parsed::RSA(key) => {
-                let [n, e] = [key.modulus, key.exponent]
-                    .map(|signed| signed.strip_prefix(&[0]).unwrap_or(signed));
+                // DER puts a zero before a number whose top bit is set, and a JWK does not.
+                let n = key.modulus.strip_prefix(&[0]).unwrap_or(key.modulus);
+                let e = key.exponent.strip_prefix(&[0]).unwrap_or(key.exponent);
                 if n.len() < 2048 / 8 {
                     return Err(unsupported(()));
                 }
@@ -122,17 +122,11 @@ impl PublicKey {
                 )
             }
             Parsed::EC(point) => {
-                let oid = info
-                    .algorithm
-                    .parameters
-                    .as_ref()
-                    .and_then(|curve| Some(curve.as_oid().ok()?.to_id_string()));
-                let curve = CURVES
-                    .iter()
-                    .find(|curve| Some(curve.oid) == oid.as_deref());
-                let uncompressed = point.data().strip_prefix(&[4]);
-                let (curve, coordinates) =
-                    curve.zip(uncompressed).ok_or_else(|| unsupported(()))?;
+                let curve = curve_of(&info).ok_or_else(|| unsupported(()))?;
+                // 4 is the tag of an uncompressed curve point.
+                let Some(coordinates) = point.data().strip_prefix(&[4]) else {
+                    return Err(unsupported(()));
+                };
                 let (x, y) = coordinates.split_at(coordinates.len() / 2);
                 (
                     curve.algorithm,
@@ -160,6 +154,13 @@ impl PublicKey {
     }
 }
 
+/// Returns the curve of an ECDSA key, if it is a supported one.
+fn curve_of(info: &SubjectPublicKeyInfo<'_>) -> Option<&'static Curve> {
+    let parameters = info.algorithm.parameters.as_ref()?;
+    let oid = parameters.as_oid().ok()?.to_id_string();
+    CURVES.iter().find(|curve| curve.oid == oid)
+}
+
 /// A private key that signs tokens.
 pub struct SigningKey {
     pair: Pair,
@@ -175,18 +176,13 @@ enum Pair {
 impl SigningKey {
     /// Reads the first private key in a PEM text, in PKCS #8, PKCS #1 or SEC 1 form.
     pub fn from_pem(pem: &str) -> Result<Self, InvalidCredential> {
-        Self::from_der(
-            PrivateKeyDer::from_pem_slice(pem.as_bytes())
-                .map_err(unsupported)?
-                .secret_der(),
-        )
+        let key = PrivateKeyDer::from_pem_slice(pem.as_bytes()).map_err(unsupported)?;
+        Self::from_der(key.secret_der())
     }
 
     fn from_der(der: &[u8]) -> Result<Self, InvalidCredential> {
-        let (public, pair) = match CURVES
-            .iter()
-            .find_map(|on| EcdsaKeyPair::from_private_key_der(on.signing, der).ok())
-        {
+        let as_ecdsa = |curve: &Curve| EcdsaKeyPair::from_private_key_der(curve.signing, der).ok();
+        let (public, pair) = match CURVES.iter().find_map(as_ecdsa) {
             Some(pair) => (pair.public_key().as_der(), Pair::Ecdsa(pair)),
             None => {
                 let pair = RsaKeyPair::from_pkcs8(der)

@@ -157,13 +157,9 @@ impl<'a> PathBuilder<'a> {
     fn extend(&mut self, path: &mut Vec<&'a X509Certificate<'a>>) -> Result<(), ChainError> {
         let child = *path.last().ok_or(ChainError::UnknownAuthority)?;
         let roots = self.roots.iter().map(|root| (root, true));
-        let candidates = roots.chain(
-            self.intermediates
-                .iter()
-                .map(|intermediate| (intermediate, false)),
-        );
+        let intermediates = self.intermediates.iter().map(|issuer| (issuer, false));
         let mut first_failure = None;
-        for (issuer, is_root) in candidates {
+        for (issuer, is_root) in roots.chain(intermediates) {
             let is_in_path = path
                 .iter()
                 .any(|link| link.tbs_certificate.as_ref() == issuer.tbs_certificate.as_ref());
@@ -252,11 +248,10 @@ fn check_certificate(
         Usage::Client => purposes.value.client_auth,
         Usage::Server => purposes.value.server_auth,
     };
-    if has_usage || purposes.value.any {
-        Ok(())
-    } else {
-        Err(ChainError::WrongUsage)
+    if !has_usage && !purposes.value.any {
+        return Err(ChainError::WrongUsage);
     }
+    Ok(())
 }
 
 /// Checks that a certificate may act as a CA. `below` is the number of intermediates between it and
@@ -268,11 +263,8 @@ fn check_authority(
 ) -> Result<(), ChainError> {
     let is_authority = match issuer.basic_constraints()? {
         Some(constraints) => {
-            constraints.value.ca
-                && constraints
-                    .value
-                    .path_len_constraint
-                    .is_none_or(|most| below <= most as usize)
+            let max_below = constraints.value.path_len_constraint;
+            constraints.value.ca && max_below.is_none_or(|max| below <= max as usize)
         }
         // A version 1 certificate has no extensions to mark it as a CA. It counts as one only if it
         // is a trusted root.
@@ -281,11 +273,10 @@ fn check_authority(
     let may_sign = issuer
         .key_usage()?
         .is_none_or(|usage| usage.value.key_cert_sign());
-    if is_authority && may_sign {
-        Ok(())
-    } else {
-        Err(ChainError::NotAnAuthority(issuer.subject().to_string()))
+    if !is_authority || !may_sign {
+        return Err(ChainError::NotAnAuthority(issuer.subject().to_string()));
     }
+    Ok(())
 }
 
 fn is_signed_by(child: &X509Certificate<'_>, issuer: &X509Certificate<'_>) -> bool {
@@ -294,11 +285,11 @@ fn is_signed_by(child: &X509Certificate<'_>, issuer: &X509Certificate<'_>) -> bo
         return false;
     };
     // A certificate names its algorithm twice. Use the copy that the signature covers.
-    let named = child.tbs_certificate.signature.algorithm.as_bytes();
+    let oid = child.tbs_certificate.signature.algorithm.as_bytes();
+    let signature = &child.signature_value.data;
+    let signed = child.tbs_certificate.as_ref();
     ALGORITHMS.all.iter().any(|&algorithm| {
-        let signature = &child.signature_value.data;
-        let signed = child.tbs_certificate.as_ref();
-        starts_with_oid(&algorithm.signature_alg_id(), named)
+        starts_with_oid(&algorithm.signature_alg_id(), oid)
             && key.verify_signature(algorithm, signed, signature).is_ok()
     })
 }

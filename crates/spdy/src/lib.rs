@@ -75,7 +75,7 @@ pub struct Decoder {
 struct DataFrame {
     stream: u32,
     /// The number of its bytes that have yet to arrive.
-    left: usize,
+    remaining: usize,
     is_last: bool,
 }
 
@@ -86,15 +86,15 @@ impl Decoder {
             match self.current.take() {
                 Some(DataFrame {
                     stream,
-                    left: 0,
+                    remaining: 0,
                     is_last: true,
                 }) => return Ok(Some(Event::Ended { stream })),
-                Some(DataFrame { left: 0, .. }) | None => {}
+                Some(DataFrame { remaining: 0, .. }) | None => {}
                 Some(frame) => {
                     let stream = frame.stream;
-                    let bytes = input.split_to(frame.left.min(input.len())).freeze();
+                    let bytes = input.split_to(frame.remaining.min(input.len())).freeze();
                     self.current = Some(DataFrame {
-                        left: frame.left - bytes.len(),
+                        remaining: frame.remaining - bytes.len(),
                         ..frame
                     });
                     return Ok((!bytes.is_empty()).then_some(Event::Data { stream, bytes }));
@@ -111,12 +111,14 @@ impl Decoder {
                 input.advance(HEADER_BYTES);
                 self.current = Some(DataFrame {
                     stream: first,
-                    left: length,
+                    remaining: length,
                     is_last: flags & FIN != 0,
                 });
                 continue;
             }
-            if (first >> 16) as u16 != CONTROL {
+            let version = (first >> 16) as u16;
+            let frame_type = first as u16;
+            if version != CONTROL {
                 return Err(Malformed::Version);
             }
             // The body of every kind of control frame has at least four bytes.
@@ -128,11 +130,11 @@ impl Decoder {
             };
             let stream = body.get_u32() & STREAM_MASK;
             input.advance(HEADER_BYTES + length);
-            match first as u16 {
+            match frame_type {
                 SYN_REPLY => {
                     self.current = Some(DataFrame {
                         stream,
-                        left: 0,
+                        remaining: 0,
                         is_last: flags & FIN != 0,
                     });
                     return Ok(Some(Event::Accepted { stream }));

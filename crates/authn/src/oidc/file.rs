@@ -210,6 +210,8 @@ impl JwtAuthenticator {
             .ok_or("it needs a claim or an expression")
             .map_err(at("claimMappings.username"))?;
         let required = claim_rules.iter().filter(|rule| !rule.claim.is_empty());
+        let required_claims =
+            required.map(|rule| (rule.claim.clone(), rule.required_value.clone()));
         let mapping = Mapping {
             username,
             groups: groups
@@ -217,16 +219,12 @@ impl JwtAuthenticator {
                 .map_err(within("claimMappings.groups"))?,
             uid: uid.compile(false).map_err(within("claimMappings.uid"))?,
             extra: each("claimMappings.extra", extra, Extra::build)?,
-            required_claims: required
-                .map(|rule| (rule.claim.clone(), rule.required_value.clone()))
-                .collect(),
+            required_claims: required_claims.collect(),
             claim_rules: each("claimValidationRules", claim_rules, ClaimRule::build)?
                 .into_iter()
                 .flatten()
                 .collect(),
-            user_rules: each("userValidationRules", user_rules, |it| {
-                rule(Variable::User, &it.expression, &it.message)
-            })?,
+            user_rules: each("userValidationRules", user_rules, UserRule::build)?,
         };
         self.issuer
             .build(mapping, service_account_issuers)
@@ -237,16 +235,11 @@ impl JwtAuthenticator {
     /// `claims.email_verified`. At some issuers, anyone can claim any address.
     fn check_email(&self) -> Result<(), ConfigError> {
         let username = &self.claim_mappings.username.expression;
-        let rules = self
-            .claim_validation_rules
-            .iter()
-            .map(|rule| &rule.expression);
-        let mut expressions = self
-            .claim_mappings
-            .extra
-            .iter()
+        let extra = self.claim_mappings.extra.iter();
+        let rules = self.claim_validation_rules.iter();
+        let mut expressions = extra
             .map(|extra| &extra.value_expression)
-            .chain(rules)
+            .chain(rules.map(|rule| &rule.expression))
             .chain([username]);
         let is_safe = !selects(username, "email")
             || expressions.any(|source| selects(source, "email_verified"));
@@ -318,13 +311,13 @@ impl IssuerConfig {
             "egressSelectorType",
             "Skeg has no egress selector",
         )?;
-        let web = HttpsClient::trusting(self.certificate_authority.as_bytes())
+        let client = HttpsClient::trusting(self.certificate_authority.as_bytes())
             .map_err(at("certificateAuthority"))?;
         Ok(Issuer {
             url: url.clone(),
             audiences: audiences.clone(),
             algorithms: SIGNING_ALGORITHMS.map(String::from).into(),
-            keys: Arc::new(KeySet::new(url.clone(), discovery_url, web)),
+            keys: Arc::new(KeySet::new(url.clone(), discovery_url, client)),
             mapping,
         })
     }
@@ -398,6 +391,12 @@ impl ClaimRule {
     }
 }
 
+impl UserRule {
+    fn build(&self) -> Result<Rule, ConfigError> {
+        rule(Variable::User, &self.expression, &self.message)
+    }
+}
+
 fn rule(variable: Variable, source: &str, message: &str) -> Result<Rule, ConfigError> {
     Ok(Rule {
         expression: Expression::condition(variable, source).map_err(at("expression"))?,
@@ -422,9 +421,8 @@ impl Extra {
             .iter()
             .any(|end| format!(".{domain}").ends_with(end));
         ensure(!is_reserved, "key", "k8s.io and kubernetes.io are reserved")?;
-        Ok((
-            self.key.as_str().into(),
-            Expression::mapping(&self.value_expression).map_err(at("valueExpression"))?,
-        ))
+        let expression =
+            Expression::mapping(&self.value_expression).map_err(at("valueExpression"))?;
+        Ok((self.key.as_str().into(), expression))
     }
 }

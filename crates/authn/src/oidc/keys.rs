@@ -56,7 +56,7 @@ struct Fetch {
 pub(super) struct KeySet {
     issuer: String,
     discovery_url: String,
-    web: HttpsClient,
+    client: HttpsClient,
     state: Mutex<State>,
     /// The last completed fetch. It is locked during a fetch, so that only one runs at a time.
     last_fetch: tokio::sync::Mutex<Option<Fetch>>,
@@ -70,11 +70,11 @@ struct State {
 }
 
 impl KeySet {
-    pub(super) fn new(issuer: String, discovery_url: String, web: HttpsClient) -> Self {
+    pub(super) fn new(issuer: String, discovery_url: String, client: HttpsClient) -> Self {
         Self {
             issuer,
             discovery_url,
-            web,
+            client,
             state: Mutex::default(),
             last_fetch: Default::default(),
         }
@@ -132,11 +132,8 @@ impl KeySet {
         if is_needless() {
             return Ok(());
         }
-        let earliest = self
-            .state
-            .lock()
-            .last_start
-            .map_or(arrival, |start| start + MIN_INTERVAL);
+        let last_start = self.state.lock().last_start;
+        let earliest = last_start.map_or(arrival, |start| start + MIN_INTERVAL);
         tokio::time::sleep_until(earliest).await;
         let start = Instant::now();
         self.state.lock().last_start = Some(start);
@@ -178,7 +175,7 @@ impl KeySet {
     }
 
     async fn document(&self, url: &str) -> Result<Value, FetchError> {
-        let response = self.web.get(url, LIMITS).await;
+        let response = self.client.get(url, LIMITS).await;
         let body = response.map_err(|source| FetchError::Request {
             url: url.into(),
             source,

@@ -132,10 +132,9 @@ impl Mapping {
 
 impl ClaimSource {
     fn prefix(&self) -> &str {
-        if let Self::Claim { prefix, .. } = self {
-            prefix
-        } else {
-            ""
+        match self {
+            Self::Claim { prefix, .. } => prefix,
+            Self::Expression(_) => "",
         }
     }
 
@@ -188,9 +187,15 @@ fn run(expression: &Expression, input: &Value) -> Result<Value, MappingError> {
 /// are left out.
 fn texts(value: &Value, prefix: &str, what: &str) -> Result<Vec<Str>, MappingError> {
     let items = value.as_list().unwrap_or(std::slice::from_ref(value));
-    let items = items.iter().filter(|item| !item.is_null() && **item != "");
-    let texts: Option<_> = items
-        .map(|item| Some(Str::from_iter([prefix, item.as_str()?])))
-        .collect();
-    texts.ok_or_else(|| MappingError::NotStrings(what.to_owned()))
+    let mut texts = Vec::new();
+    for item in items {
+        if item.is_null() || *item == "" {
+            continue;
+        }
+        let Some(text) = item.as_str() else {
+            return Err(MappingError::NotStrings(what.to_owned()));
+        };
+        texts.push(Str::from_iter([prefix, text]));
+    }
+    Ok(texts)
 }

@@ -22,13 +22,15 @@ impl<'a> UnverifiedJwt<'a> {
     pub(super) fn parse(token: &'a str) -> Option<Self> {
         let (message, signature) = token.rsplit_once('.')?;
         let (header, claims) = message.split_once('.')?;
-        let [header, claims] = [header, claims].map(|part| json::parse(&decode(part)?).ok());
-        let header = header?;
-        let mut claims = claims?;
+        let header = json::parse(&decode(header)?).ok()?;
+        let mut claims = json::parse(&decode(claims)?).ok()?;
         make_floats(&mut claims);
         // Reject a token with `crit`. That header lists extensions that must be understood, and
         // none is supported.
-        header["crit"].is_null().then_some(Self {
+        if !header["crit"].is_null() {
+            return None;
+        }
+        Some(Self {
             header,
             claims,
             message,
@@ -50,8 +52,8 @@ impl<'a> UnverifiedJwt<'a> {
     fn verify(&self, key: &Value) -> Option<()> {
         let part = |name: &str| decode(key[name].text().trim_end_matches('='));
         let rsa = |parameters| {
-            let [n, e] = [part("n")?, part("e")?]
-                .map(|n| Vec::from_iter(n.into_iter().skip_while(|&byte| byte == 0)));
+            let n = without_leading_zeros(part("n")?);
+            let e = without_leading_zeros(part("e")?);
             RsaPublicKeyComponents { n, e }
                 .verify(parameters, self.message.as_bytes(), &self.signature)
                 .ok()
@@ -80,6 +82,10 @@ impl<'a> UnverifiedJwt<'a> {
 
 fn decode(part: &str) -> Option<Vec<u8>> {
     BASE64_URL_SAFE_NO_PAD.decode(part).ok()
+}
+
+fn without_leading_zeros(number: Vec<u8>) -> Vec<u8> {
+    number.into_iter().skip_while(|&byte| byte == 0).collect()
 }
 
 fn make_floats(value: &mut Value) {

@@ -8,7 +8,9 @@ use std::sync::{Arc, OnceLock, Weak};
 use async_trait::async_trait;
 use skeg_object::{Status, Str, Time, Value, users};
 use skeg_registry::{Collection, Families, Registry, Store, collection_of, look_up, trace};
+use skeg_schema::View;
 use skeg_schema::api::core::v1::ServiceAccount;
+use skeg_schema::api::meta::v1::PartialObjectMetadata;
 
 use super::legacy_tracking::date_of;
 use crate::service_account::{Issuer, PrivateClaims};
@@ -17,8 +19,7 @@ use crate::{Rejected, TokenAuthenticator, TokenIdentity};
 const INVALID_SINCE: &str = "kubernetes.io/legacy-token-invalid-since";
 const LAST_USED: &str = "kubernetes.io/legacy-token-last-used";
 const GENERATED_WARNING: &str = "Use tokens from the TokenRequest API or manually created \
-    secret-based tokens instead \
-    of auto-generated secret-based tokens.";
+    secret-based tokens instead of auto-generated secret-based tokens.";
 const DAY: i64 = 24 * 60 * 60;
 
 /// Records one kind of deprecated token use, under upstream's audit annotation and metric.
@@ -98,10 +99,15 @@ impl AccountTokens {
         let (_, collection) = self
             .collections
             .iter()
-            .find(|(known, _)| *known == resource)?;
-        look_up(collection, namespace, name)?.tree().inspect_err(|error| {
-tracing::warn!(resource, namespace, name, error = ?error.message, "cannot read an object");
-}).ok()
+            .find(|(plural, _)| *plural == resource)?;
+        match look_up(collection, namespace, name)?.tree() {
+            Ok(object) => Some(object),
+            Err(error) => {
+                let error = error.message;
+                tracing::warn!(resource, namespace, name, ?error, "cannot read an object");
+                None
+            }
+        }
     }
 
     /// Applies the extra checks for a legacy token, and records its use.
@@ -115,10 +121,15 @@ tracing::warn!(resource, namespace, name, error = ?error.message, "cannot read a
             .secret
             .as_ref()
             .map_or("", |secret| &secret.name);
-        let find = |resource, name| {
-            let found = self.look_up(resource, namespace, name);
-            let live = found.filter(|object| object["metadata"]["deletionTimestamp"].is_null());
-            live.ok_or_else(|| Rejected::because("Token has been invalidated"))
+        let is_terminating = |object: &Value| {
+            PartialObjectMetadata::of(object)
+                .metadata()
+                .deletion_timestamp()
+                .is_set()
+        };
+        let find = |resource, name| match self.look_up(resource, namespace, name) {
+            Some(object) if !is_terminating(&object) => Ok(object),
+            _ => Err(Rejected::because("Token has been invalidated")),
         };
         let secret = find("secrets", name)?;
         let account = find("serviceaccounts", &subject.account.name)?;
@@ -198,12 +209,9 @@ impl TokenAuthenticator for AccountTokens {
         let Some(verified) = self.issuer.verify(token, audiences, now)? else {
             return Ok(None);
         };
-        for needed in verified.requirements() {
-            needed.check(
-                self.look_up(needed.resource, needed.namespace, needed.name)
-                    .as_ref(),
-                now,
-            )?;
+        for required in verified.requirements() {
+            let object = self.look_up(required.resource, required.namespace, required.name);
+            required.check(object.as_ref(), now)?;
         }
         let subject = verified.subject();
         if verified.is_legacy() {

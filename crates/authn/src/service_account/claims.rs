@@ -5,6 +5,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use skeg_object::users::{CREDENTIAL_ID, service_account, service_account_groups};
 use skeg_object::{Str, Time, User, Value};
+use skeg_schema::View;
+use skeg_schema::api::core::v1::Secret;
+use skeg_schema::api::meta::v1::PartialObjectMetadata;
 
 use crate::{Rejected, TokenIdentity};
 
@@ -213,15 +216,13 @@ impl Verified {
             ..
         } = &self.subject;
         let namespace = namespace.as_str();
+        // The node in a pod's token is only informational.
+        let node = bound.node.as_ref().filter(|_| bound.pod.is_none());
         [
             ("serviceaccounts", namespace, Some(account)),
             ("secrets", namespace, bound.secret.as_ref()),
             ("pods", namespace, bound.pod.as_ref()),
-            (
-                "nodes",
-                "",
-                bound.node.as_ref().filter(|_| bound.pod.is_none()),
-            ),
+            ("nodes", "", node),
         ]
         .into_iter()
         .filter_map(|(resource, namespace, object)| {
@@ -258,14 +259,14 @@ impl Verified {
             );
         }
         for (kind, object) in [("pod", bound.pod), ("node", bound.node)] {
-            let details = object
-                .into_iter()
-                .flat_map(|Reference { name, uid }| [("name", name), ("uid", uid)]);
-            for (detail, text) in details.filter(|(_, text)| !text.is_empty()) {
-                user.extra.insert(
-                    format!("authentication.kubernetes.io/{kind}-{detail}").into(),
-                    vec![text.into()],
-                );
+            let Some(Reference { name, uid }) = object else {
+                continue;
+            };
+            for (detail, text) in [("name", name), ("uid", uid)] {
+                if !text.is_empty() {
+                    let key = format!("authentication.kubernetes.io/{kind}-{detail}");
+                    user.extra.insert(key.into(), vec![text.into()]);
+                }
             }
         }
         TokenIdentity::new(user, self.audiences)
@@ -291,23 +292,25 @@ impl RequiredObject<'_> {
     /// Checks that the object was `found`, is the same one as when the token was issued, and has
     /// not been deleted for longer than the leeway.
     pub fn check(&self, found: Option<&Value>, now: Time) -> Result<(), Rejected> {
-        let deleted = |object: &Value| {
-            object["metadata"]["deletionTimestamp"]
-                .text()
-                .parse::<Time>()
-                .ok()
+        let is_long_deleted = |object: &Value| {
+            let deleted_at = PartialObjectMetadata::of(object)
+                .metadata()
+                .deletion_timestamp();
+            deleted_at
+                .opt()
+                .is_some_and(|time| time < now.plus_seconds(-LEEWAY))
         };
-        let is_same = |object: &Value| {
-            self.token.map_or(object.uid() == self.uid, |token| {
-                object["data"]["token"] == token
-            })
+        let is_same = |object: &Value| match self.token {
+            Some(token) => {
+                let stored = Secret::of(object).data().get("token").value();
+                stored.is_some_and(|encoded| *encoded == token)
+            }
+            None => object.uid() == self.uid,
         };
         let problem = match found {
             None => "does not exist",
             Some(object) if !is_same(object) => "has been replaced",
-            Some(object) if deleted(object).is_some_and(|at| at < now.plus_seconds(-LEEWAY)) => {
-                "has been deleted"
-            }
+            Some(object) if is_long_deleted(object) => "has been deleted",
             Some(_) => return Ok(()),
         };
         let Self { resource, name, .. } = self;

@@ -34,21 +34,14 @@ pub struct TokenRequests {
 impl Action for TokenRequests {
     async fn perform(&self, attempt: &Attempt<'_>, mut object: Value) -> Result<Value> {
         let call = attempt.call;
-        if !["", call.name()].contains(&object.name()) {
+        let kind = || GroupName::new("authentication.k8s.io", "TokenRequest");
+        if !object.name().is_empty() && object.name() != call.name() {
             let error = Path::from("metadata.name")
                 .invalid(object.name(), "must match the service account name");
-            return Err(Status::invalid(
-                GroupName::new("authentication.k8s.io", "TokenRequest"),
-                call.name(),
-                [error],
-            ));
+            return Err(Status::invalid(kind(), call.name(), [error]));
         }
         let account = fetch(call, "serviceaccounts", call.namespace(), call.name()).await?;
-        check_uid(
-            GroupName::new("authentication.k8s.io", "TokenRequest"),
-            object.uid(),
-            &account,
-        )?;
+        check_uid(kind(), object.uid(), &account)?;
 
         let spec = TokenRequest::of(&object).spec();
         let bound = bind(call, spec.bound_object_ref()).await?;
@@ -121,7 +114,6 @@ async fn bind(call: &Call<'_>, wanted: BoundObjectReference<'_>) -> Result<Bound
             return Err(Status::bad_request(why));
         }
     };
-    let found = Some(reference(&object));
     let pod = Pod::of(&object).spec();
     if kind == "Pod" && pod.service_account_name().get() != call.name() {
         return Err(Status::bad_request(format_args!(
@@ -129,37 +121,30 @@ async fn bind(call: &Call<'_>, wanted: BoundObjectReference<'_>) -> Result<Bound
         )));
     }
     check_uid(GroupName::new("", kind), wanted.uid().get(), &object)?;
-    Ok(match (kind, pod.node_name().opt()) {
-        ("Secret", _) => BoundObjects {
-            secret: found,
-            ..BoundObjects::default()
-        },
-        ("Node", _) => BoundObjects {
-            node: found,
-            ..BoundObjects::default()
-        },
-        (_, None) => BoundObjects {
-            pod: found,
-            ..BoundObjects::default()
-        },
-        (_, Some(node)) => {
-            let uid = call
-                .registry()
-                .system("v1", "nodes", "", node)?
-                .find()
-                .await?
-                .unwrap_or_default()
-                .uid()
-                .to_owned();
-            BoundObjects {
-                pod: found,
-                node: Some(Reference {
-                    name: node.to_owned(),
-                    uid,
-                }),
-                secret: None,
+    let mut bound = BoundObjects::default();
+    match kind {
+        "Secret" => bound.secret = Some(reference(&object)),
+        "Node" => bound.node = Some(reference(&object)),
+        _ => {
+            bound.pod = Some(reference(&object));
+            if let Some(node) = pod.node_name().opt() {
+                bound.node = Some(node_reference(call, node).await?);
             }
         }
+    }
+    Ok(bound)
+}
+
+/// Refers to a pod's node. The UID is empty if there is no such Node.
+async fn node_reference(call: &Call<'_>, name: &str) -> Result<Reference> {
+    let node = call
+        .registry()
+        .system("v1", "nodes", "", name)?
+        .find()
+        .await?;
+    Ok(Reference {
+        name: name.to_owned(),
+        uid: node.as_ref().map_or("", Value::uid).to_owned(),
     })
 }
 
@@ -167,17 +152,13 @@ async fn fetch(call: &Call<'_>, resource: &str, namespace: &str, name: &str) -> 
     if name.is_empty() {
         return Err(Status::bad_request("Name parameter required."));
     }
-    call.registry()
-        .system("v1", resource, namespace, name)?
-        .get("")
-        .await?
-        .object
-        .tree()
+    let call = call.registry().system("v1", resource, namespace, name)?;
+    call.get("").await?.object.tree()
 }
 
 /// Fails with a conflict if a UID was given and is not the object's.
 fn check_uid(kind: GroupName<'_>, wanted: &str, object: &Value) -> Result<()> {
-    if ["", object.uid()].contains(&wanted) {
+    if wanted.is_empty() || wanted == object.uid() {
         return Ok(());
     }
     let why = format!(

@@ -69,7 +69,9 @@ impl Remote {
             return Ok(());
         }
         match json::parse(&error_body) {
-            Ok(status) if status.kind() == "Status" => Err(status["message"].text().into()),
+            Ok(status) if status.kind() == "Status" => {
+                Err(super::failure(head.status, &status).message.into())
+            }
             _ => Err(EgressError::refused(head.status, &error_body).into()),
         }
     }

@@ -58,25 +58,25 @@ pub(super) enum Purpose {
 impl Purpose {
     /// Returns the purpose for the standard names and `names`, which it validates.
     pub(super) fn serving(names: &[String]) -> Result<Self, InvalidCredential> {
-        let canonical = |name: &str| match name.parse::<IpAddr>() {
-            Ok(address) => Ok(address.to_string()),
-            Err(_)
-                if rustls::pki_types::DnsName::try_from(name.trim_start_matches("*.")).is_ok() =>
-            {
-                Ok(name.to_owned())
-            }
-            Err(_) => Err(InvalidCredential::because(format_args!(
-                "{name:?} is neither a host name nor an address"
-            ))),
-        };
-        let names = STANDARD_NAMES
-            .into_iter()
-            .chain(names.iter().map(String::as_str));
-        names
-            .map(canonical)
-            .collect::<Result<_, _>>()
-            .map(Self::Serving)
+        let mut canonical = BTreeSet::from(STANDARD_NAMES.map(String::from));
+        for name in names {
+            canonical.insert(canonical_name(name)?);
+        }
+        Ok(Self::Serving(canonical))
     }
+}
+
+/// Returns an IP address in its canonical form, and a host name or a wildcard as it is.
+fn canonical_name(name: &str) -> Result<String, InvalidCredential> {
+    if let Ok(address) = name.parse::<IpAddr>() {
+        return Ok(address.to_string());
+    }
+    if rustls::pki_types::DnsName::try_from(name.trim_start_matches("*.")).is_err() {
+        return Err(InvalidCredential::because(format_args!(
+            "{name:?} is neither a host name nor an address"
+        )));
+    }
+    Ok(name.to_owned())
 }
 
 /// A CA certificate with its private key.
@@ -111,12 +111,8 @@ impl Authority {
             i64::MAX
         };
         if is_own && !(start..renewal).contains(&now.unix().max(0)) {
-            return Self::new(
-                self_sign(own_name, &key, now).map_err(InvalidCredential::because)?,
-                key,
-                own_name,
-                now,
-            );
+            let renewed = self_sign(own_name, &key, now).map_err(InvalidCredential::because)?;
+            return Self::new(renewed, key, own_name, now);
         }
         if end < now.unix() {
             return Err(InvalidCredential::because("it has expired"));
@@ -184,10 +180,8 @@ impl Authority {
         let chain = certificates(&credential.certificate)?;
         let certificate = parse(&chain[0])?;
         let authority = parse(&self.der)?;
-        check_key(
-            &certificate,
-            &KeyPair::from_pem(&credential.key).map_err(InvalidCredential::because)?,
-        )?;
+        let key = KeyPair::from_pem(&credential.key).map_err(InvalidCredential::because)?;
+        check_key(&certificate, &key)?;
         let fits = match purpose {
             Purpose::Serving(names) => alternative_names(&certificate) == *names,
             Purpose::Client { .. } => true,
@@ -250,10 +244,12 @@ fn params(common_name: &str, now: Time, lifetime: i64) -> CertificateParams {
 }
 
 fn check_key(certificate: &X509Certificate<'_>, key: &KeyPair) -> Result<(), InvalidCredential> {
-    let matches = certificate.public_key().subject_public_key.data == key.der_bytes();
-    matches
-        .then_some(())
-        .ok_or_else(|| InvalidCredential::because("the certificate is for another key"))
+    if certificate.public_key().subject_public_key.data != key.der_bytes() {
+        return Err(InvalidCredential::because(
+            "the certificate is for another key",
+        ));
+    }
+    Ok(())
 }
 
 /// Returns the host names and IP addresses among a certificate's subject alternative names.
@@ -266,10 +262,13 @@ pub(crate) fn alternative_names(certificate: &X509Certificate<'_>) -> BTreeSet<S
         }
         _ => None,
     };
-    let extension = certificate.subject_alternative_name().ok().flatten();
+    let Ok(Some(extension)) = certificate.subject_alternative_name() else {
+        return BTreeSet::new();
+    };
     extension
+        .value
+        .general_names
         .iter()
-        .flat_map(|extension| &extension.value.general_names)
         .filter_map(text)
         .collect()
 }

@@ -25,7 +25,8 @@ pub(super) enum Durability {
 
 pub(super) fn read(path: &Path, durability: Durability) -> Result<Option<String>, FileError> {
     match fs::read_to_string(path) {
-        Ok(text) => Ok((durability == Durability::Synced || !text.is_empty()).then_some(text)),
+        Ok(text) if text.is_empty() && durability == Durability::Replaceable => Ok(None),
+        Ok(text) => Ok(Some(text)),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(error) => Err(FileError::new(path, error)),
     }
@@ -33,22 +34,25 @@ pub(super) fn read(path: &Path, durability: Durability) -> Result<Option<String>
 
 /// Writes a file with mode 0600, by renaming a temporary file.
 pub(super) fn write(path: &Path, text: &str, durability: Durability) -> Result<(), FileError> {
-    let attempt = || -> io::Result<File> {
-        let mut file = NamedTempFile::new_in(path.with_file_name("."))?;
-        file.write_all(text.as_bytes())?;
-        if durability == Durability::Replaceable {
-            return Ok(file.persist(path)?);
-        }
-        file.as_file().sync_all()?;
-        Ok(file.persist_noclobber(path)?)
-    };
-    let outcome = match attempt() {
+    let outcome = match write_and_rename(path, text, durability) {
         Err(error) if durability == Durability::Replaceable && is_full(&error) => {
             overwrite(path, text).or(Err(error))
         }
-        outcome => outcome.map(drop),
+        outcome => outcome,
     };
     outcome.map_err(|error| FileError::new(path, error))
+}
+
+fn write_and_rename(path: &Path, text: &str, durability: Durability) -> io::Result<()> {
+    let mut file = NamedTempFile::new_in(path.with_file_name("."))?;
+    file.write_all(text.as_bytes())?;
+    if durability == Durability::Replaceable {
+        file.persist(path)?;
+    } else {
+        file.as_file().sync_all()?;
+        file.persist_noclobber(path)?;
+    }
+    Ok(())
 }
 
 fn is_full(error: &io::Error) -> bool {
@@ -123,18 +127,18 @@ pub fn ignore_in_git(folder: &Path, patterns: &[&str]) {
             .append(true)
             .create(true)
             .open(&path)?;
-        let known = io::read_to_string(&file)?;
+        let existing = io::read_to_string(&file)?;
         let mut added = String::new();
-        if known.is_empty() {
+        if existing.is_empty() {
             added.push_str("# Skeg keeps keys and Secrets here.\n/.gitignore\n");
         }
-        for pattern in patterns
-            .iter()
-            .filter(|&&pattern| !known.lines().any(|line| line == pattern))
-        {
-            added.extend([pattern, "\n"]);
+        for &pattern in patterns {
+            if !existing.lines().any(|line| line == pattern) {
+                added.push_str(pattern);
+                added.push('\n');
+            }
         }
-        if !added.is_empty() && !known.is_empty() && !known.ends_with('\n') {
+        if !added.is_empty() && !existing.is_empty() && !existing.ends_with('\n') {
             added.insert(0, '\n');
         }
         file.write_all(added.as_bytes())

@@ -12,7 +12,7 @@ use super::authority::{fresh_period, validity};
 use super::{CA_CERTIFICATE, CA_KEY, ClusterPki, SERVICE_ACCOUNT_KEY, parse_ca_key, read_key};
 use crate::{FileError, InvalidCredential, Reloading};
 
-const RETRY: Duration = Duration::from_secs(60);
+const RETRY_DELAY: Duration = Duration::from_secs(60);
 
 type Publish = Box<dyn Fn(&ClusterPki) -> Result<(), FileError> + Send + Sync>;
 
@@ -80,8 +80,11 @@ impl RotatingPki {
 
     pub(super) fn current_at(&self, now: Time) -> Arc<ClusterPki> {
         let mut state = self.state.lock();
-        if !state.fresh.contains(&now.unix())
-            && state.failed.is_none_or(|failed| failed.elapsed() > RETRY)
+        let is_due = !state.fresh.contains(&now.unix());
+        if is_due
+            && state
+                .failed
+                .is_none_or(|failed| failed.elapsed() > RETRY_DELAY)
         {
             match self.renew(&state.pki, now) {
                 Ok(renewed) => *state = State::new(renewed),
@@ -119,12 +122,9 @@ impl RotatingPki {
         paths: Vec<PathBuf>,
         parse: impl Fn(&[String]) -> Result<T, InvalidCredential> + Send + Sync + 'static,
     ) -> Result<Reloading<T>, FileError> {
-        let own = self.clone();
-        Reloading::with_held(
-            Some(Box::new(move || part(&own.current()))),
-            paths,
-            Box::new(parse),
-        )
+        let pki = self.clone();
+        let current_part = move || part(&pki.current());
+        Reloading::with_source(Some(Box::new(current_part)), paths, Box::new(parse))
     }
 
     /// Returns a short name for each certificate, with its expiry in seconds since 1970.

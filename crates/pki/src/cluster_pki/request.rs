@@ -41,26 +41,18 @@ impl CertificateRequest {
         let info = &request.certification_request_info;
         let text =
             |attribute: &AttributeTypeAndValue<'_>| attribute.as_str().ok().map(str::to_owned);
-        let alternatives = request
-            .requested_extensions()
-            .into_iter()
-            .flatten()
-            .flat_map(|extension| match extension {
-                ParsedExtension::SubjectAlternativeName(names) => &names.general_names[..],
-                _ => &[],
-            });
+        let mut alternative_names = Vec::new();
+        for extension in request.requested_extensions().into_iter().flatten() {
+            if let ParsedExtension::SubjectAlternativeName(names) = extension {
+                alternative_names.extend(names.general_names.iter().filter_map(alternative_name));
+            }
+        }
+        let names = info.subject.iter_common_name().map(text);
+        let groups = info.subject.iter_organization().map(text);
         Some(Self {
-            names: info
-                .subject
-                .iter_common_name()
-                .map(text)
-                .collect::<Option<_>>()?,
-            groups: info
-                .subject
-                .iter_organization()
-                .map(text)
-                .collect::<Option<_>>()?,
-            alternative_names: alternatives.filter_map(alternative_name).collect(),
+            names: names.collect::<Option<_>>()?,
+            groups: groups.collect::<Option<_>>()?,
+            alternative_names,
             subject: info.subject.as_raw().to_vec(),
             public_key: info.subject_pki.raw.to_vec(),
         })
@@ -89,15 +81,18 @@ fn alternative_name(name: &GeneralName<'_>) -> Option<SanType> {
 }
 
 /// Stands in for the requester's public key while rcgen builds the draft of a certificate.
-struct Placeholder<'a>(&'a [u8], &'static SignatureAlgorithm);
+struct Placeholder<'a> {
+    der: &'a [u8],
+    algorithm: &'static SignatureAlgorithm,
+}
 
 impl PublicKeyData for Placeholder<'_> {
     fn der_bytes(&self) -> &[u8] {
-        self.0
+        self.der
     }
 
     fn algorithm(&self) -> &'static SignatureAlgorithm {
-        self.1
+        self.algorithm
     }
 }
 
@@ -117,10 +112,8 @@ impl Authority {
         let mut serial = [0; 16];
         aws_lc_rs::rand::fill(&mut serial).map_err(InvalidCredential::because)?;
         let mut params = CertificateParams::default();
-        (params.not_before, params.not_after) = (
-            at(now.unix() - BACKDATED_BY),
-            at(self.expiry()?.min(now.unix() + seconds)),
-        );
+        params.not_before = at(now.unix() - BACKDATED_BY);
+        params.not_after = at(self.expiry()?.min(now.unix() + seconds));
         params.serial_number = Some(serial.to_vec().into());
         params.is_ca = IsCa::ExplicitNoCa;
         params.use_authority_key_identifier_extension = true;
@@ -140,30 +133,45 @@ impl Authority {
                 }
             }
         }
-        let key = self.issuer.key();
+        let placeholder = Placeholder {
+            der: &request.public_key,
+            algorithm: self.issuer.key().algorithm(),
+        };
         let draft = params
-            .signed_by(
-                &Placeholder(&request.public_key, key.algorithm()),
-                &self.issuer,
-            )
+            .signed_by(&placeholder, &self.issuer)
             .map_err(InvalidCredential::because)?;
+        Ok(to_pem(&self.with_subject_of(request, draft.der())?))
+    }
 
-        // rcgen keeps only one value for each subject attribute, and so only one group. Replace the
-        // draft's subject and key with the request's own DER, and sign the result again.
+    /// Replaces a draft certificate's subject and public key with the request's own DER, and signs
+    /// the result again. rcgen keeps only one value for each subject attribute, and so only one
+    /// group.
+    fn with_subject_of(
+        &self,
+        request: &CertificateRequest,
+        draft: &[u8],
+    ) -> Result<Vec<u8>, InvalidCredential> {
+        // Positions in RFC 5280's Certificate, and in its TBSCertificate.
+        const TBS_CERTIFICATE: usize = 0;
+        const SIGNATURE: usize = 2;
         const SUBJECT: usize = 5;
-        let mut parts = members(draft.der())?;
-        let mut body = members(&parts[0])?;
-        body.splice(
-            SUBJECT..SUBJECT + 2,
-            [request.subject.clone(), request.public_key.clone()],
-        );
-        parts[0] = sequence(&body);
-        let signature = key.sign(&parts[0]).map_err(InvalidCredential::because)?;
-        parts[2] = yasna::construct_der(|writer| {
+        const PUBLIC_KEY: usize = 6;
+
+        let mut certificate = members(draft)?;
+        let mut fields = members(&certificate[TBS_CERTIFICATE])?;
+        fields[SUBJECT].clone_from(&request.subject);
+        fields[PUBLIC_KEY].clone_from(&request.public_key);
+        let to_be_signed = sequence(&fields);
+        let signature = self
+            .issuer
+            .key()
+            .sign(&to_be_signed)
+            .map_err(InvalidCredential::because)?;
+        certificate[TBS_CERTIFICATE] = to_be_signed;
+        certificate[SIGNATURE] = yasna::construct_der(|writer| {
             writer.write_bitvec_bytes(&signature, signature.len() * 8)
         });
-
-        Ok(to_pem(&sequence(&parts)))
+        Ok(sequence(&certificate))
     }
 }
 

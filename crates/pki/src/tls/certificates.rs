@@ -29,34 +29,24 @@ struct Pair {
 impl ServingCertificate {
     /// Loads a certificate and its key from files, and reloads them when they change.
     pub fn load(certificate: PathBuf, key: PathBuf, names: Vec<String>) -> Result<Self, FileError> {
-        Ok(Self {
-            pair: Reloading::new(vec![certificate, key], |texts| {
-                Pair::new(&texts[0], &texts[1])
-            })?,
-            names,
-        })
+        let parse = |texts: &[String]| Pair::new(&texts[0], &texts[1]);
+        let pair = Reloading::new(vec![certificate, key], parse)?;
+        Ok(Self { pair, names })
     }
 
     /// Wraps a certificate that never changes.
     pub fn fixed(credential: Credential, names: Vec<String>) -> Result<Self, FileError> {
-        Ok(Self {
-            pair: Reloading::new(Vec::new(), move |_| {
-                Pair::new(&credential.certificate, &credential.key)
-            })?,
-            names,
-        })
+        let parse = move |_: &[String]| Pair::new(&credential.certificate, &credential.key);
+        let pair = Reloading::new(Vec::new(), parse)?;
+        Ok(Self { pair, names })
     }
 
     /// Uses the cluster's own serving certificate, and follows its renewals.
     pub fn own(pki: &Arc<RotatingPki>, names: Vec<String>) -> Result<Self, FileError> {
-        Ok(Self {
-            pair: pki.follow(
-                |pki| pki.serving.to_pem(),
-                Vec::new(),
-                |texts| Pair::new(&texts[0], &texts[0]),
-            )?,
-            names,
-        })
+        // The one text holds both the chain and the key.
+        let parse = |texts: &[String]| Pair::new(&texts[0], &texts[0]);
+        let pair = pki.follow(|pki| pki.serving.to_pem(), Vec::new(), parse)?;
+        Ok(Self { pair, names })
     }
 
     pub(super) fn expiry(&self) -> Time {
@@ -104,19 +94,21 @@ impl SniResolver {
     /// Picks the certificate for `host`. An exact name wins over a wildcard, and among equals the
     /// first certificate wins.
     fn choose(&self, host: Option<&str>) -> Arc<CertifiedKey> {
-        let wildcard = host
-            .and_then(|host| host.split_once('.'))
-            .map(|(_, domain)| format!("*.{domain}"));
-        let for_name = |name| {
+        let named = host.and_then(|host| self.named_for(host));
+        named.unwrap_or_else(|| self.default.pair.current().key.clone())
+    }
+
+    fn named_for(&self, host: &str) -> Option<Arc<CertifiedKey>> {
+        let for_name = |name: &str| {
             self.named
                 .iter()
                 .find_map(|certificate| certificate.for_name(name))
         };
-        let named = host
-            .into_iter()
-            .chain(wildcard.as_deref())
-            .find_map(for_name);
-        named.unwrap_or_else(|| self.default.pair.current().key.clone())
+        if let Some(exact) = for_name(host) {
+            return Some(exact);
+        }
+        let (_, domain) = host.split_once('.')?;
+        for_name(&format!("*.{domain}"))
     }
 }
 
@@ -128,7 +120,7 @@ impl ResolvesServerCert for SniResolver {
 
 impl fmt::Debug for SniResolver {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Chooser").finish_non_exhaustive()
+        f.debug_struct("SniResolver").finish_non_exhaustive()
     }
 }
 

@@ -28,15 +28,12 @@ impl std::str::FromStr for Cipher {
 
     fn from_str(name: &str) -> Result<Self, InvalidCredential> {
         let is_named = |suite: &SupportedCipherSuite| {
-            let own = suite
-                .suite()
-                .as_str()
-                .unwrap_or_default()
-                .replace("TLS13_", "TLS_");
-            own == name
-                || own
-                    .strip_suffix("_SHA256")
-                    .is_some_and(|short| short == name && name.ends_with("POLY1305"))
+            let rustls_name = suite.suite().as_str().unwrap_or_default();
+            let go_name = rustls_name.replace("TLS13_", "TLS_");
+            // The ChaCha20 suites also go by a name without the hash.
+            let is_alias =
+                name.ends_with("POLY1305") && go_name.strip_suffix("_SHA256") == Some(name);
+            go_name == name || is_alias
         };
         let is_weak = name.starts_with("TLS_")
             && ["TLS_RSA_", "_CBC_", "_RC4_"]
@@ -71,12 +68,12 @@ impl Protocol {
     }
 
     /// Returns the ALPN protocols, in order of preference.
-    pub(super) fn applications(&self) -> Vec<Vec<u8>> {
-        ["h2", "http/1.1"]
-            .into_iter()
-            .skip(self.only_http_1.into())
-            .map(Vec::from)
-            .collect()
+    pub(super) fn alpn_protocols(&self) -> Vec<Vec<u8>> {
+        if self.only_http_1 {
+            vec![b"http/1.1".to_vec()]
+        } else {
+            vec![b"h2".to_vec(), b"http/1.1".to_vec()]
+        }
     }
 }
 

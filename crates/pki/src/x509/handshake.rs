@@ -52,19 +52,20 @@ pub fn verify_tls12_signature(
     let key = public_key(certificate)?;
     let key = RawPublicKeyEntity::try_from(&key).map_err(|_| CertificateError::BadEncoding)?;
     // In TLS 1.2 a scheme does not fix the curve, so it may stand for several algorithms.
-    let schemes = ALGORITHMS
-        .mapping
-        .iter()
-        .filter(|(scheme, _)| *scheme == signed.scheme);
-    let mut algorithms = schemes.flat_map(|(_, algorithms)| *algorithms);
-    if algorithms.any(|algorithm| {
-        key.verify_signature(*algorithm, message, signed.signature())
-            .is_ok()
-    }) {
-        Ok(HandshakeSignatureValid::assertion())
-    } else {
-        Err(CertificateError::BadSignature.into())
+    for (scheme, algorithms) in ALGORITHMS.mapping {
+        if *scheme != signed.scheme {
+            continue;
+        }
+        for &algorithm in *algorithms {
+            if key
+                .verify_signature(algorithm, message, signed.signature())
+                .is_ok()
+            {
+                return Ok(HandshakeSignatureValid::assertion());
+            }
+        }
     }
+    Err(CertificateError::BadSignature.into())
 }
 
 /// Verifies a TLS 1.3 handshake signature, which proves that the peer holds its certificate's key.
@@ -77,10 +78,6 @@ pub fn verify_tls13_signature(
 }
 
 fn public_key(certificate: &CertificateDer<'_>) -> Result<SubjectPublicKeyInfoDer<'static>, Error> {
-    Ok(parse(certificate)
-        .map_err(|_| CertificateError::BadEncoding)?
-        .public_key()
-        .raw
-        .to_vec()
-        .into())
+    let parsed = parse(certificate).map_err(|_| CertificateError::BadEncoding)?;
+    Ok(parsed.public_key().raw.to_vec().into())
 }

@@ -41,11 +41,11 @@ fn names_of<'a>(certificate: &'a X509Certificate<'a>) -> Result<&'a [GeneralName
 }
 
 fn address_of(bytes: &[u8]) -> Option<IpAddr> {
-    let short = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
-    short
-        .or(<[u8; 16]>::try_from(bytes).map(IpAddr::from))
-        .ok()
-        .map(|address| address.to_canonical())
+    let address = match <[u8; 4]>::try_from(bytes) {
+        Ok(v4) => IpAddr::from(v4),
+        Err(_) => IpAddr::from(<[u8; 16]>::try_from(bytes).ok()?),
+    };
+    Some(address.to_canonical())
 }
 
 /// Whether a DNS name in a certificate matches a host. A leading `*` matches exactly one label.
@@ -66,16 +66,12 @@ pub(super) fn check_constraints(
     let Some(constraints) = issuer.name_constraints()? else {
         return Ok(());
     };
+    let constraints = constraints.value;
     let permitted = constraints
-        .value
         .permitted_subtrees
         .as_deref()
         .unwrap_or_default();
-    let excluded = constraints
-        .value
-        .excluded_subtrees
-        .as_deref()
-        .unwrap_or_default();
+    let excluded = constraints.excluded_subtrees.as_deref().unwrap_or_default();
     // Reject kinds of constraint that are not supported. Ignoring one on subjects, for example,
     // would let the CA issue certificates for users that it may not.
     let is_unhandled =
@@ -101,21 +97,30 @@ fn is_allowed(
     permitted: &[GeneralSubtree<'_>],
     excluded: &[GeneralSubtree<'_>],
 ) -> bool {
+    if matches!(name, GeneralName::Invalid(..)) {
+        return false;
+    }
+    if excluded
+        .iter()
+        .any(|subtree| is_excluded_by(name, &subtree.base))
+    {
+        return false;
+    }
     let verdicts: Vec<bool> = permitted
         .iter()
         .filter_map(|subtree| is_within(name, &subtree.base))
         .collect();
-    let is_excluded = excluded.iter().any(|subtree| match (name, &subtree.base) {
-        // A wildcard name could match the very host that is excluded.
-        (GeneralName::DNSName(pattern), GeneralName::DNSName(host))
-            if matches_host(pattern, host) =>
-        {
-            true
-        }
-        _ => is_within(name, &subtree.base) == Some(true),
-    });
-    let is_readable = !matches!(name, GeneralName::Invalid(..));
-    is_readable && !is_excluded && (verdicts.is_empty() || verdicts.contains(&true))
+    verdicts.is_empty() || verdicts.contains(&true)
+}
+
+fn is_excluded_by(name: &GeneralName<'_>, constraint: &GeneralName<'_>) -> bool {
+    // A wildcard name could match the very host that is excluded.
+    if let (GeneralName::DNSName(pattern), GeneralName::DNSName(host)) = (name, constraint)
+        && matches_host(pattern, host)
+    {
+        return true;
+    }
+    is_within(name, constraint) == Some(true)
 }
 
 /// Whether a name is within a constraint's subtree. Returns `None` if they are different kinds of
