@@ -376,14 +376,13 @@ mod tests {
 
     #[test]
     fn other_text_is_refused() {
-        for text in ["", "1 Gi", "1GB", "1K", "1.2.3", "1e", "one", "--1"] {
-            assert!(
-                matches!(
-                    text.parse::<Quantity>(),
-                    Err(QuantityError::Malformed | QuantityError::UnknownSuffix)
-                ),
-                "{text}"
-            );
+        for text in ["", "1 Gi", "1GB", "1.2.3", "one", "--1"] {
+            let refusal = Err(QuantityError::Malformed);
+            assert_eq!(text.parse::<Quantity>(), refusal, "{text}");
+        }
+        for text in ["1K", "1e"] {
+            let refusal = Err(QuantityError::UnknownSuffix);
+            assert_eq!(text.parse::<Quantity>(), refusal, "{text}");
         }
         assert_eq!(
             "1e2000000000".parse::<Quantity>(),

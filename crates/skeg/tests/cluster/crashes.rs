@@ -163,6 +163,13 @@ fn a_file_that_cannot_grow_refuses_large_writes_says_so_and_keeps_those_that_wer
         [503, 504].contains(&create(100)),
         "after {acknowledged} writes"
     );
+    // The store opens its file again within a second, so the write is repeated until the server is
+    // caught before that.
+    holds(|| {
+        create(100);
+        admin.get("/readyz").code == 500 && create(100) == 503
+    })
+    .unwrap();
     admin.get(&format!("{CONFIG_MAPS}/c0")).expect(200);
     // The server must recover without a restart.
     holds(|| {
