@@ -6,7 +6,9 @@ import (
 	"encoding/base64"
 	"fmt"
 	"log"
+	"reflect"
 	"regexp"
+	"strconv"
 	"strings"
 
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -24,6 +26,13 @@ func servedVersions(server reference) []schema.GroupVersion {
 		}
 	}
 	return versions
+}
+
+func rootOf(version schema.GroupVersion) string {
+	if version.Group == "" {
+		return "/api/v1"
+	}
+	return "/apis/" + version.String()
 }
 
 // keyPrefixes reads each resource's etcd prefix from the server's log, the only place that names them all.
@@ -66,13 +75,30 @@ func returnsDeleted(paths map[string]pathItem, root string, resource meta.APIRes
 	return strings.HasSuffix(answer.Schema.Ref, "."+resource.Kind)
 }
 
+// addLifecycle says in which release a version of a kind is deprecated, and what replaces it.
+func addLifecycle(row *line, kind reflect.Type) {
+	object := reflect.New(kind).Interface()
+	if lifecycle, ok := object.(interface{ APILifecycleDeprecated() (int, int) }); ok {
+		_, minor := lifecycle.APILifecycleDeprecated()
+		row.pair("deprecated", strconv.Itoa(minor))
+	}
+	if lifecycle, ok := object.(interface{ APILifecycleRemoved() (int, int) }); ok {
+		_, minor := lifecycle.APILifecycleRemoved()
+		row.pair("removed", strconv.Itoa(minor))
+	}
+	if lifecycle, ok := object.(interface {
+		APILifecycleReplacement() schema.GroupVersionKind
+	}); ok {
+		replacement := lifecycle.APILifecycleReplacement()
+		row.pair("replacement", replacement.GroupVersion().String(), replacement.Kind)
+	}
+}
+
 func printResources(server reference, types *types) {
 	prefixes := keyPrefixes(server)
+	switches := readSwitches(server)
 	for _, version := range servedVersions(server) {
-		root := "/apis/" + version.String()
-		if version.Group == "" {
-			root = "/api/v1"
-		}
+		root := rootOf(version)
 		paths := types.readOpenAPI(server, root)
 		var list meta.APIResourceList
 		server.get(root, &list)
@@ -85,6 +111,7 @@ func printResources(server reference, types *types) {
 			if _, name, nested := strings.Cut(resource.Name, "/"); nested {
 				row := line{"  subresource", name, owner.String(), resource.Kind}
 				row.pair("verbs", resource.Verbs...)
+				row.pair("gate", switches.gate(version, resource.Name))
 				fmt.Println(row)
 				continue
 			}
@@ -111,6 +138,9 @@ func printResources(server reference, types *types) {
 				row.pair("stored", stored.GroupVersion().String())
 				row.pair("prefix", prefix)
 			}
+			addLifecycle(&row, types.known[version.WithKind(resource.Kind)])
+			row.flag("off", switches.isOff(version, resource.Name))
+			row.pair("gate", switches.gate(version, resource.Name))
 			fmt.Println(row)
 		}
 	}

@@ -22,6 +22,7 @@ use std::sync::Arc;
 use skeg_egress::Egress;
 use skeg_object::{Status, Value};
 use skeg_registry::{Attempt, Cache, Converter, Operation, Store};
+use skeg_release::Release;
 
 pub use self::builtin::TolerationSeconds;
 pub use self::chain::{Selection, SelectionError};
@@ -33,6 +34,8 @@ type Result<T, E = Status> = std::result::Result<T, E>;
 /// What plugins are built from.
 pub struct Context {
     store: Store,
+    /// The release of Kubernetes that the cluster is.
+    pub release: Release,
     egress: Egress,
     namespaces: Arc<Cache<Value>>,
     /// Whether to call a webhook that only simulated pods could serve. Nothing listens there, so
@@ -44,9 +47,10 @@ pub struct Context {
 
 impl Context {
     /// A context with upstream's defaults. Webhooks are called through `egress`.
-    pub fn new(store: &Store, egress: Egress) -> Self {
+    pub fn new(store: &Store, release: Release, egress: Egress) -> Self {
         Self {
             store: store.clone(),
+            release,
             egress,
             namespaces: Arc::new(Cache::new(store, "", "namespaces", without_managed_fields)),
             strict_webhooks: false,

@@ -30,7 +30,7 @@ use self::api::Apis;
 pub use self::api::{Api, Discovered, Document};
 pub use self::front_proxy::identity_headers;
 pub use self::openapi::merge_v2;
-pub use self::registration::{built_in_services, priorities};
+pub use self::registration::{built_in_services, delete_unserved_built_in_services, priorities};
 
 const GROUP: &str = "apiregistration.k8s.io";
 const PLURAL: &str = "apiservices";

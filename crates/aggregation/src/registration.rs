@@ -10,7 +10,8 @@ use std::time::Duration;
 use skeg_client::resources::{API_SERVICES, CRDS};
 use skeg_client::unless_gone;
 use skeg_object::{Str, Value, value};
-use skeg_registry::{DeleteOptions, Registry, WriteOptions, collection_of};
+use skeg_registry::{DeleteOptions, Object, Registry, WriteOptions, collection_of};
+use skeg_release::Release;
 use skeg_runtime::{Backoff, Clock};
 use skeg_schema::api::apiregistration::v1::APIService;
 use skeg_schema::{View, builtin};
@@ -77,16 +78,36 @@ fn service(group: &str, version: &str, managed: &str) -> Value {
 }
 
 /// Returns the APIServices of the built-in groups, which are restored at every start.
-pub fn built_in_services() -> impl Iterator<Item = Value> {
-    let resources = builtin::resources()
-        .iter()
-        .filter(|facts| facts.group != GROUP);
+pub fn built_in_services(release: Release) -> impl Iterator<Item = Value> {
+    let resources = builtin::served(release).filter(|facts| facts.group != GROUP);
     let versions: BTreeSet<_> = resources
         .map(|facts| (facts.group, facts.version))
         .collect();
     versions
         .into_iter()
         .map(|(group, version)| service(group, version, "onstart"))
+}
+
+/// Deletes the APIServices of the built-in group versions that an earlier start served and this one
+/// does not, as after an upgrade or a change of `--runtime-config`.
+pub async fn delete_unserved_built_in_services(registry: &Registry) -> Result<()> {
+    let services = collection_of(registry.store(), GROUP, PLURAL).snapshot();
+    for record in services.iter() {
+        let (version, group) = split_name(&record.key);
+        if Object::from(&**record).labels()[MANAGED] != "onstart"
+            || registry.catalog().group_version(group, version).is_some()
+        {
+            continue;
+        }
+        let name = format!("{version}.{group}");
+        let call = registry.system(&API_SERVICES.api_version, PLURAL, "", &name)?;
+        unless_gone(
+            call.bypass_admission()
+                .delete(&DeleteOptions::default())
+                .await,
+        )?;
+    }
+    Ok(())
 }
 
 /// Keeps an APIService for each group version that a CRD serves, until this future is dropped.

@@ -112,7 +112,7 @@ impl Addresses {
                 })?;
             } else {
                 let address = self.find_free(family)?.to_string();
-                spec.cluster_ip().or(address.as_str());
+                spec.cluster_ip().set_if_unset(address.as_str());
                 spec.cluster_ips().push(address);
             }
         }

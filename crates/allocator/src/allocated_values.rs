@@ -37,7 +37,7 @@ pub(super) fn keep_allocated_values(mut spec: ServiceSpecMut<'_>, old: Option<Se
 
 fn keep_addresses(spec: &mut ServiceSpecMut<'_>, old: ServiceSpec<'_>) {
     if !is_external_name(spec.view()) {
-        spec.cluster_ip().or(old.cluster_ip().get());
+        spec.cluster_ip().set_if_unset(old.cluster_ip().get());
     }
     let is_kept = !is_external_name(spec.view()) || spec.view().cluster_ip().same(old.cluster_ip());
     if is_kept && spec.view().cluster_ips().is_empty() {
@@ -60,12 +60,12 @@ fn keep_ports(spec: &mut ServiceSpecMut<'_>, old: ServiceSpec<'_>) {
                 .get(port.view().name().get())
                 .filter(|number| !named.contains(number))
             {
-                port.node_port().or(number);
+                port.node_port().set_if_unset(number);
             }
         }
     }
     if needs_health_check(spec.view()) && needs_health_check(old) {
         spec.health_check_node_port()
-            .or(old.health_check_node_port().get());
+            .set_if_unset(old.health_check_node_port().get());
     }
 }

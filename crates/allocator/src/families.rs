@@ -24,9 +24,10 @@ pub(super) fn init_ip_family_fields(
     // A headless Service without a selector is only a DNS name, so it may have any IP family.
     let is_only_a_name = spec.view().cluster_ip() == "None" && spec.view().selector().is_empty();
     let usual = if is_only_a_name { REQUIRE_DUAL } else { SINGLE };
-    spec.ip_family_policy().or(old
-        .and_then(|old| old.ip_family_policy().opt())
-        .unwrap_or(usual));
+    spec.ip_family_policy().set_if_unset(
+        old.and_then(|old| old.ip_family_policy().opt())
+            .unwrap_or(usual),
+    );
     check(spec.view(), validate_addresses)?;
 
     let is_single = spec.view().ip_family_policy() == SINGLE;

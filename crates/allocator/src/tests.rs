@@ -40,7 +40,12 @@ impl Cluster {
                 PortAllocations::new(&store, is_shared),
             )),
         ));
-        Self(Registry::new(store, Default::default(), plugins))
+        Self(Registry::new(
+            store,
+            Default::default(),
+            Default::default(),
+            plugins,
+        ))
     }
 
     async fn create_with(&self, name: &str, spec: &str, options: &WriteOptions) -> Result<Value> {

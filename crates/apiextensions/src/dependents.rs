@@ -97,7 +97,12 @@ mod tests {
     async fn the_wait_for_a_stuck_dependent_is_longer_while_no_controller_manager_leads() {
         let store = Store::in_memory(Default::default());
         let plugins = Plugins::new(Arc::new(Rbac::new(&store)));
-        let registry = Arc::new(Registry::new(store, Default::default(), plugins));
+        let registry = Arc::new(Registry::new(
+            store,
+            Default::default(),
+            Default::default(),
+            plugins,
+        ));
         let connection = Connection::local(registry.clone());
         let seconds_waited = async || {
             tokio::time::pause();

@@ -21,6 +21,7 @@ async fn a_creation_that_was_planned_before_its_definition_went_is_not_stored() 
     let registry = Arc::new(Registry::new(
         store.clone(),
         Default::default(),
+        Default::default(),
         Plugins::new(Arc::new(Rbac::new(&store))),
     ));
     tokio::spawn(run(registry.clone(), None));

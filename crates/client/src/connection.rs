@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use skeg_registry::Registry;
+use skeg_release::Release;
 use skeg_supervisor::Supervisor;
 
 use crate::informer::WeakInformer;
@@ -18,35 +19,45 @@ pub struct Connection {
     transport: Arc<dyn Transport>,
     informers: Arc<Mutex<HashMap<Resource, WeakInformer>>>,
     supervisor: Supervisor,
+    release: Release,
 }
 
 impl Connection {
     /// Connects through any transport, such as one to a cluster on the network.
     pub fn new(transport: Arc<dyn Transport>) -> Self {
-        Self::supervised_by(Supervisor::default(), transport)
-    }
-
-    fn supervised_by(supervisor: Supervisor, transport: Arc<dyn Transport>) -> Self {
         Self {
             transport,
             informers: Arc::default(),
-            supervisor,
+            supervisor: Supervisor::default(),
+            release: Release::default(),
         }
     }
 
     /// Connects to the cluster in this process. Requests are authorized and admitted like any
     /// other.
     pub fn local(registry: Arc<Registry>) -> Self {
-        Self::supervised_by(
-            registry.store().supervisor().clone(),
-            Arc::new(Local(registry)),
-        )
+        Self {
+            supervisor: registry.store().supervisor().clone(),
+            release: registry.release(),
+            informers: Arc::default(),
+            transport: Arc::new(Local(registry)),
+        }
     }
 
     /// A connection with the same supervisor and another transport, such as one that wraps this
     /// connection's.
     pub fn with_transport(&self, transport: Arc<dyn Transport>) -> Self {
-        Self::supervised_by(self.supervisor.clone(), transport)
+        Self {
+            transport,
+            informers: Arc::default(),
+            ..self.clone()
+        }
+    }
+
+    /// The release whose rules the controllers on this connection follow: the cluster's own if it
+    /// is in this process, and otherwise the default one.
+    pub fn release(&self) -> Release {
+        self.release
     }
 
     /// The transport that carries this connection's requests.

@@ -126,7 +126,9 @@ impl Metadata {
         let json = object.metadata_onwards();
         let strict = Self::deserialize(&mut serde_json::Deserializer::from_slice(&json));
         // Another server may order its fields differently, or send `null` for an empty list.
-        strict.unwrap_or_else(|_| Self::from_tree(&parsed(object.content(), "an object")))
+        strict.unwrap_or_else(|_| {
+            Self::from_tree(&parsed(object.tree_without_managed_fields(), "an object"))
+        })
     }
 
     fn from_tree(tree: &Value) -> Self {
@@ -175,7 +177,7 @@ impl Entry {
     ///
     /// If the stored JSON is corrupt.
     pub fn tree(&self) -> Value {
-        parsed(self.object.content(), &self.key)
+        parsed(self.object.tree_without_managed_fields(), &self.key)
     }
 
     /// As [`Self::tree`], with the `managedFields`.

@@ -127,7 +127,7 @@ impl Transport for Local {
             None => work.await?,
         };
         if reads_answer {
-            reply.object.content()
+            reply.object.tree_without_managed_fields()
         } else {
             Ok(Value::Null)
         }

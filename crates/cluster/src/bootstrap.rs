@@ -79,7 +79,10 @@ pub(crate) async fn seed_later(
 async fn seed_with(registry: &Registry, more: Vec<Value>) -> Result<(), Status> {
     let mut objects = missing(registry, namespaces().chain(priority_classes()))?;
     objects.extend(flow_control::repairs(registry)?);
-    objects.extend(missing(registry, skeg_aggregation::built_in_services())?);
+    objects.extend(missing(
+        registry,
+        skeg_aggregation::built_in_services(registry.release()),
+    )?);
     objects.extend(skeg_authn::service_account::legacy_tracking::repair(
         registry,
     )?);
@@ -107,6 +110,7 @@ async fn seed_with(registry: &Registry, more: Vec<Value>) -> Result<(), Status> 
         }
     }
     registry.bypass_bootstrap(objects).await?;
+    skeg_aggregation::delete_unserved_built_in_services(registry).await?;
     flow_control::mark_all(registry).await
 }
 

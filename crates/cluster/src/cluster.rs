@@ -6,7 +6,7 @@ use std::sync::Arc;
 use skeg_admission::PodRefusals;
 use skeg_audit::Audit;
 use skeg_object::Value;
-use skeg_registry::{Registry, Store};
+use skeg_registry::Registry;
 use skeg_runtime::Manager;
 use skeg_store::FolderLock;
 use tokio::sync::oneshot;
@@ -16,8 +16,11 @@ use crate::background::Background;
 use crate::copy::{self, LeftOut};
 use crate::network::{Network, Presence};
 use crate::production::Facilities;
+use crate::storage::Opened;
 use crate::wiring::{self, Preflight};
-use crate::{Config, KeySource, StartError, Storage, companions, folder, storage, tasks, threads};
+use crate::{
+    Config, KeySource, StartError, Storage, companions, folder, release, storage, tasks, threads,
+};
 
 /// A running cluster.
 pub struct Cluster {
@@ -56,13 +59,19 @@ impl Cluster {
         let (listener, addresses) = config.serving.listen()?;
 
         let audit = preflight.facilities.audit.clone();
-        let (store, _lock) = open_store(config, &preflight.facilities).await?;
+        let Opened {
+            store,
+            release,
+            lock: _lock,
+        } = open_store(config, &preflight.facilities).await?;
+        release::remember(&store, release).await?;
+        release::warn_of_unbuilt_features(release);
         let network = Network {
             ranges: config.service_ranges.cluster_ips.clone(),
             advertised: addresses.advertised,
             publishes_endpoints: config.serving.publishes_endpoints,
         };
-        let parts = wiring::build(config, &store, preflight, &addresses, &network)?;
+        let parts = wiring::build(config, &store, release, preflight, &addresses, &network)?;
         let registry = parts.server.registry.clone();
         let left_out = copy::import(&registry, objects)
             .await
@@ -157,10 +166,7 @@ impl Cluster {
 }
 
 /// Opens the store, and makes the files in the data folder private if the cluster uses that.
-async fn open_store(
-    config: &Config,
-    facilities: &Facilities,
-) -> Result<(Store, Option<FolderLock>), StartError> {
+async fn open_store(config: &Config, facilities: &Facilities) -> Result<Opened, StartError> {
     let options = skeg_store::Options {
         transformer: Some(facilities.encryption.clone()),
         supervisor: facilities.supervisor.clone(),

@@ -6,14 +6,16 @@ use skeg_admission::TolerationSeconds;
 use skeg_allocator::Ranges;
 
 use crate::{
-    Accounts, Aggregation, Companions, Copied, Identity, KeySource, Kubelets, Production, Serving,
-    Storage,
+    Accounts, Aggregation, Companions, Copied, Identity, KeySource, Kubelets, Production,
+    ReleaseRequest, Serving, Storage,
 };
 
 /// The configuration of one cluster.
 pub struct Config {
     /// Holds the embedded store and the cluster's own keys and kubeconfig, if it has them.
     pub data_dir: PathBuf,
+    /// Which release of Kubernetes to be.
+    pub release: ReleaseRequest,
     /// Where objects are kept.
     pub storage: Storage,
     /// Whether the cluster makes the keys that no flag names.

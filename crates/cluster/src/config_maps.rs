@@ -94,7 +94,12 @@ mod tests {
     async fn a_config_map_is_published_and_comes_back_after_its_deletion() {
         let store = Store::in_memory(Default::default());
         let plugins = Plugins::new(Arc::new(Rbac::new(&store)));
-        let registry = Arc::new(Registry::new(store.clone(), Default::default(), plugins));
+        let registry = Arc::new(Registry::new(
+            store.clone(),
+            Default::default(),
+            Default::default(),
+            plugins,
+        ));
         tokio::spawn(track_legacy_tokens(registry.clone()));
         let call = || {
             registry

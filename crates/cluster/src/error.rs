@@ -25,6 +25,9 @@ pub enum StartError {
         /// What is wrong with it.
         cause: String,
     },
+    /// The cluster cannot be the release that was asked for.
+    #[error(transparent)]
+    Release(#[from] crate::release::Error),
     /// The data folder cannot be opened.
     #[error(transparent)]
     Store(#[from] skeg_store::OpenError),

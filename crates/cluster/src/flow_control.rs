@@ -131,6 +131,7 @@ mod tests {
         Arc::new(Registry::new(
             store.clone(),
             Default::default(),
+            Default::default(),
             Plugins::new(Arc::new(Rbac::new(&store))),
         ))
     }

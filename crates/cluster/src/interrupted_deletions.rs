@@ -86,7 +86,7 @@ async fn remove_if_abandoned(
     {
         return Ok(());
     }
-    let object: Value = Object::from(record).content()?;
+    let object: Value = Object::from(record).tree_without_managed_fields()?;
     if !resource.rules()?.is_finalized(&object, &object) {
         return Ok(());
     }

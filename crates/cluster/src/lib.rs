@@ -2,7 +2,8 @@
 //!
 //! [`Cluster::start`] takes a [`Config`], and in turn:
 //!
-//! 1. reads every file that flags name (`wiring::Preflight`), and opens the port and the store;
+//! 1. reads every file that flags name (`wiring::Preflight`), opens the port and the store, and
+//!    decides which `release` the cluster is;
 //! 2. builds the registry and the API server (`wiring`);
 //! 3. stores the default objects (`bootstrap`);
 //! 4. starts the API server's own background tasks (`tasks`), and then the scheduler, the
@@ -35,6 +36,7 @@ mod kubelets;
 mod network;
 mod pem_files;
 mod production;
+mod release;
 mod serving;
 mod simulation;
 pub mod snapshot;
@@ -55,7 +57,7 @@ pub use skeg_object::formats::parse_bool;
 pub use skeg_pki::{Cipher, Protocol};
 pub use skeg_registry::Config as RegistryConfig;
 pub use skeg_scheduler::Profile as SchedulerProfile;
-pub use skeg_server::{Connections, Limits, VERSION};
+pub use skeg_server::{Connections, Limits};
 pub use skeg_store::Endpoint;
 
 pub use self::accounts::Accounts;
@@ -70,16 +72,8 @@ pub use self::join::invite;
 pub use self::keys::KeySource;
 pub use self::kubelets::Kubelets;
 pub use self::production::Production;
+pub use self::release::ReleaseRequest;
 pub use self::serving::{CertificateFiles, Serving};
 pub use self::simulation::simulate;
 pub use self::storage::{Etcd, Storage};
 pub use self::threads::{STACK_BYTES, runtime};
-
-/// Whether `GROUP/VERSION`, or `GROUP/VERSION/RESOURCE`, is served without a CRD. The core group
-/// has no name.
-pub fn is_built_in(api: &str) -> bool {
-    skeg_schema::builtin::resources().iter().any(|resource| {
-        api == resource.api_version
-            || api.rsplit_once('/') == Some((resource.api_version, resource.plural))
-    })
-}

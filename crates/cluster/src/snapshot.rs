@@ -11,10 +11,12 @@ use std::{fs, io};
 
 use skeg_egress::{Kubeconfig, KubeconfigError, Remote};
 use skeg_registry::{Encoded, EtcdCodec, MASTER_LEASES};
+use skeg_release::Minor;
 pub use skeg_store::Loss;
 use skeg_store::{Backup, EtcdRestore, OpenError, OpenFailure, RestoreError};
 
 use self::draft::Draft;
+use crate::release::record::Remembered;
 use crate::{Etcd, StartError, production};
 
 /// The path at which an API server serves a snapshot of itself.
@@ -108,6 +110,11 @@ pub fn salvage(folder: &Path, file: &Path) -> Result<(Summary, Vec<Loss>), Error
     Ok((draft.finish()?, losses))
 }
 
+/// The version of Kubernetes that the cluster was of which this is a snapshot.
+pub fn minor_of(snapshot: &Backup<'_>) -> Result<Minor, StartError> {
+    Ok(Remembered::of_snapshot(snapshot)?.emulated)
+}
+
 /// Restores a snapshot. The target is touched only if all of `file` can be read, with the keys in
 /// `encryption_file`. One that has objects is refused, unless `replaces` is set.
 pub async fn restore(
@@ -131,9 +138,11 @@ pub async fn restore(
             etcd,
             seen_revision,
         } => {
+            let release = Remembered::of_snapshot(&backup).and_then(Remembered::with_defaults);
+            let release = release.map_err(StartError::from)?;
             let restore = EtcdRestore {
                 etcd: etcd.settings()?,
-                codec: Arc::new(EtcdCodec::default()),
+                codec: Arc::new(EtcdCodec::new(release)),
                 transformer: Arc::new(encryption),
                 replaces,
                 seen_revision: *seen_revision,

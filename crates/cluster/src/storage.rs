@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use skeg_pki::{InvalidCredential, Reloading, read_text};
 use skeg_registry::{EtcdCodec, Store};
+use skeg_release::{Minor, Release};
 use skeg_store::{DATA_FILE, Endpoint, FolderLock, OpenError, Options};
 
-use crate::{Config, KeySource, StartError};
+use crate::release::record::Remembered;
+use crate::{Config, KeySource, ReleaseRequest, StartError};
 
 /// The backend of a cluster's store.
 #[derive(Clone, Debug)]
@@ -88,10 +90,32 @@ impl Etcd {
         Ok(settings)
     }
 
+    /// Connects as the version that the user names, or else as the last Skeg on this etcd did.
+    async fn connect(
+        &self,
+        request: &ReleaseRequest,
+        options: Options,
+    ) -> Result<(Store, Release), StartError> {
+        // Objects are decoded as they are loaded, so the release is needed before it can be read.
+        let guess = Release::of(request.minor.unwrap_or(Minor::DEFAULT));
+        let guess = request.resolve(guess.minor()).unwrap_or(guess);
+        let store = self.connect_as(guess, options.clone()).await?;
+        let remembered = match request.minor {
+            Some(_) => None,
+            None => Remembered::of(&store)?,
+        };
+        let release = request.resolve(remembered.map_or(Minor::DEFAULT, |last| last.minor))?;
+        if release == guess {
+            return Ok((store, release));
+        }
+        drop(store);
+        Ok((self.connect_as(release, options).await?, release))
+    }
+
     /// Connects to etcd. It fails if a built-in object there cannot be read, as that could be a
     /// rule that guards the cluster.
-    pub(crate) async fn connect(&self, options: Options) -> Result<Store, StartError> {
-        let codec = Arc::new(EtcdCodec::default());
+    async fn connect_as(&self, release: Release, options: Options) -> Result<Store, StartError> {
+        let codec = Arc::new(EtcdCodec::new(release));
         let store = Store::connect(self.settings()?, codec.clone(), options).await;
         let store = store.map_err(|error| StartError::flag("--etcd-servers", error))?;
         for prefix in codec.built_in() {
@@ -101,16 +125,37 @@ impl Etcd {
     }
 }
 
-/// Opens the cluster's store. The lock is for a data folder that holds keys but no store, which
-/// would otherwise lock it.
-pub(crate) async fn open(
-    config: &Config,
-    options: Options,
-) -> Result<(Store, Option<FolderLock>), StartError> {
+/// An open store.
+pub(crate) struct Opened {
+    pub store: Store,
+    /// The release that the cluster on it is to be.
+    pub release: Release,
+    /// The lock on a data folder that holds keys but no store, which would otherwise lock it.
+    pub lock: Option<FolderLock>,
+}
+
+/// Opens the cluster's store.
+pub(crate) async fn open(config: &Config, options: Options) -> Result<Opened, StartError> {
     let folder = &config.data_dir;
     match &config.storage {
-        Storage::Memory => Ok((Store::in_memory(options), None)),
-        Storage::Folder => Ok((Store::open(folder, options)?, None)),
+        Storage::Memory => Ok(Opened {
+            store: Store::in_memory(options),
+            release: config.release.resolve(Minor::DEFAULT)?,
+            lock: None,
+        }),
+        Storage::Folder => {
+            // Flags that are refused must not leave a new folder behind.
+            if !folder.join(DATA_FILE).exists() {
+                config.release.resolve(Minor::DEFAULT)?;
+            }
+            let store = Store::open(folder, options)?;
+            let release = config.release.resolve_for_folder(&store)?;
+            Ok(Opened {
+                store,
+                release,
+                lock: None,
+            })
+        }
         Storage::Etcd(etcd) => {
             let uses_folder = config.keys == KeySource::Own;
             let file = folder.join(DATA_FILE);
@@ -122,15 +167,23 @@ pub(crate) async fn open(
                 );
                 return Err(StartError::flag("--data-dir", why));
             }
-            let store = etcd.connect(options).await?;
+            let (store, release) = etcd.connect(&config.release, options).await?;
             if !uses_folder {
-                return Ok((store, None));
+                return Ok(Opened {
+                    store,
+                    release,
+                    lock: None,
+                });
             }
             let lock = FolderLock::create(folder).map_err(|failure| OpenError {
                 folder: folder.clone(),
                 failure,
             })?;
-            Ok((store, Some(lock)))
+            Ok(Opened {
+                store,
+                release,
+                lock: Some(lock),
+            })
         }
     }
 }

@@ -15,6 +15,7 @@ use skeg_authz::reviews::{AccessReviews, RulesReviews};
 use skeg_authz::{UnionAuthorizer, rbac};
 use skeg_egress::{Egress, Seal};
 use skeg_registry::{Action, Hook, Plugins, Registry, Store};
+use skeg_release::Release;
 use skeg_subresources::pods::{Bindings, Evictions};
 
 use crate::aggregation::ProxyClientFiles;
@@ -63,6 +64,7 @@ pub(crate) struct Parts {
 pub(crate) fn build(
     config: &Config,
     store: &Store,
+    release: Release,
     preflight: Preflight,
     addresses: &Addresses,
     network: &Network,
@@ -88,7 +90,7 @@ pub(crate) fn build(
 
     let pod_refusals = PodRefusals::default();
     let mut plugins = Plugins::new(authorizers.clone());
-    add_admission(&mut plugins, config, store, &pod_refusals);
+    add_admission(&mut plugins, config, store, release, &pod_refusals);
     plugins.hooks = hooks(config, store, &authorizers);
     plugins.actions = actions(
         config,
@@ -98,7 +100,12 @@ pub(crate) fn build(
     );
     plugins.audit = facilities.audit;
     plugins.metrics = facilities.metrics;
-    let registry = Arc::new(Registry::new(store.clone(), config.registry, plugins));
+    let registry = Arc::new(Registry::new(
+        store.clone(),
+        release,
+        config.registry,
+        plugins,
+    ));
     future_registry.get_or_init(|| Arc::downgrade(&registry));
 
     let aggregation =
@@ -155,9 +162,10 @@ fn add_admission(
     plugins: &mut Plugins,
     config: &Config,
     store: &Store,
+    release: Release,
     pod_refusals: &PodRefusals,
 ) {
-    let mut context = skeg_admission::Context::new(store, service_egress(config, store));
+    let mut context = skeg_admission::Context::new(store, release, service_egress(config, store));
     context.strict_webhooks = config.companions.strict_webhooks;
     context.toleration_seconds = config.toleration_seconds;
     plugins.converter = Some(context.converter());

@@ -8,8 +8,8 @@ use futures_util::FutureExt;
 use skeg_aggregation::Aggregator;
 use skeg_authn::service_account::Issuer;
 use skeg_client::resources::{
-    CRON_JOBS, JOBS, NAMESPACES, NODES, PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES, PODS,
-    VOLUME_ATTACHMENTS,
+    CRON_JOBS, EVENTS, JOBS, NAMESPACES, NODES, PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES, PODS,
+    REPLICA_SETS, STATEFUL_SETS, VOLUME_ATTACHMENTS,
 };
 use skeg_client::{Client, Connection, DeleteOptions, Identity, Key, Operation, Resource};
 use skeg_egress::Egress;
@@ -47,7 +47,12 @@ impl TestCluster {
 
         let store = Store::in_memory(Default::default());
         let plugins = Plugins::new(Arc::new(AllowAll));
-        let registry = Arc::new(Registry::new(store, Default::default(), plugins));
+        let registry = Arc::new(Registry::new(
+            store,
+            Default::default(),
+            Default::default(),
+            plugins,
+        ));
         let manager = Manager::new(Connection::local(registry.clone()));
         let client = manager.connection().client(Identity {
             user: User::new("test", &[]),
@@ -241,5 +246,43 @@ async fn a_disk_stays_attached_for_six_minutes_if_its_node_had_it_in_use_when_it
             cluster.advance(seconds).await;
             assert_eq!(cluster.names(VOLUME_ATTACHMENTS).len(), attachments);
         }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_workload_whose_pods_go_on_arrival_backs_off_after_its_burst_and_says_so() {
+    for (controller, resource) in [("replicaset", REPLICA_SETS), ("statefulset", STATEFUL_SETS)] {
+        let cluster = TestCluster::running(controller).await;
+        let events = cluster.manager.connection().informer(EVENTS);
+        let labels = value!({"app": "web"});
+        let workload = value!({
+            "metadata": {"namespace": "test", "name": "web"},
+            "spec": {
+                "selector": {"matchLabels": (labels.clone())},
+                "template": {"metadata": {"labels": labels}, "spec": {"containers": (containers())}},
+            },
+        });
+        cluster.create(resource, workload).await;
+
+        let mut created = 0;
+        while let [name] = &cluster.names(PODS)[..] {
+            created += 1;
+            assert!(created < 100, "{controller} is not slowed down");
+            let key = Key::new("test", name);
+            let delete = Operation::Delete(DeleteOptions::default());
+            cluster.client.submit(PODS, &key, "", delete).await.unwrap();
+            cluster.manager.idle(Duration::ZERO).await;
+        }
+        assert_eq!(created, 32, "{controller}");
+
+        cluster.advance(1).await;
+        assert_eq!(cluster.names(PODS).len(), 1, "{controller}");
+        let events = events.all();
+        assert!(
+            events
+                .iter()
+                .any(|event| event.tree()["reason"] == "BackOff"),
+            "{controller}"
+        );
     }
 }

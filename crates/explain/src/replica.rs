@@ -72,7 +72,9 @@ impl Replica {
     /// Starts a copy of `source`, and returns once it is at rest. `config` says where the copy
     /// listens and keeps its keys.
     pub async fn start(mut source: Contents, mut config: Config, motion: Motion) -> Result<Self> {
-        let (objects, unseen) = prepare(&mut source);
+        let minor = source.choose_minor(config.release.minor);
+        config.release.minor = Some(minor);
+        let (objects, unseen) = prepare(&mut source, config.release.resolve(minor)?);
         let seal = Seal::default();
         let lacking = PLUGINS_THAT_NEED_A_KIND
             .iter()
@@ -176,6 +178,12 @@ impl Replica {
 
     pub(crate) fn registry(&self) -> &Registry {
         self.cluster.registry()
+    }
+
+    /// Whether the source is a later version than the copy, and so may have fields and kinds that
+    /// the copy does not know.
+    pub(crate) fn is_older_than_source(&self) -> bool {
+        self.registry().release().minor().number() < self.source.minor
     }
 
     fn connection(&self) -> &Connection {

@@ -16,14 +16,12 @@ use std::path::PathBuf;
 use anyhow::Result;
 use skeg_client::resources::SERVICE_CIDRS;
 use skeg_object::{Str, Value};
+use skeg_release::Minor;
 use skeg_scheduler::Profile;
 
 pub(crate) use self::left_out::describe_left_out;
 pub(crate) use self::prepare::prepare;
 use crate::manifests::Origin;
-
-/// The minor version of Kubernetes that Skeg is.
-pub(crate) const OWN_MINOR: u32 = 34;
 
 /// Where a copy's objects come from.
 pub enum ClusterSource {
@@ -50,7 +48,7 @@ pub struct Contents {
     /// Sentences about what could not be read, for the report.
     pub(crate) gaps: Vec<String>,
     /// The source's minor version: the 34 of Kubernetes 1.34.
-    pub(crate) minor: u32,
+    pub(crate) minor: u8,
     /// Whether this is an empty cluster that stands for any cluster.
     pub(crate) is_offline: bool,
     /// The scheduler profile that behaves like the source's scheduler.
@@ -68,12 +66,42 @@ impl Default for Contents {
             origins: HashMap::new(),
             unseen: BTreeSet::new(),
             gaps: Vec::new(),
-            minor: OWN_MINOR,
+            minor: Minor::DEFAULT.number(),
             is_offline: false,
             profile: Profile::Upstream,
             namespace: "default".to_owned(),
             chosen_namespace: None,
         }
+    }
+}
+
+impl Contents {
+    /// The source's version, or the nearest that Skeg can be.
+    pub(crate) fn nearest_minor(&self) -> Minor {
+        let nearest = if self.minor < Minor::OLDEST.number() {
+            Minor::OLDEST
+        } else {
+            Minor::NEWEST
+        };
+        Minor::from_number(self.minor).unwrap_or(nearest)
+    }
+
+    /// Decides the version of the copy, and notes if its verdicts may not hold for the source.
+    /// `chosen` is `--kubernetes-version`, which says what the source is, or is about to be.
+    pub(crate) fn choose_minor(&mut self, chosen: Option<Minor>) -> Minor {
+        if let Some(chosen) = chosen
+            && (self.is_offline || chosen.number() >= self.minor)
+        {
+            self.minor = chosen.number();
+        }
+        let minor = chosen.unwrap_or_else(|| self.nearest_minor());
+        if minor.number() != self.minor {
+            self.gaps.push(format!(
+                "The cluster is Kubernetes 1.{}, and was judged by the rules of {minor}.",
+                self.minor
+            ));
+        }
+        minor
     }
 }
 
@@ -116,6 +144,6 @@ impl ClusterSource {
 }
 
 /// The minor number of a version such as `v1.29.3-eks-1`.
-fn minor_of(version: &str) -> Option<u32> {
+fn minor_of(version: &str) -> Option<u8> {
     version.split('.').nth(1)?.parse().ok()
 }

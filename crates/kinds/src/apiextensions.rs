@@ -8,6 +8,7 @@ mod rules;
 mod versions;
 
 use skeg_object::{Errors, Time, Value, Warning, names};
+use skeg_release::Release;
 use skeg_schema::api::apiextensions::v1::{
     CustomResourceDefinition, CustomResourceDefinitionMut, CustomResourceDefinitionNames,
 };
@@ -33,7 +34,7 @@ impl Strategy for CustomResourceDefinitions {
         }
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         let kind = CustomResourceDefinition::of(object)
             .spec()
             .names()

@@ -2,6 +2,7 @@
 //! group version is served locally or by an aggregated API server behind a Service.
 
 use skeg_object::{Errors, Time, Value, names};
+use skeg_release::Release;
 use skeg_schema::View;
 use skeg_schema::api::apiregistration::v1::{APIService, APIServiceMut, APIServiceSpec};
 
@@ -22,7 +23,7 @@ impl Strategy for ApiServices {
         }
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         if let Some(mut service) = APIServiceMut::of(object).spec().service().existing() {
             service.port().set_if_unset(443);
         }

@@ -13,6 +13,7 @@ use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use skeg_object::{Errors, Path, Problem, Str, Time, Value, Warning};
+use skeg_release::Release;
 use skeg_schema::api::apiextensions::v1::{
     CustomResourceColumnDefinition, CustomResourceDefinition,
 };
@@ -221,7 +222,7 @@ impl Strategy for CustomStrategy {
         }
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         self.schema.apply_defaults(object);
     }
 

@@ -1,6 +1,7 @@
 //! The strategy of EndpointSlices, in the `discovery.k8s.io` group.
 
 use skeg_object::{Errors, Path, Time, Value, Warning, names};
+use skeg_release::Release;
 use skeg_schema::api::discovery::v1::{
     Endpoint, EndpointPort, EndpointSlice, EndpointSliceMut, ForZone,
 };
@@ -32,7 +33,7 @@ impl Strategy for EndpointSlices {
         }
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         for mut port in EndpointSliceMut::of(object).ports().iter() {
             port.name().set_if_unset("");
             port.protocol().set_if_unset("TCP");

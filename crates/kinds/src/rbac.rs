@@ -2,6 +2,7 @@
 //! They are only validated here. `skeg-authz` evaluates them.
 
 use skeg_object::{Errors, Time, Value, names};
+use skeg_release::Release;
 use skeg_schema::View;
 use skeg_schema::api::rbac::v1::{ClusterRole, PolicyRule, RoleBinding, RoleBindingMut, Subject};
 
@@ -95,7 +96,7 @@ impl Strategy for RoleBindings {
         TRAITS
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         let mut binding = RoleBindingMut::of(object);
         binding.role_ref().api_group().set_if_unset(GROUP);
         for mut subject in binding

@@ -2,6 +2,7 @@
 //! `authorization.k8s.io` groups. These objects are answered and never stored.
 
 use skeg_object::{Errors, Value, names};
+use skeg_release::Release;
 use skeg_schema::View;
 use skeg_schema::api::authentication::v1::{TokenRequest, TokenRequestMut};
 use skeg_schema::api::authorization::v1::{LabelSelectorAttributes, SubjectAccessReview};
@@ -13,7 +14,7 @@ use crate::{Strategy, Traits, Write};
 pub(crate) struct TokenRequests;
 
 impl Strategy for TokenRequests {
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         TokenRequestMut::of(object)
             .spec()
             .expiration_seconds()

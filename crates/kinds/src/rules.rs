@@ -5,6 +5,7 @@
 use std::collections::HashSet;
 
 use skeg_object::{Errors, Path, Value, Warning, names};
+use skeg_release::Release;
 use skeg_schema::api::meta::v1::ObjectMeta;
 use skeg_schema::{Mistyped, Schema};
 
@@ -14,6 +15,8 @@ use crate::{Ownable, Strategy, Write, metadata};
 /// All the rules of one kind in one version.
 #[derive(Clone, Copy)]
 pub struct Rules<'a> {
+    /// The release that they are the rules of.
+    pub release: Release,
     /// The kind's fields and their types.
     pub schema: &'a Schema,
     /// The rules that are particular to the kind.
@@ -28,7 +31,7 @@ impl Rules<'_> {
     /// Fills in defaults, and brings the object into canonical form with [`Schema::conform`], which
     /// drops unknown fields and normalizes quantities and times.
     pub fn complete(&self, object: &mut Value) -> Result<(), Mistyped> {
-        self.strategy.default(object);
+        self.strategy.default(object, self.release);
         self.schema.conform(object)?;
         Ok(())
     }
@@ -77,7 +80,7 @@ impl Rules<'_> {
             old,
             &Write {
                 settings: write.settings,
-                ..Write::default()
+                ..Write::create(write.release)
             },
             &mut stored,
         );

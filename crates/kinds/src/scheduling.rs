@@ -1,6 +1,7 @@
 //! The strategy of PriorityClasses, in the `scheduling.k8s.io` group.
 
 use skeg_object::{Errors, Time, Value};
+use skeg_release::Release;
 use skeg_schema::View;
 use skeg_schema::api::scheduling::v1::{PriorityClass, PriorityClassMut};
 
@@ -26,7 +27,7 @@ impl Strategy for PriorityClasses {
         }
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         PriorityClassMut::of(object)
             .preemption_policy()
             .set_if_unset("PreemptLowerPriority");

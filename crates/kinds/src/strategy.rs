@@ -3,12 +3,15 @@
 //! defaulting functions and a `TableConvertor`.
 
 use skeg_object::{Errors, Str, Time, Value, Warning, names};
+use skeg_release::Release;
 
 use crate::table::{self, Column, Row};
 
 /// What a strategy knows about the create or update in progress.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub struct Write<'a> {
+    /// The release whose rules apply.
+    pub release: Release,
     /// The stored object, unless this is a create.
     pub old: Option<&'a Value>,
     /// The subresource that is written. It is empty for the object itself, and for its `scale`.
@@ -21,6 +24,17 @@ pub struct Write<'a> {
 }
 
 impl Write<'_> {
+    /// A create of the object itself, on a server with the default settings.
+    pub fn create(release: Release) -> Self {
+        Self {
+            release,
+            old: None,
+            subresource: "",
+            settings: Settings::default(),
+            sent_without_labels: false,
+        }
+    }
+
     /// Whether this is a write to the `status` subresource.
     pub fn is_status(&self) -> bool {
         self.subresource == "status"
@@ -152,7 +166,7 @@ pub trait Strategy: Send + Sync {
 
     /// Fills in what is unset. It runs after decoding and again before storing, so it must be
     /// idempotent.
-    fn default(&self, _object: &mut Value) {}
+    fn default(&self, _object: &mut Value, _release: Release) {}
 
     /// Sets the fields that the server owns, and drops those that this write may not set. Upstream
     /// calls this `PrepareForCreate` and `PrepareForUpdate`.

@@ -8,9 +8,9 @@
 #![warn(missing_docs)]
 
 mod error;
+mod field_manager;
 mod fields;
 mod json_patch;
-mod manager;
 mod merge_patch;
 mod shape;
 mod strategic;
@@ -21,11 +21,11 @@ mod values;
 pub use error::{
     ApplyError, Conflict, ConversionError, ListItemError, ManagedFieldsError, PatchError,
 };
-pub use fields::Tracked;
-pub use json_patch::{json_patch, unknown_json_patch_fields};
-pub use manager::{
+pub use field_manager::{
     FieldManager, ScaleOwnership, Versions, check_managed_fields, keep_times_if_unchanged,
     preserve_reset,
 };
+pub use fields::Tracked;
+pub use json_patch::{json_patch, unknown_json_patch_fields};
 pub use merge_patch::merge_patch;
 pub use strategic::strategic_merge_patch;

@@ -10,7 +10,7 @@
 //! | [`Registry::bypass_bootstrap`] | admission | the default namespaces, roles and other objects that every cluster has |
 //! | [`Call::bypass_create`] | admission | the IPAddress that is committed together with its Service |
 //! | [`Call::bypass_update`] | admission, validation, field tracking | binding a pod; the label that records a legacy token's use |
-//! | [`bypass_commit`] | every step | importing a copy; the API servers' leases; freeing leaked cluster IPs and node ports |
+//! | [`bypass_commit`] | every step | importing a copy; an upgrade; the API servers' leases; freeing leaked cluster IPs and node ports |
 //!
 //! A restore from a snapshot is not among them, as it writes to a store that no server has open.
 
@@ -81,7 +81,7 @@ impl Call<'_> {
             .await?;
         fill_system_fields(&mut object, self.name());
         let attempt = self.attempt(self.name(), None, options, &Value::map);
-        self.apply_strategy(&attempt, &mut object, Write::default())
+        self.apply_strategy(&attempt, &mut object, Write::create(self.release()))
             .await?;
         Ok(self.store_plan(&attempt, object, None).await?.writes)
     }

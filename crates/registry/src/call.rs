@@ -7,7 +7,9 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use skeg_audit::Level;
 use skeg_object::{Access, Status, User, Value, Warning};
-use skeg_schema::{Schema, builtin};
+use skeg_release::Release;
+use skeg_schema::Schema;
+use skeg_schema::builtin::Scheme;
 use skeg_store::{CommitError, Unavailable};
 
 use crate::trace::{self, Phase};
@@ -51,8 +53,9 @@ impl Reply {
     }
 
     /// A reply with an object of a built-in kind that is never stored, such as a `Scale`.
-    pub(crate) fn transient(code: u16, mut tree: Value) -> Result<Self> {
-        let schema = builtin::by_kind(tree.api_version(), tree.kind())
+    pub(crate) fn transient(scheme: &'static Scheme, code: u16, mut tree: Value) -> Result<Self> {
+        let schema = scheme
+            .by_kind(tree.api_version(), tree.kind())
             .ok_or_else(|| Status::internal("unknown kind"))?;
         schema.conform(&mut tree).map_err(Status::internal)?;
         Ok(Self {
@@ -205,10 +208,22 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// The release of Kubernetes that the cluster is.
+    pub fn release(&self) -> Release {
+        self.resource.release
+    }
+
+    /// The built-in types of that release.
+    pub fn scheme(&self) -> &'static Scheme {
+        Scheme::of(self.release().minor())
+    }
+
     /// The schema of the objects that this call takes.
     pub fn schema(&self) -> Result<&Schema> {
         match self.subresource_with_own_kind() {
-            Some(endpoint) => builtin::by_kind(&endpoint.api_version, &endpoint.kind)
+            Some(endpoint) => self
+                .scheme()
+                .by_kind(&endpoint.api_version, &endpoint.kind)
                 .ok_or_else(|| self.not_implemented()),
             None => Ok(self.resource.rules()?.schema),
         }

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, OnceLock};
 
 use skeg_object::{Str, split_api_version};
+use skeg_release::Release;
 use skeg_schema::builtin;
 
 pub(crate) use self::custom::CustomKind;
@@ -34,10 +35,13 @@ pub struct Group {
 }
 
 impl Catalog {
-    pub(crate) fn new(store: &Store, converter: Option<Arc<dyn Converter>>) -> Self {
-        let built_in: Vec<_> = builtin::resources()
-            .iter()
-            .map(|facts| Arc::new(built_in(store, facts)))
+    pub(crate) fn new(
+        store: &Store,
+        release: Release,
+        converter: Option<Arc<dyn Converter>>,
+    ) -> Self {
+        let built_in: Vec<_> = builtin::served(release)
+            .map(|facts| Arc::new(built_in(store, release, facts)))
             .collect();
         let mut by_plural = HashMap::<Str, Vec<_>>::new();
         for resource in &built_in {
@@ -49,7 +53,7 @@ impl Catalog {
         let definitions = collection_of(store, "apiextensions.k8s.io", "customresourcedefinitions");
         let custom = Mirror::new(
             vec![definitions.clone()],
-            Definitions::new(store, converter),
+            Definitions::new(store, release, converter),
         );
         Self {
             built_in,
@@ -227,7 +231,7 @@ pub fn collection_of(store: &Store, group: &str, plural: &str) -> Collection {
 }
 
 /// Makes a resource from its row in the table of facts about upstream.
-fn built_in(store: &Store, facts: &builtin::Resource) -> Resource {
+fn built_in(store: &Store, release: Release, facts: builtin::Resource) -> Resource {
     let subresource = |facts: &builtin::Subresource| Subresource {
         name: facts.name.into(),
         api_version: facts.api_version.into(),
@@ -251,35 +255,35 @@ fn built_in(store: &Store, facts: &builtin::Resource) -> Resource {
         categories: strs(&facts.categories),
         subresources: facts.subresources.iter().map(subresource).collect(),
         storage_api_version: storage
-            .map_or("", |storage| stored_version(facts, storage))
+            .map_or("", |storage| stored_version(release, storage))
             .into(),
         deprecation: skeg_kinds::strategy(api_version, kind)
             .traits()
             .deprecation
-            .map(str::to_owned),
+            .map(str::to_owned)
+            .or_else(|| facts.deprecation_warning(release)),
+        release,
         collection: collection_of(store, facts.group, facts.plural),
         origin: Origin::BuiltIn {
             opening: format!(r#"{{"kind":"{kind}","apiVersion":"{api_version}","#),
             rules: OnceLock::new(),
             decorator: skeg_kinds::strategy(api_version, kind).decorator(),
+            facts: Box::new(facts),
         },
     }
 }
 
-/// The version in which Skeg keeps a built-in resource. That is upstream's storage version, unless
-/// that one is never served: every read would then pay for a conversion.
-pub(crate) fn stored_version(
-    facts: &builtin::Resource,
-    storage: &builtin::Storage,
-) -> &'static str {
-    let is_stored = |other: &builtin::Resource| {
-        other.api_version == storage.api_version && other.kind == facts.kind
+/// The version in which Skeg keeps a built-in resource: the release's preferred one, whether or not
+/// it is served. Upstream's storage version is often older, and every read would then pay for a
+/// conversion.
+pub fn stored_version(release: Release, storage: &builtin::Storage) -> &'static str {
+    let shares_keys = |other: &&builtin::Resource| {
+        let other = other.storage.as_ref();
+        other.is_some_and(|other| other.prefix == storage.prefix)
     };
-    if builtin::resources().iter().any(is_stored) {
-        storage.api_version
-    } else {
-        facts.api_version
-    }
+    let resources = builtin::Scheme::of(release.emulated()).resources();
+    let preferred = resources.iter().find(shares_keys);
+    preferred.map_or(storage.api_version, |preferred| preferred.api_version)
 }
 
 /// Kubernetes' order of version priority: `v2` before `v1`, `v1` before `v2beta1`, beta before

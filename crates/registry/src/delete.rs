@@ -214,7 +214,7 @@ impl Call<'_> {
         let status = value!({
             "apiVersion": "v1", "kind": "Status", "status": "Success", "details": details,
         });
-        Reply::transient(200, status).map(Some)
+        Reply::transient(self.scheme(), 200, status).map(Some)
     }
 
     /// Whether the object has left the store. Another may have taken its name.

@@ -10,6 +10,8 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 use skeg_object::{Value, json, split_api_version};
+use skeg_release::Release;
+use skeg_schema::builtin::Scheme;
 use skeg_schema::{Schema, builtin, protobuf};
 use skeg_store::{BoxError, Codec, Layout, Stored};
 
@@ -20,6 +22,8 @@ use crate::catalog::{custom_prefix, stored_version};
 pub const MASTER_LEASES: &str = "/registry/masterleases";
 /// Where RangeAllocations are kept, such as the bitmap of the node ports in use.
 pub const RANGES: &str = "/registry/ranges";
+/// Where Skeg keeps records of its own, as ConfigMaps. kube-apiserver never looks there.
+pub const SKEG_RECORDS: &str = "/registry/skeg";
 
 /// The groups that upstream keeps as JSON, as it does custom resources.
 pub(crate) const JSON_GROUPS: [&str; 2] = ["apiextensions.k8s.io", "apiregistration.k8s.io"];
@@ -34,6 +38,7 @@ pub struct EtcdCodec {
 
 /// A built-in kind, and the API versions in which it is kept.
 struct StoredKind {
+    release: Release,
     kind: &'static str,
     in_etcd: &'static str,
     in_memory: &'static str,
@@ -58,24 +63,31 @@ enum CodecError {
     },
 }
 
-impl Default for EtcdCodec {
-    fn default() -> Self {
+impl EtcdCodec {
+    /// A codec that writes the storage versions of `release`, and reads those of any.
+    pub fn new(release: Release) -> Self {
         let mut built_in = HashMap::new();
-        for facts in builtin::resources() {
+        for facts in Scheme::of(release.emulated()).resources() {
             if let Some(storage) = &facts.storage {
                 let kind = StoredKind {
+                    release,
                     kind: facts.kind,
                     in_etcd: storage.api_version,
-                    in_memory: stored_version(facts, storage),
+                    in_memory: stored_version(release, storage),
                 };
                 built_in.insert(storage.prefix, kind);
             }
         }
-        // These two are stored, but no API serves them.
-        for (prefix, kind) in [(MASTER_LEASES, "Endpoints"), (RANGES, "RangeAllocation")] {
+        // These are stored, but no API serves them.
+        for (prefix, kind) in [
+            (MASTER_LEASES, "Endpoints"),
+            (RANGES, "RangeAllocation"),
+            (SKEG_RECORDS, "ConfigMap"),
+        ] {
             built_in.insert(
                 prefix,
                 StoredKind {
+                    release,
                     kind,
                     in_etcd: "v1",
                     in_memory: "v1",
@@ -87,9 +99,7 @@ impl Default for EtcdCodec {
             custom: Schema::from_openapi(&Value::map()),
         }
     }
-}
 
-impl EtcdCodec {
     /// The collections of the built-in kinds.
     pub fn built_in(&self) -> impl Iterator<Item = &'static str> {
         self.built_in.keys().copied()
@@ -165,10 +175,13 @@ impl Codec<Encoded> for EtcdCodec {
 
 impl StoredKind {
     fn schema(&self, api_version: &str) -> Result<&'static Schema, CodecError> {
-        builtin::by_kind(api_version, self.kind).ok_or_else(|| CodecError::UnknownVersion {
-            kind: self.kind,
-            api_version: api_version.to_owned(),
-        })
+        let own = Scheme::of(self.release.minor()).by_kind(api_version, self.kind);
+        // Another release may have written a version that this one does not have.
+        own.or_else(|| builtin::by_kind(api_version, self.kind))
+            .ok_or_else(|| CodecError::UnknownVersion {
+                kind: self.kind,
+                api_version: api_version.to_owned(),
+            })
     }
 
     /// Converts an object from etcd to the version of memory, and sets the defaults that an older
@@ -183,7 +196,7 @@ impl StoredKind {
             .into());
         }
         let (schema, mut tree) = self.convert(tree, self.in_memory)?;
-        skeg_kinds::strategy(self.in_memory, self.kind).default(&mut tree);
+        skeg_kinds::strategy(self.in_memory, self.kind).default(&mut tree, self.release);
         schema.conform(&mut tree)?;
         Ok((schema, tree))
     }

@@ -34,8 +34,8 @@ mod write;
 
 pub use bypass::bypass_commit;
 pub use call::{Call, Reply};
-pub use catalog::{Catalog, Group, collection_of, version_order};
-pub use etcd::{EtcdCodec, MASTER_LEASES, RANGES};
+pub use catalog::{Catalog, Group, collection_of, stored_version, version_order};
+pub use etcd::{EtcdCodec, MASTER_LEASES, RANGES, SKEG_RECORDS};
 pub use list::Page;
 pub use metrics::{Families, Metrics, REQUEST_SECONDS, WebhookOutcome};
 pub use mirror::{Cache, Index, Mirror, Projection, look_up};

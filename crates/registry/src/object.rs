@@ -229,7 +229,7 @@ impl Object {
 
     /// Parses the object without its managed fields, which would be half of the work. The result
     /// can be sent as an update: one without managed fields keeps those that are stored.
-    pub fn content(&self) -> Result<Value> {
+    pub fn tree_without_managed_fields(&self) -> Result<Value> {
         self.tree_without(MANAGED_FIELDS)
     }
 

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use skeg_audit::{Audit, Level};
 use skeg_kinds::Settings;
 use skeg_object::{Access, Decision, User, split_api_version};
+use skeg_release::Release;
 
 use crate::call::status_of_failed_commit;
 use crate::trace::{self, Phase};
@@ -38,6 +39,7 @@ pub struct Registry {
     pub(crate) config: Config,
     pub(crate) plugins: Plugins,
     store: Store,
+    release: Release,
     catalog: Catalog,
     /// The user as whom the API server makes its own requests.
     system: User,
@@ -46,17 +48,23 @@ pub struct Registry {
 
 impl Registry {
     /// Makes a registry that serves the objects in `store`.
-    pub fn new(store: Store, config: Config, plugins: Plugins) -> Self {
-        let catalog = Catalog::new(&store, plugins.converter.clone());
+    pub fn new(store: Store, release: Release, config: Config, plugins: Plugins) -> Self {
+        let catalog = Catalog::new(&store, release, plugins.converter.clone());
         let system = User::new("system:apiserver", &["system:authenticated", User::MASTERS]);
         Self {
             metrics: Metrics::new(plugins.metrics.clone()),
             config,
             plugins,
             store,
+            release,
             catalog,
             system,
         }
+    }
+
+    /// The release of Kubernetes that the cluster is.
+    pub fn release(&self) -> Release {
+        self.release
     }
 
     /// The store that holds the cluster's objects.

@@ -7,6 +7,7 @@ use base64::Engine;
 use sha2::{Digest, Sha256};
 use skeg_kinds::{Decorator, Rules, Strategy};
 use skeg_object::{GroupName, Status, Str, Value, names};
+use skeg_release::Release;
 use skeg_schema::{Schema, builtin};
 use skeg_store::Stored;
 
@@ -43,6 +44,7 @@ pub struct Resource {
     pub storage_api_version: Str,
     /// The warning that every request gets, if this version is deprecated.
     pub deprecation: Option<String>,
+    pub(crate) release: Release,
     pub(crate) collection: Collection,
     pub(crate) origin: Origin,
 }
@@ -62,6 +64,7 @@ pub struct Subresource {
 /// Where a resource's schema and strategy come from.
 pub(crate) enum Origin {
     BuiltIn {
+        facts: Box<builtin::Resource>,
         /// How the JSON of an object in this version starts.
         opening: String,
         rules: OnceLock<Option<(&'static Schema, &'static dyn Strategy)>>,
@@ -98,6 +101,14 @@ impl Resource {
         }
     }
 
+    /// What the facts table says about it, if it is built in.
+    pub fn facts(&self) -> Option<&builtin::Resource> {
+        match &self.origin {
+            Origin::BuiltIn { facts, .. } => Some(facts),
+            Origin::Custom { .. } => None,
+        }
+    }
+
     /// Whether a CRD defines it.
     pub fn is_custom(&self) -> bool {
         self.custom().is_some()
@@ -127,7 +138,7 @@ impl Resource {
     pub(crate) fn rules_in(&self, api_version: &str) -> Option<Rules<'_>> {
         let look_up = || {
             Some((
-                builtin::by_kind(api_version, &self.kind)?,
+                builtin::Scheme::of(self.release.minor()).by_kind(api_version, &self.kind)?,
                 skeg_kinds::strategy(api_version, &self.kind),
             ))
         };
@@ -145,6 +156,7 @@ impl Resource {
             .iter()
             .any(|subresource| subresource.name == "status");
         Some(Rules {
+            release: self.release,
             schema,
             strategy,
             namespaced: self.namespaced,

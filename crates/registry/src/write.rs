@@ -245,7 +245,7 @@ impl Call<'_> {
         let (api_version, kind) = self.kind();
         let mut errors = Errors::new();
         let strategy = skeg_kinds::strategy(api_version, kind);
-        strategy.validate(&object, &Write::default(), &mut errors);
+        strategy.validate(&object, &Write::create(self.release()), &mut errors);
         if !errors.is_empty() {
             let named = |kind| GroupName::new(split_api_version(api_version).0, kind);
             let shown = if strategy.traits().omits_kind_in_errors {
@@ -256,13 +256,17 @@ impl Call<'_> {
             return Err(Status::invalid(named(kind), "", errors).about(named(shown), ""));
         }
         self.validate(&attempt, Some(&object)).await?;
-        Reply::transient(201, action.perform(&attempt, object).await?)
+        Reply::transient(self.scheme(), 201, action.perform(&attempt, object).await?)
     }
 
     /// Makes the reply for a stored object: in the call's version, or as its `Scale`.
     pub(crate) async fn reply(&self, code: u16, stored: Object) -> Result<Reply> {
         if self.is_scale() {
-            return Reply::transient(code, self.scale_of(&self.resource().read(&stored).await?)?);
+            return Reply::transient(
+                self.scheme(),
+                code,
+                self.scale_of(&self.resource().read(&stored).await?)?,
+            );
         }
         Ok(Reply::stored(code, self.resource().serve(stored).await?))
     }

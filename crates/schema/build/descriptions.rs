@@ -16,7 +16,8 @@ macro_rules! add_kinds {
 pub(crate) fn gather() -> String {
     let mut generator = SchemaGenerator::default();
     add_kinds! { generator;
-        api::admissionregistration::v1 => MutatingWebhookConfiguration ValidatingAdmissionPolicy
+        api::admissionregistration::v1 => MutatingAdmissionPolicy MutatingAdmissionPolicyBinding
+            MutatingWebhookConfiguration ValidatingAdmissionPolicy
             ValidatingAdmissionPolicyBinding ValidatingWebhookConfiguration;
         api::apps::v1 => ControllerRevision DaemonSet Deployment ReplicaSet StatefulSet;
         api::authentication::v1 => SelfSubjectReview TokenRequest TokenReview;
@@ -25,8 +26,9 @@ pub(crate) fn gather() -> String {
         api::autoscaling::v1 => HorizontalPodAutoscaler Scale;
         api::autoscaling::v2 => HorizontalPodAutoscaler;
         api::batch::v1 => CronJob Job;
-        api::certificates::v1 => CertificateSigningRequest;
+        api::certificates::v1 => CertificateSigningRequest ClusterTrustBundle PodCertificateRequest;
         api::coordination::v1 => Lease;
+        api::coordination::v1beta1 => LeaseCandidate;
         api::core::v1 => Binding ComponentStatus ConfigMap Endpoints Event LimitRange Namespace Node
             PersistentVolume PersistentVolumeClaim Pod PodTemplate ReplicationController
             ResourceQuota Secret Service ServiceAccount;
@@ -37,10 +39,13 @@ pub(crate) fn gather() -> String {
         api::node::v1 => RuntimeClass;
         api::policy::v1 => Eviction PodDisruptionBudget;
         api::rbac::v1 => ClusterRole ClusterRoleBinding Role RoleBinding;
-        api::resource::v1 => DeviceClass ResourceClaim ResourceClaimTemplate ResourceSlice;
+        api::resource::v1 => DeviceClass DeviceTaintRule ResourceClaim ResourceClaimTemplate
+            ResourceSlice;
         api::scheduling::v1 => PriorityClass;
+        api::scheduling::v1beta1 => PodGroup Workload;
         api::storage::v1 => CSIDriver CSINode CSIStorageCapacity StorageClass VolumeAttachment
             VolumeAttributesClass;
+        api::storagemigration::v1 => StorageVersionMigration;
         apiextensions_apiserver::pkg::apis::apiextensions::v1 => CustomResourceDefinition;
         kube_aggregator::pkg::apis::apiregistration::v1 => APIService;
         apimachinery::pkg::apis::meta::v1 => APIResourceList DeleteOptions Patch Status;

@@ -3,6 +3,7 @@
 
 mod descriptions;
 #[path = "../src/facts.rs"]
+#[expect(dead_code, reason = "the views are of no single release")]
 mod facts;
 mod views;
 

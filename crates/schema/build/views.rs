@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Write};
 
-use crate::facts::{self, Block, Row};
+use crate::facts::{self, Block, Row, Scope};
 
 struct Generator {
     structs: BTreeMap<&'static str, Block>,
@@ -14,7 +14,7 @@ struct Generator {
 }
 
 pub(crate) fn generate() -> Result<String, fmt::Error> {
-    let structs: BTreeMap<_, _> = facts::blocks("type")
+    let structs: BTreeMap<_, _> = facts::blocks("type", Scope::Union)
         .map(|block| (block.name(), block))
         .collect();
     let names: BTreeSet<_> = structs
@@ -28,9 +28,9 @@ pub(crate) fn generate() -> Result<String, fmt::Error> {
     };
 
     let mut groups: BTreeMap<&str, BTreeMap<&str, String>> = BTreeMap::new();
-    for (index, block) in facts::blocks("type")
+    for (index, block) in facts::blocks("type", Scope::Union)
         .enumerate()
-        .filter(|(_, block)| has_views(*block))
+        .filter(|(_, block)| generator.has_views(*block))
     {
         let [group, version, name] = parts(block.name());
         generator.views(
@@ -64,10 +64,13 @@ pub(crate) fn generate() -> Result<String, fmt::Error> {
     Ok(out)
 }
 
-/// List kinds, and types that are only stored and never served, get no views.
-fn has_views(block: Block) -> bool {
-    let list_kind = block.head.has("kind") && block.rows().any(|row| row.word(1) == "items");
-    !list_kind && !block.head.has("stored-only")
+/// Sorts versions from the least mature to the most: `v1alpha3`, `v1beta1`, `v1beta2`, `v1`.
+fn maturity(version: &str) -> (bool, &str) {
+    (is_stable(version), version)
+}
+
+fn is_stable(version: &str) -> bool {
+    !version.contains("alpha") && !version.contains("beta")
 }
 
 /// Splits a name such as `core.v1.Pod` into its group, version and type.
@@ -77,6 +80,31 @@ fn parts(name: &str) -> [&str; 3] {
 }
 
 impl Generator {
+    /// List kinds, and types that are only stored and never served, get no views.
+    fn has_views(&self, block: Block) -> bool {
+        let list_kind = block.head.has("kind") && block.rows().any(|row| row.word(1) == "items");
+        !list_kind && !block.head.has("stored-only") && self.viewed_as(block.name()) == block.name()
+    }
+
+    /// The struct whose views serve for the struct `name`. An alpha or beta struct shares those of
+    /// the most mature version that has all of its fields, so that one rule fits both.
+    fn viewed_as(&self, name: &'static str) -> &'static str {
+        let [group, version, own] = parts(name);
+        if is_stable(version) {
+            return name;
+        }
+        let fields =
+            |block: Block| -> BTreeSet<_> { block.rows().map(|row| row.word(1)).collect() };
+        let own_fields = fields(self.structs[name]);
+        let covers = |other: &&Block| {
+            let [other_group, _, other_own] = parts(other.name());
+            (other_group, other_own) == (group, own) && fields(**other).is_superset(&own_fields)
+        };
+        let candidates = self.structs.values().filter(covers);
+        let best = candidates.max_by_key(|other| maturity(parts(other.name())[1]));
+        best.map_or(name, |block| block.name())
+    }
+
     fn views(&self, name: &str, index: usize, block: Block, out: &mut String) -> fmt::Result {
         let mut read = String::new();
         let mut write = String::new();
@@ -100,7 +128,7 @@ impl Generator {
                 continue;
             }
             let method = snake_case(row.word(1));
-            let target = struct_path(row.word(2));
+            let target = self.struct_path(row.word(2));
             if row.word(1) != "TypeMeta" {
                 let doc = format!(
                     "/// The inlined fields of `{}`, as a view of their own.",
@@ -146,7 +174,7 @@ impl Generator {
         } else {
             "field"
         };
-        let view = view_type(spelling, "'a");
+        let view = self.view_type(spelling, "'a");
         writeln!(read, "/// Reads the field `{name}`.")?;
         writeln!(write, "/// Edits the field `{name}`.")?;
         writeln!(
@@ -156,52 +184,60 @@ impl Generator {
         )?;
         let slot = format!(
             "view::Slot::<{}>::new(self.0, {name:?}, {scalar})",
-            view_type(spelling, "'static")
+            self.view_type(spelling, "'static")
         );
         if self.structs.contains_key(spelling) {
-            let target = struct_path(spelling);
+            let target = self.struct_path(spelling);
             writeln!(
                 write,
                 "#[inline] pub fn {method}(&mut self) -> {target}Mut<'_> {{ {slot}.edit() }}"
             )
         } else {
-            let target = view_type(spelling, "'static");
+            let target = self.view_type(spelling, "'static");
             writeln!(
                 write,
                 "#[inline] pub fn {method}(&mut self) -> view::Slot<'_, {target}> {{ {slot} }}"
             )
         }
     }
-}
 
-fn struct_path(name: &str) -> String {
-    format!("crate::api::{}", name.replace('.', "::"))
-}
+    fn struct_path(&self, name: &'static str) -> String {
+        format!("crate::api::{}", self.viewed_as(name).replace('.', "::"))
+    }
 
-fn view_type(spelling: &str, lifetime: &str) -> String {
-    let spelling = spelling.trim_start_matches('*');
-    let leaf = match spelling.split_once(':') {
-        Some(("map", values)) => {
-            return format!("view::Dict<{lifetime}, {}>", view_type(values, lifetime));
-        }
-        Some((_, items)) => {
-            return format!("view::List<{lifetime}, {}>", view_type(items, lifetime));
-        }
-        None if spelling.contains('.') => return format!("{}<{lifetime}>", struct_path(spelling)),
-        None => match spelling {
-            "string" => "Text",
-            "bool" => "Flag",
-            "int32" | "int64" => "Int",
-            "float64" => "Number",
-            "bytes" => "Bytes",
-            "Quantity" => "Amount",
-            "IntOrString" => "IntOrString",
-            "Time" => "Timestamp",
-            "MicroTime" => "MicroTimestamp",
-            _ => "Raw",
-        },
-    };
-    format!("view::{leaf}<{lifetime}>")
+    fn view_type(&self, spelling: &'static str, lifetime: &str) -> String {
+        let spelling = spelling.trim_start_matches('*');
+        let leaf = match spelling.split_once(':') {
+            Some(("map", values)) => {
+                return format!(
+                    "view::Dict<{lifetime}, {}>",
+                    self.view_type(values, lifetime)
+                );
+            }
+            Some((_, items)) => {
+                return format!(
+                    "view::List<{lifetime}, {}>",
+                    self.view_type(items, lifetime)
+                );
+            }
+            None if spelling.contains('.') => {
+                return format!("{}<{lifetime}>", self.struct_path(spelling));
+            }
+            None => match spelling {
+                "string" => "Text",
+                "bool" => "Flag",
+                "int32" | "int64" => "Int",
+                "float64" => "Number",
+                "bytes" => "Bytes",
+                "Quantity" => "Amount",
+                "IntOrString" => "IntOrString",
+                "Time" => "Timestamp",
+                "MicroTime" => "MicroTimestamp",
+                _ => "Raw",
+            },
+        };
+        format!("view::{leaf}<{lifetime}>")
+    }
 }
 
 /// Turns a field's name into a method's: `hostIPC` gives `host_ipc`, `clusterIPs` gives

@@ -6,7 +6,7 @@ use std::ops::Deref;
 
 use skeg_object::{Map, Pattern, Str, Value};
 
-use crate::builtin;
+use crate::builtin::Scheme;
 
 /// The type of value that a schema describes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -119,8 +119,10 @@ pub(crate) enum Alternative {
 }
 
 /// How Go lays out a struct.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Layout {
+    /// The scheme that the struct belongs to.
+    pub(crate) scheme: &'static Scheme,
     /// Indices of the fields, in the order of JSON.
     pub(crate) order: Vec<u8>,
     /// A bit for each field that is written even when it is unset.
@@ -171,8 +173,8 @@ pub(crate) struct GoField {
 
 /// A reference to a child schema. It dereferences to [`Schema`].
 pub enum Link {
-    /// The index of a built-in struct, which is built on first use.
-    Builtin(u16),
+    /// A built-in struct, by its index in a scheme. It is built on first use.
+    Builtin(&'static Scheme, u16),
     /// A schema that lives for the whole program, such as that of a built-in scalar.
     Shared(&'static Schema),
     /// A schema that only this parent uses.
@@ -185,7 +187,7 @@ impl Deref for Link {
     #[inline]
     fn deref(&self) -> &Schema {
         match self {
-            Self::Builtin(index) => builtin::by_index(*index),
+            Self::Builtin(scheme, index) => scheme.by_index(*index),
             Self::Shared(schema) => schema,
             Self::Owned(schema) => schema,
         }
@@ -195,7 +197,7 @@ impl Deref for Link {
 /// Does not follow a link to a built-in struct, as some contain themselves.
 impl fmt::Debug for Link {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Self::Builtin(_) = self {
+        if let Self::Builtin(..) = self {
             f.write_str(self.name)
         } else {
             (**self).fmt(f)
@@ -286,6 +288,14 @@ impl Schema {
             .map(|field| &field.schema)
             .or(self.values.as_ref())
             .map(Deref::deref)
+    }
+
+    /// The scheme that this belongs to, if it is a built-in struct.
+    pub(crate) fn scheme(&self) -> Option<&'static Scheme> {
+        match &self.codec {
+            Codec::Struct(layout) => Some(layout.scheme),
+            _ => None,
+        }
     }
 
     /// Whether this comes from a CRD.

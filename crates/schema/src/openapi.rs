@@ -12,10 +12,11 @@ use std::collections::BTreeMap;
 
 pub use gnostic::v2_protobuf;
 use skeg_object::{Map, Value, join_api_version, split_api_version, value};
+use skeg_release::Minor;
 
 use crate::View;
 use crate::api::apiextensions::v1::{CustomResourceDefinition, CustomResourceDefinitionVersion};
-use crate::builtin::{self, Subresource};
+use crate::builtin::{self, Scheme, Subresource};
 
 /// One version of a served resource.
 pub struct Served<'a> {
@@ -65,6 +66,7 @@ impl<'a> Served<'a> {
                     api_version,
                     kind,
                     verbs: vec!["get", "patch", "update"],
+                    gate: None,
                 };
                 let mut subresources = Vec::new();
                 if version.subresources().scale().is_set() {
@@ -92,22 +94,22 @@ impl<'a> Served<'a> {
 }
 
 /// Builds the OpenAPI v3 document for `resources`, which are normally those of one group version.
-pub fn v3(resources: &[Served<'_>], server_version: &str) -> Value {
-    let (paths, schemas) = Document::build(Dialect::V3, resources);
+pub fn v3(resources: &[Served<'_>], minor: Minor) -> Value {
+    let (paths, schemas) = Document::build(Dialect::V3, minor, resources);
     value!({
         "openapi": "3.0.0",
-        "info": {"title": "Kubernetes", "version": server_version},
+        "info": {"title": "Kubernetes", "version": (minor.git_version())},
         "paths": paths,
         "components": {"schemas": schemas, "securitySchemes": (security_schemes())}
     })
 }
 
 /// Builds the OpenAPI v2 document for `resources`, which are normally all that are served.
-pub fn v2(resources: &[Served<'_>], server_version: &str) -> Value {
-    let (paths, definitions) = Document::build(Dialect::V2, resources);
+pub fn v2(resources: &[Served<'_>], minor: Minor) -> Value {
+    let (paths, definitions) = Document::build(Dialect::V2, minor, resources);
     value!({
         "swagger": "2.0",
-        "info": {"title": "Kubernetes", "version": server_version},
+        "info": {"title": "Kubernetes", "version": (minor.git_version())},
         "paths": paths,
         "definitions": definitions,
         "securityDefinitions": (security_schemes()),
@@ -128,14 +130,16 @@ enum Dialect {
 /// A document under construction. A built-in type is defined when it is first referred to.
 struct Document {
     dialect: Dialect,
+    scheme: &'static Scheme,
     paths: BTreeMap<String, Value>,
     definitions: BTreeMap<String, Value>,
 }
 
 impl Document {
-    fn build(dialect: Dialect, resources: &[Served<'_>]) -> (Map, Map) {
+    fn build(dialect: Dialect, minor: Minor, resources: &[Served<'_>]) -> (Map, Map) {
         let mut document = Self {
             dialect,
+            scheme: Scheme::of(minor),
             paths: BTreeMap::new(),
             definitions: BTreeMap::new(),
         };

@@ -105,8 +105,9 @@ fn arbitrary(schema: &Schema, rng: &mut Rng, room: usize) -> Value {
 }
 
 fn each_object(mut check: impl FnMut(&Schema, &Value)) {
-    for (api_version, kind, schema) in
-        builtin::kinds().filter(|(.., schema)| schema.field("kind").is_some())
+    for (api_version, kind, schema) in builtin::Scheme::union()
+        .kinds()
+        .filter(|(.., schema)| schema.field("kind").is_some())
     {
         for seed in 0..SEEDS {
             let mut object = arbitrary(schema, &mut Rng::with_seed(seed), 2 + seed as usize);

@@ -175,10 +175,10 @@ macro_rules! struct_views {
                 Self($crate::view::Node::root(value))
             }
 
-            /// The schema of this type.
+            /// The schema of this type, with the fields of all releases.
             #[inline]
             pub fn schema() -> &'static $crate::Schema {
-                $crate::builtin::by_index($index)
+                $crate::builtin::Scheme::union().by_index($index)
             }
         }
 

@@ -17,7 +17,7 @@ pub(crate) use self::listing::{Group, ServedBy};
 use crate::negotiation::{Conversion, Format, negotiate};
 use crate::request::Request;
 use crate::response::{self, Response};
-use crate::{Document, Result, VERSION, output};
+use crate::{Document, Result, output};
 
 /// Serves `/`, the list of top-level paths.
 pub(crate) fn paths(
@@ -79,13 +79,15 @@ pub(crate) fn platform() -> String {
 
 /// Serves `/version`.
 pub(crate) fn version(request: &Request<'_>) -> Result<Response> {
+    let minor = request.release.minor();
+    let emulated = request.release.emulated().number();
     // Generated clients require every field, even those that only a Go build can fill.
     let version = value!({
-        "major": "1", "minor": "34", "gitVersion": VERSION,
+        "major": "1", "minor": (minor.number().to_string()), "gitVersion": (minor.git_version()),
         "emulationMajor": "1",
-        "emulationMinor": "34",
+        "emulationMinor": (emulated.to_string()),
         "minCompatibilityMajor": "1",
-        "minCompatibilityMinor": "33",
+        "minCompatibilityMinor": ((emulated - 1).to_string()),
         "gitCommit": "", "gitTreeState": "", "buildDate": "", "goVersion": "",
         "compiler": "rustc", "platform": (platform()),
     });

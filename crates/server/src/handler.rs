@@ -45,6 +45,7 @@ impl Server {
             head: &head,
             query: Query::parse(head.uri.query().unwrap_or_default()),
             client_ip: connection.address.ip().to_canonical(),
+            release: self.registry().release(),
         };
         let path = percent_encoding::percent_decode_str(head.uri.path()).decode_utf8_lossy();
         let route = RequestInfo::of(&head.method, &path, &request.query);

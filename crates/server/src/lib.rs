@@ -51,9 +51,6 @@ pub use self::connection::Connections;
 pub use self::priority_and_fairness::Limits;
 pub use self::streams::Streams;
 
-/// The `gitVersion` that `/version` reports.
-pub const VERSION: &str = concat!("v1.34.3+skeg.", env!("CARGO_PKG_VERSION"));
-
 type Result<T, E = skeg_object::Status> = std::result::Result<T, E>;
 
 /// The components and settings that [`serve`] needs.

@@ -15,7 +15,7 @@ use skeg_registry::{Families, Metrics, REQUEST_SECONDS, Registry, Resource};
 
 use crate::request::Request;
 use crate::response::{self, Response};
-use crate::{Result, Server, VERSION, discovery};
+use crate::{Result, Server, discovery};
 
 const SIZES: &[f64] = &[1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9];
 /// The non-resource paths that get series of their own, under the `subresource` label.
@@ -262,6 +262,7 @@ pub(crate) fn page(server: &Server, request: &Request<'_>) -> Result<Response> {
     server.flow.report(&measured, registry);
     process::report(&measured);
     report_certificates(server, &measured);
+    let minor = registry.release().minor();
     let labels =
         "build_date,compiler,git_commit,git_tree_state,git_version,go_version,major,minor,platform";
     measured
@@ -271,10 +272,10 @@ pub(crate) fn page(server: &Server, request: &Request<'_>) -> Result<Response> {
             "rustc",
             "",
             "",
-            VERSION,
+            &minor.git_version(),
             "",
             "1",
-            "34",
+            &minor.number().to_string(),
             &discovery::platform(),
         ])
         .set(1.0);

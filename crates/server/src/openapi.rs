@@ -12,7 +12,7 @@ use http::header::ACCEPT;
 use skeg_aggregation::Document;
 use skeg_object::{Status, Value, json, value};
 use skeg_registry::{Catalog, Object, Resource};
-use skeg_schema::builtin;
+use skeg_release::Minor;
 use skeg_schema::openapi::{self, Served};
 use tokio::sync::Mutex;
 
@@ -20,7 +20,7 @@ use crate::discovery::{Group, ServedBy};
 use crate::negotiation::{Format, MediaRange, clauses, not_acceptable};
 use crate::request::Request;
 use crate::response::{self, Response};
-use crate::{Result, VERSION, discovery, output};
+use crate::{Result, discovery, output};
 
 const V2_PROTOBUF: &str = "application/com.github.proto-openapi.spec.v2.v1.0+protobuf";
 /// The name that client-go asks for. It is not a valid media type, so responses use the other one.
@@ -30,7 +30,7 @@ const V2_PROTOBUF_ALIAS: &str = "application/com.github.proto-openapi.spec.v2@v1
 const MAX_CACHED_BYTES: usize = 64 << 20;
 
 /// Encodes a document from the local resources and the documents of extension API servers.
-type Build = fn(&[Served<'_>], &[Document]) -> Vec<u8>;
+type Build = fn(&[Served<'_>], &[Document], Minor) -> Vec<u8>;
 
 /// The cache of built documents by name, each with the hash of its inputs. The lock is held during
 /// a build, so that a burst of clients causes only one.
@@ -46,7 +46,7 @@ pub(crate) fn index(request: &Request<'_>, groups: &[Group]) -> Result<Response>
             let url = match served_by {
                 ServedBy::Local(resources) => Some(format!(
                     "/openapi/v3/{root}?hash={:016X}",
-                    version_of(&root, resources, &[])
+                    version_of(request.release.minor(), &root, resources, &[])
                 )),
                 ServedBy::Remote(api) => api.findings().openapi_v3,
             };
@@ -109,7 +109,7 @@ impl Documents {
         {
             return Err(not_acceptable("this is served as application/json"));
         }
-        let build: Build = |served, _| json::to_vec(&openapi::v3(served, VERSION));
+        let build: Build = |served, _, minor| json::to_vec(&openapi::v3(served, minor));
         self.respond(
             request,
             discovery::root(group, version),
@@ -132,13 +132,16 @@ impl Documents {
         others: Vec<Document>,
         build: Build,
     ) -> Result<Response> {
-        let version = version_of(&name, &resources, &others);
+        let minor = request.release.minor();
+        let version = version_of(minor, &name, &resources, &others);
         let mut cache = self.0.lock().await;
         let body = match cache.get(&name) {
             Some((built_for, body)) if *built_for == version => body.clone(),
             _ => {
-                let built =
-                    tokio::task::spawn_blocking(move || describe(&resources, &others, build)).await;
+                let built = tokio::task::spawn_blocking(move || {
+                    describe(&resources, &others, minor, build)
+                })
+                .await;
                 let body = Bytes::from(built.map_err(Status::internal)??.into_boxed_slice());
                 if cache.values().map(|(_, body)| body.len()).sum::<usize>() > MAX_CACHED_BYTES {
                     cache.clear();
@@ -155,11 +158,12 @@ impl Documents {
 /// Returns the media type and the builder of the v2 document that an `Accept` clause asks for.
 fn v2_encoding(clause: &MediaRange<'_>) -> Option<(&'static str, Build)> {
     if [V2_PROTOBUF, V2_PROTOBUF_ALIAS].contains(&clause.media_type) {
-        let build: Build = |served, others| openapi::v2_protobuf(&merged_v2(served, others));
+        let build: Build =
+            |served, others, minor| openapi::v2_protobuf(&merged_v2(served, others, minor));
         return Some((V2_PROTOBUF, build));
     }
     if clause.format() == Some(Format::Json) {
-        let build: Build = |served, others| json::to_vec(&merged_v2(served, others));
+        let build: Build = |served, others, minor| json::to_vec(&merged_v2(served, others, minor));
         return Some((Format::Json.media_type(), build));
     }
     None
@@ -167,9 +171,13 @@ fn v2_encoding(clause: &MediaRange<'_>) -> Option<(&'static str, Build)> {
 
 /// Hashes the inputs of a document, for its ETag and URL. The hash depends on content rather than
 /// revisions, because clients keep their caches across clusters that reuse an address.
-fn version_of(name: &str, resources: &[Arc<Resource>], others: &[Document]) -> u64 {
+fn version_of(minor: Minor, name: &str, resources: &[Arc<Resource>], others: &[Document]) -> u64 {
     let mut hasher = DefaultHasher::new();
-    (VERSION, name).hash(&mut hasher);
+    (minor.git_version(), name).hash(&mut hasher);
+    for resource in resources {
+        // Flags decide which built-in resources and subresources there are.
+        (&resource.plural, resource.subresources.len()).hash(&mut hasher);
+    }
     for definition in resources
         .iter()
         .filter_map(|resource| resource.definition())
@@ -182,14 +190,19 @@ fn version_of(name: &str, resources: &[Arc<Resource>], others: &[Document]) -> u
     hasher.finish()
 }
 
-fn merged_v2(served: &[Served<'_>], others: &[Document]) -> Value {
-    let mut document = openapi::v2(served, VERSION);
+fn merged_v2(served: &[Served<'_>], others: &[Document], minor: Minor) -> Value {
+    let mut document = openapi::v2(served, minor);
     skeg_aggregation::merge_v2(&mut document, others);
     document
 }
 
 /// Finds the CRD or the built-in description of each resource, and builds a document from them.
-fn describe(resources: &[Arc<Resource>], others: &[Document], build: Build) -> Result<Vec<u8>> {
+fn describe(
+    resources: &[Arc<Resource>],
+    others: &[Document],
+    minor: Minor,
+    build: Build,
+) -> Result<Vec<u8>> {
     let definitions = resources
         .iter()
         .map(|resource| resource.definition().map(Object::tree).transpose());
@@ -200,15 +213,12 @@ fn describe(resources: &[Arc<Resource>], others: &[Document], build: Build) -> R
             served.push(description);
         }
     }
-    Ok(build(&served, others))
+    Ok(build(&served, others, minor))
 }
 
-fn description_of<'a>(resource: &Resource, crd: Option<&'a Value>) -> Option<Served<'a>> {
+fn description_of<'a>(resource: &'a Resource, crd: Option<&'a Value>) -> Option<Served<'a>> {
     if let Some(crd) = crd {
         return Served::custom(crd).find(|served| served.api_version() == resource.api_version);
     }
-    builtin::resources()
-        .iter()
-        .find(|facts| facts.api_version == resource.api_version && facts.plural == resource.plural)
-        .map(Served::builtin)
+    resource.facts().map(Served::builtin)
 }

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use http::HeaderName;
 use http::request::Parts;
+use skeg_release::Release;
 
 use crate::query::Query;
 
@@ -15,6 +16,8 @@ pub(crate) struct Request<'a> {
     pub query: Query<'a>,
     /// The address of the connection's other end, which the client cannot forge.
     pub client_ip: IpAddr,
+    /// The release of Kubernetes that answers it.
+    pub release: Release,
 }
 
 impl Request<'_> {

@@ -95,9 +95,12 @@ impl Simulator {
             .filter(|name| self.fleet.nodes.find("", name).is_none())
             .collect();
         for batch in missing.chunks(CONCURRENT_CREATES) {
-            let creations = batch
-                .iter()
-                .map(|name| self.client.create(NODES, nodes::new(name, is_reserved)));
+            let creations = batch.iter().map(|name| {
+                self.client.create(
+                    NODES,
+                    nodes::new(name, is_reserved, self.connection.release().minor()),
+                )
+            });
             for outcome in join_all(creations).await {
                 // Another replica may be creating the same nodes.
                 if let Err(error) = outcome

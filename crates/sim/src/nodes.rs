@@ -8,6 +8,7 @@ use skeg_client::{Key, Result, unless_gone};
 use skeg_kinds::conditions;
 use skeg_kinds::simulation::{MARK, is_reserved, is_simulated};
 use skeg_object::{Value, value};
+use skeg_release::Minor;
 use skeg_runtime::{Action, Clock, Controller, EventRecorder};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{Node, NodeCondition, NodeMut};
@@ -52,14 +53,14 @@ const HEALTHY: [[&str; 4]; 4] = [
 const LEASE_NAMESPACE: &str = "kube-node-lease";
 
 /// A new simulated Node, with its status.
-pub(crate) fn new(name: &str, is_reserved: bool) -> Value {
+pub(crate) fn new(name: &str, is_reserved: bool, minor: Minor) -> Value {
     let mut node = value!({"metadata": {"name": name}});
     NodeMut::of(&mut node)
         .metadata()
         .annotations()
         .insert(MARK, "true");
     fill_metadata(&mut node);
-    fill_status(&mut node);
+    fill_status(&mut node, minor);
     if is_reserved { reserved(node) } else { node }
 }
 
@@ -121,7 +122,7 @@ async fn reconcile(simulator: &Simulator, recorder: &EventRecorder, key: Key) ->
         if node != found {
             node = client.update(NODES, node).await?;
         }
-        fill_status(&mut node);
+        fill_status(&mut node, simulator.connection.release().minor());
         if !Node::of(&node).status().same(Node::of(&found).status()) {
             client.update_status(NODES, node).await?;
         }
@@ -173,7 +174,7 @@ fn fill_metadata(node: &mut Value) {
 
 /// Adds the capacity, conditions, addresses and node info that a kubelet reports, where they are
 /// missing.
-fn fill_status(node: &mut Value) {
+fn fill_status(node: &mut Value, minor: Minor) {
     let found = node.clone();
     let mut node = NodeMut::of(node);
     let before = Node::of(&found).status();
@@ -232,7 +233,7 @@ fn fill_status(node: &mut Value) {
         .set_if_unset(found.label("kubernetes.io/arch"));
     info.operating_system()
         .set_if_unset(found.label("kubernetes.io/os"));
-    info.kubelet_version().set_if_unset("v1.34.3");
+    info.kubelet_version().set_if_unset(minor.patch_release());
     info.container_runtime_version()
         .set_if_unset(concat!("simulated://", env!("CARGO_PKG_VERSION")));
     info.os_image().set_if_unset("Simulated");

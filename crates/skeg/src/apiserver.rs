@@ -7,6 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 use skeg_cluster::Cluster;
+use skeg_release::Minor;
 
 use crate::envtest;
 use crate::flags::{Defaults, ServerFlags};
@@ -34,7 +35,8 @@ pub(crate) async fn apiserver(flags: Flags) -> anyhow::Result<ExitCode> {
         mut server,
     } = flags;
     if version.is_some_and(|form| form != "false") {
-        println!("Kubernetes {}", skeg_cluster::VERSION);
+        let minor = server.release.request()?.minor.unwrap_or(Minor::DEFAULT);
+        println!("Kubernetes {}", minor.git_version());
         return Ok(ExitCode::SUCCESS);
     }
     let signals = StopSignals::listen()?;

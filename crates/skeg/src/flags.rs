@@ -10,11 +10,11 @@ mod api;
 mod companions;
 mod durations;
 mod etcd;
-mod gates;
 mod identity;
 mod kubelets;
 mod production;
 mod ranges;
+mod release;
 mod serving;
 mod syntax;
 #[cfg(test)]
@@ -50,6 +50,8 @@ pub(crate) struct ServerFlags {
     /// for up, a temporary folder for run]
     #[arg(long, value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
+    #[command(flatten, next_help_heading = "Kubernetes version")]
+    pub release: release::ReleaseFlags,
     #[command(flatten, next_help_heading = "etcd")]
     pub etcd: EtcdFlags,
     /// How often etcd's history is compacted; 0 leaves that to others
@@ -99,6 +101,7 @@ impl ServerFlags {
                 }),
                 None => Storage::Folder,
             },
+            release: self.release.request()?,
             keys,
             serving: self.serving.config(defaults)?,
             accounts: self.accounts.config(keys)?,
@@ -106,7 +109,7 @@ impl ServerFlags {
             kubelets: self.kubelets.config()?,
             aggregation: self.aggregation.config(),
             production: self.production.config()?,
-            registry: self.api.registry(defaults)?,
+            registry: self.api.registry(defaults),
             service_ranges: self.api.service_ranges(defaults)?,
             admission: self.api.admission(defaults)?,
             toleration_seconds: self.api.toleration_seconds(),

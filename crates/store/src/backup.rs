@@ -93,9 +93,17 @@ impl<'a> Backup<'a> {
         self.rows.iter()
     }
 
-    /// The value of each record, as it was at rest.
-    pub fn values(&self) -> impl Iterator<Item = &[u8]> {
-        self.rows.iter().map(|row| &*row.value)
+    /// The value at one key, as it was at rest.
+    pub fn value(&self, key: &str) -> Option<&[u8]> {
+        let row = self.rows.iter().find(|row| row.key == key)?;
+        Some(&row.value)
+    }
+
+    /// The value of each record that is not in `collection`, as it was at rest.
+    pub fn values_outside(&self, collection: &str) -> impl Iterator<Item = &[u8]> {
+        let rows = self.rows.iter();
+        rows.filter(move |row| row.collection != collection)
+            .map(|row| &*row.value)
     }
 
     /// Fails unless a store with this transformer could load every record.

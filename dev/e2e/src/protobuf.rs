@@ -82,6 +82,10 @@ pub(super) fn fixtures() -> Result<Vec<(String, Value)>> {
                 .map(|(title, fixture)| (title.to_owned(), fixture.clone())),
         );
     }
+    // Only parity plays the fixtures that need another release, or an alpha or beta API.
+    fixtures.retain(|(title, fixture)| {
+        fixture.get("when").is_none() && !title.contains("alpha") && !title.contains("beta")
+    });
     // ServiceCIDRs go last. Once upstream has one that is not ready, its dry runs of Services fail
     // at random.
     fixtures.sort_by_cached_key(|(title, _)| (title.contains("ServiceCIDR"), title.clone()));

@@ -8,7 +8,8 @@ use skeg_schema::{Schema, builtin, protobuf};
 
 /// The kinds to choose from. Table is left out, as it has no protobuf form.
 static KINDS: LazyLock<Vec<(&str, &str, &Schema)>> = LazyLock::new(|| {
-    builtin::kinds()
+    builtin::Scheme::union()
+        .kinds()
         .filter(|(_, kind, schema)| *kind != "Table" && schema.field("kind").is_some())
         .collect()
 });

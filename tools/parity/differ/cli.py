@@ -12,6 +12,7 @@ from .catalog import Unusable, builtin_resources
 from .client import Connection, Server
 from .known import load_known
 from .kubeconfig import read_kubeconfig
+from .release import release_of
 from .report import Tally, summarise
 from .runner import Plan, honours_dry_run, run_jobs
 from .suites import SUITES
@@ -46,9 +47,10 @@ def arguments() -> argparse.Namespace:
 def run(args: argparse.Namespace) -> list[Tally]:
     servers = Server(read_kubeconfig(args.reference), True), Server(read_kubeconfig(args.candidate), False)
     resources = builtin_resources(Connection(servers[0]))
+    release = release_of(Connection(servers[0]))
     only = re.compile(args.only)
-    known = load_known(args.known)
-    plans = [Plan(suite, resources, only, args.seed, args.sample, args.objects) for suite in args.suites]
+    known = load_known(args.known, release)
+    plans = [Plan(suite, release, resources, only, args.seed, args.sample, args.objects) for suite in args.suites]
     work = [(plan, SUITES[plan.suite](plan)) for plan in plans]
     for server in servers:
         server.honours_dry_run = honours_dry_run(server)

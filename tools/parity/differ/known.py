@@ -7,6 +7,7 @@ import yaml
 
 from .catalog import Unusable
 from .diff import Difference
+from .release import Release
 
 
 @dataclass(frozen=True)
@@ -26,11 +27,13 @@ class KnownDifferences:
         return {case for case in self.places if case.startswith(f"{suite}/")}
 
 
-def load_known(path: Path) -> KnownDifferences:
+def load_known(path: Path, release: Release) -> KnownDifferences:
     places: dict[str, frozenset[str]] = {}
     for entry in yaml.safe_load(path.read_text()) or []:
         if not isinstance(entry, dict) or not entry.get("why") or not isinstance(entry.get("cases"), dict):
             raise Unusable(f"{path}: each entry needs `why` and `cases`")
+        if not release.meets(entry.get("when", "")):
+            continue
         for case, listed in entry["cases"].items():
             if not isinstance(listed, list) or not listed:
                 raise Unusable(f"{path}: {case} needs a list of the places where it differs")

@@ -12,6 +12,7 @@ from .client import Server
 from .diff import ABSENT, Difference, differences
 from .messages import APPLY, Request
 from .probe import Probe, core_object
+from .release import Release
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Plan:
     """What a suite needs to know to lay out its jobs."""
 
     suite: str
+    release: Release
     resources: list[Resource]
     only: re.Pattern[str]
     seed: int

@@ -87,7 +87,7 @@ mod tests {
         plugins
             .hooks
             .push(("resource.k8s.io", "resourceclaims", Arc::new(AdminAccess)));
-        let registry = Registry::new(store, Default::default(), plugins);
+        let registry = Registry::new(store, Default::default(), Default::default(), plugins);
         let options = WriteOptions::system();
         for (namespace, refusal) in [("true", None), ("false", Some(422))] {
             let metadata = value!({"name": namespace, "labels": {LABEL: namespace}});

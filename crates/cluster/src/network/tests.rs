@@ -42,7 +42,12 @@ async fn start(store: &Store, ranges: &str, advertised: &str) -> (Arc<Registry>,
     );
     let mut plugins = Plugins::new(Arc::new(Rbac::new(store)));
     plugins.hooks.push(("", "services", Arc::new(allocator)));
-    let registry = Arc::new(Registry::new(store.clone(), Default::default(), plugins));
+    let registry = Arc::new(Registry::new(
+        store.clone(),
+        Default::default(),
+        Default::default(),
+        plugins,
+    ));
     let network = Network {
         ranges,
         advertised: advertised.parse().unwrap(),

@@ -45,8 +45,9 @@ enum Phase {
     Running,
 }
 
-/// A pod's place in the deletion order of a ReplicaSet, like upstream's `ActivePodsWithRanks`. The
-/// lowest is deleted first, and earlier fields count before later ones.
+/// A pod's place in the deletion order of a ReplicaSet, like the `ActivePodsWithRanks` by which
+/// upstream's `getPodsToDelete` sorts. The lowest is deleted first, and earlier fields count before
+/// later ones.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct DeletionRank {
     is_bound: bool,

@@ -3,6 +3,7 @@
 
 use skeg_client::resources::CRDS;
 use skeg_object::{Value, split_api_version};
+use skeg_release::{Minor, Release};
 use skeg_schema::api::apiextensions::v1::CustomResourceDefinition;
 use skeg_schema::builtin;
 
@@ -11,7 +12,7 @@ use crate::report::{Code, Finding, Severity};
 
 /// Rows of an API version, a kind, and the minor release that stopped serving it. An empty kind
 /// stands for every kind of that version. The first row that matches counts.
-const REMOVED: [(&str, &str, u32); 33] = [
+const REMOVED: [(&str, &str, u8); 33] = [
     ("extensions/v1beta1", "Ingress", 22),
     ("extensions/v1beta1", "", 16),
     ("apps/v1beta1", "", 16),
@@ -61,7 +62,7 @@ const REMOVED: [(&str, &str, u32); 33] = [
 
 /// Reports a manifest of an API version that Kubernetes has removed. It is only a warning if the
 /// cluster's release, `cluster_minor`, is too old to have removed it.
-pub(super) fn removed(manifest: &Manifest, cluster_minor: u32) -> Option<Finding> {
+pub(super) fn removed(manifest: &Manifest, cluster_minor: u8) -> Option<Finding> {
     let api_version = manifest.object.api_version();
     let kind = manifest.object.kind();
     let &(.., removed_in) = REMOVED.iter().find(|&&(version, only_kind, _)| {
@@ -90,8 +91,7 @@ pub(super) fn removed(manifest: &Manifest, cluster_minor: u32) -> Option<Finding
 /// The API version that serves a kind now. The kinds of `extensions` have moved to other groups.
 fn successor(api_version: &str, kind: &str) -> Option<&'static str> {
     let (group, _) = split_api_version(api_version);
-    builtin::resources()
-        .iter()
+    builtin::served(Release::of(Minor::NEWEST))
         .filter(|resource| {
             resource.kind == kind && (resource.group == group || group == "extensions")
         })

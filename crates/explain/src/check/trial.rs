@@ -13,7 +13,7 @@ use skeg_schema::api::core::v1::Service;
 
 use super::apply::{Applier, Write};
 use super::kinds;
-use crate::report::{Finding, ObjectRef};
+use crate::report::{Code, Finding, ObjectRef};
 use crate::world::resources;
 use crate::{Manifest, Replica};
 
@@ -72,7 +72,15 @@ impl<'a> Trial<'a> {
         if outcome.is_stored {
             self.applied.push((reference, manifest));
         }
-        self.findings.extend(outcome.findings);
+        for finding in outcome.findings {
+            let may_be_new = finding.code == Code::UnknownField && !resource.is_custom();
+            if may_be_new && self.replica.is_older_than_source() {
+                let why = "it has a field that the cluster's version may have added";
+                self.note_unchecked(&manifest.object, why);
+            } else {
+                self.findings.push(finding);
+            }
+        }
         if AWAITED_KINDS.contains(&resource.kind.as_str()) {
             self.let_controllers_catch_up().await;
         }
@@ -175,6 +183,12 @@ impl<'a> Trial<'a> {
         }
         if self.is_aggregated(object.api_version()).await {
             return self.note_unchecked(object, "an aggregated API serves it");
+        }
+        // Only Kubernetes itself adds kinds to these groups.
+        let (group, _) = split_api_version(object.api_version());
+        let is_kubernetes_own = !group.contains('.') || group.ends_with(".k8s.io");
+        if is_kubernetes_own && self.replica.is_older_than_source() {
+            return self.note_unchecked(object, "the cluster's version may have added it");
         }
         let namesakes = resources(self.replica.registry())
             .filter(|resource| resource.kind.eq_ignore_ascii_case(object.kind()))

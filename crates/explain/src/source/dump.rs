@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow, ensure};
 use itertools::Itertools;
 use skeg_object::{Str, json};
+use skeg_registry::SKEG_RECORDS;
 use skeg_scheduler::Profile;
 use skeg_schema::api::core::v1::Node;
 use skeg_schema::yaml::AliasBudget;
@@ -77,17 +78,17 @@ pub(super) fn read(
         "{}: there is no object in it",
         paths.iter().map(|path| path.display()).join(", ")
     );
-    if let Some(minor) = newest_kubelet(contents) {
+    let is_snapshot = contents.profile == Profile::Skeg;
+    if !is_snapshot && let Some(minor) = newest_kubelet(contents) {
         contents.minor = minor;
     }
     // People leave Secrets out of dumps that are otherwise whole. A snapshot has them all.
-    let is_snapshot = contents.profile == Profile::Skeg;
     note_unseen_kinds(contents, !is_snapshot || encrypted > 0);
     Ok(())
 }
 
 /// The minor version of the newest kubelet, which is all that a dump tells of the cluster's.
-fn newest_kubelet(contents: &Contents) -> Option<u32> {
+fn newest_kubelet(contents: &Contents) -> Option<u8> {
     let nodes = contents
         .objects
         .iter()
@@ -105,7 +106,7 @@ fn note_unseen_kinds(contents: &mut Contents, may_omit_secrets: bool) {
         .map(|object| object.kind().into())
         .collect();
     let is_whole = EVER_PRESENT.iter().all(|&kind| kinds.contains(kind));
-    contents.unseen = resources::built_in()
+    contents.unseen = resources::built_in(contents.nearest_minor())
         .map(|listable| listable.resource.kind)
         .filter(|kind| !kinds.contains(kind))
         .filter(|kind| !is_whole || (may_omit_secrets && kind == "Secret"))
@@ -132,8 +133,10 @@ fn is_snapshot(path: &Path) -> bool {
 /// Returns how many objects are encrypted, and so left out.
 fn read_snapshot(path: &Path, contents: &mut Contents) -> Result<usize> {
     let bytes = std::fs::read(path)?;
-    let (objects, encrypted): (Vec<_>, Vec<_>) = Backup::parse(&bytes)?
-        .values()
+    let snapshot = Backup::parse(&bytes)?;
+    contents.minor = skeg_cluster::snapshot::minor_of(&snapshot)?.number();
+    let (objects, encrypted): (Vec<_>, Vec<_>) = snapshot
+        .values_outside(SKEG_RECORDS)
         .map(json::parse_trusted)
         .partition_result();
     contents.objects.extend(objects);

@@ -57,8 +57,10 @@ pub(super) async fn read(
         .version()
         .await
         .map_err(|error| anyhow!("cannot read {server}: {}", error.message))?;
+    // A server that emulates an older version has that one's APIs and feature gates.
+    let emulated = version["emulationMinor"].text().parse().ok();
     let version = version["gitVersion"].text();
-    contents.minor = minor_of(version).unwrap_or(contents.minor);
+    contents.minor = emulated.or(minor_of(version)).unwrap_or(contents.minor);
     contents.profile = if version.contains("+skeg") {
         Profile::Skeg
     } else {
@@ -75,7 +77,10 @@ pub(super) async fn read(
         progress,
     };
     let mut failures = reader
-        .read_all(resources::built_in().collect(), contents)
+        .read_all(
+            resources::built_in(contents.nearest_minor()).collect(),
+            contents,
+        )
         .await;
     let crds = contents
         .objects

@@ -7,6 +7,7 @@ use std::collections::HashSet;
 
 use skeg_kinds::simulation::{AS_IS, MARK, Unseen};
 use skeg_object::{Str, Time, Value, split_api_version};
+use skeg_release::Release;
 use skeg_schema::api::batch::v1::Job;
 use skeg_schema::api::core::v1::{PersistentVolumeClaim, Pod, PodTemplate};
 use skeg_schema::api::meta::v1::ManagedFieldsEntry;
@@ -17,21 +18,22 @@ use crate::objects::{condition, metadata};
 
 /// Takes the objects out of `contents`. Returns them ready to import, with what the copy's
 /// controllers must not take for missing.
-pub(crate) fn prepare(contents: &mut Contents) -> (Vec<Value>, Unseen) {
+pub(crate) fn prepare(contents: &mut Contents, release: Release) -> (Vec<Value>, Unseen) {
+    let served: Vec<_> = builtin::served(release).collect();
     let mut objects = std::mem::take(&mut contents.objects);
     for object in &mut objects {
-        fill_system_fields(object, &contents.namespace);
+        fill_system_fields(object, &served, &contents.namespace);
     }
     for (kind, make) in stand_ins::BY_KIND {
         if contents.unseen.contains(kind) {
             for mut stand_in in stand_ins::missing(kind, make, &objects) {
-                fill_system_fields(&mut stand_in, "");
+                fill_system_fields(&mut stand_in, &served, "");
                 objects.push(stand_in);
             }
         }
     }
     for object in &mut objects {
-        put_to_rest(object);
+        put_to_rest(object, release);
     }
     let unseen = Unseen {
         kinds: contents.unseen.clone(),
@@ -53,8 +55,8 @@ fn absent_owners(objects: &[Value]) -> impl Iterator<Item = Str> {
 
 /// Gives an object the namespace, uid and creationTimestamp that every stored one has. One from an
 /// older cluster gets an apiVersion that is still served.
-fn fill_system_fields(object: &mut Value, default_namespace: &str) {
-    if let Some(resource) = served_resource(object) {
+fn fill_system_fields(object: &mut Value, served: &[builtin::Resource], default_namespace: &str) {
+    if let Some(resource) = served_resource(served, object) {
         object.set("apiVersion", resource.api_version);
         if resource.namespaced && object.namespace().is_empty() {
             object.entry("metadata").set("namespace", default_namespace);
@@ -68,9 +70,12 @@ fn fill_system_fields(object: &mut Value, default_namespace: &str) {
 }
 
 /// The built-in resource of an object's group and kind, in the object's version if that is served.
-fn served_resource(object: &Value) -> Option<&'static builtin::Resource> {
+fn served_resource<'a>(
+    served: &'a [builtin::Resource],
+    object: &Value,
+) -> Option<&'a builtin::Resource> {
     let (group, _) = split_api_version(object.api_version());
-    let mut versions = builtin::resources()
+    let mut versions = served
         .iter()
         .filter(|resource| resource.group == group && resource.kind == object.kind());
     let same_version = versions
@@ -79,10 +84,10 @@ fn served_resource(object: &Value) -> Option<&'static builtin::Resource> {
     same_version.or_else(|| versions.next_back())
 }
 
-fn put_to_rest(object: &mut Value) {
+fn put_to_rest(object: &mut Value, release: Release) {
     match (object.api_version(), object.kind()) {
         ("v1", "Node") => mark_as_simulated(object),
-        ("apps/v1", "ControllerRevision") => default_template(object),
+        ("apps/v1", "ControllerRevision") => default_template(object, release),
         // Otherwise the Job's deadline would pass as the copy starts.
         ("batch/v1", "Job") if runs_against_deadline(Job::of(object)) => {
             object.entry("status").set("startTime", Time::now());
@@ -124,13 +129,13 @@ fn keep_as_is(object: &mut Value) {
 
 /// Applies this release's defaults to the pod template in a ControllerRevision. Its owner's
 /// template gets them on import, and the two must stay equal.
-fn default_template(revision: &mut Value) {
+fn default_template(revision: &mut Value, release: Release) {
     // A revision's `data.spec` has a `template`, as a PodTemplate has.
     let mut holder = revision["data"]["spec"].clone();
     if holder["template"]["spec"].as_map().is_some()
         && PodTemplate::schema().conform(&mut holder).is_ok()
     {
-        skeg_kinds::strategy("v1", "PodTemplate").default(&mut holder);
+        skeg_kinds::strategy("v1", "PodTemplate").default(&mut holder, release);
         let template = revision.entry("data").entry("spec").entry("template");
         template.set("spec", &holder["template"]["spec"]);
     }

@@ -2,6 +2,7 @@
 
 use skeg_client::Resource;
 use skeg_object::{Value, join_api_version};
+use skeg_release::{Minor, Release};
 use skeg_schema::api::apiextensions::v1::CustomResourceDefinition;
 use skeg_schema::builtin;
 
@@ -13,9 +14,8 @@ pub(super) struct Listable {
 
 /// Every built-in resource that is stored. Events and HorizontalPodAutoscalers are served twice,
 /// and listed once.
-pub(super) fn built_in() -> impl Iterator<Item = Listable> {
-    builtin::resources()
-        .iter()
+pub(super) fn built_in(minor: Minor) -> impl Iterator<Item = Listable> {
+    builtin::served(Release::of(minor))
         .filter(|resource| resource.storage.is_some())
         .filter(|resource| {
             resource.group != "events.k8s.io" && resource.api_version != "autoscaling/v1"

@@ -2,6 +2,7 @@
 //! resources.
 
 use skeg_object::{Errors, Time, Value, names};
+use skeg_release::Release;
 use skeg_schema::View;
 use skeg_schema::api::admissionregistration::v1::{
     ParamRef, ValidatingAdmissionPolicyBinding as Binding, ValidatingAdmissionPolicyBindingMut,
@@ -19,7 +20,7 @@ impl Strategy for PolicyBindings {
         TRAITS
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         let mut binding = ValidatingAdmissionPolicyBindingMut::of(object);
         if let Some(match_resources) = binding.spec().match_resources().existing() {
             matching::default_resources(match_resources);

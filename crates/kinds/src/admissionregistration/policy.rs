@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use skeg_cel::admission::{self, Purpose};
 use skeg_object::{Errors, Time, Value, names, split_api_version};
+use skeg_release::Release;
 use skeg_schema::View;
 use skeg_schema::api::admissionregistration::v1::{
     ParamKind, ValidatingAdmissionPolicy as Policy, ValidatingAdmissionPolicyMut,
@@ -27,7 +28,7 @@ impl Strategy for ValidatingAdmissionPolicies {
         TRAITS
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         let mut policy = ValidatingAdmissionPolicyMut::of(object);
         policy.spec().failure_policy().set_if_unset("Fail");
         if let Some(match_constraints) = policy.spec().match_constraints().existing() {

@@ -2,6 +2,7 @@
 //! webhook has a subset of a mutating one's fields, so the mutating views read both.
 
 use skeg_object::{Errors, Time, Value};
+use skeg_release::Release;
 use skeg_schema::View;
 use skeg_schema::api::admissionregistration::v1::{
     MutatingWebhook as Webhook, MutatingWebhookConfiguration as Configuration,
@@ -24,7 +25,7 @@ impl Strategy for WebhookConfigurations {
         TRAITS
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         for mut hook in MutatingWebhookConfigurationMut::of(object)
             .webhooks()
             .iter()

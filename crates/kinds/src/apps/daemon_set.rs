@@ -1,6 +1,7 @@
 //! The strategy of DaemonSets.
 
 use skeg_object::{Errors, Time, Value, Warning};
+use skeg_release::Release;
 use skeg_schema::View;
 use skeg_schema::api::apps::v1::{DaemonSet, DaemonSetMut, DaemonSetUpdateStrategy};
 
@@ -24,7 +25,7 @@ impl Strategy for DaemonSets {
         }
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         let mut set = DaemonSetMut::of(object);
         // Upstream adds the annotation before it tracks fields, so the manager that creates the
         // object owns it.

@@ -1,6 +1,7 @@
 //! The strategy of Deployments.
 
 use skeg_object::{Errors, Time, Value, Warning};
+use skeg_release::Release;
 use skeg_schema::View;
 use skeg_schema::api::apps::v1::{Deployment, DeploymentMut, DeploymentSpec, DeploymentStrategy};
 
@@ -17,7 +18,7 @@ impl Strategy for Deployments {
         workload::TRAITS
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         let mut deployment = DeploymentMut::of(object);
         let mut spec = deployment.spec();
         spec.replicas().set_if_unset(1);

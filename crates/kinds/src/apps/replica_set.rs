@@ -1,6 +1,7 @@
 //! The strategy of ReplicaSets.
 
 use skeg_object::{Errors, Time, Value, Warning};
+use skeg_release::Release;
 use skeg_schema::api::apps::v1::{ReplicaSet, ReplicaSetMut, ReplicaSetStatus};
 
 use crate::check::Check;
@@ -15,7 +16,7 @@ impl Strategy for ReplicaSets {
         workload::TRAITS
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         let mut set = ReplicaSetMut::of(object);
         set.spec().replicas().set_if_unset(1);
         pod::default_template(set.spec().template());

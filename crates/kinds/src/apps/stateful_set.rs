@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use skeg_object::{Errors, Path, Time, Value, Warning, names, value};
+use skeg_release::Release;
 use skeg_schema::View;
 use skeg_schema::api::apps::v1::{
     StatefulSet, StatefulSetMut, StatefulSetSpec, StatefulSetSpecMut, StatefulSetUpdateStrategy,
@@ -27,7 +28,7 @@ impl Strategy for StatefulSets {
         }
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         default_spec(StatefulSetMut::of(object).spec());
     }
 

@@ -1,6 +1,7 @@
 //! The strategy of HorizontalPodAutoscalers in `autoscaling/v2`.
 
 use skeg_object::{Errors, Time, Value, value};
+use skeg_release::Release;
 use skeg_schema::View;
 use skeg_schema::api::autoscaling::v2::{
     HPAScalingRules, HorizontalPodAutoscaler, HorizontalPodAutoscalerMut,
@@ -22,7 +23,7 @@ const HPA_CONFIGURABLE_TOLERANCE: Gate = Gate(&[
 pub(crate) struct HorizontalPodAutoscalers;
 
 impl Strategy for HorizontalPodAutoscalers {
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         let mut autoscaler = HorizontalPodAutoscalerMut::of(object);
         for key in legacy_json::ANNOTATIONS {
             autoscaler.metadata().annotations().remove(key);

@@ -5,6 +5,7 @@
 //! round trip loses nothing. The strategy converts to `v2` and applies that version's rules.
 
 use skeg_object::{Errors, Time, Value, json, value};
+use skeg_release::Release;
 use skeg_schema::api::autoscaling::{v1, v2};
 use skeg_schema::{Schema, View};
 
@@ -26,7 +27,7 @@ impl Strategy for HorizontalPodAutoscalersV1 {
         }
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         v1::HorizontalPodAutoscalerMut::of(object)
             .spec()
             .min_replicas()

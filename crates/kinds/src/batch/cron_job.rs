@@ -1,6 +1,7 @@
 //! The strategy of CronJobs.
 
 use skeg_object::{Errors, Path, Time, Value, Warning};
+use skeg_release::Release;
 use skeg_schema::View;
 use skeg_schema::api::batch::v1::{CronJob, CronJobMut, CronJobSpec};
 
@@ -22,7 +23,7 @@ impl Strategy for CronJobs {
         workload::TRAITS
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         let mut cron_job = CronJobMut::of(object);
         let mut spec = cron_job.spec();
         spec.concurrency_policy().set_if_unset("Allow");

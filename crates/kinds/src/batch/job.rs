@@ -6,6 +6,7 @@ mod status;
 
 use skeg_object::selector::LabelSelector;
 use skeg_object::{Errors, Str, Time, Value, Warning, names};
+use skeg_release::Release;
 use skeg_schema::View;
 use skeg_schema::api::batch::v1::{Job, JobMut, JobSpec, JobSpecMut};
 use skeg_schema::api::core::v1::{PodTemplateSpec, PodTemplateSpecMut};
@@ -30,7 +31,7 @@ impl Strategy for Jobs {
         }
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         let mut job = JobMut::of(object);
         let labels = job.view().spec().template().metadata().labels().value();
         if let Some(labels) = labels

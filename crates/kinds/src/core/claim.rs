@@ -2,6 +2,7 @@
 //! defaults and validation for their claim templates.
 
 use skeg_object::{Errors, Path, Time, Value, Warning, names};
+use skeg_release::Release;
 use skeg_schema::api::core::v1::{
     PersistentVolumeClaim, PersistentVolumeClaimMut, PersistentVolumeClaimSpec,
     PersistentVolumeClaimSpecMut, TypedObjectReference,
@@ -48,7 +49,7 @@ impl Strategy for PersistentVolumeClaims {
         }
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         default_claim(PersistentVolumeClaimMut::of(object));
     }
 

@@ -1,6 +1,7 @@
 //! The strategies of ConfigMaps, Secrets and ServiceAccounts.
 
 use skeg_object::{Errors, Path, Str, Time, Value, Warning, json, names};
+use skeg_release::Release;
 use skeg_schema::api::core::v1::{ConfigMap, Secret, SecretMut, ServiceAccount, ServiceAccountMut};
 use skeg_schema::{Bytes, Dict, Flag, Raw, View};
 
@@ -96,7 +97,7 @@ impl Strategy for Secrets {
         }
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         let mut secret = SecretMut::of(object);
         secret.r#type().set_if_unset("Opaque");
         if let Some(texts) = secret.string_data().take() {

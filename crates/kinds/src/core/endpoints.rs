@@ -1,6 +1,7 @@
 //! The strategy of Endpoints, the deprecated predecessor of EndpointSlices.
 
 use skeg_object::{Errors, Time, Value, Warning, names};
+use skeg_release::Release;
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{
     EndpointAddress, EndpointPort, EndpointSubset, Endpoints, EndpointsMut,
@@ -23,7 +24,7 @@ impl Strategy for EndpointLists {
         }
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         for mut subset in EndpointsMut::of(object).subsets().iter() {
             for mut port in subset.ports().iter() {
                 port.protocol().set_if_unset("TCP");

@@ -1,6 +1,7 @@
 //! The strategy of LimitRanges. The LimitRanger admission plugin applies them to pods and PVCs.
 
 use skeg_object::{Errors, Quantity, Value, names};
+use skeg_release::Release;
 use skeg_schema::api::core::v1::{LimitRange, LimitRangeItem, LimitRangeItemMut, LimitRangeMut};
 use skeg_schema::{Amount, View};
 
@@ -18,7 +19,7 @@ impl Strategy for LimitRanges {
         }
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         for item in LimitRangeMut::of(object).spec().limits().iter() {
             default_item(item);
         }

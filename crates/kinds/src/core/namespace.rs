@@ -3,6 +3,7 @@
 //! subresource.
 
 use skeg_object::{Errors, Path, Str, Time, Value, names};
+use skeg_release::Release;
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{Namespace, NamespaceMut};
 
@@ -26,7 +27,7 @@ impl Strategy for Namespaces {
         }
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         let name = Value::from(object.name());
         let mut namespace = NamespaceMut::of(object);
         if name != "" {
@@ -45,7 +46,7 @@ impl Strategy for Namespaces {
                 if !namespace.view().spec().finalizers().contains(FINALIZER) {
                     namespace.spec().finalizers().push(FINALIZER);
                 }
-                self.default(object);
+                self.default(object, write.release);
             }
             (Some(old), "finalize") => restore(object, old, "status"),
             (Some(old), _) => restore(object, old, "spec"),

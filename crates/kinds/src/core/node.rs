@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use skeg_object::{Errors, Path, Str, Time, Value, Warning, json, names, value};
+use skeg_release::Release;
 use skeg_schema::api::core::v1::{Node, NodeCondition, NodeMut, NodeSpec, NodeStatus, Taint};
 use skeg_schema::{List, Text, View};
 
@@ -29,7 +30,7 @@ impl Strategy for Nodes {
         }
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         let mut node = NodeMut::of(object);
         let mut status = node.status();
         amounts::round(status.capacity());

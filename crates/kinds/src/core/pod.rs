@@ -24,6 +24,7 @@ mod warnings;
 mod windows;
 
 use skeg_object::{Errors, Path, Str, Time, Value, Warning, value};
+use skeg_release::Release;
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{
     Container, Pod, PodMut, PodSpec, PodTemplateSpec, PodTemplateSpecMut,
@@ -118,7 +119,7 @@ impl Strategy for Pods {
         }
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         defaults::default_pod(PodMut::of(object));
     }
 

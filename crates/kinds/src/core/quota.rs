@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use skeg_object::{Errors, Path, Time, Value};
+use skeg_release::Release;
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{
     ResourceQuota, ResourceQuotaMut, ResourceQuotaSpec, ScopedResourceSelectorRequirement,
@@ -47,7 +48,7 @@ impl Strategy for ResourceQuotas {
         }
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         let mut quota = ResourceQuotaMut::of(object);
         amounts::round(quota.spec().hard());
         amounts::round(quota.status().hard());

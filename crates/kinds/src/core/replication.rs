@@ -1,6 +1,7 @@
 //! The strategy of ReplicationControllers, the predecessors of ReplicaSets.
 
 use skeg_object::{Errors, Str, Time, Value, Warning};
+use skeg_release::Release;
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{ReplicationController, ReplicationControllerMut};
 
@@ -20,7 +21,7 @@ impl Strategy for ReplicationControllers {
         }
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         let mut controller = ReplicationControllerMut::of(object);
         controller.spec().replicas().set_if_unset(1);
         if let Some(template) = controller.spec().template().existing() {

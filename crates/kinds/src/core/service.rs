@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 
 pub use addresses::{Family, validate_addresses};
 use skeg_object::{Errors, Path, Str, Time, Value, Warning, names};
+use skeg_release::Release;
 use skeg_schema::api::core::v1::{LoadBalancerIngress, Service, ServiceMut, ServiceSpec};
 use skeg_schema::{List, View};
 
@@ -69,7 +70,7 @@ impl Strategy for Services {
         }
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         let mut service = ServiceMut::of(object);
         let mut spec = service.spec();
         spec.r#type().set_if_unset("ClusterIP");

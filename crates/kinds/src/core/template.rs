@@ -1,6 +1,7 @@
 //! The strategy of PodTemplates. The rules of the template itself are in [`super::pod`].
 
 use skeg_object::{Errors, Time, Value, Warning};
+use skeg_release::Release;
 use skeg_schema::api::core::v1::{PodTemplate, PodTemplateMut};
 
 use super::pod;
@@ -17,7 +18,7 @@ impl Strategy for PodTemplates {
         }
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         pod::default_template(PodTemplateMut::of(object).template());
     }
 

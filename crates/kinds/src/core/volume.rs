@@ -1,6 +1,7 @@
 //! The strategy of PersistentVolumes. A VolumeAttachment's inline volume reuses some of its rules.
 
 use skeg_object::{Errors, Path, Time, Value, Warning, names};
+use skeg_release::Release;
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{
     NodeSelectorTerm, PersistentVolume, PersistentVolumeMut, PersistentVolumeSpec,
@@ -71,7 +72,7 @@ impl Strategy for PersistentVolumes {
         }
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         let mut volume = PersistentVolumeMut::of(object);
         volume.status().phase().set_if_unset("Pending");
         volume

@@ -2,6 +2,7 @@
 //! requests.
 
 use skeg_object::{Errors, Time, Value};
+use skeg_release::Release;
 use skeg_schema::api::flowcontrol::v1::{
     LimitedPriorityLevelConfiguration as Limited, PriorityLevelConfiguration as Level,
     PriorityLevelConfigurationMut as LevelMut, PriorityLevelConfigurationSpec as Spec,
@@ -29,7 +30,7 @@ impl Strategy for PriorityLevels {
         }
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         let mut level = LevelMut::of(object);
         let mut spec = level.spec();
         if let Some(mut exempt) = spec.exempt().existing() {

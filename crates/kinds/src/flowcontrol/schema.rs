@@ -1,6 +1,7 @@
 //! The strategy of FlowSchemas, which assign requests to a priority level.
 
 use skeg_object::{Errors, Time, Value, names};
+use skeg_release::Release;
 use skeg_schema::api::flowcontrol::v1::{
     FlowSchema, FlowSchemaMut, FlowSchemaSpec, PolicyRulesWithSubjects, Subject,
 };
@@ -33,7 +34,7 @@ impl Strategy for FlowSchemas {
         }
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         FlowSchemaMut::of(object)
             .spec()
             .matching_precedence()

@@ -1,6 +1,7 @@
 //! The strategy of IngressClasses.
 
 use skeg_object::{Errors, GroupName, Time, Value, names};
+use skeg_release::Release;
 use skeg_schema::View;
 use skeg_schema::api::networking::v1::{IngressClass, IngressClassMut};
 
@@ -18,7 +19,7 @@ impl Strategy for IngressClasses {
         }
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         if let Some(mut parameters) = IngressClassMut::of(object).spec().parameters().existing() {
             parameters.scope().set_if_unset("Cluster");
         }

@@ -2,6 +2,7 @@
 //! enforces them.
 
 use skeg_object::{Errors, Time, Value, Warning};
+use skeg_release::Release;
 use skeg_schema::View;
 use skeg_schema::api::networking::v1::{
     IPBlock, NetworkPolicy, NetworkPolicyMut, NetworkPolicyPeer, NetworkPolicyPort,
@@ -23,7 +24,7 @@ impl Strategy for NetworkPolicies {
         }
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         let mut policy = NetworkPolicyMut::of(object);
         let mut spec = policy.spec();
         for mut rule in spec.ingress().iter() {

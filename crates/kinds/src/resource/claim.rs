@@ -1,6 +1,7 @@
 //! The strategies of ResourceClaims and ResourceClaimTemplates.
 
 use skeg_object::{Errors, Time, Value};
+use skeg_release::Release;
 use skeg_schema::View;
 use skeg_schema::api::resource::v1::{
     ResourceClaim, ResourceClaimMut, ResourceClaimTemplate, ResourceClaimTemplateMut,
@@ -35,7 +36,7 @@ impl Strategy for ResourceClaims {
         }
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         let mut claim = ResourceClaimMut::of(object);
         requests::default(claim.spec().devices());
         allocation::default(claim.status());
@@ -104,7 +105,7 @@ impl Strategy for ResourceClaimTemplates {
         }
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         requests::default(ResourceClaimTemplateMut::of(object).spec().spec().devices());
     }
 

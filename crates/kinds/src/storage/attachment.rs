@@ -1,6 +1,7 @@
 //! The strategy of VolumeAttachments, which ask a CSI driver to attach a volume to a node.
 
 use skeg_object::{Errors, Time, Value, names};
+use skeg_release::Release;
 use skeg_schema::View;
 use skeg_schema::api::core::v1::PersistentVolumeSpec;
 use skeg_schema::api::storage::v1::{
@@ -32,7 +33,7 @@ impl Strategy for VolumeAttachments {
         }
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         if let Some(inline) = VolumeAttachmentMut::of(object)
             .spec()
             .source()

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use skeg_object::{Errors, Time, Value, Warning, names};
+use skeg_release::Release;
 use skeg_schema::api::core::v1::TopologySelectorTerm;
 use skeg_schema::api::storage::v1::{StorageClass, StorageClassMut, VolumeAttributesClass};
 use skeg_schema::{Dict, List, Text, View};
@@ -33,7 +34,7 @@ impl Strategy for StorageClasses {
         }
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         let mut class = StorageClassMut::of(object);
         class.reclaim_policy().set_if_unset("Delete");
         class.volume_binding_mode().set_if_unset("Immediate");

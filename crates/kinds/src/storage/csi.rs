@@ -4,6 +4,7 @@
 use std::collections::{HashMap, HashSet};
 
 use skeg_object::{Errors, Time, Value, Warning, names};
+use skeg_release::Release;
 use skeg_schema::View;
 use skeg_schema::api::storage::v1::{
     CSIDriver, CSIDriverMut, CSINode, CSINodeDriver, CSIStorageCapacity,
@@ -28,7 +29,7 @@ impl Strategy for CsiDrivers {
         }
     }
 
-    fn default(&self, object: &mut Value) {
+    fn default(&self, object: &mut Value, _release: Release) {
         let mut driver = CSIDriverMut::of(object);
         let mut spec = driver.spec();
         spec.attach_required().set_if_unset(true);

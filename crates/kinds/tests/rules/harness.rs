@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use skeg_kinds::{Rules, Write, strategy};
 use skeg_object::{Errors, Time, Value, value};
+use skeg_release::Release;
 use skeg_schema::{builtin, yaml};
 
 const CREATED: &str = "2024-01-01T00:00:00Z";
@@ -158,7 +159,7 @@ impl Subject {
                 labelled,
                 &Write {
                     old: Some(&old),
-                    ..Write::default()
+                    ..Write::create(Release::default())
                 },
             );
             let (updated, _) =
@@ -175,7 +176,7 @@ impl Subject {
             self.patched(&old, update),
             &Write {
                 old: Some(&old),
-                ..Write::default()
+                ..Write::create(Release::default())
             },
         );
         outcome
@@ -218,9 +219,12 @@ impl Subject {
     fn rules(&self) -> Rules<'static> {
         let api_version = self.object.api_version();
         let kind = self.object.kind();
-        let schema = builtin::by_kind(api_version, kind).expect("a built-in kind");
+        let schema = builtin::Scheme::of(Release::default().minor())
+            .by_kind(api_version, kind)
+            .expect("a built-in kind");
         let has_status = schema.fields().iter().any(|field| field.name == "status");
         Rules {
+            release: Release::default(),
             schema,
             strategy: strategy(api_version, kind),
             namespaced: self.namespaced,
@@ -229,7 +233,10 @@ impl Subject {
     }
 
     fn create(&self, patch: &str) -> Outcome {
-        self.enforce(self.patched(&self.object, patch), &Write::default())
+        self.enforce(
+            self.patched(&self.object, patch),
+            &Write::create(Release::default()),
+        )
     }
 
     fn update(&self, subresource: &str, patch: &str) -> Outcome {
@@ -239,7 +246,7 @@ impl Subject {
             &Write {
                 old: Some(&old),
                 subresource,
-                ..Write::default()
+                ..Write::create(Release::default())
             },
         )
     }

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use skeg_kinds::CustomStrategy;
 use skeg_object::{Status, Str, Value, join_api_version, split_api_version};
+use skeg_release::Release;
 use skeg_schema::View;
 use skeg_schema::api::apiextensions::v1::{
     CustomResourceDefinition, CustomResourceDefinitionVersion,
@@ -113,6 +114,7 @@ impl CustomKind {
 /// The Established CRDs, and the resources that they serve.
 pub(super) struct Definitions {
     store: Store,
+    release: Release,
     converter: Option<Arc<dyn Converter>>,
     by_name: BTreeMap<Str, Served>,
     /// The versions that are served, by group and version, and then by plural.
@@ -137,9 +139,14 @@ pub(super) struct CrdVersion {
 }
 
 impl Definitions {
-    pub(super) fn new(store: &Store, converter: Option<Arc<dyn Converter>>) -> Self {
+    pub(super) fn new(
+        store: &Store,
+        release: Release,
+        converter: Option<Arc<dyn Converter>>,
+    ) -> Self {
         Self {
             store: store.clone(),
+            release,
             converter,
             by_name: BTreeMap::new(),
             by_version: BTreeMap::new(),
@@ -290,6 +297,7 @@ impl Definitions {
             subresources: status.into_iter().chain(scale).collect(),
             storage_api_version: join_api_version(group, storage.name().get()),
             deprecation: deprecation(crd, version),
+            release: self.release,
             collection: self
                 .store
                 .collection(&super::custom_prefix(group, names.plural().get())),

@@ -6,14 +6,14 @@ const DEFINITIONS: &str = "/registry/apiextensions.k8s.io/customresourcedefiniti
 const SECRETS: &str = "/registry/secrets";
 
 fn decode(collection: &str, value: &[u8]) -> Result<Value, BoxError> {
-    EtcdCodec::default()
+    EtcdCodec::new(Release::default())
         .decode(collection, value)
         .map(|object| json::parse(&object.bytes()).unwrap())
 }
 
 #[test]
 fn a_key_belongs_to_a_built_in_resource_to_a_group_with_a_dot_or_to_nobody() {
-    let codec = EtcdCodec::default();
+    let codec = EtcdCodec::new(Release::default());
     for (key, collection) in [
         ("/registry/pods/a.b/c", Some("/registry/pods")),
         ("/registry/minions/a", Some("/registry/minions")),
@@ -87,7 +87,7 @@ fn a_definition_from_a_client_of_the_old_version_gets_that_version_s_defaults() 
     let webhook = value!({"clientConfig": {"url": "https://example.com"}, "conversionReviewVersions": ["v1beta1"]});
     assert_eq!(spec["conversion"]["webhook"], webhook);
 
-    let codec = EtcdCodec::default();
+    let codec = EtcdCodec::new(Release::default());
     let stored = codec
         .encode(
             DEFINITIONS,

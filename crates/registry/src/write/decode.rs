@@ -151,10 +151,13 @@ impl Call<'_> {
 
     fn set_defaults(&self, object: &mut Value) -> Result<()> {
         match self.subresource_with_own_kind() {
-            Some(endpoint) => {
-                skeg_kinds::strategy(&endpoint.api_version, &endpoint.kind).default(object)
-            }
-            None => self.resource().rules()?.strategy.default(object),
+            Some(endpoint) => skeg_kinds::strategy(&endpoint.api_version, &endpoint.kind)
+                .default(object, self.release()),
+            None => self
+                .resource()
+                .rules()?
+                .strategy
+                .default(object, self.release()),
         }
         Ok(())
     }

@@ -138,6 +138,7 @@ impl Call<'_> {
         if !self.resource().is_custom() {
             let strategy = skeg_kinds::strategy("autoscaling/v1", "Scale");
             let rules = Rules {
+                release: self.release(),
                 schema: Scale::schema(),
                 strategy,
                 namespaced: true,
@@ -147,7 +148,7 @@ impl Call<'_> {
                 Status::invalid(GroupName::new("autoscaling", "Scale"), self.name(), errors)
             };
             rules
-                .enforce(&mut scale.clone(), &Write::default())
+                .enforce(&mut scale.clone(), &Write::create(self.release()))
                 .map_err(refusal)?;
         }
         let mut rescaled = object.clone();

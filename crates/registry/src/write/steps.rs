@@ -83,7 +83,7 @@ impl Call<'_> {
         fill_system_fields(&mut object, &name);
         let write = Write {
             sent_without_labels,
-            ..Write::default()
+            ..Write::create(self.release())
         };
         self.apply_strategy(&attempt, &mut object, write).await?;
         self.validate(&attempt, Some(&object)).await?;
@@ -169,7 +169,7 @@ impl Call<'_> {
         self.check_resource_version(&mut object, live)?;
         let write = Write {
             old: Some(&live.tree),
-            ..Write::default()
+            ..Write::create(self.release())
         };
         self.apply_strategy(&attempt, &mut object, write).await?;
         skeg_patch::keep_times_if_unchanged(&live.tree, &mut object);

@@ -1,5 +1,5 @@
 //! The claims of assumed pods. Such a pod has a node in the snapshot, but is bound only after its
-//! PVCs are bound and its ResourceClaims are allocated.
+//! PVCs are bound and its ResourceClaims are allocated. Upstream calls this `AssumePod`.
 
 use skeg_client::Key;
 use skeg_object::Str;

@@ -4,7 +4,8 @@ use std::sync::LazyLock;
 
 use skeg_object::json;
 
-use super::{block, index_of};
+use super::Scheme;
+use super::scheme::{NAMES_ONLY_ITS_OWN_TYPES, index_of};
 use crate::facts::{Block, Row};
 use crate::model::{Alternative, Codec, Layout, MAX_STRUCT_FIELDS, Part};
 use crate::{Field, Link, ListType, Schema, Type};
@@ -30,9 +31,9 @@ fn plain(ty: Type) -> Schema {
     }
 }
 
-pub(super) fn structure(block: Block) -> Schema {
+pub(super) fn structure(scheme: &'static Scheme, block: Block) -> Schema {
     let mut fields = Vec::new();
-    add_fields(block, &mut fields);
+    add_fields(scheme, block, &mut fields);
     assert!(
         fields.len() <= MAX_STRUCT_FIELDS,
         "{} has too many fields",
@@ -41,9 +42,10 @@ pub(super) fn structure(block: Block) -> Schema {
     fields.shrink_to_fit();
     fields.sort_unstable_by(|a, b| a.name.cmp(&b.name));
     let mut layout = Layout {
+        scheme,
         order: vec![0; fields.len()],
         always: 0,
-        message: message(block, &fields),
+        message: message(scheme, block, &fields),
     };
     for (field, index) in fields.iter().zip(0..) {
         layout.order[usize::from(field.go.rank)] = index;
@@ -60,9 +62,9 @@ pub(super) fn structure(block: Block) -> Schema {
 }
 
 /// The parts of a struct's protobuf message, sorted by tag.
-fn message(owner: Block, fields: &[Field]) -> Vec<(u32, Part)> {
+fn message(scheme: &Scheme, owner: Block, fields: &[Field]) -> Vec<(u32, Part)> {
     let part = |row: Row| match row.word(0) {
-        "inline" => Part::Inline(message(block(row.word(2)), fields)),
+        "inline" => Part::Inline(message(scheme, scheme.block(row.word(2)), fields)),
         _ => Part::Field(fields.partition_point(|field| field.name.as_str() < row.word(1)) as u8),
     };
     let mut parts: Vec<_> = owner
@@ -73,22 +75,22 @@ fn message(owner: Block, fields: &[Field]) -> Vec<(u32, Part)> {
     parts
 }
 
-fn add_fields(owner: Block, fields: &mut Vec<Field>) {
+fn add_fields(scheme: &'static Scheme, owner: Block, fields: &mut Vec<Field>) {
     for row in owner.rows() {
         if row.word(0) == "inline" {
-            add_fields(block(row.word(2)), fields);
+            add_fields(scheme, scheme.block(row.word(2)), fields);
         } else {
-            let mut field = field(row, owner);
+            let mut field = field(scheme, row, owner);
             field.go.rank = fields.len() as u8;
             fields.push(field);
         }
     }
 }
 
-fn field(row: Row, owner: Block) -> Field {
+fn field(scheme: &'static Scheme, row: Row, owner: Block) -> Field {
     let spelling = row.word(2).trim_start_matches('*');
     let pointer = row.word(2).starts_with('*');
-    let mut field = Field::new(row.word(1), link(spelling, owner));
+    let mut field = Field::new(row.word(1), link(scheme, spelling, owner));
     field.go.pointer = pointer;
     let mut list = "";
     let mut keys = "";
@@ -123,10 +125,10 @@ fn field(row: Row, owner: Block) -> Field {
             ..plain(field.schema.ty)
         }
         .into();
-    } else if let (Some(map), Link::Builtin(_)) = (map, &field.schema) {
+    } else if let (Some(map), Link::Builtin(..)) = (map, &field.schema) {
         field.schema = Schema {
             atomic: map == "atomic",
-            ..structure(block(spelling))
+            ..structure(scheme, scheme.block(spelling))
         }
         .into();
     } else if let Link::Owned(schema) = &mut field.schema {
@@ -146,13 +148,13 @@ fn field(row: Row, owner: Block) -> Field {
 
 /// The schema of a type as the facts table spells it. This never follows a link to a struct, which
 /// may be the one that is being built.
-fn link(spelling: &str, owner: Block) -> Link {
+fn link(scheme: &'static Scheme, spelling: &str, owner: Block) -> Link {
     static SHARED: LazyLock<[Schema; SCALARS.len()]> =
         LazyLock::new(|| SCALARS.map(|(_, ty)| plain(ty)));
     if let Some(at) = SCALARS.iter().position(|scalar| scalar.0 == spelling) {
         return Link::Shared(&SHARED[at]);
     }
-    let child = |spelling| link(spelling, owner);
+    let child = |spelling| link(scheme, spelling, owner);
     let any = |codec| Schema {
         codec,
         atomic: true,
@@ -180,9 +182,8 @@ fn link(spelling: &str, owner: Block) -> Link {
         ("JSONSchemaPropsOrArray", _) => schema_or(Alternative::List(list(owner.name()).into())),
         ("JSONSchemaPropsOrStringArray", _) => schema_or(Alternative::List(list("string").into())),
         _ => {
-            return Link::Builtin(
-                index_of(spelling).expect("the table describes every type that it names"),
-            );
+            let index = index_of(spelling).expect(NAMES_ONLY_ITS_OWN_TYPES);
+            return Link::Builtin(scheme, index);
         }
     })
 }

@@ -1,15 +1,15 @@
 //! The built-in resources, as upstream's discovery API lists them. The registry builds its catalog
 //! from these.
 
-use std::sync::LazyLock;
-
 use skeg_object::split_api_version;
+use skeg_release::{Feature, Release};
 
+use super::Scheme;
 use crate::Schema;
-use crate::facts::{self, Block, Row};
+use crate::facts::{Block, Row};
 
 /// One version of a built-in resource.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Resource {
     /// The group and version, such as `apps/v1`.
     pub api_version: &'static str,
@@ -36,12 +36,18 @@ pub struct Resource {
     pub returns_deleted: bool,
     /// How it is stored, or `None` for a resource that is never stored, such as a review.
     pub storage: Option<Storage>,
+    /// Whether it is served unless `--runtime-config` says otherwise.
+    pub is_on_by_default: bool,
+    /// The feature gate that must also be on for it to be served.
+    pub gate: Option<Feature>,
+    /// When this version of it is deprecated, if that is planned.
+    pub deprecation: Option<Deprecation>,
     /// Its subresources.
     pub subresources: Vec<Subresource>,
 }
 
 /// Where and how upstream keeps a resource in etcd.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Storage {
     /// The prefix of its keys, such as `/registry/minions`.
     pub prefix: &'static str,
@@ -49,8 +55,19 @@ pub struct Storage {
     pub api_version: &'static str,
 }
 
+/// The planned end of an alpha or beta version of a resource. Releases are given as the 35 of 1.35.
+#[derive(Clone, Copy, Debug)]
+pub struct Deprecation {
+    /// The first release in which it is deprecated.
+    pub since: u8,
+    /// The first release that does not serve it.
+    pub removed: u8,
+    /// The API version and the kind to use in its place.
+    pub replacement: Option<(&'static str, &'static str)>,
+}
+
 /// A subresource, such as `status`.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Subresource {
     /// The last segment of its URL.
     pub name: &'static str,
@@ -60,22 +77,63 @@ pub struct Subresource {
     pub kind: &'static str,
     /// The verbs that it supports.
     pub verbs: Vec<&'static str>,
+    /// The feature gate that must be on for it to be served.
+    pub gate: Option<Feature>,
 }
 
 impl Resource {
-    /// The schema of the resource's kind.
+    /// The warning that every request gets in `release`, if this version is deprecated by then.
+    pub fn deprecation_warning(&self, release: Release) -> Option<String> {
+        let Deprecation {
+            since,
+            removed,
+            replacement,
+        } = self.deprecation?;
+        if release.emulated().number() < since {
+            return None;
+        }
+        let mut warning = format!(
+            "{} {} is deprecated in v1.{since}+, unavailable in v1.{removed}+",
+            self.api_version, self.kind
+        );
+        if let Some((api_version, kind)) = replacement {
+            warning += &format!("; use {api_version} {kind}");
+        }
+        Some(warning)
+    }
+
+    /// The schema of the resource's kind, with the fields of all releases.
     pub fn schema(&self) -> &'static Schema {
         super::by_kind(self.api_version, self.kind)
             .expect("the table describes the kind of every resource")
     }
 }
 
-/// Every built-in resource, in the order of discovery: the core group first, and a group's
-/// preferred version before its others.
-pub fn resources() -> &'static [Resource] {
-    static RESOURCES: LazyLock<Vec<Resource>> =
-        LazyLock::new(|| facts::blocks("resource").map(resource).collect());
-    &RESOURCES
+/// The resources that a release serves, in the order of discovery, each with only those
+/// subresources that it serves.
+pub fn served(release: Release) -> impl Iterator<Item = Resource> {
+    let is_open = move |gate: Option<Feature>| gate.is_none_or(|gate| release.is_enabled(gate));
+    let is_served = move |resource: &&Resource| {
+        let setting = release
+            .runtime_config()
+            .setting_for(resource.api_version, resource.plural);
+        // A server cannot emulate a version that it has dropped.
+        let still_exists = || {
+            let mut own = Scheme::of(release.minor()).resources().iter();
+            own.any(|own| own.api_version == resource.api_version && own.plural == resource.plural)
+        };
+        setting.unwrap_or(resource.is_on_by_default)
+            && is_open(resource.gate)
+            && (release.emulated() == release.minor() || still_exists())
+    };
+    let resources = Scheme::of(release.emulated()).resources();
+    resources.iter().filter(is_served).map(move |resource| {
+        let mut resource = resource.clone();
+        resource
+            .subresources
+            .retain(|subresource| is_open(subresource.gate));
+        resource
+    })
 }
 
 fn list(row: Row, key: &str) -> Vec<&'static str> {
@@ -85,7 +143,8 @@ fn list(row: Row, key: &str) -> Vec<&'static str> {
         .collect()
 }
 
-fn resource(block: Block) -> Resource {
+/// Reads a resource from its rows in the facts table.
+pub(super) fn read(block: Block) -> Resource {
     let row = block.head;
     let (group, version) = split_api_version(row.word(2));
     let storage = || {
@@ -94,11 +153,19 @@ fn resource(block: Block) -> Resource {
             api_version: row.get("stored")?,
         })
     };
+    let deprecation = || {
+        Some(Deprecation {
+            since: row.get("deprecated")?.parse().ok()?,
+            removed: row.get("removed")?.parse().ok()?,
+            replacement: row.get("replacement").and_then(|pair| pair.split_once(',')),
+        })
+    };
     let subresource = |row: Row| Subresource {
         name: row.word(1),
         api_version: row.word(2),
         kind: row.word(3),
         verbs: list(row, "verbs"),
+        gate: row.get("gate").and_then(Feature::named),
     };
     Resource {
         api_version: row.word(2),
@@ -113,6 +180,9 @@ fn resource(block: Block) -> Resource {
         categories: list(row, "categories"),
         returns_deleted: row.has("returns-deleted"),
         storage: storage(),
+        deprecation: deprecation(),
+        is_on_by_default: !row.has("off"),
+        gate: row.get("gate").and_then(Feature::named),
         subresources: block.rows().map(subresource).collect(),
     }
 }

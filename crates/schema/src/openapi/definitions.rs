@@ -6,9 +6,9 @@ use std::sync::LazyLock;
 use skeg_object::{Value, json, value};
 
 use super::{Dialect, Document, KIND_EXTENSION, group_version_kind};
-use crate::builtin;
+use crate::builtin::Scheme;
 use crate::custom::int_or_string;
-use crate::facts::{self, Block, Row};
+use crate::facts::{self, Block, Row, Scope};
 
 const META: &str = "io.k8s.apimachinery.pkg.apis.meta.v1";
 
@@ -21,13 +21,22 @@ fn description(name: &str, field: &str) -> Option<Value> {
             .filter_map(|line| line.split_once('\t'))
             .collect()
     });
-    json::parse(LINES.get(format!("{name} {field}").as_str())?.as_bytes()).ok()
+    let find = |name: &str| LINES.get(format!("{name} {field}").as_str());
+    // Only a kind's most mature version has descriptions, which its others share.
+    let in_other_version = || {
+        let (package, own) = name.rsplit_once('.')?;
+        let (group, _) = package.rsplit_once('.')?;
+        ["v1", "v1beta1"]
+            .iter()
+            .find_map(|version| find(&format!("{group}.{version}.{own}")))
+    };
+    json::parse(find(name).or_else(in_other_version)?.as_bytes()).ok()
 }
 
 /// What OpenAPI calls the struct that the facts table calls `name`.
 fn published_name(name: &str) -> String {
     static PREFIXES: LazyLock<HashMap<&str, &str>> = LazyLock::new(|| {
-        facts::blocks("package")
+        facts::blocks("package", Scope::Union)
             .map(|block| (block.name(), block.head.word(2)))
             .collect()
     });
@@ -40,10 +49,10 @@ fn literal(text: &str) -> Value {
 }
 
 /// The rows of a struct's fields, with those of the structs that it inlines.
-pub(super) fn field_rows(block: Block) -> Vec<Row> {
+pub(super) fn field_rows(scheme: &Scheme, block: Block) -> Vec<Row> {
     let flatten = |row: Row| {
         if row.word(0) == "inline" {
-            field_rows(builtin::block(row.word(2)))
+            field_rows(scheme, scheme.block(row.word(2)))
         } else {
             vec![row]
         }
@@ -63,7 +72,7 @@ impl Document {
             // Insert a placeholder first, since some types contain themselves.
             self.definitions.insert(name.clone(), Value::Null);
             let mut definition =
-                opaque.unwrap_or_else(|| self.structure(builtin::block(spelling), &name));
+                opaque.unwrap_or_else(|| self.structure(self.scheme.block(spelling), &name));
             if let Some(text) = description(&name, "") {
                 definition.set("description", text);
             }
@@ -112,7 +121,7 @@ impl Document {
 
     fn structure(&mut self, block: Block, name: &str) -> Value {
         let kind = name.rsplit('.').next().unwrap_or_default();
-        let rows = field_rows(block);
+        let rows = field_rows(self.scheme, block);
         let item_kind = kind
             .strip_suffix("List")
             .filter(|_| rows.iter().any(|row| row.word(1) == "items"));

@@ -4,7 +4,7 @@ use skeg_object::{Map, Value, split_api_version, value};
 
 use super::definitions::{field_rows, scalar};
 use super::{Dialect, Document, KIND_EXTENSION, ResourceDefinition, Served, group_version_kind};
-use crate::builtin::{self, Subresource};
+use crate::builtin::Subresource;
 
 const MEDIA_TYPES: [&str; 3] = [
     "application/json",
@@ -92,7 +92,9 @@ impl Route<'_> {
 
 impl Document {
     fn kind(&mut self, api_version: &str, kind: &str) -> Option<Value> {
-        builtin::by_kind(api_version, kind).map(|schema| self.builtin(schema.name))
+        self.scheme
+            .by_kind(api_version, kind)
+            .map(|schema| self.builtin(schema.name))
     }
 
     pub(super) fn add_resource(&mut self, resource: &Served<'_>) {
@@ -233,12 +235,13 @@ impl Document {
             api_version,
             kind,
             verbs,
+            ..
         } = subresource;
         let mut route = item.with(
             format!("{}/{name}", item.path),
             format!("{}{}", item.noun, capitalized(name)),
         );
-        let schema = builtin::by_kind(api_version, kind);
+        let schema = self.scheme.by_kind(api_version, kind);
         if let Some(options) = schema.filter(|_| kind.ends_with("Options")) {
             route.kind = group_version_kind(api_version, kind);
             return self.add_connect(&route, verbs, options.name);
@@ -411,7 +414,7 @@ impl Document {
         let rows = operation
             .options
             .iter()
-            .flat_map(|name| field_rows(builtin::block(name)));
+            .flat_map(|name| field_rows(self.scheme, self.scheme.block(name)));
         let typed = rows.filter_map(|row| {
             let schema = scalar(
                 row.word(2)

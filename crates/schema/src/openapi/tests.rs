@@ -1,12 +1,17 @@
 //! Tests of the OpenAPI documents.
 
 use skeg_object::{Value, value};
+use skeg_release::Minor;
 
 use super::{Served, v2, v2_protobuf, v3};
 use crate::{builtin, yaml};
 
 fn all_builtin() -> Vec<Served<'static>> {
-    builtin::resources().iter().map(Served::builtin).collect()
+    builtin::Scheme::of(Minor::NEWEST)
+        .resources()
+        .iter()
+        .map(Served::builtin)
+        .collect()
 }
 
 fn widgets() -> Value {
@@ -45,10 +50,10 @@ fn every_reference_leads_to_a_definition() {
     let definition = widgets();
     let custom: Vec<_> = Served::custom(&definition).collect();
     for document in [
-        v2(&all_builtin(), ""),
-        v3(&all_builtin(), ""),
-        v2(&custom, ""),
-        v3(&custom, ""),
+        v2(&all_builtin(), Minor::NEWEST),
+        v3(&all_builtin(), Minor::NEWEST),
+        v2(&custom, Minor::NEWEST),
+        v3(&custom, Minor::NEWEST),
     ] {
         let mut found = Vec::new();
         references(&document, &mut found);
@@ -66,7 +71,7 @@ fn every_reference_leads_to_a_definition() {
 
 #[test]
 fn every_built_in_type_is_described() {
-    for (name, definition) in v2(&all_builtin(), "")["definitions"].entries() {
+    for (name, definition) in v2(&all_builtin(), Minor::NEWEST)["definitions"].entries() {
         assert!(
             !definition["description"].text().is_empty(),
             "add the kind of {name} to build/descriptions.rs"
@@ -76,7 +81,7 @@ fn every_built_in_type_is_described() {
 
 #[test]
 fn a_patch_operation_has_what_kubectl_looks_for() {
-    let document = v3(&all_builtin(), "");
+    let document = v3(&all_builtin(), Minor::NEWEST);
     let patch =
         &document["paths"]["/apis/apps/v1/namespaces/{namespace}/deployments/{name}"]["patch"];
     assert_eq!(
@@ -104,8 +109,8 @@ fn version_2_of_a_custom_kind_demands_no_more_than_it_can_say() {
     let definition = widgets();
     let served: Vec<_> = Served::custom(&definition).collect();
     assert_eq!(served.len(), 1);
-    let old = v2(&served, "");
-    let new = v3(&served, "");
+    let old = v2(&served, Minor::NEWEST);
+    let new = v3(&served, Minor::NEWEST);
     let old = &old["definitions"]["com.example.a.v1.Widget"];
     let new = &new["components"]["schemas"]["com.example.a.v1.Widget"];
     assert_eq!(

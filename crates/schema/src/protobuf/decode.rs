@@ -61,7 +61,10 @@ impl Decoder {
         let [api_version, kind] = Reader(bytes(type_meta)?).numbered()?;
         let api_version = text(api_version)?;
         let kind = text(kind)?;
-        let schema = builtin::by_kind(&api_version, &kind)
+        // An etcd may hold a version that the expected release no longer has.
+        let schema = expected
+            .and_then(|expected| expected.scheme()?.by_kind(&api_version, &kind))
+            .or_else(|| builtin::by_kind(&api_version, &kind))
             .or(expected)
             .ok_or(Error::Content("an unknown kind"))?;
         let mut object = self.canonical(schema, bytes(message)?, depth)?;

@@ -84,11 +84,6 @@ impl<'a, T: Writable> Slot<'a, T> {
         self.parent.set(self.name, value);
     }
 
-    /// The former name of [`Self::set_if_unset`].
-    pub fn or(self, default: impl Into<Value>) {
-        self.set_if_unset(default);
-    }
-
     /// Gives the field a default: sets it only if it is unset.
     pub fn set_if_unset(self, default: impl Into<Value>) {
         if !self.is_set() {

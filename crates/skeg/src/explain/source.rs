@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use skeg_cluster::SchedulerProfile;
 use skeg_explain::{ClusterSource, Motion, Replica};
+use skeg_release::Minor;
 use tempfile::TempDir;
 
 use crate::copy::{Overrides, copy_of};
@@ -25,6 +26,9 @@ pub(crate) struct SourceFlags {
     /// The namespace for objects that name none [default: the context's]
     #[arg(short, long, value_name = "NAME")]
     namespace: Option<String>,
+    /// The version of Kubernetes by whose rules to judge [default: the cluster's own]
+    #[arg(long, value_name = "VERSION", env = "SKEG_KUBERNETES_VERSION")]
+    kubernetes_version: Option<Minor>,
     /// Which scheduler the cluster has; they treat cordoned nodes differently [default: skeg for a
     /// Skeg cluster, otherwise upstream]
     #[arg(long, value_name = "skeg|upstream")]
@@ -66,7 +70,8 @@ impl SourceFlags {
         motion: Motion,
     ) -> Result<(Replica, TempDir)> {
         let NoFlags { defaults } = crate::flags::parse(["skeg".into()])?;
-        let (config, folder) = defaults.throwaway()?;
+        let (mut config, folder) = defaults.throwaway()?;
+        config.release.minor = self.kubernetes_version;
         let overrides = Overrides {
             namespace: self.namespace.as_deref(),
             scheduler_profile: self.scheduler_profile,

@@ -6,9 +6,9 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use skeg_cluster::{AdmissionPlugins, Ranges, RegistryConfig, TolerationSeconds};
 
+use super::Defaults;
 use super::durations::duration_or_zero;
 use super::ranges::{self, IpRanges};
-use super::{Defaults, gates};
 
 #[derive(clap::Args)]
 pub(super) struct ApiFlags {
@@ -42,19 +42,10 @@ pub(super) struct ApiFlags {
     /// A watch that names no timeout ends after between this many seconds and twice as many
     #[arg(long, value_name = "SECONDS", default_value_t = 1800)]
     min_request_timeout: u32,
-    /// Feature gates cannot be changed; a setting is accepted only if it is the default of 1.34
-    #[arg(long, value_name = "GATE=BOOL", value_delimiter = ',')]
-    feature_gates: Vec<String>,
-    /// The served APIs cannot be changed; a setting is accepted only if it is the default of 1.34
-    #[arg(long, value_name = "API=BOOL", value_delimiter = ',')]
-    runtime_config: Vec<String>,
 }
 
 impl ApiFlags {
-    /// Also checks `--feature-gates` and `--runtime-config`.
-    pub(super) fn registry(&self, defaults: Defaults) -> Result<RegistryConfig> {
-        gates::check_gates(&self.feature_gates)?;
-        gates::check_apis(&self.runtime_config)?;
+    pub(super) fn registry(&self, defaults: Defaults) -> RegistryConfig {
         let mut config = RegistryConfig {
             event_time_to_live: Some(self.event_ttl).filter(|time| !time.is_zero()),
             watch_seconds: self.min_request_timeout.into(),
@@ -63,7 +54,7 @@ impl ApiFlags {
         config.settings.allow_privileged = self
             .allow_privileged
             .unwrap_or(defaults != Defaults::ApiServer);
-        Ok(config)
+        config
     }
 
     pub(super) fn service_ranges(&self, defaults: Defaults) -> Result<Ranges> {

@@ -94,11 +94,11 @@ fn objects(registry: &Registry) -> Vec<Value> {
     let mut objects = Vec::new();
     for resource in resources.filter(|resource| is_compared(&resource.group, &resource.kind)) {
         let records = resource.collection().snapshot();
-        objects.extend(
-            records
-                .iter()
-                .map(|record| Object::from(&**record).content().unwrap()),
-        );
+        objects.extend(records.iter().map(|record| {
+            Object::from(&**record)
+                .tree_without_managed_fields()
+                .unwrap()
+        }));
     }
     objects
 }

@@ -24,6 +24,7 @@ mod limits;
 mod load;
 mod output;
 mod reading;
+mod releases;
 mod reviewers;
 mod rollouts;
 mod script;

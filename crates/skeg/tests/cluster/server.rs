@@ -90,6 +90,24 @@ impl Server {
         signal(&mut self.child, with)
     }
 
+    /// Stops the server, and starts it again with other flags. Returns what it printed if it refuses
+    /// to start.
+    pub(crate) fn restart_with(&mut self, flags: &[&str]) -> Result<(), String> {
+        self.child.kill().and_then(|()| self.child.wait()).unwrap();
+        self.flags = flags.iter().map(|&flag| flag.to_owned()).collect();
+        let mut command = up(self.folder.path(), flags);
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        self.child = command.spawn().unwrap();
+        self.announcement = first_line(&mut self.child);
+        let log = self.child.stderr.take().unwrap();
+        if self.announcement.is_empty() {
+            return Err(std::io::read_to_string(log).unwrap());
+        }
+        // A server whose log nobody reads would stall.
+        std::thread::spawn(move || std::io::read_to_string(log));
+        Ok(())
+    }
+
     /// Starts the server again after [`Self::stop`], on another port.
     pub(crate) fn resume(&mut self) {
         (self.child, self.announcement) = launch(

@@ -17,7 +17,12 @@ const SECRETS: &str = "/api/v1/namespaces/default/secrets";
 const KEYS: &str = "--encryption-provider-config";
 
 /// Returns standard output if the command succeeds, and standard error if it fails.
-fn snapshot(verb: &str, file: &Path, folder: &Path, flags: &[&str]) -> Result<String, String> {
+pub(crate) fn snapshot(
+    verb: &str,
+    file: &Path,
+    folder: &Path,
+    flags: &[&str],
+) -> Result<String, String> {
     let output = skeg()
         .args(["snapshot", verb])
         .arg(file)
@@ -39,13 +44,13 @@ fn revision(object: &Value) -> u64 {
     object.resource_version().parse().unwrap()
 }
 
-fn format_1(name: &str) -> PathBuf {
+pub(crate) fn format_1(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
         .join("tests/format-1")
         .join(name)
 }
 
-fn unpack(name: &str, folder: &Path) -> PathBuf {
+pub(crate) fn unpack(name: &str, folder: &Path) -> PathBuf {
     let mut packed = flate2::read::GzDecoder::new(
         File::open(format_1(name).with_added_extension("gz")).unwrap(),
     );

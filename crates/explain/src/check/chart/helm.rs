@@ -16,7 +16,6 @@ use crate::check::apply::Applier;
 use crate::isolation::isolated;
 use crate::manifests::{self, Document};
 use crate::report::{Code, Finding, Location, shell_quoted};
-use crate::source::OWN_MINOR;
 use crate::world::World;
 use crate::{Manifest, Replica};
 
@@ -271,7 +270,7 @@ async fn template(
     arguments: &[&str],
     values: &str,
 ) -> Result<String> {
-    if replica.source.minor == OWN_MINOR {
+    if replica.source.minor == replica.registry().release().minor().number() {
         let mut connected = [arguments, &["--dry-run=server"]].concat();
         if is_helm_3 {
             connected.push("--validate");

@@ -1,0 +1,62 @@
+//! Tells the user of the feature gates that Skeg accepts without having the behaviour behind them.
+//!
+//! Skeg has all that its oldest version does by default. A gate that differs from that is reported,
+//! unless `support.txt` lists it. So a gate of a new release cannot go unnoticed.
+
+use itertools::Itertools;
+use skeg_release::{Feature, Minor, Release};
+
+const SUPPORT: &str = include_str!("support.txt");
+
+/// The names in `support.txt`.
+fn supported() -> impl Iterator<Item = &'static str> {
+    SUPPORT
+        .lines()
+        .filter(|line| !line.is_empty() && !line.starts_with('#'))
+}
+
+/// The gates whose setting in `release` Skeg does not follow.
+fn unbuilt(release: Release) -> Vec<Feature> {
+    let baseline = Release::of(Minor::OLDEST);
+    Feature::all()
+        .filter(|&feature| release.is_enabled(feature) != baseline.is_enabled(feature))
+        .filter(|feature| !supported().contains(&feature.name()))
+        .collect()
+}
+
+/// Logs one warning that names them all, if there are any.
+pub(crate) fn warn_of_unbuilt_features(release: Release) {
+    let setting = |feature: Feature| format!("{}={}", feature.name(), release.is_enabled(feature));
+    let settings = unbuilt(release).into_iter().map(setting).join(", ");
+    if !settings.is_empty() {
+        tracing::warn!(
+            "Skeg does not have all the behaviour behind these feature gates of Kubernetes {}: \
+             {settings}",
+            release.emulated()
+        );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_list_names_only_gates_and_each_once() {
+        for name in supported() {
+            assert!(Feature::named(name).is_some(), "{name} is no feature gate");
+        }
+        assert_eq!(supported().duplicates().next(), None);
+    }
+
+    #[test]
+    fn a_gate_whose_behaviour_is_missing_is_reported() {
+        let choices = skeg_release::Choices {
+            feature_gates: vec![("CBORServingAndStorage".to_owned(), true)],
+            ..Default::default()
+        };
+        let release = Release::new(Minor::OLDEST, &choices).unwrap();
+        assert_eq!(unbuilt(release), [Feature::CBORServingAndStorage]);
+        assert_eq!(unbuilt(Release::of(Minor::OLDEST)), []);
+    }
+}
