@@ -100,6 +100,7 @@ func main() {
 	case "types":
 		types := newTypes()
 		printResources(server, types)
+		types.readKinds(server)
 		for _, envelope := range envelopes {
 			types.addKind(reflect.TypeOf(envelope), false)
 		}

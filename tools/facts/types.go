@@ -60,6 +60,18 @@ func (t *types) readOpenAPI(server reference, root string) map[string]pathItem {
 	return document.Paths
 }
 
+// readKinds takes the versions in which each type is published from OpenAPI v2. A document of v3 may name only its own.
+func (t *types) readKinds(server reference) {
+	var document struct{ Definitions map[string]definition }
+	server.get("/openapi/v2", &document)
+	for name, own := range t.definitions {
+		if shared, found := document.Definitions[name]; found {
+			own.Kinds = shared.Kinds
+			t.definitions[name] = own
+		}
+	}
+}
+
 // ownCodec names the structs that marshal themselves.
 var ownCodec = []string{
 	"Time", "MicroTime", "Quantity", "IntOrString", "RawExtension", "FieldsV1",

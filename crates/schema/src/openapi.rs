@@ -8,7 +8,7 @@ mod paths;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use gnostic::v2_protobuf;
 use skeg_object::{Map, Value, join_api_version, split_api_version, value};
@@ -130,7 +130,10 @@ enum Dialect {
 /// A document under construction. A built-in type is defined when it is first referred to.
 struct Document {
     dialect: Dialect,
+    minor: Minor,
     scheme: &'static Scheme,
+    /// The group versions of the resources that it describes.
+    api_versions: BTreeSet<String>,
     paths: BTreeMap<String, Value>,
     definitions: BTreeMap<String, Value>,
 }
@@ -139,7 +142,12 @@ impl Document {
     fn build(dialect: Dialect, minor: Minor, resources: &[Served<'_>]) -> (Map, Map) {
         let mut document = Self {
             dialect,
+            minor,
             scheme: Scheme::of(minor),
+            api_versions: resources
+                .iter()
+                .map(|served| served.api_version.clone())
+                .collect(),
             paths: BTreeMap::new(),
             definitions: BTreeMap::new(),
         };

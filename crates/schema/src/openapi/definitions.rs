@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use skeg_object::{Value, json, value};
+use skeg_release::Minor;
 
 use super::{Dialect, Document, KIND_EXTENSION, group_version_kind};
 use crate::builtin::Scheme;
@@ -150,18 +151,25 @@ impl Document {
             match key {
                 "map" => definition.set("x-kubernetes-map-type", value),
                 "unions" => definition.set("x-kubernetes-unions", literal(value)),
-                "published" => definition.set(
-                    KIND_EXTENSION,
-                    Value::from_iter(
-                        value
-                            .split(',')
-                            .map(|version| group_version_kind(version, kind)),
-                    ),
-                ),
+                "published" => definition.set(KIND_EXTENSION, self.published_kinds(value, kind)),
                 _ => {}
             }
         }
         definition
+    }
+
+    /// The group versions in which a kind exists. `DeleteOptions` and `WatchEvent` are in all of
+    /// them, and since 1.36 a document of OpenAPI v3 names only the core group and its own.
+    fn published_kinds(&self, api_versions: &str, kind: &str) -> Value {
+        let is_narrowed =
+            self.dialect == Dialect::V3 && self.minor >= Minor::V1_36 && api_versions.contains(',');
+        api_versions
+            .split(',')
+            .filter(|&version| {
+                !is_narrowed || version == "v1" || self.api_versions.contains(version)
+            })
+            .map(|version| group_version_kind(version, kind))
+            .collect()
     }
 
     fn property(&mut self, row: Row) -> Value {
@@ -211,11 +219,15 @@ impl Document {
             return schema;
         };
         let mut member = self.member(inner, choices);
-        self.default_struct(inner, &mut member);
-        match inner {
-            "string" if self.dialect == Dialect::V3 => member.set("default", ""),
-            "int32" | "int64" if self.dialect == Dialect::V3 => member.set("default", 0),
-            _ => {}
+        // Until 1.36, OpenAPI v3 gives the members of a list or map their zero value as a default.
+        if self.dialect == Dialect::V3 && self.minor <= Minor::V1_36 {
+            self.default_struct(inner, &mut member);
+            match inner {
+                "string" => member.set("default", ""),
+                "int32" | "int64" => member.set("default", 0),
+                "bool" => member.set("default", false),
+                _ => {}
+            }
         }
         if container == "map" {
             value!({"type": "object", "additionalProperties": member})
