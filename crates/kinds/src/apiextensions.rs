@@ -109,7 +109,7 @@ impl Strategy for CustomResourceDefinitions {
             "cannot set to true, set x-kubernetes-preserve-unknown-fields to true in \
              spec.versions[*].schema instead",
         );
-        versions::validate(definition, old, errors);
+        versions::validate(definition, old, write.release, errors);
         conversion::validate(spec, errors);
         approval::validate(object, write.old, errors);
 

@@ -1,6 +1,7 @@
 //! The strategy of Leases, in the `coordination.k8s.io` group.
 
 use skeg_object::{Errors, Time, Value};
+use skeg_release::Feature;
 use skeg_schema::api::coordination::v1::Lease;
 
 use crate::check::Check;
@@ -10,8 +11,13 @@ use crate::{Strategy, Traits, Write};
 
 /// The fields of the `CoordinatedLeaderElection` feature gate. They are two entries because an
 /// update keeps each field only if the stored Lease has that same field.
-const COORDINATED_LEADER_ELECTION: [Gate; 2] =
-    [Gate(&["spec.strategy"]), Gate(&["spec.preferredHolder"])];
+const COORDINATED_LEADER_ELECTION: [Gate; 2] = [
+    Gate(Feature::CoordinatedLeaderElection, &["spec.strategy"]),
+    Gate(
+        Feature::CoordinatedLeaderElection,
+        &["spec.preferredHolder"],
+    ),
+];
 
 pub(crate) struct Leases;
 
@@ -27,7 +33,7 @@ impl Strategy for Leases {
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
         for gate in COORDINATED_LEADER_ELECTION {
-            gate.drop_disabled_fields(object, write.old);
+            gate.drop_disabled_fields(object, write.old, write.release);
         }
     }
 

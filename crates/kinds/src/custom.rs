@@ -185,6 +185,7 @@ fn column(definition: CustomResourceColumnDefinition<'_>) -> Option<(Column, Jso
         kind: definition.r#type().get().to_owned().into(),
         format: definition.format().get().to_owned().into(),
         priority: definition.priority().get(),
+        releases: crate::Releases::All,
     };
     Some((column, JsonPath::parse(path)?))
 }
@@ -259,7 +260,7 @@ impl Strategy for CustomStrategy {
                 value,
                 write.old.and_then(part),
                 &path,
-                metadata::validate_embedded,
+                metadata::embedded_rule(write.release),
             ));
         }
         self.validate_scale(object, write, errors);

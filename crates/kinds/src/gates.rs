@@ -5,29 +5,50 @@
 //! what it stored.
 
 use skeg_object::Value;
+use skeg_release::{Feature, Release};
 
-/// The fields behind one feature gate. In their paths, `*` stands for every item of a list or entry
-/// of a map.
+/// A feature gate and the fields behind it. In their paths, `*` stands for every item of a list or
+/// entry of a map.
 #[derive(Clone, Copy)]
-pub(crate) struct Gate(pub &'static [&'static str]);
+pub(crate) struct Gate(pub Feature, pub &'static [&'static str]);
 
 impl Gate {
     /// Whether `object` sets any of the gate's fields.
     pub(crate) fn is_used_by(self, object: &Value) -> bool {
-        self.0.iter().any(|path| has_field(object, path))
+        has_any_field(object, self.1)
     }
 
-    /// Drops the gate's fields from `object`, unless `old` sets one of them. Returns whether any
-    /// field was dropped.
-    pub(crate) fn drop_disabled_fields(self, object: &mut Value, old: Option<&Value>) -> bool {
-        if !self.is_used_by(object) || old.is_some_and(|old| self.is_used_by(old)) {
-            return false;
-        }
-        for path in self.0 {
-            remove_field(object, path);
-        }
-        true
+    /// Whether a write may use the gate's fields: the gate is on, or `old` sets one of them.
+    pub(crate) fn allows(self, old: Option<&Value>, release: Release) -> bool {
+        release.is_enabled(self.0) || old.is_some_and(|old| self.is_used_by(old))
     }
+
+    /// Drops the gate's fields from `object`, unless the gate [allows](Self::allows) them. Returns
+    /// whether any field was dropped.
+    pub(crate) fn drop_disabled_fields(
+        self,
+        object: &mut Value,
+        old: Option<&Value>,
+        release: Release,
+    ) -> bool {
+        !release.is_enabled(self.0) && drop_unless_stored(self.1, object, old)
+    }
+}
+
+/// Drops the fields at `paths` from `object`, unless `old` sets one of them. Returns whether any
+/// field was dropped.
+pub(crate) fn drop_unless_stored(paths: &[&str], object: &mut Value, old: Option<&Value>) -> bool {
+    if !has_any_field(object, paths) || old.is_some_and(|old| has_any_field(old, paths)) {
+        return false;
+    }
+    for path in paths {
+        remove_field(object, path);
+    }
+    true
+}
+
+fn has_any_field(value: &Value, paths: &[&str]) -> bool {
+    paths.iter().any(|path| has_field(value, path))
 }
 
 fn has_field(value: &Value, path: &str) -> bool {

@@ -55,7 +55,7 @@ pub use metadata::{MAX_MANAGER_LENGTH, validate_labels_and_annotations, validate
 pub use rules::Rules;
 use skeg_object::{Value, split_api_version};
 pub use strategy::{Decorator, Dependents, Ownable, ScalePaths, Settings, Strategy, Traits, Write};
-pub use table::{Column, Row};
+pub use table::{Column, Releases, Row};
 
 /// The strategy of a kind that has no rules of its own.
 struct Plain;

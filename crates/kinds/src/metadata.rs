@@ -4,14 +4,15 @@
 use std::collections::HashSet;
 
 use skeg_object::{Errors, Path, Value, Warning, names, split_api_version};
+use skeg_release::{Minor, Release};
 use skeg_schema::api::meta::v1::{
     ManagedFieldsEntry, ObjectMeta, OwnerReference, PartialObjectMetadata,
 };
 use skeg_schema::{Dict, List, Text, View};
 
-use crate::Traits;
 use crate::check::Check;
 use crate::strategy::restore;
+use crate::{Traits, Write};
 
 /// The finalizers that tell the garbage collector a deleted object's propagation policy.
 pub(crate) const ORPHAN: &str = "orphan";
@@ -58,17 +59,17 @@ pub(crate) fn reset_for_status(object: &mut Value, old: &Value) {
 
 pub(crate) fn validate(
     object: &Value,
-    old: Option<&Value>,
+    write: &Write<'_>,
     namespaced: bool,
     traits: &Traits,
     errors: &mut Errors,
 ) {
     let metadata = PartialObjectMetadata::of(object).metadata();
-    match old {
+    match write.old {
         None => validate_identity(metadata, namespaced, traits.name, errors),
         Some(old) => validate_update(metadata, PartialObjectMetadata::of(old).metadata(), errors),
     }
-    validate_content(metadata, errors);
+    validate_content(metadata, write.release.minor(), errors);
     if traits.qualified_finalizers {
         let unqualified = metadata
             .finalizers()
@@ -78,26 +79,35 @@ pub(crate) fn validate(
     }
 }
 
-fn validate_content(metadata: ObjectMeta<'_>, errors: &mut Errors) {
+fn validate_content(metadata: ObjectMeta<'_>, minor: Minor, errors: &mut Errors) {
     errors.non_negative(metadata.generation());
     validate_labels(metadata.labels(), errors);
     validate_annotations(metadata.annotations(), errors);
-    validate_owners(metadata.owner_references(), errors);
+    validate_owners(metadata.owner_references(), minor, errors);
     validate_finalizers(metadata.finalizers(), errors);
     for entry in metadata.managed_fields().iter() {
-        validate_managed_fields(entry, errors);
+        validate_managed_fields(entry, minor, errors);
     }
 }
 
-/// Validates the metadata of an `x-kubernetes-embedded-resource`, which needs no name or namespace.
-pub(crate) fn validate_embedded(resource: &Value, errors: &mut Errors) {
+/// The rule for the metadata of an `x-kubernetes-embedded-resource`, which needs no name or
+/// namespace. A schema takes a plain function, so there is one for each set of rules.
+pub(crate) fn embedded_rule(release: Release) -> fn(&Value, &mut Errors) {
+    if release.is_at_least(Minor::V1_37) {
+        |resource, errors| validate_embedded(resource, Minor::V1_37, errors)
+    } else {
+        |resource, errors| validate_embedded(resource, Minor::V1_34, errors)
+    }
+}
+
+fn validate_embedded(resource: &Value, minor: Minor, errors: &mut Errors) {
     let metadata = PartialObjectMetadata::of(resource).metadata();
     errors.optional_format(metadata.name(), names::path_segment);
     errors.optional_format(metadata.generate_name(), |prefix| {
         names::path_segment(&format!("{prefix}a"))
     });
     errors.optional_format(metadata.namespace(), names::dns_label);
-    validate_content(metadata, errors);
+    validate_content(metadata, minor, errors);
 }
 
 /// Validates the metadata in a claim template, which may have only labels and annotations.
@@ -215,33 +225,16 @@ pub(crate) fn validate_annotations(annotations: Dict<'_, Text<'_>>, errors: &mut
     }
 }
 
-/// Validates owner references. The errors' paths leave out the index, as upstream's do.
-fn validate_owners(owners: List<'_, OwnerReference<'_>>, errors: &mut Errors) {
+fn validate_owners(owners: List<'_, OwnerReference<'_>>, minor: Minor, errors: &mut Errors) {
     for owner in owners {
-        let api_version = owner.api_version().get();
-        let version = Some(split_api_version(api_version).1)
-            .filter(|version| !version.contains('/'))
-            .unwrap_or("");
-        let parts = [
-            ("apiVersion", version),
-            ("kind", owner.kind().get()),
-            ("name", owner.name().get()),
-            ("uid", owner.uid().get()),
-        ];
-        for (field, _) in parts.iter().filter(|(_, text)| text.is_empty()) {
-            let error = match *field {
-                "apiVersion" => owner.api_version().invalid("version must not be empty"),
-                _ => owner.path().invalid("", "must not be empty"),
-            };
-            errors.push(error.at(owners.path().child(field)));
-        }
-        if (api_version, owner.kind().get()) == ("v1", "Event") {
-            errors.push(
-                owner
-                    .invalid("/v1, Kind=Event is disallowed from being an owner")
-                    .at(owners.path()),
-            );
-        }
+        let path = || {
+            if minor >= Minor::V1_37 {
+                owner.path()
+            } else {
+                owners.path()
+            }
+        };
+        validate_owner(owner, path, minor, errors);
     }
     let controllers = owners.iter().filter(|owner| owner.controller().get());
     let mut controllers =
@@ -251,6 +244,42 @@ fn validate_owners(owners: List<'_, OwnerReference<'_>>, errors: &mut Errors) {
             "Only one reference can have Controller set to true. Found \"true\" in references \
              for {first} and {second}"
         )));
+    }
+}
+
+fn validate_owner(
+    owner: OwnerReference<'_>,
+    path: impl Fn() -> Path,
+    minor: Minor,
+    errors: &mut Errors,
+) {
+    let reports_required = minor >= Minor::V1_37;
+    let api_version = owner.api_version().get();
+    let version = split_api_version(api_version).1;
+    if version.is_empty() || version.contains('/') {
+        let path = path().child("apiVersion");
+        errors.push(match api_version {
+            _ if !reports_required => path.invalid(api_version, "version must not be empty"),
+            "" => path.required("must not be empty"),
+            _ => path.invalid(api_version, "must be <group>/<version> or <version>"),
+        });
+    }
+    let parts = [
+        ("kind", owner.kind().get()),
+        ("name", owner.name().get()),
+        ("uid", owner.uid().get()),
+    ];
+    for (field, _) in parts.iter().filter(|(_, text)| text.is_empty()) {
+        let path = path().child(field);
+        errors.push(if reports_required {
+            path.required("must not be empty")
+        } else {
+            path.invalid("", "must not be empty")
+        });
+    }
+    if (api_version, owner.kind().get()) == ("v1", "Event") {
+        let error = owner.invalid("/v1, Kind=Event is disallowed from being an owner");
+        errors.push(error.at(path()));
     }
 }
 
@@ -272,8 +301,10 @@ pub(crate) fn is_qualified_finalizer(finalizer: &str) -> bool {
     finalizer.contains('/') || [ORPHAN, FOREGROUND, "kubernetes"].contains(&finalizer)
 }
 
-fn validate_managed_fields(entry: ManagedFieldsEntry<'_>, errors: &mut Errors) {
-    if !matches!(entry.operation().get(), "Apply" | "Update") {
+fn validate_managed_fields(entry: ManagedFieldsEntry<'_>, minor: Minor, errors: &mut Errors) {
+    if minor >= Minor::V1_37 {
+        errors.one_of(entry.operation(), &["Apply", "Update"]);
+    } else if !matches!(entry.operation().get(), "Apply" | "Update") {
         errors.push(entry.operation().invalid("must be `Apply` or `Update`"));
     }
     if !matches!(entry.fields_type().get(), "" | "FieldsV1") {

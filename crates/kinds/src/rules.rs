@@ -44,7 +44,7 @@ impl Rules<'_> {
         let mut errors = Errors::new();
         metadata::validate(
             object,
-            write.old,
+            write,
             self.namespaced,
             &self.strategy.traits(),
             &mut errors,

@@ -4,6 +4,7 @@
 use std::borrow::Cow;
 
 use skeg_object::{Time, Value, value};
+use skeg_release::{Feature, Minor, Release};
 use skeg_schema::api::meta::v1::ObjectMeta;
 
 /// The definition of a column.
@@ -19,6 +20,21 @@ pub struct Column {
     pub format: Cow<'static, str>,
     /// Above 0, the column is shown only by `-o wide`.
     pub priority: i64,
+    /// The releases that have the column. A row has a cell for it in all of them.
+    pub releases: Releases,
+}
+
+/// Which releases have a column.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Releases {
+    /// Every release.
+    All,
+    /// This version and the later ones.
+    Since(Minor),
+    /// The versions before this one.
+    Before(Minor),
+    /// Those in which this feature is on.
+    With(Feature),
 }
 
 impl Column {
@@ -34,6 +50,7 @@ impl Column {
             kind: Cow::Borrowed("string"),
             format: Cow::Borrowed(format),
             priority: 0,
+            releases: Releases::All,
         }
     }
 
@@ -63,6 +80,21 @@ impl Column {
         }
     }
 
+    /// Limits the column to some releases.
+    pub fn only(self, releases: Releases) -> Self {
+        Self { releases, ..self }
+    }
+
+    /// Whether the tables of `release` have the column.
+    pub fn is_in(&self, release: Release) -> bool {
+        match self.releases {
+            Releases::All => true,
+            Releases::Since(minor) => release.is_at_least(minor),
+            Releases::Before(minor) => !release.is_at_least(minor),
+            Releases::With(feature) => release.is_enabled(feature),
+        }
+    }
+
     /// Renders the column as a `TableColumnDefinition`.
     pub fn to_value(&self) -> Value {
         value!({
@@ -82,6 +114,15 @@ pub struct Row {
     pub cells: Vec<Value>,
     /// The row's `TableRowCondition`s, such as the one that marks a pod as completed.
     pub conditions: Vec<Value>,
+}
+
+impl Row {
+    /// Removes the cells of those `columns` that `release` does not have.
+    pub fn narrow_to(&mut self, columns: &[Column], release: Release) {
+        let mut columns = columns.iter();
+        self.cells
+            .retain(|_| columns.next().is_none_or(|column| column.is_in(release)));
+    }
 }
 
 /// Builds a [`Row`] from cells of any types that convert to [`Value`].

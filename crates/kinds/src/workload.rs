@@ -2,6 +2,7 @@
 //! StatefulSets, DaemonSets, Jobs and ReplicationControllers.
 
 use skeg_object::{Errors, Str, Value, Warning};
+use skeg_release::Feature;
 use skeg_schema::api::core::v1::PodTemplateSpec;
 use skeg_schema::api::meta::v1::{LabelSelector, ObjectMeta};
 use skeg_schema::{Int, View};
@@ -20,8 +21,10 @@ pub(crate) const TRAITS: Traits = Traits {
 /// The keys that lead to the pod template.
 pub(crate) const TEMPLATE: &[&str] = &["spec", "template"];
 /// The field that is dropped because the feature gate of this name is off.
-pub(crate) const DEPLOYMENT_REPLICA_SET_TERMINATING_REPLICAS: Gate =
-    Gate(&["status.terminatingReplicas"]);
+pub(crate) const DEPLOYMENT_REPLICA_SET_TERMINATING_REPLICAS: Gate = Gate(
+    Feature::DeploymentReplicaSetTerminatingReplicas,
+    &["status.terminatingReplicas"],
+);
 pub(crate) const SELECTOR_MISMATCH: &str = "`selector` does not match template `labels`";
 
 pub(crate) fn scale_paths() -> ScalePaths {

@@ -4,6 +4,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use skeg_object::{Errors, Path, Value, names};
+use skeg_release::Release;
 use skeg_schema::api::apiextensions::v1::{
     CustomResourceColumnDefinition, CustomResourceDefinition,
     CustomResourceDefinitionVersion as Version, CustomResourceSubresourceScale,
@@ -20,6 +21,7 @@ const NO_SCHEMA: &str = "may only be set when `version.schema.openAPIV3Schema` i
 pub(super) fn validate(
     definition: CustomResourceDefinition<'_>,
     old: Option<CustomResourceDefinition<'_>>,
+    release: Release,
     errors: &mut Errors,
 ) {
     let versions = definition.spec().versions();
@@ -31,7 +33,7 @@ pub(super) fn validate(
         validate_deprecation(version, errors);
     }
     let names = validate_names(versions, errors);
-    validate_schemas(versions, old, errors);
+    validate_schemas(versions, old, release, errors);
     validate_subresources(versions, errors);
     validate_columns(versions, errors);
     validate_selectable_fields(versions, errors);
@@ -83,6 +85,7 @@ fn validate_names<'a>(versions: List<'a, Version<'a>>, errors: &mut Errors) -> H
 fn validate_schemas<'a>(
     versions: List<'a, Version<'a>>,
     old: Option<CustomResourceDefinition<'_>>,
+    release: Release,
     errors: &mut Errors,
 ) {
     let has_status = versions
@@ -107,7 +110,7 @@ fn validate_schemas<'a>(
                 let mut found = skeg_schema::check_structural(
                     value,
                     &schema.path(),
-                    crate::metadata::validate_embedded,
+                    crate::metadata::embedded_rule(release),
                 );
                 let old_versions = old.into_iter().flat_map(|old| old.spec().versions());
                 let old_schemas = old_versions

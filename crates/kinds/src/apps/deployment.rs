@@ -36,8 +36,11 @@ impl Strategy for Deployments {
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
         pod::prepare_template(object, write, workload::TEMPLATE);
-        workload::DEPLOYMENT_REPLICA_SET_TERMINATING_REPLICAS
-            .drop_disabled_fields(object, write.old);
+        workload::DEPLOYMENT_REPLICA_SET_TERMINATING_REPLICAS.drop_disabled_fields(
+            object,
+            write.old,
+            write.release,
+        );
         if let Some(old) = write.old.filter(|_| write.is_status()) {
             DeploymentMut::of(object)
                 .metadata()

@@ -24,8 +24,11 @@ impl Strategy for ReplicaSets {
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
         pod::prepare_template(object, write, workload::TEMPLATE);
-        workload::DEPLOYMENT_REPLICA_SET_TERMINATING_REPLICAS
-            .drop_disabled_fields(object, write.old);
+        workload::DEPLOYMENT_REPLICA_SET_TERMINATING_REPLICAS.drop_disabled_fields(
+            object,
+            write.old,
+            write.release,
+        );
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {

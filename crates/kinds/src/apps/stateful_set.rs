@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use skeg_object::{Errors, Path, Time, Value, Warning, names, value};
-use skeg_release::Release;
+use skeg_release::{Feature, Release};
 use skeg_schema::View;
 use skeg_schema::api::apps::v1::{
     StatefulSet, StatefulSetMut, StatefulSetSpec, StatefulSetSpecMut, StatefulSetUpdateStrategy,
@@ -15,8 +15,10 @@ use crate::gates::Gate;
 use crate::table::{self, Column, Row};
 use crate::{ScalePaths, Strategy, Traits, Write, workload};
 
-const MAX_UNAVAILABLE_STATEFUL_SET: Gate =
-    Gate(&["spec.updateStrategy.rollingUpdate.maxUnavailable"]);
+const MAX_UNAVAILABLE_STATEFUL_SET: Gate = Gate(
+    Feature::MaxUnavailableStatefulSet,
+    &["spec.updateStrategy.rollingUpdate.maxUnavailable"],
+);
 
 pub(crate) struct StatefulSets;
 
@@ -34,7 +36,7 @@ impl Strategy for StatefulSets {
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
         pod::prepare_template(object, write, workload::TEMPLATE);
-        MAX_UNAVAILABLE_STATEFUL_SET.drop_disabled_fields(object, write.old);
+        MAX_UNAVAILABLE_STATEFUL_SET.drop_disabled_fields(object, write.old, write.release);
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {

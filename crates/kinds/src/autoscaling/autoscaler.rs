@@ -1,7 +1,7 @@
 //! The strategy of HorizontalPodAutoscalers in `autoscaling/v2`.
 
 use skeg_object::{Errors, Time, Value, value};
-use skeg_release::Release;
+use skeg_release::{Feature, Release};
 use skeg_schema::View;
 use skeg_schema::api::autoscaling::v2::{
     HPAScalingRules, HorizontalPodAutoscaler, HorizontalPodAutoscalerMut,
@@ -15,10 +15,13 @@ use crate::table::{self, Column, Row};
 use crate::{Strategy, Write};
 
 const SHOWN_METRICS: usize = 2;
-const HPA_CONFIGURABLE_TOLERANCE: Gate = Gate(&[
-    "spec.behavior.scaleUp.tolerance",
-    "spec.behavior.scaleDown.tolerance",
-]);
+const HPA_CONFIGURABLE_TOLERANCE: Gate = Gate(
+    Feature::HPAConfigurableTolerance,
+    &[
+        "spec.behavior.scaleUp.tolerance",
+        "spec.behavior.scaleDown.tolerance",
+    ],
+);
 
 pub(crate) struct HorizontalPodAutoscalers;
 
@@ -49,7 +52,7 @@ impl Strategy for HorizontalPodAutoscalers {
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
-        HPA_CONFIGURABLE_TOLERANCE.drop_disabled_fields(object, write.old);
+        HPA_CONFIGURABLE_TOLERANCE.drop_disabled_fields(object, write.old, write.release);
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {

@@ -9,15 +9,14 @@ use skeg_schema::{List, Text, View};
 
 use super::pod::TAINT_EFFECTS;
 use crate::check::Check;
-use crate::gates::Gate;
 use crate::table::{self, Column, Row};
-use crate::{Strategy, Traits, Write, amounts, conditions, net};
+use crate::{Strategy, Traits, Write, amounts, conditions, gates, net};
 
 const AVOID_PODS_ANNOTATION: &str = "scheduler.alpha.kubernetes.io/preferAvoidPods";
 const TAINTS_ANNOTATION: &str = "scheduler.alpha.kubernetes.io/taints";
 
 /// The fields of the removed `DynamicKubeletConfig` feature.
-const DYNAMIC_KUBELET_CONFIG: [Gate; 2] = [Gate(&["spec.configSource"]), Gate(&["status.config"])];
+const DYNAMIC_KUBELET_CONFIG: [&str; 2] = ["spec.configSource", "status.config"];
 
 pub(crate) struct Nodes;
 
@@ -60,8 +59,8 @@ impl Strategy for Nodes {
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
-        for gate in DYNAMIC_KUBELET_CONFIG {
-            gate.drop_disabled_fields(object, write.old);
+        for field in DYNAMIC_KUBELET_CONFIG {
+            gates::drop_unless_stored(&[field], object, write.old);
         }
     }
 

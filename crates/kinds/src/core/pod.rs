@@ -75,7 +75,7 @@ pub(crate) fn prepare_template(object: &mut Value, write: &Write<'_>, keys: &[&s
         .chain(&["spec"])
         .try_fold(object, |value, key| value.get_mut(key))
     {
-        gated::drop_from_spec(spec, old);
+        gated::drop_from_spec(spec, old, write.release);
     }
 }
 
@@ -124,10 +124,14 @@ impl Strategy for Pods {
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
-        gated::drop_from_spec(object.entry("spec"), write.old.map(|old| &old["spec"]));
+        gated::drop_from_spec(
+            object.entry("spec"),
+            write.old.map(|old| &old["spec"]),
+            write.release,
+        );
         match (write.old, write.subresource) {
             (None, _) => prepare_new(object),
-            (Some(old), "status") => status::prepare(object, old),
+            (Some(old), "status") => status::prepare(object, old, write.release),
             (Some(old), "ephemeralcontainers") => {
                 let mut proposed = reset_to_old(object, old);
                 PodMut::of(object).spec().ephemeral_containers().set_raw(

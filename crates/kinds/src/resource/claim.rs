@@ -1,7 +1,7 @@
 //! The strategies of ResourceClaims and ResourceClaimTemplates.
 
 use skeg_object::{Errors, Time, Value};
-use skeg_release::Release;
+use skeg_release::{Feature, Release};
 use skeg_schema::View;
 use skeg_schema::api::resource::v1::{
     ResourceClaim, ResourceClaimMut, ResourceClaimTemplate, ResourceClaimTemplateMut,
@@ -13,18 +13,24 @@ use crate::gates::Gate;
 use crate::table::{self, Column, Row};
 use crate::{Strategy, Traits, Write, metadata};
 
-const DRA_CONSUMABLE_CAPACITY: Gate = Gate(&[
-    "spec.devices.requests.*.exactly.capacity",
-    "spec.devices.requests.*.firstAvailable.*.capacity",
-    "status.allocation.devices.results.*.shareID",
-    "status.allocation.devices.results.*.consumedCapacity",
-    "status.devices.*.shareID",
-]);
-const DRA_DEVICE_BINDING_CONDITIONS: Gate = Gate(&[
-    "status.allocation.allocationTimestamp",
-    "status.allocation.devices.results.*.bindingConditions",
-    "status.allocation.devices.results.*.bindingFailureConditions",
-]);
+const DRA_CONSUMABLE_CAPACITY: Gate = Gate(
+    Feature::DRAConsumableCapacity,
+    &[
+        "spec.devices.requests.*.exactly.capacity",
+        "spec.devices.requests.*.firstAvailable.*.capacity",
+        "status.allocation.devices.results.*.shareID",
+        "status.allocation.devices.results.*.consumedCapacity",
+        "status.devices.*.shareID",
+    ],
+);
+const DRA_DEVICE_BINDING_CONDITIONS: Gate = Gate(
+    Feature::DRADeviceBindingConditions,
+    &[
+        "status.allocation.allocationTimestamp",
+        "status.allocation.devices.results.*.bindingConditions",
+        "status.allocation.devices.results.*.bindingFailureConditions",
+    ],
+);
 
 pub(crate) struct ResourceClaims;
 
@@ -44,7 +50,7 @@ impl Strategy for ResourceClaims {
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
         for gate in [DRA_CONSUMABLE_CAPACITY, DRA_DEVICE_BINDING_CONDITIONS] {
-            gate.drop_disabled_fields(object, write.old);
+            gate.drop_disabled_fields(object, write.old, write.release);
         }
         if let Some(old) = write.old.filter(|_| write.is_status()) {
             metadata::reset_for_status(object, old);
@@ -111,8 +117,11 @@ impl Strategy for ResourceClaimTemplates {
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
         // A template's `spec` has its own `spec`, so the gate's paths apply from there.
-        DRA_CONSUMABLE_CAPACITY
-            .drop_disabled_fields(object.entry("spec"), write.old.map(|old| &old["spec"]));
+        DRA_CONSUMABLE_CAPACITY.drop_disabled_fields(
+            object.entry("spec"),
+            write.old.map(|old| &old["spec"]),
+            write.release,
+        );
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {

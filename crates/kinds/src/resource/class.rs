@@ -1,6 +1,7 @@
 //! The strategy of DeviceClasses.
 
 use skeg_object::{Errors, Time, Value};
+use skeg_release::Feature;
 use skeg_schema::api::resource::v1::DeviceClass;
 
 use super::{MAX_ITEMS, validate_config, validate_selectors};
@@ -10,7 +11,8 @@ use crate::table::{self, Column, Row};
 use crate::{Strategy, Traits, Write};
 
 /// The field that is dropped because the feature gate `DRAExtendedResource` is off.
-const DRA_EXTENDED_RESOURCE: Gate = Gate(&["spec.extendedResourceName"]);
+const DRA_EXTENDED_RESOURCE: Gate =
+    Gate(Feature::DRAExtendedResource, &["spec.extendedResourceName"]);
 
 pub(crate) struct DeviceClasses;
 
@@ -24,7 +26,7 @@ impl Strategy for DeviceClasses {
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
-        DRA_EXTENDED_RESOURCE.drop_disabled_fields(object, write.old);
+        DRA_EXTENDED_RESOURCE.drop_disabled_fields(object, write.old, write.release);
     }
 
     fn validate(&self, object: &Value, _write: &Write<'_>, errors: &mut Errors) {

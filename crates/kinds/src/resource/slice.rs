@@ -1,6 +1,7 @@
 //! The strategy of ResourceSlices, in which a DRA driver publishes its devices.
 
 use skeg_object::{Errors, Path, Str, Time, Value, names};
+use skeg_release::Feature;
 use skeg_schema::View;
 use skeg_schema::api::resource::v1::{Device, DeviceAttribute, ResourceSlice, ResourceSliceSpec};
 
@@ -12,24 +13,33 @@ use crate::{Strategy, Traits, Write, selectors};
 
 const MAX_ATTRIBUTE_LENGTH: usize = 64;
 
-const DRA_DEVICE_TAINTS: Gate = Gate(&["spec.devices.*.taints"]);
-const DRA_PARTITIONABLE_DEVICES: Gate = Gate(&[
-    "spec.sharedCounters",
-    "spec.perDeviceNodeSelection",
-    "spec.devices.*.consumesCounters",
-    "spec.devices.*.nodeName",
-    "spec.devices.*.nodeSelector",
-    "spec.devices.*.allNodes",
-]);
-const DRA_DEVICE_BINDING_CONDITIONS: Gate = Gate(&[
-    "spec.devices.*.bindingConditions",
-    "spec.devices.*.bindingFailureConditions",
-    "spec.devices.*.bindsToNode",
-]);
-const DRA_CONSUMABLE_CAPACITY: Gate = Gate(&[
-    "spec.devices.*.allowMultipleAllocations",
-    "spec.devices.*.capacity.*.requestPolicy",
-]);
+const DRA_DEVICE_TAINTS: Gate = Gate(Feature::DRADeviceTaints, &["spec.devices.*.taints"]);
+const DRA_PARTITIONABLE_DEVICES: Gate = Gate(
+    Feature::DRAPartitionableDevices,
+    &[
+        "spec.sharedCounters",
+        "spec.perDeviceNodeSelection",
+        "spec.devices.*.consumesCounters",
+        "spec.devices.*.nodeName",
+        "spec.devices.*.nodeSelector",
+        "spec.devices.*.allNodes",
+    ],
+);
+const DRA_DEVICE_BINDING_CONDITIONS: Gate = Gate(
+    Feature::DRADeviceBindingConditions,
+    &[
+        "spec.devices.*.bindingConditions",
+        "spec.devices.*.bindingFailureConditions",
+        "spec.devices.*.bindsToNode",
+    ],
+);
+const DRA_CONSUMABLE_CAPACITY: Gate = Gate(
+    Feature::DRAConsumableCapacity,
+    &[
+        "spec.devices.*.allowMultipleAllocations",
+        "spec.devices.*.capacity.*.requestPolicy",
+    ],
+);
 
 pub(crate) struct ResourceSlices;
 
@@ -49,7 +59,7 @@ impl Strategy for ResourceSlices {
             DRA_DEVICE_BINDING_CONDITIONS,
             DRA_CONSUMABLE_CAPACITY,
         ] {
-            gate.drop_disabled_fields(object, write.old);
+            gate.drop_disabled_fields(object, write.old, write.release);
         }
     }
 

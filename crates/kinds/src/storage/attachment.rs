@@ -1,7 +1,7 @@
 //! The strategy of VolumeAttachments, which ask a CSI driver to attach a volume to a node.
 
 use skeg_object::{Errors, Time, Value, names};
-use skeg_release::Release;
+use skeg_release::{Feature, Release};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::PersistentVolumeSpec;
 use skeg_schema::api::storage::v1::{
@@ -18,8 +18,14 @@ use crate::{Ownable, Strategy, Traits, Write, metadata};
 /// The gate's two fields are separate entries, because an update keeps each only if the stored
 /// object has that same field.
 const MUTABLE_CSI_NODE_ALLOCATABLE_COUNT: [Gate; 2] = [
-    Gate(&["status.attachError.errorCode"]),
-    Gate(&["status.detachError.errorCode"]),
+    Gate(
+        Feature::MutableCSINodeAllocatableCount,
+        &["status.attachError.errorCode"],
+    ),
+    Gate(
+        Feature::MutableCSINodeAllocatableCount,
+        &["status.detachError.errorCode"],
+    ),
 ];
 
 pub(crate) struct VolumeAttachments;
@@ -50,7 +56,7 @@ impl Strategy for VolumeAttachments {
         };
         metadata::reset_for_status(object, old);
         for gate in MUTABLE_CSI_NODE_ALLOCATABLE_COUNT {
-            gate.drop_disabled_fields(object, Some(old));
+            gate.drop_disabled_fields(object, Some(old), write.release);
         }
     }
 

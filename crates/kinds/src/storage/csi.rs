@@ -4,7 +4,7 @@
 use std::collections::{HashMap, HashSet};
 
 use skeg_object::{Errors, Time, Value, Warning, names};
-use skeg_release::Release;
+use skeg_release::{Feature, Release};
 use skeg_schema::View;
 use skeg_schema::api::storage::v1::{
     CSIDriver, CSIDriverMut, CSINode, CSINodeDriver, CSIStorageCapacity,
@@ -16,7 +16,10 @@ use crate::gates::Gate;
 use crate::table::{self, Column, Row};
 use crate::{Strategy, Traits, Write, selectors};
 
-const MUTABLE_CSI_NODE_ALLOCATABLE_COUNT: Gate = Gate(&["spec.nodeAllocatableUpdatePeriodSeconds"]);
+const MUTABLE_CSI_NODE_ALLOCATABLE_COUNT: Gate = Gate(
+    Feature::MutableCSINodeAllocatableCount,
+    &["spec.nodeAllocatableUpdatePeriodSeconds"],
+);
 
 pub(crate) struct CsiDrivers;
 
@@ -46,7 +49,7 @@ impl Strategy for CsiDrivers {
 
     /// Counts the generation here, because a CSIDriver's starts at 0 and not at 1.
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
-        MUTABLE_CSI_NODE_ALLOCATABLE_COUNT.drop_disabled_fields(object, write.old);
+        MUTABLE_CSI_NODE_ALLOCATABLE_COUNT.drop_disabled_fields(object, write.old, write.release);
         let mut driver = CSIDriverMut::of(object);
         if let Some(old) = write
             .old

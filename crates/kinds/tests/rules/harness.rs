@@ -5,19 +5,21 @@ use std::collections::BTreeSet;
 
 use skeg_kinds::{Rules, Write, strategy};
 use skeg_object::{Errors, Time, Value, value};
-use skeg_release::Release;
+use skeg_release::{Choices, Minor, Release};
 use skeg_schema::{builtin, yaml};
 
 const CREATED: &str = "2024-01-01T00:00:00Z";
 /// Five minutes after [`CREATED`].
 const NOW: &str = "2024-01-01T00:05:00Z";
 
-/// A valid object to test with, and the path in it that patches apply to.
+/// A valid object to test with, the path in it that patches apply to, and the release whose rules
+/// judge it. That is 1.34 unless a test chooses another.
 #[derive(Clone)]
 pub(crate) struct Subject {
     object: Value,
     namespaced: bool,
     place: String,
+    release: Release,
 }
 
 pub(crate) fn parse(text: &str) -> Value {
@@ -42,6 +44,7 @@ impl Subject {
             object,
             namespaced: false,
             place: String::new(),
+            release: Release::of(Minor::V1_34),
         }
         .with(fields)
     }
@@ -51,6 +54,29 @@ impl Subject {
     pub(crate) fn with(&self, patch: &str) -> Self {
         Self {
             object: self.patched(&self.object, patch),
+            ..self.clone()
+        }
+    }
+
+    /// Returns the subject under the rules of another version, with its default feature gates.
+    pub(crate) fn on(&self, minor: Minor) -> Self {
+        Self {
+            release: Release::of(minor),
+            ..self.clone()
+        }
+    }
+
+    /// Returns the subject with the gates of its version set as by `--feature-gates`, such as
+    /// `AllAlpha=true,EnvFiles=false`.
+    pub(crate) fn gated(&self, gates: &str) -> Self {
+        let mut choices = Choices::default();
+        for setting in gates.split(',') {
+            let (name, wanted) = setting.split_once('=').expect("a name and a value");
+            let wanted = wanted.parse().expect("true or false");
+            choices.feature_gates.push((name.to_owned(), wanted));
+        }
+        Self {
+            release: Release::new(self.release.minor(), &choices).expect("valid feature gates"),
             ..self.clone()
         }
     }
@@ -117,12 +143,13 @@ impl Subject {
     pub(crate) fn shows(&self, cases: &[(&str, &str)]) {
         check(cases, |patch, expected| {
             let strategy = self.rules().strategy;
-            let row = strategy.row(&self.completed(self.patched(&self.stored(), patch)), now());
+            let mut row = strategy.row(&self.completed(self.patched(&self.stored(), patch)), now());
             assert_eq!(
                 row.cells.len(),
                 strategy.columns().len(),
                 "a row needs a cell for each column"
             );
+            row.narrow_to(&strategy.columns(), self.release);
             let cells = row.cells[1..].iter().map(|cell| {
                 cell.as_str()
                     .map_or_else(|| cell.to_string(), str::to_owned)
@@ -159,7 +186,7 @@ impl Subject {
                 labelled,
                 &Write {
                     old: Some(&old),
-                    ..Write::create(Release::default())
+                    ..Write::create(self.release)
                 },
             );
             let (updated, _) =
@@ -176,7 +203,7 @@ impl Subject {
             self.patched(&old, update),
             &Write {
                 old: Some(&old),
-                ..Write::create(Release::default())
+                ..Write::create(self.release)
             },
         );
         outcome
@@ -219,12 +246,12 @@ impl Subject {
     fn rules(&self) -> Rules<'static> {
         let api_version = self.object.api_version();
         let kind = self.object.kind();
-        let schema = builtin::Scheme::of(Release::default().minor())
+        let schema = builtin::Scheme::of(self.release.minor())
             .by_kind(api_version, kind)
             .expect("a built-in kind");
         let has_status = schema.fields().iter().any(|field| field.name == "status");
         Rules {
-            release: Release::default(),
+            release: self.release,
             schema,
             strategy: strategy(api_version, kind),
             namespaced: self.namespaced,
@@ -235,7 +262,7 @@ impl Subject {
     fn create(&self, patch: &str) -> Outcome {
         self.enforce(
             self.patched(&self.object, patch),
-            &Write::create(Release::default()),
+            &Write::create(self.release),
         )
     }
 
@@ -246,7 +273,7 @@ impl Subject {
             &Write {
                 old: Some(&old),
                 subresource,
-                ..Write::create(Release::default())
+                ..Write::create(self.release)
             },
         )
     }

@@ -12,6 +12,7 @@ mod core;
 mod discovery;
 mod flowcontrol;
 mod harness;
+mod metadata;
 mod networking;
 mod node;
 mod policy;

@@ -14,7 +14,7 @@ use skeg_schema::api::meta::v1 as meta;
 use skeg_schema::protobuf::{self, ListFrame};
 
 use super::layout::Layout;
-use super::table::table_opening;
+use super::table::{TableLayout, table_opening};
 use super::{Output, is_pretty, metadata_of};
 use crate::Result;
 use crate::negotiation::{Conversion, Format};
@@ -100,9 +100,11 @@ impl Output {
     ) -> Result<Chunks> {
         let is_custom = self.resource.is_custom();
         let now = Time::now();
+        let mut table = None;
         let opening = if let Conversion::Table(api_version) = self.conversion {
-            let strategy = self.resource.rules()?.strategy;
-            table_opening(api_version, &metadata, Some(strategy))
+            let rules = self.resource.rules()?;
+            table = Some(TableLayout::new(rules.strategy, rules.release));
+            table_opening(api_version, &metadata, table.as_ref())
         } else {
             let (api_version, kind) = self.kind_of_list();
             let mut opening = opening(&api_version, &kind);
@@ -119,15 +121,16 @@ impl Output {
         let (opening, closing) = layout.frame(&opening, items.is_empty())?;
         let write = move |(index, item): (usize, Object), out: &mut Vec<u8>| {
             let is_first = index == 0;
-            match self.conversion {
-                Conversion::Table(api_version) => {
+            match (self.conversion, &table) {
+                (Conversion::Table(api_version), Some(table)) => {
                     let rules = self.resource.rules()?;
                     let tree = item.tree()?;
+                    let row = table.row(rules.strategy, &tree, now);
                     layout.write_item(is_first, out, |out| {
-                        self.write_row(api_version, rules.schema, rules.strategy, tree, now, out)
+                        self.write_row(api_version, rules.schema, row, tree, out)
                     })
                 }
-                Conversion::MetadataList(api_version) => {
+                (Conversion::MetadataList(api_version), _) => {
                     let schema = meta::PartialObjectMetadata::schema();
                     let tree = metadata_of(item.tree()?, api_version);
                     layout.write_item(is_first, out, |out| schema.write_json(&tree, out))

@@ -3,6 +3,7 @@
 
 use skeg_kinds::{Column, Row, Strategy};
 use skeg_object::{Status, Time, Value, json, value};
+use skeg_release::Release;
 use skeg_schema::Schema;
 use skeg_schema::api::meta::v1 as meta;
 
@@ -31,6 +32,36 @@ impl Include {
     }
 }
 
+/// A kind's columns, and the release that decides which of them are shown.
+pub(super) struct TableLayout {
+    columns: Vec<Column>,
+    release: Release,
+}
+
+impl TableLayout {
+    pub(super) fn new(strategy: &dyn Strategy, release: Release) -> Self {
+        Self {
+            columns: strategy.columns(),
+            release,
+        }
+    }
+
+    fn definitions(&self) -> Value {
+        let shown = self
+            .columns
+            .iter()
+            .filter(|column| column.is_in(self.release));
+        shown.map(Column::to_value).collect()
+    }
+
+    /// An object's row, with a cell for each column that is shown.
+    pub(super) fn row(&self, strategy: &dyn Strategy, object: &Value, now: Time) -> Row {
+        let mut row = strategy.row(object, now);
+        row.narrow_to(&self.columns, self.release);
+        row
+    }
+}
+
 impl Output {
     /// Appends a Table with one row, for a single object or a watch event.
     pub(super) fn write_table_of_one(
@@ -46,12 +77,14 @@ impl Output {
             .conform(&mut metadata)
             .map_err(Status::internal)?;
         let strategy = self.strategy_for(&tree)?;
+        let layout = TableLayout::new(strategy, self.resource.rules()?.release);
         out.extend(table_opening(
             api_version,
             &metadata,
-            with_columns.then_some(strategy),
+            with_columns.then_some(&layout),
         ));
-        self.write_row(api_version, schema, strategy, tree, Time::now(), out);
+        let row = layout.row(strategy, &tree, Time::now());
+        self.write_row(api_version, schema, row, tree, out);
         out.extend_from_slice(b"]}");
         Ok(())
     }
@@ -70,12 +103,11 @@ impl Output {
         &self,
         api_version: &str,
         schema: &Schema,
-        strategy: &dyn Strategy,
+        row: Row,
         object: Value,
-        now: Time,
         out: &mut Vec<u8>,
     ) {
-        let Row { cells, conditions } = strategy.row(&object, now);
+        let Row { cells, conditions } = row;
         out.extend_from_slice(br#"{"cells":"#);
         json::write(&Value::List(cells), out);
         if !conditions.is_empty() {
@@ -93,23 +125,16 @@ impl Output {
     }
 }
 
-/// Returns the JSON of a Table up to its first row. Without `columns_of`, it has no column
-/// definitions.
+/// Returns the JSON of a Table up to its first row. Without `layout`, it has no column definitions.
 pub(super) fn table_opening(
     api_version: &str,
     metadata: &Value,
-    columns_of: Option<&dyn Strategy>,
+    layout: Option<&TableLayout>,
 ) -> Vec<u8> {
     let mut out = list::opening(api_version, "Table");
     meta::ListMeta::schema().write_json(metadata, &mut out);
     out.extend_from_slice(br#","columnDefinitions":"#);
-    let columns = columns_of.map(|strategy| {
-        strategy
-            .columns()
-            .iter()
-            .map(Column::to_value)
-            .collect::<Value>()
-    });
+    let columns = layout.map(TableLayout::definitions);
     json::write(&columns.into(), &mut out);
     out.extend_from_slice(br#","rows":["#);
     out

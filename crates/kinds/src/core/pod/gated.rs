@@ -4,6 +4,7 @@
 use std::collections::HashSet;
 
 use skeg_object::{Errors, Str, Value, names};
+use skeg_release::{Feature, Release};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{Container, ContainerMut, PodSpec, PodSpecMut};
 
@@ -11,57 +12,80 @@ use super::{all_containers, is_sidecar};
 use crate::check::Check;
 use crate::gates::Gate;
 
-const HOSTNAME_OVERRIDE: Gate = Gate(&["hostnameOverride"]);
-const CLUSTER_TRUST_BUNDLE_PROJECTION: Gate =
-    Gate(&["volumes.*.projected.sources.*.clusterTrustBundle"]);
-const POD_CERTIFICATE_REQUEST: Gate = Gate(&["volumes.*.projected.sources.*.podCertificate"]);
-const IMAGE_VOLUME: Gate = Gate(&["volumes.*.image"]);
-const ENV_FILES: Gate = Gate(&[
-    "initContainers.*.env.*.valueFrom.fileKeyRef",
-    "containers.*.env.*.valueFrom.fileKeyRef",
-    "ephemeralContainers.*.env.*.valueFrom.fileKeyRef",
-]);
-const CONTAINER_STOP_SIGNALS: Gate = Gate(&[
-    "initContainers.*.lifecycle.stopSignal",
-    "containers.*.lifecycle.stopSignal",
-    "ephemeralContainers.*.lifecycle.stopSignal",
-]);
+const HOSTNAME_OVERRIDE: Gate = Gate(Feature::HostnameOverride, &["hostnameOverride"]);
+const CLUSTER_TRUST_BUNDLE_PROJECTION: Gate = Gate(
+    Feature::ClusterTrustBundleProjection,
+    &["volumes.*.projected.sources.*.clusterTrustBundle"],
+);
+const POD_CERTIFICATE_REQUEST: Gate = Gate(
+    Feature::PodCertificateRequest,
+    &["volumes.*.projected.sources.*.podCertificate"],
+);
+const IMAGE_VOLUME: Gate = Gate(Feature::ImageVolume, &["volumes.*.image"]);
+const ENV_FILES: Gate = Gate(
+    Feature::EnvFiles,
+    &[
+        "initContainers.*.env.*.valueFrom.fileKeyRef",
+        "containers.*.env.*.valueFrom.fileKeyRef",
+        "ephemeralContainers.*.env.*.valueFrom.fileKeyRef",
+    ],
+);
+const CONTAINER_STOP_SIGNALS: Gate = Gate(
+    Feature::ContainerStopSignals,
+    &[
+        "initContainers.*.lifecycle.stopSignal",
+        "containers.*.lifecycle.stopSignal",
+        "ephemeralContainers.*.lifecycle.stopSignal",
+    ],
+);
 /// The gate also covers an init container's `restartPolicy`, unless that makes it a sidecar.
-const CONTAINER_RESTART_RULES: Gate = Gate(&[
-    "initContainers.*.restartPolicyRules",
-    "containers.*.restartPolicy",
-    "containers.*.restartPolicyRules",
-    "ephemeralContainers.*.restartPolicy",
-    "ephemeralContainers.*.restartPolicyRules",
-]);
-const DRA_EXTENDED_RESOURCE: Gate = Gate(&["status.extendedResourceClaimStatus"]);
-const RESOURCE_HEALTH_STATUS: Gate = Gate(&[
-    "status.initContainerStatuses.*.allocatedResourcesStatus",
-    "status.containerStatuses.*.allocatedResourcesStatus",
-    "status.ephemeralContainerStatuses.*.allocatedResourcesStatus",
-]);
+const CONTAINER_RESTART_RULES: Gate = Gate(
+    Feature::ContainerRestartRules,
+    &[
+        "initContainers.*.restartPolicyRules",
+        "containers.*.restartPolicy",
+        "containers.*.restartPolicyRules",
+        "ephemeralContainers.*.restartPolicy",
+        "ephemeralContainers.*.restartPolicyRules",
+    ],
+);
+const DRA_EXTENDED_RESOURCE: Gate = Gate(
+    Feature::DRAExtendedResource,
+    &["status.extendedResourceClaimStatus"],
+);
+const RESOURCE_HEALTH_STATUS: Gate = Gate(
+    Feature::ResourceHealthStatus,
+    &[
+        "status.initContainerStatuses.*.allocatedResourcesStatus",
+        "status.containerStatuses.*.allocatedResourcesStatus",
+        "status.ephemeralContainerStatuses.*.allocatedResourcesStatus",
+    ],
+);
 
-pub(super) fn drop_from_spec(spec: &mut Value, old: Option<&Value>) {
+pub(super) fn drop_from_spec(spec: &mut Value, old: Option<&Value>, release: Release) {
     for gate in [
         HOSTNAME_OVERRIDE,
         CLUSTER_TRUST_BUNDLE_PROJECTION,
         POD_CERTIFICATE_REQUEST,
         ENV_FILES,
     ] {
-        gate.drop_disabled_fields(spec, old);
+        gate.drop_disabled_fields(spec, old, release);
     }
-    if IMAGE_VOLUME.is_used_by(spec) && !old.is_some_and(|old| IMAGE_VOLUME.is_used_by(old)) {
+    if IMAGE_VOLUME.is_used_by(spec) && !IMAGE_VOLUME.allows(old, release) {
         drop_image_volumes(spec);
     }
-    if CONTAINER_STOP_SIGNALS.drop_disabled_fields(spec, old) {
+    if CONTAINER_STOP_SIGNALS.drop_disabled_fields(spec, old, release) {
         for mut container in containers_mut(spec) {
             if container.raw()["lifecycle"].entries().next().is_none() {
                 container.lifecycle().clear();
             }
         }
     }
-    if uses_restart_rules(spec) && !old.is_some_and(uses_restart_rules) {
-        CONTAINER_RESTART_RULES.drop_disabled_fields(spec, None);
+    if !release.is_enabled(Feature::ContainerRestartRules)
+        && uses_restart_rules(spec)
+        && !old.is_some_and(uses_restart_rules)
+    {
+        CONTAINER_RESTART_RULES.drop_disabled_fields(spec, None, release);
         for mut container in PodSpecMut::of(spec).init_containers().iter() {
             if !is_sidecar(container.view()) {
                 container.restart_policy().clear();
@@ -70,9 +94,9 @@ pub(super) fn drop_from_spec(spec: &mut Value, old: Option<&Value>) {
     }
 }
 
-pub(super) fn drop_from_status(pod: &mut Value, old: &Value) {
+pub(super) fn drop_from_status(pod: &mut Value, old: &Value, release: Release) {
     for gate in [DRA_EXTENDED_RESOURCE, RESOURCE_HEALTH_STATUS] {
-        gate.drop_disabled_fields(pod, Some(old));
+        gate.drop_disabled_fields(pod, Some(old), release);
     }
 }
 

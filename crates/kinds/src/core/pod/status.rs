@@ -1,6 +1,7 @@
 //! Prepares and validates writes to a pod's `status` subresource.
 
 use skeg_object::{Errors, Value, Warning, names};
+use skeg_release::Release;
 use skeg_schema::api::core::v1::{ContainerStatus, Pod, PodMut, PodSpec, PodStatus};
 use skeg_schema::{List, View};
 
@@ -10,7 +11,7 @@ use crate::check::Check;
 use crate::net;
 use crate::strategy::restore;
 
-pub(super) fn prepare(object: &mut Value, old: &Value) {
+pub(super) fn prepare(object: &mut Value, old: &Value, release: Release) {
     for key in ["deletionTimestamp", "ownerReferences"] {
         restore(object.entry("metadata"), &old["metadata"], key);
     }
@@ -33,7 +34,7 @@ pub(super) fn prepare(object: &mut Value, old: &Value) {
                 .set_if_unset(earlier.observed_generation().get());
         }
     }
-    gated::drop_from_status(object, old);
+    gated::drop_from_status(object, old, release);
 }
 
 pub(super) fn validate(pod: Pod<'_>, old: Pod<'_>, errors: &mut Errors) {
