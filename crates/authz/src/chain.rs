@@ -9,6 +9,7 @@ use serde::Deserialize;
 use skeg_object::{Access, Decision, User, Value, value};
 use skeg_pki::{FileError, InvalidCredential, Reloading};
 use skeg_registry::{Authorizer, Store, Verdict};
+use skeg_release::Release;
 use skeg_schema::View;
 use skeg_schema::api::authorization::v1::SubjectRulesReviewStatus;
 
@@ -123,11 +124,11 @@ pub struct UnionAuthorizer {
 
 impl UnionAuthorizer {
     /// Creates the chain. The RBAC and Node authorizers read their objects from `store`.
-    pub fn new(authorization: Authorization, store: &Store) -> Self {
+    pub fn new(authorization: Authorization, store: &Store, release: Release) -> Self {
         Self {
             authorization,
             rbac: Arc::new(Rbac::new(store)),
-            nodes: NodeAuthorizer::new(store),
+            nodes: NodeAuthorizer::new(store, release),
         }
     }
 }

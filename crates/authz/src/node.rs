@@ -7,9 +7,10 @@ mod index;
 use skeg_object::Access;
 use skeg_object::selector::FieldSelector;
 use skeg_registry::{Store, Verdict};
+use skeg_release::{Feature, Release};
 
 use self::index::{Graph, VertexType};
-use crate::rbac::node_role_allows;
+use crate::rbac::NodeRole;
 
 const READS: &[&str] = &["get", "list", "watch"];
 const WRITES: &[&str] = &["update", "patch"];
@@ -21,11 +22,19 @@ type Outcome = Result<(), NoOpinion>;
 /// The reason why the Node authorizer does not allow a request. It may be empty.
 struct NoOpinion(String);
 
-pub(crate) struct NodeAuthorizer(Graph);
+pub(crate) struct NodeAuthorizer {
+    graph: Graph,
+    role: NodeRole,
+    release: Release,
+}
 
 impl NodeAuthorizer {
-    pub(crate) fn new(store: &Store) -> Self {
-        Self(Graph::new(store))
+    pub(crate) fn new(store: &Store, release: Release) -> Self {
+        Self {
+            graph: Graph::new(store),
+            role: NodeRole::new(release),
+            release,
+        }
     }
 
     /// Decides a request from the kubelet of `node`. It never denies, as a later authorizer may
@@ -35,7 +44,7 @@ impl NodeAuthorizer {
             return Verdict::no_opinion("the user's name names no node");
         }
         let request = NodeRequest {
-            graph: &self.0,
+            authorizer: self,
             node,
             access,
         };
@@ -48,7 +57,7 @@ impl NodeAuthorizer {
 
 /// One request from a kubelet.
 struct NodeRequest<'a> {
-    graph: &'a Graph,
+    authorizer: &'a NodeAuthorizer,
     node: &'a str,
     access: &'a Access<'a>,
 }
@@ -65,6 +74,7 @@ impl NodeRequest<'_> {
             namespace,
             ..
         } = *self.access;
+        let release = self.authorizer.release;
         match (group, resource, subresource) {
             ("", "secrets", "") => self.authorize_related(READS, VertexType::Secret),
             ("", "configmaps", "") => self.authorize_related(READS, VertexType::ConfigMap),
@@ -89,6 +99,10 @@ impl NodeRequest<'_> {
                 }
                 outcome => outcome,
             },
+            ("certificates.k8s.io", "podcertificaterequests", _) => {
+                require(release.is_enabled(Feature::PodCertificateRequest), "")?;
+                self.authorize_pod_certificate_request()
+            }
             ("coordination.k8s.io", "leases", _) => {
                 require(
                     namespace == "kube-node-lease",
@@ -105,10 +119,29 @@ impl NodeRequest<'_> {
                 _ => self.authorize_related(SINGLE_VERBS, VertexType::ResourceSlice),
             },
             ("storage.k8s.io", "csinodes", "") => self.authorize_same_name(),
+            ("storage.k8s.io", "csinodes", "status") => {
+                require(release.is_enabled(Feature::CSIVolumeHealth), "")?;
+                self.has_verb(&["get", "update", "patch"])?;
+                self.authorize_same_name()
+            }
             ("storage.k8s.io", "volumeattachments", "") => {
                 self.authorize_related(&["get"], VertexType::Attachment)
             }
-            _ => require(node_role_allows(self.access), ""),
+            _ => require(self.authorizer.role.allows(self.access), ""),
+        }
+    }
+
+    /// A node asks for its pods' certificates, and reads its own requests. Only a signer writes
+    /// their status.
+    fn authorize_pod_certificate_request(&self) -> Outcome {
+        require(
+            self.access.subresource.is_empty(),
+            "nodes may not access the status subresource of PodCertificateRequests",
+        )?;
+        match self.access.verb {
+            "create" => Ok(()),
+            "list" | "watch" => self.selects_itself(),
+            _ => self.authorize_related(&["get"], VertexType::PodCertificateRequest),
         }
     }
 
@@ -127,7 +160,8 @@ impl NodeRequest<'_> {
         } = *self.access;
         self.has_verb(verbs)?;
         require(!name.is_empty(), "No Object name found")?;
-        if self.graph.has_path(self.node, vertex_type, namespace, name) {
+        let graph = &self.authorizer.graph;
+        if graph.has_path(self.node, vertex_type, namespace, name) {
             return Ok(());
         }
         Err(NoOpinion(format!(

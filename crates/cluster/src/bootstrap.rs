@@ -87,7 +87,7 @@ async fn seed_with(registry: &Registry, more: Vec<Value>) -> Result<(), Status> 
         registry,
     )?);
     objects.extend(more);
-    for (kind, default) in rbac::bootstrap_objects() {
+    for (kind, default) in rbac::bootstrap_objects(registry.release()) {
         let namespace = default.namespace();
         let name = default.name();
         let call = registry

@@ -14,6 +14,7 @@ use skeg_authz::{Authorization, AuthorizationWebhook, Mode, UnionAuthorizer};
 use skeg_egress::review::WebhookSettings;
 use skeg_pki::{ClusterPki, Reloading, RotatingPki};
 use skeg_registry::Store;
+use skeg_release::Release;
 use tokio::sync::Notify;
 
 use crate::keys::Keys;
@@ -99,6 +100,7 @@ impl AuthFiles {
         config: &Identity,
         accounts: &Accounts,
         store: &Store,
+        release: Release,
         keys: &Keys,
         account_tokens: AccountTokens,
     ) -> Result<(Arc<Authenticator>, Arc<UnionAuthorizer>), StartError> {
@@ -133,7 +135,7 @@ impl AuthFiles {
             anonymous: self.anonymous,
             audiences: accounts.audiences(),
         };
-        let authorizers = UnionAuthorizer::new(self.authorization, store);
+        let authorizers = UnionAuthorizer::new(self.authorization, store, release);
         Ok((Arc::new(authenticator), Arc::new(authorizers)))
     }
 }

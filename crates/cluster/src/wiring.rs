@@ -86,7 +86,7 @@ pub(crate) fn build(
         &facilities.metrics,
     );
     let (authenticator, authorizers) =
-        auth.build(&config.identity, &config.accounts, store, &keys, tokens)?;
+        auth.build(&config.identity, &config.accounts, store, release, &keys, tokens)?;
 
     let pod_refusals = PodRefusals::default();
     let mut plugins = Plugins::new(authorizers.clone());

@@ -1,7 +1,6 @@
 //! `cargo xtask`: the development tasks that need external programs. Each larger one is a crate in
 //! `dev`, and this is their shared command line.
 
-mod bootstrap_policy;
 #[cfg(test)]
 mod layers;
 
@@ -30,8 +29,6 @@ enum Task {
         port: u16,
         kubeconfig: std::path::PathBuf,
     },
-    /// Write the table of default roles and bindings, as upstream serves them
-    BootstrapPolicy,
 }
 
 impl Task {
@@ -44,7 +41,6 @@ impl Task {
             Task::BareServer { port, kubeconfig } => {
                 skeg_bench::serve_bare(port, &kubeconfig).await
             }
-            Task::BootstrapPolicy => bootstrap_policy::run().await,
         }
     }
 }

@@ -30,6 +30,7 @@ pub(super) enum VertexType {
     Attachment,
     ResourceClaim,
     ResourceSlice,
+    PodCertificateRequest,
 }
 
 /// A namespace and a name.
@@ -58,6 +59,7 @@ pub(super) struct Graph {
     volumes: Collection,
     attachments: Collection,
     slices: Collection,
+    certificate_requests: Collection,
 }
 
 impl Graph {
@@ -71,6 +73,11 @@ impl Graph {
             volumes,
             attachments: collection_of(store, "storage.k8s.io", "volumeattachments"),
             slices: collection_of(store, "resource.k8s.io", "resourceslices"),
+            certificate_requests: collection_of(
+                store,
+                "certificates.k8s.io",
+                "podcertificaterequests",
+            ),
         }
     }
 
@@ -96,6 +103,8 @@ impl Graph {
             VertexType::Attachment => read(&self.attachments).is_some_and(|attachment| {
                 VolumeAttachment::of(&attachment).spec().node_name() == node
             }),
+            VertexType::PodCertificateRequest => read(&self.certificate_requests)
+                .is_some_and(|request| request["spec"]["nodeName"] == node),
             VertexType::Volume => read(&self.volumes)
                 .and_then(|volume| claim_of(&volume))
                 .is_some_and(|claim| is_needed(VertexType::PersistentVolumeClaim, &claim)),

@@ -1,7 +1,8 @@
 //! Upstream's default roles and bindings, the bootstrap policy. They are read from `bootstrap.txt`,
-//! which `cargo xtask bootstrap-policy` generates.
+//! which `tools/bootstrap-policy` generates.
 
 use skeg_object::{Value, value};
+use skeg_release::{Feature, Minor, Release};
 
 use super::GROUP;
 use super::objects::Kind;
@@ -9,16 +10,15 @@ use super::reconcile::AUTOUPDATE;
 
 const TABLE: &str = include_str!("bootstrap.txt");
 
-/// Returns every default role and binding, as a complete API object.
-pub fn bootstrap_objects() -> Vec<(Kind, Value)> {
-    read(TABLE.lines())
+/// Returns every default role and binding of a release, as a complete API object.
+pub fn bootstrap_objects(release: Release) -> Vec<(Kind, Value)> {
+    read(lines_of(release))
 }
 
 /// Returns the default ClusterRole of this name, or null if there is none.
-pub(super) fn cluster_role(name: &str) -> Value {
-    let mut lines = TABLE
-        .lines()
-        .skip_while(|line| line.strip_prefix("ClusterRole ") != Some(name));
+pub(super) fn cluster_role(name: &str, release: Release) -> Value {
+    let mut lines =
+        lines_of(release).skip_while(|line| line.strip_prefix("ClusterRole ") != Some(name));
     let lines = lines
         .next()
         .into_iter()
@@ -26,11 +26,46 @@ pub(super) fn cluster_role(name: &str) -> Value {
     read(lines).pop().map(|(_, role)| role).unwrap_or_default()
 }
 
+/// The lines of the table that a release has, without their `when` clauses.
+fn lines_of(release: Release) -> impl Iterator<Item = &'static str> {
+    let mut has_object = false;
+    let lines = TABLE.lines().filter(|line| !line.starts_with('#'));
+    lines.filter_map(move |line| {
+        let (fact, applies) = match line.split_once(" when ") {
+            None => (line, true),
+            Some((fact, clauses)) => {
+                let mut clauses = clauses.split(" when ");
+                (fact, clauses.any(|clause| holds(clause, release)))
+            }
+        };
+        if !line.starts_with(' ') {
+            has_object = applies;
+        }
+        (has_object && applies).then_some(fact)
+    })
+}
+
+/// Whether every mark of a clause such as `since=1.35 gate=!ComponentFlagz` holds.
+fn holds(clause: &str, release: Release) -> bool {
+    let minor = |text: &str| text.parse::<Minor>().expect("the table names releases");
+    let is_enabled =
+        |name| release.is_enabled(Feature::named(name).expect("the table names gates"));
+    clause.split(' ').all(|mark| match mark.split_once('=') {
+        Some(("since", version)) => release.minor() >= minor(version),
+        Some(("until", version)) => release.minor() <= minor(version),
+        Some(("gate", name)) => match name.strip_prefix('!') {
+            Some(name) => !is_enabled(name),
+            None => is_enabled(name),
+        },
+        _ => unreachable!("the table has no mark {mark}"),
+    })
+}
+
 /// Parses lines of the table. A line that starts with a kind begins an object, and the lines after
 /// it add to that object.
 fn read<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<(Kind, Value)> {
     let mut objects: Vec<(Kind, Value)> = Vec::new();
-    for line in lines.filter(|line| !line.starts_with('#')) {
+    for line in lines {
         let (keyword, rest) = line.trim_start().split_once(' ').unwrap_or_default();
         match (Kind::named(keyword), objects.last_mut()) {
             (Some(kind), _) => objects.push((kind, object(keyword, rest))),

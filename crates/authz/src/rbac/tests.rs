@@ -1,6 +1,7 @@
 //! Tests of RBAC decisions, escalation checks, rule coverage and the default policy.
 
 use skeg_object::{Access, Str, User, Value, value};
+use skeg_release::{Choices, Minor, Release};
 
 use super::rule::Rule;
 use super::*;
@@ -52,7 +53,7 @@ fn get_pod() -> Access<'static> {
 }
 
 fn default_object(kind: Kind, name: &str) -> Value {
-    bootstrap_objects()
+    bootstrap_objects(Release::of(Minor::V1_34))
         .into_iter()
         .find(|(found, object)| *found == kind && object.name() == name)
         .unwrap()
@@ -194,7 +195,7 @@ fn a_review_lists_the_rules_of_a_binding_once() {
 #[test]
 fn the_default_policy_opens_health_to_all_and_discovery_to_users() {
     let mut policy = Policy::default();
-    for (kind, object) in bootstrap_objects().iter() {
+    for (kind, object) in bootstrap_objects(Release::of(Minor::V1_34)).iter() {
         policy.upsert(*kind, object);
     }
     let path = |path| Access {
@@ -431,7 +432,7 @@ fn a_rule_of_very_many_permissions_is_judged_without_listing_them() {
 #[test]
 fn reconciling_restores_what_is_missing_and_keeps_what_was_added() {
     assert!(
-        bootstrap_objects()
+        bootstrap_objects(Release::of(Minor::V1_34))
             .iter()
             .all(|(_, object)| reconcile(object, object) == Reconciliation::Keep)
     );
@@ -490,4 +491,22 @@ fn reconciling_a_binding_adds_subjects_but_recreates_it_for_another_role() {
     );
     stored.entry("roleRef").set("name", "view");
     assert_eq!(reconcile(&default, &stored), Reconciliation::Recreate);
+}
+
+#[test]
+fn a_default_role_follows_its_release_and_its_feature_gate() {
+    let has_cleaner = |release| {
+        let mut objects = bootstrap_objects(release).into_iter();
+        objects.any(|(_, object)| object.name() == "system:controller:podcertificaterequestcleaner")
+    };
+    let by_default = Minor::ALL.map(|minor| has_cleaner(Release::of(minor)));
+    assert_eq!(by_default, [false, false, false, true]);
+    for (minor, is_enabled) in [(Minor::V1_35, true), (Minor::V1_37, false)] {
+        let choices = Choices {
+            feature_gates: vec![("PodCertificateRequest".to_owned(), is_enabled)],
+            ..Choices::default()
+        };
+        let release = Release::new(minor, &choices).unwrap();
+        assert_eq!(has_cleaner(release), is_enabled);
+    }
 }
