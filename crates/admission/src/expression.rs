@@ -1,5 +1,5 @@
-//! Runs the CEL expressions of ValidatingAdmissionPolicies, and the `matchConditions` of webhooks,
-//! on a request.
+//! Runs the CEL expressions of admission policies, and the `matchConditions` of webhooks, on a
+//! request.
 
 use std::borrow::Cow;
 use std::cell::RefCell;
@@ -53,24 +53,39 @@ impl Expression {
         }
     }
 
+    /// Runs an expression that gives a boolean, a string or null.
     pub(crate) fn run<'a>(
         &'a self,
         scope: &mut Scope<'a>,
         budget: &mut Budget,
     ) -> Result<Value, ExpressionError> {
-        let program = self
-            .program
-            .as_ref()
-            .map_err(|why| ExpressionError::Compile {
-                expression: self.source.clone(),
-                why: why.to_string(),
-            })?;
-        scope
-            .run(program, budget)
-            .map_err(|why| ExpressionError::Evaluate {
-                expression: self.source.clone(),
-                why,
-            })
+        let result = scope.run(self.program()?, budget);
+        result.map_err(|why| self.failure(why))
+    }
+
+    /// Runs the expression of a mutation, and returns its patch.
+    pub(crate) fn build<'a>(
+        &'a self,
+        scope: &mut Scope<'a>,
+        budget: &mut Budget,
+    ) -> Result<Value, ExpressionError> {
+        let result = scope.build(self.program()?, budget);
+        result.map_err(|why| self.failure(why))
+    }
+
+    fn program(&self) -> Result<&Program, ExpressionError> {
+        let program = self.program.as_ref();
+        program.map_err(|why| ExpressionError::Compile {
+            expression: self.source.clone(),
+            why: why.to_string(),
+        })
+    }
+
+    fn failure(&self, why: EvalError) -> ExpressionError {
+        ExpressionError::Evaluate {
+            expression: self.source.clone(),
+            why,
+        }
     }
 }
 
@@ -143,6 +158,11 @@ impl<'a> Inputs<'a> {
             request: matched.request(),
             answers: Vec::new(),
         })
+    }
+
+    /// The object, in the version that matched.
+    pub(crate) fn object(&self) -> &Value {
+        &self.object
     }
 
     /// Calls `run`, which runs expressions. They cannot wait for the authorizer, which is async, so

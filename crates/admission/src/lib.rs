@@ -2,16 +2,19 @@
 //!
 //! The registry calls each plugin through its `Admission` trait, first to mutate and then to
 //! validate. `chain` lists the plugins under upstream's names and in upstream's order. They are the
-//! `builtin` ones, admission webhooks (`webhook`) and ValidatingAdmissionPolicies (`policy`). The
-//! rules in [`hooks`] are similar, but cannot be turned off.
+//! `builtin` and the `optional` ones, admission webhooks (`webhook`) and admission policies
+//! (`policy`). `configuration` reads their settings. The rules in [`hooks`] are similar, but cannot
+//! be turned off.
 
 #![warn(missing_docs)]
 
 mod builtin;
 mod chain;
+mod configuration;
 mod expression;
 pub mod hooks;
 mod matching;
+mod optional;
 mod pod_limit;
 mod pod_refusals;
 mod policy;
@@ -20,12 +23,13 @@ mod webhook;
 use std::sync::Arc;
 
 use skeg_egress::Egress;
-use skeg_object::{Status, Value};
+use skeg_object::{Access, Status, Value};
 use skeg_registry::{Attempt, Cache, Converter, Operation, Store};
 use skeg_release::Release;
 
 pub use self::builtin::TolerationSeconds;
 pub use self::chain::{Selection, SelectionError};
+pub use self::configuration::{Configuration, ConfigurationError};
 pub use self::pod_limit::PodLimit;
 pub use self::pod_refusals::PodRefusals;
 
@@ -43,6 +47,8 @@ pub struct Context {
     pub strict_webhooks: bool,
     /// The `tolerationSeconds` that the plugin DefaultTolerationSeconds gives pods.
     pub toleration_seconds: TolerationSeconds,
+    /// The settings from `--admission-control-config-file`.
+    pub configuration: Configuration,
 }
 
 impl Context {
@@ -55,6 +61,7 @@ impl Context {
             namespaces: Arc::new(Cache::new(store, "", "namespaces", without_managed_fields)),
             strict_webhooks: false,
             toleration_seconds: TolerationSeconds::default(),
+            configuration: Configuration::default(),
         }
     }
 
@@ -91,6 +98,17 @@ fn creates(attempt: &Attempt<'_>, group: &str, path: &str) -> bool {
 /// Whether the attempt is an update on `path`. See [`targets`].
 fn updates(attempt: &Attempt<'_>, group: &str, path: &str) -> bool {
     attempt.operation == Operation::Update && targets(attempt, group, path)
+}
+
+/// Whether the attempt is a create or an update on `path`. See [`targets`].
+fn writes(attempt: &Attempt<'_>, group: &str, path: &str) -> bool {
+    creates(attempt, group, path) || updates(attempt, group, path)
+}
+
+/// Whether the attempt's user has a further permission. An authorizer that fails gives none.
+async fn is_allowed(attempt: &Attempt<'_>, access: &Access<'_>) -> bool {
+    let call = attempt.call;
+    call.registry().authorize(call.user(), access).await.is_ok()
 }
 
 /// Reads an object from the store with the server's own rights. Fails with 404 if there is none.

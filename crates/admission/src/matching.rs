@@ -10,17 +10,27 @@ use std::sync::Arc;
 use skeg_object::selector::{LabelSelector, SelectorError};
 use skeg_object::{GroupName, Status, Value, split_api_version, value};
 use skeg_registry::{Attempt, Operation, Resource};
+use skeg_release::Feature;
 use skeg_schema::api::admissionregistration::v1::{
     MatchResources, NamedRuleWithOperations, ValidatingWebhook,
 };
-use skeg_schema::{List, Text, View};
+use skeg_schema::{List, Schema, Text, View};
 
 use crate::Result;
 
 /// Whether no webhook is called for a request. None may stand between an administrator and the
 /// repair of a webhook or a policy.
 pub(crate) fn is_exempt(attempt: &Attempt<'_>) -> bool {
+    let release = attempt.call.release();
     attempt.call.resource().group == "admissionregistration.k8s.io"
+        || (release.is_enabled(Feature::ExcludeAdmissionWebhookVirtualResources)
+            && is_review(attempt))
+}
+
+/// Whether a request only asks who someone is or what they may do, as a SubjectAccessReview does.
+pub(crate) fn is_review(attempt: &Attempt<'_>) -> bool {
+    let group = attempt.call.resource().group.as_str();
+    matches!(group, "authentication.k8s.io" | "authorization.k8s.io")
 }
 
 /// The rules and selectors of a webhook, a policy or a binding.
@@ -209,6 +219,7 @@ fn equivalents(attempt: &Attempt<'_>) -> Vec<Arc<Resource>> {
 }
 
 /// A request, and the version of its resource in which a webhook or a policy wants to see it.
+#[derive(Clone)]
 pub(crate) struct Match<'a> {
     pub attempt: Attempt<'a>,
     pub resource: Arc<Resource>,
@@ -220,6 +231,29 @@ impl Match<'_> {
         let call = self.attempt.call;
         self.resource.api_version != call.resource().api_version
             && call.kind().1 == call.resource().kind
+    }
+
+    /// The schema of the request's object in the matched version.
+    pub(crate) fn schema(&self) -> Result<&Schema> {
+        if self.needs_conversion() {
+            Ok(self.resource.rules()?.schema)
+        } else {
+            self.attempt.call.schema()
+        }
+    }
+
+    /// Gives a patched object the `managedFields` that it had `before`, if the policy or webhook
+    /// `culprit` has broken them.
+    pub(crate) fn repair_managed_fields(&self, patched: &mut Value, before: &Value, culprit: &str) {
+        if let Err(why) = skeg_patch::check_managed_fields(patched) {
+            self.attempt.call.warn(format!(
+                "{culprit} broke metadata.managedFields, which is restored: {why}"
+            ));
+            let managed_fields = &before["metadata"]["managedFields"];
+            patched
+                .entry("metadata")
+                .set("managedFields", managed_fields);
+        }
     }
 
     /// An object of the request in the matched version, or null if there is none. It is copied only
@@ -241,8 +275,8 @@ impl Match<'_> {
         }
     }
 
-    /// Applies the defaults to an object that a webhook has patched, and converts it back to the
-    /// version of the request.
+    /// Applies the defaults to an object that a webhook or a policy has patched, and converts it
+    /// back to the version of the request.
     pub(crate) async fn to_requested_version(&self, mut object: Value) -> Result<Value> {
         let call = self.attempt.call;
         if self.needs_conversion() {

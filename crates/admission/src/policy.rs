@@ -3,7 +3,11 @@
 //! A policy runs once for each of its bindings that matches a request, and for each parameter
 //! object of that binding (`params`). `program` holds its compiled expressions. The binding's
 //! `validationActions` say whether a failure denies the request, warns, or is audited.
+//!
+//! The plugin MutatingAdmissionPolicy is in `mutating`, and shares the bindings and their `params`.
 
+mod mutating;
+mod mutation;
 mod params;
 mod program;
 
@@ -19,9 +23,10 @@ use skeg_schema::api::admissionregistration::v1::{
     ValidatingAdmissionPolicyBindingSpec, ValidatingAdmissionPolicySpec,
 };
 
+pub(crate) use self::mutating::MutatingPolicies;
 use self::program::{Evaluation, Failure, Program};
 use crate::expression::Inputs;
-use crate::matching::Matcher;
+use crate::matching::{self, Matcher};
 use crate::{Context, Result, without_managed_fields};
 
 const GROUP: &str = "admissionregistration.k8s.io";
@@ -40,6 +45,7 @@ struct Policy {
     program: OnceLock<Program>,
 }
 
+/// A binding of either kind. A mutating policy's has a subset of a validating one's fields.
 struct Binding {
     object: Value,
     matcher: Matcher,
@@ -105,16 +111,6 @@ impl Policies {
         }
     }
 
-    /// The value of `namespaceObject`, which is null for a cluster-scoped request.
-    fn namespace(&self, name: &str) -> Result<Arc<Value>> {
-        match self.namespaces.get("", name) {
-            None if !name.is_empty() => {
-                Err(Status::not_found(GroupName::new("", "namespaces"), name))
-            }
-            namespace => Ok(namespace.unwrap_or_default()),
-        }
-    }
-
     /// Runs one policy with each of its bindings, and records the results in `review`.
     async fn apply(
         &self,
@@ -149,7 +145,7 @@ impl Policies {
                 }
             };
             for params in all_params {
-                let namespace = &*self.namespace(attempt.call.namespace())?;
+                let namespace = &*namespace_object(&self.namespaces, attempt.call.namespace())?;
                 let params = &params;
                 let run = |request: Request<'_>, authorizer: &dyn skeg_cel::Authorizer| {
                     program.run(
@@ -184,17 +180,26 @@ impl Binding {
     }
 }
 
+/// The value of `namespaceObject`, which is null for a cluster-scoped request.
+fn namespace_object(namespaces: &Cache<Value>, name: &str) -> Result<Arc<Value>> {
+    match namespaces.get("", name) {
+        None if !name.is_empty() => Err(Status::not_found(GroupName::new("", "namespaces"), name)),
+        namespace => Ok(namespace.unwrap_or_default()),
+    }
+}
+
+/// Admission policies and their bindings are exempt, so that a broken policy can always be
+/// repaired. So are reviews.
+fn is_exempt(attempt: &Attempt<'_>) -> bool {
+    let resource = attempt.call.resource();
+    (resource.group == GROUP && resource.plural.contains("admissionpolic"))
+        || matching::is_review(attempt)
+}
+
 #[async_trait]
 impl Admission for Policies {
-    /// Admission policies and their bindings are exempt, so that a broken policy can always be
-    /// repaired. So are the authentication and authorization groups, such as SubjectAccessReviews.
     fn handles(&self, attempt: &Attempt<'_>) -> bool {
-        let resource = attempt.call.resource();
-        let exempt = match resource.group.as_str() {
-            GROUP => resource.plural.contains("admissionpolic"),
-            group => matches!(group, "authentication.k8s.io" | "authorization.k8s.io"),
-        };
-        !exempt && !self.bindings.list("").is_empty()
+        !is_exempt(attempt) && !self.bindings.list("").is_empty()
     }
 
     async fn validate(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<()> {

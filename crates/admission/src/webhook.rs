@@ -15,7 +15,7 @@ mod validating;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use skeg_egress::{Destination, Egress, Limits, SkippedCall};
+use skeg_egress::{Destination, Egress, Limits, SkippedCall, WebhookUsers};
 use skeg_object::{Status, Str, Value, WarningCause};
 use skeg_registry::{Attempt, Cache, WebhookOutcome};
 use skeg_schema::View;
@@ -63,7 +63,7 @@ struct Configurations {
 }
 
 impl Configurations {
-    fn new(context: &Context, plural: &str) -> Self {
+    fn new(context: &Context, plural: &str, users: Option<Arc<WebhookUsers>>) -> Self {
         Self {
             cache: Cache::new(
                 &context.store,
@@ -71,7 +71,7 @@ impl Configurations {
                 plural,
                 webhooks_of,
             ),
-            egress: context.egress.clone(),
+            egress: context.egress.clone().with_webhook_users(users),
             is_strict: context.strict_webhooks,
         }
     }

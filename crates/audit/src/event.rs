@@ -40,6 +40,8 @@ pub struct Event {
     annotations: BTreeMap<String, String>,
     /// The `impersonatedUser`, as a UserInfo.
     pub impersonated: Option<Value>,
+    /// The verb that allowed a constrained impersonation.
+    pub impersonation_constraint: Option<String>,
     /// The `requestObject`, as JSON. Set it only if [`Self::level`] asks for it.
     pub request: Option<Vec<u8>>,
     /// The `responseObject`, as JSON. Set it only if [`Self::level`] asks for it.
@@ -71,6 +73,7 @@ impl Event {
             status: Default::default(),
             annotations: Default::default(),
             impersonated: Default::default(),
+            impersonation_constraint: None,
             request: Default::default(),
             response: Default::default(),
         };
@@ -195,6 +198,8 @@ impl Event {
         }
         let addresses = (!addresses.is_empty())
             .then(|| addresses.iter().map(IpAddr::to_string).collect::<Value>());
+        let constraint = self.impersonation_constraint.as_deref();
+        let authentication = constraint.map(|verb| value!({"impersonationConstraint": verb}));
         let fields = [
             ("level", &self.level().name().into()),
             ("auditID", &value!(id)),
@@ -203,6 +208,7 @@ impl Event {
             ("verb", &value!((&self.verb))),
             ("user", &self.user),
             ("impersonatedUser", &self.impersonated.clone().into()),
+            ("authenticationMetadata", &authentication.into()),
             ("sourceIPs", &addresses.into()),
             (
                 "userAgent",

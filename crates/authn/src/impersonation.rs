@@ -1,24 +1,38 @@
-//! User impersonation: parses the `Impersonate-*` headers, and lists the permissions that they
-//! need. The server has those authorized before it switches to the impersonated user.
+//! User impersonation: parses the `Impersonate-*` headers, and authorizes them. The verb
+//! `impersonate` allows any request as the other user, and `constrained` has the narrower verbs.
+
+mod constrained;
 
 use percent_encoding::percent_decode_str;
 use skeg_object::users::{
     ANONYMOUS, UNAUTHENTICATED, authenticated, service_account_groups, split_service_account,
 };
 use skeg_object::{Access, Status, Str, User};
+use skeg_registry::Registry;
+use skeg_release::{Feature, Minor, Release};
+
+use self::constrained::Mode;
 
 const AUTHENTICATION_GROUP: &str = "authentication.k8s.io";
 
-/// A request to act as another user. Each of its [`Self::required_permissions`] must be authorized
-/// first.
+/// A request to act as another user, which has yet to be authorized.
 #[derive(Debug)]
 pub struct Impersonation(User);
+
+/// The user as whom a request goes on.
+pub struct Impersonated {
+    /// That user, with the implicit groups.
+    pub user: User,
+    /// The verb of the constrained permission that allowed it, if it was one.
+    pub constraint: Option<String>,
+}
 
 impl Impersonation {
     /// Reads the `Impersonate-*` headers among a request's headers, whose names must be in
     /// lowercase. Returns `None` if the request does not impersonate.
     pub fn from_headers<'a>(
         headers: impl IntoIterator<Item = (&'a str, &'a [u8])>,
+        release: Release,
     ) -> Result<Option<Self>, Status> {
         let mut name = None;
         let mut uid = None;
@@ -47,17 +61,61 @@ impl Impersonation {
         if !user.name.is_empty() {
             return Ok(Some(Self(user)));
         }
-        if user != User::default() {
-            return Err(Status::internal(
-                "a group, uid or extra was requested without impersonating a user",
-            ));
+        if user == User::default() {
+            return Ok(None);
         }
-        Ok(None)
+        let why = "a group, uid or extra was requested without impersonating a user";
+        Err(if release.is_at_least(Minor::V1_35) {
+            Status::bad_request(why)
+        } else {
+            Status::internal(why)
+        })
+    }
+
+    /// Checks that `requester` may make `request` as the wanted user. If nothing allows that, the
+    /// error is about the narrowest permission that would.
+    pub async fn authorize(
+        self,
+        registry: &Registry,
+        requester: &User,
+        request: &Access<'_>,
+    ) -> Result<Impersonated, Status> {
+        let mut first_refusal = None;
+        if registry
+            .release()
+            .is_enabled(Feature::ConstrainedImpersonation)
+        {
+            for &mode in self.modes(requester) {
+                match self.authorize_in(mode, registry, requester, request).await {
+                    Ok(()) => return Ok(self.constrained_by(mode)),
+                    Err(refusal) => first_refusal = first_refusal.or(Some(refusal)),
+                }
+            }
+        }
+        for permission in self.required_permissions().collect::<Vec<_>>() {
+            if let Err(refusal) = registry.authorize(requester, &permission).await {
+                return Err(first_refusal.unwrap_or(refusal));
+            }
+        }
+        Ok(Impersonated {
+            user: self.into_user(),
+            constraint: None,
+        })
+    }
+
+    fn constrained_by(mut self, mode: Mode) -> Impersonated {
+        if matches!(mode, Mode::AssociatedNode | Mode::ArbitraryNode) {
+            self.0.groups.push("system:nodes".into());
+        }
+        Impersonated {
+            user: self.into_user(),
+            constraint: Some(mode.verb()),
+        }
     }
 
     /// Lists the `impersonate` permissions that the real user needs: one for the user or service
     /// account, and one for each group, extra value and UID.
-    pub fn required_permissions(&self) -> impl Iterator<Item = Access<'_>> {
+    fn required_permissions(&self) -> impl Iterator<Item = Access<'_>> {
         let User {
             name,
             uid,
@@ -96,7 +154,7 @@ impl Impersonation {
     }
 
     /// Returns the impersonated user, with the implicit groups that upstream adds.
-    pub fn into_user(self) -> User {
+    fn into_user(self) -> User {
         let mut user = self.0;
         if user.groups.is_empty()
             && let Some((namespace, _)) = split_service_account(&user.name)
@@ -119,6 +177,7 @@ mod tests {
             headers
                 .iter()
                 .map(|(name, value)| (*name, value.as_bytes())),
+            Release::of(Minor::V1_34),
         )
     }
 

@@ -25,7 +25,7 @@ pub use self::authenticator::{
 pub use self::client_certificate::{ClientCas, Peer};
 pub use self::extension_apiserver::ClusterAuthenticationTrustController;
 pub use self::front_proxy::{FrontProxy, RequestHeaderConfig};
-pub use self::impersonation::Impersonation;
+pub use self::impersonation::{Impersonated, Impersonation};
 pub use self::oidc::{JwtAuthenticators, OidcSettings, SIGNING_ALGORITHMS};
 pub use self::rejected::Rejected;
 pub use self::reviews::{SelfReviews, TokenReviews};

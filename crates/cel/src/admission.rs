@@ -1,4 +1,4 @@
-//! The CEL environment of ValidatingAdmissionPolicies and of webhooks' match conditions: `object`,
+//! The CEL environment of admission policies and of webhooks' match conditions: `object`,
 //! `oldObject`, `request`, `params` and the rest.
 
 use std::sync::{Arc, LazyLock};
@@ -20,6 +20,10 @@ pub enum Purpose {
     Message,
     /// The `valueExpression` of an audit annotation, which gives a string or null.
     AuditAnnotation,
+    /// A mutation's `applyConfiguration`, which gives an `Object`.
+    ApplyConfiguration,
+    /// A mutation's `jsonPatch`, which gives a list of `JSONPatch`.
+    JsonPatch,
 }
 
 /// The values of an admission request that expressions can read. Any that is absent is null.
@@ -88,6 +92,26 @@ pub fn policy_env(params: bool) -> Env {
     env
 }
 
+/// The environment in which a policy is checked against one kind: `object` and `params` have the
+/// types of their schemas, and not `dyn`.
+pub fn typed_policy_env(object: Type, params: Option<Type>) -> Env {
+    let mut env = policy_env(false);
+    for (name, ty) in &mut env.inputs {
+        match *name {
+            "object" | "oldObject" => *ty = Some(object.clone()),
+            "params" => ty.clone_from(&params),
+            _ => {}
+        }
+    }
+    env
+}
+
+/// Lets the expressions that are compiled from now on build an `Object` or a `JSONPatch`. A
+/// policy's `variables` may not, so they are defined first.
+pub fn add_patch_types(env: &mut Env) {
+    env.has_patch_types = true;
+}
+
 /// Compiles an expression, and checks that it suits its `purpose`.
 pub fn compile(
     env: &Env,
@@ -99,6 +123,8 @@ pub fn compile(
         Purpose::Condition => &[Type::Bool],
         Purpose::Message => &[Type::String],
         Purpose::AuditAnnotation => &[Type::String, Type::Null],
+        Purpose::ApplyConfiguration => &[Type::Constructed(Type::OBJECT.into())],
+        Purpose::JsonPatch => &[Type::list(Type::Constructed(Type::JSON_PATCH.into()))],
     };
     let program = env.compile(source, origin, results)?;
     if purpose == Purpose::Message && (program.uses(AUTHORIZER) || program.uses(AUTHORIZER + 1)) {

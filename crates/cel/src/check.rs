@@ -70,7 +70,11 @@ fn unwrap_optional(ty: Type) -> (Type, bool) {
 /// not carry over become `dyn`.
 fn published(ty: &Type) -> Type {
     match ty {
-        Type::Optional(_) | Type::Of(_) | Type::Object(_) | Type::Opaque(_) => Type::Dyn,
+        Type::Optional(_)
+        | Type::Of(_)
+        | Type::Object(_)
+        | Type::Constructed(_)
+        | Type::Opaque(_) => Type::Dyn,
         _ => ty.map_parameters(published),
     }
 }
@@ -96,6 +100,7 @@ impl Checker<'_> {
                 Node::Conditional(parts) => self.conditional(parts, at),
                 Node::List { items, .. } => self.list(items),
                 Node::Map(entries) => self.map(entries),
+                Node::Object { type_name, fields } => self.object(type_name, fields, at),
                 Node::Comprehension(comprehension) => self.fold(comprehension, at),
             }
         };
@@ -148,6 +153,7 @@ impl Checker<'_> {
         let found = match &parent {
             Type::Map(pair) => Some(pair[1].clone()),
             Type::Object(shape) => shape.field(field).and_then(|field| field.ty()),
+            Type::Constructed(name) => constructed_field(name, field),
             Type::Dyn | Type::Unknown(_) => {
                 self.types.unify(&Type::Dyn, &parent).then_some(Type::Dyn)
             }
@@ -227,6 +233,36 @@ impl Checker<'_> {
             .map(|(key, item)| Ok((self.expr(key)?, self.item(item)?)));
         let (keys, values) = pairs.collect::<Checked<_>>()?;
         Ok(Type::map(self.types.join(keys), self.types.join(values)))
+    }
+
+    fn object(&mut self, type_name: &str, fields: &mut [(Expr, Item)], at: usize) -> Checked {
+        let root = type_name.split('.').next();
+        let is_known = type_name == Type::JSON_PATCH || root == Some(Type::OBJECT);
+        if !self.env.has_patch_types || !is_known {
+            return issue(at, format!("undeclared reference to '{type_name}'"));
+        }
+        for (name, item) in fields {
+            let field = name.text().unwrap_or_default();
+            let Some(wanted) = constructed_field(type_name, field) else {
+                return issue(name.at, format!("undefined field '{field}'"));
+            };
+            let found = self.item(item)?;
+            if !self.types.unify(&found, &wanted) {
+                return issue(item.value.at, format!("expected {wanted}, found {found}"));
+            }
+        }
+        Ok(Type::Constructed(type_name.into()))
+    }
+}
+
+/// The type of a field of a `JSONPatch`, or of an `Object`. That may have any field, since only the
+/// request tells its kind.
+fn constructed_field(type_name: &str, field: &str) -> Option<Type> {
+    match (type_name, field) {
+        (Type::JSON_PATCH, "op" | "path" | "from") => Some(Type::String),
+        (Type::JSON_PATCH, "value") => Some(Type::Dyn),
+        (Type::JSON_PATCH, _) => None,
+        _ => Some(Type::Dyn),
     }
 }
 

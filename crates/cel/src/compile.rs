@@ -10,7 +10,7 @@ impl Env {
         origin: Origin,
         results: &[Type],
     ) -> Result<Program, CompileError> {
-        let program = syntax::parse(source, self.has_bind)
+        let program = syntax::parse(source, self.is_for_devices)
             .and_then(|root| check::check(root, self, origin, results));
         program.map_err(|issue| issue.locate(source))
     }

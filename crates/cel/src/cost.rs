@@ -7,6 +7,7 @@ use crate::{Budget, Type};
 
 pub(crate) const NEW_LIST: u64 = 10;
 pub(crate) const NEW_MAP: u64 = 30;
+pub(crate) const NEW_OBJECT: u64 = 40;
 const AUTHORIZATION: u64 = 350_000;
 const ADDRESS_BYTES: u64 = 16;
 /// The length that an estimate assumes for a named format's pattern, since the format is not known
@@ -44,6 +45,8 @@ pub(crate) enum Cost {
     Join,
     /// Visits every part of its first argument.
     Traverse,
+    /// As `Traverse`, for a first argument that may be a list or a scalar.
+    Includes,
     /// Compares each item of one list with each of another, this many times.
     Pairs(u64),
     /// Builds a list from the items of another.
@@ -131,6 +134,7 @@ impl Cost {
     fn by_size(self, first: u64, second: u64, textual: bool) -> u64 {
         match self {
             Self::Unit | Self::Append | Self::BareSearch | Self::Join | Self::Traverse => 1,
+            Self::Includes => first,
             Self::Read(times) => read(first.saturating_mul(times)),
             Self::Rewrite(_) | Self::Affix => read(first),
             Self::Compare => read(first.min(second)),
@@ -246,7 +250,7 @@ impl Cost {
         }
         let cost = match (self, args) {
             (Self::Compare | Self::Concat | Self::Membership, _) if ambiguous => 1,
-            (Self::Traverse, [list, ..]) => traversal(list, budget)?,
+            (Self::Traverse | Self::Includes, [list, ..]) => traversal(list, budget)?,
             (Self::Range, [Val::Int(count)]) => {
                 self.by_size(u64::try_from(*count).unwrap_or(0), 0, false)
             }

@@ -128,6 +128,7 @@ impl<'a> Estimator<'a> {
             Node::Conditional(parts) => self.conditional(parts),
             Node::List { items, .. } => self.list(items),
             Node::Map(entries) => self.map(entries),
+            Node::Object { fields, .. } => self.map(fields),
             Node::Comprehension(comprehension) => self.fold(comprehension),
         };
         estimate.size = estimate

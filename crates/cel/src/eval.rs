@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use skeg_object::{Access, User, Value};
 
-use crate::cost::{NEW_LIST, NEW_MAP};
+use crate::cost::{NEW_LIST, NEW_MAP, NEW_OBJECT};
 use crate::error::{EvalResult, fail};
 use crate::library::{self, Invocation, MAX_ARGUMENTS, regex};
 use crate::syntax::{Call, Expr, Item, Literal, MAX_HEIGHT, Node};
@@ -101,6 +101,14 @@ impl<'a> Scope<'a> {
         }
     }
 
+    /// Runs the program of a mutation, and returns the object or the list that it builds, as JSON.
+    pub fn build(&mut self, program: &'a Program, budget: &mut Budget) -> Result<Value, EvalError> {
+        std::mem::swap(&mut self.budget, budget);
+        let result = self.enter(&program.root);
+        std::mem::swap(&mut self.budget, budget);
+        result?.to_patch(budget)
+    }
+
     /// Evaluates an expression that has no inputs, to find out whether it fails.
     pub(crate) fn try_constant(&mut self, expr: &'a Expr) -> EvalResult<()> {
         self.enter(expr)?;
@@ -149,6 +157,7 @@ impl<'a> Scope<'a> {
             } => Val::from_json(constant),
             Node::List { items, .. } => self.list(items),
             Node::Map(entries) => self.map(entries),
+            Node::Object { type_name, fields } => self.object(type_name, fields),
             Node::Comprehension(comprehension) => self.fold(comprehension),
         }?;
         self.budget.read(value.decoded_size()).map(|()| value)
@@ -211,7 +220,19 @@ impl<'a> Scope<'a> {
             .iter()
             .all(|(key, item)| key.literal().is_some() && item.value.literal().is_some());
         self.budget.charge(if constant { 0 } else { NEW_MAP })?;
-        let mut map = MapBuilder::default();
+        self.fill(MapBuilder::default(), entries)
+    }
+
+    fn object(&mut self, type_name: &'a str, fields: &'a [(Expr, Item)]) -> EvalResult<Val<'a>> {
+        self.budget.charge(NEW_OBJECT)?;
+        self.fill(MapBuilder::object(type_name), fields)
+    }
+
+    fn fill(
+        &mut self,
+        mut map: MapBuilder<'a>,
+        entries: &'a [(Expr, Item)],
+    ) -> EvalResult<Val<'a>> {
         for (key, item) in entries {
             let key = self.eval(key)?;
             if let Some(value) = self.item(item)? {

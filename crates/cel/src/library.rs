@@ -3,6 +3,7 @@
 
 pub(crate) mod authorizer;
 pub(crate) mod conversions;
+mod json_patch;
 pub(crate) mod lists;
 mod named_formats;
 mod network;
@@ -18,6 +19,8 @@ mod url;
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
+
+use skeg_release::Minor;
 
 use crate::cost::Cost;
 use crate::error::EvalResult;
@@ -49,8 +52,8 @@ pub(crate) struct Overload {
     pub result: Type,
     /// Whether the signature has type parameters.
     pub generic: bool,
-    /// Whether it is new in this release of Kubernetes, so that only stored expressions may use it.
-    pub recent: bool,
+    /// The release that added it, unless it is older than all that Skeg can be.
+    pub since: Option<Minor>,
     pub cost: Cost,
     pub run: Run,
 }
@@ -109,8 +112,8 @@ impl<'c, 'a> Invocation<'c, 'a> {
 #[derive(Default)]
 struct Library {
     functions: HashMap<String, Vec<Overload>>,
-    /// Whether the overloads that are being added are new in this release.
-    recent: bool,
+    /// The release that brought the overloads that are being added.
+    since: Option<Minor>,
 }
 
 impl Library {
@@ -137,7 +140,7 @@ impl Library {
                 params,
                 result,
                 generic,
-                recent: self.recent,
+                since: self.since,
                 cost,
                 run,
             };
@@ -212,11 +215,14 @@ pub(crate) fn overloads(name: &str) -> &'static [Overload] {
             named_formats::declare,
             semver::declare,
             authorizer::declare,
+            json_patch::declare,
         ] {
             declare(&mut library);
         }
-        library.recent = true;
-        lists::declare_recent(&mut library);
+        library.since = Some(Minor::V1_34);
+        lists::declare_extension(&mut library);
+        library.since = Some(Minor::V1_37);
+        lists::declare_includes(&mut library);
         library
     });
     LIBRARY.functions.get(name).map_or(&[], Vec::as_slice)

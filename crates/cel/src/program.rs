@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 
 use skeg_object::Str;
+use skeg_release::Release;
 
 use crate::syntax::Expr;
 use crate::{CompileError, Shape, Type, estimate};
@@ -12,9 +13,9 @@ use crate::{CompileError, Shape, Type, estimate};
 /// for each: `NewExpressions` and `StoredExpressions`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
-    /// It may use only the functions that the previous release has, so that a cluster can be rolled
-    /// back.
-    New,
+    /// It is being written to a cluster of this release. It may use only the functions that the
+    /// previous release has, so that the cluster can be rolled back.
+    New(Release),
     /// It may use every function.
     Stored,
 }
@@ -26,8 +27,10 @@ pub struct Env {
     pub(crate) inputs: Vec<(&'static str, Option<Type>)>,
     /// The fields of `variables`.
     pub(crate) variables: HashMap<Str, Result<Program, CompileError>>,
-    /// Whether `cel.bind` exists.
-    pub(crate) has_bind: bool,
+    /// Whether it is for device selectors, which have `cel.bind`.
+    pub(crate) is_for_devices: bool,
+    /// Whether it is for mutations, which can build an `Object` or a `JSONPatch`.
+    pub(crate) has_patch_types: bool,
 }
 
 /// An expression that is ready to run.

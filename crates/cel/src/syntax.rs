@@ -59,6 +59,11 @@ pub(crate) enum Node {
         constant: Option<Box<Value>>,
     },
     Map(Vec<(Expr, Item)>),
+    /// An object literal, such as `Object.spec{replicas: 1}`. Each key is a string literal.
+    Object {
+        type_name: Str,
+        fields: Vec<(Expr, Item)>,
+    },
     Comprehension(Box<Comprehension>),
 }
 
@@ -193,7 +198,10 @@ impl Node {
             Self::Logic { terms, .. } => terms.iter_mut().collect(),
             Self::Conditional(parts) => parts.iter_mut().collect(),
             Self::List { items, .. } => items.iter_mut().map(|item| &mut item.value).collect(),
-            Self::Map(entries) => entries
+            Self::Map(entries)
+            | Self::Object {
+                fields: entries, ..
+            } => entries
                 .iter_mut()
                 .flat_map(|(key, item)| [key, &mut item.value])
                 .collect(),

@@ -3,12 +3,18 @@
 use std::sync::Arc;
 
 use skeg_object::{Access, User, Value, value};
+use skeg_release::{Minor, Release};
 
 use crate::admission::{self, Purpose, Request};
 use crate::{
     Answer, Authorizer, Budget, Env, EvalError, Form, Identity, Input, Origin, Question, Scope,
     Shape, Type,
 };
+
+/// The origin of an expression that is written to Kubernetes 1.34.
+fn new() -> Origin {
+    Origin::New(Release::of(Minor::V1_34))
+}
 
 fn object<const N: usize>(fields: [(&str, Arc<Shape>); N]) -> Arc<Shape> {
     Shape::new(
@@ -81,7 +87,7 @@ fn expressions_have_the_results_and_costs_that_upstream_gives_them() {
         .lines()
         .filter(|line| !line.starts_with('#'));
     let wrong: Vec<_> = (cases.filter_map(|line| line.split_once(' ')))
-        .map(|(expected, source)| (expected, verdict(source, Origin::New), source))
+        .map(|(expected, source)| (expected, verdict(source, new()), source))
         .filter(|(expected, (found, _), _)| expected != found)
         .map(|(expected, (found, why), source)| format!("{found} for {expected}: {source} {why}"))
         .collect();
@@ -117,7 +123,7 @@ fn errors_name_the_cause_and_the_place() {
         ),
         ("self.labels.x == ''", "no such key: x"),
     ] {
-        assert_eq!(verdict(source, Origin::New).1, message);
+        assert_eq!(verdict(source, new()).1, message);
     }
 }
 
@@ -156,7 +162,7 @@ fn runaway_expressions_are_stopped() {
             "nested more than 100 deep",
         ),
     ] {
-        let (_, why) = verdict(&source, Origin::New);
+        let (_, why) = verdict(&source, new());
         assert!(why.contains(reason), "{source:.60}: {why}");
     }
     for source in [
@@ -164,7 +170,7 @@ fn runaway_expressions_are_stopped() {
         nested("[1].all(n, ", "true", ")", 240),
         nested("bool(", "true", ")", 240),
     ] {
-        assert_eq!(verdict(&source, Origin::New).1, "", "{source:.60}");
+        assert_eq!(verdict(&source, new()).1, "", "{source:.60}");
     }
 }
 
@@ -199,9 +205,9 @@ fn admit(
 ) -> Result<Value, EvalError> {
     let mut env = admission::policy_env(false);
     for (name, source) in variables {
-        env.define(name, source, Origin::New).unwrap();
+        env.define(name, source, new()).unwrap();
     }
-    let program = admission::compile(&env, source, Purpose::Condition, Origin::New).unwrap();
+    let program = admission::compile(&env, source, Purpose::Condition, new()).unwrap();
     let object = value!({"spec": {"replicas": 3}});
     let request = value!({"namespace": "a"});
     let user = User::new("ann", &[]);
@@ -276,4 +282,45 @@ fn expressions_share_a_budget_and_each_has_a_limit() {
             Err(EvalError::OutOfBudget)
         ]
     );
+}
+
+#[test]
+fn a_new_expression_gets_a_function_one_release_after_a_stored_one() {
+    for (source, expected) in [
+        ("[2, 1].sort() == [1, 2]", [false, true, true, true]),
+        ("[1].includes(1) && 'a'.includes('a')", [false; 4]),
+    ] {
+        let is_accepted = |origin| verdict(source, origin).0.parse::<u64>().is_ok();
+        let accepted = Minor::ALL.map(|minor| is_accepted(Origin::New(Release::of(minor))));
+        assert_eq!(accepted, expected, "{source}");
+        assert!(is_accepted(Origin::Stored), "{source}");
+    }
+}
+
+#[test]
+fn a_mutation_builds_json_from_literals_that_are_named_after_their_paths() {
+    let mut env = admission::policy_env(false);
+    assert!(env.compile("Object{}", new(), &[]).is_err());
+    admission::add_patch_types(&mut env);
+    for (purpose, source, expected) in [
+        (
+            Purpose::ApplyConfiguration,
+            "Object{spec: Object.spec{ports: [Object.spec.ports{port: 1}], ?a: optional.none()}}",
+            Some(value!({"spec": {"ports": [{"port": 1}]}})),
+        ),
+        (
+            Purpose::ApplyConfiguration,
+            "Object{spec: Object.status{}}",
+            None,
+        ),
+        (
+            Purpose::JsonPatch,
+            "[JSONPatch{op: 'add', path: '/' + jsonpatch.escapeKey('a/~'), value: {'b': [1]}}]",
+            Some(value!([{"op": "add", "path": "/a~1~0", "value": {"b": [1]}}])),
+        ),
+    ] {
+        let program = admission::compile(&env, source, purpose, new()).unwrap();
+        let built = Scope::new(&env, []).build(&program, &mut Budget::PER_OBJECT.clone());
+        assert_eq!(built.ok(), expected, "{source}");
+    }
 }

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use skeg_object::Str;
+
 use crate::{Form, Shape};
 
 /// The type of an expression.
@@ -40,6 +42,8 @@ pub enum Type {
     /// An object with declared fields. Two objects have the same type only if they have the very
     /// same shape.
     Object(Arc<Shape>),
+    /// What a mutation builds, by its name, such as `JSONPatch` or `Object.spec`.
+    Constructed(Str),
     /// A type that a library defines, by its name.
     Opaque(&'static str),
     /// Stands for a type that is still being inferred.
@@ -70,6 +74,10 @@ impl Shape {
 impl Type {
     /// The type of a policy's `variables`.
     pub(crate) const VARIABLES: Self = Self::Opaque("kubernetes.variables");
+    /// The name of the type of an apply configuration. Those of its parts start with it.
+    pub(crate) const OBJECT: &'static str = "Object";
+    /// The name of the type of one operation of a JSON patch.
+    pub(crate) const JSON_PATCH: &'static str = "JSONPatch";
 
     /// The type of an optional `inner`.
     pub fn optional(inner: Self) -> Self {
@@ -121,7 +129,7 @@ impl Type {
             Self::Map(_) => "map",
             Self::Optional(_) => "optional_type",
             Self::Of(_) => "type",
-            Self::Object(_) => "object",
+            Self::Object(_) | Self::Constructed(_) => "object",
             Self::Opaque(name) => name,
         }
     }
@@ -173,7 +181,10 @@ impl Type {
 
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())?;
+        f.write_str(match self {
+            Self::Constructed(name) => name,
+            _ => self.name(),
+        })?;
         match self.parameters() {
             [] => Ok(()),
             [inner] => write!(f, "({inner})"),

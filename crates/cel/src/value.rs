@@ -4,6 +4,7 @@
 mod authorization;
 mod collections;
 mod compare;
+mod json;
 mod named_format;
 mod network;
 mod semver;

@@ -62,6 +62,8 @@ built_in! {
     SECRETS "v1" "Secret" "secrets"
     SERVICE_ACCOUNTS "v1" "ServiceAccount" "serviceaccounts"
     SERVICES "v1" "Service" "services"
+    VALIDATING_ADMISSION_POLICIES "admissionregistration.k8s.io/v1" "ValidatingAdmissionPolicy"
+        "validatingadmissionpolicies"
     CRDS "apiextensions.k8s.io/v1" "CustomResourceDefinition" "customresourcedefinitions"
     API_SERVICES "apiregistration.k8s.io/v1" "APIService" "apiservices"
     CONTROLLER_REVISIONS "apps/v1" "ControllerRevision" "controllerrevisions"

@@ -38,6 +38,8 @@ pub struct Config {
     pub service_ranges: Ranges,
     /// The admission plugins that run.
     pub admission: skeg_admission::Selection,
+    /// The file with the settings of the admission plugins.
+    pub admission_config_file: Option<PathBuf>,
     /// How long a pod stays on a failed node, unless it says otherwise.
     pub toleration_seconds: TolerationSeconds,
     /// The scheduler, the controllers and the simulated nodes.

@@ -4,8 +4,10 @@
 
 use std::sync::{Arc, OnceLock};
 
-use skeg_admission::PodRefusals;
-use skeg_admission::hooks::{AdminAccess, ParamAccess, Requester, SimulationMark};
+use skeg_admission::hooks::{
+    AdminAccess, ClaimAccess, ParamAccess, PodCertificateSigner, Requester, SimulationMark,
+};
+use skeg_admission::{Configuration, PodRefusals};
 use skeg_aggregation::Aggregator;
 use skeg_allocator::Allocator;
 use skeg_authn::service_account::{AccountTokens, Issuer};
@@ -27,11 +29,14 @@ use crate::production::Facilities;
 use crate::serving::Addresses;
 use crate::{Config, StartError};
 
+const ADMISSION_PLUGINS_FLAG: &str = "--enable-admission-plugins";
+
 /// Everything that comes from the files that flags name. It is read before the data folder is
 /// changed, so that a start with a wrong file leaves no trace.
 pub(crate) struct Preflight {
     keys: KeyFiles,
     auth: AuthFiles,
+    admission: Configuration,
     proxy_client: ProxyClientFiles,
     kubelet_client: KubeletClientFiles,
     pub facilities: Facilities,
@@ -43,11 +48,24 @@ impl Preflight {
             keys: KeyFiles::read(config)?,
             proxy_client: ProxyClientFiles::read(&config.aggregation)?,
             auth: AuthFiles::read(&config.identity, &config.accounts)?,
+            admission: read_admission(config)?,
             kubelet_client: KubeletClientFiles::read(&config.kubelets)?,
             // This comes last, as it creates the audit log.
             facilities: Facilities::open(&config.production)?,
         })
     }
+}
+
+/// Reads the settings of the admission plugins.
+fn read_admission(config: &Config) -> Result<Configuration, StartError> {
+    let configuration = match &config.admission_config_file {
+        Some(path) => Configuration::read(path)
+            .map_err(StartError::of_flag("--admission-control-config-file"))?,
+        None => Configuration::default(),
+    };
+    let checked = config.admission.check_settings(&configuration);
+    checked.map_err(StartError::of_flag(ADMISSION_PLUGINS_FLAG))?;
+    Ok(configuration)
 }
 
 /// The parts of a cluster, ready to be started.
@@ -72,6 +90,7 @@ pub(crate) fn build(
     let Preflight {
         keys,
         auth,
+        admission,
         proxy_client,
         kubelet_client,
         facilities,
@@ -85,12 +104,25 @@ pub(crate) fn build(
         future_registry.clone(),
         &facilities.metrics,
     );
-    let (authenticator, authorizers) =
-        auth.build(&config.identity, &config.accounts, store, release, &keys, tokens)?;
+    let (authenticator, authorizers) = auth.build(
+        &config.identity,
+        &config.accounts,
+        store,
+        release,
+        &keys,
+        tokens,
+    )?;
 
     let pod_refusals = PodRefusals::default();
     let mut plugins = Plugins::new(authorizers.clone());
-    add_admission(&mut plugins, config, store, release, &pod_refusals);
+    add_admission(
+        &mut plugins,
+        config,
+        store,
+        release,
+        admission,
+        &pod_refusals,
+    )?;
     plugins.hooks = hooks(config, store, &authorizers);
     plugins.actions = actions(
         config,
@@ -163,9 +195,13 @@ fn add_admission(
     config: &Config,
     store: &Store,
     release: Release,
+    configuration: Configuration,
     pod_refusals: &PodRefusals,
-) {
+) -> Result<(), StartError> {
+    let checked = config.admission.check_release(release);
+    checked.map_err(StartError::of_flag(ADMISSION_PLUGINS_FLAG))?;
     let mut context = skeg_admission::Context::new(store, release, service_egress(config, store));
+    context.configuration = configuration;
     context.strict_webhooks = config.companions.strict_webhooks;
     context.toleration_seconds = config.toleration_seconds;
     plugins.converter = Some(context.converter());
@@ -178,6 +214,7 @@ fn add_admission(
             *plugin = pod_refusals.observe(plugin.clone());
         }
     }
+    Ok(())
 }
 
 /// Plugins, each with the group and the resource that it is for.
@@ -192,6 +229,8 @@ fn hooks(config: &Config, store: &Store, authorizers: &UnionAuthorizer) -> ByRes
     let mut hooks: ByResource<dyn Hook> = Vec::new();
     let mut add = |group, resource, hook: Arc<dyn Hook>| hooks.push((group, resource, hook));
     for resource in [
+        "mutatingadmissionpolicies",
+        "mutatingadmissionpolicybindings",
         "validatingadmissionpolicies",
         "validatingadmissionpolicybindings",
     ] {
@@ -202,10 +241,15 @@ fn hooks(config: &Config, store: &Store, authorizers: &UnionAuthorizer) -> ByRes
         "certificatesigningrequests",
         Arc::new(Requester),
     );
+    add(
+        CERTIFICATES,
+        "podcertificaterequests",
+        Arc::new(PodCertificateSigner),
+    );
     add("", "nodes", Arc::new(SimulationMark));
     let allocator = Allocator::new(store, config.service_ranges.clone());
     add("", "services", Arc::new(allocator));
-    add(RESOURCE, "resourceclaims", Arc::new(AdminAccess));
+    add(RESOURCE, "resourceclaims", Arc::new(ClaimAccess));
     add(RESOURCE, "resourceclaimtemplates", Arc::new(AdminAccess));
     for kind in Kind::ALL {
         let check = EscalationCheck {

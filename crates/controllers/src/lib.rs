@@ -7,6 +7,7 @@
 
 #![warn(missing_docs)]
 
+mod admission_policy_status;
 mod all_resources;
 mod certificates;
 mod cluster_role_aggregation;
@@ -124,13 +125,16 @@ const CONTROLLERS: &[Descriptor] = controllers! {
     "token-cleaner-controller" "tokencleaner" "token-cleaner" => token_cleaner::run,
     "ttl-after-finished-controller" "ttl-after-finished" "ttl-after-finished-controller"
         => workloads::job::ttl_after_finished::run,
+    "validatingadmissionpolicy-status-controller" "validatingadmissionpolicy-status-controller"
+        "validatingadmissionpolicy-status-controller"
+        => admission_policy_status::run,
     "volumeattributesclass-protection-controller" "volumeattributesclass-protection-controller"
         "volumeattributesclass-protection-controller"
         => storage::protection::run_for_attributes_classes,
 };
 
 /// The names of upstream's controllers that Skeg does not have. A flag may still turn them off.
-const ABSENT: [&str; 18] = [
+const ABSENT: [&str; 17] = [
     "bootstrap-signer-controller",
     "bootstrapsigner",
     "cloud-node-lifecycle",
@@ -148,7 +152,6 @@ const ABSENT: [&str; 18] = [
     "storageversion-garbage-collector-controller",
     "ttl",
     "ttl-controller",
-    "validatingadmissionpolicy-status-controller",
 ];
 
 /// Which controllers run, as `--controllers` says.

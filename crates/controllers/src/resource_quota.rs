@@ -1,12 +1,16 @@
 //! The ResourceQuota controller, which recounts what a namespace uses and writes that into each
 //! quota's status. The quota admission plugin only ever adds to that usage.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use skeg_client::resources::{PODS, RESOURCE_QUOTAS};
+use skeg_client::resources::{DEVICE_CLASSES, PODS, RESOURCE_CLAIMS, RESOURCE_QUOTAS};
 use skeg_client::{Change, Client, Entry, Informer, Key, Result};
-use skeg_kinds::usage::{QuotaEvaluator, quota_usage_ends_at};
+use skeg_kinds::usage::{
+    ExtendedResources, QuotaEvaluator, has_paid_for, quota_usage_ends_at, requesting_pod,
+};
 use skeg_object::{GroupName, Map, Quantity, Value, value};
+use skeg_release::Feature;
 use skeg_runtime::{Action, Clock, Controller, WorkQueue};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{Pod, ResourceQuota, ResourceQuotaStatus};
@@ -24,14 +28,21 @@ const MAX_BACKOFF: Duration = Duration::from_secs(300);
 struct QuotaController {
     client: Client,
     quotas: Informer,
+    pods: Informer,
+    /// Set if DeviceClasses stand for extended resources.
+    device_classes: Option<Informer>,
     all_resources: AllResources,
     queue: WorkQueue,
 }
 
 pub(crate) async fn run(context: Context) {
+    let release = context.connection.release();
+    let has_extended_resources = release.is_enabled(Feature::DRAExtendedResource);
     let this = QuotaController {
         client: context.client.clone(),
         quotas: context.informer(RESOURCE_QUOTAS),
+        pods: context.informer(PODS),
+        device_classes: has_extended_resources.then(|| context.informer(DEVICE_CLASSES)),
         all_resources: AllResources::default(),
         queue: WorkQueue::default(),
     };
@@ -78,6 +89,11 @@ impl ResourceEventHandler for QuotaController {
                 self.queue.add(key.clone());
             }
         }
+        if source.resource == *DEVICE_CLASSES && self.device_classes.is_some() {
+            for quota in self.quotas.all() {
+                self.queue.add(quota.key.clone());
+            }
+        }
         for quota in self.quotas.in_namespace(&key.namespace) {
             if change.old.is_none() {
                 // Admission has charged for a new object already, unless it is turned off or the
@@ -91,13 +107,29 @@ impl ResourceEventHandler for QuotaController {
 }
 
 impl QuotaController {
+    fn extended_resources(&self) -> Option<ExtendedResources> {
+        let classes = self.device_classes.as_ref()?.all();
+        let classes: Vec<_> = classes.iter().map(|class| class.tree()).collect();
+        Some(ExtendedResources::new(&classes))
+    }
+
+    /// The pod that has been charged for the devices of a claim already, if there is one.
+    fn paying_pod(&self, claim: &Value, claims: &Informer) -> Option<Value> {
+        let (name, uid) = requesting_pod(claim)?;
+        let pod = self.pods.find(claim.namespace(), name)?.tree();
+        let owned = claims.owned_by(uid);
+        let owned: Vec<_> = owned.iter().map(|claim| claim.tree()).collect();
+        has_paid_for(&pod, claim, &owned).then_some(pod)
+    }
+
     async fn recount(&self, key: Key) -> Result<Action> {
         let Some(mut quota) = self.quotas.get(&key).map(|found| found.tree()) else {
             return Ok(Action::await_change());
         };
         let spec = ResourceQuota::of(&quota).spec();
         let started = Clock::now();
-        let mut used = Map::new();
+        let extended = self.extended_resources();
+        let mut used = BTreeMap::<&str, Quantity>::new();
         let mut action = Action::await_change();
         let mut objects_read = 0;
         for source in self
@@ -106,7 +138,13 @@ impl QuotaController {
             .filter(|source| source.namespaced && source.objects.is_filled())
         {
             let meter = meter(&source);
-            let limited = spec.hard().keys().filter(|name| meter.measures(name));
+            let is_extended = |name| {
+                extended
+                    .as_ref()
+                    .is_some_and(|all| all.measures(meter, name))
+            };
+            let names = spec.hard().keys();
+            let limited = names.filter(|name| meter.measures(name) || is_extended(*name));
             let mut totals: Vec<_> = limited.map(|name| (name, Quantity::default())).collect();
             if totals.is_empty() {
                 continue;
@@ -118,7 +156,13 @@ impl QuotaController {
                 .map(|entry| entry.tree())
                 .filter(|object| meter.is_in_scope(object, spec))
             {
-                let usage = meter.usage(&object);
+                let mut usage = meter.usage(&object);
+                if let Some(extended) = &extended
+                    && source.resource == *RESOURCE_CLAIMS
+                {
+                    let pod = self.paying_pod(&object, &source.objects);
+                    usage.extend(extended.claim_usage(&object, pod.as_ref()));
+                }
                 for (name, total) in &mut totals {
                     *total = *total + usage.get(*name).copied().unwrap_or_default();
                 }
@@ -131,13 +175,18 @@ impl QuotaController {
                     action = action.min(Action::requeue_at(end));
                 }
             }
-            used.extend(totals);
+            // Both pods and ResourceClaims count towards an extended resource.
+            for (name, total) in totals {
+                let sum = used.entry(name).or_default();
+                *sum = *sum + total;
+            }
         }
         // A limit on a kind that is not served yet has no usage, which makes admission refuse that
         // kind.
         if used.len() < spec.hard().len() {
             action = action.min(Action::requeue(SETTLING_TIME));
         }
+        let used: Map = used.into_iter().collect();
         let status = value!({"hard": (spec.hard().value()), "used": used});
         if !ResourceQuotaStatus::schema().same(&status, &quota["status"]) {
             quota.set("status", status);

@@ -46,7 +46,7 @@ pub use self::endpoints::NoEndpoints;
 pub use self::error::{DestinationError, EgressError};
 use self::pool::Pool;
 pub use self::proxy::Proxy;
-pub use self::remote::{Kubeconfig, KubeconfigError, Remote, add_served};
+pub use self::remote::{Kubeconfig, KubeconfigError, Remote, WebhookUsers, add_served};
 pub use self::route::{Route, Security, is_routable};
 pub use self::seal::{Seal, SkippedCall};
 use self::simulated::Simulated;
@@ -69,6 +69,7 @@ pub struct Egress {
     simulated: Arc<Simulated>,
     pool: Arc<Pool>,
     dials_endpoints: bool,
+    webhook_users: Option<Arc<WebhookUsers>>,
 }
 
 impl Egress {
@@ -87,6 +88,7 @@ impl Egress {
             pool: Arc::new(Pool::avoiding(simulated.clone())),
             simulated,
             dials_endpoints: false,
+            webhook_users: None,
         }
     }
 
@@ -95,6 +97,14 @@ impl Egress {
     pub fn dialling_endpoints(self, dials_endpoints: bool) -> Self {
         Self {
             dials_endpoints,
+            ..self
+        }
+    }
+
+    /// Sets the credentials that [`Self::post`] shows to webhooks.
+    pub fn with_webhook_users(self, webhook_users: Option<Arc<WebhookUsers>>) -> Self {
+        Self {
+            webhook_users,
             ..self
         }
     }
@@ -183,7 +193,7 @@ impl Egress {
         body: Bytes,
         limits: Limits,
     ) -> Result<Bytes, EgressError> {
-        let (route, path) = self.resolve(destination)?;
+        let (mut route, path) = self.resolve(destination)?;
         // Webhook servers read the `timeout` parameter to bound their own work.
         let uri = format!("{}?timeout={}s", clean_path(&path), limits.time.as_secs());
         let host = if route.name == route.host {
@@ -191,12 +201,15 @@ impl Egress {
         } else {
             route.authority()
         };
-        let request = Request::post(uri)
+        let mut request = Request::post(uri)
             .header(HOST, host)
             .header(USER_AGENT, "kube-apiserver-admission")
             .header(CONTENT_TYPE, JSON)
             .header(ACCEPT, JSON)
             .body(Full::new(body))?;
+        if let Some(users) = &self.webhook_users {
+            users.add_credentials(&mut route, &mut request).await?;
+        }
         configured::success(self.pool.call(&route, request, limits).await?)
     }
 }

@@ -9,6 +9,7 @@ mod kubeconfig;
 mod plugin;
 mod user;
 mod watch;
+mod webhook_users;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,6 +32,7 @@ use skeg_schema::api::apidiscovery::v2::{APIGroupDiscovery, APIResourceDiscovery
 use skeg_schema::api::meta::v1 as meta;
 
 pub use self::kubeconfig::{Kubeconfig, KubeconfigError};
+pub use self::webhook_users::WebhookUsers;
 use crate::call::{MAX_RETRIES, retry_after};
 use crate::connection::Connection as Link;
 use crate::pool::Pool;

@@ -17,8 +17,9 @@ use crate::{EgressError, Endpoint, KubeconfigError, Limits};
 /// The default timeout of one request to a webhook.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_RESPONSE_BYTES: usize = 1 << 20;
-/// The backoff before each retry, in milliseconds.
-const BACKOFF_MILLIS: [u64; 4] = [500, 750, 1125, 1688];
+const MAX_RETRIES: usize = 4;
+/// The pause before the first retry. Each further one is half as long again.
+const DEFAULT_BACKOFF: Duration = Duration::from_millis(500);
 
 /// The API version of the reviews that a webhook is sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -82,6 +83,7 @@ pub enum ReviewError {
 pub struct WebhookClient {
     endpoint: Endpoint,
     limits: Limits,
+    backoff: Duration,
     /// The API version of the reviews that it sends.
     pub version: ReviewVersion,
 }
@@ -99,8 +101,16 @@ impl WebhookClient {
                 time,
                 max_response_bytes: MAX_RESPONSE_BYTES,
             },
+            backoff: DEFAULT_BACKOFF,
             version,
         })
+    }
+
+    /// Loads the kubeconfig of a webhook whose caller encodes its own reviews. `backoff` is the
+    /// pause before the first retry.
+    pub fn with_backoff(kubeconfig: &Path, backoff: Duration) -> Result<Self, KubeconfigError> {
+        let client = Self::new(kubeconfig, ReviewVersion::V1, DEFAULT_TIMEOUT)?;
+        Ok(Self { backoff, ..client })
     }
 
     /// Encodes a review as the JSON body of a request.
@@ -128,11 +138,13 @@ impl WebhookClient {
     }
 
     async fn post_with_retries(&self, body: Bytes) -> Result<Bytes, EgressError> {
-        for pause in BACKOFF_MILLIS.map(Duration::from_millis) {
+        let mut pause = self.backoff;
+        for _ in 0..MAX_RETRIES {
             match self.endpoint.post(body.clone(), self.limits).await {
                 Err(error) if is_transient(&error) => tokio::time::sleep(pause).await,
                 outcome => return outcome,
             }
+            pause += pause / 2;
         }
         self.endpoint.post(body, self.limits).await
     }

@@ -1,11 +1,12 @@
-//! The `admissionregistration.k8s.io` group: webhook configurations, and
-//! ValidatingAdmissionPolicies with their bindings. They are only validated here. `skeg-admission`
-//! runs them.
+//! The `admissionregistration.k8s.io` group: webhook configurations, and admission policies with
+//! their bindings. They are only validated here. `skeg-admission` runs them.
 
 pub(crate) mod binding;
 mod expressions;
 mod matching;
+pub(crate) mod mutating_policy;
 pub(crate) mod policy;
+pub mod type_checking;
 pub(crate) mod webhooks;
 
 use crate::Traits;

@@ -10,7 +10,7 @@
 
 #![warn(missing_docs)]
 
-mod admissionregistration;
+pub mod admissionregistration;
 pub mod amounts;
 pub mod apiextensions;
 mod apiregistration;
@@ -81,6 +81,12 @@ pub fn strategy(api_version: &str, kind: &str) -> &'static dyn Strategy {
         ("", "Secret") => &core::config::Secrets,
         ("", "Service") => &core::service::Services,
         ("", "ServiceAccount") => &core::config::ServiceAccounts,
+        ("admissionregistration.k8s.io", "MutatingAdmissionPolicy") => {
+            &admissionregistration::mutating_policy::MutatingAdmissionPolicies
+        }
+        ("admissionregistration.k8s.io", "MutatingAdmissionPolicyBinding") => {
+            &admissionregistration::binding::PolicyBindings { mutating: true }
+        }
         ("admissionregistration.k8s.io", "MutatingWebhookConfiguration") => {
             &admissionregistration::webhooks::WebhookConfigurations { mutating: true }
         }
@@ -88,7 +94,7 @@ pub fn strategy(api_version: &str, kind: &str) -> &'static dyn Strategy {
             &admissionregistration::policy::ValidatingAdmissionPolicies
         }
         ("admissionregistration.k8s.io", "ValidatingAdmissionPolicyBinding") => {
-            &admissionregistration::binding::PolicyBindings
+            &admissionregistration::binding::PolicyBindings { mutating: false }
         }
         ("admissionregistration.k8s.io", "ValidatingWebhookConfiguration") => {
             &admissionregistration::webhooks::WebhookConfigurations { mutating: false }

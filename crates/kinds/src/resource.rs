@@ -11,6 +11,7 @@ pub(crate) use claim::{ResourceClaimTemplates, ResourceClaims};
 pub(crate) use class::DeviceClasses;
 use skeg_cel::Origin;
 use skeg_object::{Errors, FieldError, Path, Value, names};
+use skeg_release::Release;
 use skeg_schema::api::resource::v1::{DeviceSelector, OpaqueDeviceConfiguration};
 use skeg_schema::{List, Raw, Text, View};
 pub(crate) use slice::ResourceSlices;
@@ -24,20 +25,24 @@ const MAX_ITEMS: usize = 32;
 const MAX_SIZE: usize = 10 * 1024;
 const MAX_COST: u64 = 1_000_000;
 
-fn validate_selectors(selectors: List<'_, DeviceSelector<'_>>, errors: &mut Errors) {
+fn validate_selectors(
+    selectors: List<'_, DeviceSelector<'_>>,
+    release: Release,
+    errors: &mut Errors,
+) {
     errors.max_items(selectors, MAX_ITEMS);
     for selector in selectors.iter().take(MAX_ITEMS).map(DeviceSelector::cel) {
         if errors.required(selector) {
-            validate_expression(selector.expression(), errors);
+            validate_expression(selector.expression(), release, errors);
         }
     }
 }
 
-fn validate_expression(source: Text<'_>, errors: &mut Errors) {
+fn validate_expression(source: Text<'_>, release: Release, errors: &mut Errors) {
     if source.get().len() > MAX_SIZE {
         return errors.push(source.too_long(MAX_SIZE));
     }
-    match skeg_cel::device::compile(source.get(), Origin::New) {
+    match skeg_cel::device::compile(source.get(), Origin::New(release)) {
         Ok((_, cost)) => {
             errors.forbidden_if(cost > MAX_COST, source, "too complex, exceeds cost limit")
         }

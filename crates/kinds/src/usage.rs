@@ -1,6 +1,8 @@
 //! Computes how much of a ResourceQuota an object uses. Quota admission and the quota controller
 //! both call it, so that they agree. Upstream's counterparts are the quota evaluators.
 
+mod device_classes;
+
 use skeg_object::{GroupName, Quantity, Time, Value};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{
@@ -9,6 +11,7 @@ use skeg_schema::api::core::v1::{
 };
 use skeg_schema::api::resource::v1::{DeviceSubRequest, ResourceClaim};
 
+pub use self::device_classes::{ExtendedResources, has_paid_for, requesting_pod};
 use crate::amounts::{HUGE_PAGES, is_extended};
 use crate::core::claim::class_of;
 use crate::core::pod::resources::{self, Side, Totals};

@@ -17,6 +17,9 @@ pub enum PatchError {
     /// 422: the patch does not fit the object.
     #[error("{0}")]
     Inapplicable(String),
+    /// 422: a `test` operation of a JSON patch found another value.
+    #[error("{0}")]
+    TestFailed(String),
     /// 500: a strategic merge patch has a mistake that upstream gives no status of its own.
     #[error("{0}")]
     Unmergeable(String),
@@ -27,7 +30,9 @@ impl From<PatchError> for Status {
         match error {
             PatchError::Malformed(why) => Self::bad_request(why),
             PatchError::TooLarge(why) => Self::too_large(why),
-            PatchError::Inapplicable(why) => Self::new(422, "Invalid", why).caused_by([]),
+            PatchError::Inapplicable(why) | PatchError::TestFailed(why) => {
+                Self::new(422, "Invalid", why).caused_by([])
+            }
             PatchError::Unmergeable(why) => Self::unclassified(why),
         }
     }

@@ -26,15 +26,19 @@ pub fn json_patch(object: Value, patch: Value) -> Result<Value, PatchError> {
     };
     for (index, mut operation) in operations.into_iter().enumerate() {
         let value = operation.remove("value");
+        let in_context = |why: String| {
+            format!(
+                "the server rejected our request due to an error in our request: \
+                 operation {index} of the JSON patch ({:?} at {:?}) failed: {why}",
+                operation["op"].text(),
+                operation["path"].text()
+            )
+        };
         editor
             .perform(&operation, value)
             .map_err(|error| match error {
-                PatchError::Inapplicable(why) => PatchError::Inapplicable(format!(
-                    "the server rejected our request due to an error in our request: \
-                 operation {index} of the JSON patch ({:?} at {:?}) failed: {why}",
-                    operation["op"].text(),
-                    operation["path"].text()
-                )),
+                PatchError::Inapplicable(why) => PatchError::Inapplicable(in_context(why)),
+                PatchError::TestFailed(why) => PatchError::TestFailed(in_context(why)),
                 other => other,
             })?;
     }
@@ -132,7 +136,8 @@ impl Editor {
                 };
                 let expected = value.ok_or_else(|| fail("it has no value"))?;
                 if !equivalent(found, &expected) {
-                    return Err(fail("the value there is different"));
+                    let why = "the value there is different";
+                    return Err(PatchError::TestFailed(why.to_owned()));
                 }
                 Ok(())
             }

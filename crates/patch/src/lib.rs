@@ -7,6 +7,7 @@
 
 #![warn(missing_docs)]
 
+mod apply_configuration;
 mod error;
 mod field_manager;
 mod fields;
@@ -18,6 +19,7 @@ mod strategic;
 mod tests;
 mod values;
 
+pub use apply_configuration::{ConfigurationError, merge_configuration};
 pub use error::{
     ApplyError, Conflict, ConversionError, ListItemError, ManagedFieldsError, PatchError,
 };

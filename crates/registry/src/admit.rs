@@ -1,13 +1,13 @@
 //! Runs the chain of admission plugins for one write, and times each. The plugins themselves are in
 //! `skeg-admission`.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use skeg_object::Value;
 
+use crate::reinvocation::Reinvocation;
 use crate::trace::{self, Phase};
-use crate::{Admission, Attempt, Call, Result};
+use crate::{Attempt, Call, Result};
 
 /// A phase of admission, with the object that it sees. A delete has none.
 enum Step<'a> {
@@ -16,13 +16,23 @@ enum Step<'a> {
 }
 
 impl Call<'_> {
-    /// Runs the mutating phase.
+    /// Runs the mutating phase, which has a second round if a policy or a webhook has changed the
+    /// object.
     pub(crate) async fn mutate(
         &self,
         attempt: &Attempt<'_>,
-        object: Option<&mut Value>,
+        mut object: Option<&mut Value>,
     ) -> Result<()> {
-        self.run_phase(attempt, Step::Mutate(object)).await
+        *self.reinvocation.lock() = Reinvocation::default();
+        loop {
+            let step = Step::Mutate(object.as_deref_mut());
+            self.run_phase(attempt, step).await?;
+            let mut reinvocation = self.reinvocation.lock();
+            if !reinvocation.is_requested || reinvocation.is_second_round {
+                return Ok(());
+            }
+            reinvocation.is_second_round = true;
+        }
     }
 
     /// Runs the validating phase.
@@ -68,24 +78,5 @@ impl Call<'_> {
         let elapsed = trace::spent(Phase::Admission, start);
         metrics.admitted(label, None, attempt.operation, outcome.is_ok(), elapsed);
         outcome
-    }
-
-    /// Reinvocation: runs the mutating plugins that come before `current` once more, so that they
-    /// see what a webhook has added.
-    pub async fn mutate_again(
-        &self,
-        current: &dyn Admission,
-        attempt: &Attempt<'_>,
-        object: &mut Value,
-    ) -> Result<()> {
-        for (_, plugin) in &self.registry().plugins.admission {
-            if std::ptr::addr_eq(Arc::as_ptr(plugin), current) {
-                break;
-            }
-            if plugin.handles(attempt) {
-                plugin.mutate(attempt, Some(object)).await?;
-            }
-        }
-        Ok(())
     }
 }

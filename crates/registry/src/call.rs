@@ -12,6 +12,7 @@ use skeg_schema::Schema;
 use skeg_schema::builtin::Scheme;
 use skeg_store::{CommitError, Unavailable};
 
+use crate::reinvocation::Reinvocation;
 use crate::trace::{self, Phase};
 use crate::{
     Action, Attempt, Hook, Object, Record, Registry, Resource, Result, StoreWrite, Subresource,
@@ -30,6 +31,7 @@ pub struct Call<'a> {
     /// Whether a client asked for this call. The server also makes calls of its own on the way.
     pub(crate) is_requested: bool,
     warnings: Mutex<Vec<Warning>>,
+    pub(crate) reinvocation: Mutex<Reinvocation>,
 }
 
 /// The answer to a request about one object.
@@ -99,6 +101,7 @@ impl<'a> Call<'a> {
             runs_admission: true,
             is_requested: false,
             warnings,
+            reinvocation: Mutex::default(),
         };
         // A request for a Namespace object is authorized as being inside that namespace, so the two
         // names must agree. No other cluster-scoped resource has a namespace in its path.

@@ -26,6 +26,7 @@ mod packed;
 mod plugin;
 mod protobuf_cache;
 mod registry;
+mod reinvocation;
 mod resource;
 mod selection;
 pub mod trace;
@@ -46,6 +47,7 @@ pub use plugin::{
     Action, Admission, Attempt, Authorizer, Converter, Hook, Operation, Plugins, Verdict,
 };
 pub use registry::{Config, Registry};
+pub use reinvocation::Invocations;
 pub use resource::{Resource, Subresource};
 pub use selection::NODE_FIELD;
 pub use watch::{Event, Watch};

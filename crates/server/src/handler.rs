@@ -125,7 +125,7 @@ impl Server {
         let sender = sender.map_err(|refusal| freshness.clone().err().unwrap_or(refusal))?;
         exchange.set_user(&sender, connection, request, access)?;
         freshness?;
-        let user = self.impersonate(sender, request.head).await?;
+        let user = self.impersonate(sender, request.head, access).await?;
         if let Err(RetryAfter(seconds)) = exchange.queue(self, &user, access, request).await {
             return Ok(response::too_many_requests(request, seconds));
         }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use http::request::Parts;
 use skeg_audit::Level;
-use skeg_authn::{Impersonation, Peer};
-use skeg_object::{Status, User};
+use skeg_authn::{Impersonated, Impersonation, Peer};
+use skeg_object::{Access, Status, User};
 use skeg_registry::trace;
 
 use crate::{Result, Server};
@@ -24,23 +24,29 @@ impl Server {
             })
     }
 
-    /// Applies the `Impersonate-*` headers, if `user` is authorized for each of them. Returns the
-    /// user as whom the rest of the request runs.
-    pub(crate) async fn impersonate(&self, user: Arc<User>, head: &Parts) -> Result<Arc<User>> {
+    /// Applies the `Impersonate-*` headers, if `sender` may make the request `access` with them.
+    /// Returns the user as whom the rest of the request runs.
+    pub(crate) async fn impersonate(
+        &self,
+        sender: Arc<User>,
+        head: &Parts,
+        access: &Access<'_>,
+    ) -> Result<Arc<User>> {
+        let registry = self.registry();
         let headers = head
             .headers
             .iter()
             .map(|(name, value)| (name.as_str(), value.as_bytes()));
-        let Some(impersonation) = Impersonation::from_headers(headers)? else {
-            return Ok(user);
+        let Some(impersonation) = Impersonation::from_headers(headers, registry.release())? else {
+            return Ok(sender);
         };
-        for permission in impersonation.required_permissions().collect::<Vec<_>>() {
-            self.registry().authorize(&user, &permission).await?;
-        }
-        let impersonated = impersonation.into_user();
+        // The future is boxed because it is large, and every request would carry its size.
+        let Impersonated { user, constraint } =
+            Box::pin(impersonation.authorize(registry, &sender, access)).await?;
         trace::audit(Level::Metadata, |event| {
-            event.impersonated = Some(impersonated.to_value())
+            event.impersonated = Some(user.to_value());
+            event.impersonation_constraint = constraint;
         });
-        Ok(Arc::new(impersonated))
+        Ok(Arc::new(user))
     }
 }

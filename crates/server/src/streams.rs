@@ -18,8 +18,9 @@ use http::header::{CONNECTION, UPGRADE};
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::body::Incoming;
 use skeg_egress::{Body, Egress, body_of};
-use skeg_object::Status;
+use skeg_object::{Access, Decision, Status};
 use skeg_registry::Call;
+use skeg_release::Feature;
 use skeg_subresources::streams::Kubelets;
 use tokio::io::{AsyncWriteExt, WriteHalf};
 
@@ -61,6 +62,7 @@ impl Server {
         let Streams { egress, kubelets } = &self.config.streams;
         let options = request.query.to_object(call.schema()?)?;
         let options = call.connect(options).await?;
+        authorize_session(call).await?;
         let location = kubelets.session(call, &options).await?;
         if upgrade_of(request).is_none() {
             return Err(Status::bad_request("Upgrade request required"));
@@ -85,6 +87,31 @@ impl Server {
             }
         }
     }
+}
+
+/// A WebSocket starts with a GET, which has been authorized as a `get`. Whoever may only read is
+/// not to run commands, so a session needs `create` too, as it does over SPDY.
+async fn authorize_session(call: &Call<'_>) -> Result<()> {
+    let gate = Feature::AuthorizePodWebsocketUpgradeCreatePermission;
+    if call.access().verb == "create" || !call.release().is_enabled(gate) {
+        return Ok(());
+    }
+    let access = Access {
+        verb: "create",
+        ..*call.access()
+    };
+    let verdict = call.registry().verdict(call.user(), &access, false).await;
+    if verdict.decision == Decision::Allow {
+        return Ok(());
+    }
+    Err(match verdict.error {
+        Some(error) => Status::unclassified(error),
+        None => Status::forbidden(
+            call.resource().group_resource(),
+            call.name(),
+            verdict.reason,
+        ),
+    })
 }
 
 /// Builds a request that asks a kubelet to upgrade to SPDY with one of the subprotocols

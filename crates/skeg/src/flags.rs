@@ -112,6 +112,7 @@ impl ServerFlags {
             registry: self.api.registry(defaults),
             service_ranges: self.api.service_ranges(defaults)?,
             admission: self.api.admission(defaults)?,
+            admission_config_file: self.api.admission_control_config_file.clone(),
             toleration_seconds: self.api.toleration_seconds(),
             companions: companions.unwrap_or_default(),
             copied: None,

@@ -1,5 +1,6 @@
-//! The plugins CertificateApproval, CertificateSigning and CertificateSubjectRestriction: who may
-//! approve and sign a CertificateSigningRequest (CSR), and what one may ask for.
+//! The plugins CertificateApproval, CertificateSigning, CertificateSubjectRestriction and
+//! ClusterTrustBundleAttest: who may act for a signer, and what a CertificateSigningRequest (CSR)
+//! may ask for.
 
 use async_trait::async_trait;
 use skeg_object::{Access, User, Value};
@@ -8,12 +9,30 @@ use skeg_registry::{Admission, Attempt};
 use skeg_schema::View;
 use skeg_schema::api::certificates::v1::CertificateSigningRequest;
 
-use crate::{Result, creates, updates};
+use crate::{Result, creates, is_allowed, updates, writes};
 
 const GROUP: &str = "certificates.k8s.io";
 
-/// To approve or sign a CSR, a user needs that verb on the resource `signers`, named as the CSR's
-/// signer or as `DOMAIN/*`.
+/// Whether the user has `verb` on the resource `signers`, named as the signer or as `DOMAIN/*`.
+pub(crate) async fn may_act_for_signer(attempt: &Attempt<'_>, verb: &str, signer: &str) -> bool {
+    let domain = signer.split_once('/').map_or(signer, |(domain, _)| domain);
+    for name in [signer, &format!("{domain}/*")] {
+        let access = Access {
+            verb,
+            group: GROUP,
+            version: "*",
+            resource: "signers",
+            name,
+            ..Access::default()
+        };
+        if is_allowed(attempt, &access).await {
+            return true;
+        }
+    }
+    false
+}
+
+/// To approve or sign a CSR, a user needs that verb on its signer.
 pub(crate) enum SignerPermission {
     Approve,
     Sign,
@@ -40,30 +59,53 @@ impl Admission for SignerPermission {
             Self::Sign => "sign",
         };
         let signer = old.spec().signer_name().get();
-        let domain = signer.split_once('/').map_or(signer, |(domain, _)| domain);
-        let call = attempt.call;
-        for name in [signer, &format!("{domain}/*")] {
-            let access = Access {
-                verb,
-                group: GROUP,
-                version: "*",
-                resource: "signers",
-                name,
-                ..Access::default()
-            };
-            if call
-                .registry()
-                .authorize(call.user(), &access)
-                .await
-                .is_ok()
-            {
-                return Ok(());
-            }
+        if may_act_for_signer(attempt, verb, signer).await {
+            return Ok(());
         }
         Err(attempt.forbidden(format_args!(
             "user not permitted to {verb} requests with signerName {signer:?}"
         )))
     }
+}
+
+/// To write a ClusterTrustBundle that names a signer, a user needs the verb `attest` on that.
+pub(crate) struct ClusterTrustBundleAttest;
+
+#[async_trait]
+impl Admission for ClusterTrustBundleAttest {
+    fn handles(&self, attempt: &Attempt<'_>) -> bool {
+        writes(attempt, GROUP, "clustertrustbundles")
+    }
+
+    async fn validate(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<()> {
+        let Some(bundle) = object else { return Ok(()) };
+        let signer = bundle["spec"]["signerName"].text();
+        // The garbage collector and the storage version migrator attest to nothing.
+        let is_unchanged = |old| without_bookkeeping(old) == without_bookkeeping(bundle);
+        if signer.is_empty()
+            || attempt.old.is_some_and(is_unchanged)
+            || may_act_for_signer(attempt, "attest", signer).await
+        {
+            return Ok(());
+        }
+        Err(attempt.forbidden(format_args!(
+            "user not permitted to attest for signerName {signer:?}"
+        )))
+    }
+}
+
+/// An object without the metadata that the garbage collector changes, or any write does.
+fn without_bookkeeping(object: &Value) -> Value {
+    let mut rest = object.clone();
+    for field in [
+        "finalizers",
+        "managedFields",
+        "ownerReferences",
+        "resourceVersion",
+    ] {
+        rest.entry("metadata").remove(field);
+    }
+    rest
 }
 
 /// Refuses a CSR for a client certificate in the group `system:masters`. That group passes every

@@ -3,6 +3,7 @@
 //! The Node authorizer decides which resources a kubelet may write. This plugin looks at the
 //! objects themselves.
 
+mod pod_certificates;
 mod tokens;
 
 use std::fmt::Display;
@@ -116,6 +117,9 @@ impl Kubelet<'_> {
                 if operation == Operation::Create =>
             {
                 self.check_csr(new)
+            }
+            ("certificates.k8s.io", "podcertificaterequests") => {
+                self.check_pod_certificate_request(new).await
             }
             ("coordination.k8s.io", "leases") => {
                 let refusal = r#"can only access leases in the "kube-node-lease" system namespace"#;

@@ -1,15 +1,16 @@
-//! The plugin Priority. It gives a pod the priority and preemption policy of its PriorityClass, and
-//! lets at most one class be the global default.
+//! The plugin Priority. It gives a pod or a PodGroup the priority and preemption policy of its
+//! PriorityClass, and lets at most one class be the global default.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use skeg_object::{Value, value};
 use skeg_registry::{Admission, Attempt, Cache, Operation};
+use skeg_release::{Feature, Minor};
 use skeg_schema::api::core::v1::{Pod, PodMut};
 use skeg_schema::api::scheduling::v1::PriorityClass;
 
-use crate::{Context, Result, targets};
+use crate::{Context, Result, creates, targets};
 
 pub(crate) struct Priority {
     classes: Cache<Value>,
@@ -30,6 +31,61 @@ impl Priority {
             .filter(|class| is_default(class))
             .min_by_key(|class| priority_of(class))
     }
+
+    /// The class that an object's `spec` names, or else the default.
+    fn class_for(&self, attempt: &Attempt<'_>, object: &Value) -> Result<Arc<Value>> {
+        match object["spec"]["priorityClassName"].text() {
+            "" => Ok(self
+                .default_class()
+                .unwrap_or_else(|| value!({"preemptionPolicy": "PreemptLowerPriority"}).into())),
+            name => self.classes.get("", name).ok_or_else(|| {
+                attempt.forbidden(format_args!("no PriorityClass with name {name} was found"))
+            }),
+        }
+    }
+
+    /// Resolves the class of a new PodGroup or CompositePodGroup, which messages call `noun`.
+    fn admit_group(&self, attempt: &Attempt<'_>, group: &mut Value, noun: &str) -> Result<()> {
+        let class = self.class_for(attempt, group)?;
+        let priority = priority_of(&class);
+        let spec = group.entry("spec");
+        if let Some(given) = spec["priority"].as_int().filter(|given| *given != priority) {
+            return Err(attempt.forbidden(format_args!(
+                "priority set in the {noun} ({given}) must match the priority computed \
+                 ({priority}) based on the priority class set in the spec"
+            )));
+        }
+        spec.set("priority", priority);
+        spec.set("priorityClassName", class.name());
+        let release = attempt.call.release();
+        if !release.is_enabled(Feature::PodGroupPreemptionPolicy) {
+            return Ok(());
+        }
+        let policy = PriorityClass::of(&class).preemption_policy().get();
+        if let Some(given) = spec["preemptionPolicy"]
+            .as_str()
+            .filter(|given| *given != policy)
+        {
+            return Err(attempt.forbidden(format_args!(
+                "the string value of PreemptionPolicy ({given}) must not be provided in {noun} \
+                 spec; its PriorityClass gives it {policy}"
+            )));
+        }
+        spec.set("preemptionPolicy", policy);
+        Ok(())
+    }
+}
+
+/// What messages call the group of pods that an attempt creates, if that has a priority.
+fn created_group(attempt: &Attempt<'_>) -> Option<&'static str> {
+    const GROUP: &str = "scheduling.k8s.io";
+    let release = attempt.call.release();
+    if creates(attempt, GROUP, "podgroups") {
+        let has_priority = release.is_at_least(Minor::V1_37)
+            || release.is_enabled(Feature::WorkloadAwarePreemption);
+        return has_priority.then_some("pod group");
+    }
+    creates(attempt, GROUP, "compositepodgroups").then_some("composite pod group")
 }
 
 fn is_default(class: &Value) -> bool {
@@ -47,13 +103,18 @@ impl Admission for Priority {
     fn handles(&self, attempt: &Attempt<'_>) -> bool {
         attempt.operation != Operation::Delete
             && (targets(attempt, "", "pods")
-                || targets(attempt, "scheduling.k8s.io", "priorityclasses"))
+                || targets(attempt, "scheduling.k8s.io", "priorityclasses")
+                || created_group(attempt).is_some())
     }
 
     async fn mutate(&self, attempt: &Attempt<'_>, object: Option<&mut Value>) -> Result<()> {
-        let Some(pod) = object.filter(|object| object.kind() == "Pod") else {
-            return Ok(());
-        };
+        let Some(pod) = object else { return Ok(()) };
+        if pod.kind() != "Pod" {
+            return match created_group(attempt) {
+                Some(noun) => self.admit_group(attempt, pod, noun),
+                None => Ok(()),
+            };
+        }
         // An update that leaves these fields out keeps them.
         if let Some(old) = attempt.old.map(|old| Pod::of(old).spec()) {
             PodMut::of(pod)
@@ -67,14 +128,7 @@ impl Admission for Priority {
             return Ok(());
         }
         let spec = Pod::of(pod).spec();
-        let class = match spec.priority_class_name().opt() {
-            Some(name) => self.classes.get("", name).ok_or_else(|| {
-                attempt.forbidden(format_args!("no PriorityClass with name {name} was found"))
-            })?,
-            None => self
-                .default_class()
-                .unwrap_or_else(|| value!({"preemptionPolicy": "PreemptLowerPriority"}).into()),
-        };
+        let class = self.class_for(attempt, pod)?;
         let priority = priority_of(&class);
         let policy = PriorityClass::of(&class).preemption_policy().get();
         if let Some(given) = spec.priority().opt()

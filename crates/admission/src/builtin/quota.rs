@@ -4,20 +4,26 @@
 //! Usage is only ever added here. The quota controller recounts it, and so takes back what was
 //! charged for a write that failed later, or for an object that is gone.
 
+mod limited;
+mod meter;
+
 use std::hash::{BuildHasher, RandomState};
 
 use async_trait::async_trait;
-use skeg_kinds::core::pod::resources::Totals;
 use skeg_kinds::usage::QuotaEvaluator;
 use skeg_object::{Quantity, Refusal, Value};
 use skeg_registry::{Admission, Attempt, Cache, Operation, WriteOptions};
 use skeg_schema::api::core::v1::{ResourceQuota, ResourceQuotaMut};
 use tokio::sync::Mutex;
 
+pub(crate) use self::limited::LimitedResource;
+use self::meter::Meter;
 use crate::{Context, Result};
 
 pub(crate) struct Quotas {
     quotas: Cache<Value>,
+    device_classes: Cache<Value>,
+    limited_resources: Vec<LimitedResource>,
     /// Writers to one namespace take turns, rather than race for its quotas and retry. A
     /// namespace's lock is chosen by its hash.
     locks: [Mutex<()>; 64],
@@ -28,6 +34,8 @@ impl Quotas {
     pub(crate) fn new(context: &Context) -> Self {
         Self {
             quotas: context.cache("", "resourcequotas"),
+            device_classes: context.cache("resource.k8s.io", "deviceclasses"),
+            limited_resources: context.configuration.limited_resources.clone(),
             locks: std::array::from_fn(|_| Mutex::new(())),
             hasher: RandomState::new(),
         }
@@ -39,12 +47,13 @@ impl Quotas {
         &self,
         attempt: &Attempt<'_>,
         object: &Value,
+        meter: &Meter<'_>,
         done: &[String],
     ) -> Result<Vec<Value>> {
         let quotas = self.quotas.list(attempt.call.namespace()).into_iter();
         quotas
             .filter(|quota| !done.iter().any(|name| name == quota.name()))
-            .filter_map(|quota| charged(attempt, object, &quota).transpose())
+            .filter_map(|quota| charged(attempt, object, meter, &quota).transpose())
             .collect()
     }
 
@@ -52,11 +61,6 @@ impl Quotas {
         let current = self.quotas.get(namespace, name);
         current.is_none_or(|quota| quota.resource_version() != resource_version)
     }
-}
-
-/// What measures the usage of the attempt's resource, as upstream's quota evaluators do.
-fn meter<'a>(attempt: &Attempt<'a>) -> QuotaEvaluator<'a> {
-    QuotaEvaluator(attempt.call.resource().group_resource())
 }
 
 #[async_trait]
@@ -67,7 +71,8 @@ impl Admission for Quotas {
             Operation::Create => {
                 call.subresource().is_empty() && !call.resource().storage_api_version.is_empty()
             }
-            Operation::Update => meter(attempt).usage_changes_through(call.subresource()),
+            Operation::Update => QuotaEvaluator(call.resource().group_resource())
+                .usage_changes_through(call.subresource()),
             Operation::Delete | Operation::Connect => false,
         };
         is_charged && !call.namespace().is_empty()
@@ -76,14 +81,28 @@ impl Admission for Quotas {
     async fn validate(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<()> {
         let namespace = attempt.call.namespace();
         let Some(object) = object else { return Ok(()) };
+        let quotas = self.quotas.list(namespace);
+        if quotas.is_empty() && self.limited_resources.is_empty() {
+            return Ok(());
+        }
+        let meter = &Meter::new(attempt, object, &self.device_classes).await?;
+        for limited in &self.limited_resources {
+            if limited.is_about(attempt) {
+                let quotas: Vec<_> = quotas
+                    .iter()
+                    .map(|quota| ResourceQuota::of(quota))
+                    .collect();
+                limited.check(attempt, object, meter, &quotas)?;
+            }
+        }
         let mut done = Vec::new();
-        if self.to_charge(attempt, object, &done)?.is_empty() || attempt.dry_run {
+        if self.to_charge(attempt, object, meter, &done)?.is_empty() || attempt.dry_run {
             return Ok(());
         }
         let lock = &self.locks[self.hasher.hash_one(namespace) as usize % self.locks.len()];
         let _turn = lock.lock().await;
         let registry = attempt.call.registry();
-        while let Some(quota) = self.to_charge(attempt, object, &done)?.pop() {
+        while let Some(quota) = self.to_charge(attempt, object, meter, &done)?.pop() {
             let name = quota.name().to_owned();
             let version = quota.resource_version().to_owned();
             let call = registry.system("v1", "resourcequotas/status", namespace, &name)?;
@@ -102,8 +121,12 @@ impl Admission for Quotas {
 
 /// The quota with the write added to its usage, or `None` if the write adds nothing. Fails if the
 /// quota does not allow the write.
-fn charged(attempt: &Attempt<'_>, object: &Value, stored: &Value) -> Result<Option<Value>> {
-    let meter = meter(attempt);
+fn charged(
+    attempt: &Attempt<'_>,
+    object: &Value,
+    meter: &Meter<'_>,
+    stored: &Value,
+) -> Result<Option<Value>> {
     let quota = ResourceQuota::of(stored);
     let name = stored.name();
     let hard = quota.status().hard();
@@ -112,24 +135,16 @@ fn charged(attempt: &Attempt<'_>, object: &Value, stored: &Value) -> Result<Opti
         .keys()
         .filter(|resource| meter.measures(resource))
         .collect();
-    if limited.is_empty() || !meter.is_in_scope(object, quota.spec()) {
+    let is_in_scope = |object: &Value| meter.evaluator.is_in_scope(object, quota.spec());
+    if limited.is_empty() || !is_in_scope(object) {
         return Ok(None);
     }
-    let mut added: Totals = meter.usage(object);
-    if let Some(old) = attempt.old
-        && meter.is_in_scope(old, quota.spec())
-    {
-        for (resource, before) in meter.usage(old) {
-            added
-                .entry(resource)
-                .and_modify(|amount| *amount = *amount - before);
-        }
-    }
-    added.retain(|resource, amount| *amount > Quantity::default() && hard.contains_key(resource));
+    let mut added = meter.added(object, attempt.old.filter(|old| is_in_scope(old)));
+    added.retain(|resource, _| hard.contains_key(resource));
     if added.is_empty() && attempt.old.is_some() {
         return Ok(None);
     }
-    if let Some(missing) = meter.unspecified(object, &limited) {
+    if let Some(missing) = meter.evaluator.unspecified(object, &limited) {
         let why = format!("failed quota: {name}: must specify {missing}");
         return Err(attempt.forbidden(why).refused_by(Refusal::Quota));
     }

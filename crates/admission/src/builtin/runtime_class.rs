@@ -90,7 +90,7 @@ fn check_overhead(attempt: &Attempt<'_>, pod: &Value, class: RuntimeClass<'_>) -
 
 /// Drops each toleration that another one includes. Of two equal ones, the first stays. This
 /// mirrors upstream's `MergeTolerations`.
-fn without_redundant(tolerations: &[Toleration<'_>]) -> Vec<Value> {
+pub(crate) fn without_redundant(tolerations: &[Toleration<'_>]) -> Vec<Value> {
     let mut kept = Vec::new();
     for (index, &toleration) in tolerations.iter().enumerate() {
         let is_repeat = tolerations[..index]
@@ -107,7 +107,7 @@ fn without_redundant(tolerations: &[Toleration<'_>]) -> Vec<Value> {
 }
 
 /// Whether `wide` tolerates every taint that `narrow` does, for at least as long.
-fn includes(wide: Toleration<'_>, narrow: Toleration<'_>) -> bool {
+pub(crate) fn includes(wide: Toleration<'_>, narrow: Toleration<'_>) -> bool {
     let takes_any_value = wide.operator() == "Exists";
     let covers_key = wide.key().same(narrow.key()) || (takes_any_value && wide.key().is_empty());
     let covers_effect = wide.effect().is_empty() || wide.effect().same(narrow.effect());

@@ -9,7 +9,8 @@ use skeg_schema::api::admissionregistration::v1::{
     ParamKind, ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
 };
 
-/// The hook for ValidatingAdmissionPolicies and their bindings.
+/// The hook for admission policies and their bindings. The mutating kinds have the fields that it
+/// reads too.
 pub struct ParamAccess;
 
 #[async_trait]
@@ -18,7 +19,9 @@ impl Hook for ParamAccess {
         let old = attempt.old.unwrap_or(&Value::Null);
         match attempt.call.resource().kind.as_str() {
             _ if !attempt.call.subresource().is_empty() => Ok(()),
-            "ValidatingAdmissionPolicy" => check_policy(attempt, object, old).await,
+            "MutatingAdmissionPolicy" | "ValidatingAdmissionPolicy" => {
+                check_policy(attempt, object, old).await
+            }
             _ => check_binding(attempt, object, old).await,
         }
     }
@@ -47,15 +50,18 @@ async fn check_binding(attempt: &Attempt<'_>, new: &Value, old: &Value) -> Resul
     if !params.is_set() || (params.same(old.param_ref()) && name.same(old.policy_name())) {
         return Ok(());
     }
-    let read = attempt.call.registry().system(
-        "admissionregistration.k8s.io/v1",
-        "validatingadmissionpolicies",
-        "",
-        name.get(),
-    )?;
+    let bindings = attempt.call.resource();
+    let policies = match bindings.kind.as_str() {
+        "MutatingAdmissionPolicyBinding" => "mutatingadmissionpolicies",
+        _ => "validatingadmissionpolicies",
+    };
+    let registry = attempt.call.registry();
     // A policy that is missing or cannot be read has no known `paramKind`, which is the strict
     // case.
-    let policy = read.find().await.ok().flatten().unwrap_or_default();
+    let policy = match registry.system(&bindings.api_version, policies, "", name.get()) {
+        Ok(read) => read.find().await.ok().flatten().unwrap_or_default(),
+        Err(_) => Value::Null,
+    };
     let verb = if params.name().is_set() {
         "get"
     } else {

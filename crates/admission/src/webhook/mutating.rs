@@ -1,8 +1,8 @@
 //! The plugin MutatingAdmissionWebhook. It calls its webhooks one after another, and applies the
 //! JSON patch of each to the object.
 //!
-//! If any webhook changes the object, there is a second round: the built-in plugins run again, and
-//! then the webhooks that ask for reinvocation and have not seen the object as it now is.
+//! If any webhook changes the object, the registry runs all mutating plugins a second time. Then
+//! only the webhooks are called that ask for reinvocation and have not seen the object as it is.
 
 use async_trait::async_trait;
 use skeg_object::{Status, Value};
@@ -16,18 +16,14 @@ pub(crate) struct MutatingWebhooks {
     configurations: Configurations,
 }
 
-/// A webhook that was called in the first round, and may be called again.
-struct Reinvocable<'a> {
-    webhook: &'a Webhook,
-    index: usize,
-    /// How many changes had been made to the object when its call ended.
-    changes_seen: usize,
-}
-
 impl MutatingWebhooks {
     pub(crate) fn new(context: &Context) -> Self {
         Self {
-            configurations: Configurations::new(context, "mutatingwebhookconfigurations"),
+            configurations: Configurations::new(
+                context,
+                "mutatingwebhookconfigurations",
+                context.configuration.mutating_webhook_users.clone(),
+            ),
         }
     }
 
@@ -88,30 +84,10 @@ impl MutatingWebhooks {
             .to_requested_version(patched)
             .await
             .map_err(|error| blame(&format!("made the object unreadable: {}", error.message)))?;
-        if let Err(why) = skeg_patch::check_managed_fields(&patched) {
-            matched.attempt.call.warn(format!(
-                "admission webhook {name:?} broke metadata.managedFields, which is restored: {why}"
-            ));
-            let managed_fields = &object["metadata"]["managedFields"];
-            patched
-                .entry("metadata")
-                .set("managedFields", managed_fields);
-        }
+        matched.repair_managed_fields(&mut patched, object, &format!("admission webhook {name:?}"));
         let has_changed = patched != *object;
         *object = patched;
         Ok(has_changed)
-    }
-
-    /// Runs the built-in mutating plugins again. Returns whether that changed the object.
-    async fn rerun_built_in_plugins(
-        &self,
-        attempt: &Attempt<'_>,
-        object: &mut Value,
-    ) -> Result<bool> {
-        let before = object.clone();
-        attempt.call.mutate_again(self, attempt, object).await?;
-        attempt.call.complete(object)?;
-        Ok(*object != before)
     }
 }
 
@@ -132,43 +108,28 @@ impl Admission for MutatingWebhooks {
             attempt.call.complete(object)?;
         }
         let configurations = self.configurations.current();
-        let mut changes = 0;
-        let mut reinvocable = Vec::new();
+        let mut record = attempt.call.begin_invocations(self, object.as_deref());
+        let round = record.is_second_round().into();
         for (index, webhook) in super::in_order(&configurations) {
-            let first = Invocation { round: 0, index };
-            let Some(changed) = self
-                .invoke(webhook, first, attempt, object.as_deref_mut())
-                .await?
-            else {
+            let key = || format!("{}/{}", webhook.configuration, webhook.name);
+            if !record.is_due(key) {
+                continue;
+            }
+            let invocation = Invocation { round, index };
+            let outcome = self.invoke(webhook, invocation, attempt, object.as_deref_mut());
+            let Some(has_changed) = outcome.await? else {
                 continue;
             };
-            changes += usize::from(changed);
+            if has_changed {
+                record.note_change();
+            }
             if webhook.reinvocable {
-                reinvocable.push(Reinvocable {
-                    webhook,
-                    index,
-                    changes_seen: changes,
-                });
+                record.add_reinvocable(key());
             }
         }
-
-        let Some(object) = object else { return Ok(()) };
-        if changes == 0 {
-            return Ok(());
-        }
-        changes += usize::from(self.rerun_built_in_plugins(attempt, object).await?);
-        for Reinvocable {
-            webhook,
-            index,
-            changes_seen,
-        } in reinvocable
-        {
-            if changes_seen < changes {
-                let second = Invocation { round: 1, index };
-                let changed = self.invoke(webhook, second, attempt, Some(object)).await?;
-                changes += usize::from(changed == Some(true));
-            }
-        }
+        attempt
+            .call
+            .end_invocations(self, record, object.as_deref());
         Ok(())
     }
 }

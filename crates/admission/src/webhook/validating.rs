@@ -17,7 +17,11 @@ pub(crate) struct ValidatingWebhooks {
 impl ValidatingWebhooks {
     pub(crate) fn new(context: &Context) -> Self {
         Self {
-            configurations: Configurations::new(context, "validatingwebhookconfigurations"),
+            configurations: Configurations::new(
+                context,
+                "validatingwebhookconfigurations",
+                context.configuration.validating_webhook_users.clone(),
+            ),
         }
     }
 

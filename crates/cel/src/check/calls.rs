@@ -1,5 +1,7 @@
 //! Type-checks a call: finds the overloads whose parameters fit its arguments.
 
+use skeg_release::{Feature, Minor};
+
 use super::{Checked, Checker};
 use crate::error::issue;
 use crate::library::{self, Overload};
@@ -39,24 +41,33 @@ impl Checker<'_> {
         self.choose(call, &args, at)
     }
 
-    /// Rejects a function that is new in this release, unless the expression is already stored.
-    pub(super) fn check_released(&self, name: &str, at: usize) -> Checked<()> {
-        match self.origin {
-            Origin::New => issue(
-                at,
-                format!("'{name}' cannot be used in new expressions before Kubernetes 1.35"),
-            ),
-            Origin::Stored => Ok(()),
+    /// Rejects a function that came with the release `since`, if the expression is new and the
+    /// previous release does not have the function.
+    pub(super) fn check_released(&self, name: &str, since: Minor, at: usize) -> Checked<()> {
+        let Origin::New(release) = self.origin else {
+            return Ok(());
+        };
+        let is_for_list_attributes = name == "includes"
+            && self.env.is_for_devices
+            && release.is_enabled(Feature::DRAListTypeAttributes);
+        if release.emulated() > since || is_for_list_attributes {
+            return Ok(());
         }
+        let next = since.number() + 1;
+        issue(
+            at,
+            format!("'{name}' cannot be used in new expressions before Kubernetes 1.{next}"),
+        )
     }
 
     fn choose(&mut self, call: &mut Call, args: &[Type], at: usize) -> Checked {
         let overloads = library::overloads(&call.name);
-        if overloads.is_empty() {
+        let is_hidden = call.name.starts_with("jsonpatch.") && !self.env.has_patch_types;
+        if overloads.is_empty() || is_hidden {
             return issue(at, format!("undeclared reference to '{}'", call.name));
         }
-        if overloads.iter().all(|overload| overload.recent) {
-            self.check_released(&call.name, at)?;
+        if let Some(Some(since)) = overloads.iter().map(|overload| overload.since).min() {
+            self.check_released(&call.name, since, at)?;
         }
         let mut result = None;
         for overload in overloads {

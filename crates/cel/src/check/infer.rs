@@ -25,6 +25,7 @@ fn is_nullable(ty: &Type) -> bool {
         Type::Null
             | Type::Optional(_)
             | Type::Object(_)
+            | Type::Constructed(_)
             | Type::Opaque(_)
             | Type::Duration
             | Type::Timestamp

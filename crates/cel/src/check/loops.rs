@@ -1,5 +1,7 @@
 //! Type-checks comprehensions: the macros that bind variables, such as `all` and `map`.
 
+use skeg_release::Minor;
+
 use super::{Checked, Checker};
 use crate::Type;
 use crate::error::issue;
@@ -17,7 +19,7 @@ impl Checker<'_> {
         let body = self.expr(&mut comprehension.body)?;
         self.locals.truncate(outer);
         if comprehension.fold == Macro::SortBy {
-            self.check_released("sortBy", at)?;
+            self.check_released("sortBy", Minor::V1_34, at)?;
         }
         self.folded(comprehension, first, body)
     }

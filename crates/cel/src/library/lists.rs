@@ -66,7 +66,20 @@ pub(super) fn declare(library: &mut Library) {
     );
 }
 
-pub(super) fn declare_recent(library: &mut Library) {
+/// `includes` lets one expression take both a scalar and a list of them.
+pub(super) fn declare_includes(library: &mut Library) {
+    library.add(".includes(dyn, dyn) bool", Cost::Includes, |call| {
+        let wanted = &call.args[1];
+        let is_included = match &call.args[0] {
+            Val::List(list) => position(list.iter(), wanted, call.budget)?.is_some(),
+            single => single.equals(wanted, call.budget)?,
+        };
+        Ok(is_included.into())
+    });
+}
+
+/// The functions of the `lists` extension.
+pub(super) fn declare_extension(library: &mut Library) {
     library.add("lists.range(int) list<int>", Cost::Range, |call| {
         List::build(
             (0..call.int(0).unwrap_or(0)).map(|number| Ok(Val::Int(number))),

@@ -236,10 +236,30 @@ impl<'a> Parser<'a> {
             operand = match self.sign() {
                 "." => self.member(operand)?,
                 "[" => self.index(operand)?,
-                "{" => return issue(self.at, "objects cannot be constructed"),
+                "{" => self.object(&operand)?,
                 _ => return Ok(operand),
             };
         }
+    }
+
+    /// Parses the fields of an object literal, whose type `name` spells.
+    fn object(&mut self, name: &Expr) -> Parsed {
+        let at = self.at;
+        let Some(type_name) = name.qualified_name() else {
+            return self.expected("an operator");
+        };
+        let fields = self.sequence("}", Self::field)?;
+        let type_name = type_name.into();
+        build(Node::Object { type_name, fields }, at)
+    }
+
+    fn field(&mut self) -> Parsed<(Expr, Item)> {
+        let optional = self.eat("?")?;
+        let at = self.at;
+        let name = build(Node::Literal(Literal::Str(self.word()?.into())), at)?;
+        self.expect(":")?;
+        let value = self.expression()?;
+        Ok((name, Item { value, optional }))
     }
 
     fn member(&mut self, operand: Expr) -> Parsed {

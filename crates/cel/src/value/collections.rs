@@ -58,10 +58,14 @@ impl<'a> List<'a> {
 
     pub(crate) fn get(&self, index: usize) -> Option<EvalResult<Val<'a>>> {
         match self {
-            Self::Tree(items, shape) => Some(Val::from_tree(
-                items.get(index)?,
-                shape.element().unwrap_or(&ANY),
-            )),
+            Self::Tree(items, shape) => {
+                // The items of a device's attribute are read as attributes too.
+                let element = match shape.form {
+                    Form::Attribute => shape,
+                    _ => shape.element().unwrap_or(&ANY),
+                };
+                Some(Val::from_tree(items.get(index)?, element))
+            }
             Self::Built(built) => built.items.get(index).cloned().map(Ok),
         }
     }
@@ -133,9 +137,19 @@ pub(crate) struct MapBuilder<'a> {
     /// The keys and values, by the fingerprint of each key.
     entries: BTreeMap<Vec<u8>, (Val<'a>, Val<'a>)>,
     pub(super) depth: usize,
+    /// The name before the braces, if this is an object literal.
+    pub(super) type_name: Option<&'a str>,
 }
 
 impl<'a> MapBuilder<'a> {
+    /// Starts an object literal of the named type.
+    pub(crate) fn object(type_name: &'a str) -> Self {
+        Self {
+            type_name: Some(type_name),
+            ..Self::default()
+        }
+    }
+
     /// Sets an entry, and returns whether its key is new.
     pub(crate) fn insert(
         &mut self,

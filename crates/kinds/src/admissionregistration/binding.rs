@@ -1,5 +1,5 @@
-//! The strategy of ValidatingAdmissionPolicyBindings, which put a policy into effect for some
-//! resources.
+//! The strategy of the bindings that put an admission policy into effect for some resources. A
+//! mutating policy's binding has a subset of a validating one's fields, so the same views read both.
 
 use skeg_object::{Errors, Time, Value, names};
 use skeg_release::Release;
@@ -13,7 +13,9 @@ use crate::check::Check;
 use crate::table::{self, Column, Row};
 use crate::{Strategy, Traits, Write, selectors};
 
-pub(crate) struct PolicyBindings;
+pub(crate) struct PolicyBindings {
+    pub mutating: bool,
+}
 
 impl Strategy for PolicyBindings {
     fn traits(&self) -> Traits {
@@ -34,6 +36,9 @@ impl Strategy for PolicyBindings {
             validate_params(params, errors);
         }
         matching::validate_resources(spec.match_resources(), errors);
+        if self.mutating {
+            return matching::validate_mutating_operations(spec.match_resources(), errors);
+        }
         let actions = spec.validation_actions();
         errors.required_because(actions, "at least one validation action is required");
         errors.unique(actions);

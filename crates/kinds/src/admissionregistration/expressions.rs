@@ -6,6 +6,7 @@ use std::collections::HashSet;
 use skeg_cel::admission::{self, Purpose};
 use skeg_cel::{CompileError, Env, Origin};
 use skeg_object::{Errors, names};
+use skeg_release::Release;
 use skeg_schema::api::admissionregistration::v1::{MatchCondition, Variable};
 use skeg_schema::{List, Text, View};
 
@@ -19,6 +20,7 @@ pub(super) struct Expressions<'a> {
     /// The expressions that the object had before this write. They are compiled as
     /// [`Origin::Stored`].
     pub stored: &'a HashSet<&'a str>,
+    pub release: Release,
 }
 
 fn report<T>(source: Text<'_>, outcome: Result<T, CompileError>, errors: &mut Errors) {
@@ -35,8 +37,10 @@ pub(super) fn require_text(text: Text<'_>, errors: &mut Errors) -> bool {
     if blank {
         let path = text.path();
         let field = path.as_str().rsplit('.').next().unwrap_or_default();
-        // Upstream gives no reason for a match condition.
-        let is_explained = !path.as_str().contains("matchConditions[");
+        // Upstream gives no reason for a match condition or a mutation.
+        let is_explained = ["matchConditions[", "mutations["]
+            .iter()
+            .all(|list| !path.as_str().contains(list));
         errors.push(text.required(if is_explained {
             format!("{field} is not specified")
         } else {
@@ -51,7 +55,7 @@ impl Expressions<'_> {
         if self.stored.contains(source.get()) {
             Origin::Stored
         } else {
-            Origin::New
+            Origin::New(self.release)
         }
     }
 

@@ -43,6 +43,19 @@ pub(super) fn validate_resources(resources: MatchResources<'_>, errors: &mut Err
     }
 }
 
+/// A delete has no object that a policy could mutate. Upstream's path for that error has no
+/// indexes.
+pub(super) fn validate_mutating_operations(resources: MatchResources<'_>, errors: &mut Errors) {
+    let rules = resources.resource_rules();
+    for operation in rules.iter().flat_map(|rule| rule.operations()) {
+        errors.relocated(
+            operation,
+            || rules.path().child("operations"),
+            |errors| errors.one_of(operation, &["*", "CONNECT", "CREATE", "UPDATE"]),
+        );
+    }
+}
+
 pub(super) fn validate_rule(rule: RuleWithOperations<'_>, errors: &mut Errors) {
     let lists = [rule.operations(), rule.api_groups(), rule.api_versions()];
     for (list, what) in lists

@@ -66,15 +66,13 @@ impl Strategy for ValidatingAdmissionPolicies {
 
         let stored = &sources(Policy::of(write.old.unwrap_or(&Value::Null)).spec());
         let params = spec.param_kind().is_set();
-        Expressions {
+        let mut expressions = Expressions {
             env: admission::env(params),
             stored,
-        }
-        .check_conditions(spec.match_conditions(), errors);
-        let mut expressions = Expressions {
-            env: admission::policy_env(params),
-            stored,
+            release: write.release,
         };
+        expressions.check_conditions(spec.match_conditions(), errors);
+        expressions.env = admission::policy_env(params);
         for variable in spec.variables().iter() {
             expressions.define(variable, errors);
         }
@@ -99,14 +97,10 @@ impl Strategy for ValidatingAdmissionPolicies {
 
     fn row(&self, object: &Value, now: Time) -> Row {
         let spec = Policy::of(object).spec();
-        let params = spec
-            .param_kind()
-            .present()
-            .map(|kind| format!("{}/{}", kind.api_version().get(), kind.kind().get()));
         table::row![
             object.name(),
             spec.validations().len(),
-            params.as_deref().unwrap_or("<unset>"),
+            describe_param_kind(spec.param_kind()),
             table::age(object, now)
         ]
     }
@@ -131,7 +125,15 @@ fn sources(spec: Spec<'_>) -> HashSet<&str> {
     sources
 }
 
-fn validate_param_kind(kind: ParamKind<'_>, errors: &mut Errors) {
+/// The cell of the column ParamKind.
+pub(super) fn describe_param_kind(kind: ParamKind<'_>) -> String {
+    match kind.present() {
+        Some(kind) => format!("{}/{}", kind.api_version().get(), kind.kind().get()),
+        None => "<unset>".to_owned(),
+    }
+}
+
+pub(super) fn validate_param_kind(kind: ParamKind<'_>, errors: &mut Errors) {
     errors.required_format(kind.api_version(), |api_version| {
         match split_api_version(api_version) {
             ("", version) => names::dns_1035_label(version),

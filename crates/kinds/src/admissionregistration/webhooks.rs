@@ -58,6 +58,7 @@ impl Strategy for WebhookConfigurations {
         let expressions = Expressions {
             env: skeg_cel::admission::env(false),
             stored: &stored,
+            release: write.release,
         };
         // Duplicate names, and side effects that only v1beta1 allowed, may stay if they were
         // stored.

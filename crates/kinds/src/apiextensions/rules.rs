@@ -6,6 +6,7 @@ use std::collections::HashSet;
 
 use skeg_cel::{CompileError, Form, Identity, Origin, Program};
 use skeg_object::{Errors, Map, Path, Problem, Value};
+use skeg_release::Release;
 
 use crate::custom::enforce::Enforcement;
 use crate::custom::rules::{Compiled, KEYWORD, OLD_SELF, Rule, RuleTree, Step};
@@ -25,6 +26,7 @@ pub(super) fn validate<'a>(
     schema: &Value,
     path: &Path,
     old_schemas: impl Iterator<Item = &'a Value>,
+    release: Release,
     errors: &mut Errors,
 ) {
     let is_about_a_rule = |path: &Path| path.as_str().contains(&format!("{KEYWORD}["));
@@ -46,6 +48,7 @@ pub(super) fn validate<'a>(
     }
     let mut checker = RuleChecker {
         stored,
+        release,
         schema_errors: errors,
         errors: Errors::new(),
         costs: Vec::new(),
@@ -99,6 +102,7 @@ fn exceeds(what: &str, cost: u64, limit: u64) -> String {
 struct RuleChecker<'a> {
     /// The expressions that the CRD had before this write.
     stored: HashSet<String>,
+    release: Release,
     /// The errors found before compiling. Rules of a schema that has one are skipped.
     schema_errors: &'a Errors,
     errors: Errors,
@@ -141,7 +145,7 @@ impl RuleChecker<'_> {
                         if self.stored.contains(source) {
                             Origin::Stored
                         } else {
-                            Origin::New
+                            Origin::New(self.release)
                         }
                     };
                     let compiled = rule.compile(ty.clone(), origin);

@@ -115,7 +115,7 @@ fn validate_schemas<'a>(
                 let old_versions = old.into_iter().flat_map(|old| old.spec().versions());
                 let old_schemas = old_versions
                     .filter_map(|old| old.validation_schema().open_api_v3_schema().value());
-                super::rules::validate(value, &schema.path(), old_schemas, &mut found);
+                super::rules::validate(value, &schema.path(), old_schemas, release, &mut found);
                 if has_status {
                     errors.extend(skeg_schema::check_status_root(value, &schema.path()));
                 }

@@ -70,7 +70,7 @@ impl Strategy for ResourceClaims {
                 if let Some(old) = old {
                     errors.immutable(claim.spec(), old.spec());
                 }
-                requests::validate(claim.spec().devices(), errors);
+                requests::validate(claim.spec().devices(), write.release, errors);
             }
         }
     }
@@ -130,7 +130,7 @@ impl Strategy for ResourceClaimTemplates {
             errors.immutable(spec, ResourceClaimTemplate::of(old).spec());
         }
         metadata::validate_template(spec.metadata(), errors);
-        requests::validate(spec.spec().devices(), errors);
+        requests::validate(spec.spec().devices(), write.release, errors);
     }
 
     fn columns(&self) -> Vec<Column> {

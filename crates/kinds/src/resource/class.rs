@@ -29,9 +29,9 @@ impl Strategy for DeviceClasses {
         DRA_EXTENDED_RESOURCE.drop_disabled_fields(object, write.old, write.release);
     }
 
-    fn validate(&self, object: &Value, _write: &Write<'_>, errors: &mut Errors) {
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let spec = DeviceClass::of(object).spec();
-        validate_selectors(spec.selectors(), errors);
+        validate_selectors(spec.selectors(), write.release, errors);
         errors.max_items(spec.config(), MAX_ITEMS);
         for config in spec.config().iter() {
             validate_config(config.opaque(), errors);

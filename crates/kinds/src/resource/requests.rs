@@ -4,6 +4,7 @@
 use std::collections::HashSet;
 
 use skeg_object::{Errors, names};
+use skeg_release::Release;
 use skeg_schema::api::resource::v1::{
     DeviceClaim, DeviceClaimMut, DeviceRequest, DeviceToleration, ExactDeviceRequest,
     ExactDeviceRequestMut,
@@ -78,11 +79,11 @@ impl<'a> RequestNames<'a> {
     }
 }
 
-pub(super) fn validate(claim: DeviceClaim<'_>, errors: &mut Errors) {
+pub(super) fn validate(claim: DeviceClaim<'_>, release: Release, errors: &mut Errors) {
     errors.max_items(claim.requests(), MAX_ITEMS);
     errors.unique(claim.requests().iter().map(DeviceRequest::name));
     for request in claim.requests().iter() {
-        validate_request(request, errors);
+        validate_request(request, release, errors);
     }
 
     let names = RequestNames::of(claim);
@@ -111,7 +112,7 @@ pub(super) fn validate(claim: DeviceClaim<'_>, errors: &mut Errors) {
     }
 }
 
-fn validate_request(request: DeviceRequest<'_>, errors: &mut Errors) {
+fn validate_request(request: DeviceRequest<'_>, release: Release, errors: &mut Errors) {
     errors.format(request.name(), names::dns_label);
     let exact = request.exactly();
     let choices = request.first_available();
@@ -122,16 +123,16 @@ fn validate_request(request: DeviceRequest<'_>, errors: &mut Errors) {
     errors.unique(choices.iter().map(|choice| choice.name()));
     for choice in choices {
         errors.format(choice.name(), names::dns_label);
-        validate_exact(choice.cast(), errors);
+        validate_exact(choice.cast(), release, errors);
     }
     if exact.is_set() {
-        validate_exact(exact, errors);
+        validate_exact(exact, release, errors);
     }
 }
 
-fn validate_exact(request: ExactDeviceRequest<'_>, errors: &mut Errors) {
+fn validate_exact(request: ExactDeviceRequest<'_>, release: Release, errors: &mut Errors) {
     errors.required_format(request.device_class_name(), names::dns_subdomain);
-    validate_selectors(request.selectors(), errors);
+    validate_selectors(request.selectors(), release, errors);
     match request.allocation_mode().get() {
         "All" => errors.invalid_if(
             request.count().is_set(),

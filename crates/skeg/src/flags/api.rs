@@ -1,6 +1,7 @@
 //! The flags for Service ranges, admission and other behaviour of the API.
 
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -23,13 +24,16 @@ pub(super) struct ApiFlags {
     /// Allow privileged containers [default: true; for apiserver, false]
     #[arg(long)]
     allow_privileged: Option<bool>,
-    /// Admission plugins to enable. All that Skeg has are on by default, except that apiserver
-    /// leaves NodeRestriction off
+    /// Admission plugins to enable besides upstream's default ones. NodeRestriction is on too,
+    /// except for apiserver
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     enable_admission_plugins: Vec<String>,
     /// Admission plugins to disable
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     disable_admission_plugins: Vec<String>,
+    /// An AdmissionConfiguration, with the settings of PodSecurity and other admission plugins
+    #[arg(long, value_name = "FILE")]
+    pub(super) admission_control_config_file: Option<PathBuf>,
     /// How long a pod stays on a node that is not ready, unless it has its own toleration
     #[arg(long, value_name = "SECONDS", default_value_t = 300)]
     default_not_ready_toleration_seconds: i64,

@@ -136,8 +136,8 @@ fn a_start_that_cannot_work_makes_no_folder() {
             "no admission plugin \"Nonsense\"",
         ),
         (
-            &["--enable-admission-plugins", "AlwaysPullImages"],
-            "not built",
+            &["--enable-admission-plugins", "EventRateLimit"],
+            "needs its settings in --admission-control-config-file",
         ),
         (
             &[

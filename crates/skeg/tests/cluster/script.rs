@@ -37,6 +37,23 @@ scripts!(Server::whole(&["--node-monitor-grace-period", "2s"]) => node_loss);
 scripts!(Server::whole(&[]) => workloads);
 scripts!(on_loopback(&[]) => simulation beside_real_nodes);
 scripts!(on_loopback(&["--strict-webhooks"]) => strict_webhooks);
+scripts!(Server::with(&[NEWEST]) => admission_1_37);
+scripts!(Server::whole(&[NEWEST]) => admission_controllers);
+scripts!(with_optional_plugins() => optional_plugins);
+
+const NEWEST: &str = "--kubernetes-version=1.37";
+
+fn with_optional_plugins() -> Server {
+    let scripts = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cluster/scripts");
+    Server::with(&[
+        NEWEST,
+        "--enable-admission-plugins=AlwaysAdmit,AlwaysPullImages,DenyServiceExternalIPs,\
+         EventRateLimit,ExtendedResourceToleration,LimitPodHardAntiAffinityTopology,\
+         NamespaceAutoProvision,NamespaceExists,OwnerReferencesPermissionEnforcement,\
+         PodNodeSelector,PodTolerationRestriction",
+        &format!("--admission-control-config-file={scripts}/admission-configuration.yaml"),
+    ])
+}
 
 /// With a simulated node, and with addresses that do not leave this machine if a bug should dial
 /// them.

@@ -4,6 +4,7 @@ use async_trait::async_trait;
 use skeg_kinds::conditions::Condition;
 use skeg_object::{GroupName, Status, Time, Value};
 use skeg_registry::{Action, Attempt, DeleteOptions, Result};
+use skeg_release::Feature;
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{Binding, Pod, PodMut};
 
@@ -55,6 +56,16 @@ impl Action for Bindings {
             edit.spec().node_name().set(node);
             for (key, text) in metadata.annotations().strs() {
                 edit.metadata().annotations().insert(key, text);
+            }
+            // The plugin PodTopologyLabels hands a pod its labels through the Binding.
+            if attempt
+                .call
+                .release()
+                .is_enabled(Feature::PodTopologyLabelsAdmission)
+            {
+                for (key, text) in metadata.labels().strs() {
+                    edit.metadata().labels().insert(key, text);
+                }
             }
             Condition {
                 kind: "PodScheduled",

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use skeg_kinds::core::pod::all_containers;
+use skeg_release::{Feature, Release};
 use skeg_schema::api::core::v1::{Container, PodTemplateSpec, Probe, SecurityContext};
 use skeg_schema::{Text, View};
 
@@ -34,7 +35,7 @@ const DEFAULT_CAPABILITIES: [&str; 13] = [
 ];
 
 /// The sysctls that a pod may set, each with the version that first allowed it.
-const SAFE_SYSCTLS: [(&str, u64); 12] = [
+const SAFE_SYSCTLS: [(&str, u64); 14] = [
     ("kernel.shm_rmid_forced", 0),
     ("net.ipv4.ip_local_port_range", 0),
     ("net.ipv4.ip_local_reserved_ports", 27),
@@ -44,7 +45,9 @@ const SAFE_SYSCTLS: [(&str, u64); 12] = [
     ("net.ipv4.tcp_keepalive_intvl", 29),
     ("net.ipv4.tcp_keepalive_probes", 29),
     ("net.ipv4.tcp_keepalive_time", 29),
+    ("net.ipv4.tcp_notsent_lowat", 37),
     ("net.ipv4.tcp_rmem", 32),
+    ("net.ipv4.tcp_slow_start_after_idle", 37),
     ("net.ipv4.tcp_syncookies", 0),
     ("net.ipv4.tcp_wmem", 32),
 ];
@@ -87,12 +90,22 @@ type Control<'a> = fn(&Checker<'a>) -> Option<Violation>;
 
 /// A pod's violations of a standard, in upstream's order. A restricted control takes the place of
 /// the baseline one that it tightens.
-pub(super) fn violations(standard: Standard, pod: PodTemplateSpec<'_>) -> Vec<Violation> {
-    let version = standard.version;
+pub(super) fn violations(
+    standard: Standard,
+    pod: PodTemplateSpec<'_>,
+    release: Release,
+) -> Vec<Violation> {
+    // A version that is newer than the cluster means the same as `latest`.
+    let version = standard.version.min(release.emulated().number().into());
+    // Root in a user namespace is nobody on the node.
+    let is_relaxed = pod.spec().host_users().opt() == Some(false)
+        && (version >= 35 || release.is_enabled(Feature::UserNamespacesPodSecurityStandards));
     let is_baseline = standard.level >= Level::Baseline;
     let is_restricted = standard.level == Level::Restricted;
     let restricts_linux = is_restricted && (version < 25 || pod.spec().os().name() != "windows");
-    let controls: [(bool, Control<'_>); 18] = [
+    let restricts_proc_mount = is_restricted && version >= 35;
+    let restricts_root = is_restricted && !is_relaxed;
+    let controls: [(bool, Control<'_>); 19] = [
         (is_baseline, Checker::app_armor),
         (
             is_baseline && !(restricts_linux && version >= 22),
@@ -103,7 +116,10 @@ pub(super) fn violations(standard: Standard, pod: PodTemplateSpec<'_>) -> Vec<Vi
         (is_baseline, Checker::host_ports),
         (is_baseline && version >= 34, Checker::probe_hosts),
         (is_baseline, Checker::privileged),
-        (is_baseline, Checker::proc_mount),
+        (
+            is_baseline && !is_relaxed && !restricts_proc_mount,
+            Checker::proc_mount,
+        ),
         (is_baseline, Checker::se_linux),
         (
             is_baseline && !(restricts_linux && version >= 19),
@@ -119,9 +135,10 @@ pub(super) fn violations(standard: Standard, pod: PodTemplateSpec<'_>) -> Vec<Vi
             restricts_linux && version >= 22,
             Checker::restricted_capabilities,
         ),
+        (restricts_proc_mount, Checker::proc_mount),
         (is_restricted, Checker::volume_types),
-        (is_restricted, Checker::run_as_non_root),
-        (is_restricted && version >= 23, Checker::run_as_user),
+        (restricts_root, Checker::run_as_non_root),
+        (restricts_root && version >= 23, Checker::run_as_user),
         (
             restricts_linux && version >= 19,
             Checker::restricted_seccomp,

@@ -41,6 +41,49 @@ impl fmt::Display for Standard {
     }
 }
 
+/// The standard of each mode.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Modes {
+    pub enforce: Standard,
+    pub audit: Standard,
+    pub warn: Standard,
+}
+
+impl Default for Standard {
+    fn default() -> Self {
+        Self {
+            level: Level::Privileged,
+            version: Self::LATEST,
+        }
+    }
+}
+
+/// What a level or a version must look like.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ParseError {
+    #[error("must be one of privileged, baseline, restricted")]
+    Level,
+    #[error(r#"must be "latest" or "v1.x""#)]
+    Version,
+}
+
+pub(super) fn parse_level(text: &str) -> Result<Level, ParseError> {
+    let found = LEVELS.iter().find(|(name, _)| *name == text);
+    found.map(|&(_, level)| level).ok_or(ParseError::Level)
+}
+
+pub(super) fn parse_version(text: &str) -> Result<u64, ParseError> {
+    if text == "latest" {
+        return Ok(Standard::LATEST);
+    }
+    let minor = text
+        .strip_prefix("v1.")
+        .and_then(|minor| minor.parse().ok());
+    minor
+        .filter(|minor| text == format!("v1.{minor}"))
+        .ok_or(ParseError::Version)
+}
+
 /// The standard of each mode in one namespace.
 pub(super) struct Policy {
     pub enforce: Standard,
@@ -51,41 +94,43 @@ pub(super) struct Policy {
 }
 
 impl Policy {
-    pub(super) fn of(namespace: &Value) -> Self {
+    /// `defaults` holds where the namespace has no label.
+    pub(super) fn of(namespace: &Value, defaults: Modes) -> Self {
         let mut labels = Labels {
             namespace,
             errors: Errors::new(),
         };
         // An enforced level that cannot be parsed must not let more pods in.
-        let level = labels
-            .level("pod-security.kubernetes.io/enforce", Level::Restricted)
-            .unwrap_or(Level::Privileged);
-        let version = labels
-            .version("pod-security.kubernetes.io/enforce-version")
-            .unwrap_or(Standard::LATEST);
+        let enforce_level = labels.level("pod-security.kubernetes.io/enforce", Level::Restricted);
+        let enforce = Standard {
+            level: enforce_level.unwrap_or(defaults.enforce.level),
+            version: labels
+                .version("pod-security.kubernetes.io/enforce-version")
+                .unwrap_or(defaults.enforce.version),
+        };
         let audit = Standard {
             level: labels
                 .level("pod-security.kubernetes.io/audit", Level::Privileged)
-                .unwrap_or(Level::Privileged),
+                .unwrap_or(defaults.audit.level),
             version: labels
                 .version("pod-security.kubernetes.io/audit-version")
-                .unwrap_or(Standard::LATEST),
+                .unwrap_or(defaults.audit.version),
         };
         let warn_level = labels.level("pod-security.kubernetes.io/warn", Level::Privileged);
         let warn_version = labels.version("pod-security.kubernetes.io/warn-version");
-        let warn = match warn_level {
-            Some(level) => Standard {
-                level,
-                version: warn_version.unwrap_or(Standard::LATEST),
-            },
-            // Without a level of its own, `warn` follows `enforce`.
-            None => Standard {
-                level,
-                version: warn_version.unwrap_or(version),
-            },
+        // Without a level of its own, `warn` follows a stricter label for `enforce`.
+        let follows_enforce = warn_level.is_none() && enforce_level > Some(defaults.warn.level);
+        let fallback = if follows_enforce {
+            enforce
+        } else {
+            defaults.warn
+        };
+        let warn = Standard {
+            level: warn_level.unwrap_or(fallback.level),
+            version: warn_version.unwrap_or(fallback.version),
         };
         Self {
-            enforce: Standard { level, version },
+            enforce,
             audit,
             warn,
             errors: labels.errors,
@@ -101,49 +146,24 @@ struct Labels<'a> {
 
 impl Labels<'_> {
     fn level(&mut self, key: &str, if_invalid: Level) -> Option<Level> {
-        let parse = |text: &str| {
-            LEVELS
-                .iter()
-                .find(|(name, _)| *name == text)
-                .map(|&(_, level)| level)
-        };
-        self.read(
-            key,
-            parse,
-            if_invalid,
-            "must be one of privileged, baseline, restricted",
-        )
+        self.read(key, parse_level, if_invalid)
     }
 
     fn version(&mut self, key: &str) -> Option<u64> {
-        let parse = |text: &str| match text {
-            "latest" => Some(Standard::LATEST),
-            _ => text
-                .strip_prefix("v1.")?
-                .parse()
-                .ok()
-                .filter(|minor| text == format!("v1.{minor}")),
-        };
-        self.read(
-            key,
-            parse,
-            Standard::LATEST,
-            r#"must be "latest" or "v1.x""#,
-        )
+        self.read(key, parse_version, Standard::LATEST)
     }
 
     /// Returns `None` if the label is not set, and `if_invalid` if it cannot be parsed.
     fn read<T>(
         &mut self,
         key: &str,
-        parse: impl Fn(&str) -> Option<T>,
+        parse: fn(&str) -> Result<T, ParseError>,
         if_invalid: T,
-        rule: &str,
     ) -> Option<T> {
         let text = self.namespace.label(key)?;
-        Some(parse(text).unwrap_or_else(|| {
-            self.errors
-                .push(Path::from("metadata.labels").key(key).invalid(text, rule));
+        Some(parse(text).unwrap_or_else(|rule| {
+            let path = Path::from("metadata.labels").key(key);
+            self.errors.push(path.invalid(text, rule.to_string()));
             if_invalid
         }))
     }
