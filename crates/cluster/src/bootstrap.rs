@@ -126,7 +126,8 @@ pub(crate) async fn keep(registry: Arc<Registry>, network: Network) {
                 .await?;
             registry
                 .bypass_bootstrap(network.repairs(&registry, Occasion::Upkeep).await?)
-                .await
+                .await?;
+            crate::network::mark_default_range_ready(&registry).await
         };
         if let Err(error) = restore.await {
             if error.code != 409 {

@@ -13,11 +13,11 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
 use skeg_allocator::DEFAULT_RANGE;
-use skeg_kinds::conditions::Condition;
+use skeg_kinds::conditions::{self, Condition};
 use skeg_kinds::core::service::Family;
 use skeg_kinds::net::{Cidr, routable_ip};
 use skeg_object::{Status, Time, Value, value};
-use skeg_registry::{Call, DeleteOptions, Registry};
+use skeg_registry::{Call, DeleteOptions, Registry, WriteOptions};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::Service;
 use skeg_schema::api::discovery::v1::EndpointSlice;
@@ -26,6 +26,13 @@ use skeg_schema::api::networking::v1::ServiceCIDR;
 pub(crate) use self::presence::Presence;
 
 const API_VERSION: &str = "networking.k8s.io/v1";
+/// The condition of the default ServiceCIDR.
+const READY: Condition<'static> = Condition {
+    kind: "Ready",
+    holds: true,
+    reason: "",
+    message: "Kubernetes default Service CIDR is ready",
+};
 
 /// What this API server knows of the cluster's network.
 #[derive(Clone, Debug)]
@@ -166,14 +173,23 @@ fn empty_service_cidr() -> Value {
         "kind": "ServiceCIDR",
         "metadata": {"name": DEFAULT_RANGE},
     });
-    let ready = Condition {
-        kind: "Ready",
-        holds: true,
-        reason: "",
-        message: "Kubernetes default Service CIDR is ready",
-    };
-    ready.set(&mut object, Time::now());
+    READY.set(&mut object, Time::now());
     object
+}
+
+/// Gives the default ServiceCIDR its Ready condition, if it has none. With
+/// `ServiceCIDRStatusFieldWiping`, the create that stored it has dropped that.
+pub(crate) async fn mark_default_range_ready(registry: &Registry) -> Result<(), Status> {
+    let call = registry.system(API_VERSION, "servicecidrs/status", "", DEFAULT_RANGE)?;
+    let Some(mut object) = call.find().await? else {
+        return Ok(());
+    };
+    if conditions::find(&object, READY.kind).is_none() {
+        READY.set(&mut object, Time::now());
+        let call = call.bypass_admission();
+        call.update(object.into(), &WriteOptions::system()).await?;
+    }
+    Ok(())
 }
 
 async fn repair_service(

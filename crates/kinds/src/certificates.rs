@@ -161,7 +161,7 @@ fn validate_spec(spec: CertificateSigningRequestSpec<'_>, errors: &mut Errors) {
     );
 }
 
-fn validate_signer(signer: Text<'_>, errors: &mut Errors) {
+pub(crate) fn validate_signer(signer: Text<'_>, errors: &mut Errors) {
     let form = "must be a fully qualified domain and path of the form 'example.com/signer-name'";
     if !errors.required(signer) {
         return;

@@ -4,6 +4,7 @@
 //! reports `spec.image: Required value`.
 
 use std::collections::HashSet;
+use std::hash::Hash;
 use std::ops::RangeInclusive;
 
 use skeg_object::{Errors, Path, Value, names};
@@ -183,6 +184,20 @@ pub(crate) trait Check {
         for text in texts {
             if !seen.insert(text.get()) {
                 self.errors().push(text.duplicate());
+            }
+        }
+    }
+
+    /// Reports "Duplicate value" for each item of a keyed list whose `key` repeats an earlier one.
+    fn unique_by<'a, T: View<'a>, K: Eq + Hash>(
+        &mut self,
+        list: List<'a, T>,
+        key: impl Fn(T) -> K,
+    ) {
+        let mut seen = HashSet::new();
+        for item in list {
+            if !seen.insert(key(item)) {
+                self.errors().push(item.duplicate());
             }
         }
     }

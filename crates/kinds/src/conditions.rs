@@ -77,7 +77,8 @@ pub(crate) fn validate(conditions: List<'_, meta::Condition<'_>>, errors: &mut E
     }
 }
 
-fn reason(text: &str) -> Result<(), &'static str> {
+/// Checks the `reason` of a condition.
+pub(crate) fn reason(text: &str) -> Result<(), &'static str> {
     let valid = text.starts_with(|first: char| first.is_ascii_alphabetic())
         && !text.ends_with([',', ':'])
         && text

@@ -1,7 +1,7 @@
 //! The strategy of EndpointSlices, in the `discovery.k8s.io` group.
 
 use skeg_object::{Errors, Path, Time, Value, Warning, names};
-use skeg_release::Release;
+use skeg_release::{Minor, Release};
 use skeg_schema::api::discovery::v1::{
     Endpoint, EndpointPort, EndpointSlice, EndpointSliceMut, ForZone,
 };
@@ -65,7 +65,7 @@ impl Strategy for EndpointSlices {
             errors.push(slice.endpoints().too_many(MAX_ENDPOINTS));
         } else if changes_endpoints(object, write) {
             for endpoint in slice.endpoints().iter() {
-                validate_endpoint(endpoint, slice.address_type().get(), errors);
+                validate_endpoint(endpoint, slice.address_type().get(), write.release, errors);
             }
         }
     }
@@ -142,14 +142,24 @@ fn validate_ports(ports: List<'_, EndpointPort<'_>>, errors: &mut Errors) {
     }
 }
 
-fn validate_endpoint(endpoint: Endpoint<'_>, address_type: &str, errors: &mut Errors) {
+fn validate_endpoint(
+    endpoint: Endpoint<'_>,
+    address_type: &str,
+    release: Release,
+    errors: &mut Errors,
+) {
     let addresses = endpoint.addresses();
-    errors.required_because(addresses, "must contain at least 1 address");
+    let why = if release.is_at_least(Minor::V1_37) {
+        ""
+    } else {
+        "must contain at least 1 address"
+    };
+    errors.required_because(addresses, why);
     errors.max_items(addresses, 100);
     for address in addresses {
         if let Some(family) = Family::named(address_type) {
             let format_rule = if family == Family::V4 {
-                net::ip
+                net::ip_rule(release)
             } else {
                 net::canonical_ip
             };
@@ -164,14 +174,18 @@ fn validate_endpoint(endpoint: Endpoint<'_>, address_type: &str, errors: &mut Er
                         .at(addresses.path()),
                 );
             }
-            net::validate_routable(address, errors);
+            net::validate_routable(address, release, errors);
         } else if address_type == "FQDN" {
             net::validate_qualified_domain(address.get(), 2, || address.path(), errors);
         }
     }
     errors.optional_format(endpoint.node_name(), names::dns_subdomain);
     errors.optional_format(endpoint.hostname(), names::dns_label);
-    if validate_hints(endpoint.hints().for_zones(), names::label_value, errors) {
+    if validate_hints(
+        endpoint.hints().for_zones(),
+        crate::wording::label_value,
+        errors,
+    ) {
         validate_hints(
             endpoint.hints().for_nodes().cast(),
             names::dns_subdomain,

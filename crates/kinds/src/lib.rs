@@ -47,6 +47,7 @@ mod table;
 pub mod taints;
 pub mod usage;
 mod webhook;
+mod wording;
 mod workload;
 
 pub use custom::CustomStrategy;

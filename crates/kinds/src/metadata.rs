@@ -66,7 +66,7 @@ pub(crate) fn validate(
 ) {
     let metadata = PartialObjectMetadata::of(object).metadata();
     match write.old {
-        None => validate_identity(metadata, namespaced, traits.name, errors),
+        None => validate_identity(metadata, namespaced, traits, errors),
         Some(old) => validate_update(metadata, PartialObjectMetadata::of(old).metadata(), errors),
     }
     validate_content(metadata, write.release.minor(), errors);
@@ -136,9 +136,10 @@ pub(crate) fn warn_about_name_in_hostnames(object: &Value, warnings: &mut Vec<Wa
 fn validate_identity(
     metadata: ObjectMeta<'_>,
     namespaced: bool,
-    rule: names::Rule,
+    traits: &Traits,
     errors: &mut Errors,
 ) {
+    let rule = traits.name;
     let name = metadata.name();
     let prefix = metadata.generate_name();
     let namespace = metadata.namespace();
@@ -149,6 +150,7 @@ fn validate_identity(
         .filter(|stem| !stem.is_empty())
         .map(|stem| format!("{stem}a"));
     if prefix.is_set()
+        && traits.checks_generate_name
         && let Err(why) = rule(completed.as_deref().unwrap_or(prefix.get()))
     {
         errors.push(prefix.invalid(why));
@@ -204,7 +206,7 @@ pub(crate) fn validate_labels(labels: Dict<'_, Text<'_>>, errors: &mut Errors) {
         if let Err(why) = names::qualified_name(key) {
             errors.push(labels.path().invalid(key, why));
         }
-        if let Err(why) = names::label_value(value.get()) {
+        if let Err(why) = crate::wording::label_value(value.get()) {
             errors.push(labels.path().invalid(value.get(), why));
         }
     }

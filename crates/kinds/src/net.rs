@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use skeg_object::names::{self, ensure};
 use skeg_object::{Errors, Path, Problem, Warning};
+use skeg_release::{Feature, Release};
 use skeg_schema::{IntOrString, Text, View};
 
 use crate::check::Check;
@@ -44,10 +45,14 @@ impl Cidr {
         let (address, prefix) = text
             .split_once('/')
             .filter(|(_, prefix)| !prefix.starts_with('+'))?;
-        let cidr = Self {
+        let mut cidr = Self {
             address: parse_ip(address)?,
             prefix: prefix.parse().ok()?,
         };
+        // An IPv4-mapped range counts its prefix from the start of the IPv6 address.
+        if cidr.address.is_ipv4() && address.contains(':') {
+            cidr.prefix = cidr.prefix.checked_sub(96)?;
+        }
         (cidr.prefix <= cidr.width()).then_some(cidr)
     }
 
@@ -132,6 +137,81 @@ pub(crate) fn canonical_cidr(text: &str) -> Result<(), &'static str> {
     )
 }
 
+/// The ratcheting category of an ambiguous address. An update may keep one that is stored.
+pub(crate) const AMBIGUOUS: &str = "ambiguous address";
+
+/// The format rule for an IP address in an older field. With `StrictIPCIDRValidation`, it refuses
+/// the forms that programs read differently.
+pub(crate) fn ip_rule(release: Release) -> names::Rule {
+    if release.is_enabled(Feature::StrictIPCIDRValidation) {
+        unambiguous_ip
+    } else {
+        ip
+    }
+}
+
+/// As [`ip_rule`], for a CIDR.
+pub(crate) fn cidr_rule(release: Release) -> names::Rule {
+    if release.is_enabled(Feature::StrictIPCIDRValidation) {
+        unambiguous_cidr
+    } else {
+        cidr
+    }
+}
+
+/// Applies [`ip_rule`], but lets an update keep a stored address.
+pub(crate) fn validate_ip(address: Text<'_>, release: Release, errors: &mut Errors) {
+    errors.ratcheted(AMBIGUOUS, |errors| errors.format(address, ip_rule(release)));
+}
+
+/// Applies [`cidr_rule`] to `range`, which is `field` or a part of it, but lets an update keep a
+/// stored range. Returns whether it passes the rule.
+pub(crate) fn validate_cidr(
+    field: Text<'_>,
+    range: &str,
+    release: Release,
+    errors: &mut Errors,
+) -> bool {
+    let Err(why) = cidr_rule(release)(range) else {
+        return true;
+    };
+    errors.ratcheted(AMBIGUOUS, |errors| {
+        errors.push(field.path().invalid(range, why))
+    });
+    false
+}
+
+fn unambiguous_ip(text: &str) -> Result<(), &'static str> {
+    let Ok(address) = text.parse::<IpAddr>() else {
+        ip(text)?;
+        return Err("must not have leading 0s");
+    };
+    ensure(
+        address == address.to_canonical(),
+        "must not be an IPv4-mapped IPv6 address",
+    )
+}
+
+fn unambiguous_cidr(text: &str) -> Result<(), &'static str> {
+    let Some((range, (address, prefix))) = Cidr::parse(text).zip(text.split_once('/')) else {
+        return cidr(text);
+    };
+    let is_padded =
+        address.parse::<IpAddr>().is_err() || (prefix.len() > 1 && prefix.starts_with('0'));
+    ensure(
+        !is_padded,
+        "must not have leading 0s in IP or prefix length",
+    )?;
+    ensure(
+        range.address.is_ipv6() || !address.contains(':'),
+        "must not have an IPv4-mapped IPv6 address",
+    )?;
+    ensure(
+        range.nth(0) == range.address,
+        "must not have bits set beyond the prefix length",
+    )
+}
+
 /// Checks that other machines could reach an IP address: it is not unspecified, loopback or
 /// link-local.
 pub fn routable_ip(text: &str) -> Result<(), &'static str> {
@@ -164,8 +244,10 @@ pub fn routable_ip(text: &str) -> Result<(), &'static str> {
     )
 }
 
-pub(crate) fn validate_routable(address: Text<'_>, errors: &mut Errors) {
-    if parse_ip(address.get()).is_some_and(|address| address.is_unspecified()) {
+pub(crate) fn validate_routable(address: Text<'_>, release: Release, errors: &mut Errors) {
+    if ip_rule(release)(address.get()).is_err() {
+        validate_ip(address, release, errors);
+    } else if parse_ip(address.get()).is_some_and(|address| address.is_unspecified()) {
         errors.push(address.invalid(format!("may not be unspecified ({})", address.get())));
     } else {
         errors.format(address, routable_ip);

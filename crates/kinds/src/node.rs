@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 
 use skeg_object::{Errors, Time, Value, Warning, names};
-use skeg_schema::View;
+use skeg_release::Minor;
 use skeg_schema::api::node::v1::RuntimeClass;
+use skeg_schema::{Text, View};
 
 use crate::check::Check;
-use crate::core::pod;
+use crate::core::pod::{self, Comparisons};
 use crate::metadata::validate_labels;
 use crate::table::{self, Column, Row};
 use crate::{Strategy, Traits, Write, selectors};
@@ -26,10 +27,7 @@ impl Strategy for RuntimeClasses {
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let class = RuntimeClass::of(object);
-        errors.format(class.handler(), names::dns_label);
-        if let Some(old) = write.old {
-            errors.immutable(class.handler(), RuntimeClass::of(old).handler());
-        }
+        validate_handler(class.handler(), write, errors);
         let fixed = class.overhead().pod_fixed();
         errors.relocated(
             fixed,
@@ -39,10 +37,15 @@ impl Strategy for RuntimeClasses {
 
         let tolerations = class.scheduling().tolerations();
         validate_labels(class.scheduling().node_selector(), errors);
-        // Upstream's path repeats the field: `scheduling.tolerations.tolerations`.
-        let doubled = || tolerations.path().child("tolerations");
-        errors.relocated(tolerations, doubled, |errors| {
-            pod::validate_tolerations(tolerations, errors)
+        let path = || {
+            if write.release.is_at_least(Minor::V1_35) {
+                tolerations.path()
+            } else {
+                tolerations.path().child("tolerations")
+            }
+        };
+        errors.relocated(tolerations, path, |errors| {
+            pod::validate_tolerations(tolerations, Comparisons::Refused, write.release, errors)
         });
         let mut seen = HashSet::new();
         for toleration in tolerations {
@@ -82,5 +85,25 @@ impl Strategy for RuntimeClasses {
             RuntimeClass::of(object).handler().get(),
             table::age(object, now)
         ]
+    }
+}
+
+fn validate_handler(handler: Text<'_>, write: &Write<'_>, errors: &mut Errors) {
+    let is_declarative = write.release.is_at_least(Minor::V1_37);
+    if is_declarative {
+        errors.required_format(handler, crate::wording::short_name);
+    } else if write.release.is_at_least(Minor::V1_36) {
+        errors.required_format(handler, names::dns_label);
+    } else {
+        errors.format(handler, names::dns_label);
+    }
+    let Some(old) = write.old.map(|old| RuntimeClass::of(old).handler()) else {
+        return;
+    };
+    if !is_declarative {
+        errors.immutable(handler, old);
+    } else if !handler.same(old) {
+        let error = handler.path().invalid(Value::Null, "field is immutable");
+        errors.push(error.immutable());
     }
 }

@@ -4,13 +4,13 @@
 
 use std::collections::HashSet;
 
-use skeg_object::{Errors, Path, Value, Warning, names};
+use skeg_object::{Errors, FieldError, Path, Value, Warning, names};
 use skeg_release::Release;
 use skeg_schema::api::meta::v1::ObjectMeta;
 use skeg_schema::{Mistyped, Schema};
 
 use crate::strategy::{content, restore};
-use crate::{Ownable, Strategy, Write, metadata};
+use crate::{Ownable, Strategy, Write, metadata, net, wording};
 
 /// All the rules of one kind in one version.
 #[derive(Clone, Copy)]
@@ -46,7 +46,7 @@ impl Rules<'_> {
             object,
             write,
             self.namespaced,
-            &self.strategy.traits(),
+            &self.strategy.traits_in(self.release),
             &mut errors,
         );
         self.strategy.validate(object, write, &mut errors);
@@ -58,6 +58,7 @@ impl Rules<'_> {
             errors.push(Path::from("metadata.name").invalid(object.name(), why));
         }
         if !errors.is_empty() {
+            wording::adapt(&mut errors, self.release);
             return Err(errors);
         }
         let mut warnings = Vec::new();
@@ -85,18 +86,14 @@ impl Rules<'_> {
             &mut stored,
         );
         self.strategy.validate(old, write, &mut stored);
-        let tolerated: HashSet<_> = stored.iter().filter_map(|error| error.tolerance).collect();
-        errors.retain(|error| {
-            error
-                .tolerance
-                .is_none_or(|category| !tolerated.contains(category))
-        });
+        let tolerated: HashSet<_> = stored.iter().filter_map(tolerance_of).collect();
+        errors.retain(|error| tolerance_of(error).is_none_or(|key| !tolerated.contains(&key)));
     }
 
     /// Keeps writes to the object and to its status apart, runs [`Strategy::prepare`], and sets
     /// `metadata.generation`.
     fn prepare(&self, object: &mut Value, write: &Write<'_>) -> Result<(), Mistyped> {
-        let traits = self.strategy.traits();
+        let traits = self.strategy.traits_in(self.release);
         match write.old {
             None if self.has_status && !traits.status_on_create => {
                 object.remove("status");
@@ -140,8 +137,18 @@ impl Rules<'_> {
             .ownable(subresource)
             .unwrap_or(match subresource {
                 "status" => Ownable::AllBut(&["spec"]),
-                _ if self.has_status => Ownable::AllBut(&["status"]),
+                _ if self.has_status && !self.strategy.traits_in(self.release).owns_status => {
+                    Ownable::AllBut(&["status"])
+                }
                 _ => Ownable::AllBut(&[]),
             })
     }
+}
+
+/// What the stored object must share with an error for it to be forgiven: its category and, for an
+/// ambiguous address, the address itself.
+fn tolerance_of(error: &FieldError) -> Option<(&'static str, Option<String>)> {
+    let category = error.tolerance?;
+    let value = error.value.clone().filter(|_| category == net::AMBIGUOUS);
+    Some((category, value))
 }

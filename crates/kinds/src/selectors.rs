@@ -30,7 +30,7 @@ pub(crate) fn validate(selector: LabelSelector<'_>, errors: &mut Errors) {
 
 fn validate_values(values: skeg_schema::List<'_, Text<'_>>, errors: &mut Errors) {
     for value in values {
-        errors.format(value, names::label_value);
+        errors.format(value, crate::wording::label_value);
     }
 }
 
@@ -184,7 +184,7 @@ pub(crate) fn warn_about_node_term(term: NodeSelectorTerm<'_>, warnings: &mut Ve
         for value in expression
             .values()
             .iter()
-            .filter(|value| names::label_value(value.get()).is_err())
+            .filter(|value| crate::wording::label_value(value.get()).is_err())
         {
             let detail = format!(
                 "{:?} is not a valid label value, so no node has it",

@@ -61,6 +61,8 @@ impl Default for Settings {
 pub struct Traits {
     /// The format of `metadata.name`.
     pub name: names::Rule,
+    /// Whether `metadata.generateName` must have that format too, besides the name made from it.
+    pub checks_generate_name: bool,
     /// Whether `metadata.generation` starts at 1 and counts changes.
     pub generation: bool,
     /// Whether a PUT may create the object (upstream's `AllowCreateOnUpdate`).
@@ -69,6 +71,8 @@ pub struct Traits {
     pub unconditional_update: bool,
     /// Whether a create may set `status` although there is a subresource for it.
     pub status_on_create: bool,
+    /// Whether a write to the object itself can own fields of `status` in `managedFields`.
+    pub owns_status: bool,
     /// Whether a delete answers with the object rather than a `Status`.
     pub returns_deleted: bool,
     /// The default propagation policy.
@@ -101,10 +105,12 @@ impl Traits {
     /// The traits of most kinds.
     pub const DEFAULT: Self = Self {
         name: names::dns_subdomain,
+        checks_generate_name: true,
         generation: false,
         create_on_update: false,
         unconditional_update: true,
         status_on_create: false,
+        owns_status: false,
         returns_deleted: false,
         dependents: Dependents::Deleted,
         propagation_warning: None,
@@ -162,6 +168,12 @@ pub trait Strategy: Send + Sync {
     /// How the pipeline treats the kind.
     fn traits(&self) -> Traits {
         Traits::DEFAULT
+    }
+
+    /// The traits that the rules of a write go by. Only a kind with a feature gate that changes its
+    /// name, generation or status needs to implement this.
+    fn traits_in(&self, _release: Release) -> Traits {
+        self.traits()
     }
 
     /// Fills in what is unset. It runs after decoding and again before storing, so it must be

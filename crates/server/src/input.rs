@@ -12,6 +12,7 @@ use skeg_object::Status;
 use skeg_object::json::{self, Document};
 use skeg_registry::trace::{self, Phase};
 use skeg_registry::{Call, DeleteOptions, PatchType};
+use skeg_release::Minor;
 use skeg_schema::api::meta::v1 as meta;
 use skeg_schema::{Schema, protobuf, yaml};
 
@@ -120,11 +121,18 @@ impl RequestBody {
             let names: Vec<_> = supported.iter().map(|(name, _)| *name).collect();
             return Err(unsupported(names.join(", ")));
         };
-        let (format, prefix) = match patch_type {
-            PatchType::Apply => (Format::Yaml, "error decoding YAML"),
-            _ => (Format::Json, "error decoding patch"),
+        let format = match patch_type {
+            PatchType::Apply => Format::Yaml,
+            _ => Format::Json,
         };
-        let parsed = parse(format, call.schema()?, &self.bytes().await?);
+        let bytes = self.bytes().await?;
+        let prefix = match (patch_type, call.release().is_at_least(Minor::V1_37)) {
+            (PatchType::Apply, false) => "error decoding YAML",
+            (PatchType::Apply, true) if !bytes.starts_with(b"{") => "error encoding patch",
+            (PatchType::Apply, true) | (_, false) => "error decoding patch",
+            (_, true) => "invalid JSON patch",
+        };
+        let parsed = parse(format, call.schema()?, &bytes);
         let patch = parsed.map_err(|error| with_prefix(prefix, error))?;
         Ok((patch_type, patch))
     }

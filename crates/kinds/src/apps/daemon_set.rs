@@ -25,7 +25,7 @@ impl Strategy for DaemonSets {
         }
     }
 
-    fn default(&self, object: &mut Value, _release: Release) {
+    fn default(&self, object: &mut Value, release: Release) {
         let mut set = DaemonSetMut::of(object);
         // Upstream adds the annotation before it tracks fields, so the manager that creates the
         // object owns it.
@@ -41,7 +41,7 @@ impl Strategy for DaemonSets {
         }
         let mut spec = set.spec();
         spec.revision_history_limit().set_if_unset(10);
-        pod::default_template(spec.template());
+        pod::default_template(spec.template(), release);
         let mut strategy = spec.update_strategy();
         strategy.r#type().set_if_unset("RollingUpdate");
         if strategy.view().r#type() == "RollingUpdate" {

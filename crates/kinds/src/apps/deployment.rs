@@ -18,13 +18,13 @@ impl Strategy for Deployments {
         workload::TRAITS
     }
 
-    fn default(&self, object: &mut Value, _release: Release) {
+    fn default(&self, object: &mut Value, release: Release) {
         let mut deployment = DeploymentMut::of(object);
         let mut spec = deployment.spec();
         spec.replicas().set_if_unset(1);
         spec.revision_history_limit().set_if_unset(10);
         spec.progress_deadline_seconds().set_if_unset(600);
-        pod::default_template(spec.template());
+        pod::default_template(spec.template(), release);
         let mut strategy = spec.strategy();
         strategy.r#type().set_if_unset("RollingUpdate");
         if strategy.view().r#type() == "RollingUpdate" {
@@ -173,6 +173,7 @@ fn validate_strategy(strategy: DeploymentStrategy<'_>, errors: &mut Errors) {
 fn validate_status(deployment: Deployment<'_>, old: Deployment<'_>, errors: &mut Errors) {
     let status = deployment.status();
     errors.non_negative(status.observed_generation());
+    errors.non_negative(status.terminating_replicas());
     errors.non_negative(status.unavailable_replicas());
     let ready = status.ready_replicas();
     let available = status.available_replicas();

@@ -16,10 +16,10 @@ impl Strategy for ReplicaSets {
         workload::TRAITS
     }
 
-    fn default(&self, object: &mut Value, _release: Release) {
+    fn default(&self, object: &mut Value, release: Release) {
         let mut set = ReplicaSetMut::of(object);
         set.spec().replicas().set_if_unset(1);
-        pod::default_template(set.spec().template());
+        pod::default_template(set.spec().template(), release);
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
@@ -82,6 +82,7 @@ impl Strategy for ReplicaSets {
 
 pub(crate) fn validate_status(status: ReplicaSetStatus<'_>, errors: &mut Errors) {
     errors.non_negative(status.observed_generation());
+    errors.non_negative(status.terminating_replicas());
     let ready = status.ready_replicas();
     let available = status.available_replicas();
     workload::validate_replicas(

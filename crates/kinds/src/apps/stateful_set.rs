@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use skeg_object::{Errors, Path, Time, Value, Warning, names, value};
-use skeg_release::{Feature, Release};
+use skeg_release::{Feature, Minor, Release};
 use skeg_schema::View;
 use skeg_schema::api::apps::v1::{
     StatefulSet, StatefulSetMut, StatefulSetSpec, StatefulSetSpecMut, StatefulSetUpdateStrategy,
@@ -20,6 +20,8 @@ const MAX_UNAVAILABLE_STATEFUL_SET: Gate = Gate(
     &["spec.updateStrategy.rollingUpdate.maxUnavailable"],
 );
 
+const WITHOUT_RECREATE: &str = "must be 'RollingUpdate' or 'OnDelete'";
+
 pub(crate) struct StatefulSets;
 
 impl Strategy for StatefulSets {
@@ -30,8 +32,8 @@ impl Strategy for StatefulSets {
         }
     }
 
-    fn default(&self, object: &mut Value, _release: Release) {
-        default_spec(StatefulSetMut::of(object).spec());
+    fn default(&self, object: &mut Value, release: Release) {
+        default_spec(StatefulSetMut::of(object).spec(), release);
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
@@ -45,7 +47,7 @@ impl Strategy for StatefulSets {
         let spec = set.spec();
         match old {
             Some(old) if write.is_status() => return validate_status(set, old, errors),
-            Some(old) => validate_update(spec, old.spec(), errors),
+            Some(old) => validate_update(spec, old.spec(), write.release, errors),
             None => {
                 errors.optional_format(spec.service_name(), names::dns_label);
                 for claim in spec.volume_claim_templates().iter() {
@@ -62,7 +64,7 @@ impl Strategy for StatefulSets {
                 );
             });
         }
-        validate_spec(spec, errors);
+        validate_spec(spec, write.release, errors);
     }
 
     fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<Warning>) {
@@ -112,18 +114,22 @@ impl Strategy for StatefulSets {
     }
 }
 
-fn default_spec(mut spec: StatefulSetSpecMut<'_>) {
+fn default_spec(mut spec: StatefulSetSpecMut<'_>, release: Release) {
     spec.replicas().set_if_unset(1);
     spec.revision_history_limit().set_if_unset(10);
     spec.pod_management_policy().set_if_unset("OrderedReady");
-    pod::default_template(spec.template());
+    pod::default_template(spec.template(), release);
 
     let mut strategy = spec.update_strategy();
     let kind = strategy.view().r#type();
     let rolling = strategy.view().rolling_update();
     if !kind.is_set() || (kind == "RollingUpdate" && rolling.is_set()) {
         strategy.r#type().set("RollingUpdate");
-        strategy.rolling_update().edit().partition().set_if_unset(0);
+        let mut rolling = strategy.rolling_update().edit();
+        rolling.partition().set_if_unset(0);
+        if release.is_enabled(Feature::MaxUnavailableStatefulSet) {
+            rolling.max_unavailable().set_if_unset(1);
+        }
     }
     let mut retention = spec.persistent_volume_claim_retention_policy().edit();
     retention.when_deleted().set_if_unset("Retain");
@@ -169,7 +175,7 @@ fn as_controller_sees(spec: StatefulSetSpec<'_>) -> Value {
     object
 }
 
-fn validate_spec(spec: StatefulSetSpec<'_>, errors: &mut Errors) {
+fn validate_spec(spec: StatefulSetSpec<'_>, release: Release, errors: &mut Errors) {
     let policy = spec.pod_management_policy();
     let is_supported = matches!(policy.get(), "OrderedReady" | "Parallel");
     errors.invalid_if(
@@ -177,7 +183,7 @@ fn validate_spec(spec: StatefulSetSpec<'_>, errors: &mut Errors) {
         policy,
         "must be 'OrderedReady' or 'Parallel'",
     );
-    validate_strategy(spec.update_strategy(), errors);
+    validate_strategy(spec.update_strategy(), release, errors);
     let retention = spec.persistent_volume_claim_retention_policy();
     errors.one_of(retention.when_deleted(), &["Retain", "Delete"]);
     errors.one_of(retention.when_scaled(), &["Retain", "Delete"]);
@@ -191,10 +197,20 @@ fn validate_spec(spec: StatefulSetSpec<'_>, errors: &mut Errors) {
     workload::validate_long_running(spec.template(), "StatefulSet", errors);
 }
 
-fn validate_strategy(strategy: StatefulSetUpdateStrategy<'_>, errors: &mut Errors) {
+fn validate_strategy(
+    strategy: StatefulSetUpdateStrategy<'_>,
+    release: Release,
+    errors: &mut Errors,
+) {
+    let may_recreate = release.is_enabled(Feature::StatefulSetRecreateStrategy);
     let rolling = strategy.rolling_update();
     match strategy.r#type().get() {
-        "OnDelete" => errors.invalid_if(
+        "Recreate" if !may_recreate => {
+            errors.ratcheted("gate StatefulSetRecreateStrategy", |errors| {
+                errors.push(strategy.path().invalid("Recreate", WITHOUT_RECREATE));
+            })
+        }
+        "OnDelete" | "Recreate" => errors.invalid_if(
             rolling.is_set(),
             rolling,
             "only allowed for updateStrategy 'RollingUpdate'",
@@ -210,15 +226,29 @@ fn validate_strategy(strategy: StatefulSetUpdateStrategy<'_>, errors: &mut Error
                 );
             }
         }
-        other => errors.push(
-            strategy
-                .path()
-                .invalid(other, "must be 'RollingUpdate' or 'OnDelete'"),
-        ),
+        other => {
+            let why = if may_recreate {
+                "must be 'RollingUpdate', 'OnDelete', or 'Recreate'"
+            } else {
+                WITHOUT_RECREATE
+            };
+            errors.push(strategy.path().invalid(other, why));
+        }
     }
 }
 
-fn validate_update(spec: StatefulSetSpec<'_>, old: StatefulSetSpec<'_>, errors: &mut Errors) {
+fn validate_update(
+    spec: StatefulSetSpec<'_>,
+    old: StatefulSetSpec<'_>,
+    release: Release,
+    errors: &mut Errors,
+) {
+    if release.is_at_least(Minor::V1_37) {
+        errors.immutable(spec.selector(), old.selector());
+        errors.immutable(spec.volume_claim_templates(), old.volume_claim_templates());
+        errors.immutable(spec.service_name(), old.service_name());
+        return errors.immutable(spec.pod_management_policy(), old.pod_management_policy());
+    }
     let is_unchanged = spec.selector().same(old.selector())
         && spec.service_name().same(old.service_name())
         && spec

@@ -1,7 +1,7 @@
 //! The strategy of HorizontalPodAutoscalers in `autoscaling/v2`.
 
 use skeg_object::{Errors, Time, Value, value};
-use skeg_release::{Feature, Release};
+use skeg_release::{Feature, Minor, Release};
 use skeg_schema::View;
 use skeg_schema::api::autoscaling::v2::{
     HPAScalingRules, HorizontalPodAutoscaler, HorizontalPodAutoscalerMut,
@@ -12,7 +12,7 @@ use super::{legacy_json, metrics};
 use crate::check::Check;
 use crate::gates::Gate;
 use crate::table::{self, Column, Row};
-use crate::{Strategy, Write};
+use crate::{Strategy, Traits, Write};
 
 const SHOWN_METRICS: usize = 2;
 const HPA_CONFIGURABLE_TOLERANCE: Gate = Gate(
@@ -26,6 +26,13 @@ const HPA_CONFIGURABLE_TOLERANCE: Gate = Gate(
 pub(crate) struct HorizontalPodAutoscalers;
 
 impl Strategy for HorizontalPodAutoscalers {
+    fn traits_in(&self, release: Release) -> Traits {
+        Traits {
+            generation: release.is_enabled(Feature::HPAGeneration),
+            ..Traits::DEFAULT
+        }
+    }
+
     fn default(&self, object: &mut Value, _release: Release) {
         let mut autoscaler = HorizontalPodAutoscalerMut::of(object);
         for key in legacy_json::ANNOTATIONS {
@@ -58,12 +65,16 @@ impl Strategy for HorizontalPodAutoscalers {
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let autoscaler = HorizontalPodAutoscaler::of(object);
         if write.is_status() {
+            for condition in autoscaler.status().conditions() {
+                errors.non_negative(condition.observed_generation());
+            }
             errors.non_negative(autoscaler.status().current_replicas());
             return errors.non_negative(autoscaler.status().desired_replicas());
         }
         validate_spec(
             autoscaler.spec(),
             write.old.map(|old| HorizontalPodAutoscaler::of(old).spec()),
+            write.release,
             errors,
         );
     }
@@ -111,13 +122,13 @@ impl Strategy for HorizontalPodAutoscalers {
 fn validate_spec(
     spec: HorizontalPodAutoscalerSpec<'_>,
     old: Option<HorizontalPodAutoscalerSpec<'_>>,
+    release: Release,
     errors: &mut Errors,
 ) {
     let min = spec.min_replicas();
     let max = spec.max_replicas();
-    // Without the HPAScaleToZero feature gate, `minReplicas` may be 0 only if it was stored that
-    // way.
-    let least = if old.is_some_and(|old| old.min_replicas().opt() == Some(0)) {
+    let was_zero = old.is_some_and(|old| old.min_replicas().opt() == Some(0));
+    let least = if was_zero || release.is_enabled(Feature::HPAScaleToZero) {
         0
     } else {
         1
@@ -127,7 +138,18 @@ fn validate_spec(
         least,
         &format!("must be greater than or equal to {least}"),
     );
-    errors.at_least(max, 1, "must be greater than 0");
+    if !release.is_at_least(Minor::V1_36) {
+        errors.at_least(max, 1, "must be greater than 0");
+    } else if max.get() == 0 {
+        let why = if release.is_at_least(Minor::V1_37) {
+            ""
+        } else {
+            "must be set and greater than 0"
+        };
+        errors.push(max.required(why));
+    } else {
+        errors.at_least(max, 1, "must be greater than or equal to 1");
+    }
     errors.at_least(
         max,
         min.get(),

@@ -27,6 +27,19 @@ impl Strategy for HorizontalPodAutoscalersV1 {
         }
     }
 
+    fn traits_in(&self, release: Release) -> Traits {
+        Traits {
+            field_annotations: &ANNOTATIONS,
+            ..HorizontalPodAutoscalers.traits_in(release)
+        }
+    }
+
+    /// Part of the spec is in annotations.
+    fn advances_generation(&self, object: &Value, old: &Value) -> bool {
+        HorizontalPodAutoscalers
+            .advances_generation(&upgrade(object.clone()), &upgrade(old.clone()))
+    }
+
     fn default(&self, object: &mut Value, _release: Release) {
         v1::HorizontalPodAutoscalerMut::of(object)
             .spec()

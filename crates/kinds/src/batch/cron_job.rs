@@ -1,7 +1,7 @@
 //! The strategy of CronJobs.
 
 use skeg_object::{Errors, Path, Time, Value, Warning};
-use skeg_release::Release;
+use skeg_release::{Feature, Release};
 use skeg_schema::View;
 use skeg_schema::api::batch::v1::{CronJob, CronJobMut, CronJobSpec};
 
@@ -9,12 +9,18 @@ use super::job;
 use super::schedule::{Schedule, split_zone, time_zone};
 use crate::check::Check;
 use crate::core::pod;
+use crate::gates::Gate;
 use crate::table::{self, Column, Row};
 use crate::{Strategy, Traits, Write, metadata, selectors, workload};
 
 /// The longest name of a CronJob. The names of its Jobs are 11 characters longer, and must fit in a
 /// label.
 const MAX_NAME_LENGTH: usize = 52;
+
+const WORKLOAD_WITH_JOB: Gate = Gate(
+    Feature::WorkloadWithJob,
+    &["spec.jobTemplate.spec.scheduling"],
+);
 
 pub(crate) struct CronJobs;
 
@@ -23,18 +29,19 @@ impl Strategy for CronJobs {
         workload::TRAITS
     }
 
-    fn default(&self, object: &mut Value, _release: Release) {
+    fn default(&self, object: &mut Value, release: Release) {
         let mut cron_job = CronJobMut::of(object);
         let mut spec = cron_job.spec();
         spec.concurrency_policy().set_if_unset("Allow");
         spec.suspend().set_if_unset(false);
         spec.successful_jobs_history_limit().set_if_unset(3);
         spec.failed_jobs_history_limit().set_if_unset(1);
-        job::default_template(spec.job_template().spec());
+        job::default_template(spec.job_template().spec(), release);
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
         pod::prepare_template(object, write, &["spec", "jobTemplate", "spec", "template"]);
+        WORKLOAD_WITH_JOB.drop_disabled_fields(object, write.old, write.release);
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
@@ -55,6 +62,13 @@ impl Strategy for CronJobs {
 
         let job = spec.job_template().spec();
         job::spec::validate(job, write, errors);
+        if let Some(old) = old {
+            job::scheduling::validate_presence(
+                job.scheduling(),
+                old.job_template().spec().scheduling(),
+                errors,
+            );
+        }
         errors.invalid_if(
             job.selector().is_set(),
             job.selector(),

@@ -1,22 +1,25 @@
 //! The strategy of Jobs, with their generated selector and their update rules. `spec` and `status`
 //! validate those two parts.
 
+pub(super) mod scheduling;
 pub(super) mod spec;
 mod status;
 
 use skeg_object::selector::LabelSelector;
 use skeg_object::{Errors, Str, Time, Value, Warning, names};
-use skeg_release::Release;
+use skeg_release::{Feature, Minor, Release};
 use skeg_schema::View;
 use skeg_schema::api::batch::v1::{Job, JobMut, JobSpec, JobSpecMut};
 use skeg_schema::api::core::v1::{PodTemplateSpec, PodTemplateSpecMut};
 
 use crate::check::Check;
 use crate::core::pod;
+use crate::gates::Gate;
 use crate::table::{self, Column, Row};
 use crate::{Dependents, Strategy, Traits, Write, conditions, metadata, selectors, workload};
 
 const UID_LABEL: &str = "batch.kubernetes.io/controller-uid";
+const WORKLOAD_WITH_JOB: Gate = Gate(Feature::WorkloadWithJob, &["spec.scheduling"]);
 
 pub(crate) struct Jobs;
 
@@ -31,7 +34,7 @@ impl Strategy for Jobs {
         }
     }
 
-    fn default(&self, object: &mut Value, _release: Release) {
+    fn default(&self, object: &mut Value, release: Release) {
         let mut job = JobMut::of(object);
         let labels = job.view().spec().template().metadata().labels().value();
         if let Some(labels) = labels
@@ -60,11 +63,12 @@ impl Strategy for Jobs {
         spec.completion_mode().set_if_unset("NonIndexed");
         spec.suspend().set_if_unset(false);
         spec.manual_selector().set_if_unset(false);
-        default_template(spec);
+        default_template(spec, release);
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
         pod::prepare_template(object, write, workload::TEMPLATE);
+        WORKLOAD_WITH_JOB.drop_disabled_fields(object, write.old, write.release);
         if write.old.is_none() && !Job::of(object).spec().manual_selector().get() {
             let labels = Job::of(object).metadata().labels();
             let template_labels = Job::of(object).spec().template().metadata().labels();
@@ -87,12 +91,18 @@ impl Strategy for Jobs {
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let job = Job::of(object);
         match write.old {
-            Some(old) if write.is_status() => return status::validate(object, old, errors),
-            Some(old) => validate_update(job.spec(), Job::of(old), errors),
+            Some(old) if write.is_status() => {
+                return status::validate(object, old, write.release, errors);
+            }
+            Some(old) => validate_update(job.spec(), old, write.release, errors),
             None => {}
         }
         spec::validate(job.spec(), write, errors);
-        validate_selector(object, write.old, errors);
+        validate_selector(job.spec(), errors);
+        // Since 1.37, only a new Job must have the selector and labels that would be generated.
+        if write.old.is_none() || !write.release.is_at_least(Minor::V1_37) {
+            validate_generated_selector(object, write.old, errors);
+        }
         let completions = job.spec().completions().get();
         if spec::is_indexed(job.spec()) && completions > 0 {
             let last_host = format!("{}-{}", object.name(), completions - 1);
@@ -181,8 +191,8 @@ impl Strategy for Jobs {
 }
 
 /// Applies the defaults that a CronJob's job template gets. A Job gets these and more.
-pub(super) fn default_template(mut spec: JobSpecMut<'_>) {
-    pod::default_template(spec.template());
+pub(super) fn default_template(mut spec: JobSpecMut<'_>, release: Release) {
+    pod::default_template(spec.template(), release);
     if let Some(mut policy) = spec.pod_failure_policy().existing() {
         for mut rule in policy.rules().iter() {
             for mut pattern in rule.on_pod_conditions().iter() {
@@ -232,8 +242,7 @@ fn generate_selector(object: &mut Value) {
     }
 }
 
-fn validate_selector(object: &Value, old: Option<&Value>, errors: &mut Errors) {
-    let spec = Job::of(object).spec();
+fn validate_selector(spec: JobSpec<'_>, errors: &mut Errors) {
     let selector = spec.selector();
     let labels = spec.template().metadata().labels();
     errors.required(selector);
@@ -243,6 +252,12 @@ fn validate_selector(object: &Value, old: Option<&Value>, errors: &mut Errors) {
         labels,
         workload::SELECTOR_MISMATCH,
     );
+}
+
+fn validate_generated_selector(object: &Value, old: Option<&Value>, errors: &mut Errors) {
+    let spec = Job::of(object).spec();
+    let selector = spec.selector();
+    let labels = spec.template().metadata().labels();
     let Some(written) = selector.value().filter(|_| !spec.manual_selector().get()) else {
         return;
     };
@@ -275,8 +290,8 @@ fn validate_selector(object: &Value, old: Option<&Value>, errors: &mut Errors) {
     errors.invalid_if(is_foreign, selector, "`selector` not auto-generated");
 }
 
-fn validate_update(spec: JobSpec<'_>, old: Job<'_>, errors: &mut Errors) {
-    let before = old.spec();
+fn validate_update(spec: JobSpec<'_>, old: &Value, release: Release, errors: &mut Errors) {
+    let before = Job::of(old).spec();
     let completions = spec.completions();
     if !spec::is_indexed(spec) {
         errors.immutable(completions, before.completions());
@@ -296,24 +311,54 @@ fn validate_update(spec: JobSpec<'_>, old: Job<'_>, errors: &mut Errors) {
     );
     errors.immutable(spec.managed_by(), before.managed_by());
     errors.immutable(spec.success_policy(), before.success_policy());
-    if before.suspend().get() && !old.status().start_time().is_set() {
-        let new = without_placement(spec.template());
-        let old = without_placement(before.template());
-        errors.immutable_if(
-            !PodTemplateSpec::of(&new).same(PodTemplateSpec::of(&old)),
-            spec.template(),
-            "field is immutable",
-        );
+    scheduling::validate_update(spec.scheduling(), before.scheduling(), errors);
+    validate_template_update(spec.template(), old, release, errors);
+}
+
+/// A Job's template is immutable, except that a queueing system may change where and with which
+/// resources the pods run while the Job is suspended.
+fn validate_template_update(
+    template: PodTemplateSpec<'_>,
+    old: &Value,
+    release: Release,
+    errors: &mut Errors,
+) {
+    let before = Job::of(old).spec();
+    let status = Job::of(old).status();
+    if !before.suspend().get() {
+        return errors.immutable(template, before.template());
+    }
+    let has_never_started = !status.start_time().is_set();
+    let is_at_rest =
+        (has_never_started || conditions::holds(old, "Suspended")) && status.active().get() == 0;
+    let may_move = if release.is_enabled(Feature::MutableSchedulingDirectivesForSuspendedJobs) {
+        is_at_rest
     } else {
-        errors.immutable(spec.template(), before.template());
+        has_never_started
+    };
+    let may_resize = is_at_rest && release.is_enabled(Feature::MutablePodResourcesForSuspendedJobs);
+    let [new, old] = [template, before.template()].map(|template| {
+        let mut rest = template.to_value();
+        if may_move {
+            clear_placement(PodTemplateSpecMut::of(&mut rest));
+        }
+        if may_resize {
+            clear_resources(PodTemplateSpecMut::of(&mut rest));
+        }
+        rest
+    });
+    let new = PodTemplateSpec::of(&new);
+    let old = PodTemplateSpec::of(&old);
+    let why = "field is immutable";
+    if may_resize {
+        errors.immutable_if(!new.spec().same(old.spec()), template.spec(), why);
+    } else {
+        errors.immutable_if(!new.same(old), template, why);
     }
 }
 
-/// A copy of the template without its mutable scheduling directives. A queueing system may change
-/// those while the Job is suspended and has never started.
-fn without_placement(template: PodTemplateSpec<'_>) -> Value {
-    let mut rest = template.to_value();
-    let mut template = PodTemplateSpecMut::of(&mut rest);
+/// Removes what upstream calls the mutable scheduling directives.
+fn clear_placement(mut template: PodTemplateSpecMut<'_>) {
     template.metadata().labels().clear();
     template.metadata().annotations().clear();
     let mut spec = template.spec();
@@ -321,5 +366,14 @@ fn without_placement(template: PodTemplateSpec<'_>) -> Value {
     spec.tolerations().clear();
     spec.scheduling_gates().clear();
     spec.affinity().edit().node_affinity().clear();
-    rest
+}
+
+fn clear_resources(mut template: PodTemplateSpecMut<'_>) {
+    let mut spec = template.spec();
+    for mut container in spec.init_containers().iter() {
+        container.raw().remove("resources");
+    }
+    for mut container in spec.containers().iter() {
+        container.raw().remove("resources");
+    }
 }

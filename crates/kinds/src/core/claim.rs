@@ -2,14 +2,15 @@
 //! defaults and validation for their claim templates.
 
 use skeg_object::{Errors, Path, Time, Value, Warning, names};
-use skeg_release::Release;
+use skeg_release::{Feature, Release};
 use skeg_schema::api::core::v1::{
     PersistentVolumeClaim, PersistentVolumeClaimMut, PersistentVolumeClaimSpec,
-    PersistentVolumeClaimSpecMut, TypedObjectReference,
+    PersistentVolumeClaimSpecMut, TypedObjectReference, VolumeHealthCondition,
 };
 use skeg_schema::{Amount, List, Text, View};
 
 use crate::check::Check;
+use crate::gates::Gate;
 use crate::table::{self, Column, Row};
 use crate::{Strategy, Traits, Write, amounts, selectors};
 
@@ -39,6 +40,8 @@ pub fn class_of(object: &Value) -> &str {
     object.annotation(CLASS_ANNOTATION).unwrap_or(field.get())
 }
 
+const CSI_VOLUME_HEALTH: Gate = Gate(Feature::CSIVolumeHealth, &["status.healthStatus"]);
+
 pub(crate) struct PersistentVolumeClaims;
 
 impl Strategy for PersistentVolumeClaims {
@@ -54,6 +57,7 @@ impl Strategy for PersistentVolumeClaims {
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
+        CSI_VOLUME_HEALTH.drop_disabled_fields(object, write.old, write.release);
         if !write.is_status() {
             reconcile_sources(
                 PersistentVolumeClaimMut::of(object).spec(),
@@ -363,6 +367,7 @@ fn validate_status(claim: PersistentVolumeClaim<'_>, errors: &mut Errors) {
             "must be greater than or equal to 0",
         );
     }
+    validate_health(status.health_status().health_conditions(), errors);
     let states = status.allocated_resource_statuses();
     for (name, state) in states.iter() {
         errors.relocated(
@@ -371,6 +376,26 @@ fn validate_status(claim: PersistentVolumeClaim<'_>, errors: &mut Errors) {
             |errors| errors.one_of(state, &RESIZE_STATES),
         );
         validate_resource_name(name, &states.path(), errors);
+    }
+}
+
+/// Validates what a CSI driver reports about a volume, in the status of a PVC or of a pod.
+pub(super) fn validate_health(
+    conditions: List<'_, VolumeHealthCondition<'_>>,
+    errors: &mut Errors,
+) {
+    errors.max_items(conditions, 16);
+    errors.unique_by(conditions, |condition| {
+        (condition.status().get(), condition.reason().get())
+    });
+    for condition in conditions {
+        errors.required_one_of(
+            condition.status(),
+            &["DataLoss", "Degraded", "Inaccessible"],
+        );
+        errors.required_format(condition.reason(), crate::conditions::reason);
+        errors.max_length(condition.reason(), 256);
+        errors.max_length(condition.message(), 1024);
     }
 }
 

@@ -1,12 +1,12 @@
 //! The strategies of ConfigMaps, Secrets and ServiceAccounts.
 
 use skeg_object::{Errors, Path, Str, Time, Value, Warning, json, names};
-use skeg_release::Release;
+use skeg_release::{Minor, Release};
 use skeg_schema::api::core::v1::{ConfigMap, Secret, SecretMut, ServiceAccount, ServiceAccountMut};
 use skeg_schema::{Bytes, Dict, Flag, Raw, View};
 
 use crate::check::Check;
-use crate::table::{self, Column, Row};
+use crate::table::{self, Column, Releases, Row};
 use crate::{Strategy, Traits, Write};
 
 const MAX_DATA_SIZE: usize = 1 << 20;
@@ -250,7 +250,8 @@ impl Strategy for ServiceAccounts {
     fn columns(&self) -> Vec<Column> {
         vec![
             Column::NAME,
-            Column::text("Secrets", "How many secrets it lists."),
+            Column::text("Secrets", "How many secrets it lists.")
+                .only(Releases::Before(Minor::V1_35)),
             Column::AGE,
         ]
     }

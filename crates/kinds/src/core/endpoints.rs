@@ -44,7 +44,7 @@ impl Strategy for EndpointLists {
             let why = "must specify `addresses` or `notReadyAddresses`";
             errors.required_if(addresses(subset).next().is_none(), subset, why);
             for address in addresses(subset) {
-                net::validate_routable(address.ip(), errors);
+                net::validate_routable(address.ip(), write.release, errors);
                 errors.optional_format(address.hostname(), names::dns_label);
                 errors.optional_format(address.node_name(), names::dns_subdomain);
             }

@@ -3,13 +3,14 @@
 use std::collections::{BTreeSet, HashSet};
 
 use skeg_object::{Errors, Path, Str, Time, Value, Warning, json, names, value};
-use skeg_release::Release;
+use skeg_release::{Feature, Minor, Release};
 use skeg_schema::api::core::v1::{Node, NodeCondition, NodeMut, NodeSpec, NodeStatus, Taint};
 use skeg_schema::{List, Text, View};
 
 use super::pod::TAINT_EFFECTS;
 use crate::check::Check;
-use crate::table::{self, Column, Row};
+use crate::gates::Gate;
+use crate::table::{self, Column, Releases, Row};
 use crate::{Strategy, Traits, Write, amounts, conditions, gates, net};
 
 const AVOID_PODS_ANNOTATION: &str = "scheduler.alpha.kubernetes.io/preferAvoidPods";
@@ -17,6 +18,13 @@ const TAINTS_ANNOTATION: &str = "scheduler.alpha.kubernetes.io/taints";
 
 /// The fields of the removed `DynamicKubeletConfig` feature.
 const DYNAMIC_KUBELET_CONFIG: [&str; 2] = ["spec.configSource", "status.config"];
+
+const NODE_DECLARED_FEATURES: Gate =
+    Gate(Feature::NodeDeclaredFeatures, &["status.declaredFeatures"]);
+const RESIZE_PREEMPTION: Gate = Gate(
+    Feature::InPlacePodVerticalScalingSchedulerPreemption,
+    &["spec.podPreemptionPolicy"],
+);
 
 pub(crate) struct Nodes;
 
@@ -62,6 +70,9 @@ impl Strategy for Nodes {
         for field in DYNAMIC_KUBELET_CONFIG {
             gates::drop_unless_stored(&[field], object, write.old);
         }
+        for gate in [NODE_DECLARED_FEATURES, RESIZE_PREEMPTION] {
+            gate.drop_disabled_fields(object, write.old, write.release);
+        }
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
@@ -72,9 +83,11 @@ impl Strategy for Nodes {
             errors,
         );
         validate_resources(node.status(), errors);
+        validate_declared_features(node.status().declared_features(), errors);
         if !write.is_status() {
             validate_taints(node.spec().taints(), || "metadata.taints".into(), errors);
-            validate_pod_cidrs(node.spec().pod_cidrs(), errors);
+            validate_pod_cidrs(node.spec().pod_cidrs(), write.release, errors);
+            validate_preemption_policy(node.spec(), errors);
             let swap = node.status().node_info().swap();
             errors.relocated(
                 swap,
@@ -83,7 +96,7 @@ impl Strategy for Nodes {
             );
         }
         if let Some(old) = write.old {
-            validate_update(node, Node::of(old).spec(), errors);
+            validate_update(node, Node::of(old).spec(), write.release, errors);
         }
     }
 
@@ -123,7 +136,15 @@ impl Strategy for Nodes {
             Column::text("Internal-IP", "Its address inside the cluster.").wide(),
             Column::text("External-IP", "Its address outside the cluster.").wide(),
             Column::text("OS-Image", "Its operating system.").wide(),
-            Column::text("Kernel-Version", "The version of its kernel.").wide(),
+            Column::text("Kernel-Version", "The version of its kernel.")
+                .wide()
+                .only(Releases::Before(Minor::V1_36)),
+            Column::text(
+                "Kernel-Version",
+                "The version of its kernel, and its architecture.",
+            )
+            .wide()
+            .only(Releases::Since(Minor::V1_36)),
             Column::text(
                 "Container-Runtime",
                 "Its container runtime, with the version.",
@@ -152,6 +173,11 @@ impl Strategy for Nodes {
             found.map_or("<none>", |address| address.address().get())
         };
         let info = node.status().node_info();
+        let kernel = info.kernel_version().opt().unwrap_or("<unknown>");
+        let kernel_and_architecture = match info.architecture().get() {
+            "" => kernel.to_owned(),
+            architecture => format!("{kernel} ({architecture})"),
+        };
         table::row![
             object.name(),
             format!(
@@ -173,7 +199,8 @@ impl Strategy for Nodes {
             address("InternalIP"),
             address("ExternalIP"),
             info.os_image().opt().unwrap_or("<unknown>"),
-            info.kernel_version().opt().unwrap_or("<unknown>"),
+            kernel,
+            kernel_and_architecture,
             info.container_runtime_version()
                 .opt()
                 .unwrap_or("<unknown>"),
@@ -188,7 +215,7 @@ fn validate_taints(taints: List<'_, Taint<'_>>, path: impl Fn() -> Path, errors:
     errors.relocated(taints, path, |errors| {
         for taint in taints {
             errors.format(taint.key(), names::qualified_name);
-            errors.format(taint.value(), names::label_value);
+            errors.format(taint.value(), crate::wording::label_value);
             errors.required_one_of(taint.effect(), TAINT_EFFECTS);
             if !seen.insert((taint.key().get(), taint.effect().get())) {
                 errors.push(
@@ -269,14 +296,58 @@ fn validate_resources(status: NodeStatus<'_>, errors: &mut Errors) {
     }
 }
 
-fn validate_pod_cidrs(ranges: List<'_, Text<'_>>, errors: &mut Errors) {
+fn validate_declared_features(features: List<'_, Text<'_>>, errors: &mut Errors) {
+    let mut previous = None;
+    for feature in features {
+        let name = feature.get();
+        if let Err(why) = feature_name(name) {
+            errors.push(feature.invalid(format!("invalid feature name {name:?}: {why}")));
+        }
+        if previous == Some(name) {
+            errors.push(feature.duplicate());
+        }
+        errors.invalid_if(
+            previous > Some(name),
+            feature,
+            "list must be sorted alphabetically",
+        );
+        previous = Some(name);
+    }
+}
+
+/// Checks a name such as `MyFeature` or `MyFeature/mySubFeature`.
+fn feature_name(name: &str) -> Result<(), &'static str> {
+    names::ensure(name.len() <= 253, "must be no more than 253 characters")?;
+    let is_segment = |segment: &str| {
+        segment.starts_with(|first: char| first.is_ascii_alphabetic())
+            && segment.chars().all(|letter| letter.is_ascii_alphanumeric())
+    };
+    names::ensure(
+        name.starts_with(|first: char| first.is_ascii_uppercase())
+            && name.split('/').all(is_segment),
+        "must start with an UpperCamelCase segment, with subsequent segments separated by '/' \
+         (e.g., MyFeature or MyFeature/mySubFeature), and contain only alphanumeric characters \
+         and slashes",
+    )
+}
+
+fn validate_preemption_policy(spec: NodeSpec<'_>, errors: &mut Errors) {
+    let owners = spec.pod_preemption_policy().disable_resize_preemption();
+    errors.max_items(owners, 20);
+    errors.unique(owners);
+    for owner in owners {
+        errors.format(owner, names::qualified_name);
+    }
+}
+
+fn validate_pod_cidrs(ranges: List<'_, Text<'_>>, release: Release, errors: &mut Errors) {
     for range in ranges.iter() {
-        errors.format(range, net::cidr);
+        errors.format(range, net::cidr_rule(release));
     }
     net::validate_families(ranges, "CIDR", ranges.strs(), errors);
 }
 
-fn validate_update(node: Node<'_>, old: NodeSpec<'_>, errors: &mut Errors) {
+fn validate_update(node: Node<'_>, old: NodeSpec<'_>, release: Release, errors: &mut Errors) {
     let spec = node.spec();
     let why = r#"node updates may not change podCIDR except from "" to valid"#;
     errors.forbidden_change_if(
@@ -284,11 +355,21 @@ fn validate_update(node: Node<'_>, old: NodeSpec<'_>, errors: &mut Errors) {
         spec.pod_cidrs(),
         why,
     );
-    errors.forbidden_change_if(
-        old.provider_id().is_set() && !spec.provider_id().same(old.provider_id()),
-        spec.provider_id(),
-        r#"node updates may not change providerID except from "" to valid"#,
-    );
+    let provider = spec.provider_id();
+    if old.provider_id().is_set() && !provider.same(old.provider_id()) {
+        let error = if !release.is_at_least(Minor::V1_37) {
+            provider.forbidden(r#"node updates may not change providerID except from "" to valid"#)
+        } else if provider.is_set() {
+            provider
+                .path()
+                .invalid(Value::Null, "field cannot be modified once set")
+        } else {
+            provider
+                .path()
+                .invalid(Value::Null, "field cannot be cleared once set")
+        };
+        errors.push(error.immutable());
+    }
     errors.forbidden_if(
         !spec.external_id().same(old.external_id()),
         spec.external_id(),

@@ -8,15 +8,20 @@ mod containers;
 mod defaults;
 mod environment;
 mod gated;
+mod groups;
 mod legacy_volumes;
+mod pod_level;
 mod probes;
+mod projections;
 pub mod references;
 mod resize;
 pub mod resources;
+pub mod restarts;
 mod scheduling;
 mod security;
 mod spec;
 mod status;
+mod status_resources;
 mod table;
 mod update;
 mod volumes;
@@ -33,7 +38,8 @@ use skeg_schema::api::core::v1::{
 pub(crate) use self::containers::validate_overhead;
 pub(crate) use self::defaults::default_volume_source;
 pub(crate) use self::legacy_volumes::{require, validate_iscsi_interface, validate_shared_sources};
-pub(crate) use self::scheduling::{TAINT_EFFECTS, validate_tolerations};
+pub(crate) use self::scheduling::{Comparisons, TAINT_EFFECTS, validate_tolerations};
+use self::spec::Options;
 pub(crate) use self::table::{container_columns, container_names, images};
 pub(crate) use self::volumes::{validate_csi_driver_name, validate_one_source, without_backsteps};
 use crate::check::Check;
@@ -62,8 +68,8 @@ pub fn is_sidecar(container: Container<'_>) -> bool {
     container.restart_policy() == "Always"
 }
 
-pub(crate) fn default_template(mut template: PodTemplateSpecMut<'_>) {
-    defaults::default_spec(template.spec());
+pub(crate) fn default_template(mut template: PodTemplateSpecMut<'_>, release: Release) {
+    defaults::default_spec(template.spec(), release);
 }
 
 /// Drops the fields of disabled feature gates from a pod template. `keys` is the path to the
@@ -92,10 +98,10 @@ pub(crate) fn validate_template(
         |errors| {
             validate_labels(metadata.labels(), errors);
             validate_annotations(metadata.annotations(), errors);
-            spec::validate_annotations(metadata.annotations(), spec, errors);
+            spec::validate_annotations(metadata.annotations(), spec, write.release, errors);
         },
     );
-    spec::validate(spec, write.settings, errors);
+    spec::validate(spec, Options::for_template(write), errors);
     security::validate_against_annotations(metadata.annotations(), spec, errors);
     errors.forbidden(
         spec.ephemeral_containers(),
@@ -119,31 +125,35 @@ impl Strategy for Pods {
         }
     }
 
-    fn default(&self, object: &mut Value, _release: Release) {
-        defaults::default_pod(PodMut::of(object));
+    fn default(&self, object: &mut Value, release: Release) {
+        defaults::default_pod(PodMut::of(object), release);
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
-        gated::drop_from_spec(
-            object.entry("spec"),
-            write.old.map(|old| &old["spec"]),
-            write.release,
-        );
-        match (write.old, write.subresource) {
-            (None, _) => prepare_new(object),
-            (Some(old), "status") => status::prepare(object, old, write.release),
-            (Some(old), "ephemeralcontainers") => {
+        let release = write.release;
+        let Some(old) = write.old else {
+            gated::drop_from_spec(object.entry("spec"), None, release);
+            return prepare_new(object, release);
+        };
+        match write.subresource {
+            "status" => return status::prepare(object, old, release),
+            "ephemeralcontainers" => {
                 let mut proposed = reset_to_old(object, old);
-                PodMut::of(object).spec().ephemeral_containers().set_raw(
-                    PodMut::of(&mut proposed)
-                        .spec()
-                        .ephemeral_containers()
-                        .take(),
-                );
+                let added = PodMut::of(&mut proposed)
+                    .spec()
+                    .ephemeral_containers()
+                    .take();
+                PodMut::of(object)
+                    .spec()
+                    .ephemeral_containers()
+                    .set_raw(added);
             }
-            (Some(old), "resize") => resize::prepare(object, old),
-            (Some(_), _) => {}
+            "resize" => resize::prepare(object, old, release),
+            _ => {
+                pod_level::keep_if_omitted(PodMut::of(object).spec(), Pod::of(old).spec(), release)
+            }
         }
+        gated::drop_from_spec(object.entry("spec"), Some(&old["spec"]), release);
     }
 
     fn advances_generation(&self, object: &Value, old: &Value) -> bool {
@@ -154,7 +164,7 @@ impl Strategy for Pods {
         let pod = Pod::of(object);
         let old = write.old.map(Pod::of);
         let refusal = old.and_then(|old| match write.subresource {
-            "resize" => resize::why_forbidden(old),
+            "resize" => resize::why_forbidden(old, write.release),
             "ephemeralcontainers" => {
                 is_mirror(old).then_some("static pods do not support ephemeral containers")
             }
@@ -168,13 +178,13 @@ impl Strategy for Pods {
             update::validate_annotations(pod, old, errors);
         }
         if !write.is_status() {
-            spec::validate_pod(pod, write.settings, errors);
+            spec::validate_pod(pod, Options::for_pod(write), errors);
         }
         match (old, write.subresource) {
             (None, _) => spec::validate_new(pod, errors),
-            (Some(old), "status") => status::validate(pod, old, errors),
+            (Some(old), "status") => status::validate(pod, old, write.release, errors),
             (Some(old), "ephemeralcontainers") => update::validate_ephemeral(pod, old, errors),
-            (Some(old), "resize") => resize::validate(pod, old, errors),
+            (Some(old), "resize") => resize::validate(pod, old, write.release, errors),
             (Some(old), _) => update::validate(pod, old, errors),
         }
     }
@@ -267,11 +277,13 @@ impl Strategy for Pods {
     }
 }
 
-/// Gives a new pod its initial status, merges `matchLabelKeys` into its selectors, and turns
+/// Gives a new pod its pod-level defaults and its initial status, merges `matchLabelKeys` into its selectors, and turns
 /// AppArmor annotations into fields.
-fn prepare_new(object: &mut Value) {
+fn prepare_new(object: &mut Value, release: Release) {
+    pod_level::default_after_admission(PodMut::of(object).spec(), release);
     let spec = Pod::of(object).spec();
-    let mut status = value!({"phase": "Pending", "qosClass": (resources::qos_class(spec))});
+    let mut status =
+        value!({"phase": "Pending", "qosClass": (resources::qos_class_in(spec, release))});
     if !spec.scheduling_gates().is_empty() {
         let message = "Scheduling is blocked due to non-empty scheduling gates";
         let gated = value!({
@@ -284,7 +296,7 @@ fn prepare_new(object: &mut Value) {
         status.set("conditions", vec![gated]);
     }
     object.set("status", status);
-    scheduling::merge_label_keys(PodMut::of(object));
+    scheduling::merge_label_keys(PodMut::of(object), release);
     security::adopt_apparmor_annotations(PodMut::of(object));
 }
 

@@ -1,7 +1,7 @@
 //! The strategy of ReplicationControllers, the predecessors of ReplicaSets.
 
 use skeg_object::{Errors, Str, Time, Value, Warning};
-use skeg_release::Release;
+use skeg_release::{Minor, Release};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{ReplicationController, ReplicationControllerMut};
 
@@ -21,11 +21,20 @@ impl Strategy for ReplicationControllers {
         }
     }
 
-    fn default(&self, object: &mut Value, _release: Release) {
+    fn traits_in(&self, release: Release) -> Traits {
+        let mut traits = self.traits();
+        if release.is_at_least(Minor::V1_35) {
+            traits.name = crate::wording::long_name;
+            traits.checks_generate_name = false;
+        }
+        traits
+    }
+
+    fn default(&self, object: &mut Value, release: Release) {
         let mut controller = ReplicationControllerMut::of(object);
         controller.spec().replicas().set_if_unset(1);
         if let Some(template) = controller.spec().template().existing() {
-            pod::default_template(template);
+            pod::default_template(template, release);
         }
         let Some(labels) = controller
             .view()

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 
 pub use addresses::{Family, validate_addresses};
 use skeg_object::{Errors, Path, Str, Time, Value, Warning, names};
-use skeg_release::Release;
+use skeg_release::{Feature, Minor, Release};
 use skeg_schema::api::core::v1::{LoadBalancerIngress, Service, ServiceMut, ServiceSpec};
 use skeg_schema::{List, View};
 
@@ -70,6 +70,14 @@ impl Strategy for Services {
         }
     }
 
+    fn traits_in(&self, release: Release) -> Traits {
+        let mut traits = self.traits();
+        if release.is_enabled(Feature::RelaxedServiceNameValidation) {
+            traits.name = names::dns_label;
+        }
+        traits
+    }
+
     fn default(&self, object: &mut Value, _release: Release) {
         let mut service = ServiceMut::of(object);
         let mut spec = service.spec();
@@ -119,12 +127,12 @@ impl Strategy for Services {
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let service = Service::of(object);
         if write.is_status() {
-            return validate_status(service, errors);
+            return validate_status(service, write.release, errors);
         }
         if let Some(old) = write.old {
             update::validate(service.spec(), Service::of(old).spec(), errors);
         }
-        spec::validate(service, errors);
+        spec::validate(service, write.release, errors);
     }
 
     fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<Warning>) {
@@ -179,6 +187,7 @@ impl Strategy for Services {
             let text = format!("spec.{field} is ignored {when}");
             Warning::about(Path::from("spec").child(field), text)
         }));
+        warn_about_deprecations(spec, write.release, warnings);
     }
 
     /// An ExternalName Service hides its `internalTrafficPolicy`, which shows again if a patch
@@ -243,6 +252,22 @@ impl Strategy for Services {
     }
 }
 
+fn warn_about_deprecations(spec: ServiceSpec<'_>, release: Release, warnings: &mut Vec<Warning>) {
+    let distribution = spec.traffic_distribution();
+    if release.is_at_least(Minor::V1_35) && distribution == "PreferClose" {
+        let detail = r#""PreferClose" is deprecated; use "PreferSameZone""#;
+        warnings.push(distribution.path().warning(detail));
+    }
+    // A Service that ignores its external IPs has been told so already.
+    let uses_external_ips =
+        !spec.external_ips().is_empty() && !is_headless(spec) && !is_external_name(spec);
+    if release.is_at_least(Minor::V1_36) && uses_external_ips {
+        let text =
+            "spec.externalIPs is deprecated and may no longer be implemented in some clusters";
+        warnings.push(Warning::about(spec.external_ips().path(), text.to_owned()));
+    }
+}
+
 fn describe_external_addresses(service: Service<'_>) -> String {
     let spec = service.spec();
     let balancers = ingress_addresses(service.status().load_balancer().ingress());
@@ -256,7 +281,7 @@ fn describe_external_addresses(service: Service<'_>) -> String {
     }
 }
 
-fn validate_status(service: Service<'_>, errors: &mut Errors) {
+fn validate_status(service: Service<'_>, release: Release, errors: &mut Errors) {
     let entries = service.status().load_balancer().ingress();
     if !is_load_balancer(service.spec()) {
         return errors.forbidden_if(
@@ -265,7 +290,7 @@ fn validate_status(service: Service<'_>, errors: &mut Errors) {
             "may only be used when `spec.type` is 'LoadBalancer'",
         );
     }
-    validate_ingress(entries, errors);
+    validate_ingress(entries, release, errors);
     for entry in entries {
         match entry.ip().is_set() {
             true => errors.optional_one_of(entry.ip_mode(), &["Proxy", "VIP"]),
@@ -277,9 +302,11 @@ fn validate_status(service: Service<'_>, errors: &mut Errors) {
 /// The ingress points of the load balancer of a Service or an Ingress.
 type Entries<'a> = List<'a, LoadBalancerIngress<'a>>;
 
-pub(crate) fn validate_ingress(entries: Entries<'_>, errors: &mut Errors) {
+pub(crate) fn validate_ingress(entries: Entries<'_>, release: Release, errors: &mut Errors) {
     for entry in entries {
-        errors.optional_format(entry.ip(), net::ip);
+        if entry.ip().is_set() {
+            net::validate_ip(entry.ip(), release, errors);
+        }
         errors.optional_format(entry.hostname(), names::dns_subdomain);
         errors.optional_format(entry.hostname(), net::not_ip);
     }

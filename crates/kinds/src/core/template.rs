@@ -18,8 +18,8 @@ impl Strategy for PodTemplates {
         }
     }
 
-    fn default(&self, object: &mut Value, _release: Release) {
-        pod::default_template(PodTemplateMut::of(object).template());
+    fn default(&self, object: &mut Value, release: Release) {
+        pod::default_template(PodTemplateMut::of(object).template(), release);
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {

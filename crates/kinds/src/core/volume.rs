@@ -1,7 +1,7 @@
 //! The strategy of PersistentVolumes. A VolumeAttachment's inline volume reuses some of its rules.
 
 use skeg_object::{Errors, Path, Time, Value, Warning, names};
-use skeg_release::Release;
+use skeg_release::{Feature, Release};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{
     NodeSelectorTerm, PersistentVolume, PersistentVolumeMut, PersistentVolumeSpec,
@@ -106,7 +106,12 @@ impl Strategy for PersistentVolumes {
             errors.push(path.forbidden("may not specify mount options for this volume type"));
         }
         if let Some(old) = write.old {
-            validate_update(spec, PersistentVolume::of(old).spec(), errors);
+            validate_update(
+                spec,
+                PersistentVolume::of(old).spec(),
+                write.release,
+                errors,
+            );
         }
     }
 
@@ -333,6 +338,7 @@ fn validate_binding_terms(spec: PersistentVolumeSpec<'_>, errors: &mut Errors) {
 fn validate_update(
     spec: PersistentVolumeSpec<'_>,
     old: PersistentVolumeSpec<'_>,
+    release: Release,
     errors: &mut Errors,
 ) {
     // The volume source is immutable, except that a `controllerExpandSecretRef` may be added.
@@ -363,8 +369,9 @@ fn validate_update(
                 .at("volumeMode"),
         );
     }
-    if old.node_affinity().is_set() && !is_same_affinity(spec.node_affinity(), old.node_affinity())
-    {
+    let is_affinity_fixed =
+        old.node_affinity().is_set() && !release.is_enabled(Feature::MutablePVNodeAffinity);
+    if is_affinity_fixed && !is_same_affinity(spec.node_affinity(), old.node_affinity()) {
         let why = "field is immutable, except for updating from beta label to GA";
         errors.push(
             spec.node_affinity()

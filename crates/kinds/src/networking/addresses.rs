@@ -2,6 +2,7 @@
 //! record the addresses in use.
 
 use skeg_object::{Errors, GroupName, Time, Value, names};
+use skeg_release::{Feature, Release};
 use skeg_schema::api::networking::v1::{IPAddress, ServiceCIDR};
 use skeg_schema::{List, Text, View};
 
@@ -61,9 +62,11 @@ impl Strategy for IpAddresses {
 pub(crate) struct ServiceCidrs;
 
 impl Strategy for ServiceCidrs {
-    fn traits(&self) -> Traits {
+    fn traits_in(&self, release: Release) -> Traits {
+        let sets_status = !release.is_enabled(Feature::ServiceCIDRStatusFieldWiping);
         Traits {
-            status_on_create: true,
+            status_on_create: sets_status,
+            owns_status: sets_status,
             ..Traits::DEFAULT
         }
     }
@@ -91,8 +94,8 @@ impl Strategy for ServiceCidrs {
         }
     }
 
-    fn ownable(&self, _subresource: &str) -> Option<Ownable> {
-        Some(Ownable::AllBut(&[]))
+    fn ownable(&self, subresource: &str) -> Option<Ownable> {
+        (subresource == "status").then_some(Ownable::AllBut(&[]))
     }
 
     fn columns(&self) -> Vec<Column> {

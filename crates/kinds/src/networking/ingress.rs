@@ -1,6 +1,7 @@
 //! The strategy of Ingresses.
 
 use skeg_object::{Errors, Path, Time, Value, Warning, names};
+use skeg_release::{Feature, Release};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::TypedLocalObjectReference;
 use skeg_schema::api::networking::v1::{HTTPIngressPath, Ingress, IngressBackend, IngressSpec};
@@ -27,10 +28,11 @@ impl Strategy for Ingresses {
         if write.is_status() {
             return service::validate_ingress(
                 ingress.status().load_balancer().ingress().cast(),
+                write.release,
                 errors,
             );
         }
-        validate_spec(ingress.spec(), errors);
+        validate_spec(ingress.spec(), write.release, errors);
         let classes = object
             .annotation(CLASS_ANNOTATION)
             .zip(ingress.spec().ingress_class_name().opt());
@@ -114,9 +116,9 @@ fn describe_hosts(spec: IngressSpec<'_>) -> String {
     }
 }
 
-fn validate_spec(spec: IngressSpec<'_>, errors: &mut Errors) {
+fn validate_spec(spec: IngressSpec<'_>, release: Release, errors: &mut Errors) {
     if spec.default_backend().is_set() {
-        validate_backend(spec.default_backend(), errors);
+        validate_backend(spec.default_backend(), release, errors);
     } else {
         errors.invalid_if(
             spec.rules().is_empty(),
@@ -131,7 +133,7 @@ fn validate_spec(spec: IngressSpec<'_>, errors: &mut Errors) {
             if let Some(http) = rule.http().present() {
                 errors.required(http.paths());
                 for route in http.paths() {
-                    validate_route(route, errors);
+                    validate_route(route, release, errors);
                 }
             }
         };
@@ -163,7 +165,7 @@ fn host_pattern(host: &str) -> Result<(), &'static str> {
     }
 }
 
-fn validate_route(route: HTTPIngressPath<'_>, errors: &mut Errors) {
+fn validate_route(route: HTTPIngressPath<'_>, release: Release, errors: &mut Errors) {
     let path = route.path();
     let absolute: names::Rule = |path| {
         if path.starts_with('/') {
@@ -196,10 +198,10 @@ fn validate_route(route: HTTPIngressPath<'_>, errors: &mut Errors) {
             "Prefix",
         ])),
     }
-    validate_backend(route.backend(), errors);
+    validate_backend(route.backend(), release, errors);
 }
 
-fn validate_backend(backend: IngressBackend<'_>, errors: &mut Errors) {
+fn validate_backend(backend: IngressBackend<'_>, release: Release, errors: &mut Errors) {
     let service = backend.service();
     let port = backend.service().port();
     if service.is_set() == backend.resource().is_set() {
@@ -215,7 +217,9 @@ fn validate_backend(backend: IngressBackend<'_>, errors: &mut Errors) {
     }
     let validate_name =
         |errors: &mut Errors| errors.required_format(service.name(), names::dns_1035_label);
-    if names::dns_label(service.name().get()).is_ok() {
+    if release.is_enabled(Feature::RelaxedServiceNameValidation) {
+        errors.required_format(service.name(), names::dns_label);
+    } else if names::dns_label(service.name().get()).is_ok() {
         errors.ratcheted("gate RelaxedServiceNameValidation", validate_name);
     } else {
         validate_name(errors);

@@ -2,7 +2,7 @@
 //! enforces them.
 
 use skeg_object::{Errors, Time, Value, Warning};
-use skeg_release::Release;
+use skeg_release::{Minor, Release};
 use skeg_schema::View;
 use skeg_schema::api::networking::v1::{
     IPBlock, NetworkPolicy, NetworkPolicyMut, NetworkPolicyPeer, NetworkPolicyPort,
@@ -47,15 +47,15 @@ impl Strategy for NetworkPolicies {
         }
     }
 
-    fn validate(&self, object: &Value, _write: &Write<'_>, errors: &mut Errors) {
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let spec = NetworkPolicy::of(object).spec();
         selectors::validate(spec.pod_selector(), errors);
         let inward = spec.ingress().iter().flat_map(|rule| rule.ports());
         for port in inward.chain(spec.egress().iter().flat_map(|rule| rule.ports())) {
-            validate_port(port, errors);
+            validate_port(port, write.release, errors);
         }
         for peer in peers(spec) {
-            validate_peer(peer, errors);
+            validate_peer(peer, write.release, errors);
         }
         let types = spec.policy_types();
         if types.len() > 2 {
@@ -100,7 +100,7 @@ fn peers(spec: NetworkPolicySpec<'_>) -> impl Iterator<Item = NetworkPolicyPeer<
         .chain(spec.egress().iter().flat_map(|rule| rule.to()))
 }
 
-fn validate_port(port: NetworkPolicyPort<'_>, errors: &mut Errors) {
+fn validate_port(port: NetworkPolicyPort<'_>, release: Release, errors: &mut Errors) {
     errors.optional_one_of(port.protocol(), &["TCP", "UDP", "SCTP"]);
     let start = port.port().present();
     let end = port.end_port();
@@ -110,9 +110,14 @@ fn validate_port(port: NetworkPolicyPort<'_>, errors: &mut Errors) {
     match start.map(|start| start.int()) {
         Some(Some(start)) => {
             if end.opt().is_some_and(|end| end < start) {
+                let shown = if release.is_at_least(Minor::V1_37) {
+                    end.get()
+                } else {
+                    start
+                };
                 errors.push(
                     end.path()
-                        .invalid(start, "must be greater than or equal to `port`"),
+                        .invalid(shown, "must be greater than or equal to `port`"),
                 );
             }
             errors.optional_within(end, net::PORTS);
@@ -130,14 +135,14 @@ fn validate_port(port: NetworkPolicyPort<'_>, errors: &mut Errors) {
     }
 }
 
-fn validate_peer(peer: NetworkPolicyPeer<'_>, errors: &mut Errors) {
+fn validate_peer(peer: NetworkPolicyPeer<'_>, release: Release, errors: &mut Errors) {
     let by_label = [peer.pod_selector(), peer.namespace_selector()];
     for selector in by_label {
         selectors::validate(selector, errors);
     }
     let has_selector = by_label.iter().any(|selector| selector.is_set());
     if peer.ip_block().is_set() {
-        validate_block(peer.ip_block(), errors);
+        validate_block(peer.ip_block(), release, errors);
         errors.forbidden_if(
             has_selector,
             peer,
@@ -148,13 +153,17 @@ fn validate_peer(peer: NetworkPolicyPeer<'_>, errors: &mut Errors) {
     }
 }
 
-fn validate_block(block: IPBlock<'_>, errors: &mut Errors) {
-    errors.required_format(block.cidr(), net::cidr);
+fn validate_block(block: IPBlock<'_>, release: Release, errors: &mut Errors) {
+    if errors.required(block.cidr()) {
+        net::validate_cidr(block.cidr(), block.cidr().get(), release, errors);
+    }
     let Some(whole) = Cidr::parse(block.cidr().get()) else {
         return;
     };
     for exception in block.except() {
-        errors.format(exception, net::cidr);
+        if !net::validate_cidr(exception, exception.get(), release, errors) {
+            continue;
+        }
         let is_not_subset =
             |part: Cidr| part.prefix <= whole.prefix || whole.offset(part.address).is_none();
         let why = "must be a strict subset of `cidr`";

@@ -1,6 +1,8 @@
 //! Tests of Deployments, ReplicaSets, ReplicationControllers, StatefulSets, DaemonSets and
 //! ControllerRevisions.
 
+use skeg_release::Minor;
+
 use crate::harness::Subject;
 
 fn workload(kind: &str) -> Subject {
@@ -281,4 +283,15 @@ fn a_replication_controller_selects_its_templates_labels() {
             .as_deref(),
         Some("2")
     );
+}
+
+#[test]
+fn a_stateful_set_of_1_37_has_max_unavailable_and_names_its_immutable_fields() {
+    let spec = workload("StatefulSet").on(Minor::V1_37).at("spec");
+    spec.becomes(&[("{}", "updateStrategy: {rollingUpdate: {maxUnavailable: 1}}")]);
+    spec.updates(&[("serviceName: other", "Invalid .serviceName")]);
+    let recreate = "updateStrategy: {type: Recreate}";
+    spec.creates(&[(recreate, "Invalid .updateStrategy")]);
+    spec.gated("StatefulSetRecreateStrategy=true")
+        .creates(&[(recreate, "")]);
 }

@@ -1,6 +1,7 @@
 //! Tests of the kinds in the `autoscaling` group.
 
 use skeg_object::Value;
+use skeg_release::Minor;
 use skeg_schema::builtin;
 
 use crate::harness::Subject;
@@ -148,4 +149,26 @@ fn a_row_shows_the_first_two_metrics() {
         METRICS,
         "Deployment/shop|<unknown>/1k, <unknown>/5 (avg) + 3 more...|1|3|0|5m",
     )]);
+}
+
+#[test]
+fn an_autoscaler_has_a_generation_and_may_scale_to_zero_since_1_37() {
+    for version in ["v1", "v2"] {
+        let change = "spec: {maxReplicas: 9}";
+        let subject = autoscaler(version);
+        subject
+            .on(Minor::V1_36)
+            .becomes_through("", &[(change, "metadata: {generation: null}")]);
+        subject.on(Minor::V1_37).becomes_through(
+            "",
+            &[
+                (change, "metadata: {generation: 2}"),
+                ("metadata: {labels: {a: b}}", "metadata: {generation: 1}"),
+            ],
+        );
+    }
+    let spec = autoscaler("v2").at("spec").with(METRICS);
+    spec.on(Minor::V1_36)
+        .creates(&[("minReplicas: 0", "Invalid .minReplicas")]);
+    spec.on(Minor::V1_37).creates(&[("minReplicas: 0", "")]);
 }

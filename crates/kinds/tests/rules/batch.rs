@@ -1,5 +1,7 @@
 //! Tests of Jobs and CronJobs.
 
+use skeg_release::Minor;
+
 use crate::harness::Subject;
 
 const TEMPLATE: &str =
@@ -301,4 +303,42 @@ fn a_cron_job_leaves_its_jobs_defaults_for_later() {
         "status: {lastScheduleTime: '2024-01-01T00:04:00Z'}",
         "@daily|<none>|False|0|60s|5m|app|shop|<none>",
     )]);
+}
+
+#[test]
+fn a_job_that_was_suspended_after_its_start_can_be_resized_since_1_36() {
+    let status = format!("status: {{{STARTED}, {}}}", conditions(&["Suspended"]));
+    let suspended = job().with("spec: {suspend: true}").with(&status);
+    let container = suspended.at("spec.template.spec.containers[0]");
+    let larger = "resources: {requests: {cpu: '2'}}";
+    container
+        .on(Minor::V1_35)
+        .updates(&[(larger, "Invalid spec.template")]);
+    container
+        .on(Minor::V1_36)
+        .updates(&[(larger, ""), ("image: other", "Invalid spec.template.spec")]);
+    let still_running = suspended
+        .with("status: {active: 1}")
+        .at("spec.template.spec.containers[0]");
+    still_running
+        .on(Minor::V1_36)
+        .updates(&[(larger, "Invalid spec.template")]);
+}
+
+#[test]
+fn a_gang_is_no_larger_than_its_job() {
+    let gang =
+        |count: i64| format!("scheduling: {{schedulingPolicy: {{gang: {{minCount: {count}}}}}}}");
+    let spec = indexed().on(Minor::V1_37).at("spec");
+    spec.keeps_only_if_stored(&[&gang(2)]);
+    spec.gated("AllAlpha=true,AllBeta=true")
+        .with(&gang(2))
+        .updates(&[
+            (&gang(1), ""),
+            (
+                &gang(3),
+                "Invalid .scheduling.schedulingPolicy.gang.minCount",
+            ),
+            ("scheduling: null", "Invalid .scheduling"),
+        ]);
 }

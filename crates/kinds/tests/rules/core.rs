@@ -4,5 +4,6 @@ mod config;
 mod limits;
 mod node;
 mod pod;
+mod pod_features;
 mod pod_updates;
 mod storage;

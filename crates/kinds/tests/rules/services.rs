@@ -1,5 +1,7 @@
 //! Tests of Services and Endpoints.
 
+use skeg_release::Minor;
+
 use crate::harness::Subject;
 
 /// A Service as it is after its cluster IP has been allocated.
@@ -208,4 +210,40 @@ fn endpoints_are_routable_addresses_with_ports() {
             "10.0.0.1:1,[fd00::1]:1,10.0.0.1:2 + 1 more...|5m",
         ),
     ]);
+}
+
+#[test]
+fn an_ambiguous_address_is_refused_since_1_36_unless_it_is_stored() {
+    let cases = [
+        ("externalIPs: [192.0.02.1]", "Invalid .externalIPs[0]"),
+        (
+            "externalIPs: ['::ffff:192.0.2.1']",
+            "Invalid .externalIPs[0]",
+        ),
+        (
+            "loadBalancerSourceRanges: [192.0.2.1/24]",
+            "Invalid .LoadBalancerSourceRanges[0]",
+        ),
+    ];
+    balancer()
+        .on(Minor::V1_35)
+        .creates(&cases.map(|(patch, _)| (patch, "")));
+    let strict = balancer().on(Minor::V1_36);
+    strict.creates(&cases);
+    assert_eq!(
+        strict.errors_after_storing(
+            "externalIPs: [192.0.02.1]",
+            "externalIPs: [192.0.02.2, 192.0.02.1]"
+        ),
+        ["spec.externalIPs[0]"]
+    );
+}
+
+#[test]
+fn a_services_name_may_start_with_a_digit_since_1_36() {
+    let metadata = service("{}").at("metadata");
+    metadata
+        .on(Minor::V1_35)
+        .creates(&[("name: 1st", "Invalid .name")]);
+    metadata.on(Minor::V1_36).creates(&[("name: 1st", "")]);
 }

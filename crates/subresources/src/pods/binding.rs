@@ -2,16 +2,16 @@
 
 use async_trait::async_trait;
 use skeg_kinds::conditions::Condition;
-use skeg_object::{GroupName, Status, Time, Value};
+use skeg_object::{GroupName, Status, Time, Value, names};
 use skeg_registry::{Action, Attempt, DeleteOptions, Result};
-use skeg_release::Feature;
+use skeg_release::{Feature, Minor};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{Binding, Pod, PodMut};
 
 use super::{check_name, success};
 
 /// The action behind `pods/binding` and the older `bindings` resource. It sets the pod's
-/// `spec.nodeName` and its PodScheduled condition, and copies the Binding's annotations.
+/// `spec.nodeName` and its PodScheduled condition, and copies the Binding's annotations and labels.
 pub struct Bindings;
 
 #[async_trait]
@@ -30,6 +30,12 @@ impl Action for Bindings {
             .name()
             .opt()
             .ok_or_else(|| Status::unclassified(target.name().required("")))?;
+        let release = attempt.call.release();
+        if release.is_at_least(Minor::V1_37)
+            && let Err(why) = names::dns_subdomain(node)
+        {
+            return Err(Status::unclassified(target.name().invalid(why)));
+        }
 
         let pods =
             attempt
@@ -58,14 +64,13 @@ impl Action for Bindings {
                 edit.metadata().annotations().insert(key, text);
             }
             // The plugin PodTopologyLabels hands a pod its labels through the Binding.
-            if attempt
-                .call
-                .release()
-                .is_enabled(Feature::PodTopologyLabelsAdmission)
-            {
+            if release.is_enabled(Feature::PodTopologyLabelsAdmission) {
                 for (key, text) in metadata.labels().strs() {
                     edit.metadata().labels().insert(key, text);
                 }
+            }
+            if release.is_enabled(Feature::ClearingNominatedNodeNameAfterBinding) {
+                edit.status().nominated_node_name().clear();
             }
             Condition {
                 kind: "PodScheduled",

@@ -5,6 +5,7 @@
 //! rule can still be updated.
 
 use skeg_object::{Errors, Value};
+use skeg_release::{Minor, Release};
 use skeg_schema::View;
 use skeg_schema::api::batch::v1::{Job, JobCondition, JobSpec, JobStatus};
 
@@ -56,11 +57,11 @@ impl<'a> Change<'a> {
     }
 }
 
-pub(super) fn validate(object: &Value, old: &Value, errors: &mut Errors) {
+pub(super) fn validate(object: &Value, old: &Value, release: Release, errors: &mut Errors) {
     let change = Change { object, old };
     validate_counts(change, errors);
     validate_conditions(change, errors);
-    validate_times(change, errors);
+    validate_times(change, release, errors);
     validate_indexes(change, errors);
     if change.is(COMPLETE) || change.is(FAILED) {
         validate_finished(change, errors);
@@ -150,7 +151,7 @@ fn validate_conditions(change: Change<'_>, errors: &mut Errors) {
     }
 }
 
-fn validate_times(change: Change<'_>, errors: &mut Errors) {
+fn validate_times(change: Change<'_>, release: Release, errors: &mut Errors) {
     let (status, old) = change.statuses();
     let start = status.start_time();
     let end = status.completion_time();
@@ -182,11 +183,13 @@ fn validate_times(change: Change<'_>, errors: &mut Errors) {
         && conditions::find(change.object, "Suspended")
             .is_some_and(|condition| JobCondition::of(condition).status() == "False");
     let is_fixed = old.start_time().is_set() && !resumes && !change.spec().suspend().get();
-    errors.required_if(
-        is_fixed && start_moves,
-        start,
-        "startTime cannot be removed for unsuspended job",
-    );
+    if is_fixed && start_moves {
+        errors.push(if release.is_at_least(Minor::V1_36) {
+            start.invalid("field is immutable for unsuspended job once set")
+        } else {
+            start.required("startTime cannot be removed for unsuspended job")
+        });
+    }
 }
 
 fn validate_indexes(change: Change<'_>, errors: &mut Errors) {

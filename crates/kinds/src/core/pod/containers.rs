@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use skeg_object::{Errors, Quantity, names};
+use skeg_release::{Minor, Release};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{Container, PodSpec, ResourceRequirements, VolumeMount};
 
@@ -15,7 +16,12 @@ use crate::net;
 
 pub(super) const HOST_PORT_MISMATCH: &str = "must match `containerPort` when `hostNetwork` is true";
 
-pub(super) fn validate(spec: PodSpec<'_>, volumes: &Volumes<'_>, errors: &mut Errors) {
+pub(super) fn validate(
+    spec: PodSpec<'_>,
+    volumes: &Volumes<'_>,
+    release: Release,
+    errors: &mut Errors,
+) {
     errors.required(spec.containers());
     let ephemeral = spec
         .ephemeral_containers()
@@ -35,7 +41,7 @@ pub(super) fn validate(spec: PodSpec<'_>, volumes: &Volumes<'_>, errors: &mut Er
         .filter(|name| !name.is_empty())
         .collect();
     for container in all_containers(spec) {
-        validate_container(container, spec, errors);
+        validate_container(container, spec, release, errors);
         validate_requirements(
             container.resources(),
             amounts::container_resource_name,
@@ -62,7 +68,7 @@ pub(super) fn validate(spec: PodSpec<'_>, volumes: &Volumes<'_>, errors: &mut Er
         if is_sidecar(container) {
             probes::validate(container, spec, errors);
         } else {
-            validate_run_once(container, errors);
+            validate_run_once(container, release, errors);
         }
         // Init containers run one at a time, so they may reuse each other's host ports.
         errors.relocated(
@@ -76,7 +82,12 @@ pub(super) fn validate(spec: PodSpec<'_>, volumes: &Volumes<'_>, errors: &mut Er
     validate_pod_resources(spec, &claims, errors);
 }
 
-fn validate_container(container: Container<'_>, spec: PodSpec<'_>, errors: &mut Errors) {
+fn validate_container(
+    container: Container<'_>,
+    spec: PodSpec<'_>,
+    release: Release,
+    errors: &mut Errors,
+) {
     errors.required_format(container.name(), names::dns_label);
     errors.required(container.image());
     errors.one_of(
@@ -87,7 +98,7 @@ fn validate_container(container: Container<'_>, spec: PodSpec<'_>, errors: &mut 
         container.image_pull_policy(),
         &["Always", "IfNotPresent", "Never"],
     );
-    environment::validate(container, errors);
+    environment::validate(container, spec, release, errors);
 
     let ports = container.ports();
     errors.unique(
@@ -123,16 +134,29 @@ fn validate_container(container: Container<'_>, spec: PodSpec<'_>, errors: &mut 
             );
         }
         let restarts = spec.restart_policy() == "Never" && policy.restart_policy() != "NotRequired";
-        errors.invalid_if(
-            restarts,
-            policies,
-            "must be 'NotRequired' when `restartPolicy` is 'Never'",
-        );
+        if restarts {
+            let why = if release.is_at_least(Minor::V1_36) {
+                "must be 'NotRequired' when pod `restartPolicy` is 'Never'"
+            } else {
+                "must be 'NotRequired' when `restartPolicy` is 'Never'"
+            };
+            errors.push(policies.path().invalid(policy.restart_policy().get(), why));
+        }
     }
 }
 
-/// An init container that is not a sidecar may have no hooks or probes.
-fn validate_run_once(container: Container<'_>, errors: &mut Errors) {
+/// An init container that is not a sidecar may have no hooks or probes, and a resize cannot restart it.
+fn validate_run_once(container: Container<'_>, release: Release, errors: &mut Errors) {
+    for policy in container.resize_policy() {
+        let restart = policy.restart_policy();
+        errors.ratcheted("resize that restarts an init container", |errors| {
+            errors.invalid_if(
+                release.is_at_least(Minor::V1_36) && restart == "RestartContainer",
+                restart,
+                "must not be set to 'RestartContainer' for non-sidecar initContainers",
+            );
+        });
+    }
     let why = "may not be set for init containers without restartPolicy=Always";
     errors.forbidden(container.lifecycle(), why);
     for probe in [
@@ -186,6 +210,8 @@ fn validate_ephemeral(spec: PodSpec<'_>, errors: &mut Errors) {
         errors.forbidden(container.ports(), why);
         errors.forbidden(container.resize_policy(), why);
         errors.forbidden(container.lifecycle(), why);
+        errors.forbidden(container.restart_policy(), why);
+        errors.forbidden(container.restart_policy_rules(), why);
         errors.forbidden_if(
             container.resources().to_value().entries().next().is_some(),
             container.resources(),
@@ -441,6 +467,7 @@ fn validate_mounts(container: Container<'_>, volumes: &Volumes<'_>, errors: &mut
             || mounts.path(),
             |errors| validate_mount_options(mount, container, errors),
         );
+        validate_bind_options(mount, volumes, errors);
     }
     validate_devices(container, volumes, &mount_names, &mount_paths, errors);
 }
@@ -488,6 +515,24 @@ fn validate_devices(
             "must not already exist as a path in volumeMounts",
         );
     }
+}
+
+fn validate_bind_options(mount: VolumeMount<'_>, volumes: &Volumes<'_>, errors: &mut Errors) {
+    let Some(options) = mount.bind_mount_options().present() else {
+        return;
+    };
+    errors.unique(options);
+    for option in options {
+        errors.one_of(option, &["nodev", "noexec", "nosuid"]);
+    }
+    let is_image = volumes
+        .get(mount.name().get())
+        .is_some_and(|volume| volume.image().is_set());
+    errors.invalid_if(
+        is_image,
+        options,
+        "bindMountOptions may not be used with image volumes",
+    );
 }
 
 fn validate_mount_options(mount: VolumeMount<'_>, container: Container<'_>, errors: &mut Errors) {

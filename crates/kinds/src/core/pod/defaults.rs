@@ -2,20 +2,21 @@
 //! `SetDefaults_PodSpec`.
 
 use skeg_object::{Value, value};
+use skeg_release::{Feature, Release};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{
     ContainerMut, ContainerStatusMut, DownwardAPIVolumeFileMut, HTTPGetActionMut, PodMut,
     PodSpecMut, ProbeMut, ResourceRequirementsMut, VolumeMut, VolumeSourceMut,
 };
 
-use super::resources::{self, Side};
-use crate::amounts::{HUGE_PAGES, round};
+use super::pod_level;
+use crate::amounts::round;
 
 const FILE_MODE: i64 = 0o644;
 
 /// Applies the defaults of a Pod. Templates get only [`default_spec`], so that a later release can
 /// change the others without restarting every workload.
-pub(super) fn default_pod(mut pod: PodMut<'_>) {
+pub(super) fn default_pod(mut pod: PodMut<'_>, release: Release) {
     let mut spec = pod.spec();
     let on_host_network = spec.view().host_network().get();
     let complete = |mut container: ContainerMut<'_>| {
@@ -31,14 +32,18 @@ pub(super) fn default_pod(mut pod: PodMut<'_>) {
     for container in spec.init_containers().iter() {
         complete(container);
     }
-    default_pod_resources(&mut spec);
+    pod_level::default_on_decoding(&mut spec, release);
     spec.enable_service_links().set_if_unset(true);
     if spec.view().termination_grace_period_seconds().get() < 0 {
         spec.termination_grace_period_seconds().set(1);
     }
-    default_spec(spec);
+    default_spec(spec, release);
 
     let mut status = pod.status();
+    round(status.allocated_resources());
+    if let Some(resources) = status.resources().existing() {
+        round_requirements(resources);
+    }
     for container in status.init_container_statuses().iter() {
         round_status(container);
     }
@@ -85,42 +90,7 @@ fn default_requests_to_limits(mut resources: ResourceRequirementsMut<'_>) {
     }
 }
 
-/// Defaults pod-level `spec.resources`. A pod with limits of its own requests what its
-/// containers request, or else those limits.
-fn default_pod_resources(spec: &mut PodSpecMut<'_>) {
-    let pod_level = spec.view().resources();
-    if pod_level.limits().is_empty() && pod_level.requests().is_empty() {
-        return;
-    }
-    let mut limits = resources::of_containers(spec.view(), Side::Limits);
-    let mut requests = resources::of_containers(spec.view(), Side::Requests);
-    limits.retain(|name, _| {
-        name.starts_with(HUGE_PAGES)
-            && !pod_level.limits().contains_key(name)
-            && !pod_level.requests().contains_key(name)
-    });
-    requests.retain(|name, _| {
-        matches!(name.as_str(), "cpu" | "memory") && !pod_level.requests().contains_key(name)
-    });
-    let mut pod_level = spec.resources().edit();
-    pod_level.limits().edit().extend(limits);
-    if !pod_level.view().limits().is_empty() {
-        pod_level.requests().edit().extend(requests);
-        let unrequested = pod_level
-            .view()
-            .limits()
-            .as_slice()
-            .iter()
-            .filter(|(name, _)| !pod_level.view().requests().contains_key(name));
-        let unrequested: Vec<_> = unrequested
-            .filter(|(name, _)| resources::is_pod_level(name))
-            .cloned()
-            .collect();
-        pod_level.requests().edit().extend(unrequested);
-    }
-}
-
-pub(super) fn default_spec(mut spec: PodSpecMut<'_>) {
+pub(super) fn default_spec(mut spec: PodSpecMut<'_>, release: Release) {
     spec.dns_policy().set_if_unset("ClusterFirst");
     spec.restart_policy().set_if_unset("Always");
     spec.scheduler_name().set_if_unset("default-scheduler");
@@ -137,7 +107,7 @@ pub(super) fn default_spec(mut spec: PodSpecMut<'_>) {
         spec.service_account().set(account);
     }
     for volume in spec.volumes().iter() {
-        default_volume(volume);
+        default_volume(volume, release);
     }
     for container in spec.init_containers().iter() {
         default_container(container);
@@ -161,11 +131,7 @@ fn round_requirements(mut resources: ResourceRequirementsMut<'_>) {
 
 fn default_container(mut container: ContainerMut<'_>) {
     if !container.view().image_pull_policy().is_set() {
-        let policy = if is_latest(container.view().image().get()) {
-            "Always"
-        } else {
-            "IfNotPresent"
-        };
+        let policy = pull_policy_for(container.view().image().get());
         container.image_pull_policy().set(policy);
     }
     container
@@ -193,6 +159,14 @@ fn default_container(mut container: ContainerMut<'_>) {
         if let Some(mut hook) = lifecycle.pre_stop().existing() {
             default_http_get(hook.http_get().existing());
         }
+    }
+}
+
+fn pull_policy_for(image: &str) -> &'static str {
+    if is_latest(image) {
+        "Always"
+    } else {
+        "IfNotPresent"
     }
 }
 
@@ -248,7 +222,7 @@ fn default_http_get(request: Option<HTTPGetActionMut<'_>>) {
     request.scheme().set_if_unset("HTTP");
 }
 
-fn default_volume(mut volume: VolumeMut<'_>) {
+fn default_volume(mut volume: VolumeMut<'_>, release: Release) {
     // A volume without a source is an `emptyDir`.
     if volume.raw().entries().all(|(key, _)| key == "name") {
         volume.empty_dir().edit();
@@ -259,6 +233,12 @@ fn default_volume(mut volume: VolumeMut<'_>) {
             field.api_version().set_if_unset("v1");
         }
     };
+    if release.is_enabled(Feature::ImageVolume)
+        && let Some(mut image) = volume.image().existing()
+    {
+        let policy = pull_policy_for(image.view().reference().get());
+        image.pull_policy().set_if_unset(policy);
+    }
     if let Some(mut secret) = volume.secret().existing() {
         secret.default_mode().set_if_unset(FILE_MODE);
     }

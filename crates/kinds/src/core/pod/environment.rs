@@ -1,9 +1,11 @@
 //! Validates environment variables, and the downward API selectors that they share with volumes.
 
 use skeg_object::{Errors, names};
+use skeg_release::{Feature, Release};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{
-    ConfigMapKeySelector, Container, EnvVar, ObjectFieldSelector, ResourceFieldSelector,
+    ConfigMapKeySelector, Container, EnvVar, FileKeySelector, ObjectFieldSelector, PodSpec,
+    ResourceFieldSelector,
 };
 
 use crate::check::Check;
@@ -54,9 +56,17 @@ fn source_name(name: &str) -> Result<(), &'static str> {
     )
 }
 
-pub(super) fn validate(container: Container<'_>, errors: &mut Errors) {
+pub(super) fn validate(
+    container: Container<'_>,
+    spec: PodSpec<'_>,
+    release: Release,
+    errors: &mut Errors,
+) {
     for variable in container.env().iter() {
-        validate_variable(variable, errors);
+        validate_variable(variable, release, errors);
+        if let Some(file) = variable.value_from().file_key_ref().present() {
+            validate_file_key(file, spec, errors);
+        }
     }
     for source in container.env_from() {
         errors.optional_format(source.prefix(), variable_name);
@@ -79,7 +89,26 @@ pub(super) fn validate(container: Container<'_>, errors: &mut Errors) {
     }
 }
 
-fn validate_variable(variable: EnvVar<'_>, errors: &mut Errors) {
+fn validate_file_key(file: FileKeySelector<'_>, spec: PodSpec<'_>, errors: &mut Errors) {
+    let name = file.volume_name();
+    errors.required_format(file.key(), variable_name);
+    errors.required_format(name, names::dns_label);
+    errors.required_format(file.path(), super::without_backsteps);
+    match spec
+        .volumes()
+        .iter()
+        .rfind(|volume| volume.name() == name.get())
+    {
+        Some(volume) => errors.invalid_if(
+            !volume.empty_dir().is_set(),
+            name,
+            "referenced volume must be of type emptyDir",
+        ),
+        None => errors.push(name.not_found()),
+    }
+}
+
+fn validate_variable(variable: EnvVar<'_>, release: Release, errors: &mut Errors) {
     errors.required_format(variable.name(), variable_name);
     let Some(source) = variable.value_from().present() else {
         return;
@@ -94,6 +123,10 @@ fn validate_variable(variable: EnvVar<'_>, errors: &mut Errors) {
     }
     let sources = source.value().map_or(0, |source| source.entries().count());
     let why = match sources {
+        0 if release.is_enabled(Feature::EnvFiles) => {
+            "must specify one of: `fieldRef`, `resourceFieldRef`, `configMapKeyRef`, \
+             `secretKeyRef` or `fileKeyRef`"
+        }
         0 => {
             "must specify one of: `fieldRef`, `resourceFieldRef`, `configMapKeyRef` or \
              `secretKeyRef`"

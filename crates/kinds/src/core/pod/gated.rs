@@ -1,42 +1,123 @@
-//! The fields of a pod that are behind [feature gates](crate::gates). They are normally dropped. A
-//! pod that was stored with them may keep them, so they are also validated here.
+//! The fields of a pod that are behind [feature gates](crate::gates), and how they are dropped.
 
 use std::collections::HashSet;
 
-use skeg_object::{Errors, Str, Value, names};
+use skeg_object::{Str, Value};
 use skeg_release::{Feature, Release};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{Container, ContainerMut, PodSpec, PodSpecMut};
 
 use super::{all_containers, is_sidecar};
-use crate::check::Check;
 use crate::gates::Gate;
 
-const HOSTNAME_OVERRIDE: Gate = Gate(Feature::HostnameOverride, &["hostnameOverride"]);
-const CLUSTER_TRUST_BUNDLE_PROJECTION: Gate = Gate(
-    Feature::ClusterTrustBundleProjection,
-    &["volumes.*.projected.sources.*.clusterTrustBundle"],
-);
-const POD_CERTIFICATE_REQUEST: Gate = Gate(
-    Feature::PodCertificateRequest,
-    &["volumes.*.projected.sources.*.podCertificate"],
-);
+/// The paths to these fields in every sort of container.
+macro_rules! in_containers {
+    ($($field:literal),+) => {
+        &[$(
+            concat!("initContainers.*.", $field),
+            concat!("containers.*.", $field),
+            concat!("ephemeralContainers.*.", $field),
+        )+]
+    };
+}
+
+/// The paths to this field in the status of every sort of container.
+macro_rules! in_container_statuses {
+    ($field:literal) => {
+        &[
+            concat!("status.initContainerStatuses.*.", $field),
+            concat!("status.containerStatuses.*.", $field),
+            concat!("status.ephemeralContainerStatuses.*.", $field),
+        ]
+    };
+}
+
+/// The gates whose fields are simply removed from a spec.
+const SPEC_GATES: &[Gate] = &[
+    Gate(
+        Feature::AtomicWriteVolumeUserFields,
+        &[
+            "volumes.*.*.defaultUser",
+            "volumes.*.*.items.*.user",
+            "volumes.*.projected.sources.*.*.user",
+            "volumes.*.projected.sources.*.*.items.*.user",
+        ],
+    ),
+    Gate(
+        Feature::ClusterTrustBundleProjection,
+        &["volumes.*.projected.sources.*.clusterTrustBundle"],
+    ),
+    Gate(Feature::EmptyDirVolumeMode, &["volumes.*.emptyDir.mode"]),
+    Gate(
+        Feature::EnvFiles,
+        in_containers!("env.*.valueFrom.fileKeyRef"),
+    ),
+    Gate(Feature::EvictionRequestAPI, &["evictionResponders"]),
+    Gate(
+        Feature::GenericWorkload,
+        &["schedulingGroup", "workloadRef"],
+    ),
+    Gate(
+        Feature::GRPCContainerProbeTLS,
+        in_containers!("*.grpc.mode"),
+    ),
+    Gate(
+        Feature::H2CContainerProbe,
+        in_containers!("*.httpGet.protocol", "lifecycle.*.httpGet.protocol"),
+    ),
+    Gate(Feature::HostnameOverride, &["hostnameOverride"]),
+    Gate(
+        Feature::MatchLabelKeysInPodTopologySpread,
+        &["topologySpreadConstraints.*.matchLabelKeys"],
+    ),
+    Gate(
+        Feature::PodCertificateRequest,
+        &["volumes.*.projected.sources.*.podCertificate"],
+    ),
+    Gate(Feature::PodLevelResources, &["resources"]),
+    Gate(
+        Feature::SELinuxChangePolicy,
+        &["securityContext.seLinuxChangePolicy"],
+    ),
+    Gate(Feature::UserNamespacesSupport, &["hostUsers"]),
+    Gate(
+        Feature::VolumeBindMountOptions,
+        in_containers!("volumeMounts.*.bindMountOptions"),
+    ),
+];
+
+const STATUS_GATES: &[Gate] = &[
+    Gate(Feature::CSIVolumeHealth, &["status.volumeHealth"]),
+    Gate(
+        Feature::DRAExtendedResource,
+        &["status.extendedResourceClaimStatus"],
+    ),
+    Gate(
+        Feature::DRANodeAllocatableResources,
+        &["status.nodeAllocatableResourceClaimStatuses"],
+    ),
+    Gate(
+        Feature::ImageVolumeWithDigest,
+        in_container_statuses!("volumeMounts.*.volumeStatus"),
+    ),
+    Gate(
+        Feature::InPlacePodLevelResourcesVerticalScaling,
+        &["status.allocatedResources", "status.resources"],
+    ),
+    Gate(
+        Feature::ResourceHealthStatus,
+        in_container_statuses!("allocatedResourcesStatus"),
+    ),
+    Gate(
+        Feature::ResourceHealthStatusMessage,
+        in_container_statuses!("allocatedResourcesStatus.*.resources.*.message"),
+    ),
+];
+
 const IMAGE_VOLUME: Gate = Gate(Feature::ImageVolume, &["volumes.*.image"]);
-const ENV_FILES: Gate = Gate(
-    Feature::EnvFiles,
-    &[
-        "initContainers.*.env.*.valueFrom.fileKeyRef",
-        "containers.*.env.*.valueFrom.fileKeyRef",
-        "ephemeralContainers.*.env.*.valueFrom.fileKeyRef",
-    ],
-);
 const CONTAINER_STOP_SIGNALS: Gate = Gate(
     Feature::ContainerStopSignals,
-    &[
-        "initContainers.*.lifecycle.stopSignal",
-        "containers.*.lifecycle.stopSignal",
-        "ephemeralContainers.*.lifecycle.stopSignal",
-    ],
+    in_containers!("lifecycle.stopSignal"),
 );
 /// The gate also covers an init container's `restartPolicy`, unless that makes it a sidecar.
 const CONTAINER_RESTART_RULES: Gate = Gate(
@@ -49,29 +130,12 @@ const CONTAINER_RESTART_RULES: Gate = Gate(
         "ephemeralContainers.*.restartPolicyRules",
     ],
 );
-const DRA_EXTENDED_RESOURCE: Gate = Gate(
-    Feature::DRAExtendedResource,
-    &["status.extendedResourceClaimStatus"],
-);
-const RESOURCE_HEALTH_STATUS: Gate = Gate(
-    Feature::ResourceHealthStatus,
-    &[
-        "status.initContainerStatuses.*.allocatedResourcesStatus",
-        "status.containerStatuses.*.allocatedResourcesStatus",
-        "status.ephemeralContainerStatuses.*.allocatedResourcesStatus",
-    ],
-);
 
 pub(super) fn drop_from_spec(spec: &mut Value, old: Option<&Value>, release: Release) {
-    for gate in [
-        HOSTNAME_OVERRIDE,
-        CLUSTER_TRUST_BUNDLE_PROJECTION,
-        POD_CERTIFICATE_REQUEST,
-        ENV_FILES,
-    ] {
+    for gate in SPEC_GATES {
         gate.drop_disabled_fields(spec, old, release);
     }
-    if IMAGE_VOLUME.is_used_by(spec) && !IMAGE_VOLUME.allows(old, release) {
+    if !IMAGE_VOLUME.allows(old, release) && IMAGE_VOLUME.is_used_by(spec) {
         drop_image_volumes(spec);
     }
     if CONTAINER_STOP_SIGNALS.drop_disabled_fields(spec, old, release) {
@@ -81,10 +145,10 @@ pub(super) fn drop_from_spec(spec: &mut Value, old: Option<&Value>, release: Rel
             }
         }
     }
-    if !release.is_enabled(Feature::ContainerRestartRules)
-        && uses_restart_rules(spec)
-        && !old.is_some_and(uses_restart_rules)
-    {
+    let is_refused = |feature, is_used_by: fn(&Value) -> bool, spec: &Value| {
+        !release.is_enabled(feature) && is_used_by(spec) && !old.is_some_and(is_used_by)
+    };
+    if is_refused(Feature::ContainerRestartRules, uses_restart_rules, spec) {
         CONTAINER_RESTART_RULES.drop_disabled_fields(spec, None, release);
         for mut container in PodSpecMut::of(spec).init_containers().iter() {
             if !is_sidecar(container.view()) {
@@ -92,12 +156,29 @@ pub(super) fn drop_from_spec(spec: &mut Value, old: Option<&Value>, release: Rel
             }
         }
     }
+    if is_refused(Feature::ProcMountType, uses_proc_mount, spec) {
+        for mut container in containers_mut(spec) {
+            if container.view().security_context().proc_mount().is_set() {
+                container
+                    .security_context()
+                    .edit()
+                    .proc_mount()
+                    .set("Default");
+            }
+        }
+    }
 }
 
 pub(super) fn drop_from_status(pod: &mut Value, old: &Value, release: Release) {
-    for gate in [DRA_EXTENDED_RESOURCE, RESOURCE_HEALTH_STATUS] {
+    for gate in STATUS_GATES {
         gate.drop_disabled_fields(pod, Some(old), release);
     }
+}
+
+fn uses_proc_mount(spec: &Value) -> bool {
+    all_containers(PodSpec::of(spec))
+        .filter_map(|container| container.security_context().proc_mount().opt())
+        .any(|mount| mount != "Default")
 }
 
 fn containers_mut(spec: &mut Value) -> impl Iterator<Item = ContainerMut<'_>> {
@@ -138,65 +219,5 @@ fn drop_image_volumes(spec: &mut Value) {
         container
             .volume_mounts()
             .retain(|mount| !images.contains(mount.name().get()));
-    }
-}
-
-pub(super) fn validate(spec: PodSpec<'_>, errors: &mut Errors) {
-    if let Some(hostname) = spec.hostname_override().present() {
-        errors.max_length(hostname, 64);
-        errors.format(hostname, names::dns_subdomain);
-        let is_fqdn = spec.set_hostname_as_fqdn().get();
-        errors.forbidden_if(
-            is_fqdn,
-            hostname,
-            "may not be specified when setHostnameAsFQDN is true",
-        );
-        errors.forbidden_if(
-            spec.host_network().get(),
-            hostname,
-            "may not be specified when hostNetwork is true",
-        );
-    }
-    for volume in spec.volumes() {
-        errors.optional_one_of(
-            volume.image().pull_policy(),
-            &["Always", "IfNotPresent", "Never"],
-        );
-    }
-    for container in all_containers(spec) {
-        validate_container(container, spec, errors);
-    }
-}
-
-fn validate_container(container: Container<'_>, spec: PodSpec<'_>, errors: &mut Errors) {
-    let policy = container.restart_policy();
-    errors.optional_one_of(policy, &["Always", "Never", "OnFailure"]);
-    let rules = container.restart_policy_rules();
-    let lacks_policy = !rules.is_empty() && !policy.is_set();
-    errors.required_if(
-        lacks_policy,
-        policy,
-        "must specify restartPolicy when restart rules are used",
-    );
-    for rule in rules {
-        errors.one_of(rule.action(), &["Restart"]);
-        if errors.required(rule.exit_codes()) {
-            errors.one_of(rule.exit_codes().operator(), &["In", "NotIn"]);
-        }
-    }
-    if !spec.os().is_set() {
-        errors.forbidden(
-            container.lifecycle().stop_signal(),
-            "may not be set for containers with empty `spec.os.name`",
-        );
-    }
-    for file in container
-        .env()
-        .iter()
-        .filter_map(|variable| variable.value_from().file_key_ref().present())
-    {
-        errors.required(file.key());
-        errors.required_format(file.volume_name(), names::dns_label);
-        errors.required_format(file.path(), super::without_backsteps);
     }
 }

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use skeg_object::{Quantity, Str};
+use skeg_release::{Feature, Release};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{PodSpec, ResourceRequirements};
 
@@ -104,7 +105,20 @@ pub(super) fn is_pod_level(name: &str) -> bool {
 
 /// The pod's QoS class: `Guaranteed`, `Burstable` or `BestEffort`.
 pub fn qos_class(spec: PodSpec<'_>) -> &'static str {
-    let pod_level = spec.resources().is_set();
+    classify(spec, spec.resources().is_set())
+}
+
+/// The QoS class that `release` gives a pod. A fix stops an empty `spec.resources` from hiding the
+/// containers' resources.
+pub(super) fn qos_class_in(spec: PodSpec<'_>, release: Release) -> &'static str {
+    if release.is_enabled(Feature::PodLevelResourcesFixKubeletQOSClass) {
+        classify(spec, super::pod_level::has_resources(spec))
+    } else {
+        qos_class(spec)
+    }
+}
+
+fn classify(spec: PodSpec<'_>, pod_level: bool) -> &'static str {
     let containers = spec
         .init_containers()
         .iter()

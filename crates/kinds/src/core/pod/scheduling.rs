@@ -4,6 +4,7 @@
 use std::collections::HashSet;
 
 use skeg_object::{Errors, Value, names, value};
+use skeg_release::{Feature, Minor, Release};
 use skeg_schema::api::core::v1::{
     PodAffinity, PodAffinityMut, PodAffinityTerm, PodAffinityTermMut, PodMut, PodSpec, Toleration,
     TopologySpreadConstraint,
@@ -22,7 +23,7 @@ fn validate_weight(weight: skeg_schema::Int<'_>, errors: &mut Errors) {
     );
 }
 
-pub(super) fn validate(spec: PodSpec<'_>, errors: &mut Errors) {
+pub(super) fn validate(spec: PodSpec<'_>, release: Release, errors: &mut Errors) {
     let nodes = spec.affinity().node_affinity();
     if let Some(required) = nodes
         .required_during_scheduling_ignored_during_execution()
@@ -45,8 +46,13 @@ pub(super) fn validate(spec: PodSpec<'_>, errors: &mut Errors) {
             validate_weight(term.weight(), errors);
         }
     }
-    validate_spread(spec.topology_spread_constraints(), errors);
-    validate_tolerations(spec.tolerations(), errors);
+    validate_spread(spec.topology_spread_constraints(), release, errors);
+    let comparisons = if release.is_enabled(Feature::TaintTolerationComparisonOperators) {
+        Comparisons::Allowed
+    } else {
+        Comparisons::Refused
+    };
+    validate_tolerations(spec.tolerations(), comparisons, release, errors);
     for gate in spec.scheduling_gates() {
         errors.relocated(
             gate.name(),
@@ -146,7 +152,28 @@ fn validate_not_repeated<'a>(
     }
 }
 
-fn validate_spread(constraints: List<'_, TopologySpreadConstraint<'_>>, errors: &mut Errors) {
+/// As [`validate_not_repeated`], where `matchLabelKeys` is not merged into the selector.
+fn validate_not_selected(constraint: TopologySpreadConstraint<'_>, errors: &mut Errors) {
+    let selector = constraint.label_selector();
+    for key in constraint.match_label_keys() {
+        let is_selected = selector.match_labels().contains_key(key.get())
+            || selector
+                .match_expressions()
+                .iter()
+                .any(|expression| expression.key() == key.get());
+        errors.invalid_if(
+            is_selected,
+            key,
+            "exists in both matchLabelKeys and labelSelector",
+        );
+    }
+}
+
+fn validate_spread(
+    constraints: List<'_, TopologySpreadConstraint<'_>>,
+    release: Release,
+    errors: &mut Errors,
+) {
     let mut later = HashSet::new();
     for constraint in constraints.iter().rev() {
         let key = constraint.topology_key();
@@ -184,6 +211,9 @@ fn validate_spread(constraints: List<'_, TopologySpreadConstraint<'_>>, errors: 
             errors,
         );
         errors.ratcheted("repeated label key of a spread", |errors| {
+            if !release.is_enabled(Feature::MatchLabelKeysInPodTopologySpreadSelectorMerge) {
+                return validate_not_selected(constraint, errors);
+            }
             validate_not_repeated(
                 constraint.match_label_keys(),
                 constraint.label_selector(),
@@ -199,7 +229,19 @@ fn validate_spread(constraints: List<'_, TopologySpreadConstraint<'_>>, errors: 
 
 pub(crate) const TAINT_EFFECTS: &[&str] = &["NoSchedule", "PreferNoSchedule", "NoExecute"];
 
-pub(crate) fn validate_tolerations(tolerations: List<'_, Toleration<'_>>, errors: &mut Errors) {
+/// Whether a toleration may have the operators `Lt` and `Gt`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Comparisons {
+    Allowed,
+    Refused,
+}
+
+pub(crate) fn validate_tolerations(
+    tolerations: List<'_, Toleration<'_>>,
+    comparisons: Comparisons,
+    release: Release,
+    errors: &mut Errors,
+) {
     for toleration in tolerations {
         let key = toleration.key();
         let operator = toleration.operator();
@@ -222,22 +264,42 @@ pub(crate) fn validate_tolerations(tolerations: List<'_, Toleration<'_>>, errors
             "" | "Equal" => errors.relocated(
                 value,
                 || operator.path(),
-                |errors| errors.format(value, names::label_value),
+                |errors| errors.format(value, crate::wording::label_value),
             ),
             "Exists" => errors.invalid_if(
                 value.is_set(),
                 operator,
                 "value must be empty when `operator` is 'Exists'",
             ),
+            "Lt" | "Gt" if comparisons == Comparisons::Allowed => {
+                errors.format(value, decimal_integer)
+            }
+            "Lt" | "Gt" if release.is_at_least(Minor::V1_35) => {
+                // Upstream's message lists the very operator that it refuses.
+                errors.ratcheted("gate TaintTolerationComparisonOperators", |errors| {
+                    errors.push(operator.not_supported(&["Equal", "Exists", "Lt", "Gt"]));
+                });
+            }
             _ => errors.push(operator.not_supported(&["Equal", "Exists"])),
         }
         errors.optional_one_of(effect, TAINT_EFFECTS);
     }
 }
 
+fn decimal_integer(text: &str) -> Result<(), &'static str> {
+    names::ensure(!text.is_empty(), "must be non-empty")?;
+    let is_canonical = text
+        .parse::<i64>()
+        .is_ok_and(|number| number.to_string() == text);
+    names::ensure(
+        is_canonical,
+        "must be a valid decimal integer in canonical form",
+    )
+}
+
 /// Turns `matchLabelKeys` and `mismatchLabelKeys` into requirements of their selectors, using the
 /// new pod's own label values.
-pub(super) fn merge_label_keys(mut pod: PodMut<'_>) {
+pub(super) fn merge_label_keys(mut pod: PodMut<'_>, release: Release) {
     let spec = pod.view().spec();
     if !spec.affinity().is_set() && spec.topology_spread_constraints().is_empty() {
         return;
@@ -275,8 +337,10 @@ pub(super) fn merge_label_keys(mut pod: PodMut<'_>) {
         }
     };
     let mut spec = pod.spec();
-    for mut constraint in spec.topology_spread_constraints().iter() {
-        merge(PodAffinityTermMut::of(constraint.raw()));
+    if release.is_enabled(Feature::MatchLabelKeysInPodTopologySpreadSelectorMerge) {
+        for mut constraint in spec.topology_spread_constraints().iter() {
+            merge(PodAffinityTermMut::of(constraint.raw()));
+        }
     }
     if let Some(mut affinity) = spec.affinity().existing() {
         if let Some(pod_affinity) = affinity.pod_affinity().existing() {

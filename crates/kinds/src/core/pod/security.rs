@@ -4,11 +4,13 @@
 use std::collections::HashSet;
 
 use skeg_object::{Errors, Value, value};
+use skeg_release::{Feature, Minor, Release};
 use skeg_schema::api::core::v1::{
     AppArmorProfile, ContainerMut, PodMut, PodSpec, SeccompProfile, SecurityContext,
 };
 use skeg_schema::{Dict, Text, View};
 
+use super::spec::Options;
 use super::volumes::local_path;
 use super::{all_containers, windows};
 use crate::Settings;
@@ -22,7 +24,10 @@ pub(super) const SECCOMP_ANNOTATION: &str = "container.seccomp.security.alpha.ku
 pub(super) const IDS: std::ops::RangeInclusive<i64> = 0..=i32::MAX as i64;
 const PROFILE_TYPES: [&str; 3] = ["Localhost", "RuntimeDefault", "Unconfined"];
 
-pub(super) fn validate(spec: PodSpec<'_>, settings: Settings, errors: &mut Errors) {
+pub(super) fn validate(spec: PodSpec<'_>, options: Options, errors: &mut Errors) {
+    let Options {
+        release, settings, ..
+    } = options;
     let pod = spec.security_context();
     validate_shared(pod.cast(), errors);
     for group in pod.supplemental_groups().iter().chain([pod.fs_group()]) {
@@ -31,37 +36,19 @@ pub(super) fn validate(spec: PodSpec<'_>, settings: Settings, errors: &mut Error
     errors.optional_one_of(pod.fs_group_change_policy(), &["Always", "OnRootMismatch"]);
     errors.optional_one_of(pod.supplemental_groups_policy(), &["Merge", "Strict"]);
     let relabelling = pod.se_linux_change_policy();
-    if relabelling == "MountOption" {
+    if release.is_enabled(Feature::SELinuxMount) {
+        errors.optional_one_of(relabelling, &["MountOption", "Recursive"]);
+    } else if relabelling == "MountOption" {
         errors.ratcheted("gate SELinuxMount", |errors| {
             errors.one_of(relabelling, &["Recursive"])
         });
     } else {
         errors.optional_one_of(relabelling, &["Recursive"]);
     }
-    let shares = spec.share_process_namespace();
-    if shares.get() && spec.host_pid().get() {
-        errors.push(
-            shares
-                .invalid("ShareProcessNamespace and HostPID cannot both be enabled")
-                .at(pod.path().child("shareProcessNamespace")),
-        );
-    }
+    validate_host_namespaces(spec, release, errors);
     validate_sysctls(spec, errors);
 
     let has_user_namespace = spec.host_users().opt() == Some(false);
-    for (flag, name) in [
-        (spec.host_network(), "hostNetwork"),
-        (spec.host_pid(), "HostPID"),
-        (spec.host_ipc(), "HostIPC"),
-    ] {
-        if has_user_namespace && flag.get() {
-            errors.push(
-                spec.path()
-                    .child(name)
-                    .forbidden("when `hostUsers` is false"),
-            );
-        }
-    }
     for container in all_containers(spec) {
         let context = container.security_context();
         errors.ratcheted("device in a user namespace", |errors| {
@@ -90,6 +77,35 @@ pub(super) fn validate(spec: PodSpec<'_>, settings: Settings, errors: &mut Error
             }
         }
         _ => {}
+    }
+}
+
+fn validate_host_namespaces(spec: PodSpec<'_>, release: Release, errors: &mut Errors) {
+    let shares = spec.share_process_namespace();
+    if shares.get() && spec.host_pid().get() {
+        let error = shares.invalid("ShareProcessNamespace and HostPID cannot both be enabled");
+        errors.push(if release.is_at_least(Minor::V1_37) {
+            error
+        } else {
+            error.at(spec
+                .security_context()
+                .path()
+                .child("shareProcessNamespace"))
+        });
+    }
+    if spec.host_users().opt() != Some(false) {
+        return;
+    }
+    let why = "when `hostUsers` is false";
+    if !release.is_enabled(Feature::UserNamespacesHostNetworkSupport) {
+        errors.ratcheted("gate UserNamespacesHostNetworkSupport", |errors| {
+            errors.forbidden_if(spec.host_network().get(), spec.host_network(), why);
+        });
+    }
+    for (flag, name) in [(spec.host_pid(), "HostPID"), (spec.host_ipc(), "HostIPC")] {
+        if flag.get() {
+            errors.push(spec.path().child(name).forbidden(why));
+        }
     }
 }
 

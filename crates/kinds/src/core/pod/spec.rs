@@ -4,25 +4,53 @@
 use std::collections::HashSet;
 
 use skeg_object::{Errors, Path, json, names};
+use skeg_release::{Feature, Release};
 use skeg_schema::api::core::v1::{Pod, PodSpec};
 use skeg_schema::{Dict, Text, View};
 
 use super::{
-    MIRROR_ANNOTATION, all_containers, containers, is_mirror, scheduling, security, volumes,
+    MIRROR_ANNOTATION, all_containers, containers, groups, is_mirror, restarts, scheduling,
+    security, volumes,
 };
 use crate::check::Check;
 use crate::metadata::validate_labels;
-use crate::{Settings, net};
+use crate::{Settings, Write, net};
 
 pub(super) const DEADLINES: std::ops::RangeInclusive<i64> = 1..=i32::MAX as i64;
 
+/// What the validation of a spec depends on, like upstream's `PodValidationOptions`.
+#[derive(Clone, Copy)]
+pub(super) struct Options {
+    pub(super) release: Release,
+    pub(super) settings: Settings,
+    /// Whether the spec is a Pod's, and not a template's.
+    pub(super) is_pod: bool,
+}
+
+impl Options {
+    pub(super) fn for_pod(write: &Write<'_>) -> Self {
+        Self {
+            is_pod: true,
+            ..Self::for_template(write)
+        }
+    }
+
+    pub(super) fn for_template(write: &Write<'_>) -> Self {
+        Self {
+            release: write.release,
+            settings: write.settings,
+            is_pod: false,
+        }
+    }
+}
+
 /// Validates a Pod: the rules of every spec, and those that do not apply to templates.
-pub(super) fn validate_pod(pod: Pod<'_>, settings: Settings, errors: &mut Errors) {
+pub(super) fn validate_pod(pod: Pod<'_>, options: Options, errors: &mut Errors) {
     let metadata = pod.metadata();
     let spec = pod.spec();
-    validate_annotations(metadata.annotations(), spec, errors);
+    validate_annotations(metadata.annotations(), spec, options.release, errors);
     validate_generated_claims(pod, errors);
-    validate(spec, settings, errors);
+    validate(spec, options, errors);
     if !spec.service_account_name().is_set() {
         for source in spec
             .volumes()
@@ -108,6 +136,7 @@ pub(super) fn validate_new(pod: Pod<'_>, errors: &mut Errors) {
 pub(super) fn validate_annotations(
     annotations: Dict<'_, Text<'_>>,
     spec: PodSpec<'_>,
+    release: Release,
     errors: &mut Errors,
 ) {
     for (key, value) in annotations.iter() {
@@ -117,7 +146,9 @@ pub(super) fn validate_annotations(
                 value,
                 "must set spec.nodeName if mirror pod annotation is set",
             ),
-            "controller.kubernetes.io/pod-deletion-cost" => {
+            "controller.kubernetes.io/pod-deletion-cost"
+                if release.is_enabled(Feature::PodDeletionCost) =>
+            {
                 let text = value.get();
                 let valid = text.parse::<i32>().is_ok()
                     && !text.starts_with('+')
@@ -143,14 +174,17 @@ pub(super) fn validate_annotations(
 }
 
 /// Validates the spec of a Pod or of a pod template.
-pub(super) fn validate(spec: PodSpec<'_>, settings: Settings, errors: &mut Errors) {
-    let volumes = volumes::validate(spec.volumes(), errors);
+pub(super) fn validate(spec: PodSpec<'_>, options: Options, errors: &mut Errors) {
+    let release = options.release;
+    let volumes = volumes::validate(spec.volumes(), options, errors);
     validate_claims(spec, errors);
-    containers::validate(spec, &volumes, errors);
-    security::validate(spec, settings, errors);
-    scheduling::validate(spec, errors);
-    validate_dns(spec, errors);
-    super::gated::validate(spec, errors);
+    containers::validate(spec, &volumes, release, errors);
+    security::validate(spec, options, errors);
+    scheduling::validate(spec, release, errors);
+    validate_dns(spec, release, errors);
+    validate_hostname_override(spec, errors);
+    restarts::validate(spec, release, errors);
+    groups::validate(spec, errors);
     errors.one_of(spec.restart_policy(), &["Always", "OnFailure", "Never"]);
     validate_labels(spec.node_selector(), errors);
     for name in [
@@ -168,7 +202,7 @@ pub(super) fn validate(spec: PodSpec<'_>, settings: Settings, errors: &mut Error
         errors.format(gate.condition_type(), names::qualified_name);
     }
     for alias in spec.host_aliases() {
-        errors.format(alias.ip(), net::ip);
+        errors.format(alias.ip(), net::ip_rule(release));
         for name in alias.hostnames().iter() {
             errors.format(name, names::dns_subdomain);
         }
@@ -208,7 +242,25 @@ fn validate_claims(spec: PodSpec<'_>, errors: &mut Errors) {
     }
 }
 
-fn validate_dns(spec: PodSpec<'_>, errors: &mut Errors) {
+fn validate_hostname_override(spec: PodSpec<'_>, errors: &mut Errors) {
+    let Some(hostname) = spec.hostname_override().present() else {
+        return;
+    };
+    errors.max_length(hostname, 64);
+    errors.format(hostname, names::dns_subdomain);
+    errors.forbidden_if(
+        spec.set_hostname_as_fqdn().get(),
+        hostname,
+        "may not be specified when setHostnameAsFQDN is true",
+    );
+    errors.forbidden_if(
+        spec.host_network().get(),
+        hostname,
+        "may not be specified when hostNetwork is true",
+    );
+}
+
+fn validate_dns(spec: PodSpec<'_>, release: Release, errors: &mut Errors) {
     errors.one_of(
         spec.dns_policy(),
         &["ClusterFirstWithHostNet", "ClusterFirst", "Default", "None"],
@@ -231,7 +283,7 @@ fn validate_dns(spec: PodSpec<'_>, errors: &mut Errors) {
         "must not have more than 3 nameservers",
     );
     for server in servers.iter() {
-        errors.format(server, net::ip);
+        errors.format(server, net::ip_rule(release));
     }
     let length: usize = searches.strs().map(|search| search.len() + 1).sum();
     errors.invalid_if(

@@ -3,13 +3,16 @@
 use std::collections::{HashMap, HashSet};
 
 use skeg_object::{Errors, names};
+use skeg_release::Minor;
 use skeg_schema::api::core::v1::{
     CSIVolumeSource, DownwardAPIVolumeFile, EphemeralVolumeSource, KeyToPath,
     ProjectedVolumeSource, Volume, VolumeSource,
 };
 use skeg_schema::{Int, List, Text, View};
 
-use super::{environment, legacy_volumes};
+use super::security::IDS;
+use super::spec::Options;
+use super::{environment, legacy_volumes, projections};
 use crate::check::Check;
 use crate::core::claim;
 use crate::metadata;
@@ -70,7 +73,7 @@ pub(super) fn local_path(path: &str) -> Result<(), &'static str> {
 }
 
 /// Checks the path of a projected file. The kubelet reserves names that start with `..`.
-fn file_path(path: &str) -> Result<(), &'static str> {
+pub(super) fn file_path(path: &str) -> Result<(), &'static str> {
     local_path(path)?;
     if path.starts_with("..") {
         Err("must not start with '..'")
@@ -79,7 +82,11 @@ fn file_path(path: &str) -> Result<(), &'static str> {
     }
 }
 
-pub(super) fn validate<'a>(volumes: List<'a, Volume<'a>>, errors: &mut Errors) -> Volumes<'a> {
+pub(super) fn validate<'a>(
+    volumes: List<'a, Volume<'a>>,
+    options: Options,
+    errors: &mut Errors,
+) -> Volumes<'a> {
     let mut valid = Volumes::new();
     for volume in volumes {
         let errors_before = errors.len();
@@ -88,7 +95,7 @@ pub(super) fn validate<'a>(volumes: List<'a, Volume<'a>>, errors: &mut Errors) -
             errors.push(volume.name().duplicate());
         }
         validate_one_source(volume.cast(), &SOURCES, errors, |errors| {
-            validate_source(volume, errors)
+            validate_source(volume, options, errors)
         });
         if errors.len() == errors_before {
             valid.insert(volume.name().get(), volume);
@@ -137,13 +144,35 @@ pub(crate) fn validate_one_source(
     errors.extend(found);
 }
 
-fn validate_source(volume: Volume<'_>, errors: &mut Errors) {
+fn validate_source(volume: Volume<'_>, options: Options, errors: &mut Errors) {
     let size = volume.empty_dir().size_limit();
     errors.forbidden_if(
         size.get().is_negative(),
         size,
         "SizeLimit field must be a valid resource quantity",
     );
+    let mode = volume.empty_dir().mode();
+    errors.invalid_if(
+        !(0..=0o1777).contains(&mode.get()),
+        mode,
+        "must be a number between 0 and 01777 (octal), both inclusive",
+    );
+    for user in [
+        volume.secret().default_user(),
+        volume.config_map().default_user(),
+        volume.downward_api().default_user(),
+        volume.projected().default_user(),
+    ] {
+        errors.within(user, IDS);
+    }
+    if let Some(image) = volume.image().present() {
+        if options.is_pod || options.release.is_at_least(Minor::V1_37) {
+            errors.ratcheted("image volume without a reference", |errors| {
+                errors.required(image.reference());
+            });
+        }
+        errors.optional_one_of(image.pull_policy(), &["Always", "IfNotPresent", "Never"]);
+    }
     if let Some(secret) = volume.secret().present() {
         errors.required(secret.secret_name());
         validate_mode(secret.default_mode(), errors);
@@ -199,6 +228,7 @@ fn validate_items(items: List<'_, KeyToPath<'_>>, errors: &mut Errors) {
         errors.required(item.key());
         errors.required_format(item.path(), file_path);
         validate_mode(item.mode(), errors);
+        errors.within(item.user(), IDS);
     }
 }
 
@@ -207,6 +237,7 @@ fn validate_file(file: DownwardAPIVolumeFile<'_>, errors: &mut Errors) {
     let resource = file.resource_field_ref();
     errors.required_format(file.path(), file_path);
     validate_mode(file.mode(), errors);
+    errors.within(file.user(), IDS);
     environment::validate_field(field, environment::FILE_FIELDS, errors);
     match (field.is_set(), resource.is_set()) {
         (true, true) => errors.push(
@@ -244,6 +275,7 @@ fn validate_projected(projected: ProjectedVolumeSource<'_>, errors: &mut Errors)
         }
         if let Some(token) = source.service_account_token().present() {
             errors.token_lifetime(token.expiration_seconds());
+            errors.within(token.user(), IDS);
             errors.relocated(
                 token,
                 || projected.path(),
@@ -255,6 +287,8 @@ fn validate_projected(projected: ProjectedVolumeSource<'_>, errors: &mut Errors)
                 },
             );
         }
+        projections::validate(source, errors);
+        paths.extend(projections::paths(source).map(|path| (path, path)));
         let kinds = source.value().map_or(0, |source| source.entries().count());
         errors.forbidden_if(
             kinds > 1,

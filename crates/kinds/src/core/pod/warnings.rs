@@ -10,7 +10,7 @@ use skeg_schema::api::core::v1::{Container, PodSpec, PodTemplateSpec, Volume};
 use super::security::{
     APPARMOR_ANNOTATION, SECCOMP_ANNOTATION, SECCOMP_POD_ANNOTATION, annotated_profile,
 };
-use super::{all_containers, scheduling};
+use super::{all_containers, projections, scheduling};
 use crate::amounts::ResourceList;
 use crate::core::claim;
 use crate::{net, selectors};
@@ -190,6 +190,7 @@ fn warn_about_volume(volume: Volume<'_>, warnings: &mut Vec<Warning>) {
                 .map(|item| item.path())
                 .chain(source.service_account_token().path().present()),
         );
+        files.extend(projections::paths(source));
     }
     let steps = |path: &'_ str| -> Vec<String> {
         path.trim_end_matches('/')

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use skeg_object::{Errors, names};
+use skeg_release::Release;
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{Service, ServiceSpec};
 
@@ -16,7 +17,7 @@ use crate::{metadata, net};
 const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
 const ONLY_FOR_BALANCERS: &str = "may only be used when `type` is 'LoadBalancer'";
 
-pub(super) fn validate(service: Service<'_>, errors: &mut Errors) {
+pub(super) fn validate(service: Service<'_>, release: Release, errors: &mut Errors) {
     let spec = service.spec();
     let annotations = service.metadata().annotations();
     let mode = annotations.get(TOPOLOGY_MODE);
@@ -52,10 +53,16 @@ pub(super) fn validate(service: Service<'_>, errors: &mut Errors) {
         );
     }
     validate_addresses(spec, errors);
-    for address in spec.external_ips().iter() {
-        net::validate_routable(address, errors);
+    for address in spec.cluster_ips() {
+        // An address that does not parse at all has been reported already.
+        if net::parse_ip(address.get()).is_some() {
+            net::validate_ip(address, release, errors);
+        }
     }
-    validate_source_ranges(service, errors);
+    for address in spec.external_ips().iter() {
+        net::validate_routable(address, release, errors);
+    }
+    validate_source_ranges(service, release, errors);
     if is_load_balancer(spec) {
         errors.optional_format(spec.load_balancer_class(), names::qualified_name);
     } else {
@@ -107,7 +114,7 @@ fn validate_ports(spec: ServiceSpec<'_>, errors: &mut Errors) {
 }
 
 /// Validates `loadBalancerSourceRanges`, or else the older annotation that it replaces.
-fn validate_source_ranges(service: Service<'_>, errors: &mut Errors) {
+fn validate_source_ranges(service: Service<'_>, release: Release, errors: &mut Errors) {
     let spec = service.spec();
     let annotation = service.metadata().annotations().get(SOURCE_RANGES);
     let ranges = spec.load_balancer_source_ranges();
@@ -115,7 +122,7 @@ fn validate_source_ranges(service: Service<'_>, errors: &mut Errors) {
         let check = |errors: &mut Errors| {
             errors.forbidden_if(!is_load_balancer(spec), ranges, ONLY_FOR_BALANCERS);
             for range in ranges.iter() {
-                errors.format(range, |text| net::cidr(text.trim()));
+                net::validate_cidr(range, range.get().trim(), release, errors);
             }
         };
         errors.relocated(
@@ -126,9 +133,9 @@ fn validate_source_ranges(service: Service<'_>, errors: &mut Errors) {
     } else if annotation.is_set() {
         errors.forbidden_if(!is_load_balancer(spec), annotation, ONLY_FOR_BALANCERS);
         if !annotation.get().trim().is_empty() {
-            errors.format(annotation, |list| {
-                list.split(',').try_for_each(|text| net::cidr(text.trim()))
-            });
+            for range in annotation.get().split(',') {
+                net::validate_cidr(annotation, range.trim(), release, errors);
+            }
         }
     }
 }

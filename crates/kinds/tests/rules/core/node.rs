@@ -1,5 +1,7 @@
 //! Tests of Nodes.
 
+use skeg_release::Minor;
+
 use crate::harness::Subject;
 
 fn node() -> Subject {
@@ -78,4 +80,16 @@ fn a_row_shows_readiness_and_roles() {
         cordoned.field("spec.unschedulable").as_deref(),
         Some("true")
     );
+}
+
+#[test]
+fn declared_features_are_sorted_names() {
+    let status = Subject::cluster_wide("v1 Node", "{}").at("status");
+    status
+        .on(Minor::V1_35)
+        .keeps_only_if_stored(&["declaredFeatures: [A]"]);
+    status.on(Minor::V1_36).creates(&[
+        ("declaredFeatures: [A, A/b]", ""),
+        ("declaredFeatures: [B, A, A, lower]", "Invalid .declaredFeatures[1], Duplicate .declaredFeatures[2], Invalid .declaredFeatures[3]"),
+    ]);
 }
