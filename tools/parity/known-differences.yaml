@@ -6,6 +6,8 @@
     - resourceVersion changed
     "objects/batch/v1 Job rich: no-op update":
     - resourceVersion changed
+    "objects/batch/v1 Job suspended: no-op update":
+    - resourceVersion changed
     "objects/v1 PersistentVolumeClaim minimal: no-op update":
     - resourceVersion changed
     "objects/v1 PersistentVolumeClaim minimal: apply again":
@@ -13,6 +15,16 @@
     "objects/v1 PersistentVolumeClaim rich: no-op update":
     - resourceVersion changed
     "objects/v1 PersistentVolumeClaim rich: apply again":
+    - resourceVersion changed
+
+- why: Upstream stores a Job or a claim before some defaults apply, so its first update changes it.
+  when: 1.37+
+  cases:
+    "objects/batch/v1 Job gang: no-op update":
+    - resourceVersion changed
+    "objects/v1 PersistentVolumeClaim health: no-op update":
+    - resourceVersion changed
+    "objects/v1 PersistentVolumeClaim health: apply again":
     - resourceVersion changed
 
 - why: Upstream's count of node ports overflows, and it blames another field.
