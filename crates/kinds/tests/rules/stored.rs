@@ -41,7 +41,7 @@ fn a_pod_keeps_the_gated_fields_that_are_stored() {
             "{volumes: [{name: a, projected: {sources: [{clusterTrustBundle: {name: a, path: \
              a}}]}}]}",
             "{volumes: [{name: a, projected: {sources: [{podCertificate: {signerName: \
-             a.example/b, keyPath: a}}]}}]}",
+             a.example/b, keyType: ED25519, keyPath: a}}]}}]}",
             "{containers: [{name: app, image: app, restartPolicy: Never}]}",
             "{initContainers: [{name: first, image: app, restartPolicy: OnFailure}]}",
             "{os: {name: linux}, containers: [{name: app, image: app, lifecycle: {stopSignal: \
