@@ -29,6 +29,9 @@ pub(crate) enum ExpressionError {
     Compile { expression: String, why: String },
     #[error("expression '{expression}' resulted in error: {why}")]
     Evaluate { expression: String, why: EvalError },
+    /// A mutation ran, but gave no patch.
+    #[error(transparent)]
+    Result(EvalError),
 }
 
 impl ExpressionError {
@@ -70,7 +73,10 @@ impl Expression {
         budget: &mut Budget,
     ) -> Result<Value, ExpressionError> {
         let result = scope.build(self.program()?, budget);
-        result.map_err(|why| self.failure(why))
+        result.map_err(|why| match why {
+            EvalError::Mismatch(_) => ExpressionError::Result(why),
+            _ => self.failure(why),
+        })
     }
 
     fn program(&self) -> Result<&Program, ExpressionError> {

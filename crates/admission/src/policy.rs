@@ -18,6 +18,7 @@ use async_trait::async_trait;
 use skeg_cel::admission::Request;
 use skeg_object::{Cause, GroupName, Refusal, Status, Value, value};
 use skeg_registry::{Admission, Attempt, Cache, Resource};
+use skeg_release::Minor;
 use skeg_schema::api::admissionregistration::v1::{
     ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
     ValidatingAdmissionPolicyBindingSpec, ValidatingAdmissionPolicySpec,
@@ -31,6 +32,7 @@ use crate::{Context, Result, without_managed_fields};
 
 const GROUP: &str = "admissionregistration.k8s.io";
 const FAILURE_ANNOTATION: &str = "validation.policy.admission.k8s.io/validation_failure";
+const MAX_AUDITED_FAILURES: usize = 50;
 
 pub(crate) struct Policies {
     policies: Cache<Policy>,
@@ -210,6 +212,7 @@ impl Admission for Policies {
             .collect();
         // The policies after a denial still run, for their warnings and audit annotations.
         let mut denial = None;
+        let mut audited = Vec::new();
         for bindings in groups {
             let Some(policy) = self.policies.get("", bindings[0].policy_name()) else {
                 continue;
@@ -219,11 +222,33 @@ impl Admission for Policies {
                 policy: &policy,
                 denial: None,
                 annotations: BTreeMap::new(),
+                audited: &mut audited,
             };
             self.apply(&mut review, bindings, object).await?;
             denial = denial.or(review.finish());
         }
+        audit_failures(attempt, audited);
         denial.map_or(Ok(()), Err)
+    }
+}
+
+/// Notes the failures of bindings with the action `Audit` in the request's audit event. Before
+/// 1.37, only the first one is noted.
+fn audit_failures(attempt: &Attempt<'_>, mut failures: Vec<Value>) {
+    let call = attempt.call;
+    let notes_several = call.release().is_at_least(Minor::V1_37);
+    failures.truncate(if notes_several {
+        MAX_AUDITED_FAILURES
+    } else {
+        1
+    });
+    if !failures.is_empty() {
+        call.annotate(|| {
+            (
+                FAILURE_ANNOTATION.to_owned(),
+                Value::from(failures).to_string(),
+            )
+        });
     }
 }
 
@@ -235,6 +260,8 @@ struct Review<'a> {
     denial: Option<Status>,
     /// The audit annotations: the distinct values that the policy's bindings give each key.
     annotations: BTreeMap<String, Vec<String>>,
+    /// The failures for the audit log, of this policy and those before it.
+    audited: &'a mut Vec<Value>,
 }
 
 impl Review<'_> {
@@ -331,14 +358,13 @@ impl Review<'_> {
             ));
         }
         if actions.contains("Audit") {
-            let failures = value!([{
+            self.audited.push(value!({
                 "message": message,
                 "policy": (self.policy.object.name()),
                 "binding": (binding.object.name()),
                 "expressionIndex": (*index),
                 "validationActions": (actions.as_slice().to_vec()),
-            }]);
-            call.annotate(|| (FAILURE_ANNOTATION.to_owned(), failures.to_string()));
+            }));
         }
     }
 

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use skeg_object::{Access, Decision, User, Value, value};
 use skeg_pki::{FileError, InvalidCredential, Reloading};
 use skeg_registry::{Authorizer, Store, Verdict};
-use skeg_release::Release;
+use skeg_release::{Minor, Release};
 use skeg_schema::View;
 use skeg_schema::api::authorization::v1::SubjectRulesReviewStatus;
 
@@ -58,8 +58,26 @@ impl TryFrom<String> for Mode {
     }
 }
 
-/// The authorizers in order. Only an entry with [`Mode::Webhook`] has a webhook.
-pub(crate) type Links = Vec<(Mode, Option<AuthorizationWebhook>)>;
+impl Mode {
+    /// The name of an authorizer of this kind. Only a webhook in a file has one of its own.
+    pub(crate) fn default_name(self) -> String {
+        match self {
+            Self::Webhook => "default".to_owned(),
+            _ => format!("{self:?}").to_lowercase(),
+        }
+    }
+}
+
+/// One authorizer in the chain.
+pub(crate) struct Link {
+    pub mode: Mode,
+    pub name: String,
+    /// Set only for [`Mode::Webhook`].
+    pub webhook: Option<AuthorizationWebhook>,
+}
+
+/// The authorizers in order.
+pub(crate) type Links = Vec<Link>;
 
 /// The configured list of authorizers, from flags or from a file.
 pub struct Authorization(ConfigSource);
@@ -72,9 +90,11 @@ enum ConfigSource {
 impl Authorization {
     /// Configures the authorizers from flags. `webhook` is used for [`Mode::Webhook`].
     pub fn of_modes(modes: &[Mode], mut webhook: Option<AuthorizationWebhook>) -> Self {
-        let links = modes
-            .iter()
-            .map(|&mode| (mode, webhook.take_if(|_| mode == Mode::Webhook)));
+        let links = modes.iter().map(|&mode| Link {
+            mode,
+            name: mode.default_name(),
+            webhook: webhook.take_if(|_| mode == Mode::Webhook),
+        });
         Self(ConfigSource::Flags(Arc::new(links.collect())))
     }
 
@@ -87,7 +107,7 @@ impl Authorization {
             let links = crate::config_file::read(&texts[0]).map_err(InvalidCredential::because)?;
             let own = links
                 .iter()
-                .map(|link| link.0)
+                .map(|link| link.mode)
                 .filter(|&mode| mode != Mode::Webhook);
             let own = std::collections::BTreeSet::from_iter(own);
             match *first.get_or_init(|| own.clone()) == own {
@@ -102,7 +122,7 @@ impl Authorization {
 
     /// Whether an authorizer of this kind is configured.
     pub fn has(&self, mode: Mode) -> bool {
-        self.links().iter().any(|link| link.0 == mode)
+        self.links().iter().any(|link| link.mode == mode)
     }
 
     fn links(&self) -> Arc<Links> {
@@ -120,6 +140,7 @@ pub struct UnionAuthorizer {
     /// check on roles and bindings.
     pub rbac: Arc<Rbac>,
     nodes: NodeAuthorizer,
+    release: Release,
 }
 
 impl UnionAuthorizer {
@@ -129,6 +150,7 @@ impl UnionAuthorizer {
             authorization,
             rbac: Arc::new(Rbac::new(store)),
             nodes: NodeAuthorizer::new(store, release),
+            release,
         }
     }
 }
@@ -141,7 +163,12 @@ impl Authorizer for UnionAuthorizer {
         }
         let mut reasons = Vec::new();
         let mut errors = Vec::new();
-        for (mode, webhook) in self.authorization.links().iter() {
+        for Link {
+            mode,
+            name,
+            webhook,
+        } in self.authorization.links().iter()
+        {
             let verdict = match (mode, user.node(), webhook) {
                 (Mode::Node, Some(node), _) => self.nodes.verdict(node, access),
                 (Mode::Rbac, ..) => self.rbac.verdict(user, access, explain),
@@ -154,7 +181,13 @@ impl Authorizer for UnionAuthorizer {
             if verdict.decision != Decision::NoOpinion {
                 return verdict;
             }
-            reasons.extend(Some(verdict.reason).filter(|reason| !reason.is_empty()));
+            match verdict.reason {
+                reason if reason.is_empty() => {}
+                reason if self.release.is_at_least(Minor::V1_37) => {
+                    reasons.push(format!("{name}: {reason}"));
+                }
+                reason => reasons.push(reason),
+            }
             errors.extend(verdict.error);
         }
         Verdict {
@@ -192,7 +225,7 @@ impl RuleSource for UnionAuthorizer {
             value!({"incomplete": true, "evaluationError": error})
         };
         let links = self.authorization.links();
-        let parts = links.iter().map(|(mode, _)| match mode {
+        let parts = links.iter().map(|link| match link.mode {
             Mode::Rbac => self.rbac.rules_for(user, namespace),
             Mode::AlwaysAllow => value!({
                 "resourceRules": [{"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"]}],

@@ -11,7 +11,7 @@ use skeg_object::{Decision, names};
 use skeg_pki::config_file;
 use skeg_pki::config_file::{ConfigError, at, ensure, ensure_distinct, within};
 
-use crate::chain::Links;
+use crate::chain::{Link, Links};
 use crate::{AuthorizationWebhook, Mode};
 
 const MAX_CONDITIONS: usize = 64;
@@ -115,7 +115,7 @@ pub(crate) fn read(text: &str) -> Result<Links, ConfigError> {
 }
 
 impl Authorizer {
-    fn link(&self) -> Result<(Mode, Option<AuthorizationWebhook>), ConfigError> {
+    fn link(&self) -> Result<Link, ConfigError> {
         let is_webhook = self.r#type == Mode::Webhook;
         ensure(
             is_webhook == self.webhook.is_some(),
@@ -123,14 +123,18 @@ impl Authorizer {
             "must be set for the type Webhook, and for no other",
         )?;
         names::dns_subdomain(&self.name).map_err(at("name"))?;
-        let own_name = format!("{:?}", self.r#type).to_lowercase();
+        let own_name = self.r#type.default_name();
         ensure(
             is_webhook || self.name == own_name,
             "name",
             format_args!("must be {own_name}"),
         )?;
         let webhook = self.webhook.as_ref().map(Webhook::build).transpose();
-        Ok((self.r#type, webhook.map_err(within("webhook"))?))
+        Ok(Link {
+            mode: self.r#type,
+            name: self.name.clone(),
+            webhook: webhook.map_err(within("webhook"))?,
+        })
     }
 }
 

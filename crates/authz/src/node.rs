@@ -86,6 +86,11 @@ impl NodeRequest<'_> {
             }
             ("", "persistentvolumes", "") => self.authorize_related(&["get"], VertexType::Volume),
             ("", "serviceaccounts", "") => {
+                let gates = [
+                    Feature::KubeletServiceAccountTokenForCredentialProviders,
+                    Feature::PodCertificateRequest,
+                ];
+                require(gates.into_iter().any(|gate| release.is_enabled(gate)), "")?;
                 self.authorize_related(&["get"], VertexType::ServiceAccount)
             }
             ("", "serviceaccounts", "token") => {

@@ -36,7 +36,7 @@ pub(crate) fn check(
     if !results.is_empty() && !results.contains(&root.ty) {
         let wanted: Vec<_> = results.iter().map(Type::to_string).collect();
         return Err(Issue::wrong_result(format!(
-            "must evaluate to {}, but its type is {}",
+            "must evaluate to {} but got {}",
             wanted.join(" or "),
             root.ty
         )));

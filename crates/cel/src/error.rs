@@ -76,6 +76,9 @@ pub enum EvalError {
     /// The expression failed, for example on a missing key.
     #[error("{0}")]
     Failed(String),
+    /// A mutation has built something that is no patch, or has misnamed one of its literals.
+    #[error("type mismatch: {0}")]
+    Mismatch(String),
     /// One of a policy's `variables` does not compile, or failed. If one variable failed because it
     /// uses another, this names the innermost.
     #[error(transparent)]

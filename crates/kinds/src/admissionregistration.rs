@@ -6,6 +6,7 @@ mod expressions;
 mod matching;
 pub(crate) mod mutating_policy;
 pub(crate) mod policy;
+mod reserved_names;
 pub mod type_checking;
 pub(crate) mod webhooks;
 

@@ -67,11 +67,16 @@ impl Server {
         if upgrade_of(request).is_none() {
             return Err(Status::bad_request("Upgrade request required"));
         }
+        let release = call.release();
+        let translates = release.is_enabled(Feature::TranslateStreamCloseWebsocketRequests);
+        let tunnels = release.is_enabled(Feature::PortForwardWebsockets);
         match (Handshake::of(request)?, call.subresource()) {
-            (Some(handshake), "exec" | "attach") if handshake.offers(channels::PROTOCOL) => {
+            (Some(handshake), "exec" | "attach")
+                if translates && handshake.offers(channels::PROTOCOL) =>
+            {
                 Ok(self.translate(handshake, location, &options))
             }
-            (Some(handshake), "portforward") if tunnel::is_offered(&handshake) => {
+            (Some(handshake), "portforward") if tunnels && tunnel::is_offered(&handshake) => {
                 self.tunnel(handshake, location).await
             }
             // A kubelet speaks SPDY and the older WebSocket protocols itself.

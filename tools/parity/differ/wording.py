@@ -30,7 +30,15 @@ ENDING = re.compile(
             r": (?=couldn't get version/kind|the body is not valid)",
             *(
                 rf"(?<={words}): "
-                for words in ("compilation failed", "compile error", "parsing regexp", "decoding patch", "JSON patch", "key is not valid")
+                for words in (
+                    "compilation failed",
+                    "compile error",
+                    "parsing regexp",
+                    "decoding patch",
+                    "JSON patch",
+                    "key is not valid",
+                    "JSON Patch",
+                )
             ),
         ]
     )

@@ -12,6 +12,7 @@ use async_trait::async_trait;
 use skeg_kinds::core::pod::{MIRROR_ANNOTATION, references};
 use skeg_object::Value;
 use skeg_registry::{Admission, Attempt, Operation};
+use skeg_release::Feature;
 use skeg_schema::View;
 use skeg_schema::api::certificates::v1::CertificateSigningRequest;
 use skeg_schema::api::core::v1::{Node, PersistentVolumeClaim, Pod};
@@ -258,7 +259,10 @@ impl Kubelet<'_> {
             "kubernetes.io/kubelet-serving",
             "kubernetes.io/kube-apiserver-client-kubelet",
         ];
-        if !signers.contains(&request.spec().signer_name().get()) {
+        let release = self.attempt.call.release();
+        if !signers.contains(&request.spec().signer_name().get())
+            || release.is_enabled(Feature::AllowInsecureKubeletCertificateSigningRequests)
+        {
             return Ok(());
         }
         let names = parse_request(self.attempt, request)?.names;

@@ -4,6 +4,7 @@
 use async_trait::async_trait;
 use skeg_object::{Path, Status, Value};
 use skeg_registry::{Attempt, Hook, Operation, Result};
+use skeg_release::Feature;
 use skeg_schema::View;
 use skeg_schema::api::resource::v1::{ResourceClaim, ResourceClaimTemplate};
 
@@ -20,7 +21,13 @@ impl Hook for AdminAccess {
             (_, "status") if attempt.old.and_then(granted).is_none() => granted(object),
             _ => None,
         };
-        let Some(field) = field else { return Ok(()) };
+        // Without the gate the field is dropped, and so grants nothing. An update keeps it if the
+        // claim has asked for it.
+        let is_kept = attempt.call.release().is_enabled(Feature::DRAAdminAccess)
+            || attempt.old.and_then(requested).is_some();
+        let Some(field) = field.filter(|_| is_kept) else {
+            return Ok(());
+        };
         let registry = attempt.call.registry();
         let read = registry.system("v1", "namespaces", "", attempt.call.namespace())?;
         let namespace = read.find().await?;

@@ -116,7 +116,7 @@ impl Mutation {
         let unknown = schema
             .conform_request(&mut patched)
             .map_err(Status::internal)?;
-        // A custom resource is pruned in silence.
+        // A custom resource is pruned in silence, as it is after a webhook.
         if let Some(field) = unknown.first().filter(|_| !schema.is_custom()) {
             let why = format!("strict decoding error: unknown field {:?}", field.as_str());
             return Err(Status::internal(why).into());

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use skeg_object::{GroupName, Path, Status, Str, Time, Value, split_api_version, value};
 use skeg_registry::{Action, Attempt, Call, Result};
+use skeg_release::Feature;
 use skeg_schema::View;
 use skeg_schema::api::authentication::v1::{BoundObjectReference, TokenRequest, TokenRequestMut};
 use skeg_schema::api::core::v1::Pod;
@@ -41,7 +42,10 @@ impl Action for TokenRequests {
             return Err(Status::invalid(kind(), call.name(), [error]));
         }
         let account = fetch(call, "serviceaccounts", call.namespace(), call.name()).await?;
-        check_uid(kind(), object.uid(), &account)?;
+        let release = attempt.call.release();
+        if release.is_enabled(Feature::TokenRequestServiceAccountUIDValidation) {
+            check_uid(kind(), object.uid(), &account)?;
+        }
 
         let spec = TokenRequest::of(&object).spec();
         let bound = bind(call, spec.bound_object_ref()).await?;

@@ -7,7 +7,7 @@ use skeg_object::Value;
 use super::{Map, Val};
 use crate::error::{EvalResult, fail};
 use crate::library::conversions::to_text;
-use crate::{Budget, Type};
+use crate::{Budget, EvalError, Type};
 
 impl<'a> Val<'a> {
     /// Converts an `Object` to an apply configuration, or a list of `JSONPatch` to a JSON patch.
@@ -32,7 +32,8 @@ impl<'a> Val<'a> {
 
     fn to_operation(&self, budget: &mut Budget) -> EvalResult<Value> {
         let (Self::Map(fields), Some(Type::JSON_PATCH)) = (self, self.object_type()) else {
-            return fail("type mismatch: each item of a JSON patch must be a JSONPatch");
+            let why = "each item of a JSON patch must be a JSONPatch";
+            return Err(EvalError::Mismatch(why.to_owned()));
         };
         let mut operation = Value::map();
         operation.set("path", "");
@@ -81,10 +82,9 @@ fn map_to_json(
     if let Some((found, expected)) = object_type.zip(expected)
         && found != expected
     {
-        return fail(format!(
-            "type mismatch: unexpected type name {found:?}, expected {expected:?}, which is the \
-             path of its field"
-        ));
+        return Err(EvalError::Mismatch(format!(
+            "unexpected type name {found:?}, expected {expected:?}, which is the path of its field"
+        )));
     }
     let mut entries = Vec::new();
     for (key, value) in map.iter() {

@@ -1,14 +1,14 @@
 //! The strategy of the bindings that put an admission policy into effect for some resources. A
 //! mutating policy's binding has a subset of a validating one's fields, so the same views read both.
 
-use skeg_object::{Errors, Time, Value, names};
+use skeg_object::{Errors, Time, Value, Warning, names};
 use skeg_release::Release;
 use skeg_schema::View;
 use skeg_schema::api::admissionregistration::v1::{
     ParamRef, ValidatingAdmissionPolicyBinding as Binding, ValidatingAdmissionPolicyBindingMut,
 };
 
-use super::{TRAITS, matching};
+use super::{TRAITS, matching, reserved_names};
 use crate::check::Check;
 use crate::table::{self, Column, Row};
 use crate::{Strategy, Traits, Write, selectors};
@@ -29,8 +29,9 @@ impl Strategy for PolicyBindings {
         }
     }
 
-    fn validate(&self, object: &Value, _: &Write<'_>, errors: &mut Errors) {
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let spec = Binding::of(object).spec();
+        reserved_names::validate(object, write, errors);
         errors.required_format(spec.policy_name(), names::dns_subdomain);
         if let Some(params) = spec.param_ref().present() {
             validate_params(params, errors);
@@ -51,6 +52,10 @@ impl Strategy for PolicyBindings {
             "must not contain both Deny and Warn (repeating the same validation failure as a \
              warning tells nothing new)",
         );
+    }
+
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<Warning>) {
+        reserved_names::warn(object, write, warnings);
     }
 
     fn columns(&self) -> Vec<Column> {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use skeg_cel::admission::{self, Purpose};
-use skeg_object::{Errors, Time, Value};
+use skeg_object::{Errors, Time, Value, Warning};
 use skeg_release::Release;
 use skeg_schema::View;
 use skeg_schema::api::admissionregistration::v1::{
@@ -13,7 +13,7 @@ use skeg_schema::api::admissionregistration::v1::{
 
 use super::expressions::Expressions;
 use super::policy::{describe_param_kind, validate_param_kind};
-use super::{FAILURE_POLICIES, TRAITS, matching};
+use super::{FAILURE_POLICIES, TRAITS, matching, reserved_names};
 use crate::check::Check;
 use crate::table::{self, Column, Row};
 use crate::{Strategy, Traits, Write};
@@ -35,6 +35,7 @@ impl Strategy for MutatingAdmissionPolicies {
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let spec = Policy::of(object).spec();
+        reserved_names::validate(object, write, errors);
         errors.optional_one_of(spec.failure_policy(), FAILURE_POLICIES);
         errors.required_one_of(spec.reinvocation_policy(), &["IfNeeded", "Never"]);
         if let Some(kind) = spec.param_kind().present() {
@@ -63,6 +64,10 @@ impl Strategy for MutatingAdmissionPolicies {
         for mutation in spec.mutations() {
             validate_mutation(mutation, &expressions, errors);
         }
+    }
+
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<Warning>) {
+        reserved_names::warn(object, write, warnings);
     }
 
     fn columns(&self) -> Vec<Column> {

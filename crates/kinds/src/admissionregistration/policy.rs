@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use skeg_cel::admission::{self, Purpose};
-use skeg_object::{Errors, Time, Value, names, split_api_version};
+use skeg_object::{Errors, Time, Value, Warning, names, split_api_version};
 use skeg_release::Release;
 use skeg_schema::View;
 use skeg_schema::api::admissionregistration::v1::{
@@ -12,7 +12,7 @@ use skeg_schema::api::admissionregistration::v1::{
 };
 
 use super::expressions::{Expressions, require_text};
-use super::{FAILURE_POLICIES, TRAITS, matching};
+use super::{FAILURE_POLICIES, TRAITS, matching, reserved_names};
 use crate::check::Check;
 use crate::jsonpath::JsonPath;
 use crate::table::{self, Column, Row};
@@ -48,6 +48,7 @@ impl Strategy for ValidatingAdmissionPolicies {
             return validate_status(policy.status(), errors);
         }
         let spec = policy.spec();
+        reserved_names::validate(object, write, errors);
         errors.optional_one_of(spec.failure_policy(), FAILURE_POLICIES);
         if let Some(kind) = spec.param_kind().present() {
             validate_param_kind(kind, errors);
@@ -84,6 +85,10 @@ impl Strategy for ValidatingAdmissionPolicies {
 
     fn ownable(&self, subresource: &str) -> Option<Ownable> {
         (subresource == "status").then_some(Ownable::AllBut(&["metadata", "spec"]))
+    }
+
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<Warning>) {
+        reserved_names::warn(object, write, warnings);
     }
 
     fn columns(&self) -> Vec<Column> {

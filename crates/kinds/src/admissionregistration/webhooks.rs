@@ -1,20 +1,30 @@
 //! The strategy of MutatingWebhookConfigurations and ValidatingWebhookConfigurations. A validating
 //! webhook has a subset of a mutating one's fields, so the mutating views read both.
 
-use skeg_object::{Errors, Time, Value};
-use skeg_release::Release;
+use skeg_object::{Errors, Time, Value, Warning};
+use skeg_release::{Feature, Release};
 use skeg_schema::View;
 use skeg_schema::api::admissionregistration::v1::{
     MutatingWebhook as Webhook, MutatingWebhookConfiguration as Configuration,
-    MutatingWebhookConfigurationMut,
+    MutatingWebhookConfigurationMut, RuleWithOperations,
 };
 
 use super::expressions::Expressions;
 use super::matching::{self, MATCH_POLICIES};
-use super::{FAILURE_POLICIES, TRAITS};
+use super::{FAILURE_POLICIES, TRAITS, reserved_names};
 use crate::check::Check;
 use crate::table::{self, Column, Row};
 use crate::{Strategy, Traits, Write, net, selectors, webhook};
+
+/// The resources that no webhook is called for, each after its group.
+const REVIEWS: [(&str, &str); 6] = [
+    ("authentication.k8s.io", "selfsubjectreviews"),
+    ("authentication.k8s.io", "tokenreviews"),
+    ("authorization.k8s.io", "localsubjectaccessreviews"),
+    ("authorization.k8s.io", "selfsubjectaccessreviews"),
+    ("authorization.k8s.io", "selfsubjectrulesreviews"),
+    ("authorization.k8s.io", "subjectaccessreviews"),
+];
 
 pub(crate) struct WebhookConfigurations {
     pub mutating: bool,
@@ -48,6 +58,7 @@ impl Strategy for WebhookConfigurations {
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
+        reserved_names::validate(object, write, errors);
         let hooks = Configuration::of(object).webhooks();
         let old_hooks = Configuration::of(write.old.unwrap_or(&Value::Null)).webhooks();
         let stored = old_hooks
@@ -86,6 +97,19 @@ impl Strategy for WebhookConfigurations {
         }
     }
 
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<Warning>) {
+        reserved_names::warn(object, write, warnings);
+        if write
+            .release
+            .is_enabled(Feature::ExcludeAdmissionWebhookVirtualResources)
+        {
+            let hooks = Configuration::of(object).webhooks().iter();
+            for rule in hooks.flat_map(Webhook::rules) {
+                warn_of_reviews(rule, warnings);
+            }
+        }
+    }
+
     fn columns(&self) -> Vec<Column> {
         vec![
             Column::NAME,
@@ -100,6 +124,25 @@ impl Strategy for WebhookConfigurations {
             Configuration::of(object).webhooks().len(),
             table::age(object, now)
         ]
+    }
+}
+
+/// Warns of each review that a rule names. A wildcard names none.
+fn warn_of_reviews(rule: RuleWithOperations<'_>, warnings: &mut Vec<Warning>) {
+    if rule.api_groups().contains("*") || rule.resources().contains("*") {
+        return;
+    }
+    for group in rule.api_groups().strs() {
+        for resource in rule.resources().strs() {
+            if REVIEWS.contains(&(group, resource)) {
+                let text = format!(
+                    "{}: {resource}.{group} is excluded from admission webhooks; this rule will \
+                     have no effect",
+                    rule.path().as_str()
+                );
+                warnings.push(text.into());
+            }
+        }
     }
 }
 

@@ -262,7 +262,7 @@ impl Enforcement {
                          rules will be run, as one expression may cost {limit}; the rule is: {}",
                         rule.title()
                     ),
-                    EvalError::Failed(_) | EvalError::Variable(_) => {
+                    EvalError::Failed(_) | EvalError::Mismatch(_) | EvalError::Variable(_) => {
                         format!("{why} evaluating rule: {}{ending}", rule.title())
                     }
                 };

@@ -1,5 +1,7 @@
 //! Tests of the kinds in the `admissionregistration.k8s.io` group.
 
+use skeg_release::Minor;
+
 use crate::harness::Subject;
 
 const RULE: &str = "{operations: [CREATE], apiGroups: [''], apiVersions: [v1], resources: [pods]}";
@@ -111,4 +113,42 @@ fn a_binding_has_actions_and_one_way_to_find_parameters() {
         ),
     ]);
     binding.shows(&[("{}", "a|<unset>|5m"), ("paramRef: {name: b}", "a|*/b|5m")]);
+}
+
+#[test]
+fn a_mutating_policy_has_the_patch_that_each_mutation_names() {
+    let spec = "spec: {matchConstraints: {resourceRules: [RULE]}, reinvocationPolicy: Never,
+        mutations: [{patchType: ApplyConfiguration, applyConfiguration: {expression: 'Object{}'}}]}";
+    let policy = subject("MutatingAdmissionPolicy", spec)
+        .on(Minor::V1_37)
+        .at("spec");
+    policy.creates(&[
+        ("{}", ""),
+        ("mutations: []", "Required .mutations"),
+        ("reinvocationPolicy: null", "Required .reinvocationPolicy"),
+        (
+            "mutations: [{patchType: JSONPatch, applyConfiguration: {expression: 'Object{}'}}]",
+            "Required .mutations[0].jsonPatch, Invalid .mutations[0].applyConfiguration",
+        ),
+        (
+            "mutations: [{patchType: JSONPatch, jsonPatch: {expression: 'Object{}'}}]",
+            "Invalid .mutations[0].jsonPatch.expression",
+        ),
+        (
+            "variables: [{name: a, expression: 'Object{}'}]",
+            "Invalid .variables[0].expression",
+        ),
+    ]);
+    policy.shows(&[("{}", "1|<unset>|5m")]);
+}
+
+#[test]
+fn the_names_of_static_configurations_are_warned_of_and_then_reserved() {
+    let hooks = subject("MutatingWebhookConfiguration", "{}");
+    let name = "metadata: {name: a.static.k8s.io}";
+    hooks.on(Minor::V1_35).warns(&[(name, "")]);
+    hooks.on(Minor::V1_36).warns(&[(name, "metadata.name")]);
+    hooks
+        .on(Minor::V1_37)
+        .creates(&[(name, "Invalid metadata.name")]);
 }

@@ -1,6 +1,7 @@
 //! Tests of the `skeg` program, from outside.
 #![cfg(test)]
 
+mod admission_settings;
 mod aggregation;
 mod apiserver;
 mod audit;

@@ -4,6 +4,7 @@
 use skeg_kinds::core::pod::{MIRROR_ANNOTATION, references};
 use skeg_object::{Access, Status, Value};
 use skeg_registry::Operation;
+use skeg_release::Minor;
 use skeg_schema::api::certificates::v1::{PodCertificateRequest, PodCertificateRequestSpec};
 use skeg_schema::api::core::v1::Pod;
 
@@ -27,19 +28,33 @@ impl Kubelet<'_> {
                  node {node:?}"
             ),
         )?;
-        self.named_object("node", "", node, spec.node_uid().get())
-            .await?;
-
         let namespace = self.attempt.call.namespace();
-        let pod = self
-            .named_object(
-                "pod",
-                namespace,
-                spec.pod_name().get(),
-                spec.pod_uid().get(),
-            )
-            .await?;
-        let title = format!("{namespace}/{}", pod.name());
+        let pod_name = spec.pod_name().get();
+        let title = format!("{namespace}/{pod_name}");
+        // Another uid is no 403, as a kubelet gives up on that, and it may only be behind.
+        let require_uid = |uid: &str, object: &Value, complaint: String| {
+            if object.uid() == uid {
+                return Ok(());
+            }
+            Err(Status::unclassified(format_args!(
+                "PodCertificateRequest for pod {title:?} {complaint} ({:?})",
+                object.uid()
+            )))
+        };
+        let uid = spec.node_uid().get();
+        require_uid(
+            uid,
+            &self.named_object("node", "", node).await?,
+            format!("names node UID {uid:?}, inconsistent with the running node"),
+        )?;
+
+        let pod = self.named_object("pod", namespace, pod_name).await?;
+        let uid = spec.pod_uid().get();
+        require_uid(
+            uid,
+            &pod,
+            format!("contains pod UID ({uid:?}) which differs from running pod"),
+        )?;
         self.require(
             Pod::of(&pod).spec().node_name() == node,
             format_args!(
@@ -61,8 +76,13 @@ impl Kubelet<'_> {
             ),
         )?;
         let uid = spec.service_account_uid().get();
-        self.named_object("service account", namespace, account, uid)
-            .await?;
+        require_uid(
+            uid,
+            &self
+                .named_object("service account", namespace, account)
+                .await?,
+            format!("names service account UID {uid:?}, which differs from the running account"),
+        )?;
 
         let signer = spec.signer_name().get();
         self.require(
@@ -74,30 +94,29 @@ impl Kubelet<'_> {
         )
     }
 
-    /// Reads an object that a request names. Another uid is no 403, as a kubelet gives up on that,
-    /// and it may only be behind.
-    async fn named_object(
-        &self,
-        noun: &str,
-        namespace: &str,
-        name: &str,
-        uid: &str,
-    ) -> Result<Value> {
-        let plural = format!("{}s", noun.replace(' ', ""));
-        let object = fetch(self.attempt, "v1", &plural, namespace, name).await?;
-        if object.uid() == uid {
-            return Ok(object);
+    /// Reads an object that a request names. One that is missing may be about to come.
+    async fn named_object(&self, noun: &str, namespace: &str, name: &str) -> Result<Value> {
+        let kind = noun.replace(' ', "");
+        let plural = format!("{kind}s");
+        match fetch(self.attempt, "v1", &plural, namespace, name).await {
+            Err(error) if error.code == 404 => {
+                let title = format!("{namespace}/{name}");
+                Err(Status::unclassified(format_args!(
+                    "while retrieving {noun} {:?} named in the PodCertificateRequest: {kind} \
+                     {name:?} not found",
+                    title.trim_start_matches('/')
+                )))
+            }
+            outcome => outcome,
         }
-        Err(Status::unclassified(format_args!(
-            "PodCertificateRequest names {noun} UID {uid:?}, which differs from the running {noun} \
-             ({:?})",
-            object.uid()
-        )))
     }
 
     /// Whether the pod mounts a certificate from the request's signer. RBAC can grant further
-    /// signers, each as if it were a resource.
+    /// signers, each as if it were a resource. Before 1.37, that is left to the signer to check.
     async fn may_ask_signer(&self, spec: PodCertificateRequestSpec<'_>, pod: Pod<'_>) -> bool {
+        if !self.attempt.call.release().is_at_least(Minor::V1_37) {
+            return true;
+        }
         let signer = spec.signer_name().get();
         let is_mounted = references::projections(pod.spec())
             .any(|source| source.pod_certificate().signer_name().opt() == Some(signer));

@@ -4,6 +4,7 @@
 use skeg_kinds::core::pod::references::projections;
 use skeg_object::{Access, Value};
 use skeg_registry::Attempt;
+use skeg_release::Feature;
 use skeg_schema::View;
 use skeg_schema::api::authentication::v1::TokenRequest;
 use skeg_schema::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod, Volume};
@@ -36,6 +37,12 @@ impl Kubelet<'_> {
             "node requested token bound to a pod scheduled on a different node",
         )?;
 
+        if !call
+            .release()
+            .is_enabled(Feature::ServiceAccountNodeAudienceRestriction)
+        {
+            return Ok(());
+        }
         self.require(
             spec.audiences().len() <= 1,
             "node may only request 0 or 1 audiences",

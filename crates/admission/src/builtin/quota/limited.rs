@@ -2,7 +2,7 @@
 //! as a priority class that is kept for the system.
 
 use serde::Deserialize;
-use skeg_object::{Refusal, Value, value};
+use skeg_object::{Refusal, Status, Value, value};
 use skeg_pki::config_file::{self, ConfigError, ensure};
 use skeg_registry::Attempt;
 use skeg_schema::api::core::v1::{ResourceQuota, ResourceQuotaSpec};
@@ -72,7 +72,6 @@ impl LimitedResource {
         meter: &Meter<'_>,
         quotas: &[ResourceQuota<'_>],
     ) -> Result<()> {
-        let refuse = |why: String| Err(attempt.forbidden(why).refused_by(Refusal::Quota));
         let added = meter.added(object, attempt.old);
         if added.is_empty() {
             return Ok(());
@@ -89,8 +88,8 @@ impl LimitedResource {
             .filter(|name| meter.measures(name) && is_limited(name) && !is_covered(name))
             .collect();
         if !uncovered.is_empty() {
-            let names = uncovered.join(",");
-            return refuse(format!("insufficient quota to consume: {names}"));
+            let why = format!("insufficient quota to consume: {}", uncovered.join(","));
+            return Err(attempt.forbidden(why).refused_by(Refusal::Quota));
         }
 
         let matches = |term: &Value| {
@@ -115,9 +114,9 @@ impl LimitedResource {
             return Ok(());
         }
         let scopes = uncovered.join(" ");
-        refuse(format!(
-            "insufficient quota to match these scopes: [{scopes}]"
-        ))
+        // Upstream gives this refusal no status of its own, so it is a 500.
+        let why = format!("insufficient quota to match these scopes: [{scopes}]");
+        Err(Status::unclassified(why).refused_by(Refusal::Quota))
     }
 }
 
