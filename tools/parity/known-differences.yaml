@@ -27,6 +27,20 @@
     "objects/v1 PersistentVolumeClaim health: apply again":
     - resourceVersion changed
 
+- why: Skeg cuts a long value short in an error, so that the error stays small.
+  when: 1.37+
+  cases:
+    "validation/v1 Binding minimal: create target.name long":
+    - error.message
+    "validation/v1 Binding rich: create target.name long":
+    - error.message
+
+- why: An empty list is an absent one to Skeg, as it is to upstream in protobuf, so it keeps a pod's claim statuses.
+  when: 1.37+
+  cases:
+    "protocol/pod status: 4 MERGE pods/a/status?dryRun=All":
+    - body.status.resourceClaimStatuses
+
 - why: Upstream's count of node ports overflows, and it blames another field.
   cases:
     "validation/v1 Service rich: create spec.ports[0].nodePort huge":

@@ -72,8 +72,8 @@ pub struct FieldManager<'a> {
 impl FieldManager<'_> {
     /// Records a create (`live` is `None`), an update or a patch in the managed fields of `new`,
     /// which must already be decoded and defaulted. This never fails a write: as upstream does, it
-    /// leaves an object that cannot be tracked without managed fields.
-    pub fn update(&self, live: Option<&Value>, new: &mut Value) {
+    /// leaves an object that cannot be tracked without managed fields, and then returns false.
+    pub fn update(&self, live: Option<&Value>, new: &mut Value) -> bool {
         let supplied = entry::take(new).filter(|_| self.subresource.is_empty());
         let entries = match supplied {
             Some(supplied) if entry::is_reset(&supplied) => Some(Vec::new()),
@@ -85,7 +85,7 @@ impl FieldManager<'_> {
             .unwrap_or_default();
         // An object whose managed fields were cleared stays untracked until the next apply.
         if entries.is_empty() && live.is_some_and(|live| !live.uid().is_empty()) {
-            return;
+            return true;
         }
         let recorded = match live {
             Some(live) => self.record_update(live, new, &mut entries),
@@ -95,6 +95,7 @@ impl FieldManager<'_> {
             cap_updaters(&mut entries);
             entry::write(new, entries);
         }
+        recorded.is_ok()
     }
 
     fn shape(&self) -> Shape<'_> {

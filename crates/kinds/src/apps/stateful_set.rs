@@ -47,7 +47,7 @@ impl Strategy for StatefulSets {
         let spec = set.spec();
         match old {
             Some(old) if write.is_status() => return validate_status(set, old, errors),
-            Some(old) => validate_update(spec, old.spec(), write.release, errors),
+            Some(_) => {}
             None => {
                 errors.optional_format(spec.service_name(), names::dns_label);
                 for claim in spec.volume_claim_templates().iter() {
@@ -65,6 +65,9 @@ impl Strategy for StatefulSets {
             });
         }
         validate_spec(spec, write.release, errors);
+        if let Some(old) = old {
+            validate_update(spec, old.spec(), write.release, errors);
+        }
     }
 
     fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<Warning>) {

@@ -126,7 +126,6 @@ fn validate_spec(
     errors: &mut Errors,
 ) {
     let min = spec.min_replicas();
-    let max = spec.max_replicas();
     let was_zero = old.is_some_and(|old| old.min_replicas().opt() == Some(0));
     let least = if was_zero || release.is_enabled(Feature::HPAScaleToZero) {
         0
@@ -138,23 +137,7 @@ fn validate_spec(
         least,
         &format!("must be greater than or equal to {least}"),
     );
-    if !release.is_at_least(Minor::V1_36) {
-        errors.at_least(max, 1, "must be greater than 0");
-    } else if max.get() == 0 {
-        let why = if release.is_at_least(Minor::V1_37) {
-            ""
-        } else {
-            "must be set and greater than 0"
-        };
-        errors.push(max.required(why));
-    } else {
-        errors.at_least(max, 1, "must be greater than or equal to 1");
-    }
-    errors.at_least(
-        max,
-        min.get(),
-        "must be greater than or equal to `minReplicas`",
-    );
+    validate_max_replicas(spec, release, errors);
 
     let target = spec.scale_target_ref();
     let old_target = old.map(|old| old.scale_target_ref());
@@ -189,6 +172,36 @@ fn validate_spec(
         .filter(|rules| rules.is_set())
     {
         validate_rules(rules, errors);
+    }
+}
+
+fn validate_max_replicas(
+    spec: HorizontalPodAutoscalerSpec<'_>,
+    release: Release,
+    errors: &mut Errors,
+) {
+    let max = spec.max_replicas();
+    let compare_with_min = |errors: &mut Errors| {
+        errors.at_least(
+            max,
+            spec.min_replicas().get(),
+            "must be greater than or equal to `minReplicas`",
+        );
+    };
+    let is_declarative = release.is_at_least(Minor::V1_37);
+    if is_declarative {
+        compare_with_min(errors);
+    }
+    match max.get() {
+        _ if !release.is_at_least(Minor::V1_36) => {
+            errors.at_least(max, 1, "must be greater than 0")
+        }
+        0 if is_declarative => errors.push(max.required("")),
+        0 => errors.push(max.required("must be set and greater than 0")),
+        _ => errors.at_least(max, 1, "must be greater than or equal to 1"),
+    }
+    if !is_declarative {
+        compare_with_min(errors);
     }
 }
 

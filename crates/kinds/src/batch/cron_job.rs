@@ -62,13 +62,7 @@ impl Strategy for CronJobs {
 
         let job = spec.job_template().spec();
         job::spec::validate(job, write, errors);
-        if let Some(old) = old {
-            job::scheduling::validate_presence(
-                job.scheduling(),
-                old.job_template().spec().scheduling(),
-                errors,
-            );
-        }
+        job::scheduling::validate(job, old.map(|old| old.job_template().spec()), errors);
         errors.invalid_if(
             job.selector().is_set(),
             job.selector(),

@@ -98,6 +98,7 @@ impl Strategy for Jobs {
             None => {}
         }
         spec::validate(job.spec(), write, errors);
+        scheduling::validate(job.spec(), write.old.map(|old| Job::of(old).spec()), errors);
         validate_selector(job.spec(), errors);
         // Since 1.37, only a new Job must have the selector and labels that would be generated.
         if write.old.is_none() || !write.release.is_at_least(Minor::V1_37) {
@@ -311,7 +312,7 @@ fn validate_update(spec: JobSpec<'_>, old: &Value, release: Release, errors: &mu
     );
     errors.immutable(spec.managed_by(), before.managed_by());
     errors.immutable(spec.success_policy(), before.success_policy());
-    scheduling::validate_update(spec.scheduling(), before.scheduling(), errors);
+    scheduling::validate_same_variant(spec.scheduling(), before.scheduling(), errors);
     validate_template_update(spec.template(), old, release, errors);
 }
 

@@ -300,9 +300,7 @@ fn validate_declared_features(features: List<'_, Text<'_>>, errors: &mut Errors)
     let mut previous = None;
     for feature in features {
         let name = feature.get();
-        if let Err(why) = feature_name(name) {
-            errors.push(feature.invalid(format!("invalid feature name {name:?}: {why}")));
-        }
+
         if previous == Some(name) {
             errors.push(feature.duplicate());
         }
@@ -311,6 +309,9 @@ fn validate_declared_features(features: List<'_, Text<'_>>, errors: &mut Errors)
             feature,
             "list must be sorted alphabetically",
         );
+        if let Err(why) = feature_name(name) {
+            errors.push(feature.invalid(format!("invalid feature name {name:?}: {why}")));
+        }
         previous = Some(name);
     }
 }

@@ -29,7 +29,7 @@ mod warnings;
 mod windows;
 
 use skeg_object::{Errors, Path, Str, Time, Value, Warning, value};
-use skeg_release::Release;
+use skeg_release::{Minor, Release};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{
     Container, Pod, PodMut, PodSpec, PodTemplateSpec, PodTemplateSpecMut,
@@ -69,6 +69,9 @@ pub fn is_sidecar(container: Container<'_>) -> bool {
 }
 
 pub(crate) fn default_template(mut template: PodTemplateSpecMut<'_>, release: Release) {
+    if !release.is_at_least(Minor::V1_37) {
+        drop_init_container_annotations(template.raw());
+    }
     defaults::default_spec(template.spec(), release);
 }
 
@@ -76,12 +79,34 @@ pub(crate) fn default_template(mut template: PodTemplateSpecMut<'_>, release: Re
 /// template, in both the new and the old object.
 pub(crate) fn prepare_template(object: &mut Value, write: &Write<'_>, keys: &[&str]) {
     let old = write.old.and_then(|old| old.at(keys)?.get("spec"));
-    if let Some(spec) = keys
+    let Some(template) = keys
         .iter()
-        .chain(&["spec"])
         .try_fold(object, |value, key| value.get_mut(key))
-    {
+    else {
+        return;
+    };
+    drop_init_container_annotations(template);
+    if let Some(spec) = template.get_mut("spec") {
         gated::drop_from_spec(spec, old, write.release);
+    }
+}
+
+/// Removes the annotations that held init containers before there was a field for them, from a pod
+/// or a template. Before 1.37 that happens on decoding, so that no field manager owns them.
+fn drop_init_container_annotations(pod: &mut Value) {
+    let annotations = pod
+        .get_mut("metadata")
+        .and_then(|metadata| metadata.get_mut("annotations"));
+    let Some(annotations) = annotations else {
+        return;
+    };
+    for key in [
+        "pod.alpha.kubernetes.io/init-containers",
+        "pod.alpha.kubernetes.io/init-container-statuses",
+        "pod.beta.kubernetes.io/init-containers",
+        "pod.beta.kubernetes.io/init-container-statuses",
+    ] {
+        annotations.remove(key);
     }
 }
 
@@ -126,11 +151,15 @@ impl Strategy for Pods {
     }
 
     fn default(&self, object: &mut Value, release: Release) {
+        if !release.is_at_least(Minor::V1_37) {
+            drop_init_container_annotations(object);
+        }
         defaults::default_pod(PodMut::of(object), release);
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
         let release = write.release;
+        drop_init_container_annotations(object);
         let Some(old) = write.old else {
             gated::drop_from_spec(object.entry("spec"), None, release);
             return prepare_new(object, release);
@@ -204,12 +233,6 @@ impl Strategy for Pods {
                 "spec",
                 "metadata.deletionTimestamp",
                 "metadata.ownerReferences",
-            ])),
-            "resize" => Some(Ownable::Only(&[
-                "spec.containers.*.resources",
-                "spec.containers.*.resizePolicy",
-                "spec.initContainers.*.resources",
-                "spec.initContainers.*.resizePolicy",
             ])),
             "ephemeralcontainers" => Some(Ownable::Only(&["spec.ephemeralContainers"])),
             _ => None,

@@ -4,6 +4,7 @@
 use skeg_kinds::Ownable;
 use skeg_object::{Status, Time, Value};
 use skeg_patch::{ApplyError, FieldManager, Tracked};
+use skeg_release::Minor;
 
 use super::versions::ResourceVersions;
 use crate::{Call, PatchType, Result, WriteOptions};
@@ -53,7 +54,15 @@ impl Call<'_> {
             .has_conversion_webhook()
             .then(|| object.clone());
         loop {
-            self.field_manager(&manager, &versions)?.update(old, object);
+            let is_recorded = self.field_manager(&manager, &versions)?.update(old, object);
+            // Since 1.37, a write that cannot be tracked leaves the managed fields as they were.
+            let stored = old.and_then(|old| old["metadata"].get("managedFields"));
+            if !is_recorded
+                && self.release().is_at_least(Minor::V1_37)
+                && let Some(stored) = stored
+            {
+                object.entry("metadata").set("managedFields", stored);
+            }
             match &untracked {
                 Some(untracked) if versions.catch_up().await => object.clone_from(untracked),
                 _ => return Ok(()),

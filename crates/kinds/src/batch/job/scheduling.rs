@@ -7,11 +7,39 @@ use skeg_schema::api::batch::v1::{JobSchedulingConfiguration, JobSpec};
 use crate::check::Check;
 use crate::{table, wording};
 
-pub(super) fn validate(spec: JobSpec<'_>, errors: &mut Errors) {
-    let Some(scheduling) = spec.scheduling().present() else {
+/// Validates the `scheduling` of a Job or of a CronJob's template. In an update no part of it may come
+/// or go, and only the policy may change.
+pub(crate) fn validate<'a>(spec: JobSpec<'a>, old: Option<JobSpec<'a>>, errors: &mut Errors) {
+    let scheduling = spec.scheduling();
+    if let Some(old) = old {
+        validate_neither_set_nor_cleared(scheduling, old.scheduling(), errors);
+    }
+    if !scheduling.is_set() {
         return;
-    };
+    }
+    let old = old.and_then(|old| old.scheduling().present());
     let policy = scheduling.scheduling_policy();
+    let disruption = scheduling.disruption_mode();
+    errors.malformed_if(
+        disruption.all().is_set() && !policy.gang().is_set(),
+        disruption,
+        "the disruptionMode `all` is not supported with the Basic scheduling policy",
+    );
+    validate_policy(spec, errors);
+    let Some(old) = old else {
+        return validate_fixed_parts(scheduling, errors);
+    };
+    validate_neither_set_nor_cleared(policy, old.scheduling_policy(), errors);
+    errors.immutable(
+        scheduling.scheduling_constraints(),
+        old.scheduling_constraints(),
+    );
+    errors.immutable(disruption, old.disruption_mode());
+    errors.immutable(scheduling.resource_claims(), old.resource_claims());
+}
+
+fn validate_policy(spec: JobSpec<'_>, errors: &mut Errors) {
+    let policy = spec.scheduling().scheduling_policy();
     validate_union(policy, ["basic", "gang"], errors);
     let count = policy.gang().min_count();
     let parallelism = spec.parallelism().opt().unwrap_or(1);
@@ -21,15 +49,10 @@ pub(super) fn validate(spec: JobSpec<'_>, errors: &mut Errors) {
             "must not be greater than parallelism ({parallelism})"
         )));
     }
+}
 
-    let disruption = scheduling.disruption_mode();
-    validate_union(disruption, ["single", "all"], errors);
-    errors.malformed_if(
-        disruption.all().is_set() && !policy.gang().is_set(),
-        disruption,
-        "the disruptionMode `all` is not supported with the Basic scheduling policy",
-    );
-
+fn validate_fixed_parts(scheduling: JobSchedulingConfiguration<'_>, errors: &mut Errors) {
+    validate_union(scheduling.disruption_mode(), ["single", "all"], errors);
     let topology = scheduling.scheduling_constraints().topology();
     errors.max_items(topology, 1);
     for constraint in topology {
@@ -72,13 +95,12 @@ fn validate_union<'a>(union: impl View<'a>, members: [&str; 2], errors: &mut Err
     }
 }
 
-/// Only a gang's `minCount` may change.
-pub(super) fn validate_update<'a>(
+/// A Job may not change between the basic and the gang policy, though a CronJob's template may.
+pub(super) fn validate_same_variant<'a>(
     scheduling: JobSchedulingConfiguration<'a>,
     old: JobSchedulingConfiguration<'a>,
     errors: &mut Errors,
 ) {
-    validate_presence(scheduling, old, errors);
     let policy = scheduling.scheduling_policy();
     let before = old.scheduling_policy();
     errors.immutable_if(
@@ -87,30 +109,6 @@ pub(super) fn validate_update<'a>(
         "the basic/gang policy variant is immutable after creation; only \
          schedulingPolicy.gang.minCount may be updated",
     );
-}
-
-/// The update rules that hold in a CronJob's template too: no part may come or go, and only the
-/// policy may change.
-pub(crate) fn validate_presence<'a>(
-    scheduling: JobSchedulingConfiguration<'a>,
-    old: JobSchedulingConfiguration<'a>,
-    errors: &mut Errors,
-) {
-    validate_neither_set_nor_cleared(scheduling, old, errors);
-    if !scheduling.is_set() || !old.is_set() {
-        return;
-    }
-    validate_neither_set_nor_cleared(
-        scheduling.scheduling_policy(),
-        old.scheduling_policy(),
-        errors,
-    );
-    errors.immutable(
-        scheduling.scheduling_constraints(),
-        old.scheduling_constraints(),
-    );
-    errors.immutable(scheduling.disruption_mode(), old.disruption_mode());
-    errors.immutable(scheduling.resource_claims(), old.resource_claims());
 }
 
 fn validate_neither_set_nor_cleared<'a, V: View<'a>>(field: V, old: V, errors: &mut Errors) {

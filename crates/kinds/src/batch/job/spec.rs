@@ -47,7 +47,6 @@ pub(crate) fn validate(spec: JobSpec<'_>, write: &Write<'_>, errors: &mut Errors
     }
     validate_indexing(spec, errors);
     validate_success_policy(spec, errors);
-    super::scheduling::validate(spec, errors);
 
     let failures = spec.pod_failure_policy();
     errors.max_items(failures.rules(), MAX_RULES);

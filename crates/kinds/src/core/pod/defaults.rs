@@ -110,13 +110,13 @@ pub(super) fn default_spec(mut spec: PodSpecMut<'_>, release: Release) {
         default_volume(volume, release);
     }
     for container in spec.init_containers().iter() {
-        default_container(container);
+        default_container(container, release);
     }
     for container in spec.containers().iter() {
-        default_container(container);
+        default_container(container, release);
     }
     for mut container in spec.ephemeral_containers().iter() {
-        default_container(ContainerMut::of(container.raw()));
+        default_container(ContainerMut::of(container.raw()), release);
     }
     round(spec.overhead());
     if let Some(resources) = spec.resources().existing() {
@@ -129,7 +129,7 @@ fn round_requirements(mut resources: ResourceRequirementsMut<'_>) {
     round(resources.requests());
 }
 
-fn default_container(mut container: ContainerMut<'_>) {
+fn default_container(mut container: ContainerMut<'_>, release: Release) {
     if !container.view().image_pull_policy().is_set() {
         let policy = pull_policy_for(container.view().image().get());
         container.image_pull_policy().set(policy);
@@ -142,22 +142,26 @@ fn default_container(mut container: ContainerMut<'_>) {
         port.protocol().set_if_unset("TCP");
     }
     for mut variable in container.env().iter() {
-        if let Some(mut source) = variable.value_from().existing()
-            && let Some(mut field) = source.field_ref().existing()
-        {
+        let Some(mut source) = variable.value_from().existing() else {
+            continue;
+        };
+        if let Some(mut field) = source.field_ref().existing() {
             field.api_version().set_if_unset("v1");
+        }
+        if let Some(mut file) = source.file_key_ref().existing() {
+            file.optional().set_if_unset(false);
         }
     }
     round_requirements(container.resources());
-    default_probe(container.liveness_probe().existing());
-    default_probe(container.readiness_probe().existing());
-    default_probe(container.startup_probe().existing());
+    default_probe(container.liveness_probe().existing(), release);
+    default_probe(container.readiness_probe().existing(), release);
+    default_probe(container.startup_probe().existing(), release);
     if let Some(mut lifecycle) = container.lifecycle().existing() {
         if let Some(mut hook) = lifecycle.post_start().existing() {
-            default_http_get(hook.http_get().existing());
+            default_http_get(hook.http_get().existing(), release);
         }
         if let Some(mut hook) = lifecycle.pre_stop().existing() {
-            default_http_get(hook.http_get().existing());
+            default_http_get(hook.http_get().existing(), release);
         }
     }
 }
@@ -204,22 +208,25 @@ fn is_latest(image: &str) -> bool {
     well_formed && tag.map_or(digest.is_none(), |tag| tag == "latest")
 }
 
-fn default_probe(probe: Option<ProbeMut<'_>>) {
+fn default_probe(probe: Option<ProbeMut<'_>>, release: Release) {
     let Some(mut probe) = probe else { return };
     probe.timeout_seconds().set_if_unset(1);
     probe.period_seconds().set_if_unset(10);
     probe.success_threshold().set_if_unset(1);
     probe.failure_threshold().set_if_unset(3);
-    default_http_get(probe.http_get().existing());
+    default_http_get(probe.http_get().existing(), release);
     if let Some(mut grpc) = probe.grpc().existing() {
         grpc.service().set_if_unset("");
     }
 }
 
-fn default_http_get(request: Option<HTTPGetActionMut<'_>>) {
+fn default_http_get(request: Option<HTTPGetActionMut<'_>>, release: Release) {
     let Some(mut request) = request else { return };
     request.path().set_if_unset("/");
     request.scheme().set_if_unset("HTTP");
+    if release.is_enabled(Feature::H2CContainerProbe) {
+        request.protocol().set_if_unset("HTTP1");
+    }
 }
 
 fn default_volume(mut volume: VolumeMut<'_>, release: Release) {
