@@ -1,7 +1,7 @@
 //! The wording of errors about names and labels, where it differs between releases. Clients match on
 //! these messages, and every kind can produce them.
 
-use skeg_object::{Errors, names};
+use skeg_object::{Errors, Problem, names};
 use skeg_release::{Minor, Release};
 
 const OVER_63_BYTES: &str = "must be no more than 63 bytes";
@@ -39,9 +39,17 @@ pub(crate) fn long_name(text: &str) -> Result<(), &'static str> {
     names::dns_subdomain(text)
 }
 
-/// Gives the errors about label keys and values the words of `release`.
+/// Gives the errors about label keys, label values and the names of CSI drivers the words of `release`.
 pub(crate) fn adapt(errors: &mut Errors, release: Release) {
     let [(in_characters, in_bytes), about_keys @ ..] = CHANGED_IN_1_35;
+    if release.is_at_least(Minor::V1_35) {
+        // A driver that is missing is only reported as required, and not as malformed too.
+        errors.dedup_by(|next, first| {
+            first.problem == Problem::Required
+                && first.path == next.path
+                && first.field().ends_with("csi.driver")
+        });
+    }
     for error in errors {
         if !release.is_at_least(Minor::V1_35) {
             replace_start(&mut error.detail, in_bytes, in_characters);

@@ -70,8 +70,10 @@ impl Strategy for Nodes {
         for field in DYNAMIC_KUBELET_CONFIG {
             gates::drop_unless_stored(&[field], object, write.old);
         }
-        for gate in [NODE_DECLARED_FEATURES, RESIZE_PREEMPTION] {
-            gate.drop_disabled_fields(object, write.old, write.release);
+        RESIZE_PREEMPTION.drop_disabled_fields(object, write.old, write.release);
+        // 1.35 lets a write to the status declare features although the gate is off.
+        if !write.is_status() || write.release.is_at_least(Minor::V1_36) {
+            NODE_DECLARED_FEATURES.drop_disabled_fields(object, write.old, write.release);
         }
     }
 
