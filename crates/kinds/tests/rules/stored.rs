@@ -47,7 +47,7 @@ fn a_pod_keeps_the_gated_fields_that_are_stored() {
             "{os: {name: linux}, containers: [{name: app, image: app, lifecycle: {stopSignal: \
              SIGINT}}]}",
             "{containers: [{name: app, image: app, env: [{name: A, valueFrom: {fileKeyRef: {key: \
-             a, path: a, volumeName: a}}}]}]}",
+             a, path: a, volumeName: a}}}]}], volumes: [{name: a}]}",
         ]);
     }
 }
