@@ -24,7 +24,7 @@ const MANAGED: &str = "kube-aggregator.kubernetes.io/automanaged";
 const BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
 
 /// Upstream's `groupPriorityMinimum` for each built-in group.
-const GROUP_PRIORITIES: [(&str, i64); 21] = [
+const GROUP_PRIORITIES: [(&str, i64); 24] = [
     ("", 18000),
     (GROUP, 18000),
     ("apps", 17800),
@@ -46,6 +46,29 @@ const GROUP_PRIORITIES: [(&str, i64); 21] = [
     ("discovery.k8s.io", 16200),
     ("resource.k8s.io", 16200),
     ("flowcontrol.apiserver.k8s.io", 16100),
+    ("internal.apiserver.k8s.io", 16000),
+    ("storagemigration.k8s.io", 15800),
+    ("lifecycle.k8s.io", 15700),
+];
+
+/// Upstream's `versionPriority` for each built-in version that does not have the usual one: 15 if
+/// it is stable, and otherwise 9.
+const VERSION_PRIORITIES: [(&str, &str, i64); 15] = [
+    ("", "v1", 1),
+    ("admissionregistration.k8s.io", "v1beta1", 12),
+    ("autoscaling", "v2", 30),
+    ("certificates.k8s.io", "v1alpha1", 1),
+    ("coordination.k8s.io", "v1alpha2", 12),
+    ("coordination.k8s.io", "v1beta1", 13),
+    ("flowcontrol.apiserver.k8s.io", "v1", 21),
+    ("lifecycle.k8s.io", "v1alpha1", 1),
+    ("resource.k8s.io", "v1", 21),
+    ("resource.k8s.io", "v1alpha3", 1),
+    ("resource.k8s.io", "v1beta2", 15),
+    ("scheduling.k8s.io", "v1alpha1", 1),
+    ("scheduling.k8s.io", "v1alpha2", 2),
+    ("scheduling.k8s.io", "v1alpha3", 3),
+    ("storage.k8s.io", "v1alpha1", 1),
 ];
 
 /// Returns the `groupPriorityMinimum` and `versionPriority` of a local group version. Groups of
@@ -54,11 +77,13 @@ pub fn priorities(group: &str, version: &str) -> (i64, i64) {
     let Some(&(_, priority)) = GROUP_PRIORITIES.iter().find(|(known, _)| *known == group) else {
         return (1000, 100);
     };
-    match (group, version) {
-        ("", _) => (priority, 1),
-        ("autoscaling", "v2") => (priority, 30),
-        ("flowcontrol.apiserver.k8s.io" | "resource.k8s.io", _) => (priority, 21),
-        _ => (priority, 15),
+    let unusual = VERSION_PRIORITIES
+        .iter()
+        .find(|row| (row.0, row.1) == (group, version));
+    match unusual {
+        Some(&(.., of_version)) => (priority, of_version),
+        None if version == "v1" => (priority, 15),
+        None => (priority, 9),
     }
 }
 

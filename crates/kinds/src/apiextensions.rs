@@ -5,10 +5,11 @@
 mod approval;
 mod conversion;
 mod rules;
+mod schema_warnings;
 mod versions;
 
 use skeg_object::{Errors, Time, Value, Warning, names};
-use skeg_release::Release;
+use skeg_release::{Feature, Minor, Release};
 use skeg_schema::api::apiextensions::v1::{
     CustomResourceDefinition, CustomResourceDefinitionMut, CustomResourceDefinitionNames,
 };
@@ -17,10 +18,20 @@ use skeg_schema::{Text, View};
 pub use self::approval::Approval;
 use crate::check::Check;
 use crate::conditions::{self, Condition};
+use crate::gates::Gate;
+use crate::table::{self, Column, Releases, Row};
 use crate::{Ownable, Strategy, Traits, Write};
 
 /// The finalizer that keeps a deleted CRD until all of its custom resources are gone.
 pub const CLEANUP_FINALIZER: &str = "customresourcecleanup.apiextensions.k8s.io";
+
+const CRD_OBSERVED_GENERATION_TRACKING: Gate = Gate(
+    Feature::CRDObservedGenerationTracking,
+    &[
+        "status.observedGeneration",
+        "status.conditions.*.observedGeneration",
+    ],
+);
 
 pub(crate) struct CustomResourceDefinitions;
 
@@ -69,6 +80,7 @@ impl Strategy for CustomResourceDefinitions {
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
+        CRD_OBSERVED_GENERATION_TRACKING.drop_disabled_fields(object, write.old, write.release);
         if !write.is_status() {
             record_storage_version(object);
         }
@@ -142,14 +154,65 @@ impl Strategy for CustomResourceDefinitions {
         if write.is_status() {
             return;
         }
-        let old_formats = write.old.map(versions::unknown_formats).unwrap_or_default();
-        for format in versions::unknown_formats(object).difference(&old_formats) {
-            warnings.push(format!("unrecognized format {format:?}").into());
+        let release = write.release;
+        let old = write.old.map(|old| schema_warnings::of(old, release));
+        let old = old.unwrap_or_default();
+        for warning in schema_warnings::of(object, release).difference(&old) {
+            warnings.push(warning.clone().into());
         }
     }
 
-    fn ownable(&self, subresource: &str) -> Option<Ownable> {
-        (subresource == "status").then_some(Ownable::AllBut(&["metadata", "spec"]))
+    fn columns(&self) -> Vec<Column> {
+        let new = |column: Column| column.only(Releases::Since(Minor::V1_37));
+        vec![
+            Column::NAME,
+            new(Column::text(
+                "Scope",
+                "Whether its objects live in namespaces.",
+            )),
+            new(Column::text("Versions", "The versions that are served.")),
+            Column::text("Created At", "When the object was made.").of_type("date"),
+            new(Column::text("Group", "The API group.").wide()),
+            new(Column::text("Kind", "The kind of its objects.").wide()),
+            new(Column::text("ShortNames", "The resource's short names.").wide()),
+            new(Column::text("Established", "Whether it is served.")
+                .of_type("boolean")
+                .wide()),
+        ]
+    }
+
+    fn row(&self, object: &Value, _now: Time) -> Row {
+        let spec = CustomResourceDefinition::of(object).spec();
+        let served = spec
+            .versions()
+            .iter()
+            .filter(|version| version.served().get());
+        let mut versions: Vec<_> = served
+            .map(|version| {
+                let mark = if version.storage().get() {
+                    "(storage)"
+                } else {
+                    ""
+                };
+                format!("{}{mark}", version.name().get())
+            })
+            .collect();
+        versions.sort();
+        table::row![
+            object.name(),
+            spec.scope().get(),
+            versions.join(","),
+            &object["metadata"]["creationTimestamp"],
+            spec.group().get(),
+            spec.names().kind().get(),
+            table::join(spec.names().short_names().strs(), ","),
+            conditions::holds(object, "Established"),
+        ]
+    }
+
+    fn ownable_in(&self, subresource: &str, release: Release) -> Option<Ownable> {
+        let leaves_metadata = subresource == "status" && !release.is_at_least(Minor::V1_36);
+        leaves_metadata.then_some(Ownable::AllBut(&["metadata", "spec"]))
     }
 
     fn begin_termination(&self, object: &mut Value) -> bool {

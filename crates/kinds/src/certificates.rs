@@ -1,10 +1,15 @@
-//! The strategy of CertificateSigningRequests (CSRs), in the `certificates.k8s.io` group.
+//! The `certificates.k8s.io` group. This file holds the strategy of CertificateSigningRequests
+//! (CSRs).
 //!
 //! The spec never changes after a create. Approvers write to the `approval` subresource, and
 //! signers to `status`.
 
+mod issuance;
+mod keys;
 mod pem;
+mod pod_request;
 mod status;
+mod trust_bundle;
 
 use skeg_object::{Errors, Str, Time, Value, names};
 use skeg_schema::api::certificates::v1::{
@@ -15,7 +20,7 @@ use skeg_schema::{Text, View};
 use crate::check::Check;
 use crate::strategy::restore;
 use crate::table::{self, Column, Row};
-use crate::{Ownable, Strategy, Traits, Write, conditions};
+use crate::{Ownable, Plain, Strategy, Traits, Write, conditions};
 
 const USAGES: [&str; 23] = [
     "any",
@@ -43,7 +48,17 @@ const USAGES: [&str; 23] = [
     "timestamping",
 ];
 
-pub(crate) struct CertificateSigningRequests;
+/// Returns the strategy of one of the group's kinds.
+pub(crate) fn strategy(kind: &str) -> &'static dyn Strategy {
+    match kind {
+        "CertificateSigningRequest" => &CertificateSigningRequests,
+        "ClusterTrustBundle" => &trust_bundle::ClusterTrustBundles,
+        "PodCertificateRequest" => &pod_request::PodCertificateRequests,
+        _ => &Plain,
+    }
+}
+
+struct CertificateSigningRequests;
 
 impl Strategy for CertificateSigningRequests {
     fn traits(&self) -> Traits {
@@ -153,6 +168,11 @@ fn validate_spec(spec: CertificateSigningRequestSpec<'_>, errors: &mut Errors) {
     }
     errors.unique(spec.usages());
     validate_signer(spec.signer_name(), errors);
+    errors.invalid_if(
+        spec.signer_name() == "kubernetes.io/legacy-unknown",
+        spec.signer_name(),
+        "the legacy signerName is not allowed via this API version",
+    );
     let lifetime = spec.expiration_seconds();
     errors.invalid_if(
         lifetime.is_set() && lifetime.get() < 600,
@@ -173,11 +193,6 @@ pub(crate) fn validate_signer(signer: Text<'_>, errors: &mut Errors) {
     else {
         return errors.push(signer.invalid(form));
     };
-    errors.invalid_if(
-        signer == "kubernetes.io/legacy-unknown",
-        signer,
-        "the legacy signerName is not allowed via this API version",
-    );
     if domain.len() > 253 {
         errors.push(signer.too_long(253));
     }

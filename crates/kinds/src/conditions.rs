@@ -1,9 +1,12 @@
 //! Reads, sets and validates `status.conditions`. The functions take an object of any kind, since
 //! every kind's conditions have the same `type` and `status` fields.
 
+use std::collections::HashSet;
+
 use skeg_object::{Errors, Time, Value, names, value};
-use skeg_schema::List;
+use skeg_release::{Minor, Release};
 use skeg_schema::api::meta::v1 as meta;
+use skeg_schema::{List, View};
 
 use crate::check::Check;
 
@@ -64,11 +67,29 @@ impl Condition<'_> {
 }
 
 /// Validates a list of `metav1.Condition`, the standard type that the newer kinds use.
-pub(crate) fn validate(conditions: List<'_, meta::Condition<'_>>, errors: &mut Errors) {
-    errors.unique(conditions.iter().map(meta::Condition::r#type));
+pub(crate) fn validate(
+    conditions: List<'_, meta::Condition<'_>>,
+    release: Release,
+    errors: &mut Errors,
+) {
+    let reports_required = release.is_at_least(Minor::V1_37);
+    let mut types = HashSet::new();
     for condition in conditions {
-        errors.format(condition.r#type(), names::qualified_name);
-        errors.one_of(condition.status(), STATUSES);
+        let kind = condition.r#type();
+        if !types.insert(kind.get()) {
+            let path = if reports_required {
+                condition.path()
+            } else {
+                kind.path()
+            };
+            errors.push(kind.duplicate().at(path));
+        }
+        if !reports_required || errors.required_because(kind, "is required") {
+            errors.format(kind, names::qualified_name);
+        }
+        if !reports_required || errors.required(condition.status()) {
+            errors.one_of(condition.status(), STATUSES);
+        }
         errors.non_negative(condition.observed_generation());
         errors.required(condition.last_transition_time());
         errors.required_format(condition.reason(), reason);

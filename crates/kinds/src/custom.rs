@@ -13,19 +13,19 @@ use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use skeg_object::{Errors, Path, Problem, Str, Time, Value, Warning};
-use skeg_release::Release;
+use skeg_release::{Minor, Release};
 use skeg_schema::api::apiextensions::v1::{
     CustomResourceColumnDefinition, CustomResourceDefinition,
 };
 use skeg_schema::api::meta::v1::ObjectMeta;
-use skeg_schema::{Schema, Text, View};
+use skeg_schema::{NumberFormats, Schema, Text, View};
 
 use self::enforce::Enforcement;
 use self::rules::RuleTree;
 use crate::jsonpath::JsonPath;
 use crate::strategy::{content, restore};
 use crate::table::{self, Column, Row};
-use crate::{ScalePaths, Strategy, Traits, Write, metadata};
+use crate::{Ownable, ScalePaths, Strategy, Traits, Write, metadata};
 
 /// The strategy of one version of a custom resource.
 pub struct CustomStrategy {
@@ -110,7 +110,7 @@ impl CustomStrategy {
                  correct the existing errors to complete validation";
             return errors.push(Path::default().invalid(Value::Null, why));
         }
-        let outcome = Enforcement::of_object(rules, object, write.old);
+        let outcome = Enforcement::of_object(rules, object, write);
         errors.extend(outcome.errors);
         if !outcome.ratcheted.is_empty() {
             self.has_ratcheted.store(true, Ordering::Relaxed);
@@ -255,12 +255,18 @@ impl Strategy for CustomStrategy {
                 Value::get(object, "status")
             }
         };
+        let number_formats = if write.release.is_at_least(Minor::V1_36) {
+            NumberFormats::Checked
+        } else {
+            NumberFormats::Ignored
+        };
         if let Some(value) = part(object) {
             errors.extend(schema.validate(
                 value,
                 write.old.and_then(part),
                 &path,
                 metadata::embedded_rule(write.release),
+                number_formats,
             ));
         }
         self.validate_scale(object, write, errors);
@@ -270,7 +276,7 @@ impl Strategy for CustomStrategy {
     fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<Warning>) {
         let may_be_ratcheted = write.old.is_some() && self.has_ratcheted.load(Ordering::Relaxed);
         if may_be_ratcheted && let Some(rules) = &self.rules {
-            for error in Enforcement::of_object(rules, object, write.old).ratcheted {
+            for error in Enforcement::of_object(rules, object, write).ratcheted {
                 warnings.push(Warning::about(error.path.clone(), error.to_string()));
             }
         }
@@ -296,6 +302,11 @@ impl Strategy for CustomStrategy {
                  example.com/cleanup"
             )));
         }
+    }
+
+    fn ownable_in(&self, subresource: &str, release: Release) -> Option<Ownable> {
+        let leaves_metadata = subresource == "status" && release.is_at_least(Minor::V1_36);
+        leaves_metadata.then_some(Ownable::AllBut(&["metadata", "spec"]))
     }
 
     fn scale(&self) -> Option<ScalePaths> {

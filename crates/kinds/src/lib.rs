@@ -14,6 +14,7 @@ pub mod admissionregistration;
 pub mod amounts;
 pub mod apiextensions;
 mod apiregistration;
+mod apiserverinternal;
 mod apps;
 mod autoscaling;
 pub mod batch;
@@ -23,11 +24,13 @@ pub mod conditions;
 mod coordination;
 pub mod core;
 mod custom;
+mod declarative;
 mod deletion;
 mod discovery;
 pub mod flowcontrol;
 mod gates;
 pub mod jsonpath;
+mod lifecycle;
 mod metadata;
 pub mod net;
 mod networking;
@@ -40,8 +43,10 @@ mod reviews;
 mod rules;
 pub mod scheduling;
 mod selectors;
+mod semver;
 pub mod simulation;
 pub mod storage;
+mod storagemigration;
 mod strategy;
 mod table;
 pub mod taints;
@@ -124,16 +129,18 @@ pub fn strategy(api_version: &str, kind: &str) -> &'static dyn Strategy {
         ("autoscaling", "Scale") => &autoscaling::scale::Scales,
         ("batch", "CronJob") => &batch::cron_job::CronJobs,
         ("batch", "Job") => &batch::job::Jobs,
-        ("certificates.k8s.io", "CertificateSigningRequest") => {
-            &certificates::CertificateSigningRequests
-        }
+        ("certificates.k8s.io", kind) => certificates::strategy(kind),
         ("coordination.k8s.io", "Lease") => &coordination::Leases,
+        ("coordination.k8s.io", "LeaseCandidate") => &coordination::LeaseCandidates,
         ("discovery.k8s.io", "EndpointSlice") => &discovery::EndpointSlices,
         ("events.k8s.io", "Event") => &core::event::Events,
         ("flowcontrol.apiserver.k8s.io", "FlowSchema") => &flowcontrol::FlowSchemas,
         ("flowcontrol.apiserver.k8s.io", "PriorityLevelConfiguration") => {
             &flowcontrol::PriorityLevels
         }
+        ("internal.apiserver.k8s.io", "StorageVersion") => &apiserverinternal::StorageVersions,
+        ("lifecycle.k8s.io", "Eviction") => &lifecycle::Evictions,
+        ("lifecycle.k8s.io", "EvictionRequest") => &lifecycle::EvictionRequests,
         ("networking.k8s.io", "IPAddress") => &networking::IpAddresses,
         ("networking.k8s.io", "Ingress") => &networking::Ingresses,
         ("networking.k8s.io", "IngressClass") => &networking::IngressClasses,
@@ -148,17 +155,12 @@ pub fn strategy(api_version: &str, kind: &str) -> &'static dyn Strategy {
         }
         ("rbac.authorization.k8s.io", "Role") => &rbac::Roles { namespaced: true },
         ("rbac.authorization.k8s.io", "RoleBinding") => &rbac::RoleBindings { namespaced: true },
-        ("resource.k8s.io", "DeviceClass") => &resource::DeviceClasses,
-        ("resource.k8s.io", "ResourceClaim") => &resource::ResourceClaims,
-        ("resource.k8s.io", "ResourceClaimTemplate") => &resource::ResourceClaimTemplates,
-        ("resource.k8s.io", "ResourceSlice") => &resource::ResourceSlices,
-        ("scheduling.k8s.io", "PriorityClass") => &scheduling::PriorityClasses,
-        ("storage.k8s.io", "CSIDriver") => &storage::CsiDrivers,
-        ("storage.k8s.io", "CSINode") => &storage::CsiNodes,
-        ("storage.k8s.io", "CSIStorageCapacity") => &storage::CsiStorageCapacities,
-        ("storage.k8s.io", "StorageClass") => &storage::StorageClasses,
-        ("storage.k8s.io", "VolumeAttachment") => &storage::VolumeAttachments,
-        ("storage.k8s.io", "VolumeAttributesClass") => &storage::VolumeAttributesClasses,
+        ("resource.k8s.io", kind) => resource::strategy(api_version, kind),
+        ("scheduling.k8s.io", kind) => scheduling::strategy(kind),
+        ("storage.k8s.io", kind) => storage::strategy(kind),
+        ("storagemigration.k8s.io", "StorageVersionMigration") => {
+            &storagemigration::StorageVersionMigrations
+        }
         _ => &Plain,
     }
 }
@@ -170,6 +172,9 @@ pub fn convert(object: Value, api_version: &str) -> Value {
         _ if object.api_version() == api_version => object,
         "Event" => core::event::convert(object, api_version),
         "HorizontalPodAutoscaler" => autoscaling::legacy::convert(object, api_version),
+        "ResourceClaim" | "ResourceClaimTemplate" | "ResourceSlice" => {
+            resource::v1beta1::convert(object, api_version)
+        }
         _ => object,
     };
     converted.set("apiVersion", api_version);

@@ -52,7 +52,7 @@ impl Strategy for PodDisruptionBudgets {
             ] {
                 errors.non_negative(count);
             }
-            return conditions::validate(status.conditions(), errors);
+            return conditions::validate(status.conditions(), write.release, errors);
         }
         let min_available = spec.min_available();
         let max_unavailable = spec.max_unavailable();

@@ -2,13 +2,13 @@
 //! They are only validated here. `skeg-authz` evaluates them.
 
 use skeg_object::{Errors, Time, Value, names};
-use skeg_release::Release;
+use skeg_release::{Minor, Release};
 use skeg_schema::View;
 use skeg_schema::api::rbac::v1::{ClusterRole, PolicyRule, RoleBinding, RoleBindingMut, Subject};
 
 use crate::check::Check;
 use crate::table::{self, Column, Row};
-use crate::{Strategy, Traits, Write, selectors};
+use crate::{Strategy, Traits, Write, declarative, selectors};
 
 const GROUP: &str = "rbac.authorization.k8s.io";
 const TRAITS: Traits = Traits {
@@ -27,9 +27,15 @@ impl Strategy for Roles {
         TRAITS
     }
 
-    fn validate(&self, object: &Value, _: &Write<'_>, errors: &mut Errors) {
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let role = ClusterRole::of(object);
         for rule in role.rules().iter() {
+            let why = if declarative::decides_everywhere(write.release) {
+                ""
+            } else {
+                "verbs must contain at least one value"
+            };
+            errors.required_because(rule.verbs(), why);
             self.validate_rule(rule, errors);
         }
         let selectors = role.aggregation_rule().cluster_role_selectors();
@@ -52,11 +58,6 @@ impl Strategy for Roles {
 
 impl Roles {
     fn validate_rule(&self, rule: PolicyRule<'_>, errors: &mut Errors) {
-        errors.required_if(
-            rule.verbs().is_empty(),
-            rule.verbs(),
-            "verbs must contain at least one value",
-        );
         let urls = rule.non_resource_urls();
         if urls.is_empty() {
             errors.required_if(
@@ -124,13 +125,13 @@ impl Strategy for RoleBindings {
         for subject in binding.subjects().iter() {
             self.validate_subject(subject, errors);
         }
-        errors.immutable_if(
-            write
-                .old
-                .is_some_and(|old| !role.same(RoleBinding::of(old).role_ref())),
-            role,
-            "cannot change roleRef",
-        );
+        let why = if write.release.is_at_least(Minor::V1_37) {
+            "field is immutable"
+        } else {
+            "cannot change roleRef"
+        };
+        let old = write.old.map(|old| RoleBinding::of(old).role_ref());
+        errors.immutable_if(old.is_some_and(|old| !role.same(old)), role, why);
     }
 
     fn columns(&self) -> Vec<Column> {

@@ -1,11 +1,13 @@
 //! The strategies of TokenRequests and SubjectAccessReviews, in the `authentication.k8s.io` and
 //! `authorization.k8s.io` groups. These objects are answered and never stored.
 
-use skeg_object::{Errors, Value, names};
-use skeg_release::Release;
+use skeg_object::{Errors, FieldError, Value, names};
+use skeg_release::{Minor, Release};
 use skeg_schema::View;
 use skeg_schema::api::authentication::v1::{TokenRequest, TokenRequestMut};
-use skeg_schema::api::authorization::v1::{LabelSelectorAttributes, SubjectAccessReview};
+use skeg_schema::api::authorization::v1::{
+    LabelSelectorAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
+};
 
 use crate::check::Check;
 use crate::selectors::validate_set_operator;
@@ -45,22 +47,15 @@ impl Strategy for AccessReviews {
         }
     }
 
-    fn validate(&self, object: &Value, _: &Write<'_>, errors: &mut Errors) {
+    fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let review = SubjectAccessReview::of(object);
         let metadata = review.metadata();
         let spec = review.spec();
         let resource = spec.resource_attributes();
         let path = spec.non_resource_attributes();
-        errors.invalid_if(
-            resource.is_set() && path.is_set(),
-            path,
-            "cannot be specified in combination with resourceAttributes",
-        );
-        errors.invalid_if(
-            !resource.is_set() && !path.is_set(),
-            resource,
-            "exactly one of nonResourceAttributes or resourceAttributes must be specified",
-        );
+        if resource.is_set() == path.is_set() {
+            errors.push(attributes_error(spec, write.release));
+        }
         let lacks_subject =
             *self != Self::Oneself && spec.user().is_empty() && spec.groups().is_empty();
         errors.invalid_if(
@@ -130,5 +125,18 @@ fn validate_selector(
         } else {
             errors.required(requirement.key());
         }
+    }
+}
+
+/// The error for a review that asks about both a resource and a path, or about neither.
+fn attributes_error(spec: SubjectAccessReviewSpec<'_>, release: Release) -> FieldError {
+    let why = "exactly one of nonResourceAttributes or resourceAttributes must be specified";
+    let path = spec.non_resource_attributes();
+    if release.is_at_least(Minor::V1_37) {
+        spec.invalid(why)
+    } else if path.is_set() {
+        path.invalid("cannot be specified in combination with resourceAttributes")
+    } else {
+        spec.resource_attributes().invalid(why)
     }
 }

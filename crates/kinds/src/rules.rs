@@ -134,7 +134,7 @@ impl Rules<'_> {
     /// means the object itself.
     pub fn ownable(&self, subresource: &str) -> Ownable {
         self.strategy
-            .ownable(subresource)
+            .ownable_in(subresource, self.release)
             .unwrap_or(match subresource {
                 "status" => Ownable::AllBut(&["spec"]),
                 _ if self.has_status && !self.strategy.traits_in(self.release).owns_status => {

@@ -1,4 +1,8 @@
-//! The strategy of PriorityClasses, in the `scheduling.k8s.io` group.
+//! The `scheduling.k8s.io` group. This file holds the strategy of PriorityClasses.
+
+mod group_spec;
+mod pod_group;
+mod workload;
 
 use skeg_object::{Errors, Time, Value};
 use skeg_release::Release;
@@ -7,7 +11,7 @@ use skeg_schema::api::scheduling::v1::{PriorityClass, PriorityClassMut};
 
 use crate::check::Check;
 use crate::table::{self, Column, Row};
-use crate::{Strategy, Traits, Write};
+use crate::{Plain, Strategy, Traits, Write};
 
 /// The PriorityClasses that every cluster has, with their values.
 pub const SYSTEM_CLASSES: [(&str, i64); 2] = [
@@ -17,7 +21,18 @@ pub const SYSTEM_CLASSES: [(&str, i64); 2] = [
 
 const HIGHEST_USER_PRIORITY: i64 = 1_000_000_000;
 
-pub(crate) struct PriorityClasses;
+/// Returns the strategy of one of the group's kinds.
+pub(crate) fn strategy(kind: &str) -> &'static dyn Strategy {
+    match kind {
+        "CompositePodGroup" => &pod_group::COMPOSITE_POD_GROUPS,
+        "PodGroup" => &pod_group::POD_GROUPS,
+        "PriorityClass" => &PriorityClasses,
+        "Workload" => &workload::Workloads,
+        _ => &Plain,
+    }
+}
+
+struct PriorityClasses;
 
 impl Strategy for PriorityClasses {
     fn traits(&self) -> Traits {

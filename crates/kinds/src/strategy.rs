@@ -3,7 +3,7 @@
 //! defaulting functions and a `TableConvertor`.
 
 use skeg_object::{Errors, Str, Time, Value, Warning, names};
-use skeg_release::Release;
+use skeg_release::{Minor, Release};
 
 use crate::table::{self, Column, Row};
 
@@ -84,6 +84,9 @@ pub struct Traits {
     /// Whether a cluster tends to have many similar objects of the kind, which the store then keeps
     /// compressed in memory.
     pub is_compressed_in_memory: bool,
+    /// Whether the preferred version lacks fields of upstream's storage version, so that objects
+    /// must be kept in the latter.
+    pub needs_storage_version: bool,
     /// Whether finalizers must have a domain.
     pub qualified_finalizers: bool,
     /// The deprecation warning that every request for the kind gets.
@@ -116,6 +119,7 @@ impl Traits {
         propagation_warning: None,
         expires: false,
         is_compressed_in_memory: false,
+        needs_storage_version: false,
         qualified_finalizers: true,
         deprecation: None,
         former_api_version: None,
@@ -209,6 +213,11 @@ pub trait Strategy: Send + Sync {
         None
     }
 
+    /// Like [`Self::ownable`]. Only a kind whose answer differs between releases implements this.
+    fn ownable_in(&self, subresource: &str, _release: Release) -> Option<Ownable> {
+        self.ownable(subresource)
+    }
+
     /// Returns a reason if the object of this name may never be deleted.
     fn protection(&self, _name: &str) -> Option<&'static str> {
         None
@@ -241,6 +250,11 @@ pub trait Strategy: Send + Sync {
     /// supports `metadata.name` and `metadata.namespace`.
     fn selectable<'a>(&'a self, _field: &'a str) -> Option<&'a str> {
         None
+    }
+
+    /// The first version of Kubernetes in which `field` is [selectable](Self::selectable).
+    fn selectable_since(&self, _field: &str) -> Minor {
+        Minor::OLDEST
     }
 
     /// The values of the selectable fields. A field that is left out counts as empty.

@@ -102,7 +102,7 @@ impl QuotaEvaluator<'_> {
             "pods" => add_pod(Pod::of(object).spec(), &mut usage),
             "services" => add_service(Service::of(object), &mut usage),
             "persistentvolumeclaims" => add_storage(object, &mut usage),
-            _ if self.is_resource_claims() => add_devices(ResourceClaim::of(object), &mut usage),
+            _ if self.is_resource_claims() => add_devices(object, &mut usage),
             _ => {}
         }
         usage
@@ -232,7 +232,10 @@ fn add_storage(object: &Value, usage: &mut Totals) {
     }
 }
 
-fn add_devices(claim: ResourceClaim<'_>, usage: &mut Totals) {
+fn add_devices(claim: &Value, usage: &mut Totals) {
+    // v1beta1 has a request's fields in another place.
+    let claim = crate::convert(claim.clone(), "resource.k8s.io/v1");
+    let claim = ResourceClaim::of(&claim);
     for request in claim.spec().devices().requests() {
         // Any one of the alternatives may be chosen, so each class is charged for its largest.
         let mut most = Totals::new();

@@ -275,15 +275,21 @@ fn built_in(store: &Store, release: Release, facts: builtin::Resource) -> Resour
 
 /// The version in which Skeg keeps a built-in resource: the release's preferred one, whether or not
 /// it is served. Upstream's storage version is often older, and every read would then pay for a
-/// conversion.
+/// conversion. The exception is a kind whose preferred version would lose fields.
 pub fn stored_version(release: Release, storage: &builtin::Storage) -> &'static str {
     let shares_keys = |other: &&builtin::Resource| {
         let other = other.storage.as_ref();
         other.is_some_and(|other| other.prefix == storage.prefix)
     };
     let resources = builtin::Scheme::of(release.emulated()).resources();
-    let preferred = resources.iter().find(shares_keys);
-    preferred.map_or(storage.api_version, |preferred| preferred.api_version)
+    let Some(preferred) = resources.iter().find(shares_keys) else {
+        return storage.api_version;
+    };
+    let traits = skeg_kinds::strategy(preferred.api_version, preferred.kind).traits();
+    match &preferred.storage {
+        Some(storage) if traits.needs_storage_version => storage.api_version,
+        _ => preferred.api_version,
+    }
 }
 
 /// Kubernetes' order of version priority: `v2` before `v1`, `v1` before `v2beta1`, beta before

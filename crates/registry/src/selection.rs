@@ -75,6 +75,7 @@ impl Selection {
             };
             term.field = strategy
                 .selectable(&term.field)
+                .filter(|field| call.release().is_at_least(strategy.selectable_since(field)))
                 .ok_or_else(unsupported)?
                 .into();
         }

@@ -27,6 +27,15 @@ pub(crate) const RESOURCE_FIELDS: [&str; 3] = ["apiVersion", "kind", "metadata"]
 /// that resource.
 pub type MetadataRule = fn(&Value, &mut Errors);
 
+/// Whether a number must fit the `format` of its schema, such as `int32`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NumberFormats {
+    /// Any number of the schema's type will do.
+    Ignored,
+    /// The number must be in the format's range.
+    Checked,
+}
+
 impl Schema {
     /// The fields as the CRD wrote them.
     fn declared_fields(&self) -> impl Iterator<Item = &Field> {

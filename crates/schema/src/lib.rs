@@ -32,7 +32,9 @@ pub mod api {
     include!(concat!(env!("OUT_DIR"), "/api.rs"));
 }
 
-pub use custom::{MetadataRule, check_status_root, check_structural, rule_field_path};
+pub use custom::{
+    MetadataRule, NumberFormats, check_status_root, check_structural, rule_field_path,
+};
 pub use mistyped::Mistyped;
 pub use model::{Checks, Field, Link, ListType, Schema, Type};
 pub use view::{

@@ -47,6 +47,8 @@ impl Hook for AdminAccess {
 
 /// The path of the first request for admin access in a claim or a template.
 fn requested(object: &Value) -> Option<Path> {
+    // v1beta1 has the field in another place.
+    let object = &skeg_kinds::convert(object.clone(), "resource.k8s.io/v1");
     let spec = match object.kind() {
         "ResourceClaim" => ResourceClaim::of(object).spec(),
         _ => ResourceClaimTemplate::of(object).spec().spec(),

@@ -45,7 +45,7 @@ impl Strategy for ValidatingAdmissionPolicies {
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let policy = Policy::of(object);
         if write.is_status() {
-            return validate_status(policy.status(), errors);
+            return validate_status(policy.status(), write.release, errors);
         }
         let spec = policy.spec();
         reserved_names::validate(object, write, errors);
@@ -202,8 +202,8 @@ fn validate_annotations(policy: Policy<'_>, expressions: &Expressions<'_>, error
     }
 }
 
-fn validate_status(status: Status<'_>, errors: &mut Errors) {
-    conditions::validate(status.conditions(), errors);
+fn validate_status(status: Status<'_>, release: Release, errors: &mut Errors) {
+    conditions::validate(status.conditions(), release, errors);
     for warning in status.type_checking().expression_warnings() {
         errors.required(warning.warning());
         let field = warning.field_ref();

@@ -33,7 +33,7 @@ pub(super) fn validate<'a>(
     if !errors.iter().all(|error| is_about_a_rule(&error.path)) {
         return;
     }
-    let Some(tree) = RuleTree::new(schema) else {
+    let Some(tree) = RuleTree::for_estimates(schema, release) else {
         return;
     };
     let mut stored = HashSet::new();
@@ -59,7 +59,7 @@ pub(super) fn validate<'a>(
     checker.totals(path);
     let is_complete = !checker.has_given_up();
     let found = checker.errors;
-    let mut defaults = Enforcement::new();
+    let mut defaults = Enforcement::new(release);
     if is_complete {
         check_defaults(&tree, path, &mut defaults);
     }

@@ -1,7 +1,7 @@
 //! Validates a CRD's `spec.versions`: their names, schemas, subresources, printer columns and
 //! selectable fields.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
 use skeg_object::{Errors, Path, Value, names};
 use skeg_release::Release;
@@ -382,34 +382,4 @@ fn validate_stored(
             version.get()
         )));
     }
-}
-
-/// The string formats in a CRD's schemas that have no validator.
-pub(super) fn unknown_formats(definition: &Value) -> BTreeSet<&str> {
-    fn collect<'a>(schema: &'a Value, found: &mut BTreeSet<&'a str>) {
-        found.extend(schema["format"].as_str().filter(|format| {
-            schema["type"] == "string" && !skeg_object::formats::is_known(format)
-        }));
-        let alternatives = ["allOf", "anyOf", "oneOf"]
-            .into_iter()
-            .flat_map(|key| schema[key].items());
-        let children = ["items", "additionalProperties", "not"]
-            .into_iter()
-            .filter_map(|key| schema.get(key));
-        for child in schema["properties"]
-            .entries()
-            .map(|(_, child)| child)
-            .chain(children)
-            .chain(alternatives)
-        {
-            collect(child, found);
-        }
-    }
-    let mut found = BTreeSet::new();
-    for version in CustomResourceDefinition::of(definition).spec().versions() {
-        if let Some(schema) = version.validation_schema().open_api_v3_schema().value() {
-            collect(schema, &mut found);
-        }
-    }
-    found
 }

@@ -1,7 +1,7 @@
-//! Checks the PEM in a CertificateSigningRequest: the request in its spec, and the chain in its
-//! status.
+//! Checks the PEM in this group's objects: certificate requests, chains and trust anchors.
 
 use aws_lc_rs::signature::{self, UnparsedPublicKey, VerificationAlgorithm};
+use x509_parser::certificate::X509Certificate;
 use x509_parser::certification_request::X509CertificationRequest;
 use x509_parser::error::{PEMError, X509Error};
 use x509_parser::nom;
@@ -43,6 +43,11 @@ pub(super) fn check_request(pem: &[u8]) -> Result<(), PemError> {
     let block = block.ok_or(PemError::NoRequest)?;
     let (_, request) =
         X509CertificationRequest::from_der(&block.contents).map_err(PemError::ParseRequest)?;
+    check_signature(&request)
+}
+
+/// Checks that a request is signed by the key that it contains.
+pub(super) fn check_signature(request: &X509CertificationRequest<'_>) -> Result<(), PemError> {
     let Err(error) = request.verify_signature() else {
         return Ok(());
     };
@@ -73,6 +78,70 @@ pub(super) fn check_chain(pem: &[u8]) -> Result<(), PemError> {
             return Err(PemError::WrongLabel(block.label));
         }
         block.parse_x509().map_err(PemError::ParseCertificate)?;
+    }
+    Ok(())
+}
+
+/// One block of PEM.
+pub(super) struct Block {
+    pub label: String,
+    pub contents: Vec<u8>,
+    has_headers: bool,
+}
+
+impl Block {
+    pub(super) fn certificate(&self) -> Option<X509Certificate<'_>> {
+        match X509Certificate::from_der(&self.contents) {
+            Ok(([], certificate)) => Some(certificate),
+            _ => None,
+        }
+    }
+}
+
+/// The blocks in `text`. Like Go's decoder, this skips other text and malformed blocks.
+pub(super) fn blocks(text: &str) -> Vec<Block> {
+    let read = |rest: &str| {
+        let (label, rest) = rest.split_once('\n')?;
+        let label = label.trim_end().strip_suffix("-----")?;
+        let (body, _) = rest.split_once(&format!("-----END {label}-----"))?;
+        let data = body.lines().skip_while(|line| line.contains(':'));
+        let data: String = data.flat_map(str::split_whitespace).collect();
+        Some(Block {
+            label: label.to_owned(),
+            contents: skeg_schema::Bytes::decode(&data.into())?,
+            has_headers: body.contains(':'),
+        })
+    };
+    let text = format!("\n{text}");
+    text.split("\n-----BEGIN ")
+        .skip(1)
+        .filter_map(read)
+        .collect()
+}
+
+/// Why a block is no trust anchor. The text continues a sentence that names the block.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum AnchorError {
+    #[error("has bad block type: {0}")]
+    WrongLabel(String),
+    #[error("has PEM block headers")]
+    Headers,
+    #[error("does not parse as X.509")]
+    Parse,
+    #[error("does not have the CA bit set")]
+    NoAuthority,
+}
+
+/// Checks that a block is the certificate of a certificate authority.
+pub(super) fn check_anchor(block: &Block) -> Result<(), AnchorError> {
+    if block.label != "CERTIFICATE" {
+        return Err(AnchorError::WrongLabel(block.label.clone()));
+    }
+    if block.has_headers {
+        return Err(AnchorError::Headers);
+    }
+    if !block.certificate().ok_or(AnchorError::Parse)?.is_ca() {
+        return Err(AnchorError::NoAuthority);
     }
     Ok(())
 }

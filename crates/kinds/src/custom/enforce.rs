@@ -7,9 +7,11 @@ use std::cell::OnceCell;
 use std::collections::HashMap;
 
 use skeg_cel::{Budget, EvalError, Form, Identity, Input, Scope, Shape};
-use skeg_object::{Errors, Path, Problem, Value};
+use skeg_object::{Errors, FieldError, Path, Problem, Value};
+use skeg_release::{Minor, Release};
 
 use super::rules::{Compiled, OLD_SELF, Rule, RuleTree, Step};
+use crate::Write;
 
 /// The most errors to report. It keeps a large invalid object from producing a far larger response.
 const MAX_ERRORS: usize = 1000;
@@ -21,6 +23,7 @@ pub(crate) struct Enforcement {
     pub ratcheted: Errors,
     budget: Budget,
     stopped: bool,
+    release: Release,
 }
 
 /// A value that rules run on.
@@ -122,8 +125,9 @@ fn counterparts<'a>(
 }
 
 impl Enforcement {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(release: Release) -> Self {
         Self {
+            release,
             errors: Errors::new(),
             ratcheted: Errors::new(),
             budget: Budget::PER_OBJECT,
@@ -131,8 +135,9 @@ impl Enforcement {
         }
     }
 
-    pub(crate) fn of_object(tree: &RuleTree, value: &Value, old: Option<&Value>) -> Self {
-        let mut enforcement = Self::new();
+    pub(crate) fn of_object(tree: &RuleTree, value: &Value, write: &Write<'_>) -> Self {
+        let mut enforcement = Self::new(write.release);
+        let old = write.old;
         let anchor = old.map(|old| Anchor::new(tree, value, old));
         enforcement.value(
             tree,
@@ -309,10 +314,9 @@ impl Enforcement {
             _ => (rule.problem, fallback()),
         };
         let error = path.error(problem, detail);
-        let error = if matches!(problem, Problem::Invalid | Problem::Duplicate) {
-            error.with_value(&tree.type_name)
-        } else {
-            error
+        let error = match problem {
+            Problem::Invalid | Problem::Duplicate => self.with_subject(error, tree, subject.value),
+            _ => error,
         };
         if !uses_old_self && subject.anchor.is_some_and(Anchor::is_unchanged) {
             if self.ratcheted.len() < MAX_ERRORS {
@@ -321,6 +325,16 @@ impl Enforcement {
         } else {
             self.errors.push(error);
             self.stopped |= self.errors.len() >= MAX_ERRORS;
+        }
+    }
+
+    /// Makes an error show what failed the rule. 1.34 shows its type. Later versions show the value
+    /// itself, unless it is an object or a list.
+    fn with_subject(&self, error: FieldError, tree: &RuleTree, value: &Value) -> FieldError {
+        match &*tree.type_name {
+            _ if !self.release.is_at_least(Minor::V1_35) => error.with_value(&tree.type_name),
+            "object" | "array" => error,
+            _ => error.with_value(value),
         }
     }
 

@@ -5,9 +5,10 @@ use std::sync::{Arc, OnceLock};
 
 use skeg_cel::{CompileError, Env, Origin, Program, Shape, Type};
 use skeg_object::{Path, Problem, Str, Value};
+use skeg_release::{Minor, Release};
 use skeg_schema::api::apiextensions::v1::ValidationRule;
 
-use super::shape::{self, Measured, REQUEST_BYTES};
+use super::shape::{self, CONTENT_BYTES, Measured, REQUEST_BYTES};
 
 pub(crate) const KEYWORD: &str = "x-kubernetes-validations";
 /// The index of `oldSelf` among a rule's inputs.
@@ -55,7 +56,23 @@ pub(crate) struct Compiled {
 impl RuleTree {
     /// Builds the tree, or returns `None` if the schema has no rules.
     pub(crate) fn new(root: &Value) -> Option<Self> {
-        has_rules(root).then(|| build(root, true).1).flatten()
+        Self::with_names_up_to(root, CONTENT_BYTES)
+    }
+
+    /// Like [`Self::new`], with the sizes by which `release` estimates the cost of a new rule.
+    /// Since 1.37 it takes an object's name to be no longer than a DNS subdomain.
+    pub(crate) fn for_estimates(root: &Value, release: Release) -> Option<Self> {
+        if release.is_at_least(Minor::V1_37) {
+            Self::with_names_up_to(root, 253 * 4)
+        } else {
+            Self::new(root)
+        }
+    }
+
+    fn with_names_up_to(root: &Value, name_bytes: u64) -> Option<Self> {
+        has_rules(root)
+            .then(|| build(root, true, name_bytes).1)
+            .flatten()
     }
 
     /// Visits this and every schema below it.
@@ -93,13 +110,13 @@ fn has_rules(schema: &Value) -> bool {
     schema.get(KEYWORD).is_some() || children(schema).any(|(_, child)| has_rules(child))
 }
 
-fn build(schema: &Value, is_root: bool) -> (Measured, Option<RuleTree>) {
+fn build(schema: &Value, is_root: bool, name_bytes: u64) -> (Measured, Option<RuleTree>) {
     let is_list = schema["type"] == "array";
     let mut element = None;
     let mut fields = Vec::new();
     let mut below = Vec::new();
     for (name, child) in children(schema) {
-        let (measured, tree) = build(child, false);
+        let (measured, tree) = build(child, false, name_bytes);
         let step = || {
             name.map_or(if is_list { Step::Items } else { Step::Values }, |name| {
                 Step::Field(name.into())
@@ -113,7 +130,7 @@ fn build(schema: &Value, is_root: bool) -> (Measured, Option<RuleTree>) {
             None => element = Some(measured),
         }
     }
-    let measured = shape::measure(schema, is_root, element, fields);
+    let measured = shape::measure(schema, is_root, name_bytes, element, fields);
     let rules: Vec<_> = schema[KEYWORD]
         .items()
         .iter()

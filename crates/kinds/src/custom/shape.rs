@@ -10,7 +10,7 @@ use skeg_object::{Str, Value};
 /// The largest request. Upstream assumes that a value without a size limit fills one.
 pub(super) const REQUEST_BYTES: u64 = 3 << 20;
 /// The largest content of a string or list, without its quotes or brackets.
-const CONTENT_BYTES: u64 = REQUEST_BYTES - 2;
+pub(super) const CONTENT_BYTES: u64 = REQUEST_BYTES - 2;
 
 #[derive(Clone)]
 pub(super) struct Measured {
@@ -37,10 +37,11 @@ fn is_true(schema: &Value, keyword: &str) -> bool {
 }
 
 /// Measures a schema whose children are already measured. `element` is for the items of a list or
-/// the values of a map.
+/// the values of a map, and `name_bytes` is the size of a resource's longest name.
 pub(super) fn measure(
     schema: &Value,
     is_root: bool,
+    name_bytes: u64,
     element: Option<Measured>,
     fields: Vec<(&str, Measured)>,
 ) -> Measured {
@@ -62,6 +63,7 @@ pub(super) fn measure(
         ("object", None) => object(
             schema,
             is_root || is_true(schema, "x-kubernetes-embedded-resource"),
+            name_bytes,
             fields,
         ),
         ("string", _) => match schema["format"].text() {
@@ -103,15 +105,22 @@ fn identity(list: &Value) -> Identity {
     }
 }
 
-fn object(schema: &Value, is_resource: bool, fields: Vec<(&str, Measured)>) -> Measured {
+fn object(
+    schema: &Value,
+    is_resource: bool,
+    name_bytes: u64,
+    fields: Vec<(&str, Measured)>,
+) -> Measured {
     let mut fields: BTreeMap<_, _> = fields.into_iter().collect();
     if is_resource && !declares_resource_fields(schema) {
         let text = measured(Form::String, CONTENT_BYTES, 2);
-        let metadata = object(
-            &Value::Null,
-            false,
-            vec![("name", text.clone()), ("generateName", text.clone())],
-        );
+        let names = ["name", "generateName"].map(|key| {
+            let declared = &schema["properties"]["metadata"]["properties"][key];
+            let own_limit = bound(declared, "maxLength").filter(|_| name_bytes < CONTENT_BYTES);
+            let own_limit = own_limit.map_or(u64::MAX, |length| length.saturating_mul(4));
+            (key, measured(Form::String, name_bytes.min(own_limit), 2))
+        });
+        let metadata = object(&Value::Null, false, name_bytes, names.into());
         fields.extend([
             ("apiVersion", text.clone()),
             ("kind", text),

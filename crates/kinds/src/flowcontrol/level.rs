@@ -2,18 +2,18 @@
 //! requests.
 
 use skeg_object::{Errors, Time, Value};
-use skeg_release::Release;
+use skeg_release::{Minor, Release};
 use skeg_schema::api::flowcontrol::v1::{
     LimitedPriorityLevelConfiguration as Limited, PriorityLevelConfiguration as Level,
     PriorityLevelConfigurationMut as LevelMut, PriorityLevelConfigurationSpec as Spec,
     QueuingConfiguration,
 };
-use skeg_schema::{Int, View};
+use skeg_schema::{Int, Raw, Text, View};
 
 use super::mandatory;
 use crate::check::Check;
 use crate::table::{self, Column, Row};
-use crate::{Ownable, Strategy, Traits, Write};
+use crate::{Ownable, Strategy, Traits, Write, declarative};
 
 /// An annotation that only `v1beta3` used, and that is forbidden in `v1`.
 const ZERO_SHARES: &str = "flowcontrol.k8s.io/v1beta3-preserve-zero-concurrency-shares";
@@ -65,9 +65,21 @@ impl Strategy for PriorityLevels {
         let is_exempt = spec.r#type() == "Exempt";
         let why = "must be 'Exempt' if and only if `name` is 'exempt'";
         errors.invalid_if(is_exempt != (object.name() == "exempt"), spec.r#type(), why);
-        errors.one_of(spec.r#type(), &["Exempt", "Limited"]);
+        let is_declarative = declarative::decides_everywhere(write.release);
+        let members = [spec.exempt().cast(), spec.limited().cast()];
+        validate_type(
+            spec.r#type(),
+            &["Exempt", "Limited"],
+            &members,
+            write.release,
+            errors,
+        );
+        let detail = |why| if is_declarative { "" } else { why };
         if is_exempt {
-            errors.forbidden(spec.limited(), "must be nil if the type is not Limited");
+            errors.forbidden(
+                spec.limited(),
+                detail("must be nil if the type is not Limited"),
+            );
             errors.at_least(
                 spec.exempt().nominal_concurrency_shares(),
                 0,
@@ -75,9 +87,12 @@ impl Strategy for PriorityLevels {
             );
             errors.within(spec.exempt().lendable_percent(), 0..=100);
         } else if spec.r#type() == "Limited" {
-            errors.forbidden(spec.exempt(), "must be nil if the type is Limited");
-            if errors.required_because(spec.limited(), "must not be empty when type is Limited") {
-                validate_limited(spec.limited(), errors);
+            errors.forbidden(spec.exempt(), detail("must be nil if the type is Limited"));
+            if errors.required_because(
+                spec.limited(),
+                detail("must not be empty when type is Limited"),
+            ) {
+                validate_limited(spec.limited(), write.release, errors);
             }
         }
         if let Some(fixed) = mandatory::level(object.name()) {
@@ -131,7 +146,27 @@ impl Strategy for PriorityLevels {
     }
 }
 
-fn validate_limited(limited: Limited<'_>, errors: &mut Errors) {
+/// Validates the `type` that says which of `members` is in use. Declarative validation also forbids
+/// them all if it is none of `choices`.
+fn validate_type(
+    kind: Text<'_>,
+    choices: &[&str],
+    members: &[Raw<'_>],
+    release: Release,
+    errors: &mut Errors,
+) {
+    if !release.is_at_least(Minor::V1_36) {
+        return errors.one_of(kind, choices);
+    }
+    errors.required_one_of(kind, choices);
+    if declarative::decides_everywhere(release) && !choices.contains(&kind.get()) {
+        for &member in members {
+            errors.forbidden(member, "");
+        }
+    }
+}
+
+fn validate_limited(limited: Limited<'_>, release: Release, errors: &mut Errors) {
     errors.at_least(
         limited.nominal_concurrency_shares(),
         0,
@@ -145,15 +180,25 @@ fn validate_limited(limited: Limited<'_>, errors: &mut Errors) {
     );
     let response = limited.limit_response().r#type();
     let queuing = limited.limit_response().queuing();
+    validate_type(
+        response,
+        &["Queue", "Reject"],
+        &[queuing.cast()],
+        release,
+        errors,
+    );
+    let is_declarative = declarative::decides_everywhere(release);
+    let detail = |why| if is_declarative { "" } else { why };
     match response.get() {
         "Reject" => errors.forbidden(
             queuing,
-            "must be nil if limited.limitResponse.type is not Limited",
+            detail("must be nil if limited.limitResponse.type is not Limited"),
         ),
         "Queue" if queuing.is_set() => validate_queuing(queuing, errors),
-        "Queue" => errors
-            .push(queuing.required("must not be empty if limited.limitResponse.type is Limited")),
-        _ => errors.push(response.not_supported(&["Queue", "Reject"])),
+        "Queue" => errors.push(queuing.required(detail(
+            "must not be empty if limited.limitResponse.type is Limited",
+        ))),
+        _ => {}
     }
 }
 

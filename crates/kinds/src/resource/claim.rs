@@ -1,7 +1,7 @@
 //! The strategies of ResourceClaims and ResourceClaimTemplates.
 
 use skeg_object::{Errors, Time, Value};
-use skeg_release::{Feature, Release};
+use skeg_release::{Feature, Minor, Release};
 use skeg_schema::View;
 use skeg_schema::api::resource::v1::{
     ResourceClaim, ResourceClaimMut, ResourceClaimTemplate, ResourceClaimTemplateMut,
@@ -11,26 +11,59 @@ use super::{allocation, requests};
 use crate::check::Check;
 use crate::gates::Gate;
 use crate::table::{self, Column, Row};
-use crate::{Strategy, Traits, Write, metadata};
+use crate::{Ownable, Strategy, Traits, Write, metadata};
 
-const DRA_CONSUMABLE_CAPACITY: Gate = Gate(
-    Feature::DRAConsumableCapacity,
-    &[
-        "spec.devices.requests.*.exactly.capacity",
-        "spec.devices.requests.*.firstAvailable.*.capacity",
-        "status.allocation.devices.results.*.shareID",
-        "status.allocation.devices.results.*.consumedCapacity",
-        "status.devices.*.shareID",
-    ],
-);
-const DRA_DEVICE_BINDING_CONDITIONS: Gate = Gate(
-    Feature::DRADeviceBindingConditions,
-    &[
-        "status.allocation.allocationTimestamp",
-        "status.allocation.devices.results.*.bindingConditions",
-        "status.allocation.devices.results.*.bindingFailureConditions",
-    ],
-);
+/// The gated fields of a claim. A template's `spec` has its own `spec`, so the paths also apply
+/// from there.
+const GATES: [Gate; 7] = [
+    Gate(
+        Feature::DRAAdminAccess,
+        &[
+            "spec.devices.requests.*.exactly.adminAccess",
+            "status.allocation.devices.results.*.adminAccess",
+        ],
+    ),
+    Gate(
+        Feature::DRAPrioritizedList,
+        &["spec.devices.requests.*.firstAvailable"],
+    ),
+    Gate(Feature::DRAResourceClaimDeviceStatus, &["status.devices"]),
+    Gate(
+        Feature::DRAConsumableCapacity,
+        &[
+            "spec.devices.requests.*.exactly.capacity",
+            "spec.devices.requests.*.firstAvailable.*.capacity",
+            "status.allocation.devices.results.*.shareID",
+            "status.allocation.devices.results.*.consumedCapacity",
+            "status.devices.*.shareID",
+        ],
+    ),
+    Gate(
+        Feature::DRADeviceBindingConditions,
+        &[
+            "status.allocation.allocationTimestamp",
+            "status.allocation.devices.results.*.bindingConditions",
+            "status.allocation.devices.results.*.bindingFailureConditions",
+        ],
+    ),
+    Gate(
+        Feature::DRADerivedAttributes,
+        &[
+            "spec.devices.requests.*.exactly.derivedAttributes",
+            "spec.devices.requests.*.firstAvailable.*.derivedAttributes",
+        ],
+    ),
+    Gate(
+        Feature::DRAOptionalNodeOperations,
+        &["status.allocation.devices.results.*.skipNodeOperations"],
+    ),
+];
+
+fn drop_disabled_fields(claim: &mut Value, old: Option<&Value>, release: Release) {
+    for gate in GATES {
+        gate.drop_disabled_fields(claim, old, release);
+    }
+}
 
 pub(crate) struct ResourceClaims;
 
@@ -49,9 +82,7 @@ impl Strategy for ResourceClaims {
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
-        for gate in [DRA_CONSUMABLE_CAPACITY, DRA_DEVICE_BINDING_CONDITIONS] {
-            gate.drop_disabled_fields(object, write.old, write.release);
-        }
+        drop_disabled_fields(object, write.old, write.release);
         if let Some(old) = write.old.filter(|_| write.is_status()) {
             metadata::reset_for_status(object, old);
             allocation::prepare(
@@ -63,16 +94,23 @@ impl Strategy for ResourceClaims {
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let claim = ResourceClaim::of(object);
-        match write.old.map(ResourceClaim::of) {
-            Some(old) if write.is_status() => allocation::validate(claim, old.status(), errors),
-            Some(old) if claim.spec().same(old.spec()) => {}
-            old => {
-                if let Some(old) = old {
-                    errors.immutable(claim.spec(), old.spec());
-                }
-                requests::validate(claim.spec().devices(), write.release, errors);
-            }
+        let release = write.release;
+        let Some(old) = write.old.map(ResourceClaim::of) else {
+            return requests::validate(claim.spec().devices(), release, errors);
+        };
+        if write.is_status() {
+            return allocation::validate(claim, old.status(), release, errors);
         }
+        errors.immutable(claim.spec(), old.spec());
+        // 1.34 also says what is wrong with the spec that it refuses.
+        if !release.is_at_least(Minor::V1_35) && !claim.spec().same(old.spec()) {
+            requests::validate(claim.spec().devices(), release, errors);
+        }
+    }
+
+    fn ownable_in(&self, subresource: &str, release: Release) -> Option<Ownable> {
+        let leaves_metadata = subresource == "status" && release.is_at_least(Minor::V1_36);
+        leaves_metadata.then_some(Ownable::AllBut(&["metadata", "spec"]))
     }
 
     fn columns(&self) -> Vec<Column> {
@@ -116,12 +154,8 @@ impl Strategy for ResourceClaimTemplates {
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
-        // A template's `spec` has its own `spec`, so the gate's paths apply from there.
-        DRA_CONSUMABLE_CAPACITY.drop_disabled_fields(
-            object.entry("spec"),
-            write.old.map(|old| &old["spec"]),
-            write.release,
-        );
+        let old = write.old.map(|old| &old["spec"]);
+        drop_disabled_fields(object.entry("spec"), old, write.release);
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {

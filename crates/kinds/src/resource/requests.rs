@@ -3,40 +3,41 @@
 
 use std::collections::HashSet;
 
-use skeg_object::{Errors, names};
-use skeg_release::Release;
+use skeg_object::{Errors, Value, names};
+use skeg_release::{Feature, Minor, Release};
 use skeg_schema::api::resource::v1::{
-    DeviceClaim, DeviceClaimMut, DeviceRequest, DeviceToleration, ExactDeviceRequest,
-    ExactDeviceRequestMut,
+    DeviceClaim, DeviceClaimMut, DeviceConstraint, DeviceDerivedAttribute, DeviceRequest,
+    DeviceSubRequest, ExactDeviceRequest, ExactDeviceRequestMut,
 };
 use skeg_schema::{List, Text, View};
 
-use super::{MAX_ITEMS, attribute_name_errors, validate_config, validate_selectors};
+use super::{
+    MAX_COST, MAX_ITEMS, attributes, taint, validate_config, validate_expression,
+    validate_selectors, validate_unique,
+};
 use crate::check::Check;
+use crate::declarative;
 
-/// Calls `edit` on each request's `exactly`, and on each `firstAvailable` subrequest, which has the
-/// same fields.
-fn edit_each(mut claim: DeviceClaimMut<'_>, edit: impl Fn(ExactDeviceRequestMut<'_>)) {
+pub(super) fn default(mut claim: DeviceClaimMut<'_>) {
     for mut request in claim.requests().iter() {
         if let Some(exact) = request.exactly().existing() {
-            edit(exact);
+            default_exact(exact);
         }
         for mut choice in request.first_available().iter() {
-            edit(ExactDeviceRequestMut::of(choice.raw()));
+            default_exact(ExactDeviceRequestMut::of(choice.raw()));
         }
     }
 }
 
-pub(super) fn default(claim: DeviceClaimMut<'_>) {
-    edit_each(claim, |mut request| {
-        request.allocation_mode().set_if_unset("ExactCount");
-        if request.view().allocation_mode() == "ExactCount" {
-            request.count().set_if_unset(1);
-        }
-        for mut toleration in request.tolerations().iter() {
-            toleration.operator().set_if_unset("Equal");
-        }
-    });
+/// Defaults a request's `exactly`, or a `firstAvailable` subrequest, which has the same fields.
+pub(super) fn default_exact(mut request: ExactDeviceRequestMut<'_>) {
+    request.allocation_mode().set_if_unset("ExactCount");
+    if request.view().allocation_mode() == "ExactCount" {
+        request.count().set_if_unset(1);
+    }
+    for mut toleration in request.tolerations().iter() {
+        toleration.operator().set_if_unset("Equal");
+    }
 }
 
 /// The names by which other fields can refer to a claim's requests: `request` and
@@ -81,35 +82,36 @@ impl<'a> RequestNames<'a> {
 
 pub(super) fn validate(claim: DeviceClaim<'_>, release: Release, errors: &mut Errors) {
     errors.max_items(claim.requests(), MAX_ITEMS);
-    errors.unique(claim.requests().iter().map(DeviceRequest::name));
+    validate_unique(claim.requests(), DeviceRequest::name, release, errors);
     for request in claim.requests().iter() {
         validate_request(request, release, errors);
     }
+    validate_derived_attributes(claim, release, errors);
 
     let names = RequestNames::of(claim);
     errors.max_items(claim.constraints(), MAX_ITEMS);
     for constraint in claim.constraints() {
         names.validate_list(constraint.requests(), errors);
-        let Some(attribute) = constraint
-            .match_attribute()
-            .present()
-            .or(constraint.distinct_attribute().present())
-        else {
-            errors.push(constraint.match_attribute().required(""));
-            continue;
-        };
-        errors.extend(attribute_name_errors(attribute.get(), || attribute.path()));
-        errors.invalid_if(
-            !attribute.is_empty() && !attribute.get().contains('/'),
-            attribute,
-            "must include a domain",
-        );
+        match constrained_attribute(constraint) {
+            Some(attribute) => attributes::validate_full_name(attribute, release, errors),
+            None if release.is_enabled(Feature::DRAConsumableCapacity) => {
+                let why = "exactly one of \"matchAttribute\" or \"distinctAttribute\" is required, \
+                           but multiple fields are set";
+                errors.push(constraint.required(why));
+            }
+            None => errors.push(constraint.match_attribute().required("")),
+        }
     }
     errors.max_items(claim.config(), MAX_ITEMS);
     for config in claim.config() {
         names.validate_list(config.requests(), errors);
-        validate_config(config.opaque(), errors);
+        validate_config(config.opaque(), release, errors);
     }
+}
+
+fn constrained_attribute(constraint: DeviceConstraint<'_>) -> Option<Text<'_>> {
+    let matching = constraint.match_attribute().present();
+    matching.or(constraint.distinct_attribute().present())
 }
 
 fn validate_request(request: DeviceRequest<'_>, release: Release, errors: &mut Errors) {
@@ -118,20 +120,32 @@ fn validate_request(request: DeviceRequest<'_>, release: Release, errors: &mut E
     let choices = request.first_available();
     let why = "exactly one of `exactly` or `firstAvailable` is required";
     errors.required_if(!exact.is_set() && choices.is_empty(), request, why);
-    errors.invalid_if(exact.is_set() && !choices.is_empty(), request, why);
+    if exact.is_set() && !choices.is_empty() {
+        let why = format!("{why}, but multiple fields are set");
+        errors.push(request.path().invalid(Value::Null, why));
+        if release.is_at_least(Minor::V1_35) {
+            return;
+        }
+    }
     errors.max_items(choices, 8);
-    errors.unique(choices.iter().map(|choice| choice.name()));
+    validate_unique(choices, DeviceSubRequest::name, release, errors);
+    let class_name: names::Rule = if declarative::decides(release) {
+        declarative::long_name
+    } else {
+        names::dns_subdomain
+    };
     for choice in choices {
         errors.format(choice.name(), names::dns_label);
+        errors.required_format(choice.device_class_name(), class_name);
         validate_exact(choice.cast(), release, errors);
     }
     if exact.is_set() {
+        errors.required_format(exact.device_class_name(), names::dns_subdomain);
         validate_exact(exact, release, errors);
     }
 }
 
 fn validate_exact(request: ExactDeviceRequest<'_>, release: Release, errors: &mut Errors) {
-    errors.required_format(request.device_class_name(), names::dns_subdomain);
     validate_selectors(request.selectors(), release, errors);
     match request.allocation_mode().get() {
         "All" => errors.invalid_if(
@@ -147,17 +161,67 @@ fn validate_exact(request: ExactDeviceRequest<'_>, release: Release, errors: &mu
         ),
     }
     for toleration in request.tolerations().iter() {
-        validate_toleration(toleration, errors);
+        taint::validate_toleration(toleration, release, errors);
     }
 }
 
-fn validate_toleration(toleration: DeviceToleration<'_>, errors: &mut Errors) {
-    let value = toleration.value();
-    errors.optional_format(toleration.key(), names::qualified_name);
-    match toleration.operator().get() {
-        "Exists" => errors.invalid_if(value.is_set(), value, "must be empty for operator `Exists`"),
-        "Equal" => errors.format(value, names::label_value),
-        _ => errors.push(toleration.operator().not_supported(&["Equal", "Exists"])),
+/// Validates the attributes that requests compute with CEL. They share one limit on cost.
+fn validate_derived_attributes(claim: DeviceClaim<'_>, release: Release, errors: &mut Errors) {
+    let mut total_cost = 0_u64;
+    for request in claim.requests().iter().take(MAX_ITEMS) {
+        let name = request.name().get();
+        let exact = (None, request.exactly().derived_attributes());
+        let choices = request.first_available().iter();
+        let choices = choices.map(|choice| (Some(choice.name()), choice.derived_attributes()));
+        for (choice, derived) in choices.chain([exact]) {
+            errors.max_items(derived, MAX_ITEMS);
+            validate_unique(derived, DeviceDerivedAttribute::name, release, errors);
+            for attribute in derived.iter().take(MAX_ITEMS) {
+                if errors.required(attribute.name()) {
+                    errors.invalid_if(
+                        !is_constrained(attribute.name(), name, choice, claim),
+                        attribute.name(),
+                        "must be referenced by at least one matchAttribute or distinctAttribute \
+                         constraint targeting this request",
+                    );
+                    attributes::validate_full_name(attribute.name(), release, errors);
+                }
+                if errors.required(attribute.expression()) {
+                    let compile = skeg_cel::device::compile_attribute;
+                    let cost =
+                        validate_expression(attribute.expression(), compile, release, errors);
+                    total_cost = total_cost.saturating_add(cost);
+                }
+            }
+        }
     }
-    errors.optional_one_of(toleration.effect(), &["NoExecute", "NoSchedule"]);
+    errors.forbidden_if(
+        total_cost > MAX_COST,
+        claim,
+        "too complex, total cost of derived attribute CEL expressions in the claim exceeds cost \
+         limit",
+    );
+}
+
+/// Whether a constraint on `attribute` applies to `request`, or to its subrequest `choice`.
+fn is_constrained(
+    attribute: Text<'_>,
+    request: &str,
+    choice: Option<Text<'_>>,
+    claim: DeviceClaim<'_>,
+) -> bool {
+    let subrequest = choice.map(|choice| format!("{request}/{}", choice.get()));
+    claim
+        .constraints()
+        .iter()
+        .take(MAX_ITEMS)
+        .any(|constraint| {
+            let targets = constraint.requests();
+            let applies = targets.is_empty()
+                || targets.contains(request)
+                || subrequest
+                    .as_ref()
+                    .is_some_and(|name| targets.contains(name));
+            applies && constrained_attribute(constraint).is_some_and(|name| name.same(attribute))
+        })
 }

@@ -1,45 +1,76 @@
 //! The strategy of ResourceSlices, in which a DRA driver publishes its devices.
 
-use skeg_object::{Errors, Path, Str, Time, Value, names};
-use skeg_release::Feature;
+use skeg_object::{Errors, Str, Time, Value, Warning, names};
+use skeg_release::{Feature, Minor, Release};
 use skeg_schema::View;
-use skeg_schema::api::resource::v1::{Device, DeviceAttribute, ResourceSlice, ResourceSliceSpec};
+use skeg_schema::api::resource::v1::{Device, ResourceSlice, ResourceSliceMut, ResourceSliceSpec};
 
-use super::{MAX_ITEMS, attribute_name_errors, validate_driver, validate_pool};
+use super::{
+    attributes, counters, device, validate_driver, validate_pool, validate_skipped_operations,
+    validate_unique,
+};
 use crate::check::Check;
 use crate::gates::Gate;
 use crate::table::{self, Column, Row};
 use crate::{Strategy, Traits, Write, selectors};
 
-const MAX_ATTRIBUTE_LENGTH: usize = 64;
-
-const DRA_DEVICE_TAINTS: Gate = Gate(Feature::DRADeviceTaints, &["spec.devices.*.taints"]);
-const DRA_PARTITIONABLE_DEVICES: Gate = Gate(
-    Feature::DRAPartitionableDevices,
-    &[
-        "spec.sharedCounters",
-        "spec.perDeviceNodeSelection",
-        "spec.devices.*.consumesCounters",
-        "spec.devices.*.nodeName",
-        "spec.devices.*.nodeSelector",
-        "spec.devices.*.allNodes",
-    ],
-);
-const DRA_DEVICE_BINDING_CONDITIONS: Gate = Gate(
-    Feature::DRADeviceBindingConditions,
-    &[
-        "spec.devices.*.bindingConditions",
-        "spec.devices.*.bindingFailureConditions",
-        "spec.devices.*.bindsToNode",
-    ],
-);
-const DRA_CONSUMABLE_CAPACITY: Gate = Gate(
-    Feature::DRAConsumableCapacity,
-    &[
-        "spec.devices.*.allowMultipleAllocations",
-        "spec.devices.*.capacity.*.requestPolicy",
-    ],
-);
+const GATES: [Gate; 9] = [
+    Gate(Feature::DRADeviceTaints, &["spec.devices.*.taints"]),
+    Gate(
+        Feature::DRAPartitionableDevices,
+        &[
+            "spec.sharedCounters",
+            "spec.perDeviceNodeSelection",
+            "spec.devices.*.consumesCounters",
+            "spec.devices.*.nodeName",
+            "spec.devices.*.nodeSelector",
+            "spec.devices.*.allNodes",
+        ],
+    ),
+    Gate(
+        Feature::DRADeviceBindingConditions,
+        &[
+            "spec.devices.*.bindingConditions",
+            "spec.devices.*.bindingFailureConditions",
+            "spec.devices.*.bindsToNode",
+        ],
+    ),
+    Gate(
+        Feature::DRAConsumableCapacity,
+        &[
+            "spec.devices.*.allowMultipleAllocations",
+            "spec.devices.*.capacity.*.requestPolicy",
+        ],
+    ),
+    Gate(
+        Feature::DRADeviceCompatibilityGroups,
+        &["spec.devices.*.consumesCounters.*.compatibilityGroups"],
+    ),
+    Gate(
+        Feature::DRANodeAllocatableResources,
+        &[
+            "spec.devices.*.nodeAllocatableResourceMappings",
+            "spec.devices.*.nodeAllocatableResources",
+        ],
+    ),
+    Gate(
+        Feature::DRAListTypeAttributes,
+        &[
+            "spec.devices.*.attributes.*.ints",
+            "spec.devices.*.attributes.*.bools",
+            "spec.devices.*.attributes.*.strings",
+            "spec.devices.*.attributes.*.versions",
+        ],
+    ),
+    Gate(
+        Feature::DRAPartitionableDevicesType,
+        &["spec.partitionTypeAttribute"],
+    ),
+    Gate(
+        Feature::DRAOptionalNodeOperations,
+        &["spec.skipNodeOperations"],
+    ),
+];
 
 pub(crate) struct ResourceSlices;
 
@@ -52,20 +83,33 @@ impl Strategy for ResourceSlices {
         }
     }
 
+    fn default(&self, object: &mut Value, _release: Release) {
+        for mut device in ResourceSliceMut::of(object).spec().devices().iter() {
+            for mut taint in device.taints().iter() {
+                taint.time_added().set_if_unset(Time::now());
+            }
+        }
+    }
+
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
-        for gate in [
-            DRA_DEVICE_TAINTS,
-            DRA_PARTITIONABLE_DEVICES,
-            DRA_DEVICE_BINDING_CONDITIONS,
-            DRA_CONSUMABLE_CAPACITY,
-        ] {
-            gate.drop_disabled_fields(object, write.old, write.release);
+        let mut has_dropped = false;
+        for gate in GATES {
+            has_dropped |= gate.drop_disabled_fields(object, write.old, write.release);
+        }
+        // Upstream compares the specs first, so a field that it then drops counts as a change.
+        if has_dropped && let Some(old) = write.old.map(ResourceSlice::of) {
+            let generation = old.metadata().generation().get().saturating_add(1);
+            ResourceSliceMut::of(object)
+                .metadata()
+                .generation()
+                .set(generation);
         }
     }
 
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
         let spec = ResourceSlice::of(object).spec();
-        validate_driver(spec.driver(), errors);
+        let old = write.old.map(|old| ResourceSlice::of(old).spec());
+        validate_driver(spec.driver(), write.release, errors);
         validate_pool(spec.pool().name(), errors);
         errors.at_least(
             spec.pool().resource_slice_count(),
@@ -77,21 +121,36 @@ impl Strategy for ResourceSlices {
             0,
             "must be greater than or equal to zero",
         );
-        if let Some(old) = write.old.map(|old| ResourceSlice::of(old).spec()) {
+        if let Some(old) = old {
             errors.immutable(spec.pool().name(), old.pool().name());
             errors.immutable(spec.driver(), old.driver());
             errors.immutable(spec.node_name(), old.node_name());
         }
         validate_nodes(spec, errors);
-        errors.max_items(spec.devices(), 128);
-        errors.unique(spec.devices().iter().map(Device::name));
-        for device in spec.devices().iter() {
-            validate_device(device, errors);
+        validate_devices(spec, old, write.release, errors);
+        counters::validate(spec, write.release, errors);
+        validate_skipped_operations(spec.skip_node_operations(), errors);
+    }
+
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<Warning>) {
+        let driver = ResourceSlice::of(object).spec().driver();
+        let name = driver.get();
+        if write.release.is_at_least(Minor::V1_35) && name != name.to_lowercase() {
+            warnings.push(driver.path().warning(format!(
+                "driver names should be lowercase; {name:?} contains uppercase characters"
+            )));
         }
     }
 
     fn selectable<'a>(&'a self, field: &'a str) -> Option<&'a str> {
-        matches!(field, "spec.nodeName" | "spec.driver").then_some(field)
+        matches!(field, "spec.nodeName" | "spec.driver" | "spec.pool.name").then_some(field)
+    }
+
+    fn selectable_since(&self, field: &str) -> Minor {
+        match field {
+            "spec.pool.name" => Minor::V1_37,
+            _ => Minor::OLDEST,
+        }
     }
 
     fn fields(&self, object: &Value) -> Vec<(Str, Str)> {
@@ -99,6 +158,7 @@ impl Strategy for ResourceSlices {
         crate::strategy::fields([
             ("spec.nodeName", spec.node_name().get()),
             ("spec.driver", spec.driver().get()),
+            ("spec.pool.name", spec.pool().name().get()),
         ])
     }
 
@@ -121,10 +181,31 @@ impl Strategy for ResourceSlices {
     }
 }
 
-fn validate_exactly_one<'a>(parent: impl View<'a>, given: &[bool], why: &str, errors: &mut Errors) {
-    let count = given.iter().filter(|given| **given).count();
-    errors.required_if(count == 0, parent, why);
-    errors.invalid_if(count > 1, parent, why);
+fn validate_devices<'a>(
+    spec: ResourceSliceSpec<'a>,
+    old: Option<ResourceSliceSpec<'a>>,
+    release: Release,
+    errors: &mut Errors,
+) {
+    let devices = spec.devices();
+    let has_large_devices = release.is_at_least(Minor::V1_35) && devices.iter().any(may_be_large);
+    let max_devices = if has_large_devices { 64 } else { 128 };
+    errors.max_items(devices, max_devices);
+    validate_unique(devices, Device::name, release, errors);
+    for device in devices.iter().take(max_devices) {
+        let is_namesake = |other: &Device<'_>| other.name().same(device.name());
+        let old = old.and_then(|old| old.devices().iter().find(is_namesake));
+        device::validate(device, old, release, errors);
+        device::validate_nodes(device, spec.per_device_node_selection().get(), errors);
+    }
+}
+
+/// Whether a device has fields that can make it large, so that a slice may hold fewer of them.
+fn may_be_large(device: Device<'_>) -> bool {
+    let mut values = device.attributes().iter();
+    !device.taints().is_empty()
+        || !device.consumes_counters().is_empty()
+        || values.any(|(_, attribute)| attributes::list_items(attribute) > 0)
 }
 
 fn validate_nodes(spec: ResourceSliceSpec<'_>, errors: &mut Errors) {
@@ -148,99 +229,22 @@ fn validate_nodes(spec: ResourceSliceSpec<'_>, errors: &mut Errors) {
             "must have exactly one node selector term",
         );
     }
-    errors.invalid_if(
-        all_nodes.opt() == Some(false),
-        all_nodes,
-        "must be either unset or set to true",
-    );
+    let per_device = spec.per_device_node_selection();
+    for flag in [all_nodes, per_device] {
+        errors.invalid_if(
+            flag.opt() == Some(false),
+            flag,
+            "must be either unset or set to true",
+        );
+    }
+    let members = [
+        ("nodeName", !name.is_empty()),
+        ("nodeSelector", selector.is_set()),
+        ("allNodes", all_nodes.get()),
+        ("perDeviceNodeSelection", per_device.get()),
+    ];
     let why = "exactly one of `nodeName`, `nodeSelector`, `allNodes`, `perDeviceNodeSelection` is \
                required";
-    validate_exactly_one(
-        spec,
-        &[
-            !name.is_empty(),
-            selector.is_set(),
-            all_nodes.get(),
-            spec.per_device_node_selection().get(),
-        ],
-        why,
-        errors,
-    );
-}
-
-fn validate_device(device: Device<'_>, errors: &mut Errors) {
-    errors.format(device.name(), names::dns_label);
-    let attributes = device.attributes();
-    let capacity = device.capacity();
-    let why = "the total number of attributes and capacities must not exceed 32";
-    errors.invalid_if(attributes.len() + capacity.len() > MAX_ITEMS, device, why);
-    for (name, attribute) in attributes.iter() {
-        let path = || entry_path(attributes.path(), name);
-        errors.extend(attribute_name_errors(name, path));
-        errors.relocated(attribute, path, |errors| {
-            validate_attribute(attribute, errors)
-        });
-    }
-    for name in capacity.keys() {
-        errors.extend(attribute_name_errors(name, || {
-            entry_path(capacity.path(), name)
-        }));
-    }
-}
-
-/// The path of a map entry. A key that is too long to be valid is shortened in the middle.
-fn entry_path(map: Path, key: &str) -> Path {
-    if key.len() <= 96 {
-        return map.key(key);
-    }
-    map.key(&format!(
-        "{}...{}",
-        &key[..key.floor_char_boundary(47)],
-        &key[key.ceil_char_boundary(key.len() - 46)..]
-    ))
-}
-
-fn validate_attribute(attribute: DeviceAttribute<'_>, errors: &mut Errors) {
-    let string = attribute.string();
-    let version = attribute.version();
-    errors.max_length(string, MAX_ATTRIBUTE_LENGTH);
-    errors.max_length(version, MAX_ATTRIBUTE_LENGTH);
-    errors.optional_format(version, semantic_version);
-    let given = [
-        attribute.int().is_set(),
-        attribute.bool().is_set(),
-        string.is_set(),
-        version.is_set(),
-    ];
-    validate_exactly_one(
-        attribute,
-        &given,
-        "exactly one value must be specified",
-        errors,
-    );
-}
-
-fn semantic_version(text: &str) -> Result<(), &'static str> {
-    let (text, build) = text.split_once('+').unwrap_or((text, "0"));
-    let (release, prerelease) = text.split_once('-').unwrap_or((text, "0"));
-    let is_word = |part: &str| {
-        !part.is_empty()
-            && part
-                .bytes()
-                .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
-    };
-    let is_number = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
-    let is_padded = |part: &str| is_number(part) && part.len() > 1 && part.starts_with('0');
-    let valid = release.split('.').count() == 3
-        && release.split('.').all(is_number)
-        && release
-            .split('.')
-            .chain(prerelease.split('.'))
-            .all(|part| is_word(part) && !is_padded(part))
-        && build.split('.').all(is_word);
-    if valid {
-        Ok(())
-    } else {
-        Err("must be a string compatible with semver.org spec 2.0.0")
-    }
+    let if_several = ", but multiple fields are set";
+    device::validate_exactly_one(spec, &members, why, if_several, errors);
 }

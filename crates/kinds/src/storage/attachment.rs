@@ -2,15 +2,16 @@
 
 use skeg_object::{Errors, Time, Value, names};
 use skeg_release::{Feature, Release};
-use skeg_schema::View;
 use skeg_schema::api::core::v1::PersistentVolumeSpec;
 use skeg_schema::api::storage::v1::{
     VolumeAttachment, VolumeAttachmentMut, VolumeAttachmentSource,
 };
+use skeg_schema::{Text, View};
 
+use super::validate_csi_driver_name;
 use crate::check::Check;
-use crate::core::pod::validate_csi_driver_name;
 use crate::core::volume;
+use crate::declarative::{self, Declarative};
 use crate::gates::Gate;
 use crate::table::{self, Column, Row};
 use crate::{Ownable, Strategy, Traits, Write, metadata};
@@ -66,13 +67,15 @@ impl Strategy for VolumeAttachments {
         validate_source(spec.source(), errors);
         errors.format(spec.node_name(), names::dns_subdomain);
         super::validate_size(status.attachment_metadata(), errors);
-        errors.max_length(status.attach_error().message(), 1024);
-        errors.max_length(status.detach_error().message(), 1024);
+        for error in [status.attach_error(), status.detach_error()] {
+            errors.max_length(error.message(), 1024);
+            errors.optional_within(error.error_code(), 0..=i32::MAX.into());
+        }
         if let Some(old) = write.old {
             errors.required(spec.attacher());
             errors.immutable(spec, VolumeAttachment::of(old).spec());
         } else {
-            validate_csi_driver_name(spec.attacher(), errors);
+            validate_attacher(spec.attacher(), write.release, errors);
             errors.optional_format(spec.source().persistent_volume_name(), names::dns_subdomain);
         }
     }
@@ -105,6 +108,14 @@ impl Strategy for VolumeAttachments {
             attachment.status().attached().get(),
             table::age(object, now),
         ]
+    }
+}
+
+fn validate_attacher(attacher: Text<'_>, release: Release, errors: &mut Errors) {
+    if declarative::decides_everywhere(release) {
+        errors.driver_name(attacher);
+    } else {
+        validate_csi_driver_name(attacher, release, errors);
     }
 }
 

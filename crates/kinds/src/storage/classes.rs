@@ -10,7 +10,7 @@ use skeg_schema::{Dict, List, Text, View};
 
 use crate::check::Check;
 use crate::table::{self, Column, Row};
-use crate::{Strategy, Traits, Write, selectors};
+use crate::{Strategy, Traits, Write, declarative, selectors};
 
 const MAX_PARAMETERS: usize = 512;
 
@@ -52,9 +52,15 @@ impl Strategy for StorageClasses {
         );
         validate_topologies(class.allowed_topologies(), errors);
         if let Some(old) = write.old.map(StorageClass::of) {
-            forbid_change(class.parameters(), old.parameters(), errors);
-            forbid_change(class.provisioner(), old.provisioner(), errors);
-            forbid_change(class.reclaim_policy(), old.reclaim_policy(), errors);
+            if declarative::decides_everywhere(write.release) {
+                errors.immutable(class.parameters(), old.parameters());
+                errors.immutable(class.provisioner(), old.provisioner());
+                errors.immutable(class.reclaim_policy(), old.reclaim_policy());
+            } else {
+                forbid_change(class.parameters(), old.parameters(), errors);
+                forbid_change(class.provisioner(), old.provisioner(), errors);
+                forbid_change(class.reclaim_policy(), old.reclaim_policy(), errors);
+            }
             errors.immutable(class.volume_binding_mode(), old.volume_binding_mode());
         }
     }

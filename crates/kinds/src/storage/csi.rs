@@ -4,22 +4,37 @@
 use std::collections::{HashMap, HashSet};
 
 use skeg_object::{Errors, Time, Value, Warning, names};
-use skeg_release::{Feature, Release};
-use skeg_schema::View;
+use skeg_release::{Feature, Minor, Release};
 use skeg_schema::api::storage::v1::{
-    CSIDriver, CSIDriverMut, CSINode, CSINodeDriver, CSIStorageCapacity,
+    CSIDriver, CSIDriverMut, CSINode, CSINodeDriver, CSIStorageCapacity, StorageHealth,
 };
+use skeg_schema::{List, View};
 
+use super::validate_csi_driver_name;
 use crate::check::Check;
-use crate::core::pod::validate_csi_driver_name;
 use crate::gates::Gate;
 use crate::table::{self, Column, Row};
-use crate::{Strategy, Traits, Write, selectors};
+use crate::{Ownable, Strategy, Traits, Write, conditions, metadata, selectors};
 
-const MUTABLE_CSI_NODE_ALLOCATABLE_COUNT: Gate = Gate(
-    Feature::MutableCSINodeAllocatableCount,
-    &["spec.nodeAllocatableUpdatePeriodSeconds"],
-);
+const DRIVER_GATES: [Gate; 4] = [
+    Gate(
+        Feature::SELinuxMountReadWriteOncePod,
+        &["spec.seLinuxMount"],
+    ),
+    Gate(
+        Feature::MutableCSINodeAllocatableCount,
+        &["spec.nodeAllocatableUpdatePeriodSeconds"],
+    ),
+    Gate(
+        Feature::CSIServiceAccountTokenSecrets,
+        &["spec.serviceAccountTokenInSecrets"],
+    ),
+    Gate(
+        Feature::VolumeLimitScaling,
+        &["spec.preventPodSchedulingIfMissing"],
+    ),
+];
+const CSI_VOLUME_HEALTH: Gate = Gate(Feature::CSIVolumeHealth, &["status.storageHealth"]);
 
 pub(crate) struct CsiDrivers;
 
@@ -32,14 +47,19 @@ impl Strategy for CsiDrivers {
         }
     }
 
-    fn default(&self, object: &mut Value, _release: Release) {
+    fn default(&self, object: &mut Value, release: Release) {
         let mut driver = CSIDriverMut::of(object);
         let mut spec = driver.spec();
         spec.attach_required().set_if_unset(true);
         spec.pod_info_on_mount().set_if_unset(false);
         spec.storage_capacity().set_if_unset(false);
         spec.requires_republish().set_if_unset(false);
-        spec.se_linux_mount().set_if_unset(false);
+        if release.is_enabled(Feature::SELinuxMountReadWriteOncePod) {
+            spec.se_linux_mount().set_if_unset(false);
+        }
+        if release.is_enabled(Feature::VolumeLimitScaling) && release.is_at_least(Minor::V1_36) {
+            spec.prevent_pod_scheduling_if_missing().set_if_unset(false);
+        }
         spec.fs_group_policy()
             .set_if_unset("ReadWriteOnceWithFSType");
         if spec.view().volume_lifecycle_modes().is_empty() {
@@ -49,7 +69,9 @@ impl Strategy for CsiDrivers {
 
     /// Counts the generation here, because a CSIDriver's starts at 0 and not at 1.
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
-        MUTABLE_CSI_NODE_ALLOCATABLE_COUNT.drop_disabled_fields(object, write.old, write.release);
+        for gate in DRIVER_GATES {
+            gate.drop_disabled_fields(object, write.old, write.release);
+        }
         let mut driver = CSIDriverMut::of(object);
         if let Some(old) = write
             .old
@@ -76,6 +98,17 @@ impl Strategy for CsiDrivers {
                 false => errors.push(request.audience().duplicate()),
             }
         }
+        errors.optional_at_least(
+            spec.node_allocatable_update_period_seconds(),
+            10,
+            "must be greater than or equal to 10 seconds",
+        );
+        let in_secrets = spec.service_account_token_in_secrets();
+        errors.invalid_if(
+            in_secrets.is_set() && spec.token_requests().is_empty(),
+            in_secrets,
+            "serviceAccountTokenInSecrets is set but no tokenRequests are specified",
+        );
         let modes = spec.volume_lifecycle_modes();
         for mode in modes {
             errors.relocated(
@@ -94,6 +127,25 @@ impl Strategy for CsiDrivers {
                 check,
             );
             errors.immutable(modes, old.volume_lifecycle_modes());
+        }
+    }
+
+    fn warn(&self, object: &Value, write: &Write<'_>, warnings: &mut Vec<Warning>) {
+        let spec = CSIDriver::of(object).spec();
+        let tokens = spec.token_requests();
+        let had_them = |old| CSIDriver::of(old).spec().token_requests().same(tokens);
+        let in_secrets = spec.service_account_token_in_secrets();
+        if write
+            .release
+            .is_enabled(Feature::CSIServiceAccountTokenSecrets)
+            && !tokens.is_empty()
+            && !in_secrets.is_set()
+            && !write.old.is_some_and(had_them)
+        {
+            let warning = "spec.serviceAccountTokenInSecrets is unset; if supported by this CSI \
+                           driver, set to true to prevent possible logging of tokens in volume \
+                           attributes";
+            warnings.push(warning.to_owned().into());
         }
     }
 
@@ -159,7 +211,22 @@ impl Strategy for CsiNodes {
         }
     }
 
+    fn prepare(&self, object: &mut Value, write: &Write<'_>) {
+        if let Some(old) = write.old.filter(|_| write.is_status()) {
+            metadata::reset_for_status(object, old);
+            CSI_VOLUME_HEALTH.drop_disabled_fields(object, Some(old), write.release);
+        }
+    }
+
+    fn ownable(&self, subresource: &str) -> Option<Ownable> {
+        (subresource == "status").then_some(Ownable::AllBut(&["metadata", "spec"]))
+    }
+
     fn validate(&self, object: &Value, write: &Write<'_>, errors: &mut Errors) {
+        if write.is_status() {
+            let reports = CSINode::of(object).status().storage_health();
+            return validate_health(reports, write.release, errors);
+        }
         let drivers = CSINode::of(object).spec().drivers();
         let before = write
             .old
@@ -168,12 +235,15 @@ impl Strategy for CsiNodes {
         let before: HashMap<_, _> = before.map(|driver| (driver.name().get(), driver)).collect();
         errors.unique(drivers.iter().map(CSINodeDriver::name));
         for driver in drivers {
-            validate_node_driver(driver, errors);
-            if let Some(&old) = before.get(driver.name().get()) {
-                errors.relocated(
-                    driver,
-                    || drivers.path(),
-                    |errors| errors.immutable(driver, old),
+            validate_node_driver(driver, write.release, errors);
+            if let Some(&old) = before.get(driver.name().get())
+                && !is_allowed_change(driver, old, write.release)
+            {
+                errors.push(
+                    driver
+                        .invalid("field is immutable")
+                        .at(drivers.path())
+                        .immutable(),
                 );
             }
         }
@@ -196,8 +266,47 @@ impl Strategy for CsiNodes {
     }
 }
 
-fn validate_node_driver(driver: CSINodeDriver<'_>, errors: &mut Errors) {
-    validate_csi_driver_name(driver.name(), errors);
+fn is_allowed_change<'a>(
+    driver: CSINodeDriver<'a>,
+    old: CSINodeDriver<'a>,
+    release: Release,
+) -> bool {
+    if !release.is_enabled(Feature::MutableCSINodeAllocatableCount) {
+        return driver.same(old);
+    }
+    driver.node_id().same(old.node_id()) && driver.topology_keys().same(old.topology_keys())
+}
+
+fn validate_health(reports: List<'_, StorageHealth<'_>>, release: Release, errors: &mut Errors) {
+    const ACCESS_MODES: [&str; 4] = [
+        "ReadOnlyMany",
+        "ReadWriteMany",
+        "ReadWriteOnce",
+        "ReadWriteOncePod",
+    ];
+    let mut drivers = HashSet::new();
+    for report in reports {
+        if !drivers.insert(report.name().get()) {
+            errors.push(report.name().duplicate().at(report.path()));
+        }
+        validate_csi_driver_name(report.name(), release, errors);
+        errors.max_items(report.health_conditions(), 16);
+        for condition in report.health_conditions() {
+            errors.one_of(
+                condition.status(),
+                &["StorageDegraded", "StorageUnreachable"],
+            );
+            errors.required_format(condition.reason(), conditions::reason);
+            errors.max_length(condition.reason(), 256);
+            errors.max_length(condition.message(), 1024);
+            errors.optional_one_of(condition.access_mode(), &ACCESS_MODES);
+            errors.optional_one_of(condition.volume_mode(), &["Filesystem", "Block"]);
+        }
+    }
+}
+
+fn validate_node_driver(driver: CSINodeDriver<'_>, release: Release, errors: &mut Errors) {
+    validate_csi_driver_name(driver.name(), release, errors);
     errors.required(driver.node_id());
     errors.invalid_if(
         driver.node_id().get().len() > 256,

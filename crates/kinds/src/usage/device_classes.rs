@@ -46,7 +46,7 @@ impl ExtendedResources {
     /// that is charged is not charged again.
     pub fn claim_usage(&self, claim: &Value, pod: Option<&Value>) -> Totals {
         let mut by_class = Totals::new();
-        add_devices(ResourceClaim::of(claim), &mut by_class);
+        add_devices(claim, &mut by_class);
         let mut usage = Totals::new();
         for (name, devices) in by_class {
             let class = name.strip_suffix(DEVICES).unwrap_or(&name);

@@ -16,3 +16,18 @@ fn a_lease_lasts_some_time() {
     )]);
     spec.shows(&[("{}", "me|5m")]);
 }
+
+#[test]
+fn a_candidate_is_no_older_than_the_version_that_it_emulates() {
+    let fields = "spec: {leaseName: a, binaryVersion: 1.10.0, strategy: example.com/a}";
+    let spec = Subject::namespaced("coordination.k8s.io/v1beta1 LeaseCandidate", fields).at("spec");
+    spec.creates(&[
+        ("emulationVersion: 1.9.0", ""),
+        ("emulationVersion: 1.11.0", "Invalid .binaryVersion"),
+        (
+            "strategy: OldestEmulationVersion",
+            "Required .emulationVersion",
+        ),
+    ]);
+    spec.updates(&[("leaseName: b", "Invalid .leaseName")]);
+}

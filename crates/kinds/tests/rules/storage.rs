@@ -1,5 +1,7 @@
 //! Tests of the kinds in the `storage.k8s.io` group.
 
+use skeg_release::Minor;
+
 use crate::harness::Subject;
 
 fn subject(kind: &str, fields: &str) -> Subject {
@@ -152,4 +154,13 @@ fn an_attachment_names_a_volume_or_holds_a_csi_one() {
             ),
             ("{csi: null, hostPath: {path: /data}}", "Required .csi"),
         ]);
+}
+
+#[test]
+fn a_nodes_volume_limit_can_change_since_1_35() {
+    let node = subject("CSINode", "spec: {drivers: [{name: a, nodeID: b}]}").at("spec.drivers[0]");
+    let limit = "allocatable: {count: 3}";
+    node.updates(&[(limit, "Invalid spec.drivers")]);
+    node.on(Minor::V1_35)
+        .updates(&[(limit, ""), ("nodeID: c", "Invalid spec.drivers")]);
 }

@@ -60,7 +60,7 @@ fn other_kinds_keep_the_gated_fields_that_are_stored() {
     autoscaler().keeps_only_if_stored(&["{behavior: {scaleUp: {tolerance: 50m}}}"]);
     Subject::namespaced("coordination.k8s.io/v1 Lease", "{}").keeps_only_if_stored(&[
         "{spec: {strategy: OldestEmulationVersion}}",
-        "{spec: {preferredHolder: a}}",
+        "{spec: {strategy: example.com/a, preferredHolder: a}}",
     ]);
     Subject::cluster_wide("storage.k8s.io/v1 CSIDriver", "{}")
         .keeps_only_if_stored(&["{spec: {nodeAllocatableUpdatePeriodSeconds: 60}}"]);
@@ -68,12 +68,15 @@ fn other_kinds_keep_the_gated_fields_that_are_stored() {
         .keeps_only_if_stored(&["{spec: {extendedResourceName: example.com/gpu}}"]);
     let slice =
         "{spec: {driver: a.example, pool: {name: a, resourceSliceCount: 1}, allNodes: true}}";
-    Subject::cluster_wide("resource.k8s.io/v1 ResourceSlice", slice).at("spec").keeps_only_if_stored(&[
-        "{devices: [{name: a, taints: [{key: a, effect: NoSchedule}]}]}",
-        "{devices: [{name: a, bindsToNode: true}]}",
-        "{devices: [{name: a, capacity: {memory: {value: '1', requestPolicy: {default: '1'}}}}]}",
-        "{allNodes: null, perDeviceNodeSelection: true, devices: [{name: a, nodeName: a}]}",
-    ]);
+    Subject::cluster_wide("resource.k8s.io/v1 ResourceSlice", slice)
+        .at("spec")
+        .keeps_only_if_stored(&[
+            "{devices: [{name: a, taints: [{key: a, effect: NoSchedule}]}]}",
+            "{devices: [{name: a, bindsToNode: true}]}",
+            "{devices: [{name: a, allowMultipleAllocations: true, \
+         capacity: {memory: {value: '1', requestPolicy: {default: '1'}}}}]}",
+            "{allNodes: null, perDeviceNodeSelection: true, devices: [{name: a, nodeName: a}]}",
+        ]);
     let request = "{devices: {requests: [{name: a, exactly: {deviceClassName: a, capacity: \
                    {requests: {memory: '1'}}}}]}}";
     Subject::namespaced("resource.k8s.io/v1 ResourceClaim", "{}")

@@ -120,11 +120,11 @@ fn field(scheme: &'static Scheme, row: Row, owner: Block) -> Field {
         }
     }
     if default.is_some() {
-        field.schema = Schema {
-            default,
-            ..plain(field.schema.ty)
-        }
-        .into();
+        let schema = match field.schema {
+            Link::Builtin(..) => structure(scheme, scheme.block(spelling)),
+            _ => plain(field.schema.ty),
+        };
+        field.schema = Schema { default, ..schema }.into();
     } else if let (Some(map), Link::Builtin(..)) = (map, &field.schema) {
         field.schema = Schema {
             atomic: map == "atomic",

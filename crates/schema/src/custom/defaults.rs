@@ -176,7 +176,7 @@ impl DefaultsChecker {
             }
         }
         self.report.append(if errors.is_empty() {
-            validate::check(schema, default, None, &path)
+            validate::check(schema, default, None, &path, super::NumberFormats::Ignored)
         } else {
             errors
         });

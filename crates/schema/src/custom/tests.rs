@@ -38,6 +38,7 @@ fn validated(field: &str, value: &str, old: Option<&str>) -> String {
         old.map(object).as_ref(),
         &Path::default(),
         lowercase_name,
+        crate::NumberFormats::Ignored,
     ))
 }
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use skeg_object::{Errors, Map, Path, Problem, Value, formats, go_float, json};
 
-use super::{MetadataRule, Report, members};
+use super::{MetadataRule, NumberFormats, Report, members};
 use crate::conform::whole;
 use crate::model::{Bound, Checks};
 use crate::place::Place;
@@ -23,9 +23,10 @@ impl Schema {
         old: Option<&Value>,
         path: &Path,
         metadata: MetadataRule,
+        number_formats: NumberFormats,
     ) -> Errors {
         let root = Place::Root(path);
-        let mut report = Report(check(self, value, old, path));
+        let mut report = Report(check(self, value, old, path, number_formats));
         report.append(members::check_embedded(self, value, &root, metadata));
         let repeats = members::check_lists(self, value, &root);
         if !repeats.is_empty()
@@ -38,8 +39,15 @@ impl Schema {
 }
 
 /// Runs the checks that OpenAPI itself defines.
-pub(super) fn check(schema: &Schema, value: &Value, old: Option<&Value>, root: &Path) -> Errors {
+pub(super) fn check(
+    schema: &Schema,
+    value: &Value,
+    old: Option<&Value>,
+    root: &Path,
+    number_formats: NumberFormats,
+) -> Errors {
     let mut walk = Validator {
+        number_formats,
         root,
         report: Report::default(),
         visited: 0,
@@ -50,6 +58,7 @@ pub(super) fn check(schema: &Schema, value: &Value, old: Option<&Value>, root: &
 
 struct Validator<'a> {
     root: &'a Path,
+    number_formats: NumberFormats,
     report: Report,
     /// How many values were checked. If all alternatives of a junctor fail, the errors of the one
     /// that got furthest are reported.
@@ -86,17 +95,54 @@ fn below<'a>(root: &Path, path: &'a Path) -> &'a str {
 /// The expected and found types that upstream reports for a value that is not a string or a list,
 /// under a schema with a `format`. It gives the format as the expected type, and a number's Go type
 /// as the found one.
-fn format_mismatch<'s>(schema: &'s Schema, value: &Value) -> Option<(&'s str, &'static str)> {
+fn format_mismatch<'s>(
+    schema: &'s Schema,
+    value: &Value,
+    number_formats: NumberFormats,
+) -> Option<(&'s str, &'static str)> {
     let format = schema
         .checks
         .as_ref()
         .map(|checks| checks.format.as_str())
-        .filter(|name| formats::is_known(name))?;
+        .filter(|name| match number_formats {
+            NumberFormats::Checked if is_numeric(schema) => number_format(schema).is_some(),
+            _ => formats::is_known(name),
+        })?;
     match value {
         Value::Str(_) | Value::List(_) | Value::Null => None,
         Value::Int(_) => Some((format, "int64")),
         Value::Float(_) => Some((format, "float64")),
         Value::Bool(_) | Value::Map(_) => Some((format, "")),
+    }
+}
+
+fn is_numeric(schema: &Schema) -> bool {
+    matches!(schema.ty, Type::Int32 | Type::Int64 | Type::Float)
+}
+
+/// A number's type and `format`, if the schema has one that suits the type.
+fn number_format(schema: &Schema) -> Option<(&'static str, &str)> {
+    let format = schema.checks.as_ref()?.format.as_str();
+    match (&schema.ty, format) {
+        (Type::Int32 | Type::Int64, "int32" | "int64") => Some(("integer", format)),
+        (Type::Float, "float" | "double") => Some(("number", format)),
+        _ => None,
+    }
+}
+
+fn fits_format(format: &str, number: &Value) -> bool {
+    let integer = || {
+        number
+            .as_int()
+            .or_else(|| number.as_float().and_then(whole))
+    };
+    match format {
+        "int32" => integer().is_some_and(|integer| i32::try_from(integer).is_ok()),
+        "int64" => integer().is_some(),
+        "float" => number
+            .as_float()
+            .is_some_and(|float| (float as f32).is_finite()),
+        _ => true,
     }
 }
 
@@ -140,8 +186,8 @@ impl Validator<'_> {
         }
         self.visited += 1;
         if let Some(expected) = expected_type(schema, value) {
-            let (expected, found) =
-                format_mismatch(schema, value).unwrap_or((expected, value.type_name()));
+            let (expected, found) = format_mismatch(schema, value, self.number_formats)
+                .unwrap_or((expected, value.type_name()));
             self.fail(
                 Problem::TypeInvalid,
                 place,
@@ -228,7 +274,10 @@ impl Validator<'_> {
         match value {
             Value::Null => return,
             Value::Bool(_) => {}
-            Value::Int(_) | Value::Float(_) => self.number(checks, value, place),
+            Value::Int(_) | Value::Float(_) => {
+                self.number_range(schema, value, place);
+                self.number(checks, value, place);
+            }
             Value::Str(text) => self.text(checks, text, place),
             Value::List(items) => self.count(
                 items.len(),
@@ -239,8 +288,8 @@ impl Validator<'_> {
             Value::Map(map) => self.object(schema, checks, map, place),
         }
         if schema.ty == Type::Any && value.as_str().is_none() && formats::is_known(&checks.format) {
-            let (format, found) =
-                format_mismatch(schema, value).unwrap_or((&checks.format, value.type_name()));
+            let (format, found) = format_mismatch(schema, value, self.number_formats)
+                .unwrap_or((&checks.format, value.type_name()));
             self.fail(
                 Problem::TypeInvalid,
                 place,
@@ -295,6 +344,23 @@ impl Validator<'_> {
                     below(self.root, &path)
                 );
                 path.invalid(key, detail)
+            });
+        }
+    }
+
+    /// Checks that a number fits its format. Upstream's error names the field only in its text.
+    fn number_range(&mut self, schema: &Schema, value: &Value, place: &Place<'_>) {
+        if self.number_formats == NumberFormats::Checked
+            && let Some((type_name, format)) = number_format(schema)
+            && !fits_format(format, value)
+        {
+            let root = self.root;
+            self.report.add(place, |path| {
+                let field = below(root, &path);
+                let why = format!(
+                    "Checked value must be of type {type_name} with format {format} in {field}"
+                );
+                root.invalid("", why)
             });
         }
     }
@@ -384,9 +450,11 @@ impl Validator<'_> {
 
     /// Checks `anyOf`, `oneOf`, `allOf` and `not`. There is no ratcheting inside them.
     fn junctors(&mut self, checks: &Checks, value: &Value, place: &Place<'_>) {
+        let number_formats = self.number_formats;
         let root = self.root;
         let attempt = |schema| {
             let mut walk = Validator {
+                number_formats,
                 root,
                 report: Report::default(),
                 visited: 0,
