@@ -58,10 +58,21 @@ const GATES: [Gate; 7] = [
         &["status.allocation.devices.results.*.skipNodeOperations"],
     ),
 ];
+/// 1.34 keeps these fields even if the gate is off.
+const DRA_DEVICE_TAINTS: Gate = Gate(
+    Feature::DRADeviceTaints,
+    &[
+        "spec.devices.requests.*.exactly.tolerations",
+        "spec.devices.requests.*.firstAvailable.*.tolerations",
+    ],
+);
 
 fn drop_disabled_fields(claim: &mut Value, old: Option<&Value>, release: Release) {
     for gate in GATES {
         gate.drop_disabled_fields(claim, old, release);
+    }
+    if release.is_at_least(Minor::V1_35) {
+        DRA_DEVICE_TAINTS.drop_disabled_fields(claim, old, release);
     }
 }
 

@@ -141,3 +141,15 @@ fn v1beta1_converts_both_ways() {
     request.becomes(&[("capacity: {requests: {a: 1}}", "{count: 1, capacity: null}")]);
     request.creates(&[("count: -1", "Invalid .exactly.count")]);
 }
+
+#[test]
+fn a_claims_tolerations_are_dropped_in_1_35() {
+    let fields = "spec: {devices: {requests: [{name: a, exactly: {deviceClassName: b}}]}}";
+    let claim = Subject::namespaced("resource.k8s.io/v1 ResourceClaim", fields);
+    let request = claim.at("spec.devices.requests[0].exactly");
+    let all = "tolerations: [{operator: Exists}]";
+    request.becomes(&[(all, all)]);
+    let without_taints = request.on(Minor::V1_35);
+    without_taints.becomes(&[(all, "tolerations: null")]);
+    request.on(Minor::V1_36).becomes(&[(all, all)]);
+}
