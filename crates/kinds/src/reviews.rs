@@ -11,7 +11,7 @@ use skeg_schema::api::authorization::v1::{
 
 use crate::check::Check;
 use crate::selectors::validate_set_operator;
-use crate::{Strategy, Traits, Write};
+use crate::{Strategy, Traits, Write, wording};
 
 pub(crate) struct TokenRequests;
 
@@ -65,6 +65,8 @@ impl Strategy for AccessReviews {
         );
         validate_selector(resource.label_selector(), true, errors);
         validate_selector(resource.field_selector().cast(), false, errors);
+        // A review is not stored, so it does not pass through `Rules`, which does this for others.
+        wording::adapt(errors, write.release);
 
         let has_identity = object["metadata"]
             .entries()
@@ -120,7 +122,7 @@ fn validate_selector(
         if is_label_selector {
             errors.format(requirement.key(), names::qualified_name);
             for value in requirement.values().iter() {
-                errors.format(value, names::label_value);
+                errors.format(value, wording::label_value);
             }
         } else {
             errors.required(requirement.key());

@@ -12,7 +12,7 @@ use skeg_schema::api::resource::v1alpha3::DeviceTaintSelector;
 use super::{validate_driver, validate_pool, validate_selectors};
 use crate::check::Check;
 use crate::table::{self, Column, Row};
-use crate::{Ownable, Strategy, Traits, Write, conditions, metadata};
+use crate::{Ownable, Strategy, Traits, Write, conditions, metadata, wording};
 
 fn effects(release: Release) -> &'static [&'static str] {
     if release.is_at_least(Minor::V1_35) {
@@ -31,7 +31,7 @@ pub(super) fn validate<'a>(
     errors: &mut Errors,
 ) {
     errors.format(taint.key(), names::qualified_name);
-    errors.format(taint.value(), names::label_value);
+    errors.format(taint.value(), wording::label_value);
     if !old.is_some_and(|old| old.effect().same(taint.effect())) {
         errors.required_one_of(taint.effect(), effects(release));
     }
@@ -46,7 +46,7 @@ pub(super) fn validate_toleration(
     errors.optional_format(toleration.key(), names::qualified_name);
     match toleration.operator().get() {
         "Exists" => errors.invalid_if(value.is_set(), value, "must be empty for operator `Exists`"),
-        "Equal" => errors.format(value, names::label_value),
+        "Equal" => errors.format(value, wording::label_value),
         _ => errors.push(toleration.operator().not_supported(&["Equal", "Exists"])),
     }
     errors.optional_one_of(toleration.effect(), effects(release));
