@@ -1,5 +1,5 @@
 //! The audit event of one request. It is filled in as the request proceeds, and is written to the
-//! log at each stage.
+//! backends at each stage.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -8,7 +8,7 @@ use std::sync::Arc;
 use skeg_object::{Access, Str, Time, User, Value, json, value};
 
 use crate::policy::RequestAuditConfig;
-use crate::{Audit, Format, Level, Stage};
+use crate::{Audit, Format, Level, Mode, Stage};
 
 const MAX_USER_AGENT_BYTES: usize = 1024;
 
@@ -154,24 +154,37 @@ impl Event {
 
     /// Writes the event as it stands, unless the policy omits this stage.
     ///
-    /// Returns `false` if the request must be rejected, because the log is strict and could not
+    /// Returns `false` if the request must be rejected, because a backend is strict and could not
     /// record its arrival.
     pub fn write(&self, stage: Stage) -> bool {
         if self.config.omitted_stages.contains(&stage) {
             return true;
         }
-        let log = &self.audit.log;
-        let line = match log.format {
-            Format::Legacy => Some(self.legacy_line(stage)),
-            Format::Json => {
-                let fits =
-                    |line: &Vec<u8>| log.max_event_bytes.is_none_or(|most| line.len() <= most);
-                Some(self.json_line(stage, false))
-                    .filter(fits)
-                    .or_else(|| Some(self.json_line(stage, true)).filter(fits))
-            }
-        };
-        log.write(line, stage == Stage::RequestReceived)
+        let audit = &self.audit;
+        audit.events.inc();
+        let mut has_strict_loss = false;
+        if let Some(log) = &audit.log {
+            let line = match log.format {
+                Format::Legacy => Some(self.legacy_line(stage)),
+                Format::Json => self.json_within(stage, log.max_event_bytes),
+            };
+            has_strict_loss |= !log.write(line) && log.mode == Mode::BlockingStrict;
+        }
+        if let Some(webhook) = &audit.webhook {
+            let event = self.json_within(stage, webhook.options.max_event_bytes);
+            has_strict_loss |=
+                !webhook.write(event) && webhook.options.mode == Mode::BlockingStrict;
+        }
+        let is_refused = has_strict_loss && stage == Stage::RequestReceived;
+        audit.rejections.inc_by(is_refused.into());
+        !is_refused
+    }
+
+    /// The event in JSON, truncated if need be. `None` if it is too large even then.
+    fn json_within(&self, stage: Stage, max_bytes: Option<usize>) -> Option<Vec<u8>> {
+        let fits = |line: &Vec<u8>| max_bytes.is_none_or(|most| line.len() <= most);
+        let whole = Some(self.json_line(stage, false)).filter(fits);
+        whole.or_else(|| Some(self.json_line(stage, true)).filter(fits))
     }
 
     /// Encodes the event as a line of JSON. A `truncated` one lacks the request and response
@@ -228,8 +241,8 @@ impl Event {
         let mut line = Vec::with_capacity(1024);
         line.extend_from_slice(br#"{"kind":"Event","apiVersion":"audit.k8s.io/v1""#);
         let open = |name: &str, line: &mut Vec<u8>| {
-            for it in [",\"", name, "\":"].iter() {
-                line.extend(it.bytes());
+            for part in [",\"", name, "\":"] {
+                line.extend(part.bytes());
             }
         };
         for (name, value) in fields.into_iter().filter(|(_, value)| !value.is_null()) {

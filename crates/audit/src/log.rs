@@ -7,11 +7,10 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, SyncSender};
 
 use parking_lot::Mutex;
-use prometheus::IntCounter;
 use skeg_supervisor::Supervisor;
 
 use crate::file::RotatingFile;
-use crate::{Rotation, counter};
+use crate::{Losses, Rotation};
 
 /// The format of the log (`--audit-log-format`).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +21,7 @@ pub enum Format {
     Legacy,
 }
 
-/// Whether requests wait for their events to be written (`--audit-log-mode`).
+/// Whether requests wait for their events to be written (`--audit-log-mode`, `--audit-webhook-mode`).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     /// A background thread writes the events. An event is dropped if the buffer is full.
@@ -58,11 +57,9 @@ pub(crate) struct Log {
     pub format: Format,
     /// The size limit of an encoded event.
     pub max_event_bytes: Option<usize>,
-    is_strict: bool,
+    pub mode: Mode,
     sink: Arc<Sink>,
     batch: Option<SyncSender<Job>>,
-    events: IntCounter,
-    rejections: IntCounter,
 }
 
 /// A job for the background writer.
@@ -76,13 +73,13 @@ enum Job {
 struct Sink {
     /// The log file, or `None` for standard output.
     file: Option<Mutex<RotatingFile>>,
-    errors: IntCounter,
+    losses: Losses,
 }
 
 impl Log {
     pub(crate) fn open(
         options: &LogOptions,
-        metrics: &prometheus::Registry,
+        losses: Losses,
         supervisor: &Supervisor,
     ) -> io::Result<Self> {
         let LogOptions {
@@ -95,55 +92,32 @@ impl Log {
         let file = (path.as_os_str() != "-")
             .then(|| RotatingFile::open(path, rotation).map(Mutex::new))
             .transpose()?;
-        let errors = counter(
-            metrics,
-            "apiserver_audit_error_total",
-            "Audit events that were lost",
-            &["plugin"],
-        );
-        let sink = Arc::new(Sink {
-            file,
-            errors: errors.with_label_values(&["log"]),
-        });
+        let sink = Arc::new(Sink { file, losses });
         let batch = if let Mode::Batch { buffer } = mode {
             Some(sink.clone().spawn_writer(buffer, supervisor)?)
         } else {
             None
         };
-        let plain = |name, help| counter(metrics, name, help, &[]).with_label_values::<&str>(&[]);
-        let events = plain("apiserver_audit_event_total", "Audit events that were made");
-        let rejections = plain(
-            "apiserver_audit_requests_rejected_total",
-            "Requests refused as the audit log failed",
-        );
         Ok(Self {
             format,
             max_event_bytes,
-            is_strict: mode == Mode::BlockingStrict,
+            mode,
             sink,
             batch,
-            events,
-            rejections,
         })
     }
 
-    /// Writes or buffers one event, and returns whether the request may proceed. `line` is `None`
-    /// for an event that was too large.
-    pub(crate) fn write(&self, line: Option<Vec<u8>>, is_arrival: bool) -> bool {
-        self.events.inc();
-        let is_written = match (line, &self.batch) {
-            (None, _) => self
-                .sink
-                .record_loss(&"it is larger than --audit-log-truncate-max-event-size"),
+    /// Writes or buffers one event, and returns whether that succeeded. `line` is `None` for an
+    /// event that was too large.
+    pub(crate) fn write(&self, line: Option<Vec<u8>>) -> bool {
+        let lose = |why: &str| self.sink.losses.record(1, &why);
+        match (line, &self.batch) {
+            (None, _) => lose("it is larger than --audit-log-truncate-max-event-size"),
             (Some(line), None) => self.sink.write(&line),
             (Some(line), Some(batch)) => {
-                batch.try_send(Job::Write(line)).is_ok()
-                    || self.sink.record_loss(&"the buffer is full")
+                batch.try_send(Job::Write(line)).is_ok() || lose("the buffer is full")
             }
-        };
-        let is_refused = !is_written && is_arrival && self.is_strict;
-        self.rejections.inc_by(is_refused.into());
-        !is_refused
+        }
     }
 
     pub(crate) fn flush(&self) {
@@ -188,17 +162,6 @@ impl Sink {
             Some(file) => file.lock().append(line),
             None => io::stdout().write_all(line),
         };
-        outcome.map_or_else(|error| self.record_loss(&error), |()| true)
-    }
-
-    /// Counts a lost event, and returns `false`. Losses are logged ever more rarely, so that a full
-    /// disk does not flood the server's log too.
-    fn record_loss(&self, why: &dyn std::fmt::Display) -> bool {
-        self.errors.inc();
-        let lost = self.errors.get();
-        if lost.is_power_of_two() {
-            tracing::error!(%why, lost, "cannot write an audit event");
-        }
-        false
+        outcome.map_or_else(|error| self.losses.record(1, &error), |()| true)
     }
 }

@@ -20,6 +20,8 @@ use crate::threads::{CompanionThreads, is_idle};
 pub struct Companions {
     /// The scheduler's profile. With `None` there is no scheduler.
     pub scheduler: Option<skeg_scheduler::Profile>,
+    /// How the scheduler ranks nodes.
+    pub scheduler_configuration: skeg_scheduler::Configuration,
     /// The controllers to run. They run only in a cluster that has keys of its own.
     pub controllers: skeg_controllers::Selection,
     /// The cluster CIDRs, from which each node gets its pod CIDRs.
@@ -85,12 +87,19 @@ impl Companions {
         }
         if let Some(profile) = self.scheduler {
             let metrics = Arc::new(skeg_scheduler::Metrics::new(families));
+            let configuration = self.scheduler_configuration.clone();
             let user = system_user("system:kube-scheduler");
             running.add("kube-scheduler", user, move |manager, tasks| {
                 let connection = manager.connection().clone();
                 let metrics = metrics.clone();
+                let configuration = configuration.clone();
                 manager.spawn(tasks, "scheduler", move || {
-                    skeg_scheduler::run(connection.clone(), profile, metrics.clone())
+                    skeg_scheduler::run(
+                        connection.clone(),
+                        profile,
+                        configuration.clone(),
+                        metrics.clone(),
+                    )
                 });
             })?;
         }

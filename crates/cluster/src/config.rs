@@ -1,5 +1,6 @@
 //! Everything that can be chosen about a cluster. The `skeg` crate fills it in from flags.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use skeg_admission::TolerationSeconds;
@@ -46,4 +47,6 @@ pub struct Config {
     pub companions: Companions,
     /// Set if the cluster is a copy of another.
     pub copied: Option<Copied>,
+    /// The flags that this was made from, by name, for `/flagz`.
+    pub flags: BTreeMap<String, String>,
 }

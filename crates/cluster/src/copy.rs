@@ -97,6 +97,10 @@ pub(crate) fn check(config: &Config) -> Result<(), StartError> {
         ),
         ("--strict-webhooks", config.companions.strict_webhooks),
         ("--audit-log-path", config.production.audit_log.is_some()),
+        (
+            "--audit-webhook-config-file",
+            config.production.audit_webhook.is_some(),
+        ),
     ];
     match flags.into_iter().find(|&(_, is_set)| is_set) {
         Some((flag, _)) => Err(StartError::flag(

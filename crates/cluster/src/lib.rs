@@ -56,7 +56,7 @@ pub use skeg_kinds::net::Cidr;
 pub use skeg_object::formats::parse_bool;
 pub use skeg_pki::{Cipher, Protocol};
 pub use skeg_registry::Config as RegistryConfig;
-pub use skeg_scheduler::Profile as SchedulerProfile;
+pub use skeg_scheduler::{Configuration as SchedulerConfiguration, Profile as SchedulerProfile};
 pub use skeg_server::{Connections, Limits};
 pub use skeg_store::Endpoint;
 

@@ -3,8 +3,11 @@
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
-use skeg_audit::{Audit, LogOptions, Policy};
+use futures_util::future::BoxFuture;
+use skeg_audit::{Audit, LogOptions, Policy, Recipient, Undelivered, WebhookOptions};
+use skeg_egress::{EgressError, Endpoint};
 use skeg_pki::FileError;
 use skeg_registry::Families;
 use skeg_server::Limits;
@@ -17,10 +20,12 @@ use crate::StartError;
 pub struct Production {
     /// How many requests may run at once, and for how long.
     pub limits: Limits,
-    /// The audit Policy. Nothing is audited without both a policy and a log.
+    /// The audit Policy. Nothing is audited without both a policy and a backend.
     pub audit_policy_file: Option<PathBuf>,
     /// Where and how audit events are written.
     pub audit_log: Option<LogOptions>,
+    /// The kubeconfig of a server that audit events are posted to, and how they are.
+    pub audit_webhook: Option<(PathBuf, WebhookOptions)>,
     /// An EncryptionConfiguration.
     pub encryption_file: Option<PathBuf>,
 }
@@ -38,27 +43,9 @@ impl Facilities {
     /// Reads the files that flags name, and opens the audit log.
     pub(crate) fn open(config: &Production) -> Result<Self, StartError> {
         let encryption = Arc::new(encryption(config.encryption_file.as_deref())?);
-        let policy = match &config.audit_policy_file {
-            Some(path) => Some(load("--audit-policy-file", path, Policy::parse)?),
-            None => None,
-        };
         let metrics = Families::default();
         let supervisor = Supervisor::default();
-        let audit = match (policy, &config.audit_log) {
-            (Some(policy), Some(log)) => {
-                let audit = Audit::open(policy, log, &metrics.0, &supervisor)
-                    .map_err(|error| FileError::new(&log.path, error))
-                    .map_err(StartError::of_flag("--audit-log-path"))?;
-                Some(Arc::new(audit))
-            }
-            (None, None) => None,
-            _ => {
-                tracing::warn!(
-                    "nothing is audited without both --audit-policy-file and --audit-log-path"
-                );
-                None
-            }
-        };
+        let audit = open_audit(config, &metrics, &supervisor)?.map(Arc::new);
         Ok(Self {
             metrics,
             supervisor,
@@ -68,12 +55,77 @@ impl Facilities {
     }
 }
 
-/// Reads an EncryptionConfiguration. Without one, nothing is encrypted.
-pub(crate) fn encryption(file: Option<&Path>) -> Result<Encryption, StartError> {
-    match file {
-        Some(path) => load("--encryption-provider-config", path, Encryption::parse),
-        None => Ok(Encryption::default()),
+fn open_audit(
+    config: &Production,
+    metrics: &Families,
+    supervisor: &Supervisor,
+) -> Result<Option<Audit>, StartError> {
+    let policy = match &config.audit_policy_file {
+        Some(path) => Some(load("--audit-policy-file", path, Policy::parse)?),
+        None => None,
+    };
+    let has_backend = config.audit_log.is_some() || config.audit_webhook.is_some();
+    if policy.is_some() != has_backend {
+        tracing::warn!(
+            "nothing is audited without both --audit-policy-file and --audit-log-path or \
+             --audit-webhook-config-file"
+        );
     }
+    let Some(policy) = policy.filter(|_| has_backend) else {
+        return Ok(None);
+    };
+    let mut audit = Audit::new(policy, &metrics.0);
+    if let Some((kubeconfig, options)) = &config.audit_webhook {
+        let flag = "--audit-webhook-config-file";
+        let endpoint = Endpoint::load(kubeconfig).map_err(StartError::of_flag(flag))?;
+        audit
+            .add_webhook(*options, Box::new(AuditWebhook(endpoint)), supervisor)
+            .map_err(StartError::of_flag(flag))?;
+    }
+    if let Some(log) = &config.audit_log {
+        audit
+            .add_log(log, supervisor)
+            .map_err(|error| FileError::new(&log.path, error))
+            .map_err(StartError::of_flag("--audit-log-path"))?;
+    }
+    Ok(Some(audit))
+}
+
+struct AuditWebhook(Endpoint);
+
+impl Recipient for AuditWebhook {
+    fn post(&self, body: Vec<u8>) -> BoxFuture<'_, Result<(), Undelivered>> {
+        let limits = skeg_egress::Limits {
+            time: Duration::from_secs(30),
+            max_response_bytes: 1 << 20,
+        };
+        let undelivered = |error: EgressError| Undelivered {
+            reason: error.to_string(),
+            is_transient: match error {
+                EgressError::Refused { status, .. } => [429, 500, 504].contains(&status.as_u16()),
+                EgressError::Broken(_) => true,
+                _ => false,
+            },
+        };
+        Box::pin(async move {
+            self.0
+                .post(body.into(), limits)
+                .await
+                .map_err(undelivered)?;
+            Ok(())
+        })
+    }
+}
+
+/// Reads an EncryptionConfiguration, and reaches its KMS plugins. Without one, nothing is encrypted.
+pub(crate) fn encryption(file: Option<&Path>) -> Result<Encryption, StartError> {
+    let Some(path) = file else {
+        return Ok(Encryption::default());
+    };
+    let flag = "--encryption-provider-config";
+    let encryption = load(flag, path, Encryption::parse)?;
+    encryption.start_kms().map_err(StartError::of_flag(flag))?;
+    Ok(encryption)
 }
 
 /// Parses the file that `flag` names.

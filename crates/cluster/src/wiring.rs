@@ -154,6 +154,7 @@ pub(crate) fn build(
             .accounts
             .discovery_documents(&keys.issuer, &addresses.external),
         shutdown_delay: config.serving.shutdown_delay,
+        flags: config.flags.clone(),
         streams: kubelet_client.into_streams(&config.kubelets, &keys, kubelet_egress)?,
         own_certificates: keys.own.as_ref().map(|own| own.pki.clone()),
         tls: keys.tls,

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use skeg_aggregation::Aggregator;
 use skeg_authn::service_account::Issuer;
-use skeg_client::{Client, Connection, Identity, Informer, Resource};
+use skeg_client::{Client, Connection, Identity, Informer, Resource, Result};
 use skeg_kinds::net::Cidr;
 use skeg_kinds::simulation::Unseen;
-use skeg_object::{User, users};
+use skeg_object::{Status, User, users};
 use skeg_pki::{Reloading, RotatingPki};
+use skeg_release::Feature;
 use skeg_runtime::EventRecorder;
 
 /// What controllers need to know beyond the cluster's objects.
@@ -80,6 +81,30 @@ impl Context {
 
     pub(crate) fn informer(&self, resource: &Resource) -> Informer {
         self.connection.informer(resource)
+    }
+
+    /// Whether a feature gate is on.
+    pub(crate) fn is_enabled(&self, feature: Feature) -> bool {
+        self.connection.release().is_enabled(feature)
+    }
+
+    /// A resource in the version that the cluster prefers. That is an alpha or beta one in the
+    /// releases before it became stable.
+    pub(crate) async fn served(&self, resource: &Resource) -> Result<Resource> {
+        let served = self
+            .connection
+            .served_as(resource.group(), &resource.plural);
+        let served = served.await?.ok_or_else(Status::no_such_resource)?;
+        Ok(served.resource)
+    }
+
+    /// As [`Self::served`], for a controller that has nothing to do without the resource. It never
+    /// returns if the resource's feature gate is on and `--runtime-config` has not switched it on.
+    pub(crate) async fn once_served(&self, resource: &Resource) -> Resource {
+        match self.served(resource).await {
+            Ok(served) => served,
+            Err(_) => std::future::pending().await,
+        }
     }
 
     /// Whether the cluster is a sealed copy of another, in which nothing is real.

@@ -11,11 +11,14 @@ mod admission_policy_status;
 mod all_resources;
 mod certificates;
 mod cluster_role_aggregation;
+mod cluster_trust_bundle;
 mod context;
+mod device_taint_eviction;
 mod garbage_collector;
 mod legacy_token_cleaner;
 mod namespace;
 mod nodes;
+mod pod_certificate_cleaner;
 mod resource_claim;
 mod resource_quota;
 mod root_ca;
@@ -24,6 +27,7 @@ mod service_accounts;
 mod service_cidrs;
 mod services;
 mod storage;
+mod storage_version_migrator;
 #[cfg(test)]
 mod timer_tests;
 mod token_cleaner;
@@ -33,6 +37,7 @@ mod workloads;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use skeg_release::Feature;
 use skeg_runtime::Manager;
 use tokio::task::JoinSet;
 
@@ -47,21 +52,34 @@ struct Descriptor {
     alias: &'static str,
     /// The service account in `kube-system` whose rights it has.
     account: &'static str,
+    /// The feature gate without which it does not run.
+    gate: Option<Feature>,
     run: fn(Context) -> BoxFuture<'static, ()>,
 }
 
+macro_rules! gate {
+    () => {
+        None
+    };
+    ($gate:ident) => {
+        Some(Feature::$gate)
+    };
+}
+
 macro_rules! controllers {
-    ($($name:literal $alias:literal $account:literal => $run:path,)*) => {
+    ($($name:literal $alias:literal $account:literal $(if $gate:ident)? => $run:path,)*) => {
         &[$(Descriptor {
             name: $name,
             alias: $alias,
             account: $account,
+            gate: gate!($($gate)?),
             run: |context| Box::pin($run(context)),
         },)*]
     };
 }
 
-/// Each row has a controller's name, alias and service account, and the function that runs it.
+/// Each row has a controller's name, alias and service account, any feature gate that it needs, and
+/// the function that runs it.
 const CONTROLLERS: &[Descriptor] = controllers! {
     "certificatesigningrequest-approving-controller" "csrapproving" "certificate-controller"
         => certificates::run_approver,
@@ -81,6 +99,9 @@ const CONTROLLERS: &[Descriptor] = controllers! {
     "cronjob-controller" "cronjob" "cronjob-controller" => workloads::cron_job::run,
     "daemonset-controller" "daemonset" "daemon-set-controller" => workloads::daemon_set::run,
     "deployment-controller" "deployment" "deployment-controller" => workloads::deployment::run,
+    "device-taint-eviction-controller" "device-taint-eviction-controller"
+        "device-taint-eviction-controller" if DRADeviceTaints
+        => device_taint_eviction::run,
     "ephemeral-volume-controller" "ephemeral-volume" "ephemeral-volume-controller"
         => storage::ephemeral::run,
     "disruption-controller" "disruption" "disruption-controller" => workloads::disruption::run,
@@ -89,6 +110,10 @@ const CONTROLLERS: &[Descriptor] = controllers! {
     "horizontal-pod-autoscaler-controller" "horizontalpodautoscaling" "horizontal-pod-autoscaler"
         => workloads::horizontal_pod_autoscaler::run,
     "job-controller" "job" "job-controller" => workloads::job::run,
+    "kube-apiserver-serving-clustertrustbundle-publisher-controller"
+        "kube-apiserver-serving-clustertrustbundle-publisher-controller"
+        "kube-apiserver-serving-clustertrustbundle-publisher" if ClusterTrustBundle
+        => cluster_trust_bundle::run,
     "legacy-serviceaccount-token-cleaner-controller" "legacy-service-account-token-cleaner"
         "legacy-service-account-token-cleaner"
         => legacy_token_cleaner::run,
@@ -106,6 +131,9 @@ const CONTROLLERS: &[Descriptor] = controllers! {
     "persistentvolumeclaim-protection-controller" "pvc-protection" "pvc-protection-controller"
         => storage::protection::run_for_claims,
     "pod-garbage-collector-controller" "podgc" "pod-garbage-collector" => nodes::pod_gc::run,
+    "podcertificaterequest-cleaner-controller" "podcertificaterequest-cleaner-controller"
+        "podcertificaterequestcleaner" if PodCertificateRequest
+        => pod_certificate_cleaner::run,
     "replicaset-controller" "replicaset" "replicaset-controller" => workloads::replica_set::run,
     "replicationcontroller-controller" "replicationcontroller" "replication-controller"
         => workloads::replica_set::run_for_replication_controllers,
@@ -120,6 +148,9 @@ const CONTROLLERS: &[Descriptor] = controllers! {
     "service-cidr-controller" "service-cidr-controller" "service-cidrs-controller"
         => service_cidrs::run,
     "statefulset-controller" "statefulset" "statefulset-controller" => workloads::stateful_set::run,
+    "storage-version-migrator-controller" "storage-version-migrator-controller"
+        "storage-version-migrator-controller" if StorageVersionMigrator
+        => storage_version_migrator::run,
     "taint-eviction-controller" "taint-eviction-controller" "node-controller"
         => nodes::taint_eviction::run,
     "token-cleaner-controller" "tokencleaner" "token-cleaner" => token_cleaner::run,
@@ -134,21 +165,17 @@ const CONTROLLERS: &[Descriptor] = controllers! {
 };
 
 /// The names of upstream's controllers that Skeg does not have. A flag may still turn them off.
-const ABSENT: [&str; 17] = [
+const ABSENT: [&str; 13] = [
     "bootstrap-signer-controller",
     "bootstrapsigner",
     "cloud-node-lifecycle",
     "cloud-node-lifecycle-controller",
-    "device-taint-eviction-controller",
-    "kube-apiserver-serving-clustertrustbundle-publisher-controller",
     "node-route-controller",
-    "podcertificaterequest-cleaner-controller",
     "route",
     "selinux-warning-controller",
     "service",
     "service-lb-controller",
     "storage-version-gc",
-    "storage-version-migrator-controller",
     "storageversion-garbage-collector-controller",
     "ttl",
     "ttl-controller",
@@ -220,9 +247,16 @@ impl Selection {
     /// Spawns a task for each controller into `tasks`. They run until they are dropped.
     pub fn start(&self, manager: &Manager, settings: &Arc<Settings>, tasks: &mut JoinSet<()>) {
         for &Descriptor {
-            name, account, run, ..
+            name,
+            account,
+            gate,
+            run,
+            ..
         } in self.controllers()
         {
+            if gate.is_some_and(|gate| !manager.connection().release().is_enabled(gate)) {
+                continue;
+            }
             let connection = manager.connection().clone();
             let settings = settings.clone();
             manager.spawn(tasks, name, move || {

@@ -10,7 +10,7 @@ use skeg_object::Value;
 use skeg_runtime::Clock;
 
 /// Gives a pod the `DisruptionTarget` condition, which says why it is about to be deleted.
-fn mark_disrupted(pod: &mut Value, reason: &str, message: &str) {
+pub(crate) fn mark_disrupted(pod: &mut Value, reason: &str, message: &str) {
     let condition = Condition {
         kind: "DisruptionTarget",
         holds: true,

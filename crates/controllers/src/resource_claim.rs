@@ -54,7 +54,7 @@ pub(crate) async fn run(context: Context) {
 }
 
 fn has_claims(pod: &Entry) -> bool {
-    pod.mentions("resourceClaims")
+    pod.mentions_any(&["resourceClaims", "extendedResourceClaimStatus"])
 }
 
 /// Whether a pod will never run again.

@@ -17,7 +17,7 @@ const NAME: &str = "kube-root-ca.crt";
 const DESCRIPTION: &str =
     "The CA bundle that verifies the API server when it is reached as kubernetes.default.svc.";
 /// The CA is renewed years before it expires, so a daily look for a new one is enough.
-const RENEWAL_CHECK: Duration = Duration::from_secs(24 * 60 * 60);
+pub(crate) const RENEWAL_CHECK: Duration = Duration::from_secs(24 * 60 * 60);
 
 pub(crate) async fn run(context: Context) {
     let namespaces = context.informer(NAMESPACES);

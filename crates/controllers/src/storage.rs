@@ -6,6 +6,7 @@ pub(crate) mod ephemeral;
 pub(crate) mod expand;
 pub(crate) mod persistent_volume;
 pub(crate) mod protection;
+mod unused;
 
 use skeg_client::{Entry, Indexer, Informer, Key};
 use skeg_kinds::storage::matching::claim_names;

@@ -18,6 +18,7 @@ use skeg_client::resources::{
 use skeg_client::{Key, Resource};
 use skeg_object::{Status, Str, Value, split_api_version};
 use skeg_registry::{Object, Registry};
+use skeg_release::Release;
 use skeg_scheduler::{Profile, Snapshot};
 use skeg_schema::api::core::v1::{Event, NodeMut, PodMut};
 use skeg_schema::api::policy::v1::PodDisruptionBudget;
@@ -74,6 +75,7 @@ pub(crate) struct World {
     pub tables: Vec<Table>,
     /// The profile of the source's scheduler.
     pub profile: Profile,
+    release: Release,
     /// Why the copy's admission last refused a pod, by the uid of the pod's controller.
     pub pod_refusals: HashMap<Str, Status>,
     /// The kinds of which the source may have objects that were not read.
@@ -204,6 +206,7 @@ impl World {
         Self {
             tables: tables.collect(),
             profile: source.profile,
+            release: registry.release(),
             pod_refusals: HashMap::new(),
             unseen: source.unseen.clone(),
             children: OnceCell::new(),
@@ -448,7 +451,7 @@ impl World {
 
     fn scheduling(&self) -> &RefCell<Snapshot> {
         self.scheduling.get_or_init(|| {
-            let mut snapshot = Snapshot::default();
+            let mut snapshot = Snapshot::new(self.release, Default::default());
             for object in Snapshot::resources().flat_map(|resource| self.all(resource)) {
                 snapshot.insert(object);
             }

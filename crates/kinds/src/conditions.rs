@@ -64,6 +64,23 @@ impl Condition<'_> {
         }
         object.entry("status").set("conditions", conditions);
     }
+
+    /// As [`Self::set`], with the object's generation as the condition's `observedGeneration`.
+    /// Returns the condition as it is now in the object.
+    pub fn set_observing(self, object: &mut Value, now: Time) -> Value {
+        self.set(object, now);
+        let generation = object["metadata"]["generation"].clone();
+        let conditions = object.entry("status").entry("conditions").as_list_mut();
+        let mut conditions = conditions.into_iter().flatten();
+        let Some(own) = conditions.find(|own| meta::Condition::of(own).r#type() == self.kind)
+        else {
+            return Value::Null;
+        };
+        if !generation.is_null() {
+            own.set("observedGeneration", generation);
+        }
+        own.clone()
+    }
 }
 
 /// Validates a list of `metav1.Condition`, the standard type that the newer kinds use.
@@ -90,7 +107,11 @@ pub(crate) fn validate(
         if !reports_required || errors.required(condition.status()) {
             errors.one_of(condition.status(), STATUSES);
         }
-        errors.non_negative(condition.observed_generation());
+        errors.at_least(
+            condition.observed_generation(),
+            0,
+            "must be greater than or equal to zero",
+        );
         errors.required(condition.last_transition_time());
         errors.required_format(condition.reason(), reason);
         errors.max_length(condition.reason(), 1024);

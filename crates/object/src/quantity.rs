@@ -376,11 +376,11 @@ mod tests {
 
     #[test]
     fn other_text_is_refused() {
-        for text in ["", "1 Gi", "1GB", "1.2.3", "one", "--1"] {
+        for text in ["", "1 Gi", "1GB", "1.2.3", "one"] {
             let refusal = Err(QuantityError::Malformed);
             assert_eq!(text.parse::<Quantity>(), refusal, "{text}");
         }
-        for text in ["1K", "1e"] {
+        for text in ["1K", "1e", "--1"] {
             let refusal = Err(QuantityError::UnknownSuffix);
             assert_eq!(text.parse::<Quantity>(), refusal, "{text}");
         }

@@ -171,6 +171,18 @@ impl Codec<Encoded> for EtcdCodec {
             .retain(|key, _| !matches!(key, "resourceVersion" | "selfLink"));
         Ok(Encoded::new(schema, &tree))
     }
+
+    fn is_outdated(&self, collection: &str, value: &[u8]) -> bool {
+        // A custom resource keeps its stored version in memory, where a write sees any change.
+        let Some(StoredKind { kind, in_etcd, .. }) = self.built_in.get(collection) else {
+            return false;
+        };
+        if JSON_GROUPS.contains(&split_api_version(in_etcd).0) {
+            let start = format!(r#"{{"kind":"{kind}","apiVersion":"{in_etcd}""#);
+            return !value.starts_with(start.as_bytes());
+        }
+        !protobuf::has_api_version(value, in_etcd)
+    }
 }
 
 impl StoredKind {

@@ -31,7 +31,7 @@ impl Minor {
     /// The newest version.
     pub const NEWEST: Self = Self::ALL[Self::ALL.len() - 1];
     /// The version of a new cluster whose user names none.
-    pub const DEFAULT: Self = Self::V1_34;
+    pub const DEFAULT: Self = Self::V1_37;
 
     /// The 35 of 1.35.
     pub const fn number(self) -> u8 {

@@ -7,6 +7,7 @@ use skeg_schema::api::core::v1 as core;
 use crate::plugins::dynamic_resources::DynamicResources;
 use crate::plugins::inter_pod_affinity::InterPodAffinity;
 use crate::plugins::node_constraints::NodeConstraints;
+use crate::plugins::node_declared_features::NodeDeclaredFeatures;
 use crate::plugins::node_resources;
 use crate::plugins::pod_topology_spread::PodTopologySpread;
 use crate::plugins::volume_binding::VolumeBinding;
@@ -48,14 +49,13 @@ pub struct Attempt<'a> {
     pub(crate) spread: PodTopologySpread<'a>,
     pub(crate) pod_affinity: InterPodAffinity<'a>,
     pub(crate) devices: DynamicResources<'a>,
+    features: NodeDeclaredFeatures,
 }
 
 impl<'a> Attempt<'a> {
     /// Prepares each plugin. Fails with a reason that rules out every node.
-    pub fn new(
-        Candidate { tree, pod }: &'a Candidate<'a>,
-        snapshot: &'a Snapshot,
-    ) -> Result<Self, Reason> {
+    pub fn new(candidate: &'a Candidate<'a>, snapshot: &'a Snapshot) -> Result<Self, Reason> {
+        let Candidate { tree, pod } = candidate;
         let view = core::Pod::of(tree);
         let node_constraints = NodeConstraints::new(view.spec());
         let named: Option<Vec<Str>> = node_constraints
@@ -66,7 +66,7 @@ impl<'a> Attempt<'a> {
             return Err(Reason::ConflictingNodeNames);
         }
         let storage = VolumeBinding::new(tree, pod, snapshot)?;
-        let devices = DynamicResources::new(tree, snapshot)?;
+        let devices = DynamicResources::new(candidate, snapshot)?;
         let spread = PodTopologySpread::new(view, &pod.family, &node_constraints, snapshot);
         let pod_affinity = InterPodAffinity::new(&pod.family, snapshot);
         Ok(Self {
@@ -79,6 +79,7 @@ impl<'a> Attempt<'a> {
             spread,
             pod_affinity,
             devices,
+            features: NodeDeclaredFeatures::new(view.spec(), snapshot.release),
         })
     }
 
@@ -120,14 +121,13 @@ impl<'a> Attempt<'a> {
         self.node_constraints
             .filter_simulated(view.host, self.snapshot.real_nodes > 0)?;
         self.node_constraints.filter(view.host)?;
-        node_resources::filter(self.pod, view)?;
+        node_resources::filter(self.pod, view, &self.devices)?;
         self.storage.filter(view)?;
         self.spread.filter(view)?;
         self.pod_affinity.filter(view)?;
         if self.devices.is_needed() {
-            self.devices.filter(view.host)
-        } else {
-            Ok(())
+            self.devices.filter(view.host)?;
         }
+        self.features.filter(view.host)
     }
 }

@@ -8,7 +8,7 @@ use crate::cluster_events::ClusterEvents;
 use crate::plugins::dynamic_resources::{DeviceClaim, Reservation};
 use crate::plugins::volume_binding::Binding;
 use crate::reasons::{Reason, summary};
-use crate::{Attempt, Candidate, Host, Profile, Snapshot};
+use crate::{Attempt, Candidate, Configuration, Host, Profile, Snapshot};
 
 /// In a cluster with fewer nodes than this, every node that fits is scored.
 const MIN_SAMPLE: usize = 100;
@@ -27,6 +27,13 @@ pub struct Placement {
     pub(crate) devices: Vec<Reservation>,
 }
 
+impl Placement {
+    /// Whether the pod must wait for the binding conditions of a device.
+    pub(crate) fn awaits_devices(&self) -> bool {
+        self.devices.iter().any(Reservation::awaits_devices)
+    }
+}
+
 /// Why a pod stays pending, and what can be done about it.
 #[derive(Debug, Default)]
 pub struct Failure {
@@ -43,8 +50,11 @@ pub struct Failure {
 }
 
 /// How many fitting nodes are enough to choose from, like upstream's `numFeasibleNodesToFind`.
-fn sample_size(nodes: usize) -> usize {
-    let percentage = 50_usize.saturating_sub(nodes / 125).max(5);
+fn sample_size(nodes: usize, configuration: &Configuration) -> usize {
+    let percentage = match configuration.percentage_of_nodes_to_score {
+        0 => 50_usize.saturating_sub(nodes / 125).max(5),
+        configured => configured,
+    };
     MIN_SAMPLE.max(nodes * percentage / 100)
 }
 
@@ -92,7 +102,7 @@ pub fn decide(
     let mut fitting = Vec::new();
     let mut cordoned = Vec::new();
     let mut refusals = Vec::new();
-    let enough = sample_size(nodes);
+    let enough = sample_size(nodes, &snapshot.configuration);
     for host in snapshot.hosts_from(random.usize(..snapshot.slots().len())) {
         match attempt.filter(host) {
             Ok(()) if is_last_resort(host) => cordoned.push(host),
@@ -111,7 +121,7 @@ pub fn decide(
     let ranked = hosts
         .iter()
         .zip(attempt.scores(&hosts))
-        .map(|(host, score)| (host, (score.total(), random.u32(..))));
+        .map(|(host, score)| (host, (score.total(&snapshot.configuration), random.u32(..))));
     match ranked.max_by_key(|(_, rank)| *rank) {
         Some((host, _)) => Ok(attempt.placement(host, is_last_resort(host))),
         None => Err(attempt.failure(&refusals, spare_cordoned)),
@@ -151,9 +161,12 @@ impl<'a> Attempt<'a> {
         };
 
         let lacks_devices = |reasons: &[Reason]| {
-            reasons
-                .iter()
-                .any(|reason| reason.awaits().overlap(ClusterEvents::DEVICES))
+            reasons.iter().any(|reason| {
+                matches!(
+                    reason,
+                    Reason::UnusableResourceClaim(_) | Reason::DevicesElsewhere
+                )
+            })
         };
         let otherwise_fit: Vec<_> = refusals
             .iter()

@@ -15,7 +15,9 @@ use std::time::Duration;
 
 use futures_util::stream::SelectAll;
 use futures_util::{FutureExt, StreamExt};
-use skeg_client::resources::{NODES, PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES, PODS};
+use skeg_client::resources::{
+    NODES, PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES, PODS, RESOURCE_CLAIMS,
+};
 use skeg_client::{Change, Connection, Identity, Informer, Key, Resource};
 use skeg_object::{Str, User, Value};
 use skeg_runtime::{EventRecorder, PendingWork, track};
@@ -25,16 +27,19 @@ use tokio::sync::oneshot;
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep_until};
 
-use self::assumed::VolumeBindingError;
+use self::assumed::PreBindError;
 use self::queue::SchedulingQueue;
 use self::writes::Writer;
 use crate::cluster_events::ClusterEvents;
 use crate::metrics::PendingPods;
 use crate::snapshot::is_finished;
 use crate::snapshot::pod::Pod;
-use crate::{Candidate, Failure, Metrics, Placement, Profile, SCHEDULER_NAME, Snapshot, decide};
+use crate::{
+    Candidate, Configuration, Failure, Metrics, Placement, Profile, SCHEDULER_NAME, Snapshot,
+    decide,
+};
 
-/// How many pods may have writes in flight, apart from those that wait for volumes.
+/// How many pods may have writes in flight, apart from those that wait for volumes or devices.
 const MAX_WRITING: usize = 256;
 /// How long the loop decides before it handles changes again and lets other tasks run.
 const TIME_SLICE: Duration = Duration::from_millis(1);
@@ -64,14 +69,19 @@ struct Scheduler {
     writer: Arc<Writer>,
     /// A task for each pod whose decision is being written.
     writing: JoinSet<Option<Unbound>>,
-    /// Tells each task that waits for a pod's volumes whether they have been bound.
-    awaiting_volumes: HashMap<Key, oneshot::Sender<Result<(), VolumeBindingError>>>,
+    /// Tells each task that waits for a pod's volumes or devices whether they are ready.
+    prebinding: HashMap<Key, oneshot::Sender<Result<(), PreBindError>>>,
     random: fastrand::Rng,
     metrics: Arc<Metrics>,
 }
 
 /// Schedules the pods whose `schedulerName` is `default-scheduler`, until it is dropped.
-pub async fn run(connection: Connection, profile: Profile, metrics: Arc<Metrics>) {
+pub async fn run(
+    connection: Connection,
+    profile: Profile,
+    configuration: Configuration,
+    metrics: Arc<Metrics>,
+) {
     let informers: Vec<_> = Snapshot::resources()
         .map(|resource| (resource, connection.informer(resource)))
         .collect();
@@ -87,7 +97,7 @@ pub async fn run(connection: Connection, profile: Profile, metrics: Arc<Metrics>
                 .boxed(),
         );
     }
-    let mut scheduler = Scheduler::new(&connection, profile, metrics);
+    let mut scheduler = Scheduler::new(&connection, profile, configuration, metrics);
     loop {
         // Tasks are joined before the informers catch up, so that the snapshot shows what a task
         // has written before the next decision.
@@ -148,7 +158,12 @@ fn is_relevant_update(old: core::Pod<'_>, new: core::Pod<'_>) -> bool {
 }
 
 impl Scheduler {
-    fn new(connection: &Connection, profile: Profile, metrics: Arc<Metrics>) -> Self {
+    fn new(
+        connection: &Connection,
+        profile: Profile,
+        configuration: Configuration,
+        metrics: Arc<Metrics>,
+    ) -> Self {
         let client = connection.client(Identity {
             user: User::new("system:kube-scheduler", &["system:authenticated"]),
             field_manager: "kube-scheduler",
@@ -156,17 +171,18 @@ impl Scheduler {
         let writer = Writer {
             recorder: EventRecorder::new(client.clone(), SCHEDULER_NAME, ""),
             client,
+            release: connection.release(),
         };
         Self {
             profile,
             pods: connection.informer(PODS),
-            snapshot: Snapshot::default(),
+            snapshot: Snapshot::new(connection.release(), configuration),
             queue: SchedulingQueue::default(),
             gated: HashSet::new(),
             events: ClusterEvents::NONE,
             writer: Arc::new(writer),
             writing: JoinSet::new(),
-            awaiting_volumes: HashMap::new(),
+            prebinding: HashMap::new(),
             random: fastrand::Rng::new(),
             metrics,
         }
@@ -190,10 +206,13 @@ impl Scheduler {
             }
         }
         self.events |= self.snapshot.apply(&resource.kind, key, tree);
-        if is_kind(PERSISTENT_VOLUME_CLAIMS) || is_kind(PERSISTENT_VOLUMES) {
-            self.check_volume_bindings(|placement| assumed::waits_for(placement, key));
+        if is_kind(PERSISTENT_VOLUME_CLAIMS)
+            || is_kind(PERSISTENT_VOLUMES)
+            || is_kind(RESOURCE_CLAIMS)
+        {
+            self.check_prebinding(|placement| assumed::waits_for(placement, key));
         } else if is_kind(NODES) && change.is_removal() {
-            self.check_volume_bindings(|placement| placement.node == key.name);
+            self.check_prebinding(|placement| placement.node == key.name);
         }
     }
 
@@ -209,18 +228,19 @@ impl Scheduler {
         }
     }
 
-    /// Lets the task of each affected pod go on, if its volumes are now bound or never will be.
-    fn check_volume_bindings(&mut self, is_affected: impl Fn(&Placement) -> bool) {
+    /// Lets the task of each affected pod go on, if its volumes and devices are now ready or never
+    /// will be.
+    fn check_prebinding(&mut self, is_affected: impl Fn(&Placement) -> bool) {
         for (key, placement) in &self.snapshot.assumed {
             if !is_affected(placement) {
                 continue;
             }
-            let outcome = match assumed::are_volumes_bound(placement, &self.snapshot) {
+            let outcome = match assumed::is_ready_to_bind(placement, &self.snapshot) {
                 Ok(false) => continue,
                 Ok(true) => Ok(()),
                 Err(error) => Err(error),
             };
-            if let Some(task) = self.awaiting_volumes.remove(key) {
+            if let Some(task) = self.prebinding.remove(key) {
                 // A task that has failed or timed out no longer listens.
                 drop(task.send(outcome));
             }
@@ -229,7 +249,7 @@ impl Scheduler {
 
     /// Frees the volumes and devices that were set aside for an assumed pod.
     fn forget_assumed_claims(&mut self, key: &Key) {
-        self.awaiting_volumes.remove(key);
+        self.prebinding.remove(key);
         if self.snapshot.assumed.remove(key).is_some() {
             self.events |= ClusterEvents::STORAGE | ClusterEvents::DEVICES;
         }
@@ -260,9 +280,7 @@ impl Scheduler {
     }
 
     fn writes_in_flight(&self) -> usize {
-        self.writing
-            .len()
-            .saturating_sub(self.awaiting_volumes.len())
+        self.writing.len().saturating_sub(self.prebinding.len())
     }
 
     fn has_room(&self) -> bool {
@@ -333,21 +351,22 @@ impl Scheduler {
         let key = pod.key.clone();
         let uid = pod.uid.clone();
         self.events |= self.snapshot.place(pod, &placement.node);
-        let needs_volumes = !placement.volumes.is_empty();
-        if needs_volumes || !placement.devices.is_empty() {
+        let must_wait = !placement.volumes.is_empty() || placement.awaits_devices();
+        if must_wait || !placement.devices.is_empty() {
             self.snapshot.assumed.insert(key.clone(), placement.clone());
         }
-        let mut volumes_bound = None;
-        if needs_volumes {
+        let mut ready = None;
+        if must_wait {
             let (sender, receiver) = oneshot::channel();
-            self.awaiting_volumes.insert(key.clone(), sender);
-            volumes_bound = Some(receiver);
+            self.prebinding.insert(key.clone(), sender);
+            ready = Some(receiver);
         }
         let attempts = self.queue.attempts(&key);
         let writer = self.writer.clone();
         let metrics = self.metrics.clone();
         let bind = async move {
-            let Err(error) = writer.bind(&tree, &placement, volumes_bound).await else {
+            let tree = writer.announce(tree, &placement).await;
+            let Err(error) = writer.bind(&tree, &placement, ready).await else {
                 metrics.scheduled.observe(started.elapsed());
                 metrics.pod_scheduling_attempts.observe(attempts.into());
                 return None;
@@ -357,7 +376,7 @@ impl Scheduler {
             let cause = UnboundCause::WriteFailed;
             Some(Unbound { key, uid, cause })
         };
-        if needs_volumes {
+        if must_wait {
             // This task is not among the writes in flight, so it reports its own activity.
             self.writing.spawn(track(bind));
         } else {

@@ -10,6 +10,7 @@
 
 mod attempt;
 mod cluster_events;
+mod configuration;
 mod decision;
 mod driver;
 mod metrics;
@@ -24,6 +25,7 @@ mod tests;
 use std::str::FromStr;
 
 pub use self::attempt::{Attempt, Candidate};
+pub use self::configuration::{Configuration, ConfigurationError};
 pub use self::decision::{Decision, Failure, Placement, decide};
 pub use self::driver::run;
 pub use self::metrics::Metrics;

@@ -5,6 +5,7 @@ pub(crate) mod dynamic_resources;
 pub(crate) mod image_locality;
 pub(crate) mod inter_pod_affinity;
 pub(crate) mod node_constraints;
+pub(crate) mod node_declared_features;
 pub(crate) mod node_resources;
 pub(crate) mod pod_topology_spread;
 pub(crate) mod volume_binding;

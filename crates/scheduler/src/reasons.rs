@@ -43,6 +43,8 @@ pub enum Reason {
     DiskConflict,
     /// Another pod uses a PVC whose access mode is `ReadWriteOncePod`.
     ReadWriteOncePodInUse,
+    /// The node lacks a CSI driver that one of the pod's volumes needs. The text names it.
+    MissingCsiDriver(String),
     /// The node cannot attach more volumes.
     TooManyVolumes,
     /// A bound PersistentVolume's node affinity does not match the node.
@@ -67,6 +69,8 @@ pub enum Reason {
     UnusableResourceClaim(String),
     /// A ResourceClaim is allocated, with devices that the node cannot reach.
     DevicesElsewhere,
+    /// The node has not declared a feature that the pod needs of its kubelet.
+    UndeclaredFeature,
     /// Preemption: the node would not fit even if pods were removed.
     PreemptionNotHelpful,
     /// Preemption: the node has no pod of lower priority.
@@ -89,6 +93,7 @@ impl Reason {
             | Self::TooManyPods
             | Self::DiskConflict
             | Self::ReadWriteOncePodInUse
+            | Self::MissingCsiDriver(_)
             | Self::TooManyVolumes
             | Self::TopologySpread
             | Self::PodAntiAffinity
@@ -111,10 +116,15 @@ impl Reason {
             | Self::Unschedulable
             | Self::UntoleratedTaint
             | Self::NodeAffinity
-            | Self::Insufficient { .. }
+            | Self::UndeclaredFeature
             | Self::MissingTopologyLabel => ClusterEvents::NODES,
+            // A DeviceClass may come to provide an extended resource.
+            Self::Insufficient { resource, .. } => {
+                ClusterEvents::NODES | ClusterEvents::DEVICES.when(resource.contains('/'))
+            }
             Self::UnusableVolumeClaim(_)
             | Self::ReadWriteOncePodInUse
+            | Self::MissingCsiDriver(_)
             | Self::TooManyVolumes
             | Self::VolumeNodeAffinity
             | Self::NoVolumeToBind
@@ -150,7 +160,10 @@ impl Reason {
             Self::HostPortInUse => OfNodes("didn't have free ports for the requested pod ports"),
             Self::TooManyPods => Plain("Too many pods"),
             Self::Insufficient { resource, .. } => Wording::Insufficient(resource),
-            Self::UnusableVolumeClaim(why) | Self::UnusableResourceClaim(why) => Plain(why),
+            Self::UndeclaredFeature => OfNodes("didn't match Pod's required features"),
+            Self::UnusableVolumeClaim(why)
+            | Self::MissingCsiDriver(why)
+            | Self::UnusableResourceClaim(why) => Plain(why),
             Self::DiskConflict => OfNodes("had no available disk"),
             Self::ReadWriteOncePodInUse => OfNodes(
                 "unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode \

@@ -1,11 +1,13 @@
 //! Scoring: how well each node that fits suits a pod, compared with the other nodes.
 
+use skeg_release::{Feature, Minor};
+
 use crate::plugins::image_locality::ImageLocality;
 use crate::plugins::node_resources;
-use crate::{Attempt, Host};
+use crate::{Attempt, Configuration, Host};
 
 /// Upstream's name for each score plugin, with its default weight.
-pub const WEIGHTS: [(&str, i64); 7] = [
+pub const WEIGHTS: [(&str, i64); 9] = [
     ("TaintToleration", 3),
     ("NodeAffinity", 2),
     ("PodTopologySpread", 2),
@@ -13,6 +15,8 @@ pub const WEIGHTS: [(&str, i64); 7] = [
     ("NodeResourcesFit", 1),
     ("NodeResourcesBalancedAllocation", 1),
     ("ImageLocality", 1),
+    ("VolumeBinding", 1),
+    ("DynamicResources", 2),
 ];
 
 /// One node's score from each plugin in [`WEIGHTS`], from 0 to 100.
@@ -21,11 +25,11 @@ pub struct Score(pub [i64; WEIGHTS.len()]);
 
 impl Score {
     /// The weighted sum, by which nodes are ranked.
-    pub fn total(&self) -> i64 {
+    pub fn total(&self, configuration: &Configuration) -> i64 {
         self.0
             .iter()
-            .zip(WEIGHTS)
-            .map(|(score, (_, weight))| score * weight)
+            .zip(configuration.weights)
+            .map(|(score, weight)| score * weight)
             .sum()
     }
 }
@@ -65,17 +69,32 @@ impl Attempt<'_> {
         let least = attraction.iter().copied().min().unwrap_or(0);
         let attraction = normalize(attraction, least);
         let images = ImageLocality::new(self.view.spec(), self.snapshot);
+        let release = self.snapshot.release;
+        let strategy = &self.snapshot.configuration.strategy;
+        let scores_devices = release.is_at_least(Minor::V1_35) && self.devices.is_needed();
+        let devices = scores_devices.then(|| {
+            let preferences = hosts.iter().map(|host| self.devices.preference(host));
+            normalize(preferences.collect(), 0)
+        });
+        let scores_storage = release.is_enabled(Feature::StorageCapacityScoring);
         let score = |(index, host): (usize, &&Host)| {
-            let free = node_resources::least_allocated_score(self.pod, host);
-            let balance = node_resources::balanced_allocation_score(self.pod, host);
+            let fit = node_resources::fit_score(self.pod, host, strategy);
+            let balance = node_resources::balanced_allocation_score(self.pod, host, release);
+            let storage = if scores_storage {
+                self.storage.capacity_score(host)
+            } else {
+                0
+            };
             Score([
                 100 - taints[index],
                 preference[index],
                 spread[index],
                 attraction[index],
-                free,
+                fit,
                 balance,
                 images.score(host),
+                storage,
+                devices.as_ref().map_or(0, |devices| devices[index]),
             ])
         };
         hosts.iter().enumerate().map(score).collect()

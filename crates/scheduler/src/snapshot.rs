@@ -14,6 +14,7 @@ use std::sync::Arc;
 use skeg_client::resources::{NODES, PODS};
 use skeg_client::{Key, Resource};
 use skeg_object::{Str, Value};
+use skeg_release::Release;
 use skeg_schema::api::core::v1 as core;
 
 use self::family::{Families, Family};
@@ -21,12 +22,15 @@ pub use self::host::Host;
 pub(crate) use self::host::{HostView, Node};
 use self::objects::Objects;
 use self::pod::Pod;
-use crate::Placement;
 use crate::cluster_events::ClusterEvents;
+use crate::{Configuration, Placement};
 
 /// What the scheduler knows of a cluster.
 #[derive(Default)]
 pub struct Snapshot {
+    /// The release whose rules apply.
+    pub(crate) release: Release,
+    pub(crate) configuration: Configuration,
     /// The nodes, each in a numbered slot. A host keeps its slot while it has a Node or any pods.
     hosts: Vec<Host>,
     /// The slot of each host, by name.
@@ -59,6 +63,15 @@ pub(crate) fn is_finished(pod: &Value) -> bool {
 }
 
 impl Snapshot {
+    /// The snapshot of an empty cluster.
+    pub fn new(release: Release, configuration: Configuration) -> Self {
+        Self {
+            release,
+            configuration,
+            ..Self::default()
+        }
+    }
+
     /// The resources that have a bearing on scheduling.
     pub fn resources() -> impl Iterator<Item = &'static Resource> {
         Objects::resources().into_iter().chain([NODES, PODS])

@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! = SENTENCE          starts a cluster with the nodes a, b (both in zone x) and c (in zone y)
+//! @ VERSION           makes the cluster that release in place of the oldest
 //! KIND NAME FIELDS    adds or replaces an object
 //! ? NAME FIELDS       a pod to place, followed by
 //! > OUTCOME           its node with its devices and volumes, `preempts VICTIMS on NODE`,
@@ -10,10 +11,11 @@
 
 use skeg_client::Key;
 use skeg_object::{Value, value};
+use skeg_release::{Minor, Release};
 use skeg_schema::yaml;
 
 use crate::snapshot::pod::Pod;
-use crate::{Attempt, Candidate, Profile, Snapshot, decide};
+use crate::{Attempt, Candidate, Configuration, Profile, Snapshot, decide};
 
 fn object(kind: &str, name: &str, fields: &str) -> Value {
     let mut object = yaml::parse(format!("{{{fields}}}").as_bytes())
@@ -51,7 +53,7 @@ fn object(kind: &str, name: &str, fields: &str) -> Value {
 }
 
 fn three_nodes() -> Snapshot {
-    let mut snapshot = Snapshot::default();
+    let mut snapshot = Snapshot::new(Release::of(Minor::OLDEST), Configuration::default());
     for name in ["a", "b", "c"] {
         snapshot.insert(&object("Node", name, ""));
     }
@@ -114,6 +116,7 @@ fn each_case_ends_as_written_whatever_the_seed() {
         let (name, fields) = rest.split_once(' ').unwrap_or((rest, ""));
         match word {
             "=" => (snapshot, title) = (three_nodes(), rest),
+            "@" => snapshot.release = Release::of(rest.parse().unwrap()),
             "?" => pod = object("Pod", name, fields),
             ">" => {
                 let is_right = |got: &String| {
@@ -215,4 +218,23 @@ fn a_snapshot_that_has_followed_changes_judges_like_a_new_one() {
         }
         assert_eq!(judge(&followed), judge(&fresh));
     }
+}
+
+#[test]
+fn most_allocated_packs_pods_where_the_default_spreads_them() {
+    let one_cpu = "containers: [{resources: {requests: {cpu: '1', memory: 1Gi}}}]";
+    let mut snapshot = three_nodes();
+    snapshot.insert(&object(
+        "Pod",
+        "first",
+        &format!("spec: {{nodeName: b, {one_cpu}}}"),
+    ));
+    let pod = object("Pod", "second", &format!("spec: {{{one_cpu}}}"));
+    assert!((0..8).all(|seed| outcome(&pod, &snapshot, seed) != "b"));
+
+    let file = "apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+profiles: [{pluginConfig: [{name: NodeResourcesFit, args: {scoringStrategy: {type: MostAllocated}}}]}]";
+    snapshot.configuration = Configuration::parse(file.as_bytes()).unwrap();
+    assert!((0..8).all(|seed| outcome(&pod, &snapshot, seed) == "b"));
 }

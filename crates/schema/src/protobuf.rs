@@ -59,6 +59,18 @@ pub fn decode(expected: &Schema, bytes: &[u8]) -> Result<Value, Error> {
     decode::Decoder::default().envelope(Some(expected), bytes, 0)
 }
 
+/// Whether `bytes` are an object whose envelope names this API version.
+pub fn has_api_version(bytes: &[u8], api_version: &str) -> bool {
+    // The envelope starts with its type, and that with the API version. Both are field 1, and are
+    // short enough for a length of one byte.
+    match bytes.strip_prefix(MAGIC) {
+        Some([0x0a, _, 0x0a, length, rest @ ..]) => {
+            rest.get(..usize::from(*length)) == Some(api_version.as_bytes())
+        }
+        _ => false,
+    }
+}
+
 /// Decodes a message that has no envelope, such as a watch event, into canonical form.
 pub fn decode_message(schema: &Schema, bytes: &[u8]) -> Result<Value, Error> {
     decode::Decoder::default().canonical(schema, bytes, 0)

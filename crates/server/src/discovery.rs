@@ -24,6 +24,7 @@ pub(crate) fn paths(
     request: &Request<'_>,
     groups: &[Group],
     documents: &[Document],
+    release: skeg_release::Release,
 ) -> Result<Response> {
     let fixed = [
         "/api",
@@ -40,6 +41,7 @@ pub(crate) fn paths(
     let mut paths: Vec<_> = fixed
         .into_iter()
         .chain(documents.iter().map(|document| document.path))
+        .chain(crate::zpages::paths(release))
         .map(str::to_owned)
         .collect();
     for group in groups {

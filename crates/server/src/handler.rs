@@ -11,6 +11,7 @@ use futures_util::FutureExt;
 use http::Method;
 use hyper::body::{Body, Incoming};
 use skeg_object::{Access, Status, User};
+use skeg_release::Feature;
 
 use crate::connection::ClientConnection;
 use crate::exchange::{self, Exchange};
@@ -20,7 +21,9 @@ use crate::query::Query;
 use crate::request::Request;
 use crate::response::{self, Response};
 use crate::route::RequestInfo;
-use crate::{Result, Server, discovery, freshness, health, metrics, openapi, output, snapshot};
+use crate::{
+    Result, Server, discovery, freshness, health, metrics, openapi, output, snapshot, zpages,
+};
 
 /// What a request asks for.
 struct RequestTarget<'a> {
@@ -160,8 +163,15 @@ impl Server {
             ));
         }
         let catalog = self.registry().catalog();
+        let release = self.registry().release();
         match path.trim_matches('/').split('/').collect::<Vec<_>>()[..] {
-            [""] => discovery::paths(request, &self.groups(), documents),
+            [""] => discovery::paths(request, &self.groups(), documents, release),
+            ["flagz"] if release.is_enabled(Feature::ComponentFlagz) => {
+                zpages::flagz(self, request)
+            }
+            ["statusz"] if release.is_enabled(Feature::ComponentStatusz) => {
+                zpages::statusz(self, request)
+            }
             ["metrics"] => metrics::page(self, request),
             ["metrics", "slis"] => metrics::health_page(self, request),
             ["snapshot"] => snapshot::stream(self, user).await,

@@ -89,6 +89,13 @@ fn checks_of(server: &Server, probe: &str) -> Vec<Check> {
     // A failed task does not fail liveness. Killing the process would take away the API, which is
     // needed to remove the cause.
     if probe != "livez" {
+        let plugins = store.kms_failures();
+        if !plugins.is_empty() {
+            checks.push(Check {
+                name: "kms-providers".to_owned(),
+                failure: plugins.into_iter().flatten().next(),
+            });
+        }
         for task in store.supervisor().reports() {
             let failure =
                 (!task.is_healthy).then(|| "it has panicked; the log has the message".to_owned());

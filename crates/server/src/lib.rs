@@ -35,7 +35,9 @@ mod route;
 mod snapshot;
 mod streams;
 mod websocket;
+mod zpages;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -79,6 +81,8 @@ pub struct Config {
     /// How long the server keeps serving after `/readyz` starts to fail at shutdown, so that a load
     /// balancer can notice.
     pub shutdown_delay: Duration,
+    /// The server's flags by name, which `/flagz` shows.
+    pub flags: BTreeMap<String, String>,
 }
 
 /// Static content at a non-resource path, such as the public keys of the service account issuer.
@@ -98,6 +102,7 @@ struct Server {
     flow: priority_and_fairness::Flow,
     meters: Arc<metrics::RequestMetrics>,
     health: health::Meters,
+    started: skeg_object::Time,
     /// Set when a shutdown begins, to make `/readyz` fail.
     is_shutting_down: AtomicBool,
     /// Becomes true after the shutdown delay, to end watches and close connections.
@@ -117,6 +122,7 @@ pub async fn serve(config: Config, listener: TcpListener, stop: impl Future<Outp
         meters,
         openapi: openapi::Documents::default(),
         health: health::Meters::new(),
+        started: skeg_object::Time::now(),
         is_shutting_down: false.into(),
         stopping,
     });

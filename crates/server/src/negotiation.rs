@@ -66,7 +66,7 @@ impl<'a> MediaRange<'a> {
         }
     }
 
-    fn parameter(&self, key: &str) -> &'a str {
+    pub(crate) fn parameter(&self, key: &str) -> &'a str {
         let mut parameters = self
             .parameters
             .split(';')

@@ -98,7 +98,7 @@ impl Simulator {
             let creations = batch.iter().map(|name| {
                 self.client.create(
                     NODES,
-                    nodes::new(name, is_reserved, self.connection.release().minor()),
+                    nodes::new(name, is_reserved, self.connection.release()),
                 )
             });
             for outcome in join_all(creations).await {

@@ -8,7 +8,7 @@ use skeg_client::{Key, Result, unless_gone};
 use skeg_kinds::conditions;
 use skeg_kinds::simulation::{MARK, is_reserved, is_simulated};
 use skeg_object::{Value, value};
-use skeg_release::Minor;
+use skeg_release::{Feature, Release};
 use skeg_runtime::{Action, Clock, Controller, EventRecorder};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{Node, NodeCondition, NodeMut};
@@ -50,17 +50,26 @@ const HEALTHY: [[&str; 4]; 4] = [
         "the simulated node is ready",
     ],
 ];
+/// What a kubelet lists in `declaredFeatures` while their gates are on, sorted by name.
+const DECLARED_FEATURES: [Feature; 6] = [
+    Feature::InPlacePodLevelResourcesVerticalScaling,
+    Feature::InPlacePodVerticalScalingInitContainers,
+    Feature::InPlacePodVerticalScalingMemoryBackedVolumes,
+    Feature::RestartAllContainersOnContainerExits,
+    Feature::UserNamespacesHostNetworkSupport,
+    Feature::VolumeBindMountOptions,
+];
 const LEASE_NAMESPACE: &str = "kube-node-lease";
 
 /// A new simulated Node, with its status.
-pub(crate) fn new(name: &str, is_reserved: bool, minor: Minor) -> Value {
+pub(crate) fn new(name: &str, is_reserved: bool, release: Release) -> Value {
     let mut node = value!({"metadata": {"name": name}});
     NodeMut::of(&mut node)
         .metadata()
         .annotations()
         .insert(MARK, "true");
     fill_metadata(&mut node);
-    fill_status(&mut node, minor);
+    fill_status(&mut node, release);
     if is_reserved { reserved(node) } else { node }
 }
 
@@ -122,7 +131,7 @@ async fn reconcile(simulator: &Simulator, recorder: &EventRecorder, key: Key) ->
         if node != found {
             node = client.update(NODES, node).await?;
         }
-        fill_status(&mut node, simulator.connection.release().minor());
+        fill_status(&mut node, simulator.connection.release());
         if !Node::of(&node).status().same(Node::of(&found).status()) {
             client.update_status(NODES, node).await?;
         }
@@ -174,7 +183,7 @@ fn fill_metadata(node: &mut Value) {
 
 /// Adds the capacity, conditions, addresses and node info that a kubelet reports, where they are
 /// missing.
-fn fill_status(node: &mut Value, minor: Minor) {
+fn fill_status(node: &mut Value, release: Release) {
     let found = node.clone();
     let mut node = NodeMut::of(node);
     let before = Node::of(&found).status();
@@ -228,12 +237,22 @@ fn fill_status(node: &mut Value, minor: Minor) {
             .addresses()
             .push(value!({"type": "Hostname", "address": (found.name())}));
     }
+    if release.is_enabled(Feature::NodeDeclaredFeatures) && !before.declared_features().is_set() {
+        let enabled = DECLARED_FEATURES
+            .into_iter()
+            .filter(|feature| release.is_enabled(*feature));
+        let names: Vec<_> = enabled.map(Feature::name).collect();
+        status
+            .declared_features()
+            .set_raw((!names.is_empty()).then(|| names.into()));
+    }
     let mut info = status.node_info();
     info.architecture()
         .set_if_unset(found.label("kubernetes.io/arch"));
     info.operating_system()
         .set_if_unset(found.label("kubernetes.io/os"));
-    info.kubelet_version().set_if_unset(minor.patch_release());
+    info.kubelet_version()
+        .set_if_unset(release.minor().patch_release());
     info.container_runtime_version()
         .set_if_unset(concat!("simulated://", env!("CARGO_PKG_VERSION")));
     info.os_image().set_if_unset("Simulated");

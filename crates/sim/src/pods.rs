@@ -42,7 +42,7 @@ struct Kubelet {
     dependencies: Dependencies,
     /// The pod addresses of each node, by its name.
     pools: Mutex<HashMap<Str, Pool>>,
-    /// The pods that wait for a ConfigMap, a Secret or a PVC.
+    /// The pods that wait for a ConfigMap, a Secret, a PVC or a ClusterTrustBundle.
     blocked: Mutex<BTreeSet<Key>>,
     /// The pods that are left as they are, because they may be real work.
     refused: Mutex<BTreeSet<Key>>,
@@ -75,7 +75,7 @@ pub(crate) async fn run(simulator: Simulator) {
             let blocked = kubelet.blocked.lock();
             blocked
                 .range(Key::new(namespace, "")..)
-                .take_while(|pod| pod.namespace == namespace)
+                .take_while(|pod| namespace.is_empty() || pod.namespace == namespace)
                 .cloned()
                 .collect()
         });
@@ -137,6 +137,7 @@ impl Kubelet {
         let take_addresses = || self.take_addresses(&entry, &machine);
         let host = Host {
             machine: &machine,
+            release: self.simulator.connection.release(),
             dependencies: &self.dependencies,
             take_addresses: &take_addresses,
         };

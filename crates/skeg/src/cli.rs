@@ -14,7 +14,7 @@ use crate::flags::ClusterFlags;
 use crate::log::Log;
 use crate::{apiserver, envtest, explain, flags, help, join_config, run, simulate, snapshot, up};
 
-/// A Kubernetes 1.34 control plane in one binary
+/// A Kubernetes control plane in one binary
 #[derive(Parser)]
 #[command(name = "skeg", version)]
 pub(crate) struct Arguments {

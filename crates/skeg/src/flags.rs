@@ -7,6 +7,7 @@
 mod accounts;
 mod aggregation;
 mod api;
+mod audit;
 mod companions;
 mod durations;
 mod etcd;
@@ -20,6 +21,7 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 mod unsupported;
+mod values;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -46,6 +48,9 @@ pub(crate) enum Defaults {
 /// The flags of kube-apiserver, and the few that Skeg adds to them.
 #[derive(clap::Args)]
 pub(crate) struct ServerFlags {
+    // This comes first, as clap takes each flag away once it has filled its field.
+    #[command(flatten)]
+    values: values::FlagValues,
     /// The folder for objects, and with up and run also for keys and the kubeconfig [default: .skeg
     /// for up, a temporary folder for run]
     #[arg(long, value_name = "DIR")]
@@ -116,6 +121,7 @@ impl ServerFlags {
             toleration_seconds: self.api.toleration_seconds(),
             companions: companions.unwrap_or_default(),
             copied: None,
+            flags: self.values.0.clone(),
         })
     }
 }

@@ -1,4 +1,4 @@
-//! A Kubernetes 1.34 cluster inside a test.
+//! A Kubernetes cluster inside a test.
 //!
 //! ```
 //! let cluster = skeg::Cluster::start()?;

@@ -22,6 +22,11 @@ pub trait Transformer: Send + Sync {
 
     /// Turns a persisted value back into the plain one.
     fn decrypt(&self, collection: &str, key: &str, stored: &[u8]) -> Result<Decrypted, BoxError>;
+
+    /// For each KMS plugin that it depends on, why that is not well, or `None` if it is.
+    fn kms_failures(&self) -> Vec<Option<String>> {
+        Vec::new()
+    }
 }
 
 /// What [`Transformer::decrypt`] returns.

@@ -3,19 +3,23 @@
 
 mod cipher;
 mod file;
+mod kms;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use skeg_schema::builtin;
 
 use self::cipher::Cipher;
 pub use self::file::EncryptionConfigError;
+use self::kms::Kms;
+pub use self::kms::KmsError;
 use crate::{BoxError, Decrypted, Transformer};
 
-/// The start of every encrypted value. `PROVIDER:v1:KEY-NAME:` follows it.
+/// The start of every encrypted value. `PROVIDER:VERSION:KEY-NAME:` follows it.
 const MARK: &str = "k8s:enc:";
 
 /// Which resources are encrypted, and how. By default none is.
@@ -33,6 +37,7 @@ pub struct Encryption {
 enum ProviderKey {
     Identity,
     Encrypted { prefix: String, cipher: Cipher },
+    Kms { prefix: String, kms: Arc<Kms> },
 }
 
 impl Encryption {
@@ -47,6 +52,22 @@ impl Encryption {
             providers: file::parse(text)?,
             built_in,
         })
+    }
+
+    /// Reaches each KMS plugin, which must be done before anything is encrypted.
+    pub fn start_kms(&self) -> Result<(), KmsError> {
+        self.kms_providers().try_for_each(Kms::start)
+    }
+
+    /// Each `kms` provider once, in the order of their names.
+    fn kms_providers(&self) -> impl Iterator<Item = &Arc<Kms>> {
+        let mut by_name = BTreeMap::new();
+        for provider in self.providers.values().flatten() {
+            if let ProviderKey::Kms { kms, .. } = provider {
+                by_name.insert(kms.name(), kms);
+            }
+        }
+        by_name.into_values()
     }
 
     fn providers_of(&self, collection: &str) -> &[ProviderKey] {
@@ -73,37 +94,55 @@ impl Transformer for Encryption {
         key: &str,
         plain: &[u8],
     ) -> Result<Option<Bytes>, BoxError> {
-        let [ProviderKey::Encrypted { prefix, cipher }, ..] = self.providers_of(collection) else {
-            return Ok(None);
+        let (prefix, encrypted) = match &self.providers_of(collection)[0] {
+            ProviderKey::Identity => return Ok(None),
+            ProviderKey::Encrypted { prefix, cipher } => (
+                prefix,
+                cipher.encrypt(key, plain).ok_or("the cipher failed")?,
+            ),
+            ProviderKey::Kms { prefix, kms } => (prefix, kms.encrypt(key, plain)?),
         };
-        let encrypted = cipher.encrypt(key, plain).ok_or("the cipher failed")?;
         Ok(Some([prefix.as_bytes(), &encrypted].concat().into()))
     }
 
     fn decrypt(&self, collection: &str, key: &str, stored: &[u8]) -> Result<Decrypted, BoxError> {
         for (index, provider) in self.providers_of(collection).iter().enumerate() {
-            if let Some(plain) = provider.decrypt(key, stored) {
-                return Ok(Decrypted {
-                    plain,
-                    is_stale: index > 0,
-                });
+            if let Some(mut decrypted) = provider.decrypt(key, stored)? {
+                decrypted.is_stale |= index > 0;
+                return Ok(decrypted);
             }
         }
         Err(DecryptError::of(stored).into())
+    }
+
+    fn kms_failures(&self) -> Vec<Option<String>> {
+        self.kms_providers().map(|kms| kms.failure()).collect()
     }
 }
 
 impl ProviderKey {
     /// The plain value, if this provider and key wrote `stored`.
-    fn decrypt(&self, key: &str, stored: &[u8]) -> Option<Bytes> {
-        match self {
+    fn decrypt(&self, key: &str, stored: &[u8]) -> Result<Option<Decrypted>, KmsError> {
+        let plain = match self {
             Self::Identity if stored.starts_with(MARK.as_bytes()) => None,
             Self::Identity => Some(Bytes::copy_from_slice(stored)),
             Self::Encrypted { prefix, cipher } => {
-                let ciphertext = stored.strip_prefix(prefix.as_bytes())?;
-                cipher.decrypt(key, ciphertext).map(Bytes::from)
+                let ciphertext = stored.strip_prefix(prefix.as_bytes());
+                ciphertext
+                    .and_then(|text| cipher.decrypt(key, text))
+                    .map(Bytes::from)
             }
-        }
+            Self::Kms { prefix, kms } => {
+                let envelope = stored.strip_prefix(prefix.as_bytes());
+                return envelope
+                    .map(|envelope| kms.decrypt(key, envelope))
+                    .transpose();
+            }
+        };
+        Ok(plain.map(|plain| Decrypted {
+            plain,
+            is_stale: false,
+        }))
     }
 }
 

@@ -291,6 +291,12 @@ impl<O: Stored> Store<O> {
         }
     }
 
+    /// For each KMS plugin that values are encrypted with, why it is not well, or `None` if it is.
+    pub fn kms_failures(&self) -> Vec<Option<String>> {
+        let transformer = self.transformer();
+        transformer.map_or_else(Vec::new, |transformer| transformer.kms_failures())
+    }
+
     /// Finishes the commits in progress, refuses later ones, and unlocks the folder. Blocks until
     /// that is done.
     pub fn close(&self) {

@@ -10,10 +10,10 @@
 //! ```
 //!
 //! The last line gives an exit status other than 0. In expected lines `*` stands for any text, a
-//! line of `...` for any lines, and `$NS` for the test's own namespace. Blank lines and the width
-//! of white space do not count. A test starts in a copy of `dev/e2e/sessions/files`, with its
-//! namespace as the default. Controllers run only in the suites that start a whole cluster or
-//! upstream's controller manager.
+//! line of `...` for any lines, `$NS` for the test's own namespace, and `$SKEG_KUBERNETES_VERSION`
+//! for the cluster's version. Blank lines and the width of white space do not count. A test starts
+//! in a copy of `dev/e2e/sessions/files`, with its namespace as the default. Controllers run only
+//! in the suites that start a whole cluster or upstream's controller manager.
 
 use std::cell::Cell;
 use std::ffi::OsString;
@@ -24,6 +24,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use regex::Regex;
+use skeg_release::Minor;
 use skeg_testbed::programs::{Outcome, project_path, run};
 use skeg_testbed::server::Server;
 use tempfile::TempDir;
@@ -235,7 +236,8 @@ impl Shell {
         bash.env("PATH", &self.path)
             .env("HOME", home)
             .env("TMPDIR", self.folder.path())
-            .env("NS", namespace);
+            .env("NS", namespace)
+            .env("SKEG_KUBERNETES_VERSION", kubernetes_version());
         bash.env("KUBECONFIG", home.join("kubeconfig"))
             .env("ADMIN_KUBECONFIG", &self.kubeconfig)
             .env("FILES", project_path("dev/e2e/sessions/files"));
@@ -243,9 +245,18 @@ impl Shell {
     }
 }
 
+/// The version that both Skeg and `tools/upstream` take from the environment.
+pub(super) fn kubernetes_version() -> String {
+    std::env::var("SKEG_KUBERNETES_VERSION").unwrap_or_else(|_| Minor::DEFAULT.to_string())
+}
+
 impl Step {
     fn check(&self, outcome: &Outcome, namespace: &str) -> Result<()> {
-        let expected = self.expected.join("\n").replace("$NS", namespace);
+        let expected = self
+            .expected
+            .join("\n")
+            .replace("$NS", namespace)
+            .replace("$SKEG_KUBERNETES_VERSION", &kubernetes_version());
         ensure!(
             outcome.status.code() == Some(self.status) && matches(&expected, &outcome.text)?,
             "--- expected, with exit status: {}\n{expected}\n--- got, with {}\n{}",

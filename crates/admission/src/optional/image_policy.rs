@@ -3,7 +3,7 @@
 
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -34,6 +34,19 @@ struct File {
 }
 
 /// The backend, and the verdicts that it has given.
+/// The part of an ImageReview that a backend fills in. No server serves that kind.
+static ANSWER: LazyLock<Schema> = LazyLock::new(|| {
+    let status = value!({
+        "allowed": {"type": "boolean"},
+        "reason": {"type": "string"},
+        "auditAnnotations": {"type": "object", "additionalProperties": {"type": "string"}},
+    });
+    Schema::from_openapi(&value!({
+        "type": "object",
+        "properties": {"status": {"type": "object", "properties": status}},
+    }))
+});
+
 pub(crate) struct ImagePolicy {
     client: WebhookClient,
     /// The `status` of each review.
@@ -84,7 +97,7 @@ impl ImagePolicy {
         if let Some(known) = self.verdicts.get(&key) {
             return Ok(known);
         }
-        let mut answer = self.client.send(review, &Schema::default()).await?;
+        let mut answer = self.client.send(review, &ANSWER).await?;
         let status = answer.remove("status").unwrap_or_default();
         let ttl = match status["allowed"].as_bool() {
             Some(true) => self.allow_ttl,

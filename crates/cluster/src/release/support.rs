@@ -1,7 +1,8 @@
 //! Tells the user of the feature gates that Skeg accepts without having the behaviour behind them.
 //!
-//! Skeg has all that its oldest version does by default. A gate that differs from that is reported,
-//! unless `support.txt` lists it. So a gate of a new release cannot go unnoticed.
+//! Skeg has all that its oldest version does by default. A gate that differs from that counts as
+//! unbuilt, unless `support.txt` lists it. The start warns of those that the user has switched, and
+//! a test holds the manual to those that are on by default. So none can go unnoticed.
 
 use itertools::Itertools;
 use skeg_release::{Feature, Minor, Release};
@@ -24,10 +25,15 @@ fn unbuilt(release: Release) -> Vec<Feature> {
         .collect()
 }
 
-/// Logs one warning that names them all, if there are any.
+/// Logs one warning that names those which the user has switched, if there are any.
 pub(crate) fn warn_of_unbuilt_features(release: Release) {
     let setting = |feature: Feature| format!("{}={}", feature.name(), release.is_enabled(feature));
-    let settings = unbuilt(release).into_iter().map(setting).join(", ");
+    let defaults = Release::of(release.emulated());
+    let settings = unbuilt(release)
+        .into_iter()
+        .filter(|&feature| release.is_enabled(feature) != defaults.is_enabled(feature))
+        .map(setting)
+        .join(", ");
     if !settings.is_empty() {
         tracing::warn!(
             "Skeg does not have all the behaviour behind these feature gates of Kubernetes {}: \
@@ -47,6 +53,19 @@ mod tests {
             assert!(Feature::named(name).is_some(), "{name} is no feature gate");
         }
         assert_eq!(supported().duplicates().next(), None);
+    }
+
+    #[test]
+    fn the_manual_names_each_unbuilt_gate_that_is_on_by_default() {
+        let path = concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/../../docs/reference/compatibility.md"
+        );
+        let manual = std::fs::read_to_string(path).unwrap();
+        for feature in Minor::ALL.map(Release::of).into_iter().flat_map(unbuilt) {
+            let name = feature.name();
+            assert!(manual.contains(&format!("| `{name}` |")), "{name}");
+        }
     }
 
     #[test]

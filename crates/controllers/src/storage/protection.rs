@@ -73,14 +73,17 @@ pub(crate) async fn run_for_claims(context: Context) {
             .iter()
             .any(|pod| keeps_in_use(pod, claim))
     };
-    protect(
-        &context,
-        PERSISTENT_VOLUME_CLAIMS,
-        "kubernetes.io/pvc-protection",
-        controller,
-        is_used,
-    )
-    .await;
+    let finalizer = "kubernetes.io/pvc-protection";
+    tokio::join!(
+        protect(
+            &context,
+            PERSISTENT_VOLUME_CLAIMS,
+            finalizer,
+            controller,
+            is_used
+        ),
+        super::unused::run(&context)
+    );
 }
 
 /// Whether a pod keeps a PVC in use. Only a bound pod does. One that has stopped lets go of its

@@ -4,6 +4,7 @@
 use skeg_client::resources::PODS;
 use skeg_client::{Client, Informer, Key, Resource, Result};
 use skeg_object::Value;
+use skeg_release::Release;
 use skeg_runtime::{Action, Controller, EventRecorder, WorkQueue};
 use skeg_schema::Schema;
 
@@ -24,6 +25,7 @@ pub(super) struct WorkloadKind {
 
 /// The tools of one controller.
 pub(super) struct WorkloadControl {
+    pub release: Release,
     pub client: Client,
     pub recorder: EventRecorder,
     /// The workloads that the controller reconciles.
@@ -40,6 +42,7 @@ impl WorkloadControl {
         let recorder = context.recorder(kind.component);
         let queue = WorkQueue::default();
         Self {
+            release: context.connection.release(),
             client: context.client.clone(),
             owners: context.informer(kind.resource),
             pods: context.informer(PODS),

@@ -108,7 +108,7 @@ impl DeploymentController {
         let mut action = Action::await_change();
         let mut progress = Progress::new(&mut deployment, Clock::now());
         if outcome.is_ok() {
-            progress.sync_counts(&sets, goal);
+            progress.sync_counts(&sets, goal, control.release);
             if rolls_out {
                 action = progress.sync_rollout_status(Deployment::of(&old).status(), &sets);
             }

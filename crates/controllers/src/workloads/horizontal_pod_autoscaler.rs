@@ -89,6 +89,7 @@ impl HpaController<'_> {
             autoscaler: old.clone(),
             warnings: Vec::new(),
             now: Clock::now(),
+            release: self.control.release,
         };
         self.scale_target(old, &mut report, &mut history).await;
         self.histories
@@ -147,6 +148,7 @@ impl HpaController<'_> {
                 .normal(old, "SuccessfulRescale", change);
             let message = format!("the target was scaled to {desired}");
             report.set(ABLE_TO_SCALE, true, "SucceededRescale", &message);
+            report.record_rescale(desired);
             HorizontalPodAutoscalerMut::of(&mut report.autoscaler)
                 .status()
                 .last_scale_time()

@@ -98,7 +98,7 @@ impl JobController {
         let suspension_event = if is_ending {
             None
         } else {
-            sync_suspension(&mut job, now)
+            sync_suspension(&mut job, now, control.release)
         };
         let outcome = Outcome::of(&job, &tally, now);
         let unfinished = match &outcome {

@@ -9,6 +9,7 @@ use skeg_client::resources::{PODS, REPLICA_SETS, REPLICATION_CONTROLLERS};
 use skeg_client::{Key, Result};
 use skeg_kinds::conditions::{self, Condition};
 use skeg_object::{Status, Str, Value};
+use skeg_release::Feature;
 use skeg_runtime::{Action, Clock};
 use skeg_schema::api::apps::v1::{ReplicaSet, ReplicaSetMut};
 use skeg_schema::api::core::v1::ReplicationController;
@@ -74,7 +75,16 @@ async fn reconcile(control: &WorkloadControl, key: Key) -> Result<Action> {
             .await
             .err();
     }
-    let updated = with_status(&set, &pods, availability, failure.as_ref());
+    let mut updated = with_status(&set, &pods, availability, failure.as_ref());
+    let gate = Feature::DeploymentReplicaSetTerminatingReplicas;
+    if control.kind.resource == REPLICA_SETS && control.release.is_enabled(gate) {
+        let own = controlled_by(&control.pods, &set).into_iter();
+        let terminating = count(own.filter(|pod| pod.is_deleted && !pod.has_finished()));
+        ReplicaSetMut::of(&mut updated)
+            .status()
+            .terminating_replicas()
+            .set(terminating);
+    }
     control.update_status(&set, updated).await?;
     match failure {
         Some(failure) => Err(failure.error),

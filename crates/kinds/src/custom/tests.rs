@@ -1,7 +1,7 @@
 //! Tests of a CRD's CEL rules: compiling them when it is written, and running them on its objects.
 
 use skeg_object::{Errors, Value, value};
-use skeg_release::Release;
+use skeg_release::{Minor, Release};
 use skeg_schema::yaml;
 
 use super::CustomStrategy;
@@ -26,7 +26,7 @@ fn definition(schema: &str) -> Value {
         },
         "status": {"acceptedNames": {"kind": "Thing"}},
     });
-    CustomResourceDefinitions.default(&mut definition, Release::default());
+    CustomResourceDefinitions.default(&mut definition, Release::of(Minor::V1_34));
     definition
 }
 
@@ -50,7 +50,7 @@ fn write(schema: &str, new: &str, old: Option<&str>) -> (Errors, Vec<String>) {
     let old = old.map(object);
     let write = Write {
         old: old.as_ref(),
-        ..Write::create(Release::default())
+        ..Write::create(Release::of(Minor::V1_34))
     };
     let mut errors = Vec::new();
     let mut warnings = Vec::new();
@@ -115,7 +115,7 @@ fn rules_are_checked_when_their_definition_is_written() {
         let mut errors = Errors::new();
         CustomResourceDefinitions.validate(
             &definition(schema),
-            &Write::create(Release::default()),
+            &Write::create(Release::of(Minor::V1_34)),
             &mut errors,
         );
         assert_eq!(summary(&errors), expected, "{schema}");
@@ -213,7 +213,7 @@ fn the_patterns_of_all_rules_share_a_limit() {
     let mut errors = Errors::new();
     CustomResourceDefinitions.validate(
         &definition(&format!("{{type: string, RULES: [{rules}]}}")),
-        &Write::create(Release::default()),
+        &Write::create(Release::of(Minor::V1_34)),
         &mut errors,
     );
     assert_eq!(summary(&errors), "Forbidden [5].rule");
@@ -252,7 +252,7 @@ fn the_count_of_replicas_must_be_reachable_and_in_range() {
         let mut errors = Errors::new();
         strategy.validate(
             &value!({"kind": "Thing", "a": (parse(field))}),
-            &Write::create(Release::default()),
+            &Write::create(Release::of(Minor::V1_34)),
             &mut errors,
         );
         assert_eq!(summary(&errors), expected, "{field}");

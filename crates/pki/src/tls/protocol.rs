@@ -16,6 +16,8 @@ pub struct Protocol {
     /// The cipher suites that TLS 1.2 may use, or all supported ones if it is empty. The suites of
     /// TLS 1.3 cannot be restricted.
     pub ciphers: Vec<Cipher>,
+    /// The key exchanges, by their numbers in TLS, or all supported ones if it is empty.
+    pub curves: Vec<u16>,
 }
 
 /// A cipher suite, parsed from its name in Go. The name of a weak suite that Skeg does not support
@@ -47,6 +49,12 @@ impl std::str::FromStr for Cipher {
 }
 
 impl Protocol {
+    /// The numbers of the key exchanges that Skeg supports.
+    pub fn supported_curves() -> Vec<u16> {
+        let groups = default_provider().kx_groups;
+        groups.iter().map(|group| group.name().into()).collect()
+    }
+
     pub(super) fn provider(&self) -> CryptoProvider {
         let mut provider = default_provider();
         let is_chosen = |suite| {
@@ -55,6 +63,9 @@ impl Protocol {
         provider
             .cipher_suites
             .retain(|&suite| suite.tls13().is_some() || is_chosen(suite));
+        provider
+            .kx_groups
+            .retain(|group| self.curves.is_empty() || self.curves.contains(&group.name().into()));
         provider
     }
 

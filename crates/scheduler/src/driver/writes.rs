@@ -9,72 +9,99 @@ use skeg_client::{Client, DeleteOptions, Key, Operation, Result, unless_gone};
 use skeg_kinds::conditions::{self, Condition};
 use skeg_kinds::storage::matching::{BOUND_BY_CONTROLLER, SELECTED_NODE};
 use skeg_object::{Status, Str, Value, value};
+use skeg_release::{Feature, Release};
 use skeg_runtime::{Clock, EventRecorder};
 use skeg_schema::api::core::v1::{Pod, PodMut};
 use tokio::sync::oneshot;
 
-use super::assumed::VolumeBindingError;
+use super::assumed::PreBindError;
 use crate::plugins::dynamic_resources::{DeviceClaim, Reservation};
 use crate::plugins::volume_binding::Binding;
 use crate::snapshot::pod::PREEMPTED;
 use crate::{Failure, Placement};
 
-/// How long an assumed pod keeps its place on a node while its volumes are provisioned.
-const VOLUME_TIMEOUT: Duration = Duration::from_secs(600);
+/// How long an assumed pod keeps its place on a node while its volumes are provisioned, or its
+/// devices are prepared.
+const PREBIND_TIMEOUT: Duration = Duration::from_secs(600);
 const RESOURCE_CLAIM_FINALIZER: &str = "resource.kubernetes.io/delete-protection";
 
-/// Tells that a pod's PVCs are bound, or why they will not be.
-type VolumesBound = oneshot::Receiver<Result<(), VolumeBindingError>>;
+/// Tells that a pod's PVCs are bound and its devices ready, or why they will not be.
+type Readiness = oneshot::Receiver<Result<(), PreBindError>>;
 
 pub(super) struct Writer {
     pub client: Client,
     pub recorder: EventRecorder,
+    pub release: Release,
 }
 
-/// Sets a pod condition with its `observedGeneration`, and returns it as it is now in the pod.
-fn set_condition(pod: &mut Value, condition: Condition<'_>) -> Value {
-    condition.set(pod, Clock::now());
-    let generation = Pod::of(pod).metadata().generation().get();
-    let mut edit = PodMut::of(pod);
-    if let Some(mut set) = edit
-        .status()
-        .conditions()
-        .iter()
-        .find(|set| set.view().r#type() == condition.kind)
-    {
-        set.observed_generation().set(generation);
-    }
-    conditions::find(pod, condition.kind)
-        .cloned()
-        .unwrap_or_default()
-}
-
-async fn wait_for_volumes(bound: VolumesBound) -> Result<()> {
-    let outcome = match tokio::time::timeout(VOLUME_TIMEOUT, bound).await {
+/// `what` is what the pod waits for.
+async fn wait_for(what: &str, ready: Readiness) -> Result<()> {
+    let outcome = match tokio::time::timeout(PREBIND_TIMEOUT, ready).await {
         Ok(Ok(outcome)) => outcome,
         // The driver drops the sender when the pod is deleted or is bound by someone else.
-        Ok(Err(_)) | Err(_) => Err(VolumeBindingError::TimedOut),
+        Ok(Err(_)) | Err(_) => Err(PreBindError::TimedOut),
     };
-    outcome.map_err(|why| Status::unclassified(format_args!("binding volumes: {why}")))
+    outcome.map_err(|why| Status::unclassified(format_args!("binding {what}: {why}")))
 }
 
 impl Writer {
+    /// Names the chosen node in the status of a pod whose binding may take a while, so that a node
+    /// autoscaler does not remove that node. Returns the pod as it is then.
+    pub(super) async fn announce(&self, pod: Value, placement: &Placement) -> Value {
+        let has_work = !placement.volumes.is_empty() || !placement.devices.is_empty();
+        if !has_work
+            || !self
+                .release
+                .is_enabled(Feature::NominatedNodeNameForExpectation)
+        {
+            return pod;
+        }
+        let patch = value!({
+            "metadata": {"uid": (pod.uid())},
+            "status": {"nominatedNodeName": (&placement.node)},
+        });
+        match self
+            .client
+            .patch(PODS, &Key::of(&pod), "status", patch)
+            .await
+        {
+            Ok(announced) => announced,
+            // The binding does not depend on it.
+            Err(error) => {
+                tracing::debug!(error = ?error.message, "cannot nominate a pod's node");
+                pod
+            }
+        }
+    }
+
     /// Has the pod's PVCs bound and its ResourceClaims reserved, and then binds it to its node.
     pub(super) async fn bind(
         &self,
         pod: &Value,
         placement: &Placement,
-        volumes_bound: Option<VolumesBound>,
+        ready: Option<Readiness>,
     ) -> Result<()> {
         let key = Key::of(pod);
         let node = &placement.node;
         let volumes = placement.volumes.iter();
         try_join_all(volumes.map(|binding| self.request_volume(binding, node))).await?;
-        if let Some(bound) = volumes_bound {
-            wait_for_volumes(bound).await?;
-        }
         let devices = placement.devices.iter();
-        try_join_all(devices.map(|reservation| self.reserve(reservation, pod))).await?;
+        let reserve = try_join_all(devices.map(|reservation| self.reserve(reservation, pod)));
+        match ready {
+            // A driver prepares a device only once it is allocated.
+            Some(ready) if placement.awaits_devices() => {
+                reserve.await?;
+                let message = format!("waiting for binding conditions for device on node {node}");
+                self.recorder
+                    .normal(pod, "BindingConditionsPending", message);
+                wait_for("devices", ready).await?;
+            }
+            Some(ready) => {
+                wait_for("volumes", ready).await?;
+                reserve.await?;
+            }
+            None => drop(reserve.await?),
+        }
         let binding = value!({
             "apiVersion": "v1", "kind": "Binding", "target": {"kind": "Node", "name": node},
             "metadata": {"namespace": (&key.namespace), "name": (&key.name), "uid": (pod.uid())},
@@ -129,35 +156,58 @@ impl Writer {
         Ok(())
     }
 
-    /// Reserves a ResourceClaim for the pod. A claim that is allocated now first gets its
-    /// finalizer.
-    async fn reserve(
-        &self,
-        Reservation { claim, allocation }: &Reservation,
-        pod: &Value,
-    ) -> Result<()> {
+    /// Reserves a ResourceClaim for the pod, and writes its allocation if that is new.
+    async fn reserve(&self, reservation: &Reservation, pod: &Value) -> Result<()> {
+        let claim = &reservation.claim;
         let mut metadata = value!({"uid": (&claim.uid)});
         let consumer = value!({"resource": "pods", "name": (pod.name()), "uid": (pod.uid())});
         let mut status = value!({"reservedFor": [consumer]});
-        if let Some(allocation) = allocation {
-            let protect = value!({
-                "metadata": {
-                    "resourceVersion": (&claim.version),
-                    "finalizers": [RESOURCE_CLAIM_FINALIZER],
-                },
-            });
-            let protected = self
-                .client
-                .patch(RESOURCE_CLAIMS, &claim.key, "", protect)
-                .await?;
-            metadata.set("resourceVersion", protected.resource_version());
+        if let Some(allocation) = &reservation.allocation {
+            let protected = self.protect(reservation).await?;
+            metadata = value!({"resourceVersion": (protected.resource_version())});
             status.set("allocation", allocation);
+            if self.release.is_enabled(Feature::DRADeviceBindingConditions) {
+                status
+                    .entry("allocation")
+                    .set("allocationTimestamp", Clock::now());
+            }
         }
         let patch = value!({"metadata": metadata, "status": status});
         self.client
             .patch(RESOURCE_CLAIMS, &claim.key, "status", patch)
             .await?;
+        if let Some(extended) = &reservation.extended {
+            let patch = value!({
+                "metadata": {"uid": (pod.uid())},
+                "status": {"extendedResourceClaimStatus": (&extended.pod_status)},
+            });
+            self.client
+                .merge(PODS, &Key::of(pod), "status", patch)
+                .await?;
+        }
         Ok(())
+    }
+
+    /// Gives a claim that is about to be allocated its finalizer. A claim for extended resources is
+    /// created with it.
+    async fn protect(&self, reservation: &Reservation) -> Result<Value> {
+        if let Some(extended) = &reservation.extended {
+            let mut claim = extended.object.clone();
+            claim
+                .entry("metadata")
+                .set("finalizers", value!([RESOURCE_CLAIM_FINALIZER]));
+            return self.client.create(RESOURCE_CLAIMS, claim).await;
+        }
+        let claim = &reservation.claim;
+        let patch = value!({
+            "metadata": {
+                "resourceVersion": (&claim.version),
+                "finalizers": [RESOURCE_CLAIM_FINALIZER],
+            },
+        });
+        self.client
+            .patch(RESOURCE_CLAIMS, &claim.key, "", patch)
+            .await
     }
 
     /// Marks a pod as unschedulable, and then removes its victims and frees a misplaced claim.
@@ -207,7 +257,7 @@ impl Writer {
             reason,
             message,
         };
-        let new = set_condition(&mut changed, not_scheduled);
+        let new = not_scheduled.set_observing(&mut changed, Clock::now());
         let old = conditions::find(pod, "PodScheduled").unwrap_or(&Value::Null);
         let has_changed = new.entries().any(|(field, value)| old[field] != *value);
         if has_changed || Pod::of(pod).status().nominated_node_name().opt() != nominated {
@@ -235,7 +285,7 @@ impl Writer {
             reason: PREEMPTED,
             message: "default-scheduler: preempting to accommodate a higher priority pod",
         };
-        let condition = set_condition(&mut victim, disruption_target);
+        let condition = disruption_target.set_observing(&mut victim, Clock::now());
         let patch = value!({"metadata": {"uid": uid}, "status": {"conditions": [condition]}});
         unless_gone(self.client.patch(PODS, key, "status", patch).await)?;
         let delete = Operation::Delete(DeleteOptions {
@@ -251,7 +301,28 @@ impl Writer {
         Ok(())
     }
 
+    /// Frees a claim's devices. One that the scheduler made for extended resources is deleted.
     async fn deallocate(&self, claim: &DeviceClaim) -> Result<()> {
+        if claim.is_for_extended_resources {
+            let finalizers = "$deleteFromPrimitiveList/finalizers";
+            let patch =
+                value!({"metadata": {"uid": (&claim.uid), finalizers: [RESOURCE_CLAIM_FINALIZER]}});
+            unless_gone(
+                self.client
+                    .patch(RESOURCE_CLAIMS, &claim.key, "", patch)
+                    .await,
+            )?;
+            let delete = Operation::Delete(DeleteOptions {
+                uid: Some(claim.uid.to_string()),
+                ..DeleteOptions::default()
+            });
+            unless_gone(
+                self.client
+                    .submit(RESOURCE_CLAIMS, &claim.key, "", delete)
+                    .await,
+            )?;
+            return Ok(());
+        }
         let status = value!({"allocation": null, "reservedFor": null, "devices": null});
         let patch = value!({"metadata": {"resourceVersion": (&claim.version)}, "status": status});
         self.client

@@ -3,23 +3,27 @@
 //! there.
 
 mod allocator;
+mod capacity;
+mod claim;
+mod extended;
 mod requests;
 mod slices;
-
-use std::collections::HashSet;
+mod usage;
 
 use skeg_client::Key;
-use skeg_kinds::placement::RequiredNodeAffinity;
-use skeg_object::{Str, Value};
+use skeg_object::Value;
+use skeg_release::Feature;
 use skeg_schema::View;
 use skeg_schema::api::core::v1::Pod;
-use skeg_schema::api::resource::v1::{AllocationResult, ResourceClaim};
 
+use self::allocator::Allocation;
+pub(crate) use self::claim::{DeviceClaim, Readiness};
+use self::extended::{Backed, ExtendedClaim};
 use self::requests::UnallocatedClaim;
 use self::slices::Inventory;
 pub(crate) use self::slices::Slice;
 use crate::reasons::{Reason, Verdict};
-use crate::{Host, Snapshot};
+use crate::{Candidate, Host, Snapshot};
 
 /// The most pods that one claim can be reserved for.
 const MAX_USERS: usize = 256;
@@ -27,88 +31,36 @@ const MAX_USERS: usize = 256;
 /// A device's driver, pool and name.
 type DeviceId<'a> = [&'a str; 3];
 
-/// The scheduler's projection of a ResourceClaim.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct DeviceClaim {
-    pub key: Key,
-    pub uid: Str,
-    /// Its resourceVersion.
-    pub version: Str,
-    /// Its `spec.devices`, until it is allocated.
-    wanted: Value,
-    /// The nodes on which it can be used, once it is allocated.
-    nodes: Option<RequiredNodeAffinity>,
-    /// The devices that it keeps from other claims.
-    held: Vec<[Str; 3]>,
-    /// The UIDs in its `reservedFor`.
-    pub users: Vec<Str>,
-    /// The UID of its controller, which is its pod if it was generated from a template.
-    controller: Str,
-    is_deleted: bool,
+/// A claim to reserve for a pod.
+#[derive(Clone, Debug)]
+pub(crate) struct Reservation {
+    pub claim: DeviceClaim,
+    /// Its new allocation, if it has none yet.
+    pub allocation: Option<Value>,
+    /// Set if the claim stands for the pod's extended resources, and so must be created first.
+    pub extended: Option<ExtendedClaim>,
 }
 
-/// The devices that an allocation keeps from other claims. Admin access keeps none.
-fn held(allocation: AllocationResult<'_>) -> impl Iterator<Item = DeviceId<'_>> {
-    let exclusive = allocation
-        .devices()
-        .results()
-        .iter()
-        .filter(|result| !result.admin_access().get());
-    exclusive.map(|result| {
-        [
-            result.driver().get(),
-            result.pool().get(),
-            result.device().get(),
-        ]
-    })
-}
-
-impl DeviceClaim {
-    pub(crate) fn new(tree: &Value) -> Self {
-        let claim = ResourceClaim::of(tree);
-        let allocation = claim.status().allocation();
-        let mut owners = claim.metadata().owner_references().iter();
-        Self {
-            key: Key::of(tree),
-            uid: tree.uid().into(),
-            version: tree.resource_version().into(),
-            wanted: if allocation.is_set() {
-                Value::Null
-            } else {
-                claim.spec().devices().to_value()
-            },
-            nodes: allocation
-                .is_set()
-                .then(|| RequiredNodeAffinity::new(allocation.node_selector())),
-            held: held(allocation).map(|id| id.map(Str::from)).collect(),
-            users: claim
-                .status()
-                .reserved_for()
-                .iter()
-                .map(|user| user.uid().get().into())
-                .collect(),
-            controller: owners
-                .find(|owner| owner.controller().get())
-                .map_or("", |owner| owner.uid().get())
-                .into(),
-            is_deleted: claim.metadata().deletion_timestamp().is_set(),
+impl Reservation {
+    /// Whether the pod must wait for the binding conditions of the claim's devices.
+    pub(crate) fn awaits_devices(&self) -> bool {
+        match &self.allocation {
+            Some(allocation) => claim::has_binding_conditions(allocation),
+            None => self.claim.readiness != Readiness::Ready,
         }
     }
 }
 
-/// A claim to reserve for a pod, with its new allocation if it has none yet.
-#[derive(Clone, Debug)]
-pub(crate) struct Reservation {
-    pub claim: DeviceClaim,
-    pub allocation: Option<Value>,
-}
-
 /// The plugin's state for one pending pod.
-#[derive(Default)]
 pub(crate) struct DynamicResources<'a> {
-    pod_uid: &'a str,
+    pod: &'a Value,
+    snapshot: &'a Snapshot,
     allocated: Vec<&'a DeviceClaim>,
     wanted: Vec<UnallocatedClaim<'a>>,
+    /// The pod's extended resources that a DeviceClass can provide.
+    extended: Vec<Backed<'a>>,
+    /// The claim that an earlier attempt made for those, and that must be deleted first.
+    leftover: Option<&'a DeviceClaim>,
     inventory: Inventory<'a>,
 }
 
@@ -156,100 +108,149 @@ fn claims<'a>(tree: &Value, snapshot: &'a Snapshot) -> Result<Vec<&'a DeviceClai
     Ok(claims)
 }
 
-/// The devices of all allocated claims, and those that assumed pods are about to get.
-fn taken_devices(snapshot: &Snapshot) -> HashSet<DeviceId<'_>> {
-    let mut taken = HashSet::new();
-    for claim in snapshot.objects.device_claims.all() {
-        taken.extend(claim.held.iter().map(|id| id.each_ref().map(Str::as_str)));
-    }
-    for reservation in snapshot
-        .assumed
-        .values()
-        .flat_map(|placement| &placement.devices)
-    {
-        if let Some(allocation) = &reservation.allocation {
-            taken.extend(held(AllocationResult::of(allocation)));
-        }
-    }
-    taken
-}
-
 impl<'a> DynamicResources<'a> {
     /// Fails if a claim rules out every node.
-    pub(crate) fn new(tree: &'a Value, snapshot: &'a Snapshot) -> Result<Self, Reason> {
+    pub(crate) fn new(
+        candidate: &'a Candidate<'a>,
+        snapshot: &'a Snapshot,
+    ) -> Result<Self, Reason> {
+        let pod = candidate.tree;
+        let objects = &snapshot.objects;
         let mut devices = Self {
-            pod_uid: tree.uid(),
-            ..Self::default()
+            pod,
+            snapshot,
+            allocated: Vec::new(),
+            wanted: Vec::new(),
+            extended: Vec::new(),
+            leftover: None,
+            inventory: Inventory::default(),
         };
-        for claim in claims(tree, snapshot)? {
+        for claim in claims(pod, snapshot)? {
             if claim.nodes.is_some() {
                 devices.allocated.push(claim);
             } else {
-                devices
-                    .wanted
-                    .push(UnallocatedClaim::new(claim, &snapshot.objects)?);
+                devices.wanted.push(UnallocatedClaim::new(claim, objects)?);
             }
         }
-        if !devices.wanted.is_empty() {
-            devices.inventory =
-                Inventory::new(snapshot.objects.slices.all(), taken_devices(snapshot));
+        if snapshot.release.is_enabled(Feature::DRAExtendedResource) {
+            let resources = candidate.pod.requests.others.iter();
+            let backed = resources.filter_map(|(name, _)| Backed::find(name, objects));
+            devices.extended = backed.collect();
+        }
+        if !devices.extended.is_empty() {
+            let nearby = objects.device_claims.in_namespace(pod.namespace());
+            devices.leftover = nearby
+                .map(|(_, claim)| claim)
+                .find(|claim| claim.is_for_extended_resources && claim.controller == pod.uid());
+        }
+        if !devices.wanted.is_empty() || !devices.extended.is_empty() {
+            devices.inventory = Inventory::new(snapshot);
         }
         Ok(devices)
     }
 
-    /// Whether the pod has any ResourceClaim.
+    /// Whether the pod has any ResourceClaim, or may get one.
     pub(crate) fn is_needed(&self) -> bool {
-        !(self.allocated.is_empty() && self.wanted.is_empty())
+        !(self.allocated.is_empty() && self.wanted.is_empty() && self.extended.is_empty())
+    }
+
+    /// Whether the pod would get an extended resource from devices on this node, and not from a
+    /// device plugin.
+    pub(crate) fn provides(&self, resource: &str, host: &Host) -> bool {
+        self.extended
+            .iter()
+            .any(|backed| backed.resource == resource)
+            && host.node.allocatable.get(resource) == 0
     }
 
     pub(crate) fn filter(&self, host: &Host) -> Verdict {
-        self.allocate(host)?;
-        let is_reachable = self
-            .allocated
-            .iter()
-            .flat_map(|claim| &claim.nodes)
-            .all(|nodes| host.is_in(nodes));
-        Reason::DevicesElsewhere.unless(is_reachable)
+        let why = "cannot schedule extended resource claim";
+        if self.leftover.is_some() {
+            return Err(vec![Reason::UnusableResourceClaim(why.to_owned())]);
+        }
+        self.allocate(host, self.extended_claim(host).as_ref())?;
+        let is_usable = self.allocated.iter().all(|claim| is_usable_on(claim, host));
+        Reason::DevicesElsewhere.unless(is_usable)
     }
 
-    fn allocate(&self, host: &Host) -> Verdict<Vec<Value>> {
-        if self.wanted.is_empty() {
+    /// The claim for the extended resources that devices provide on this node, if there are any.
+    fn extended_claim(&self, host: &Host) -> Option<ExtendedClaim> {
+        let mut resources = self.extended.clone();
+        resources.retain(|backed| self.provides(backed.resource, host));
+        (!resources.is_empty()).then(|| ExtendedClaim::new(self.pod, &resources))
+    }
+
+    /// An allocation for each claim in `wanted`, and then one for `extended`.
+    fn allocate(&self, host: &Host, extended: Option<&ExtendedClaim>) -> Verdict<Vec<Allocation>> {
+        let claim = extended.map(|extended| DeviceClaim::new(&extended.object));
+        let extended = claim
+            .as_ref()
+            .map(|claim| UnallocatedClaim::new(claim, &self.snapshot.objects))
+            .transpose()
+            .map_err(|reason| vec![reason])?;
+        let wanted: Vec<_> = self.wanted.iter().chain(&extended).collect();
+        if wanted.is_empty() {
             return Ok(Vec::new());
         }
-        allocator::allocate(&self.wanted, &self.inventory, host).map_err(|reason| vec![reason])
+        allocator::allocate(&wanted, &self.inventory, host).map_err(|reason| vec![reason])
+    }
+
+    /// How early in their `firstAvailable` lists the pod's requests would be met on a node. More is
+    /// better.
+    pub(crate) fn preference(&self, host: &Host) -> i64 {
+        let mut requests = self.wanted.iter().flat_map(|claim| &claim.requests);
+        if !requests.any(|alternatives| alternatives.len() > 1) {
+            return 0;
+        }
+        let allocations = self.allocate(host, self.extended_claim(host).as_ref());
+        let allocations = allocations.iter().flatten();
+        allocations.map(|allocation| allocation.preference).sum()
     }
 
     /// The claims to reserve for the pod on a node that has passed the filter.
     pub(crate) fn reservations(&self, host: &Host) -> Vec<Reservation> {
-        let new = self
+        let mut reservations = Vec::new();
+        for &claim in &self.allocated {
+            let is_reserved = claim.users.iter().any(|user| user == self.pod.uid());
+            if !is_reserved || claim.readiness != Readiness::Ready {
+                reservations.push(Reservation {
+                    claim: claim.clone(),
+                    allocation: None,
+                    extended: None,
+                });
+            }
+        }
+        let extended = self.extended_claim(host);
+        let allocations = self.allocate(host, extended.as_ref()).unwrap_or_default();
+        let own = self
             .wanted
             .iter()
-            .map(|wanted| wanted.claim)
-            .zip(self.allocate(host).into_iter().flatten().map(Some));
-        let unreserved = self
-            .allocated
-            .iter()
-            .filter(|claim| !claim.users.iter().any(|user| user == self.pod_uid));
-        let all = unreserved.map(|&claim| (claim, None)).chain(new);
-        all.map(|(claim, allocation)| Reservation {
-            claim: claim.clone(),
-            allocation,
-        })
-        .collect()
+            .map(|wanted| (wanted.claim.clone(), None));
+        let made = extended.map(|extended| (DeviceClaim::new(&extended.object), Some(extended)));
+        for ((claim, extended), allocation) in own.chain(made).zip(allocations) {
+            reservations.push(Reservation {
+                claim,
+                allocation: Some(allocation.result),
+                extended,
+            });
+        }
+        reservations
     }
 
     /// Finds an allocated claim that keeps the pod off one of `hosts` and that no other pod uses,
     /// so that it can be deallocated and allocated anew.
     pub(crate) fn releasable(&self, hosts: &[&Host]) -> Option<&'a DeviceClaim> {
-        let unshared = self
-            .allocated
-            .iter()
-            .filter(|claim| claim.users.iter().all(|user| user == self.pod_uid));
-        unshared.copied().find(|claim| {
-            claim
-                .nodes
-                .iter()
-                .any(|nodes| hosts.iter().any(|host| !host.is_in(nodes)))
-        })
+        let is_unshared =
+            |claim: &DeviceClaim| claim.users.iter().all(|user| user == self.pod.uid());
+        let is_in_the_way =
+            |claim: &DeviceClaim| hosts.iter().any(|host| !is_usable_on(claim, host));
+        let mut claims = self.allocated.iter().copied();
+        self.leftover
+            .or_else(|| claims.find(|claim| is_unshared(claim) && is_in_the_way(claim)))
     }
+}
+
+/// Whether a pod on this node could use an allocated claim's devices, now or soon.
+fn is_usable_on(claim: &DeviceClaim, host: &Host) -> bool {
+    claim.nodes.iter().all(|nodes| host.is_in(nodes)) && !claim.will_not_get_ready()
 }

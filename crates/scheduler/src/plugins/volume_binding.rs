@@ -4,7 +4,7 @@
 
 mod limits;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use skeg_client::Key;
 use skeg_kinds::storage::matching::{Claim, NO_PROVISIONER, Volume, claim_name};
@@ -14,7 +14,7 @@ use skeg_schema::api::core::v1 as core;
 
 use self::limits::Limits;
 use crate::reasons::{Reason, Verdict};
-use crate::snapshot::objects::{Class, Objects};
+use crate::snapshot::objects::{Capacity, Class, Objects};
 use crate::snapshot::pod::Pod;
 use crate::snapshot::{HostView, family};
 use crate::{Host, Snapshot};
@@ -169,6 +169,10 @@ impl<'a> VolumeBinding<'a> {
             users + view.change(|other| i64::from(uses_claim(other))) <= 0
         };
         Reason::ReadWriteOncePodInUse.unless(self.exclusive.iter().all(is_unused))?;
+        if let Some(driver) = self.limits.missing_driver(view.host) {
+            let why = format!("{driver} CSI driver is not installed on the node");
+            return Err(vec![Reason::MissingCsiDriver(why)]);
+        }
         Reason::TooManyVolumes.unless(self.limits.allow(view))?;
         self.choose(view.host)?;
         Reason::VolumeZone.unless(
@@ -238,13 +242,46 @@ impl<'a> VolumeBinding<'a> {
             return Some(Reason::NoVolumeToBind);
         }
         // A driver that publishes no capacity is taken to have enough.
-        self.objects.metered_drivers.get("", &class.provisioner)?;
-        let has_space = self.objects.capacities.all().any(|capacity| {
+        let driver = self.objects.drivers.get("", &class.provisioner)?;
+        let lacks_space = driver.publishes_capacity && self.space_for(claim, host).is_none();
+        lacks_space.then_some(Reason::InsufficientStorage)
+    }
+
+    /// Finds a CSIStorageCapacity that has room for a PVC's volume on a node.
+    fn space_for(&self, claim: &Claim, host: &Host) -> Option<&'a Capacity> {
+        self.objects.capacities.all().find(|capacity| {
             capacity.class == claim.terms.class
                 && capacity.largest_volume >= claim.terms.size
                 && family::matches(&capacity.nodes, &host.node.labels)
-        });
-        (!has_space).then_some(Reason::InsufficientStorage)
+        })
+    }
+
+    /// The percentage of storage that the unbound PVCs would leave free, on average over their
+    /// classes. If any gets an existing PV, only those count.
+    pub(crate) fn capacity_score(&self, host: &Host) -> i64 {
+        if self.unbound.is_empty() {
+            return 0;
+        }
+        let chosen = self.choose(host).unwrap_or_default();
+        let has_existing = chosen.iter().any(Option::is_some);
+        // The bytes that are requested and those that there are, by class.
+        let mut classes = HashMap::<&str, (i128, i128)>::new();
+        for (Unbound { claim, .. }, volume) in self.unbound.iter().zip(chosen) {
+            if has_existing && volume.is_none() {
+                continue;
+            }
+            let (requested, available) = classes.entry(&claim.terms.class).or_default();
+            *requested += i128::from(claim.terms.size.units());
+            if let Some(volume) = volume {
+                *available += i128::from(volume.terms.size.units());
+            } else if let Some(total) = self.space_for(claim, host).and_then(|space| space.total) {
+                *available = total.units().into();
+            }
+        }
+        let free = classes
+            .values()
+            .map(|&(requested, available)| 100 * (available - requested).max(0) / available.max(1));
+        (free.sum::<i128>() / classes.len().max(1) as i128) as i64
     }
 }
 

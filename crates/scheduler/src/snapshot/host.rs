@@ -19,6 +19,8 @@ pub(crate) struct Node {
     pub is_simulated: bool,
     pub runs_real_pods: bool,
     taints: Vec<Value>,
+    /// The features that its kubelet has, of those that a pod may depend on.
+    pub declared_features: Vec<Str>,
     pub allocatable: Amounts,
     pub max_pods: i128,
     /// The size in bytes of each image on the node, by name.
@@ -47,6 +49,12 @@ impl Node {
             is_simulated: is_simulated(tree),
             runs_real_pods: runs_real_pods(tree),
             taints: node.spec().taints().as_slice().to_vec(),
+            declared_features: node
+                .status()
+                .declared_features()
+                .strs()
+                .map(Str::from)
+                .collect(),
             max_pods: allocatable.get("pods"),
             allocatable,
             images: images.collect(),
@@ -58,6 +66,7 @@ impl Node {
         self.labels == other.labels
             && self.is_cordoned == other.is_cordoned
             && self.taints == other.taints
+            && self.declared_features == other.declared_features
             && self.allocatable == other.allocatable
             && self.is_simulated == other.is_simulated
     }

@@ -12,7 +12,7 @@ use skeg_schema::View;
 use skeg_schema::api::apps::v1::ReplicaSet;
 use skeg_schema::api::core::v1::{Namespace, Service};
 use skeg_schema::api::policy::v1::PodDisruptionBudget;
-use skeg_schema::api::resource::v1::DeviceClass;
+use skeg_schema::api::resource::v1::DeviceTaintRule;
 use skeg_schema::api::storage::v1::{
     CSIDriver, CSINode, CSIStorageCapacity, StorageClass, VolumeAttachment,
 };
@@ -106,17 +106,16 @@ tables! {
     claims: Claim = PERSISTENT_VOLUME_CLAIMS, STORAGE, |tree| Some(Claim::new(tree));
     volumes: Volume = PERSISTENT_VOLUMES, STORAGE, |tree| Some(Volume::new(tree));
     classes: Class = STORAGE_CLASSES, STORAGE, |tree| Some(Class::new(tree));
-    /// The CSI drivers that publish CSIStorageCapacity objects.
-    metered_drivers: () = CSI_DRIVERS, STORAGE,
-        |tree| CSIDriver::of(tree).spec().storage_capacity().get().then_some(());
+    drivers: Driver = CSI_DRIVERS, STORAGE, |tree| Some(Driver::new(tree));
     capacities: Capacity = CSI_STORAGE_CAPACITIES, STORAGE, Capacity::new;
-    /// How many volumes of each driver a node can attach.
-    volume_limits: Vec<(Str, i64)> = CSI_NODES, STORAGE, volume_limits;
+    /// The CSI drivers on each node, with how many of their volumes it can attach.
+    node_drivers: Vec<(Str, Option<i64>)> = CSI_NODES, STORAGE, |tree| Some(node_drivers(tree));
     /// The name of each attachment's node, and of its PersistentVolume.
     attachments: (Str, Str) = VOLUME_ATTACHMENTS, STORAGE, attachment;
-    /// The spec of each DeviceClass.
-    device_classes: Value = DEVICE_CLASSES, DEVICES,
-        |tree| Some(DeviceClass::of(tree).spec().to_value());
+    device_classes: Value = DEVICE_CLASSES, DEVICES, |tree| Some(tree.clone());
+    /// The spec of each DeviceTaintRule.
+    device_taint_rules: Value = DEVICE_TAINT_RULES, DEVICES,
+        |tree| DeviceTaintRule::of(tree).spec().value().cloned();
     device_claims: DeviceClaim = RESOURCE_CLAIMS, DEVICES, |tree| Some(DeviceClaim::new(tree));
     slices: Slice = RESOURCE_SLICES, DEVICES, |tree| Some(Slice::new(tree));
 }
@@ -137,18 +136,16 @@ fn workload_selector(tree: &Value) -> Option<LabelSelector> {
     selector(ReplicaSet::of(tree).spec().selector())
 }
 
-fn volume_limits(tree: &Value) -> Option<Vec<(Str, i64)>> {
+fn node_drivers(tree: &Value) -> Vec<(Str, Option<i64>)> {
     let drivers = CSINode::of(tree).spec().drivers().iter();
-    Some(
-        drivers
-            .filter_map(|driver| {
-                Some((
-                    driver.name().get().into(),
-                    driver.allocatable().count().opt()?,
-                ))
-            })
-            .collect(),
-    )
+    drivers
+        .map(|driver| {
+            (
+                driver.name().get().into(),
+                driver.allocatable().count().opt(),
+            )
+        })
+        .collect()
 }
 
 fn attachment(tree: &Value) -> Option<(Str, Str)> {
@@ -216,12 +213,33 @@ impl Class {
     }
 }
 
+/// A CSIDriver.
+#[derive(PartialEq)]
+pub(crate) struct Driver {
+    /// Whether it publishes CSIStorageCapacity objects.
+    pub publishes_capacity: bool,
+    /// Whether a pod with one of its volumes may go only to a node whose CSINode lists it.
+    pub must_be_installed: bool,
+}
+
+impl Driver {
+    fn new(tree: &Value) -> Self {
+        let spec = CSIDriver::of(tree).spec();
+        Self {
+            publishes_capacity: spec.storage_capacity().get(),
+            must_be_installed: spec.prevent_pod_scheduling_if_missing().get(),
+        }
+    }
+}
+
 /// A CSIStorageCapacity.
 #[derive(PartialEq)]
 pub(crate) struct Capacity {
     pub class: Str,
     pub nodes: LabelSelector,
     pub largest_volume: Quantity,
+    /// The room for all new volumes together, if the driver tells it.
+    pub total: Option<Quantity>,
 }
 
 impl Capacity {
@@ -230,6 +248,7 @@ impl Capacity {
         Some(Self {
             class: capacity.storage_class_name().get().into(),
             nodes: selector(capacity.node_topology())?,
+            total: capacity.capacity().opt(),
             largest_volume: capacity
                 .maximum_volume_size()
                 .opt()

@@ -141,11 +141,19 @@ fn requests(tree: &Value, defaults: &[(&str, &str)]) -> Amounts {
         "initContainers": (all(spec.init_containers(), status.init_container_statuses())),
         "overhead": (spec.overhead().to_value()), "resources": (spec.resources().to_value()),
     });
-    Amounts::new(
-        resources::of_pod(PodSpec::of(&spec), Side::Requests)
-            .iter()
-            .map(|(name, amount)| (&**name, *amount)),
-    )
+    let mut totals = resources::of_pod(PodSpec::of(&spec), Side::Requests);
+    // The same goes for pod-level requests, whose status includes the overhead.
+    for (name, _) in PodSpec::of(&spec).resources().requests().iter() {
+        let held = [status.resources().requests(), status.allocated_resources()];
+        let amounts = held.into_iter().flat_map(|list| list.iter());
+        let own = amounts.filter(|(other, _)| *other == name);
+        if let Some(held) = own.map(|(_, amount)| amount.get()).max()
+            && let Some(total) = totals.get_mut(name)
+        {
+            *total = if is_refused { held } else { held.max(*total) };
+        }
+    }
+    Amounts::new(totals.iter().map(|(name, amount)| (&**name, *amount)))
 }
 
 impl Port {

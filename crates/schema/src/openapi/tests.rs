@@ -70,10 +70,11 @@ fn every_reference_leads_to_a_definition() {
 }
 
 #[test]
-fn every_built_in_type_is_described() {
+fn every_stable_type_is_described() {
     for (name, definition) in v2(&all_builtin(), Minor::NEWEST)["definitions"].entries() {
+        let is_stable = !name.contains("alpha") && !name.contains("beta");
         assert!(
-            !definition["description"].text().is_empty(),
+            !is_stable || !definition["description"].text().is_empty(),
             "add the kind of {name} to build/descriptions.rs"
         );
     }

@@ -12,6 +12,8 @@ const MAX_BACKOFF_SECONDS: i64 = 300;
 /// The exit codes of a process that SIGKILL or SIGTERM has ended.
 const KILLED: i64 = 137;
 const TERMINATED: i64 = 143;
+/// Why a container waits while its whole pod starts again.
+const RESTARTING_ALL: &str = "RestartingAllContainers";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Role {
@@ -88,19 +90,59 @@ impl<'a> Process<'a> {
 
     /// The exit code, once the container has ended and will not be restarted.
     pub(super) fn outcome(&self) -> Option<i64> {
-        let code = self
-            .view()
-            .state()
-            .terminated()
-            .present()?
-            .exit_code()
-            .get();
-        let restarts = match (self.role, Pod::of(self.pod).spec().restart_policy().get()) {
+        let code = self.exit_code()?;
+        let restarts = match (self.role, self.restart_policy()) {
+            _ if self.rule_for(code).is_some() => true,
             (Role::Sidecar, _) | (Role::Main, "Always") => true,
             (Role::Ephemeral, _) | (_, "Never") => false,
             _ => code != 0,
         };
         (!restarts).then_some(code)
+    }
+
+    fn exit_code(&self) -> Option<i64> {
+        let terminated = self.view().state().terminated().present()?;
+        Some(terminated.exit_code().get())
+    }
+
+    /// The container's own restart policy, or else its pod's.
+    fn restart_policy(&self) -> &'a str {
+        let of_pod = Pod::of(self.pod).spec().restart_policy();
+        self.spec.restart_policy().opt().unwrap_or(of_pod.get())
+    }
+
+    /// The action of the first of its `restartPolicyRules` that an exit code meets.
+    fn rule_for(&self, code: i64) -> Option<&'a str> {
+        let rule = self.spec.restart_policy_rules().iter().find(|rule| {
+            let is_listed = rule
+                .exit_codes()
+                .values()
+                .iter()
+                .any(|value| value.get() == code);
+            is_listed == (rule.exit_codes().operator() == "In")
+        });
+        rule.map(|rule| rule.action().get())
+    }
+
+    /// Whether it has ended in a way that makes the whole pod start again.
+    pub(super) fn restarts_pod(&self) -> bool {
+        self.exit_code().and_then(|code| self.rule_for(code)) == Some("RestartAllContainers")
+    }
+
+    /// Kills the container if it runs, and makes it wait for its turn as when the pod was new.
+    pub(super) fn reset(&mut self, step: &mut Step) {
+        if self.has_run() && self.role != Role::Ephemeral {
+            self.stop(true, step);
+            self.await_restart(
+                RESTARTING_ALL,
+                "The container is removed because RestartAllContainers in place",
+            );
+        }
+    }
+
+    /// Whether it has not started again since [`Self::reset`].
+    pub(super) fn is_reset(&self) -> bool {
+        self.view().state().waiting().reason() == RESTARTING_ALL
     }
 
     /// Whether this is an init container or a sidecar for which the later containers still wait.
@@ -164,8 +206,7 @@ impl<'a> Process<'a> {
 
     /// Whether the container is meant to end by itself, unlike a server.
     fn is_task(&self) -> bool {
-        self.role == Role::Init
-            || (self.role == Role::Main && Pod::of(self.pod).spec().restart_policy() != "Always")
+        self.role == Role::Init || (self.role == Role::Main && self.restart_policy() != "Always")
     }
 
     /// The seconds of `CrashLoopBackOff` before the next restart: 0, 1, 2, 4 and so on.
@@ -177,7 +218,8 @@ impl<'a> Process<'a> {
         let reason = self.view().state().waiting().reason().get();
         let image = self.spec.image().get();
         let last_exit = self.view().last_state().terminated().finished_at().opt();
-        if reason == "CrashLoopBackOff" && !step.has_passed(last_exit, self.backoff()) {
+        let is_backing_off = matches!(reason, "CrashLoopBackOff" | RESTARTING_ALL);
+        if is_backing_off && !step.has_passed(last_exit, self.backoff()) {
             return;
         }
         if self

@@ -1,13 +1,16 @@
-//! Checks for the ConfigMaps, Secrets and PVCs without which a pod cannot start. What is missing is
-//! reported in the kubelet's words.
+//! Checks for the ConfigMaps, Secrets, PVCs and ClusterTrustBundles without which a pod cannot start.
+//! What is missing is reported in the kubelet's words.
 
-use skeg_client::resources::{CONFIG_MAPS, PERSISTENT_VOLUME_CLAIMS, SECRETS};
+use skeg_client::resources::{
+    CLUSTER_TRUST_BUNDLES, CONFIG_MAPS, PERSISTENT_VOLUME_CLAIMS, SECRETS,
+};
 use skeg_client::{Informer, Key, Resource};
+use skeg_object::selector::LabelSelector;
 use skeg_object::{Str, Value};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{
-    ConfigMap, ConfigMapEnvSource, ConfigMapKeySelector, ConfigMapProjection, Container,
-    PersistentVolumeClaim, Pod, Volume,
+    ClusterTrustBundleProjection, ConfigMap, ConfigMapEnvSource, ConfigMapKeySelector,
+    ConfigMapProjection, Container, PersistentVolumeClaim, Pod, Volume,
 };
 
 use crate::Simulator;
@@ -17,6 +20,7 @@ pub(super) struct Dependencies {
     config_maps: KeyedObjects,
     secrets: KeyedObjects,
     claims: Informer,
+    trust_bundles: Informer,
 }
 
 /// The ConfigMaps or the Secrets. Pods refer to both with the same fields, so the views for
@@ -36,6 +40,8 @@ pub(super) enum Missing {
     Object { kind: &'static str, name: Str },
     #[error("persistentvolumeclaim {0:?} is not bound")]
     Binding(Str),
+    #[error("combination of signerName and labelSelector matched zero ClusterTrustBundles")]
+    TrustBundles,
     #[error("configmap references non-existent config key: {0}")]
     ConfigMapItem(Str),
     #[error("references non-existent secret key: {0}")]
@@ -61,14 +67,16 @@ impl Dependencies {
             config_maps: source(CONFIG_MAPS),
             secrets: source(SECRETS),
             claims: simulator.informer(PERSISTENT_VOLUME_CLAIMS),
+            trust_bundles: simulator.informer(CLUSTER_TRUST_BUNDLES),
         }
     }
 
-    pub(super) fn informers(&self) -> [&Informer; 3] {
+    pub(super) fn informers(&self) -> [&Informer; 4] {
         [
             &self.config_maps.objects,
             &self.secrets.objects,
             &self.claims,
+            &self.trust_bundles,
         ]
     }
 
@@ -117,6 +125,7 @@ impl Dependencies {
                 source.secret().name().get(),
                 source.secret().cast(),
             )?;
+            self.check_trust_bundles(source.cluster_trust_bundle())?;
         }
         let name = match volume.persistent_volume_claim().claim_name().opt() {
             Some(name) => name.to_owned(),
@@ -135,6 +144,34 @@ impl Dependencies {
             return Err(Missing::Binding(name.into()));
         }
         Ok(())
+    }
+
+    /// A projection needs the bundle that it names, or else at least one that it selects.
+    fn check_trust_bundles(&self, source: ClusterTrustBundleProjection<'_>) -> Checked {
+        if !source.is_set() || source.optional().get() {
+            return Ok(());
+        }
+        if let Some(name) = source.name().opt() {
+            return match self.trust_bundles.find("", name) {
+                Some(_) => Ok(()),
+                None => Err(Missing::Object {
+                    kind: "ClusterTrustBundle",
+                    name: name.into(),
+                }),
+            };
+        }
+        // Without a selector, none is selected.
+        let selector = source
+            .label_selector()
+            .value()
+            .map(LabelSelector::from_value);
+        if let Some(Ok(selector)) = selector {
+            let mut bundles = self.trust_bundles.selected("", &selector).into_iter();
+            if bundles.any(|bundle| source.signer_name() == bundle.field("spec.signerName")) {
+                return Ok(());
+            }
+        }
+        Err(Missing::TrustBundles)
     }
 
     /// Checks what a container's `envFrom` and `env` refer to.

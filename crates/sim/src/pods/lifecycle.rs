@@ -5,6 +5,7 @@
 use skeg_kinds::conditions;
 use skeg_kinds::core::pod::is_sidecar;
 use skeg_object::{Str, Time, Value};
+use skeg_release::Release;
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{Pod, PodMut};
 
@@ -21,6 +22,7 @@ const NETWORK_RETRY_SECONDS: i64 = 10;
 /// What a pod's node has to offer.
 pub(super) struct Host<'a> {
     pub machine: &'a Machine,
+    pub release: Release,
     /// The ConfigMaps, Secrets and PVCs that pods can depend on.
     pub dependencies: &'a Dependencies,
     /// Allocates the pod's IP addresses.
@@ -69,6 +71,7 @@ pub(super) fn advance(old: &Value, script: &Script, host: &Host<'_>, now: Time) 
         phase,
         has_sandbox: has_sandbox && !has_finished,
         machine: host.machine,
+        release: host.release,
         now,
     };
     report.write(&mut pod);
@@ -126,9 +129,16 @@ fn create_sandbox(pod: &mut Value, script: &Script, host: &Host<'_>, step: &mut 
 
 /// Advances each init container in its turn, and then all the others together.
 fn run_containers(containers: &mut [Process<'_>], dependencies: &Dependencies, step: &mut Step) {
+    if containers.iter().any(Process::restarts_pod) {
+        for container in containers {
+            container.reset(step);
+        }
+        return;
+    }
     let mut is_held_up = false;
     for container in containers {
-        if !is_held_up || container.has_run() || container.role == Role::Ephemeral {
+        let is_under_way = container.has_run() && !container.is_reset();
+        if !is_held_up || is_under_way || container.role == Role::Ephemeral {
             container.advance(dependencies, step);
         }
         is_held_up |= container.holds_up_others();

@@ -1,7 +1,10 @@
 //! Writes a pod's status from the states of its containers, as the kubelet's status manager does.
 
 use skeg_kinds::conditions::{self, Condition};
+use skeg_kinds::core::pod::resources::{self, Side};
 use skeg_object::{Str, Time, Value, value};
+use skeg_release::{Feature, Release};
+use skeg_schema::View;
 use skeg_schema::api::core::v1::{Pod, PodMut};
 
 use super::containers::{Process, Role};
@@ -16,6 +19,7 @@ pub(super) struct Report<'a> {
     pub phase: &'static str,
     pub has_sandbox: bool,
     pub machine: &'a Machine,
+    pub release: Release,
     pub now: Time,
 }
 
@@ -28,6 +32,11 @@ impl Report<'_> {
         self.set_initialized(pod);
         self.set_readiness(pod);
         self.set_condition(pod, "PodScheduled", true, "", "");
+        self.set_restarting(pod);
+        let gate = Feature::InPlacePodLevelResourcesVerticalScaling;
+        if self.has_sandbox && self.release.is_enabled(gate) {
+            report_pod_resources(pod);
+        }
 
         let generation = Pod::of(pod).metadata().generation().get();
         let mut pod = PodMut::of(pod);
@@ -64,6 +73,18 @@ impl Report<'_> {
     fn names(&self, filter: impl Fn(&Process<'_>) -> bool) -> String {
         let containers = self.containers.iter().filter(|container| filter(container));
         containers.map(Process::name).collect::<Vec<_>>().join(" ")
+    }
+
+    /// Only a pod that has restarted all its containers has this condition.
+    fn set_restarting(&self, pod: &mut Value) {
+        const KIND: &str = "AllContainersRestarting";
+        let runs = |container: &Process<'_>| container.view().state().running().is_set();
+        if self.containers.iter().any(Process::is_reset) && !self.containers.iter().any(runs) {
+            let message = "container exited with restart policy rule";
+            self.set_condition(pod, KIND, true, "RestartAllContainersStarted", message);
+        } else if conditions::find(pod, KIND).is_some() {
+            self.set_condition(pod, KIND, false, "", "");
+        }
     }
 
     fn set_initialized(&self, pod: &mut Value) {
@@ -129,14 +150,21 @@ impl Report<'_> {
             reason,
             message,
         };
-        condition.set(pod, self.now);
-        let generation = Pod::of(pod).metadata().generation().get();
-        for mut condition in PodMut::of(pod).status().conditions().iter() {
-            if condition.view().r#type() == kind {
-                condition.observed_generation().set(generation);
-            }
-        }
+        condition.set_observing(pod, self.now);
     }
+}
+
+/// Reports the whole pod's resources as allocated, so a resize of them takes effect at once.
+fn report_pod_resources(pod: &mut Value) {
+    let [requests, limits] = [Side::Requests, Side::Limits].map(|side| {
+        let totals = resources::of_pod(Pod::of(pod).spec(), side);
+        (!totals.is_empty()).then(|| Value::Map(totals.into_iter().collect()))
+    });
+    let mut pod = PodMut::of(pod);
+    let mut status = pod.status();
+    status.allocated_resources().set_raw(requests.clone());
+    status.resources().edit().requests().set_raw(requests);
+    status.resources().edit().limits().set_raw(limits);
 }
 
 fn readiness_gate_obstacle(pod: &Value) -> Option<Obstacle> {

@@ -4,7 +4,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use skeg_cluster::{Companions, Controllers, SchedulerProfile};
+use skeg_cluster::{Companions, Controllers, SchedulerConfiguration, SchedulerProfile};
 
 use super::durations::duration;
 use super::ranges::{self, IpRanges};
@@ -52,6 +52,10 @@ pub(crate) struct CompanionFlags {
     /// fits, and upstream treats it like any other [default: skeg; with --from, as in the source]
     #[arg(long, value_name = "skeg|upstream", conflicts_with_all = ["api_only", "no_scheduler"])]
     pub scheduler_profile: Option<SchedulerProfile>,
+    /// A KubeSchedulerConfiguration file, for the weights of the score plugins and the scoring
+    /// strategy of NodeResourcesFit
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["api_only", "no_scheduler"])]
+    scheduler_config: Option<PathBuf>,
     /// The range from which nodes get their pod CIDRs, or one range of each IP family
     #[arg(long, value_name = "CIDR[,CIDR]", default_value = "10.128.0.0/10")]
     #[arg(value_parser = ranges::ip_ranges)]
@@ -69,6 +73,7 @@ impl CompanionFlags {
         Ok(Companions {
             scheduler: (!self.api_only && !self.no_scheduler)
                 .then_some(self.scheduler_profile.unwrap_or_default()),
+            scheduler_configuration: self.scheduler_configuration()?,
             controllers: if self.api_only {
                 Controllers::default()
             } else {
@@ -81,5 +86,13 @@ impl CompanionFlags {
             strict_webhooks: self.strict_webhooks,
             elects_leaders: self.leader_elect.unwrap_or(is_on_etcd),
         })
+    }
+
+    fn scheduler_configuration(&self) -> anyhow::Result<SchedulerConfiguration> {
+        let Some(path) = &self.scheduler_config else {
+            return Ok(SchedulerConfiguration::default());
+        };
+        let read = || anyhow::Ok(SchedulerConfiguration::parse(&std::fs::read(path)?)?);
+        read().map_err(|error| anyhow::anyhow!("--scheduler-config: {path:?}: {error}"))
     }
 }

@@ -7,12 +7,16 @@ use skeg_release::{Choices, Minor, RuntimeConfig};
 #[derive(clap::Args)]
 pub(crate) struct ReleaseFlags {
     /// The version of Kubernetes to be: 1.34, 1.35, 1.36 or 1.37. A data folder stays what it was,
-    /// and is upgraded if this names the next version [default: 1.34]
+    /// and is upgraded if this names the next version [default: 1.37]
     #[arg(long, value_name = "VERSION", env = "SKEG_KUBERNETES_VERSION")]
     kubernetes_version: Option<Minor>,
     /// An older version, whose feature gates and APIs the server then has
-    #[arg(long, value_name = "VERSION")]
+    #[arg(long, value_name = "VERSION", value_parser = emulated_version)]
     emulated_version: Option<Minor>,
+    #[arg(long, hide = true)]
+    emulation_forward_compatible: Option<bool>,
+    #[arg(long, hide = true)]
+    runtime_config_emulation_forward_compatible: Option<bool>,
     /// Switch feature gates on or off; AllAlpha and AllBeta stand for all of that stage
     #[arg(long, value_name = "GATE=BOOL", value_delimiter = ',')]
     feature_gates: Vec<String>,
@@ -31,6 +35,16 @@ impl ReleaseFlags {
     }
 
     fn choices(&self) -> Result<Choices> {
+        let forward = [
+            self.emulation_forward_compatible,
+            self.runtime_config_emulation_forward_compatible,
+        ];
+        if self.emulated_version.is_some() && forward.contains(&Some(true)) {
+            bail!(
+                "--emulation-forward-compatible and --runtime-config-emulation-forward-compatible \
+                 are refused: Skeg serves only the APIs of the version that it emulates"
+            );
+        }
         let mut feature_gates = Vec::new();
         for setting in non_empty(&self.feature_gates) {
             // `kube` is the component that upstream's gates belong to.
@@ -50,6 +64,11 @@ impl ReleaseFlags {
             runtime_config: RuntimeConfig::new(apis),
         })
     }
+}
+
+/// Upstream lets the version be named for a component, of which `kube` is the only one.
+fn emulated_version(text: &str) -> Result<Minor, <Minor as std::str::FromStr>::Err> {
+    text.strip_prefix("kube=").unwrap_or(text).parse()
 }
 
 fn non_empty(settings: &[String]) -> impl Iterator<Item = &str> {

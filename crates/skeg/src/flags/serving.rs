@@ -56,6 +56,9 @@ pub(super) struct ServingFlags {
     /// The cipher suites for TLS 1.2; those without forward secrecy or AEAD are never offered
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     tls_cipher_suites: Vec<String>,
+    /// The key exchanges that are allowed, by their numbers in TLS, such as 29 for X25519
+    #[arg(long, value_name = "NUMBERS", value_delimiter = ',')]
+    tls_curve_preferences: Vec<u16>,
     /// Offer only HTTP/1.1
     #[arg(long)]
     disable_http2_serving: Option<bool>,
@@ -115,7 +118,16 @@ impl ServingFlags {
             name.parse::<Cipher>()
                 .map_err(|why| anyhow!("--tls-cipher-suites: {name:?}: {why}"))
         };
+        let curves = self.tls_curve_preferences.clone();
+        if !curves.is_empty() {
+            let supported = Protocol::supported_curves();
+            anyhow::ensure!(
+                curves.iter().any(|curve| supported.contains(curve)),
+                "--tls-curve-preferences: give at least one of {supported:?}"
+            );
+        }
         Ok(Protocol {
+            curves,
             only_tls_1_3: self.tls_min_version.as_deref() == Some("VersionTLS13"),
             only_http_1: self.disable_http2_serving == Some(true),
             ciphers: self

@@ -39,6 +39,12 @@ impl Baseline {
                 count("default") == 4 && count("kube-root-ca.crt") == 4,
                 "the namespaces are not furnished"
             );
+            ensure!(
+                objects
+                    .iter()
+                    .any(|object| object.kind() == "ClusterTrustBundle"),
+                "the API server's trust bundle is not published"
+            );
             let node = objects.iter().find(|object| object.kind() == "Node");
             ensure!(
                 node.is_some_and(|node| node["spec"]["taints"].is_null()),

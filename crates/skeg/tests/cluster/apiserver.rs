@@ -155,7 +155,7 @@ fn under_upstreams_name_it_needs_no_command() {
         assert!(output.status.success());
         String::from_utf8(output.stdout).unwrap()
     };
-    assert!(print("--version").starts_with("Kubernetes v1.34.3+skeg"));
+    assert!(print("--version").starts_with("Kubernetes v1.37.2+skeg"));
     assert!(
         print("--help").contains("--secure-port") && !print("--help").contains("insecure-port")
     );
@@ -200,14 +200,8 @@ fn a_wrong_flag_or_file_stops_the_start_by_name_and_leaves_no_trace() {
             "--service-account-lookup=false",
             "--service-account-lookup is refused",
         ),
-        (
-            "--feature-gates=MutatingAdmissionPolicy=true",
-            "MutatingAdmissionPolicy is always false",
-        ),
-        (
-            "--runtime-config=batch/v1=false",
-            "always serves \"batch/v1\"",
-        ),
+        ("--feature-gates=Nonsense=true", "unrecognized feature gate"),
+        ("--runtime-config=batch/v1=false", "always serves batch/v1/"),
         (
             "--service-account-signing-key-file=ca.crt",
             "--service-account-signing-key-file: ca.crt: expected a key",

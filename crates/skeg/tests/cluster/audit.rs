@@ -1,6 +1,7 @@
-//! The audit log.
+//! The audit log and the audit webhook.
 
 use std::fs;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::process::Signal;
 use skeg_object::{Value, json, value};
@@ -9,6 +10,7 @@ use tempfile::TempDir;
 use crate::client::{CONFIG_MAPS, eventually};
 use crate::load::silent_webhook;
 use crate::server::Server;
+use crate::service::Service;
 
 const POLICY: &str = "
 apiVersion: audit.k8s.io/v1
@@ -245,5 +247,79 @@ fn the_legacy_format_keeps_a_users_text_inside_its_quotes() {
         audited.text().trim_end().ends_with(expected),
         "{}",
         audited.text()
+    );
+}
+
+/// The names in the `objectRef` of the ConfigMaps' events that a webhook has got, for each request.
+fn config_maps_in(lists: &[Value]) -> Vec<Vec<&str>> {
+    let names = lists.iter().map(|list| {
+        assert_eq!(
+            (list.api_version(), list.kind()),
+            ("audit.k8s.io/v1", "EventList")
+        );
+        let events = list["items"].items().iter();
+        events
+            .map(|event| event["objectRef"]["name"].text())
+            .collect()
+    });
+    names.collect()
+}
+
+fn with_webhook(webhook: &Service, omitted_stage: &str, flags: &[&str]) -> Server {
+    let policy = format!(
+        "{{apiVersion: audit.k8s.io/v1, kind: Policy, omitStages: [{omitted_stage}], \
+         rules: [{{level: Metadata, namespaces: [default], resources: [{{resources: [configmaps]}}]}}]}}"
+    );
+    let policy = format!("--audit-policy-file={}", webhook.write("policy", policy));
+    let kubeconfig = format!("--audit-webhook-config-file={}", webhook.kubeconfig());
+    let common = [&policy, &kubeconfig, "--audit-webhook-initial-backoff=1ms"];
+    Server::with(&[&common, flags].concat())
+}
+
+#[test]
+fn a_webhook_gets_batches_in_order_again_after_a_failure_and_the_last_at_a_stop() {
+    let has_failed = AtomicBool::new(false);
+    let webhook = Service::start(move |_, _| match has_failed.swap(true, Ordering::Relaxed) {
+        true => (200, value!({})),
+        false => (503, value!({})),
+    });
+    let flags = [
+        "--audit-webhook-batch-max-size=2",
+        "--audit-webhook-batch-max-wait=1h",
+    ];
+    let mut server = with_webhook(&webhook, "ResponseComplete", &flags);
+    for name in ["a", "b", "c"] {
+        server
+            .admin()
+            .get(&format!("{CONFIG_MAPS}/{name}"))
+            .expect(404);
+    }
+    server.stop(Signal::TERM);
+    assert_eq!(
+        config_maps_in(&webhook.received()),
+        [vec!["a", "b"], vec!["a", "b"], vec!["c"]]
+    );
+}
+
+#[test]
+fn a_strict_webhook_that_refuses_an_arrival_stops_the_request() {
+    let webhook =
+        Service::start(
+            |_, list| match list["items"].items()[0]["objectRef"]["name"].text() {
+                "refused" => (403, value!({})),
+                _ => (200, value!({})),
+            },
+        );
+    let server = with_webhook(
+        &webhook,
+        "ResponseComplete",
+        &["--audit-webhook-mode=blocking-strict"],
+    );
+    let codes =
+        ["taken", "refused"].map(|name| server.admin().get(&format!("{CONFIG_MAPS}/{name}")).code);
+    assert_eq!(codes, [404, 500]);
+    assert_eq!(
+        config_maps_in(&webhook.received()),
+        [["taken"], ["refused"]]
     );
 }

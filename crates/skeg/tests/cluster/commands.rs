@@ -11,7 +11,7 @@ use rustix::process::Signal;
 use skeg_object::value;
 use tempfile::TempDir;
 
-use crate::client::CONFIG_MAPS;
+use crate::client::{CONFIG_MAPS, eventually};
 use crate::server::{Server, first_line, signal, skeg, up};
 
 fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
@@ -92,6 +92,16 @@ fn a_signal_ends_the_watches_and_the_server_cleanly_and_a_restart_changes_no_obj
 #[test]
 fn a_folder_that_is_locked_or_damaged_is_refused_and_left_alone() {
     let mut server = Server::start();
+    // This is the last thing that a new server writes.
+    let default_range = "/apis/networking.k8s.io/v1/servicecidrs/kubernetes";
+    eventually(|| {
+        let range = server.admin().get(default_range).expect(200);
+        match range["status"]["conditions"].items() {
+            [] => Err("the default ServiceCIDR is not ready".to_owned()),
+            _ => Ok(()),
+        }
+    })
+    .unwrap();
     assert_refused(
         up(server.data_dir(), &[]),
         server.data_dir(),

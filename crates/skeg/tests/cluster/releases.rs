@@ -259,3 +259,22 @@ fn a_data_file_of_format_1_is_1_34_and_is_upgraded_whole() {
         assert_eq!(objects(&server), before, "{version}");
     }
 }
+
+#[test]
+fn statusz_and_flagz_say_what_a_server_is_from_1_36() {
+    assert_eq!(
+        Server::with(&[VERSION, "1.35"])
+            .admin()
+            .get("/statusz")
+            .code,
+        404
+    );
+    let server = Server::with(&[VERSION, "1.37", "--emulated-version=kube=1.36"]);
+    let status = server.admin().get("/statusz").text();
+    assert!(
+        status.contains("Binary version: 1.37.2\nEmulation version: 1.36\n"),
+        "{status}"
+    );
+    let flags = server.admin().get("/flagz").text();
+    assert!(flags.contains("\nemulated-version kube=1.36\n"), "{flags}");
+}

@@ -30,7 +30,10 @@ macro_rules! scripts {
     )*};
 }
 
-scripts!(Server::start() => admission authorization definitions node_access nodes placement pod_security policies quotas writing);
+scripts!(Server::start() => admission authorization node_access nodes placement pod_security policies quotas writing);
+
+// From 1.37, a write no longer clears managed fields that name a version which is gone.
+scripts!(Server::with(&["--kubernetes-version=1.36"]) => definitions);
 
 scripts!(Server::whole(&[]) => attachments certificates departures endpoints garbage housekeeping strangers volumes);
 scripts!(Server::whole(&["--node-monitor-grace-period", "2s"]) => node_loss);

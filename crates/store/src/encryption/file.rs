@@ -1,12 +1,14 @@
 //! Reads and validates an `EncryptionConfiguration` file. No message quotes a secret.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use crate::encryption::cipher::Cipher;
+use crate::encryption::kms::{Kms, Plugin};
 use crate::encryption::{MARK, ProviderKey};
 
 #[derive(Deserialize)]
@@ -29,7 +31,20 @@ enum Provider {
     AesGcm { keys: Vec<Key> },
     SecretBox { keys: Vec<Key> },
     Identity {},
-    Kms(IgnoredAny),
+    Kms(KmsProvider),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct KmsProvider {
+    #[serde(default)]
+    api_version: String,
+    name: String,
+    endpoint: String,
+    timeout: Option<String>,
+    /// Only version 1 has this. It is known so that the error can name the version.
+    #[serde(rename = "cachesize")]
+    _cache_size: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -63,8 +78,8 @@ enum EntryError {
     Overlap { name: String, other: String },
     #[error("{name:?} is masked by the earlier \"*.{group}\"")]
     Masked { name: String, group: String },
-    #[error("Skeg has no kms provider; use aescbc, aesgcm or secretbox")]
-    Kms,
+    #[error("the kms provider {name:?} {why}")]
+    Kms { name: String, why: &'static str },
     #[error("{0} needs at least one key, and a name for each")]
     NoKey(&'static str),
     #[error("the {provider} key {name:?} must be {lengths} bytes in base64")]
@@ -89,7 +104,16 @@ pub(crate) fn parse(text: &[u8]) -> Result<KeysByResource, EncryptionConfigError
         return Err(EncryptionConfigError::NoResources);
     }
     let mut all = HashMap::new();
+    let mut kms_names = HashSet::new();
     for (index, entry) in file.resources.iter().enumerate() {
+        for provider in &entry.providers {
+            if let Provider::Kms(kms) = provider
+                && !kms_names.insert(&kms.name)
+            {
+                let refusal = kms.refusal("is there twice");
+                return Err(EncryptionConfigError::Entry(index, refusal.into()));
+            }
+        }
         entry
             .add_to(&mut all)
             .map_err(|error| EncryptionConfigError::Entry(index, error.into()))?;
@@ -162,6 +186,48 @@ fn check_name(name: &str) -> Result<(), &'static str> {
     }
 }
 
+impl KmsProvider {
+    fn refusal(&self, why: &'static str) -> EntryError {
+        let name = self.name.clone();
+        EntryError::Kms { name, why }
+    }
+
+    fn provider_key(&self) -> Result<ProviderKey, EntryError> {
+        if self.api_version != "v2" {
+            return Err(self.refusal("must have the apiVersion v2; Skeg does not have v1"));
+        }
+        if self.name.is_empty() || self.name.contains(':') {
+            return Err(self.refusal("must have a name without a colon"));
+        }
+        let path = self
+            .endpoint
+            .strip_prefix("unix://")
+            .filter(|path| path.starts_with('/'));
+        let path =
+            path.ok_or_else(|| self.refusal("must have an endpoint such as unix:///run/kms.sock"))?;
+        let timeout = self
+            .timeout
+            .as_deref()
+            .unwrap_or("3s")
+            .parse::<jiff::SignedDuration>();
+        let timeout = timeout.ok().filter(|timeout| timeout.is_positive());
+        let plugin = Plugin {
+            name: self.name.clone(),
+            socket: match path.strip_prefix("/@") {
+                Some(abstract_name) => format!("\0{abstract_name}"),
+                None => path.to_owned(),
+            },
+            timeout: timeout
+                .ok_or_else(|| self.refusal("must have a timeout such as 3s"))?
+                .unsigned_abs(),
+        };
+        Ok(ProviderKey::Kms {
+            prefix: format!("{MARK}kms:v2:{}:", self.name),
+            kms: Arc::new(Kms::new(plugin)),
+        })
+    }
+}
+
 impl Provider {
     fn provider_keys(&self) -> Result<Vec<ProviderKey>, EntryError> {
         let (provider, keys, make, lengths): (_, _, fn(&[u8]) -> _, _) = match self {
@@ -169,7 +235,7 @@ impl Provider {
             Self::AesGcm { keys } => ("aesgcm", keys, Cipher::aes_gcm, "16, 24 or 32"),
             Self::SecretBox { keys } => ("secretbox", keys, Cipher::secret_box, "32"),
             Self::Identity {} => return Ok(vec![ProviderKey::Identity]),
-            Self::Kms(_) => return Err(EntryError::Kms),
+            Self::Kms(provider) => return Ok(vec![provider.provider_key()?]),
         };
         if keys.is_empty() || keys.iter().any(|key| key.name.is_empty()) {
             return Err(EntryError::NoKey(provider));

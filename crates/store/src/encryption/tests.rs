@@ -172,7 +172,21 @@ fn a_name_or_wildcard_selects_its_collections() {
 #[test]
 fn a_wrong_file_is_refused_with_its_cause_and_without_its_secrets() {
     let cases = [
-        ("secrets", "{kms: {name: a}}", "no kms provider"),
+        (
+            "secrets",
+            "{kms: {name: a, endpoint: 'unix:///a', cachesize: 9}}",
+            "Skeg does not have v1",
+        ),
+        (
+            "secrets",
+            "{kms: {apiVersion: v2, name: a, endpoint: 'tcp://a'}}",
+            "such as unix:///",
+        ),
+        (
+            "secrets",
+            "{kms: {apiVersion: v2, name: 'a:b', endpoint: 'unix:///a'}}",
+            "without a colon",
+        ),
         ("secrets", "", "one provider"),
         ("secrets", "{aescbc: {keys: []}}", "at least one key"),
         (

@@ -1,5 +1,5 @@
 //! A connection to one member of an etcd cluster: gRPC on HTTP/2, with the few messages that Skeg
-//! needs.
+//! needs. KMS plugins are called through it too.
 //!
 //! It never retries and has no time limits. Only its caller knows which request may be repeated.
 

@@ -24,6 +24,11 @@ pub trait Codec<O>: Send + Sync {
     /// Decodes a value from etcd.
     fn decode(&self, collection: &str, value: &[u8]) -> Result<O, BoxError>;
 
+    /// Whether a value that decodes is in another version or encoding than `encode` would write.
+    fn is_outdated(&self, _collection: &str, _value: &[u8]) -> bool {
+        false
+    }
+
     /// Which collections belong to the cluster.
     fn layout(&self) -> Layout;
 }
@@ -138,7 +143,7 @@ impl<O> Format<O> {
         Ok((encrypted.flatten().unwrap_or(plain), read_back))
     }
 
-    /// Returns the object, and whether it is encrypted with an old key.
+    /// Returns the object, and whether it has an old encryption key or storage version.
     pub(super) fn decode(
         &self,
         collection: &str,
@@ -155,7 +160,11 @@ impl<O> Format<O> {
                     is_stale: false,
                 },
             };
-            Ok((self.codec.decode(collection, &plain)?, is_stale))
+            let object = self.codec.decode(collection, &plain)?;
+            Ok((
+                object,
+                is_stale || self.codec.is_outdated(collection, &plain),
+            ))
         };
         catch_unwind(AssertUnwindSafe(decode))
             .unwrap_or_else(|_| Err("decoding it panicked".into()))

@@ -3,6 +3,7 @@
 
 use skeg_kinds::conditions;
 use skeg_object::{Time, Value, value};
+use skeg_release::{Feature, Release};
 use skeg_runtime::Action;
 use skeg_schema::api::apps::v1::{
     Deployment, DeploymentCondition, DeploymentMut, DeploymentStatus, ReplicaSet, ReplicaSetStatus,
@@ -102,7 +103,7 @@ impl<'a> Progress<'a> {
     }
 
     /// Sums up the ReplicaSets' counts, and sets the `Available` condition.
-    pub(super) fn sync_counts(&mut self, sets: &Sets, goal: Goal) {
+    pub(super) fn sync_counts(&mut self, sets: &Sets, goal: Goal, release: Release) {
         let sum = |field: fn(ReplicaSetStatus<'_>) -> Int<'_>| -> i64 {
             sets.all
                 .iter()
@@ -114,6 +115,11 @@ impl<'a> Progress<'a> {
         let generation = self.view().metadata().generation().get();
         let mut view = DeploymentMut::of(self.deployment);
         let mut status = view.status();
+        if release.is_enabled(Feature::DeploymentReplicaSetTerminatingReplicas) {
+            status
+                .terminating_replicas()
+                .set(sum(|set| set.terminating_replicas()));
+        }
         status.observed_generation().set(generation);
         status.replicas().set(sum(|set| set.replicas()));
         status.updated_replicas().set(

@@ -1,19 +1,22 @@
 //! Decides on the size of an HPA's target, and explains that in the HPA's conditions. It reads
 //! metrics, but writes nothing.
 
-use skeg_kinds::conditions::Condition;
+use skeg_kinds::conditions::{self, Condition};
 use skeg_object::selector::LabelSelector;
 use skeg_object::{Str, Time, Value, value};
+use skeg_release::{Feature, Release};
 use skeg_schema::View;
 use skeg_schema::api::autoscaling::v1::Scale;
 use skeg_schema::api::autoscaling::v2::{HorizontalPodAutoscaler, HorizontalPodAutoscalerMut};
 
 use super::behavior::ScaleHistory;
 use super::metrics::Metrics;
-use super::replica_calculator::Workload;
+use super::replica_calculator::{Workload, tolerated_ratios};
+use crate::util::metadata;
 
 pub(super) const ABLE_TO_SCALE: &str = "AbleToScale";
 pub(super) const SCALING_ACTIVE: &str = "ScalingActive";
+const SCALED_TO_ZERO: &str = "ScaledToZero";
 
 /// An HPA whose status is being worked out.
 pub(super) struct Report {
@@ -21,6 +24,7 @@ pub(super) struct Report {
     /// The reason and message of each warning Event to record.
     pub warnings: Vec<(String, String)>,
     pub now: Time,
+    pub release: Release,
 }
 
 /// A size, and why the target would be scaled to it.
@@ -68,7 +72,44 @@ impl Report {
             reason,
             message,
         };
-        condition.set(&mut self.autoscaler, self.now);
+        if self.release.is_enabled(Feature::HPAGeneration) {
+            condition.set_observing(&mut self.autoscaler, self.now);
+        } else {
+            condition.set(&mut self.autoscaler, self.now);
+        }
+    }
+
+    /// Whether the target has no replicas because of this HPA, which then also brings it back. One
+    /// that its user has scaled to zero stays so.
+    fn may_scale_from_zero(&self) -> bool {
+        let spec = HorizontalPodAutoscaler::of(&self.autoscaler).spec();
+        let mut kinds = spec.metrics().iter().map(|metric| metric.r#type().get());
+        let needs_no_pods = kinds.any(|kind| matches!(kind, "Object" | "External"));
+        self.release.is_enabled(Feature::HPAScaleToZero)
+            && conditions::holds(&self.autoscaler, SCALED_TO_ZERO)
+            && (needs_no_pods || spec.min_replicas().get() > 0)
+    }
+
+    /// Remembers in a condition whether the HPA has just scaled its target to zero.
+    pub(super) fn record_rescale(&mut self, replicas: i64) {
+        if !self.release.is_enabled(Feature::HPAScaleToZero) {
+            return;
+        }
+        if replicas == 0 {
+            self.set(
+                SCALED_TO_ZERO,
+                true,
+                "ScaledToZero",
+                "the autoscaler took the last replica away",
+            );
+        } else {
+            self.set(
+                SCALED_TO_ZERO,
+                false,
+                "NotScaledToZero",
+                "the autoscaler left some replicas",
+            );
+        }
     }
 
     /// Sets a condition to false, with a warning that says the same.
@@ -98,7 +139,12 @@ impl Report {
         let mut view = HorizontalPodAutoscalerMut::of(&mut self.autoscaler);
         view.status().current_replicas().set(current);
         view.status().current_metrics().clear();
-        if current == 0 {
+        if self.release.is_enabled(Feature::HPAGeneration) {
+            view.status()
+                .observed_generation()
+                .copy_from(metadata(&old).generation());
+        }
+        if current == 0 && !self.may_scale_from_zero() {
             let message = "scaling is off while the target has no replicas";
             self.set(SCALING_ACTIVE, false, "ScalingDisabled", message);
             return Some(Decision::new(0, ""));
@@ -107,7 +153,7 @@ impl Report {
             let reason = "Current number of replicas above Spec.MaxReplicas";
             return Some(Decision::new(spec.max_replicas().get(), reason));
         }
-        if current < spec.min_replicas().get() {
+        if current > 0 && current < spec.min_replicas().get() {
             let reason = "Current number of replicas below Spec.MinReplicas";
             return Some(Decision::new(spec.min_replicas().get(), reason));
         }
@@ -124,6 +170,7 @@ impl Report {
             pods,
             replicas: current,
             existing: scale.status().replicas().get(),
+            tolerated: tolerated_ratios(spec.behavior()),
             now: self.now,
         };
         let (recommended, metric) = self.largest_proposal(metrics, &old, &workload).await?;

@@ -1,21 +1,24 @@
 //! Works out the number of replicas that one metric asks for, like upstream's `ReplicaCalculator`.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 
 use skeg_kinds::core::pod::is_sidecar;
 use skeg_kinds::core::pod::resources::{self, Side};
 use skeg_object::selector::LabelSelector;
 use skeg_object::{Quantity, Str, Time, Value, value};
 use skeg_schema::View;
-use skeg_schema::api::autoscaling::v2::{MetricSpec, MetricTarget};
+use skeg_schema::api::autoscaling::v2::{
+    HorizontalPodAutoscalerBehavior, MetricSpec, MetricTarget,
+};
 use skeg_schema::api::core::v1::Pod;
 
 use super::metrics::{MetricError, Metrics, Sample};
 use crate::util::is_deleted;
 use crate::workloads::pod_summary::PodSummary;
 
-/// A ratio of usage to target that is this near 1 changes nothing.
-const TOLERANCE: f64 = 0.1;
+/// A ratio of usage to target that is this near 1 changes nothing, unless an HPA says otherwise.
+const DEFAULT_TOLERANCE: f64 = 0.1;
 /// For this long after its start, a pod's CPU usage may be that of starting up.
 const CPU_INITIALIZATION_SECONDS: i64 = 300;
 /// A pod that has been unready since this soon after its start has never been ready.
@@ -45,6 +48,8 @@ pub(super) struct Workload<'a> {
     pub replicas: i64,
     /// Its `status.replicas`.
     pub existing: i64,
+    /// The ratios of usage to target that change nothing.
+    pub tolerated: RangeInclusive<f64>,
     pub now: Time,
 }
 
@@ -72,8 +77,15 @@ struct Load {
     base: f64,
 }
 
-fn is_tolerable(ratio: f64) -> bool {
-    (1.0 - TOLERANCE..=1.0 + TOLERANCE).contains(&ratio)
+/// The ratios of usage to target for which an HPA does not scale.
+pub(super) fn tolerated_ratios(
+    behavior: HorizontalPodAutoscalerBehavior<'_>,
+) -> RangeInclusive<f64> {
+    let [down, up] = [behavior.scale_down(), behavior.scale_up()].map(|rules| {
+        let own = rules.tolerance().opt();
+        own.map_or(DEFAULT_TOLERANCE, |own| own.nanos() as f64 / 1e9)
+    });
+    1.0 - down..=1.0 + up
 }
 
 fn millis(amount: f64) -> Quantity {
@@ -147,7 +159,7 @@ impl Workload<'_> {
         if is_average && let Some(each) = target.average_value().opt() {
             let fitting = total / each.millis() as f64;
             let existing = self.existing.max(1) as f64;
-            let replicas = if self.existing > 0 && is_tolerable(fitting / existing) {
+            let replicas = if self.existing > 0 && self.tolerated.contains(&(fitting / existing)) {
                 existing
             } else {
                 fitting.ceil()
@@ -162,7 +174,9 @@ impl Workload<'_> {
         let is_ready = |pod: &&Value| {
             Pod::of(pod).status().phase() == "Running" && PodSummary::from(*pod).is_ready
         };
-        let replicas = if is_tolerable(ratio) {
+        let replicas = if self.replicas == 0 {
+            ratio.ceil() as i64
+        } else if self.tolerated.contains(&ratio) {
             self.replicas
         } else if self.pods.is_empty() {
             return Err(ProposalError::NoPods);
@@ -254,7 +268,7 @@ impl Workload<'_> {
         let ratio = mean(&loads) / goal;
         let proposed = (ratio * loads.len() as f64).ceil() as i64;
         let changes_direction = grows != (ratio > 1.0);
-        let replicas = if is_tolerable(ratio) || changes_direction {
+        let replicas = if self.tolerated.contains(&ratio) || changes_direction {
             self.replicas
         } else if loads.len() == measured {
             proposed

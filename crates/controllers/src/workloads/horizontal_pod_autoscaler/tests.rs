@@ -2,6 +2,7 @@
 
 use skeg_kinds::conditions;
 use skeg_object::{Time, value};
+use skeg_release::{Minor, Release};
 use skeg_schema::api::autoscaling::v2::MetricSpec;
 
 use super::decision::SCALING_ACTIVE;
@@ -78,6 +79,7 @@ async fn decide(
         autoscaler: value!({"spec": spec}),
         warnings: Vec::new(),
         now: time(second),
+        release: Release::of(Minor::OLDEST),
     };
     let scale =
         value!({"spec": {"replicas": (usage.len())}, "status": {"replicas": (usage.len())}});
@@ -266,5 +268,52 @@ async fn changes_of_size_keep_to_the_windows_and_rates() {
                 expected - std::mem::replace(&mut size, expected),
             );
         }
+    }
+}
+
+#[tokio::test]
+async fn an_autoscaler_may_tolerate_more_or_less_than_a_tenth() {
+    for (tolerance, usage, wanted) in [
+        (None, 540, 4),
+        (Some("0.05"), 540, 5),
+        (Some("0.5"), 700, 4),
+    ] {
+        let spec = value!({"metrics": [(cpu())], "behavior": {"scaleUp": {
+            "tolerance": tolerance, "policies": [{"type": "Pods", "value": 9, "periodSeconds": 1}],
+        }}});
+        let (replicas, _) = decide(spec, &[usage; 4], 0, &mut ScaleHistory::default()).await;
+        assert_eq!(replicas, Some(wanted), "{tolerance:?}");
+    }
+}
+
+#[tokio::test]
+async fn only_a_target_that_the_autoscaler_scaled_to_zero_is_brought_back() {
+    let metric = external("queue", value!({"type": "Value", "value": "1"}));
+    let spec = value!({"minReplicas": 0, "maxReplicas": 20, "metrics": [metric]});
+    let scale = value!({"spec": {"replicas": 0}});
+    for (minor, was_rescaled, wanted) in [
+        (Minor::V1_37, true, 3),
+        (Minor::V1_37, false, 0),
+        (Minor::V1_36, true, 0),
+    ] {
+        let mut report = Report {
+            autoscaler: value!({"spec": (&spec)}),
+            warnings: Vec::new(),
+            now: time(0),
+            release: Release::of(minor),
+        };
+        if was_rescaled {
+            report.record_rescale(0);
+        }
+        let no_pods = || Ok((LabelSelector::default(), Vec::new()));
+        let mut history = ScaleHistory::default();
+        let decision = report
+            .decide(&Fake(&[2500]), Scale::of(&scale), no_pods, &mut history)
+            .await;
+        assert_eq!(
+            decision.map(|it| it.replicas),
+            Some(wanted),
+            "{minor} {was_rescaled}"
+        );
     }
 }

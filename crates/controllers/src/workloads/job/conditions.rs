@@ -2,6 +2,7 @@
 
 use skeg_kinds::conditions::{self, Condition};
 use skeg_object::{Time, Value};
+use skeg_release::{Feature, Release};
 use skeg_schema::api::batch::v1::{Job, JobMut};
 
 pub(crate) const COMPLETE: &str = "Complete";
@@ -38,7 +39,11 @@ pub(super) fn set_condition(job: &mut Value, condition: Condition<'_>, now: Time
 
 /// Updates the `Suspended` condition, and sets the `startTime` of a Job that starts or resumes.
 /// Returns the reason and message of the Event to record, if the condition changed.
-pub(super) fn sync_suspension(job: &mut Value, now: Time) -> Option<(&'static str, &'static str)> {
+pub(super) fn sync_suspension(
+    job: &mut Value,
+    now: Time,
+    release: Release,
+) -> Option<(&'static str, &'static str)> {
     let is_suspended = Job::of(job).spec().suspend().get();
     let condition = Condition {
         kind: SUSPENDED,
@@ -61,6 +66,11 @@ pub(super) fn sync_suspension(job: &mut Value, now: Time) -> Option<(&'static st
     let has_changed = set_condition(job, condition, now);
     if !is_suspended && (has_changed || Job::of(job).status().start_time().opt().is_none()) {
         JobMut::of(job).status().start_time().set(now);
+    }
+    // A Job without a start time may have its template changed.
+    let gate = Feature::MutableSchedulingDirectivesForSuspendedJobs;
+    if is_suspended && has_changed && release.is_enabled(gate) {
+        JobMut::of(job).status().start_time().clear();
     }
     has_changed.then_some(event)
 }

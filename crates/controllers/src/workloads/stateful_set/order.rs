@@ -4,9 +4,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use skeg_release::{Feature, Release};
 use skeg_schema::api::apps::v1::StatefulSetSpec;
 
 use crate::workloads::pod_control::BURST_REPLICAS;
+use crate::workloads::{Round, length, scaled_value};
 
 /// What a StatefulSet's spec says about order.
 pub(super) struct Rules {
@@ -16,6 +18,9 @@ pub(super) struct Rules {
     is_ordered: bool,
     /// The lowest ordinal that a rolling update replaces. It is `None` for `OnDelete`.
     partition: Option<i64>,
+    /// How many pods a rolling update may leave unavailable. It is `None` while the feature gate
+    /// MaxUnavailableStatefulSet is off.
+    max_unavailable: Option<usize>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -60,14 +65,19 @@ impl State {
 }
 
 impl Rules {
-    pub(super) fn of(spec: StatefulSetSpec<'_>) -> Self {
+    pub(super) fn of(spec: StatefulSetSpec<'_>, release: Release) -> Self {
         let start = spec.ordinals().start().get();
         let strategy = spec.update_strategy();
+        let limit = strategy.rolling_update().max_unavailable();
+        let limit = length(scaled_value(limit, spec.replicas().get(), Round::Down)).max(1);
         Self {
             ordinals: start..start + spec.replicas().get(),
             is_ordered: spec.pod_management_policy() != "Parallel",
             partition: (strategy.r#type() != "OnDelete")
                 .then(|| start + strategy.rolling_update().partition().get()),
+            max_unavailable: release
+                .is_enabled(Feature::MaxUnavailableStatefulSet)
+                .then_some(limit),
         }
     }
 
@@ -116,8 +126,12 @@ impl Rules {
         let staying = surplus.iter().filter(|(_, pod)| !pod.is_deleted);
         plan.deletions
             .extend(staying.map(|&(ordinal, _)| ordinal).take(BURST_REPLICAS));
-        if let Some(outdated) = self.next_to_update(|ordinal| pods.get(&ordinal).map(&state)) {
-            plan.deletions.push(outdated);
+        let state_of = |ordinal| pods.get(&ordinal).map(&state);
+        match self.max_unavailable {
+            Some(limit) => plan
+                .deletions
+                .extend(self.to_update_within(limit, state_of)),
+            None => plan.deletions.extend(self.next_to_update(state_of)),
         }
         plan
     }
@@ -160,6 +174,29 @@ impl Rules {
         }
         None
     }
+
+    /// The pods that a rolling update replaces now, from the highest ordinal down, if `limit` pods
+    /// may be unavailable. An outdated pod that is unavailable anyway costs nothing, and goes first.
+    fn to_update_within(&self, limit: usize, state: impl Fn(i64) -> Option<State>) -> Vec<i64> {
+        let Some(partition) = self.partition else {
+            return Vec::new();
+        };
+        let is_healthy = |ordinal: &i64| state(*ordinal).is_some_and(State::is_healthy);
+        let is_outdated = |ordinal: &i64| {
+            state(*ordinal)
+                .is_some_and(|pod| !pod.is_up_to_date && !pod.has_finished && !pod.is_deleted)
+        };
+        let unavailable = self
+            .ordinals
+            .clone()
+            .filter(|ordinal| !is_healthy(ordinal))
+            .count();
+        let outdated = (partition..self.ordinals.end).rev().filter(is_outdated);
+        let (mut healthy, mut chosen): (Vec<_>, Vec<_>) = outdated.partition(is_healthy);
+        healthy.truncate(limit.saturating_sub(unavailable));
+        chosen.append(&mut healthy);
+        chosen
+    }
 }
 
 #[cfg(test)]
@@ -167,8 +204,8 @@ mod tests {
     use super::Step::{Create, Delete, Update};
     use super::*;
 
-    /// A letter for each ordinal: `n`ew, `o`ld, `s`tarting, `t`erminating, `f`inished, or `-` for
-    /// none. A capital needs mending.
+    /// A letter for each ordinal: `n`ew, `o`ld, `s`tarting, `t`erminating, `f`inished, old and
+    /// `b`roken, or `-` for none. A capital needs mending.
     fn plan(rules: &Rules, pods: &str) -> Plan {
         let state = |letter: &char| {
             let is = |letters: &str| letters.contains(letter.to_ascii_lowercase());
@@ -223,9 +260,37 @@ mod tests {
                         ordinals: 0..3,
                         is_ordered,
                         partition: Some(1),
+                        max_unavailable: None,
                     },
                     pods,
                 )
+            });
+            assert_eq!(both, [ordered, parallel], "{pods}");
+        }
+    }
+
+    #[test]
+    fn a_rolling_update_leaves_at_most_max_unavailable_pods_unavailable() {
+        for (pods, ordered, parallel) in [
+            (
+                "oooo",
+                &[Delete(3), Delete(2)][..],
+                &[Delete(3), Delete(2)][..],
+            ),
+            ("ooos", &[], &[Delete(2)]),
+            ("oost", &[], &[]),
+            ("obss", &[], &[Delete(1)]),
+            ("oonn", &[Delete(1)], &[Delete(1)]),
+            ("bonn", &[], &[Delete(1)]),
+        ] {
+            let both = [true, false].map(|is_ordered| {
+                let rules = Rules {
+                    ordinals: 0..4,
+                    is_ordered,
+                    partition: Some(1),
+                    max_unavailable: Some(2),
+                };
+                steps(&rules, pods)
             });
             assert_eq!(both, [ordered, parallel], "{pods}");
         }
@@ -237,6 +302,7 @@ mod tests {
             ordinals: 0..1,
             is_ordered: true,
             partition: None,
+            max_unavailable: None,
         };
         assert_eq!(plan(&rules, "sNN"), Plan::default());
         assert_eq!(
@@ -255,6 +321,7 @@ mod tests {
             ordinals: 1..3,
             is_ordered: true,
             partition: None,
+            max_unavailable: None,
         };
         assert_eq!(
             ["oo", "ooo", "-oo"].map(|pods| steps(&rules, pods)),

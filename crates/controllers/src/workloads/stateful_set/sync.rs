@@ -47,7 +47,7 @@ impl<'a> SetSync<'a> {
                 set,
             },
             set,
-            rules: Rules::of(spec),
+            rules: Rules::of(spec, control.release),
             history,
             availability: Availability::new(spec.min_ready_seconds().get()),
         }

@@ -1,12 +1,15 @@
 //! What an unallocated ResourceClaim asks for, and how its allocation is written.
 
 use skeg_cel::{Origin, Program, device};
+use skeg_kinds::taints::tolerates;
 use skeg_object::{Value, value};
 use skeg_schema::View;
-use skeg_schema::api::core::v1::NodeSelector;
-use skeg_schema::api::resource::v1::{self as resource, DeviceClassSpec, ExactDeviceRequest};
+use skeg_schema::api::resource::v1::{
+    self as resource, DeviceClass, DeviceClassSpec, DeviceTaint, ExactDeviceRequest,
+};
 
 use super::DeviceClaim;
+use super::capacity::Shares;
 use super::slices::Device;
 use crate::Reason;
 use crate::snapshot::objects::Objects;
@@ -30,6 +33,17 @@ pub(super) struct Alternative<'a> {
     /// How many devices it needs, or `None` for all that match.
     pub count: Option<usize>,
     pub is_admin: bool,
+    /// The request as the claim has it.
+    pub given: ExactDeviceRequest<'a>,
+}
+
+/// A device that was chosen for a request.
+#[derive(Clone, Copy)]
+pub(super) struct Pick<'a> {
+    pub alternative: &'a Alternative<'a>,
+    pub device: Device<'a>,
+    /// What the request takes of the device's capacities.
+    pub shares: &'a Shares<'a>,
 }
 
 /// The reason for a request that cannot be used.
@@ -48,7 +62,7 @@ impl<'a> Alternative<'a> {
         let class = objects
             .device_classes
             .get("", class_name)
-            .map(DeviceClassSpec::of);
+            .map(|class| DeviceClass::of(class).spec());
         let class = class.ok_or_else(|| {
             invalid_request(
                 &name,
@@ -75,13 +89,14 @@ impl<'a> Alternative<'a> {
             selectors,
             count,
             is_admin: given.admin_access().get(),
+            given,
         })
     }
 
     /// Whether all selectors accept a device.
     pub(super) fn selects(&self, candidate: &Device<'_>) -> Result<bool, Reason> {
         for selector in &self.selectors {
-            let accepts = device::selects(selector, candidate.facts).map_err(|error| {
+            let accepts = device::selects(selector, candidate.facts()).map_err(|error| {
                 invalid_request(&self.name, format_args!("a selector fails: {error}"))
             })?;
             if !accepts {
@@ -89,6 +104,14 @@ impl<'a> Alternative<'a> {
             }
         }
         Ok(true)
+    }
+
+    /// Whether a taint does not keep this request from a device. The effect `None`, and any that is
+    /// added later, only informs.
+    pub(super) fn accepts(&self, taint: DeviceTaint<'_>) -> bool {
+        let mut tolerations = self.given.tolerations().iter();
+        !matches!(taint.effect().get(), "NoSchedule" | "NoExecute")
+            || tolerations.any(|toleration| tolerates(toleration.cast(), taint.cast()))
     }
 
     /// Whether a list of request names includes this one. An empty list means all requests.
@@ -120,44 +143,58 @@ impl<'a> UnallocatedClaim<'a> {
         Ok(Self { claim, requests })
     }
 
-    /// Whether the claim's `matchAttribute` constraints let it have both devices. They may be the
-    /// same one.
-    pub(super) fn allows(
+    /// Whether the claim's `matchAttribute` and `distinctAttribute` constraints let it have `new`
+    /// beside its `earlier` picks.
+    pub(super) fn allows<'p>(
         &self,
-        (alternative, device): (&Alternative<'_>, &Device<'_>),
-        (other_alternative, other_device): (&Alternative<'_>, &Device<'_>),
+        new: &Pick<'_>,
+        earlier: impl Iterator<Item = &'p Pick<'p>> + Clone,
     ) -> bool {
-        let mut constraints = resource::DeviceClaim::of(&self.claim.wanted)
-            .constraints()
-            .iter();
-        constraints.all(|constraint| {
-            let applies = alternative.is_among(constraint.requests().strs())
-                && other_alternative.is_among(constraint.requests().strs());
-            let agree = |name| {
-                !device.attribute(name).is_null()
-                    && device.attribute(name) == other_device.attribute(name)
+        let constraints = resource::DeviceClaim::of(&self.claim.wanted).constraints();
+        constraints.iter().all(|constraint| {
+            let covers = |pick: &Pick<'_>| pick.alternative.is_among(constraint.requests().strs());
+            let must_match = constraint.match_attribute().is_set();
+            let name = if must_match {
+                constraint.match_attribute()
+            } else {
+                constraint.distinct_attribute()
             };
-            !applies || constraint.match_attribute().opt().is_none_or(agree)
+            if !covers(new) || !name.is_set() {
+                return true;
+            }
+            let own = new.device.attribute(name.get());
+            let mut others = earlier.clone().filter(|other| covers(other));
+            !own.is_null()
+                && others.all(|other| (other.device.attribute(name.get()) == own) == must_match)
         })
     }
 
-    /// The claim's `status.allocation` for the devices that were picked.
-    pub(super) fn allocation(&self, picks: &[(&Alternative<'_>, Device<'_>)]) -> Value {
-        let mut results = Vec::new();
-        for (alternative, device) in picks {
-            let [driver, pool, name] = device.id;
-            results.push(value!({
-                "request": (alternative.name.as_str()),
-                "driver": driver,
-                "pool": pool,
-                "device": name,
-                "adminAccess": (alternative.is_admin.then_some(true)),
-            }));
-        }
-        let mut alternatives: Vec<_> = picks.iter().map(|(alternative, _)| *alternative).collect();
+    /// The claim's `status.allocation` for the devices that were picked on `node`.
+    pub(super) fn allocation(&self, picks: &[Pick<'_>], node: &str) -> Value {
+        let results: Value = picks.iter().map(Pick::result).collect();
+        let mut alternatives: Vec<_> = picks.iter().map(|pick| pick.alternative).collect();
         alternatives.dedup_by(|a, b| a.name == b.name);
         let devices = value!({"results": results, "config": (self.configuration(&alternatives))});
-        value!({"devices": devices, "nodeSelector": (node_selector(picks))})
+        value!({"devices": devices, "nodeSelector": (node_selector(picks, node))})
+    }
+
+    /// How early in their `firstAvailable` lists the picks are: 8 for each request that got its
+    /// first choice, 7 for a second choice, and so on.
+    pub(super) fn preference(&self, picks: &[Pick<'_>]) -> i64 {
+        const MAX_SUBREQUESTS: usize = 8;
+        let is_picked = |alternative: &Alternative<'_>| {
+            picks
+                .iter()
+                .any(|pick| pick.alternative.name == alternative.name)
+        };
+        let lists = self
+            .requests
+            .iter()
+            .filter(|alternatives| alternatives.len() > 1);
+        let ranks = lists.filter_map(|alternatives| alternatives.iter().position(is_picked));
+        ranks
+            .map(|rank| MAX_SUBREQUESTS.saturating_sub(rank) as i64)
+            .sum()
     }
 
     /// The configuration for the drivers: that of the classes, and then the claim's own that
@@ -191,18 +228,42 @@ impl<'a> UnallocatedClaim<'a> {
     }
 }
 
+impl Pick<'_> {
+    /// Its item in an allocation's `results`.
+    fn result(&self) -> Value {
+        let [driver, pool, name] = self.device.id;
+        let spec = self.device.spec();
+        let mut result = value!({
+            "request": (self.alternative.name.as_str()),
+            "driver": driver,
+            "pool": pool,
+            "device": name,
+            "adminAccess": (self.alternative.is_admin.then_some(true)),
+            "tolerations": (self.alternative.given.tolerations().value()),
+            "bindingConditions": (spec.binding_conditions().value()),
+            "bindingFailureConditions": (spec.binding_failure_conditions().value()),
+        });
+        if self.device.is_shareable() {
+            result.set("shareID", uuid::Uuid::new_v4().to_string());
+            for (name, amount) in self.shares {
+                result.entry("consumedCapacity").set(name, *amount);
+            }
+        }
+        result.make_map().retain(|_, field| !field.is_null());
+        result
+    }
+}
+
 /// A selector for the nodes that reach all of the devices. It is null if every node does.
-fn node_selector(picks: &[(&Alternative<'_>, Device<'_>)]) -> Value {
-    let slices = || picks.iter().map(|(_, device)| device.slice);
-    if let Some(local) = slices().find(|slice| !slice.node.is_empty()) {
-        let by_name = value!({"key": "metadata.name", "operator": "In", "values": [(&local.node)]});
+fn node_selector(picks: &[Pick<'_>], node: &str) -> Value {
+    if picks.iter().any(|pick| pick.device.is_tied_to_node()) {
+        let by_name = value!({"key": "metadata.name", "operator": "In", "values": [node]});
         return value!({"nodeSelectorTerms": [{"matchFields": [by_name]}]});
     }
     let mut labels = Vec::new();
     let mut fields = Vec::new();
-    for term in
-        slices().flat_map(|slice| NodeSelector::of(&slice.node_selector).node_selector_terms())
-    {
+    let selectors = picks.iter().map(|pick| pick.device.node_selector());
+    for term in selectors.flat_map(|selector| selector.node_selector_terms()) {
         add_new(&mut labels, term.match_expressions().as_slice());
         add_new(&mut fields, term.match_fields().as_slice());
     }

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use skeg_kinds::storage::migration;
 
+use crate::Host;
 use crate::snapshot::HostView;
 use crate::snapshot::objects::Objects;
 use crate::snapshot::pod::Pod;
@@ -70,8 +71,26 @@ impl<'a> Limits<'a> {
         }
     }
 
+    /// Finds a CSI driver that the pod needs, and that insists on being installed but is not yet.
+    pub(super) fn missing_driver(&self, host: &Host) -> Option<&'a str> {
+        let installed = self.objects.node_drivers.get("", host.name());
+        let is_missing = |driver: &&str| {
+            let settings = self.objects.drivers.get("", driver);
+            settings.is_some_and(|settings| settings.must_be_installed)
+                && !installed
+                    .into_iter()
+                    .flatten()
+                    .any(|(name, _)| name == driver)
+        };
+        self.wanted
+            .iter()
+            .map(|(driver, _)| *driver)
+            .filter(is_missing)
+            .min()
+    }
+
     pub(super) fn allow(&self, view: HostView<'_>) -> bool {
-        let limits = self.objects.volume_limits.get("", view.host.name());
+        let limits = self.objects.node_drivers.get("", view.host.name());
         let Some(limits) = limits.filter(|limits| !limits.is_empty() && !self.wanted.is_empty())
         else {
             return true;
@@ -94,7 +113,7 @@ impl<'a> Limits<'a> {
                 .filter(|wanted| wanted.0 == driver && !present.contains(wanted))
                 .count();
             let in_use = present.iter().filter(|(other, _)| other == driver).count();
-            new == 0 || (new + in_use) as i64 <= *limit
+            new == 0 || limit.is_none_or(|limit| (new + in_use) as i64 <= limit)
         })
     }
 }

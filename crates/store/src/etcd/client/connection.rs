@@ -46,7 +46,7 @@ impl Connection {
             .map_err(Error::unsent)?;
         stream.set_nodelay(true).map_err(Error::unsent)?;
         if !endpoint.is_secure {
-            return Self::over(stream, endpoint).await;
+            return Self::over(stream, &endpoint.to_string()).await;
         }
         let mut tls = tls
             .cloned()
@@ -57,12 +57,13 @@ impl Connection {
             .connect(name, stream)
             .await
             .map_err(Error::unsent)?;
-        Self::over(stream, endpoint).await
+        Self::over(stream, &endpoint.to_string()).await
     }
 
-    async fn over(
+    /// Speaks gRPC on any stream, to a server whose URL is `origin`.
+    pub(crate) async fn over(
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-        to: &Endpoint,
+        origin: &str,
     ) -> Result<Self, Error> {
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder
@@ -75,7 +76,7 @@ impl Connection {
         tokio::spawn(driver);
         Ok(Self {
             sender,
-            origin: to.to_string().into(),
+            origin: origin.into(),
         })
     }
 

@@ -26,7 +26,7 @@ impl<M: Message + Default> Replies<M> {
     pub(crate) fn new(response: Response<Incoming>) -> Result<Self, Error> {
         if !response.status().is_success() {
             return Err(Error::Broken(format!(
-                "the answer was {}, and not etcd's",
+                "the answer was {}, and not gRPC",
                 response.status()
             )));
         }
