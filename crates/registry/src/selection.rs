@@ -65,6 +65,12 @@ impl Selection {
         for term in &mut terms {
             let unsupported = || {
                 let field = &term.field;
+                if has_own_fields() && resource.group == "resource.k8s.io" {
+                    return Status::bad_request(format_args!(
+                        "field label not supported for {}, Kind={}: {field}",
+                        resource.api_version, resource.kind
+                    ));
+                }
                 if has_own_fields() {
                     return Status::bad_request(format_args!("field label not supported: {field}"));
                 }

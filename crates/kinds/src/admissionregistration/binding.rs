@@ -11,7 +11,7 @@ use skeg_schema::api::admissionregistration::v1::{
 use super::{TRAITS, matching, reserved_names};
 use crate::check::Check;
 use crate::table::{self, Column, Row};
-use crate::{Strategy, Traits, Write, selectors};
+use crate::{Strategy, Traits, Write, declarative, selectors};
 
 pub(crate) struct PolicyBindings {
     pub mutating: bool,
@@ -41,7 +41,11 @@ impl Strategy for PolicyBindings {
             return matching::validate_mutating_operations(spec.match_resources(), errors);
         }
         let actions = spec.validation_actions();
-        errors.required_because(actions, "at least one validation action is required");
+        if declarative::decides_everywhere(write.release) {
+            errors.required(actions);
+        } else {
+            errors.required_because(actions, "at least one validation action is required");
+        }
         errors.unique(actions);
         for action in actions.iter() {
             errors.one_of(action, &["Audit", "Deny", "Warn"]);

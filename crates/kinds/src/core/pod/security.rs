@@ -36,12 +36,8 @@ pub(super) fn validate(spec: PodSpec<'_>, options: Options, errors: &mut Errors)
     errors.optional_one_of(pod.fs_group_change_policy(), &["Always", "OnRootMismatch"]);
     errors.optional_one_of(pod.supplemental_groups_policy(), &["Merge", "Strict"]);
     let relabelling = pod.se_linux_change_policy();
-    if release.is_enabled(Feature::SELinuxMount) {
+    if release.is_enabled(Feature::SELinuxMount) || options.has_stored_change_policy {
         errors.optional_one_of(relabelling, &["MountOption", "Recursive"]);
-    } else if relabelling == "MountOption" {
-        errors.ratcheted("gate SELinuxMount", |errors| {
-            errors.one_of(relabelling, &["Recursive"])
-        });
     } else {
         errors.optional_one_of(relabelling, &["Recursive"]);
     }

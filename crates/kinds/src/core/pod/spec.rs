@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use skeg_object::{Errors, Path, json, names};
+use skeg_object::{Errors, Path, Value, json, names};
 use skeg_release::{Feature, Release};
 use skeg_schema::api::core::v1::{Pod, PodSpec};
 use skeg_schema::{Dict, Text, View};
@@ -25,6 +25,8 @@ pub(super) struct Options {
     pub(super) settings: Settings,
     /// Whether the spec is a Pod's, and not a template's.
     pub(super) is_pod: bool,
+    /// Whether the stored object has an `seLinuxChangePolicy`, which allows any value in an update.
+    pub(super) has_stored_change_policy: bool,
 }
 
 impl Options {
@@ -40,8 +42,26 @@ impl Options {
             release: write.release,
             settings: write.settings,
             is_pod: false,
+            has_stored_change_policy: write.old.is_some_and(has_change_policy),
         }
     }
+}
+
+/// Looks in each place where a kind may have its pod spec.
+fn has_change_policy(object: &Value) -> bool {
+    let spec = &object["spec"];
+    let pod_specs = [
+        spec,
+        &object["template"]["spec"],
+        &spec["template"]["spec"],
+        &spec["jobTemplate"]["spec"]["template"]["spec"],
+    ];
+    pod_specs.into_iter().any(|spec| {
+        PodSpec::of(spec)
+            .security_context()
+            .se_linux_change_policy()
+            .is_set()
+    })
 }
 
 /// Validates a Pod: the rules of every spec, and those that do not apply to templates.
