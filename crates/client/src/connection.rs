@@ -54,8 +54,12 @@ impl Connection {
         }
     }
 
-    /// The release whose rules the controllers on this connection follow: the cluster's own if it
-    /// is in this process, and otherwise the default one.
+    /// Says which release a cluster on the network is.
+    pub fn with_release(self, release: Release) -> Self {
+        Self { release, ..self }
+    }
+
+    /// The release whose rules the controllers on this connection follow.
     pub fn release(&self) -> Release {
         self.release
     }

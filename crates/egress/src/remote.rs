@@ -27,6 +27,7 @@ use skeg_client::{
     Connection, Identity, Informer, Operation, PatchType, Request, Resource, Result, Transport,
 };
 use skeg_object::{Status, Value, join_api_version, json, value};
+use skeg_release::{Minor, Release};
 use skeg_schema::View;
 use skeg_schema::api::apidiscovery::v2::{APIGroupDiscovery, APIResourceDiscovery};
 use skeg_schema::api::meta::v1 as meta;
@@ -114,11 +115,11 @@ impl Remote {
     /// Checks that the server accepts the kubeconfig's user, and returns a connection for clients.
     pub async fn connect(target: Kubeconfig) -> Result<Connection, KubeconfigError> {
         let remote = Self::new(target);
-        remote
-            .get("/api", JSON)
-            .await
-            .map_err(|error| KubeconfigError::new(&remote.target.file, error.message))?;
-        Ok(Connection::new(Arc::new(remote)))
+        let refusal = |error: Status| KubeconfigError::new(&remote.target.file, error.message);
+        remote.get("/api", JSON).await.map_err(refusal)?;
+        let version = remote.version().await.map_err(refusal)?;
+        let release = Release::of(nearest_minor(&version));
+        Ok(Connection::new(Arc::new(remote)).with_release(release))
     }
 
     fn request(&self, method: Method, path: &str, accept: &str) -> Builder {
@@ -254,6 +255,17 @@ impl Transport for Remote {
         }
         Ok(served)
     }
+}
+
+/// The version that a server's `/version` names, or the nearest one that Skeg can be.
+fn nearest_minor(version: &Value) -> Minor {
+    let minor = version.get("emulationMinor").unwrap_or(&version["minor"]);
+    // Some providers write `35+`.
+    let number: u8 = minor.text().trim_end_matches('+').parse().unwrap_or(0);
+    let mut reached = Minor::ALL.into_iter().rev();
+    reached
+        .find(|minor| minor.number() <= number)
+        .unwrap_or(Minor::OLDEST)
 }
 
 /// Adds the resources of one group version, in the format of aggregated discovery, to `served`.

@@ -7,6 +7,7 @@ use skeg_client::resources::{
 use skeg_client::{Informer, Key, Resource};
 use skeg_object::selector::LabelSelector;
 use skeg_object::{Str, Value};
+use skeg_release::Feature;
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{
     ClusterTrustBundleProjection, ConfigMap, ConfigMapEnvSource, ConfigMapKeySelector,
@@ -67,7 +68,15 @@ impl Dependencies {
             config_maps: source(CONFIG_MAPS),
             secrets: source(SECRETS),
             claims: simulator.informer(PERSISTENT_VOLUME_CLAIMS),
-            trust_bundles: simulator.informer(CLUSTER_TRUST_BUNDLES),
+            trust_bundles: if simulator
+                .connection
+                .release()
+                .is_enabled(Feature::ClusterTrustBundle)
+            {
+                simulator.informer(CLUSTER_TRUST_BUNDLES)
+            } else {
+                Informer::empty()
+            },
         }
     }
 
