@@ -86,8 +86,9 @@ async fn read_alike(clients: &[Client]) -> Result<Objects> {
 /// Lists the path prefix and the plural of every stored resource, in each version that needs no
 /// conversion webhook.
 async fn collections(client: &Client) -> Result<Vec<(String, String)>> {
-    let built_in = skeg_schema::builtin::served(Default::default())
-        .filter(|resource| resource.storage.is_some());
+    let release = skeg_release::Release::of(crate::transcript::kubernetes_version().parse()?);
+    let built_in =
+        skeg_schema::builtin::served(release).filter(|resource| resource.storage.is_some());
     let root = |group: &str, version: &str| {
         if group.is_empty() {
             format!("/api/{version}")
