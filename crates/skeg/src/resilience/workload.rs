@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use anyhow::ensure;
 use skeg_object::{Status, Value, value};
 use skeg_registry::{DeleteOptions, ListOptions, Object, PatchType, Registry, WriteOptions};
+use skeg_release::Feature;
 
 use super::{Running, eventually};
 
@@ -39,10 +40,11 @@ impl Baseline {
                 count("default") == 4 && count("kube-root-ca.crt") == 4,
                 "the namespaces are not furnished"
             );
+            let has_bundle = objects
+                .iter()
+                .any(|object| object.kind() == "ClusterTrustBundle");
             ensure!(
-                objects
-                    .iter()
-                    .any(|object| object.kind() == "ClusterTrustBundle"),
+                has_bundle == registry.release().is_enabled(Feature::ClusterTrustBundle),
                 "the API server's trust bundle is not published"
             );
             let node = objects.iter().find(|object| object.kind() == "Node");
