@@ -5,14 +5,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::select_all;
+use futures_util::future::join_all;
 use skeg_authn::{Authenticator, ClusterAuthenticationTrustController};
 use skeg_authz::rbac;
 use skeg_authz::rbac::Reconciliation;
 use skeg_object::{Status, Value, value};
-use skeg_registry::{Collection, DeleteOptions, Registry, collection_of};
-use skeg_runtime::{Backoff, Clock};
+use skeg_registry::{DeleteOptions, Registry, collection_of};
+use skeg_runtime::{Action, Clock, Controller, WorkQueue};
 
+use crate::changes::{Seen, on_each_change};
 use crate::flow_control;
 use crate::network::{Network, Occasion};
 
@@ -20,7 +21,9 @@ const NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kub
 /// How often a start tries again on etcd, where servers that start together conflict with each
 /// other.
 const SHARED_RETRIES: usize = 10;
-const BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
+const MAX_BACKOFF: Duration = Duration::from_secs(60);
+/// How often a store that takes no writes is tried.
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// Stores the default objects that are missing or out of date.
 pub(crate) async fn seed(
@@ -72,7 +75,7 @@ pub(crate) async fn seed_later(
     while registry.store().health().is_err()
         || seed(&registry, &network, &authenticator).await.is_err()
     {
-        Clock::sleep(BACKOFF.initial).await;
+        Clock::sleep(RETRY_DELAY).await;
     }
 }
 
@@ -117,53 +120,40 @@ async fn seed_with(registry: &Registry, more: Vec<Value>) -> Result<(), Status> 
 /// Recreates a default namespace, the `kubernetes` Service or its other objects whenever one is
 /// deleted. It runs until it is dropped.
 pub(crate) async fn keep(registry: Arc<Registry>, network: Network) {
-    let mut failures = 0;
-    loop {
-        let seen = registry.store().revision();
-        let restore = async {
-            registry
-                .bypass_bootstrap(missing(&registry, namespaces())?)
-                .await?;
-            registry
-                .bypass_bootstrap(network.repairs(&registry, Occasion::Upkeep).await?)
-                .await?;
-            crate::network::mark_default_range_ready(&registry).await
-        };
-        if let Err(error) = restore.await {
-            if error.code != 409 {
-                tracing::warn!(error = ?error.message, "cannot restore a default object");
+    const ALL_OBJECTS: &str = "all";
+    let store = registry.store();
+    let queue = WorkQueue::default();
+    let resources = Network::RESOURCES.into_iter().chain([("", "namespaces")]);
+    let watches = join_all(resources.map(|(group, plural)| {
+        let collection = collection_of(store, group, plural);
+        on_each_change(store, collection, Default::default(), |seen| {
+            if may_delete_a_default(&seen) {
+                queue.add(ALL_OBJECTS);
             }
-            Clock::sleep(BACKOFF.delay(failures)).await;
-            failures = failures.saturating_add(1);
-        } else {
-            failures = 0;
-            let resources = Network::RESOURCES.into_iter().chain([("", "namespaces")]);
-            let collections =
-                resources.map(|(group, plural)| collection_of(registry.store(), group, plural));
-            select_all(collections.map(|collection| Box::pin(wait_for_deletion(collection, seen))))
-                .await;
-        }
-    }
+        })
+    }));
+    queue.add(ALL_OBJECTS);
+    let controller = Controller::with_queue("default_objects_controller", queue.clone())
+        .with_max_backoff(MAX_BACKOFF)
+        .run(|_| restore(&registry, &network));
+    tokio::join!(watches, controller);
 }
 
-/// Completes when a default object may have been deleted from the collection since `revision`.
-async fn wait_for_deletion(collection: Collection, revision: u64) {
-    let is_default = |key: &str| {
-        key.rsplit('/')
-            .next()
-            .is_some_and(|name| name == "kubernetes" || NAMESPACES.contains(&name))
+async fn restore(registry: &Registry, network: &Network) -> Result<Action, Status> {
+    let namespaces = missing(registry, namespaces())?;
+    registry.bypass_bootstrap(namespaces).await?;
+    let repairs = network.repairs(registry, Occasion::Upkeep).await?;
+    registry.bypass_bootstrap(repairs).await?;
+    crate::network::mark_default_range_ready(registry).await?;
+    Ok(Action::await_change())
+}
+
+fn may_delete_a_default(seen: &Seen<'_>) -> bool {
+    let Seen::Change(change) = seen else {
+        return true;
     };
-    let Ok(mut changes) = collection.watch(revision, Default::default()) else {
-        return;
-    };
-    while let Ok(batch) = changes.next_batch().await {
-        if batch
-            .iter()
-            .any(|change| change.current.is_none() && is_default(&change.record().key))
-        {
-            return;
-        }
-    }
+    let (_, name) = change.record().key.rsplit_once('/').unwrap_or_default();
+    change.current.is_none() && (name == "kubernetes" || NAMESPACES.contains(&name))
 }
 
 /// The `objects` that are not in the store.

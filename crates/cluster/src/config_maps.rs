@@ -69,7 +69,7 @@ impl Publisher {
             keys: Keys::Exact(key),
             topic: None,
         };
-        let watch = on_each_change(registry.store(), config_maps, scope, || self.enqueue());
+        let watch = on_each_change(registry.store(), config_maps, scope, |_| self.enqueue());
         self.enqueue();
         let controller = Controller::with_queue(self.controller, self.queue.clone())
             .with_max_backoff(MAX_BACKOFF)

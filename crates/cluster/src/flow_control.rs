@@ -37,7 +37,7 @@ pub(crate) async fn run(registry: Arc<Registry>) {
     let defaults_queue = WorkQueue::default();
     let watch = |plural| {
         let collection = collection_of(registry.store(), GROUP, plural);
-        on_each_change(registry.store(), collection, Default::default(), || {
+        on_each_change(registry.store(), collection, Default::default(), |_| {
             conditions_queue.add(ALL_OBJECTS);
             defaults_queue.add_after(ALL_OBJECTS, RESTORE_DELAY);
         })

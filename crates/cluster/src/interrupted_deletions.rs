@@ -4,71 +4,115 @@
 //! commit and is removed in the next. If the server stops or the store fails in between, no kubelet
 //! and no controller would ever remove it.
 
-use std::collections::VecDeque;
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use memchr::memmem;
 use skeg_object::{Status, Value};
 use skeg_registry::{DeleteOptions, Encoded, Object, Pace, Registry, Resource, Result};
-use skeg_store::{Gone, Record};
-use tokio::time::{Instant, sleep_until};
+use skeg_runtime::{Action, Controller, WorkQueue};
+use skeg_store::Record;
 
-/// How long the request that marked an object is given to remove it. A removal that fails here is
-/// retried after the same time.
+use crate::changes::{Seen, on_each_change};
+
+/// How long the request that marked an object is given to remove it.
 const DELAY: Duration = Duration::from_secs(2);
+
+/// What the work queue holds.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Work {
+    /// Finds all objects with a deletionTimestamp.
+    Search,
+    /// Looks at one of those, unless it has been written again since `revision`.
+    Marked { key: Arc<str>, revision: u64 },
+}
+
+impl Work {
+    /// The work for a record, if that may have a deletionTimestamp.
+    fn of(record: &Record<Encoded>) -> Option<Self> {
+        may_be_marked(record).then(|| Self::Marked {
+            key: record.key.clone(),
+            revision: record.revision,
+        })
+    }
+}
+
+impl fmt::Display for Work {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Search => f.write_str("all"),
+            Self::Marked { key, .. } => f.write_str(key),
+        }
+    }
+}
 
 /// Watches pods and namespaces, and removes those that are left marked. It runs until it is
 /// dropped.
 pub(crate) async fn finish(registry: Arc<Registry>) {
-    let follow = async |plural| {
-        if let Some(resource) = registry.catalog().find("", "v1", plural) {
-            // It fails only if its watch has expired, and then lists again.
-            while finish_all_of(&registry, &resource).await.is_err() {}
-        }
-    };
-    tokio::join!(follow("pods"), follow("namespaces"));
+    tokio::join!(
+        finish_all_of(&registry, "pods", "interrupted_pod_deletions"),
+        finish_all_of(&registry, "namespaces", "interrupted_namespace_deletions")
+    );
 }
 
-async fn finish_all_of(registry: &Registry, resource: &Arc<Resource>) -> Result<(), Gone> {
+async fn finish_all_of(registry: &Registry, plural: &str, controller: &'static str) {
+    let Some(resource) = registry.catalog().find("", "v1", plural) else {
+        return;
+    };
     let collection = resource.collection();
-    let snapshot = collection.snapshot();
-    let mut changes = collection.watch(snapshot.revision(), Default::default())?;
-    // The objects with a deletionTimestamp, each with the time at which to look at it.
-    let mut marked = VecDeque::new();
-    let mut pace = Pace::default();
-    for record in snapshot.into_range("", None) {
-        if may_be_marked(&record) {
-            marked.push_back((Instant::now(), record));
-        }
-        pace.step().await;
-    }
-    loop {
-        let due = marked.front().map(|(time, _)| *time);
-        tokio::select! {
-            batch = changes.next_batch() => {
-                let written = batch?.into_iter().filter_map(|change| change.current.clone());
-                let due = Instant::now() + DELAY;
-                for record in written.filter(may_be_marked) {
-                    marked.push_back((due, record));
-                }
-            }
-            () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
-                while let Some((_, record)) = marked.pop_front_if(|(time, _)| *time <= Instant::now()) {
-                    if remove_if_abandoned(registry, resource, &record).await.is_err() {
-                        marked.push_back((Instant::now() + DELAY, record));
-                    }
-                    pace.step().await;
-                }
+    let queue = WorkQueue::default();
+    let on_change = |seen: Seen<'_>| match seen {
+        Seen::Gap => queue.add(Work::Search),
+        Seen::Change(change) => {
+            if let Some(work) = change.current.as_deref().and_then(Work::of) {
+                queue.add_after(work, DELAY);
             }
         }
+    };
+    let watch = on_each_change(
+        registry.store(),
+        collection.clone(),
+        Default::default(),
+        on_change,
+    );
+    queue.add(Work::Search);
+    let controller = Controller::with_queue(controller, queue.clone())
+        .with_max_backoff(DELAY)
+        .run(|work| reconcile(registry, &resource, &queue, work));
+    tokio::join!(watch, controller);
+}
+
+async fn reconcile(
+    registry: &Registry,
+    resource: &Arc<Resource>,
+    queue: &WorkQueue<Work>,
+    work: Work,
+) -> Result<Action> {
+    match work {
+        Work::Search => {
+            let mut pace = Pace::default();
+            for record in resource.collection().snapshot().into_range("", None) {
+                if let Some(work) = Work::of(&record) {
+                    queue.add(work);
+                }
+                pace.step().await;
+            }
+        }
+        Work::Marked { key, revision } => {
+            let latest = resource.collection().get(&key);
+            if let Some(record) = latest.filter(|record| record.revision == revision) {
+                remove_if_abandoned(registry, resource, &record).await?;
+            }
+        }
     }
+    Ok(Action::await_change())
 }
 
 /// Whether the object's text mentions a deletionTimestamp. This spares nearly every object a parse.
-fn may_be_marked(record: &Arc<Record<Encoded>>) -> bool {
+fn may_be_marked(record: &Record<Encoded>) -> bool {
     memmem::find(
-        &Object::from(&**record).metadata_onwards(),
+        &Object::from(record).metadata_onwards(),
         br#""deletionTimestamp":"#,
     )
     .is_some()
@@ -79,13 +123,6 @@ async fn remove_if_abandoned(
     resource: &Arc<Resource>,
     record: &Record<Encoded>,
 ) -> Result<()> {
-    if resource
-        .collection()
-        .get(&record.key)
-        .is_none_or(|latest| latest.revision != record.revision)
-    {
-        return Ok(());
-    }
     let object: Value = Object::from(record).tree_without_managed_fields()?;
     if !resource.rules()?.is_finalized(&object, &object) {
         return Ok(());
