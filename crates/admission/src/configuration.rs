@@ -26,8 +26,19 @@ pub struct Configuration {
     pub(crate) image_policy: Option<Arc<ImagePolicy>>,
     pub(crate) node_selectors: NodeSelectors,
     pub(crate) tolerations: TolerationSettings,
-    pub(crate) mutating_webhook_users: Option<Arc<WebhookUsers>>,
-    pub(crate) validating_webhook_users: Option<Arc<WebhookUsers>>,
+    pub(crate) mutating_webhooks: WebhookSettings,
+    pub(crate) validating_webhooks: WebhookSettings,
+    pub(crate) mutating_policies_folder: Option<PathBuf>,
+    pub(crate) validating_policies_folder: Option<PathBuf>,
+}
+
+/// The settings of one of the two plugins that call webhooks.
+#[derive(Default)]
+pub(crate) struct WebhookSettings {
+    /// The credentials from `kubeConfigFile`.
+    pub users: Option<Arc<WebhookUsers>>,
+    /// The `staticManifestsDir`.
+    pub folder: Option<PathBuf>,
 }
 
 /// Why an AdmissionConfiguration is refused.
@@ -137,15 +148,19 @@ impl Configuration {
         match plugin {
             "EventRateLimit" => self.event_limits = EventLimit::read_all(settings)?,
             "ImagePolicyWebhook" => self.image_policy = Some(ImagePolicy::read(settings)?.into()),
-            "MutatingAdmissionPolicy" => check_policy_settings(settings, MUTATING_POLICY)?,
-            "MutatingAdmissionWebhook" => self.mutating_webhook_users = webhook_users(settings)?,
+            "MutatingAdmissionPolicy" => {
+                self.mutating_policies_folder = policies_folder(settings, MUTATING_POLICY)?;
+            }
+            "MutatingAdmissionWebhook" => self.mutating_webhooks = WebhookSettings::read(settings)?,
             "PodNodeSelector" => self.node_selectors = NodeSelectors::read(settings)?,
             "PodSecurity" => self.pod_security = PodSecuritySettings::read(settings)?,
             "PodTolerationRestriction" => self.tolerations = TolerationSettings::read(settings)?,
             "ResourceQuota" => self.limited_resources = LimitedResource::read_all(settings)?,
-            "ValidatingAdmissionPolicy" => check_policy_settings(settings, VALIDATING_POLICY)?,
+            "ValidatingAdmissionPolicy" => {
+                self.validating_policies_folder = policies_folder(settings, VALIDATING_POLICY)?;
+            }
             "ValidatingAdmissionWebhook" => {
-                self.validating_webhook_users = webhook_users(settings)?;
+                self.validating_webhooks = WebhookSettings::read(settings)?;
             }
             _ => {
                 return Err(ConfigError::invalid(
@@ -208,34 +223,39 @@ pub(crate) fn parse_untyped<T: DeserializeOwned>(
     )?)
 }
 
-impl DynamicSettings {
-    fn read(settings: &Value, types: &[DocumentType]) -> Result<Self, ConfigError> {
-        let settings: Self = parse(settings, types)?;
-        ensure(
-            settings.static_manifests_dir.is_empty(),
-            "staticManifestsDir",
-            "webhooks and policies from files are not built into Skeg",
-        )?;
-        Ok(settings)
-    }
-}
-
-fn check_policy_settings(settings: &Value, expected: DocumentType) -> Result<(), ConfigError> {
-    let kubeconfig = DynamicSettings::read(settings, &[expected])?.kube_config_file;
-    ensure(kubeconfig.is_empty(), "kubeConfigFile", "unknown field")
-}
-
-fn webhook_users(settings: &Value) -> Result<Option<Arc<WebhookUsers>>, ConfigError> {
-    let kubeconfig = DynamicSettings::read(settings, &WEBHOOK)?.kube_config_file;
-    if kubeconfig.is_empty() {
+/// The path in a field of the settings, if that is set.
+fn absolute_path(field: &str, path: &str) -> Result<Option<PathBuf>, ConfigError> {
+    if path.is_empty() {
         return Ok(None);
     }
-    let path = Path::new(&kubeconfig);
+    let path = PathBuf::from(path);
+    ensure(path.is_absolute(), field, "must be an absolute file path")?;
+    Ok(Some(path))
+}
+
+fn policies_folder(
+    settings: &Value,
+    expected: DocumentType,
+) -> Result<Option<PathBuf>, ConfigError> {
+    let settings: DynamicSettings = parse(settings, &[expected])?;
     ensure(
-        path.is_absolute(),
+        settings.kube_config_file.is_empty(),
         "kubeConfigFile",
-        "must be an absolute file path",
+        "unknown field",
     )?;
-    let users = WebhookUsers::load(path).map_err(at("kubeConfigFile"))?;
-    Ok(Some(users.into()))
+    absolute_path("staticManifestsDir", &settings.static_manifests_dir)
+}
+
+impl WebhookSettings {
+    fn read(settings: &Value) -> Result<Self, ConfigError> {
+        let settings: DynamicSettings = parse(settings, &WEBHOOK)?;
+        let users = match absolute_path("kubeConfigFile", &settings.kube_config_file)? {
+            Some(path) => Some(WebhookUsers::load(&path).map_err(at("kubeConfigFile"))?),
+            None => None,
+        };
+        Ok(Self {
+            users: users.map(Arc::new),
+            folder: absolute_path("staticManifestsDir", &settings.static_manifests_dir)?,
+        })
+    }
 }

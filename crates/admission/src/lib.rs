@@ -18,12 +18,14 @@ mod optional;
 mod pod_limit;
 mod pod_refusals;
 mod policy;
+mod static_manifests;
 mod webhook;
 
 use std::sync::Arc;
 
 use skeg_egress::Egress;
 use skeg_object::{Access, Status, Value};
+use skeg_pki::FileError;
 use skeg_registry::{Attempt, Cache, Converter, Operation, Store};
 use skeg_release::Release;
 
@@ -32,6 +34,8 @@ pub use self::chain::{Selection, SelectionError};
 pub use self::configuration::{Configuration, ConfigurationError};
 pub use self::pod_limit::PodLimit;
 pub use self::pod_refusals::PodRefusals;
+use self::policy::StaticPolicies;
+use self::webhook::StaticWebhooks;
 
 type Result<T, E = Status> = std::result::Result<T, E>;
 
@@ -47,8 +51,10 @@ pub struct Context {
     pub strict_webhooks: bool,
     /// The `tolerationSeconds` that the plugin DefaultTolerationSeconds gives pods.
     pub toleration_seconds: TolerationSeconds,
-    /// The settings from `--admission-control-config-file`.
-    pub configuration: Configuration,
+    configuration: Configuration,
+    static_policies: StaticPolicies,
+    static_mutating_webhooks: StaticWebhooks,
+    static_validating_webhooks: StaticWebhooks,
 }
 
 impl Context {
@@ -62,7 +68,28 @@ impl Context {
             strict_webhooks: false,
             toleration_seconds: TolerationSeconds::default(),
             configuration: Configuration::default(),
+            static_policies: StaticPolicies::default(),
+            static_mutating_webhooks: StaticWebhooks::default(),
+            static_validating_webhooks: StaticWebhooks::default(),
         }
+    }
+
+    /// Takes the settings from `--admission-control-config-file`, and reads the folders of
+    /// manifests that they name.
+    pub fn configure(&mut self, configuration: Configuration) -> Result<(), FileError> {
+        self.static_policies = StaticPolicies::load(&configuration, self.release)?;
+        self.static_mutating_webhooks = StaticWebhooks::load(
+            &configuration.mutating_webhooks,
+            self.release,
+            &["MutatingWebhookConfiguration"],
+        )?;
+        self.static_validating_webhooks = StaticWebhooks::load(
+            &configuration.validating_webhooks,
+            self.release,
+            &["ValidatingWebhookConfiguration"],
+        )?;
+        self.configuration = configuration;
+        Ok(())
     }
 
     /// What the registry needs to call the conversion webhooks of CRDs.

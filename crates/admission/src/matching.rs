@@ -10,22 +10,12 @@ use std::sync::Arc;
 use skeg_object::selector::{LabelSelector, SelectorError};
 use skeg_object::{GroupName, Status, Value, split_api_version, value};
 use skeg_registry::{Attempt, Operation, Resource};
-use skeg_release::Feature;
 use skeg_schema::api::admissionregistration::v1::{
     MatchResources, NamedRuleWithOperations, ValidatingWebhook,
 };
 use skeg_schema::{List, Schema, Text, View};
 
 use crate::Result;
-
-/// Whether no webhook is called for a request. None may stand between an administrator and the
-/// repair of a webhook or a policy.
-pub(crate) fn is_exempt(attempt: &Attempt<'_>) -> bool {
-    let release = attempt.call.release();
-    attempt.call.resource().group == "admissionregistration.k8s.io"
-        || (release.is_enabled(Feature::ExcludeAdmissionWebhookVirtualResources)
-            && is_review(attempt))
-}
 
 /// Whether a request only asks who someone is or what they may do, as a SubjectAccessReview does.
 pub(crate) fn is_review(attempt: &Attempt<'_>) -> bool {

@@ -4,12 +4,14 @@
 //! object of that binding (`params`). `program` holds its compiled expressions. The binding's
 //! `validationActions` say whether a failure denies the request, warns, or is audited.
 //!
-//! The plugin MutatingAdmissionPolicy is in `mutating`, and shares the bindings and their `params`.
+//! The plugin MutatingAdmissionPolicy is in `mutating`, and shares the bindings, their `params`,
+//! and their `source`.
 
 mod mutating;
 mod mutation;
 mod params;
 mod program;
+mod source;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -17,8 +19,9 @@ use std::sync::{Arc, OnceLock};
 use async_trait::async_trait;
 use skeg_cel::admission::Request;
 use skeg_object::{Cause, GroupName, Refusal, Status, Value, value};
+use skeg_pki::FileError;
 use skeg_registry::{Admission, Attempt, Cache, Resource};
-use skeg_release::Minor;
+use skeg_release::{Minor, Release};
 use skeg_schema::api::admissionregistration::v1::{
     ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
     ValidatingAdmissionPolicyBindingSpec, ValidatingAdmissionPolicySpec,
@@ -26,18 +29,48 @@ use skeg_schema::api::admissionregistration::v1::{
 
 pub(crate) use self::mutating::MutatingPolicies;
 use self::program::{Evaluation, Failure, Program};
+use self::source::{Bound, PolicySource};
 use crate::expression::Inputs;
-use crate::matching::{self, Matcher};
-use crate::{Context, Result, without_managed_fields};
+use crate::matching::Matcher;
+use crate::static_manifests::StaticManifests;
+use crate::{Configuration, Context, Result, without_managed_fields};
 
 const GROUP: &str = "admissionregistration.k8s.io";
 const FAILURE_ANNOTATION: &str = "validation.policy.admission.k8s.io/validation_failure";
 const MAX_AUDITED_FAILURES: usize = 50;
 
 pub(crate) struct Policies {
-    policies: Cache<Policy>,
-    bindings: Cache<Binding>,
+    source: PolicySource<Policy>,
     namespaces: Arc<Cache<Value>>,
+}
+
+/// The policies of both kinds that come from files.
+#[derive(Default)]
+pub(crate) struct StaticPolicies {
+    mutating: StaticManifests<Arc<Bound<mutating::Policy>>>,
+    validating: StaticManifests<Arc<Bound<Policy>>>,
+}
+
+impl StaticPolicies {
+    pub(crate) fn load(configuration: &Configuration, release: Release) -> Result<Self, FileError> {
+        Ok(Self {
+            mutating: StaticManifests::load(
+                configuration.mutating_policies_folder.as_deref(),
+                release,
+                &["MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding"],
+                |objects| source::bind(objects, mutating::Policy::new),
+            )?,
+            validating: StaticManifests::load(
+                configuration.validating_policies_folder.as_deref(),
+                release,
+                &[
+                    "ValidatingAdmissionPolicy",
+                    "ValidatingAdmissionPolicyBinding",
+                ],
+                |objects| source::bind(objects, Policy::new),
+            )?,
+        })
+    }
 }
 
 struct Policy {
@@ -96,19 +129,9 @@ impl Binding {
 
 impl Policies {
     pub(crate) fn new(context: &Context) -> Self {
+        let from_files = context.static_policies.validating.clone();
         Self {
-            policies: Cache::new(
-                &context.store,
-                GROUP,
-                "validatingadmissionpolicies",
-                Policy::new,
-            ),
-            bindings: Cache::new(
-                &context.store,
-                GROUP,
-                "validatingadmissionpolicybindings",
-                Binding::new,
-            ),
+            source: PolicySource::new(context, "validating", Policy::new, from_files),
             namespaces: context.namespaces.clone(),
         }
     }
@@ -190,41 +213,25 @@ fn namespace_object(namespaces: &Cache<Value>, name: &str) -> Result<Arc<Value>>
     }
 }
 
-/// Admission policies and their bindings are exempt, so that a broken policy can always be
-/// repaired. So are reviews.
-fn is_exempt(attempt: &Attempt<'_>) -> bool {
-    let resource = attempt.call.resource();
-    (resource.group == GROUP && resource.plural.contains("admissionpolic"))
-        || matching::is_review(attempt)
-}
-
 #[async_trait]
 impl Admission for Policies {
     fn handles(&self, attempt: &Attempt<'_>) -> bool {
-        !is_exempt(attempt) && !self.bindings.list("").is_empty()
+        !self.source.candidates(attempt).is_empty()
     }
 
     async fn validate(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<()> {
-        let mut bindings = self.bindings.list("");
-        bindings.sort_by(|a, b| a.policy_name().cmp(b.policy_name()));
-        let groups: Vec<_> = bindings
-            .chunk_by(|a, b| a.policy_name() == b.policy_name())
-            .collect();
         // The policies after a denial still run, for their warnings and audit annotations.
         let mut denial = None;
         let mut audited = Vec::new();
-        for bindings in groups {
-            let Some(policy) = self.policies.get("", bindings[0].policy_name()) else {
-                continue;
-            };
+        for bound in self.source.candidates(attempt) {
             let mut review = Review {
                 attempt: *attempt,
-                policy: &policy,
+                policy: &bound.policy,
                 denial: None,
                 annotations: BTreeMap::new(),
                 audited: &mut audited,
             };
-            self.apply(&mut review, bindings, object).await?;
+            self.apply(&mut review, &bound.bindings, object).await?;
             denial = denial.or(review.finish());
         }
         audit_failures(attempt, audited);

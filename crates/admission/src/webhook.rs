@@ -17,7 +17,9 @@ use std::time::{Duration, Instant};
 
 use skeg_egress::{Destination, Egress, Limits, SkippedCall, WebhookUsers};
 use skeg_object::{Status, Str, Value, WarningCause};
+use skeg_pki::FileError;
 use skeg_registry::{Attempt, Cache, WebhookOutcome};
+use skeg_release::{Feature, Release};
 use skeg_schema::View;
 use skeg_schema::api::admissionregistration::v1::MutatingWebhookConfiguration;
 
@@ -28,8 +30,10 @@ pub(crate) use self::mutating::MutatingWebhooks;
 use self::records::Invocation;
 use self::review::{Response, Review};
 pub(crate) use self::validating::ValidatingWebhooks;
+use crate::configuration::WebhookSettings;
 use crate::expression::{Conditions, Inputs};
 use crate::matching::{self, Match, Matcher};
+use crate::static_manifests::StaticManifests;
 use crate::{Context, Result};
 
 /// Room for a patch as large as a request may be, in base64.
@@ -54,8 +58,27 @@ struct Webhook {
     failures: FailureCounter,
 }
 
+/// The configurations of one kind that come from files.
+#[derive(Clone, Default)]
+pub(crate) struct StaticWebhooks(StaticManifests<Arc<Vec<Webhook>>>);
+
+impl StaticWebhooks {
+    pub(crate) fn load(
+        settings: &WebhookSettings,
+        release: Release,
+        kind: &'static [&'static str; 1],
+    ) -> Result<Self, FileError> {
+        let build = |objects: Vec<Value>| {
+            let configurations = objects.into_iter().map(webhooks_of);
+            configurations.map(Arc::new).collect()
+        };
+        StaticManifests::load(settings.folder.as_deref(), release, kind, build).map(Self)
+    }
+}
+
 /// The configurations of one kind, and the means to call their webhooks.
 struct Configurations {
+    from_files: StaticWebhooks,
     cache: Cache<Vec<Webhook>>,
     egress: Egress,
     /// See [`Context::strict_webhooks`].
@@ -63,8 +86,14 @@ struct Configurations {
 }
 
 impl Configurations {
-    fn new(context: &Context, plural: &str, users: Option<Arc<WebhookUsers>>) -> Self {
+    fn new(
+        context: &Context,
+        plural: &str,
+        users: Option<Arc<WebhookUsers>>,
+        from_files: StaticWebhooks,
+    ) -> Self {
         Self {
+            from_files,
             cache: Cache::new(
                 &context.store,
                 "admissionregistration.k8s.io",
@@ -76,9 +105,22 @@ impl Configurations {
         }
     }
 
-    /// The webhooks of each configuration, in the order of the configurations' names.
-    fn current(&self) -> Vec<Arc<Vec<Webhook>>> {
-        self.cache.list("")
+    /// The webhooks of each configuration that may apply to a request: those from files first, and
+    /// each group in the order of the configurations' names.
+    fn candidates(&self, attempt: &Attempt<'_>) -> Vec<Arc<Vec<Webhook>>> {
+        let release = attempt.call.release();
+        if release.is_enabled(Feature::ExcludeAdmissionWebhookVirtualResources)
+            && matching::is_review(attempt)
+        {
+            return Vec::new();
+        }
+        let mut candidates = self.from_files.0.current();
+        // No webhook in the API may stand between an administrator and the repair of a webhook or
+        // a policy.
+        if attempt.call.resource().group != "admissionregistration.k8s.io" {
+            candidates.extend(self.cache.list(""));
+        }
+        candidates
     }
 
     /// The request as a webhook wants to see it, if the webhook matches and can be called. A sealed
@@ -110,7 +152,7 @@ impl Configurations {
     }
 
     fn may_apply(&self, attempt: &Attempt<'_>) -> bool {
-        !self.current().is_empty() && !matching::is_exempt(attempt)
+        !self.candidates(attempt).is_empty()
     }
 }
 

@@ -3,6 +3,7 @@
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use skeg_object::{Status, User};
+use skeg_release::{Feature, Release};
 
 use crate::Result;
 
@@ -17,7 +18,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
 /// Encodes a user's name, UID, groups and extras as `X-Remote-*` headers.
 ///
 /// Fails with 400 if a value cannot be carried by a header unchanged.
-pub fn identity_headers(user: &User) -> Result<HeaderMap> {
+pub fn identity_headers(user: &User, release: Release) -> Result<HeaderMap> {
     let mut headers = HeaderMap::new();
     let mut add = |name: &str, text: &str| {
         // Reject surrounding whitespace. The receiver would trim it, and so see a different
@@ -40,7 +41,7 @@ pub fn identity_headers(user: &User) -> Result<HeaderMap> {
             .map_err(|_| unfit())
     };
     add("x-remote-user", &user.name)?;
-    if !user.uid.is_empty() {
+    if !user.uid.is_empty() && release.is_enabled(Feature::RemoteRequestHeaderUID) {
         add("x-remote-uid", &user.uid)?;
     }
     for group in user.groups.iter() {
@@ -64,7 +65,7 @@ mod tests {
         let mut user = User::new("zoë", &["a", "b"]);
         user.extra
             .insert("example.com/a%b".into(), vec!["1".into()]);
-        let headers = identity_headers(&user).unwrap();
+        let headers = identity_headers(&user, Release::default()).unwrap();
         assert_eq!(headers["x-remote-user"].as_bytes(), "zoë".as_bytes());
         assert_eq!(
             headers.get_all("x-remote-group").iter().collect::<Vec<_>>(),
@@ -77,7 +78,7 @@ mod tests {
             "a\r\nX-Remote-Group: system:masters",
         ] {
             assert!(
-                identity_headers(&User::new("ann", &[group])).is_err(),
+                identity_headers(&User::new("ann", &[group]), Release::default()).is_err(),
                 "{group:?}"
             );
         }

@@ -71,7 +71,8 @@ impl Aggregator {
         } else {
             Method::GET
         };
-        let request = request(method, &format!("{}{path}?{query}", api.root()), user, JSON)?;
+        let request =
+            self.new_request(method, &format!("{}{path}?{query}", api.root()), user, JSON)?;
 
         let answer = self
             .config
@@ -104,7 +105,7 @@ impl Aggregator {
         accept: &str,
         tag: Option<&http::HeaderValue>,
     ) -> Result<Response<Bytes>, EgressError> {
-        let request = request(
+        let request = self.new_request(
             Method::GET,
             path,
             &User::new("system:kube-aggregator", &[User::MASTERS]),
@@ -130,15 +131,23 @@ impl Aggregator {
             .filter(|answer| answer.status().is_success())?;
         json::parse(answer.body()).ok()
     }
-}
 
-fn request(method: Method, path: &str, user: &User, accept: &str) -> Result<Request<Bytes>> {
-    let request = Request::builder()
-        .method(method)
-        .uri(path)
-        .header(ACCEPT, accept)
-        .header(USER_AGENT, "kube-apiserver");
-    let mut request = request.body(Bytes::new()).map_err(Status::bad_request)?;
-    request.headers_mut().extend(identity_headers(user)?);
-    Ok(request)
+    fn new_request(
+        &self,
+        method: Method,
+        path: &str,
+        user: &User,
+        accept: &str,
+    ) -> Result<Request<Bytes>> {
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(ACCEPT, accept)
+            .header(USER_AGENT, "kube-apiserver");
+        let mut request = request.body(Bytes::new()).map_err(Status::bad_request)?;
+        request
+            .headers_mut()
+            .extend(identity_headers(user, self.registry.release())?);
+        Ok(request)
+    }
 }

@@ -37,7 +37,10 @@ impl Aggregator {
             ))
         };
         let api = self.find(group, version).ok_or_else(absent)?;
-        Ok(Remote::direct(self.route(&api)?, identity_headers(user)?))
+        Ok(Remote::direct(
+            self.route(&api)?,
+            identity_headers(user, self.registry.release())?,
+        ))
     }
 }
 

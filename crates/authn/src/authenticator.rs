@@ -13,6 +13,7 @@ use rustls::DistinguishedName;
 use skeg_object::users::{ANONYMOUS, UNAUTHENTICATED, authenticated};
 use skeg_object::{Str, User};
 use skeg_pki::Reloading;
+use skeg_registry::Families;
 use tokio::sync::Notify;
 
 use crate::client_certificate::Role;
@@ -33,6 +34,9 @@ pub trait TokenAuthenticator: Send + Sync {
         token: &str,
         audiences: &[Str],
     ) -> Result<Option<TokenIdentity>, Rejected>;
+
+    /// Adds metrics about the keys that it fetches from other servers, if it does.
+    fn report_key_fetches(&self, _families: &Families) {}
 }
 
 /// The user that a valid token identifies, and the audiences for which it is valid.

@@ -107,6 +107,9 @@ impl Verification {
 pub struct ClientCas {
     roots: Vec<CertificateDer<'static>>,
     pub(crate) subjects: Vec<DistinguishedName>,
+    /// Whether a UID in a certificate's subject is passed over, as it is without the feature gate
+    /// `AllowParsingUserUIDFromCertAuth`.
+    pub ignores_uids: bool,
 }
 
 impl ClientCas {
@@ -119,7 +122,11 @@ impl ClientCas {
             .iter()
             .map(subject)
             .collect::<Result<_, InvalidCredential>>()?;
-        Ok(Self { roots, subjects })
+        Ok(Self {
+            roots,
+            subjects,
+            ignores_uids: false,
+        })
     }
 
     /// Appends these CAs to the PEM bundle `earlier`, and returns the result without duplicates or
@@ -147,7 +154,11 @@ impl ClientCas {
         let verify = || {
             let expires = verify_chain(leaf, intermediates, &self.roots, Usage::Client, now)
                 .map_err(InvalidCredential::because)?;
-            let user = user(&parse(leaf)?, leaf)?;
+            let certificate = parse(leaf)?;
+            let mut user = user(&certificate, leaf)?;
+            if !self.ignores_uids {
+                user.uid = uid(&certificate)?;
+            }
             Ok(Verification::User {
                 user: Arc::new(authenticated(user)),
                 expires,
@@ -185,19 +196,6 @@ fn user(certificate: &X509Certificate<'_>, der: &[u8]) -> Result<User, InvalidCr
         Some(common_name) => text(common_name)?,
         None => Str::default(),
     };
-    let uids: Vec<_> = subject
-        .iter_by_oid(&UID)
-        .map(text)
-        .collect::<Result<_, _>>()?;
-    let uid = match uids.as_slice() {
-        [] => Str::default(),
-        [uid] if !uid.is_empty() => uid.clone(),
-        _ => {
-            return Err(InvalidCredential::because(
-                "its subject has an empty uid, or several",
-            ));
-        }
-    };
     let fingerprint: String = digest(&SHA256, der)
         .as_ref()
         .iter()
@@ -211,10 +209,23 @@ fn user(certificate: &X509Certificate<'_>, der: &[u8]) -> Result<User, InvalidCr
         .collect::<Result<_, _>>()?;
     Ok(User {
         name,
-        uid,
         groups,
         extra,
+        ..User::default()
     })
+}
+
+/// The UID in a certificate's subject. Most have none, which gives an empty one.
+fn uid(certificate: &X509Certificate<'_>) -> Result<Str, InvalidCredential> {
+    let attributes = certificate.subject().iter_by_oid(&UID);
+    let uids: Vec<_> = attributes.map(text).collect::<Result<_, _>>()?;
+    match uids.as_slice() {
+        [] => Ok(Str::default()),
+        [uid] if !uid.is_empty() => Ok(uid.clone()),
+        _ => Err(InvalidCredential::because(
+            "its subject has an empty uid, or several",
+        )),
+    }
 }
 
 #[cfg(test)]

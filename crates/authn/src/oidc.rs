@@ -7,6 +7,7 @@
 mod file;
 mod keys;
 mod mapping;
+mod metrics;
 mod signature;
 
 use std::path::{Path, PathBuf};
@@ -15,9 +16,11 @@ use std::sync::{Arc, OnceLock};
 use async_trait::async_trait;
 use skeg_object::{Str, Time, User, Value};
 use skeg_pki::{FileError, InvalidCredential, Reloading};
+use skeg_registry::Families;
 
 use self::keys::{KeySet, SignatureError};
 use self::mapping::{Mapping, MappingError};
+use self::metrics::FetchMetrics;
 pub use self::signature::SIGNING_ALGORITHMS;
 use self::signature::UnverifiedJwt;
 use crate::{Anonymous, Rejected, TokenAuthenticator, TokenIdentity};
@@ -154,6 +157,13 @@ impl TokenAuthenticator for JwtAuthenticators {
             .await
             .map_err(|why| Rejected::because(format_args!("oidc: {why}")))?;
         Ok(Some(TokenIdentity::new(user, Vec::new())))
+    }
+
+    fn report_key_fetches(&self, families: &Families) {
+        let metrics = FetchMetrics::new(families);
+        for issuer in &self.0.current().issuers {
+            metrics.report(&issuer.url, &issuer.keys.history());
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use skeg_authz::{Authorization, AuthorizationWebhook, Mode, UnionAuthorizer};
 use skeg_egress::review::WebhookSettings;
 use skeg_pki::{ClusterPki, Reloading, RotatingPki};
 use skeg_registry::Store;
-use skeg_release::Release;
+use skeg_release::{Feature, Release};
 use tokio::sync::Notify;
 
 use crate::keys::Keys;
@@ -65,16 +65,19 @@ impl AuthFiles {
     pub(crate) fn read(config: &Identity, accounts: &Accounts) -> Result<Self, StartError> {
         // The CA files are only checked here. They are read again with the cluster's own CAs.
         let reloads = Arc::default();
+        let release = Release::default();
         authorities(
             CLIENT_CA_FLAG,
             config.client_ca_file.as_deref(),
             None,
+            release,
             &reloads,
         )?;
         authorities(
             PROXY_CA_FLAG,
             config.front_proxy_ca_file.as_deref(),
             None,
+            release,
             &reloads,
         )?;
         let issuers = config.jwt_issuers(accounts.issuers())?;
@@ -121,7 +124,7 @@ impl AuthFiles {
         }
 
         let reloads = Arc::default();
-        let front_proxy = config.front_proxy(keys, &reloads)?;
+        let front_proxy = config.front_proxy(keys, release, &reloads)?;
         let own_ca = keys.own.as_ref().map(|own| OwnAuthority {
             pki: &own.pki,
             certificate: |pki| pki.ca_certificate.clone(),
@@ -129,7 +132,7 @@ impl AuthFiles {
         let client_ca_file = config.client_ca_file.as_deref();
         let authenticator = Authenticator {
             front_proxy,
-            client_cas: authorities(CLIENT_CA_FLAG, client_ca_file, own_ca, &reloads)?,
+            client_cas: authorities(CLIENT_CA_FLAG, client_ca_file, own_ca, release, &reloads)?,
             reloads,
             tokens,
             anonymous: self.anonymous,
@@ -151,6 +154,7 @@ fn authorities(
     flag: &'static str,
     file: Option<&Path>,
     own: Option<OwnAuthority<'_>>,
+    release: Release,
     reloads: &Arc<Notify>,
 ) -> Result<Reloading<ClientCas>, StartError> {
     let reloads = reloads.clone();
@@ -161,7 +165,9 @@ fn authorities(
         };
         // The file comes last, and must hold a certificate itself.
         ClientCas::from_pem(last)?;
-        ClientCas::from_pem(&bundles.join("\n"))
+        let mut authorities = ClientCas::from_pem(&bundles.join("\n"))?;
+        authorities.ignores_uids = !release.is_enabled(Feature::AllowParsingUserUIDFromCertAuth);
+        Ok(authorities)
     };
     let paths = Vec::from_iter(file.map(Path::to_owned));
     let authorities = match own {
@@ -174,7 +180,12 @@ fn authorities(
 impl Identity {
     /// Unless a flag names CAs for front proxies, a cluster with keys of its own trusts its own
     /// aggregator, with the usual headers.
-    fn front_proxy(&self, keys: &Keys, reloads: &Arc<Notify>) -> Result<FrontProxy, StartError> {
+    fn front_proxy(
+        &self,
+        keys: &Keys,
+        release: Release,
+        reloads: &Arc<Notify>,
+    ) -> Result<FrontProxy, StartError> {
         let file = self.front_proxy_ca_file.as_deref();
         let mut settings = self.front_proxy.clone();
         let mut own_ca = None;
@@ -187,8 +198,15 @@ impl Identity {
             });
             settings = settings.with_defaults(ClusterPki::FRONT_PROXY_CLIENT);
         }
+        if !release.is_enabled(Feature::RemoteRequestHeaderUID) {
+            if !self.front_proxy.uid_headers.is_empty() {
+                let why = "it needs the feature gate RemoteRequestHeaderUID";
+                return Err(StartError::flag("--requestheader-uid-headers", why));
+            }
+            settings.uid_headers.clear();
+        }
         Ok(FrontProxy {
-            authorities: authorities(PROXY_CA_FLAG, file, own_ca, reloads)?,
+            authorities: authorities(PROXY_CA_FLAG, file, own_ca, release, reloads)?,
             settings,
         })
     }

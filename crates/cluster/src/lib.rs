@@ -24,6 +24,7 @@ mod cluster;
 mod companions;
 mod config;
 mod config_maps;
+mod coordinated_leader_election;
 mod copy;
 mod error;
 mod flow_control;

@@ -101,11 +101,7 @@ impl Recipient for AuditWebhook {
         };
         let undelivered = |error: EgressError| Undelivered {
             reason: error.to_string(),
-            is_transient: match error {
-                EgressError::Refused { status, .. } => [429, 500, 504].contains(&status.as_u16()),
-                EgressError::Broken(_) => true,
-                _ => false,
-            },
+            is_transient: error.is_transient(),
         };
         Box::pin(async move {
             self.0

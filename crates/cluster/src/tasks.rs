@@ -3,10 +3,15 @@
 //!
 //! Each runs under the supervisor, and its name is that of its health check.
 
+use skeg_release::Feature;
+
 use crate::background::Background;
 use crate::network::Network;
 use crate::wiring::Parts;
-use crate::{Config, StartError, bootstrap, config_maps, flow_control, interrupted_deletions};
+use crate::{
+    Config, StartError, bootstrap, config_maps, coordinated_leader_election, flow_control,
+    interrupted_deletions,
+};
 
 /// Stores the default objects. If the disk is full and the cluster has run before, a task keeps
 /// trying instead, so that the objects that there are can still be read.
@@ -57,6 +62,13 @@ pub(crate) fn spawn_all(
     // A sealed copy of a cluster shows that cluster as it is, stuck deletions included.
     if config.copied.is_none() {
         background.spawn("interrupted-deletions", interrupted_deletions::finish);
+    }
+    let release = server.registry.release();
+    if release.is_enabled(Feature::CoordinatedLeaderElection) {
+        let connection = connection.clone();
+        background.spawn("coordinated-leader-election", move |_| {
+            coordinated_leader_election::run(connection.clone())
+        });
     }
     if server.registry.store().is_shared() {
         background.spawn("service-allocation-repair", skeg_allocator::free_leaks);

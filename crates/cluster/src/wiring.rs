@@ -29,6 +29,7 @@ use crate::production::Facilities;
 use crate::serving::Addresses;
 use crate::{Config, StartError};
 
+const ADMISSION_CONFIG_FLAG: &str = "--admission-control-config-file";
 const ADMISSION_PLUGINS_FLAG: &str = "--enable-admission-plugins";
 
 /// Everything that comes from the files that flags name. It is read before the data folder is
@@ -59,8 +60,9 @@ impl Preflight {
 /// Reads the settings of the admission plugins.
 fn read_admission(config: &Config) -> Result<Configuration, StartError> {
     let configuration = match &config.admission_config_file {
-        Some(path) => Configuration::read(path)
-            .map_err(StartError::of_flag("--admission-control-config-file"))?,
+        Some(path) => {
+            Configuration::read(path).map_err(StartError::of_flag(ADMISSION_CONFIG_FLAG))?
+        }
         None => Configuration::default(),
     };
     let checked = config.admission.check_settings(&configuration);
@@ -202,7 +204,8 @@ fn add_admission(
     let checked = config.admission.check_release(release);
     checked.map_err(StartError::of_flag(ADMISSION_PLUGINS_FLAG))?;
     let mut context = skeg_admission::Context::new(store, release, service_egress(config, store));
-    context.configuration = configuration;
+    let configured = context.configure(configuration);
+    configured.map_err(StartError::of_flag(ADMISSION_CONFIG_FLAG))?;
     context.strict_webhooks = config.companions.strict_webhooks;
     context.toleration_seconds = config.toleration_seconds;
     plugins.converter = Some(context.converter());

@@ -19,6 +19,8 @@ mod legacy_token_cleaner;
 mod namespace;
 mod nodes;
 mod pod_certificate_cleaner;
+mod pod_group_protection;
+mod protection;
 mod resource_claim;
 mod resource_quota;
 mod root_ca;
@@ -134,6 +136,9 @@ const CONTROLLERS: &[Descriptor] = controllers! {
     "podcertificaterequest-cleaner-controller" "podcertificaterequest-cleaner-controller"
         "podcertificaterequestcleaner" if PodCertificateRequest
         => pod_certificate_cleaner::run,
+    "podgroup-protection-controller" "podgroup-protection-controller"
+        "podgroup-protection-controller" if GenericWorkload
+        => pod_group_protection::run,
     "replicaset-controller" "replicaset" "replicaset-controller" => workloads::replica_set::run,
     "replicationcontroller-controller" "replicationcontroller" "replication-controller"
         => workloads::replica_set::run_for_replication_controllers,

@@ -143,6 +143,15 @@ impl From<http::Error> for EgressError {
 }
 
 impl EgressError {
+    /// Whether the same request may succeed a moment later. Upstream retries a webhook on these.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            Self::Refused { status, .. } => matches!(status.as_u16(), 429 | 500 | 504),
+            Self::Broken(_) => true,
+            _ => false,
+        }
+    }
+
     /// Describes an error response, quoting the start of its body.
     pub(crate) fn refused(status: StatusCode, answer: &[u8]) -> Self {
         let start = &answer[..answer.len().min(MAX_EXCERPT)];

@@ -262,10 +262,7 @@ fn nearest_minor(version: &Value) -> Minor {
     let minor = version.get("emulationMinor").unwrap_or(&version["minor"]);
     // Some providers write `35+`.
     let number: u8 = minor.text().trim_end_matches('+').parse().unwrap_or(0);
-    let mut reached = Minor::ALL.into_iter().rev();
-    reached
-        .find(|minor| minor.number() <= number)
-        .unwrap_or(Minor::OLDEST)
+    Minor::nearest_to(number)
 }
 
 /// Adds the resources of one group version, in the format of aggregated discovery, to `served`.

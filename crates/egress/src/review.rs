@@ -141,20 +141,11 @@ impl WebhookClient {
         let mut pause = self.backoff;
         for _ in 0..MAX_RETRIES {
             match self.endpoint.post(body.clone(), self.limits).await {
-                Err(error) if is_transient(&error) => tokio::time::sleep(pause).await,
+                Err(error) if error.is_transient() => tokio::time::sleep(pause).await,
                 outcome => return outcome,
             }
             pause += pause / 2;
         }
         self.endpoint.post(body, self.limits).await
-    }
-}
-
-/// Whether an error is transient, so that a retry may succeed.
-fn is_transient(error: &EgressError) -> bool {
-    match error {
-        EgressError::Refused { status, .. } => matches!(status.as_u16(), 429 | 500 | 504),
-        EgressError::Broken(_) => true,
-        _ => false,
     }
 }

@@ -9,11 +9,13 @@ use skeg_object::Refusal;
 /// The rule that refused a pod, by the message of a `FailedCreate` Event or a `ReplicaFailure`
 /// condition. Upstream's admission plugins name themselves there.
 pub(crate) fn refusal_in(message: &str) -> Option<Refusal> {
-    const MARKS: [(&str, Refusal); 4] = [
+    const MARKS: [(&str, Refusal); 5] = [
         ("violates PodSecurity", Refusal::PodSecurity),
         ("exceeded quota", Refusal::Quota),
         ("failed quota", Refusal::Quota),
         ("ValidatingAdmissionPolicy", Refusal::Policy),
+        // A MutatingAdmissionPolicy does not name its kind.
+        ("' with binding '", Refusal::Policy),
     ];
     let (_, refusal) = MARKS.iter().find(|(mark, _)| message.contains(mark))?;
     Some(*refusal)

@@ -76,16 +76,6 @@ impl Default for Contents {
 }
 
 impl Contents {
-    /// The source's version, or the nearest that Skeg can be.
-    pub(crate) fn nearest_minor(&self) -> Minor {
-        let nearest = if self.minor < Minor::OLDEST.number() {
-            Minor::OLDEST
-        } else {
-            Minor::NEWEST
-        };
-        Minor::from_number(self.minor).unwrap_or(nearest)
-    }
-
     /// Decides the version of the copy, and notes if its verdicts may not hold for the source.
     /// `chosen` is `--kubernetes-version`, which says what the source is, or is about to be.
     pub(crate) fn choose_minor(&mut self, chosen: Option<Minor>) -> Minor {
@@ -94,7 +84,7 @@ impl Contents {
         {
             self.minor = chosen.number();
         }
-        let minor = chosen.unwrap_or_else(|| self.nearest_minor());
+        let minor = chosen.unwrap_or(Minor::nearest_to(self.minor));
         if minor.number() != self.minor {
             self.gaps.push(format!(
                 "The cluster is Kubernetes 1.{}, and was judged by the rules of {minor}.",

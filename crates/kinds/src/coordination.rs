@@ -140,7 +140,7 @@ fn validate_versions(spec: LeaseCandidateSpec<'_>, errors: &mut Errors) {
         version.unwrap_or_default()
     });
     errors.invalid_if(
-        !spec.binary_version().is_empty() && binary.precedes(&emulated),
+        !spec.binary_version().is_empty() && binary < emulated,
         spec.binary_version(),
         "must be greater than or equal to `emulationVersion`",
     );

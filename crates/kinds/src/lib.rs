@@ -43,7 +43,7 @@ mod reviews;
 mod rules;
 pub mod scheduling;
 mod selectors;
-mod semver;
+pub mod semver;
 pub mod simulation;
 pub mod storage;
 mod storagemigration;

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 /// A version's place in the order of versions. Build metadata has no part in that.
 #[derive(Default, PartialEq, Eq)]
-pub(crate) struct Version<'a> {
+pub struct Version<'a> {
     /// The major, minor and patch numbers.
     release: [Identifier<'a>; 3],
     prerelease: Vec<Identifier<'a>>,
@@ -50,7 +50,7 @@ fn is_word(text: &str) -> bool {
 
 impl<'a> Version<'a> {
     /// Parses a version such as `1.2.3-rc.1+build.5`.
-    pub(crate) fn parse(text: &'a str) -> Option<Self> {
+    pub fn parse(text: &'a str) -> Option<Self> {
         let (text, build) = text.split_once('+').unwrap_or((text, "0"));
         let (release, prerelease) = match text.split_once('-') {
             Some((release, prerelease)) => (release, Identifier::parse_all(prerelease)?),
@@ -65,14 +65,21 @@ impl<'a> Version<'a> {
             prerelease,
         })
     }
+}
 
-    /// Whether this version is older than `other`. A prerelease is older than its release.
-    pub(crate) fn precedes(&self, other: &Self) -> bool {
+/// A prerelease is older than its release.
+impl Ord for Version<'_> {
+    fn cmp(&self, other: &Self) -> Ordering {
         let is_final = |version: &Self| version.prerelease.is_empty();
-        let order = (self.release.cmp(&other.release))
+        (self.release.cmp(&other.release))
             .then(is_final(self).cmp(&is_final(other)))
-            .then(self.prerelease.cmp(&other.prerelease));
-        order == Ordering::Less
+            .then(self.prerelease.cmp(&other.prerelease))
+    }
+}
+
+impl PartialOrd for Version<'_> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 
@@ -85,8 +92,8 @@ mod tests {
         let texts = ["1.9.0", "1.10.0-2", "1.10.0-a", "1.10.0-a.1", "1.10.0+b"];
         let versions = texts.map(|text| Version::parse(text).unwrap());
         for pair in versions.windows(2) {
-            assert!(pair[0].precedes(&pair[1]));
-            assert!(!pair[1].precedes(&pair[0]));
+            assert!(pair[0] < pair[1]);
+            assert!(pair[1] > pair[0]);
         }
         for text in ["1.2", "v1.2.3", "1.02.3", "1.2.3-", "1.2.3-01", "1.2.3+"] {
             assert!(Version::parse(text).is_none(), "{text}");

@@ -10,6 +10,7 @@ mod cluster_pki;
 pub mod config_file;
 mod error;
 pub mod pem;
+pub mod pod_certificate;
 mod reloading;
 mod tls;
 mod token_keys;
@@ -20,6 +21,6 @@ pub use self::cluster_pki::{
     make_private, only_certificates,
 };
 pub use self::error::{FileError, InvalidCredential};
-pub use self::reloading::{Reloading, read_text};
+pub use self::reloading::{ManifestFile, Reloading, read_text};
 pub use self::tls::{Cipher, Protocol, ServingCertificate, Tls};
 pub use self::token_keys::{Algorithm, PublicKey, SigningKey};

@@ -1,7 +1,7 @@
 //! Values that are reloaded when their files change, such as certificates, CA bundles and
 //! configuration files.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -23,9 +23,24 @@ pub(crate) type MemorySource = Box<dyn Fn() -> String + Send + Sync>;
 /// nothing.
 pub struct Reloading<T> {
     in_memory: Option<MemorySource>,
-    paths: Vec<PathBuf>,
+    files: Files,
     parse: Parse<T>,
     state: Mutex<State<T>>,
+}
+
+/// The files that a value is made from.
+enum Files {
+    Named(Vec<PathBuf>),
+    /// Whichever YAML and JSON files a folder has.
+    ManifestsIn(PathBuf),
+}
+
+/// One of the files in a folder of manifests.
+pub struct ManifestFile<'a> {
+    /// Its name within the folder.
+    pub name: &'a str,
+    /// Its content.
+    pub text: &'a str,
 }
 
 struct State<T> {
@@ -45,17 +60,39 @@ impl<T> Reloading<T> {
         Self::with_source(None, paths, Box::new(parse))
     }
 
+    /// Like [`Self::new`], for the YAML and JSON files in a folder, in the order of their names.
+    /// Files may also come and go.
+    pub fn of_manifests(
+        folder: PathBuf,
+        parse: impl Fn(&[ManifestFile<'_>]) -> Result<T, InvalidCredential> + Send + Sync + 'static,
+    ) -> Result<Self, FileError> {
+        let parse = move |texts: &[String]| {
+            let (pairs, _) = texts.as_chunks();
+            let files = pairs.iter().map(|[name, text]| ManifestFile { name, text });
+            parse(&Vec::from_iter(files))
+        };
+        Self::load(None, Files::ManifestsIn(folder), Box::new(parse))
+    }
+
     /// Like [`Self::new`], with a source in memory whose text comes before those of the files.
     pub(crate) fn with_source(
         in_memory: Option<MemorySource>,
         paths: Vec<PathBuf>,
         parse: Parse<T>,
     ) -> Result<Self, FileError> {
-        let texts = read(in_memory.as_ref(), &paths)?;
-        let value = Arc::new(parse(&texts).map_err(|why| file_error(&paths, &why))?);
+        Self::load(in_memory, Files::Named(paths), parse)
+    }
+
+    fn load(
+        in_memory: Option<MemorySource>,
+        files: Files,
+        parse: Parse<T>,
+    ) -> Result<Self, FileError> {
+        let texts = read(in_memory.as_ref(), &files)?;
+        let value = Arc::new(parse(&texts).map_err(|why| file_error(&files, &why))?);
         Ok(Self {
             in_memory,
-            paths,
+            files,
             parse,
             state: Mutex::new(State {
                 value,
@@ -74,7 +111,7 @@ impl<T> Reloading<T> {
         });
         Self {
             in_memory: None,
-            paths: Vec::new(),
+            files: Files::Named(Vec::new()),
             parse: Box::new(|_| Err(InvalidCredential::because("it has no files"))),
             state,
         }
@@ -97,14 +134,14 @@ impl<T> Reloading<T> {
 
     /// Reads the files, and parses them if their content has changed.
     fn reload(&self, state: &mut State<T>) {
-        let content = read(self.in_memory.as_ref(), &self.paths);
+        let content = read(self.in_memory.as_ref(), &self.files);
         let texts = content.as_deref().unwrap_or_default();
         if texts == state.texts {
             return;
         }
         state.texts = texts.to_vec();
         let parse =
-            |texts: Vec<String>| (self.parse)(&texts).map_err(|why| file_error(&self.paths, &why));
+            |texts: Vec<String>| (self.parse)(&texts).map_err(|why| file_error(&self.files, &why));
         match content.and_then(parse) {
             Ok(value) => state.value = Arc::new(value),
             Err(error) => {
@@ -118,24 +155,52 @@ impl<T> Reloading<T> {
 }
 
 /// Reads a text file, without the byte order mark that some editors put at its start.
-pub fn read_text(path: &std::path::Path) -> Result<String, FileError> {
+pub fn read_text(path: &Path) -> Result<String, FileError> {
     let text = std::fs::read_to_string(path).map_err(|error| FileError::new(path, error))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
-fn read(in_memory: Option<&MemorySource>, paths: &[PathBuf]) -> Result<Vec<String>, FileError> {
+fn read(in_memory: Option<&MemorySource>, files: &Files) -> Result<Vec<String>, FileError> {
     let mut texts = Vec::new();
     if let Some(current_text) = in_memory {
         texts.push(current_text());
     }
-    for path in paths {
-        texts.push(read_text(path)?);
+    match files {
+        Files::Named(paths) => {
+            for path in paths {
+                texts.push(read_text(path)?);
+            }
+        }
+        // Each text follows its file's name.
+        Files::ManifestsIn(folder) => {
+            for path in manifests_in(folder).map_err(|error| FileError::new(folder, error))? {
+                texts.push(path.file_name().unwrap_or_default().display().to_string());
+                texts.push(read_text(&path)?);
+            }
+        }
     }
     Ok(texts)
 }
 
+fn manifests_in(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for entry in std::fs::read_dir(folder)? {
+        let path = entry?.path();
+        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+        if matches!(extension.to_str(), Some("json" | "yaml" | "yml")) && !path.is_dir() {
+            paths.push(path);
+        }
+    }
+    paths.sort();
+    Ok(paths)
+}
+
 /// Attributes a parse error to the first file, and mentions the second if there is one.
-fn file_error(paths: &[PathBuf], why: &InvalidCredential) -> FileError {
+fn file_error(files: &Files, why: &InvalidCredential) -> FileError {
+    let paths = match files {
+        Files::Named(paths) => &paths[..],
+        Files::ManifestsIn(folder) => std::slice::from_ref(folder),
+    };
     match paths {
         [first, second, ..] => {
             FileError::new(first, format_args!("with {}: {why}", second.display()))

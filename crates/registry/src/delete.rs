@@ -27,8 +27,53 @@ struct Extras {
 impl Call<'_> {
     /// Deletes the object that the call names.
     pub async fn delete(&self, options: &DeleteOptions) -> Result<Reply> {
-        options.validate()?;
+        options.validate(self.release())?;
+        if options.is_unsafe(self.release()) {
+            return self.delete_unreadable(options).await;
+        }
         self.delete_named(self.name(), options).await
+    }
+
+    /// An unsafe delete, which removes an object that cannot be decrypted or decoded. Its
+    /// finalizers are unknown and admission has nothing to look at, so this takes a verb of its own.
+    async fn delete_unreadable(&self, options: &DeleteOptions) -> Result<Reply> {
+        const VERB: &str = "unsafe-delete-ignore-read-errors";
+        const ANNOTATION: &str = "apiserver.k8s.io/unsafe-delete-ignore-read-error";
+        let resource = self.resource();
+        let name = self.name();
+        self.annotate(|| (ANNOTATION.into(), String::new()));
+        self.authorize_as(VERB).await.map_err(|denial| {
+            let why = format!("not permitted to do {VERB:?}, reason: {}", denial.message);
+            Status::forbidden(resource.group_resource(), name, why)
+        })?;
+        let key = resource.key(self.namespace(), name)?;
+        loop {
+            let Err(unreadable) = resource.collection().check(&key) else {
+                self.existing(name).await?;
+                let why = format!(
+                    "StorageError: invalid object, Code: 4, Key: {key}, ResourceVersion: 0, \
+                     AdditionalErrorMsg: unsafe deletion is not allowed because the object is \
+                     decodable from storage"
+                );
+                return Err(Status::conflict(resource.group_resource(), name, why));
+            };
+            let write = StoreWrite::delete_unreadable(resource.collection(), &unreadable);
+            if options.is_dry_run() || self.commit(vec![write]).await?.is_some() {
+                return self.report_success(name, "");
+            }
+        }
+    }
+
+    /// The answer to a delete that does not return the object.
+    fn report_success(&self, name: &str, uid: &str) -> Result<Reply> {
+        let resource = self.resource();
+        let details = value!({
+            "name": name, "group": (&resource.group), "kind": (&resource.plural), "uid": uid,
+        });
+        let status = value!({
+            "apiVersion": "v1", "kind": "Status", "status": "Success", "details": details,
+        });
+        Reply::transient(self.scheme(), 200, status)
     }
 
     /// The delete within an eviction. `amended` is a changed copy of the object, and that change
@@ -42,7 +87,7 @@ impl Call<'_> {
         writes: Vec<StoreWrite>,
         options: &DeleteOptions,
     ) -> Result<bool> {
-        options.validate()?;
+        options.validate(self.release())?;
         let live = self.existing(self.name()).await?;
         self.check_preconditions(&live.tree, options)?;
         if live.tree.resource_version() != amended.resource_version() {
@@ -62,7 +107,7 @@ impl Call<'_> {
         selection: &ListOptions,
         options: &DeleteOptions,
     ) -> Result<Page> {
-        options.validate()?;
+        options.validate_for_collection(self.release())?;
         let page = self.list(selection).await?;
         let delete = async |index: usize| {
             let object = page.items[index].tree()?;
@@ -206,15 +251,7 @@ impl Call<'_> {
         if rules.strategy.traits().returns_deleted {
             return self.reply(200, object).await.map(Some);
         }
-        let resource = self.resource();
-        let details = value!({
-            "name": name, "group": (&resource.group), "kind": (&resource.plural),
-            "uid": (live.tree.uid()),
-        });
-        let status = value!({
-            "apiVersion": "v1", "kind": "Status", "status": "Success", "details": details,
-        });
-        Reply::transient(self.scheme(), 200, status).map(Some)
+        self.report_success(name, live.tree.uid()).map(Some)
     }
 
     /// Whether the object has left the store. Another may have taken its name.

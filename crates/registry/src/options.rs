@@ -2,9 +2,12 @@
 //! client gave them, and their validation.
 
 use skeg_object::{Errors, GroupName, Path, Status, Value, value};
+use skeg_release::{Feature, Release};
 use skeg_schema::api::meta::v1 as meta;
 
 use crate::{PatchType, Result};
+
+const IGNORE_READ_ERROR: &str = "ignoreStoreReadErrorWithClusterBreakingPotential";
 
 /// Turns the errors in options of `kind` into a 422.
 fn check(kind: &str, errors: Errors) -> Result<()> {
@@ -132,6 +135,9 @@ pub struct DeleteOptions {
     pub uid: Option<String>,
     /// A precondition: the object must have this resourceVersion.
     pub resource_version: Option<String>,
+    /// `ignoreStoreReadErrorWithClusterBreakingPotential`: the object cannot be read, and is to be
+    /// removed unseen.
+    pub ignores_read_error: bool,
 }
 
 impl DeleteOptions {
@@ -149,6 +155,9 @@ impl DeleteOptions {
                 .resource_version()
                 .opt()
                 .map(str::to_owned),
+            ignores_read_error: options
+                .ignore_store_read_error_with_cluster_breaking_potential()
+                .get(),
         }
     }
 
@@ -156,7 +165,36 @@ impl DeleteOptions {
         !self.dry_run.is_empty()
     }
 
-    pub(crate) fn validate(&self) -> Result<()> {
+    /// Whether this is an unsafe delete. Without its feature gate, the option is ignored.
+    pub(crate) fn is_unsafe(&self, release: Release) -> bool {
+        self.ignores_read_error && release.is_enabled(Feature::AllowUnsafeMalformedObjectDeletion)
+    }
+
+    /// Refuses the options that make no sense for an object that nobody can read.
+    fn check_unsafe(&self, errors: &mut Errors) {
+        let has_preconditions = self.uid.is_some() || self.resource_version.is_some();
+        for (other, is_set) in [
+            ("propagationPolicy", self.propagation_policy.is_some()),
+            ("orphanDependents", self.orphan_dependents.is_some()),
+            ("gracePeriodSeconds", self.grace_period_seconds.is_some()),
+            ("preconditions", has_preconditions),
+        ] {
+            if is_set {
+                let why = format!("cannot be set together with .{other}");
+                errors.push(Path::from(IGNORE_READ_ERROR).invalid(true, why));
+            }
+        }
+    }
+
+    pub(crate) fn validate_for_collection(&self, release: Release) -> Result<()> {
+        self.validate(release)?;
+        let why = "is not allowed with DELETECOLLECTION, try again after removing the option";
+        let refusal = Path::from(IGNORE_READ_ERROR).invalid(true, why);
+        let errors = Errors::from_iter(self.is_unsafe(release).then_some(refusal));
+        check("DeleteOptions", errors)
+    }
+
+    pub(crate) fn validate(&self, release: Release) -> Result<()> {
         let mut errors = Errors::new();
         if let Some(policy) = &self.propagation_policy {
             let path = Path::from("propagationPolicy");
@@ -172,6 +210,9 @@ impl DeleteOptions {
             }
         }
         check_dry_run(&self.dry_run, &mut errors);
+        if self.is_unsafe(release) {
+            self.check_unsafe(&mut errors);
+        }
         check("DeleteOptions", errors)
     }
 
@@ -246,7 +287,7 @@ impl ListOptions {
         check("ListOptions", errors)
     }
 
-    pub(crate) fn validate_watch(&self) -> Result<()> {
+    pub(crate) fn validate_watch(&self, release: Release) -> Result<()> {
         let mut errors = self.check_match(&["NotOlderThan"]);
         let path = Path::from("resourceVersionMatch");
         match (
@@ -260,6 +301,12 @@ impl ListOptions {
             (Some(_), _) => errors.push(path.forbidden(
                 "sendInitialEvents requires setting resourceVersionMatch to NotOlderThan",
             )),
+        }
+        if self.send_initial_events.is_some() && !release.is_enabled(Feature::WatchList) {
+            errors.push(Path::from("sendInitialEvents").forbidden(
+                "sendInitialEvents is forbidden for watch unless the WatchList feature gate is \
+                 enabled",
+            ));
         }
         check("ListOptions", errors)
     }

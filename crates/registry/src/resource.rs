@@ -7,7 +7,7 @@ use base64::Engine;
 use sha2::{Digest, Sha256};
 use skeg_kinds::{Decorator, Rules, Strategy};
 use skeg_object::{GroupName, Status, Str, Value, names};
-use skeg_release::Release;
+use skeg_release::{Feature, Release};
 use skeg_schema::{Schema, builtin};
 use skeg_store::Stored;
 
@@ -168,7 +168,9 @@ impl Resource {
     pub fn storage_version_hash(&self) -> Option<String> {
         let (group, version) = skeg_object::split_api_version(&self.storage_api_version);
         let hash = Sha256::digest(format!("{group}/{version}/{}", self.kind));
-        (!version.is_empty()).then(|| base64::engine::general_purpose::STANDARD.encode(&hash[..8]))
+        let is_published =
+            !version.is_empty() && self.release.is_enabled(Feature::StorageVersionHash);
+        is_published.then(|| base64::engine::general_purpose::STANDARD.encode(&hash[..8]))
     }
 
     /// Its objects in the store. All its versions share them.

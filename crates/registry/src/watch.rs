@@ -73,7 +73,7 @@ pub struct Watch {
 impl Call<'_> {
     /// Opens a watch on the objects that the options select.
     pub async fn watch(&self, options: &ListOptions) -> Result<Watch> {
-        options.validate_watch()?;
+        options.validate_watch(self.release())?;
         let selection = Selection::new(self, options)?;
         let revision = parse_revision(&options.resource_version)?;
         let collection = self.resource().collection();
@@ -129,6 +129,11 @@ impl Call<'_> {
 }
 
 impl Watch {
+    /// Whether it stands in for a list: it starts with all objects, and a bookmark ends those.
+    pub fn is_watch_list(&self) -> bool {
+        self.initial.is_some() && self.bookmarks
+    }
+
     /// Returns a channel that closes once the initial events have been taken, or `None` if the
     /// watch sends none.
     pub fn started(&mut self) -> Option<oneshot::Receiver<()>> {

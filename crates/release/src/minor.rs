@@ -43,6 +43,14 @@ impl Minor {
         Self::ALL.into_iter().find(|minor| minor.number() == number)
     }
 
+    /// The version with this [number](Self::number), or else the nearest that Skeg can be.
+    pub fn nearest_to(number: u8) -> Self {
+        let reached = Self::ALL
+            .into_iter()
+            .rfind(|minor| minor.number() <= number);
+        reached.unwrap_or(Self::OLDEST)
+    }
+
     /// The patch release that Skeg is compared with, and reports as its own.
     pub const fn patch_release(self) -> &'static str {
         match self {

@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use gnostic::v2_protobuf;
 use skeg_object::{Map, Value, join_api_version, split_api_version, value};
-use skeg_release::Minor;
+use skeg_release::Release;
 
 use crate::View;
 use crate::api::apiextensions::v1::{CustomResourceDefinition, CustomResourceDefinitionVersion};
@@ -94,22 +94,22 @@ impl<'a> Served<'a> {
 }
 
 /// Builds the OpenAPI v3 document for `resources`, which are normally those of one group version.
-pub fn v3(resources: &[Served<'_>], minor: Minor) -> Value {
-    let (paths, schemas) = Document::build(Dialect::V3, minor, resources);
+pub fn v3(resources: &[Served<'_>], release: Release) -> Value {
+    let (paths, schemas) = Document::build(Dialect::V3, release, resources);
     value!({
         "openapi": "3.0.0",
-        "info": {"title": "Kubernetes", "version": (minor.git_version())},
+        "info": {"title": "Kubernetes", "version": (release.minor().git_version())},
         "paths": paths,
         "components": {"schemas": schemas, "securitySchemes": (security_schemes())}
     })
 }
 
 /// Builds the OpenAPI v2 document for `resources`, which are normally all that are served.
-pub fn v2(resources: &[Served<'_>], minor: Minor) -> Value {
-    let (paths, definitions) = Document::build(Dialect::V2, minor, resources);
+pub fn v2(resources: &[Served<'_>], release: Release) -> Value {
+    let (paths, definitions) = Document::build(Dialect::V2, release, resources);
     value!({
         "swagger": "2.0",
-        "info": {"title": "Kubernetes", "version": (minor.git_version())},
+        "info": {"title": "Kubernetes", "version": (release.minor().git_version())},
         "paths": paths,
         "definitions": definitions,
         "securityDefinitions": (security_schemes()),
@@ -130,7 +130,7 @@ enum Dialect {
 /// A document under construction. A built-in type is defined when it is first referred to.
 struct Document {
     dialect: Dialect,
-    minor: Minor,
+    release: Release,
     scheme: &'static Scheme,
     /// The group versions of the resources that it describes.
     api_versions: BTreeSet<String>,
@@ -139,11 +139,11 @@ struct Document {
 }
 
 impl Document {
-    fn build(dialect: Dialect, minor: Minor, resources: &[Served<'_>]) -> (Map, Map) {
+    fn build(dialect: Dialect, release: Release, resources: &[Served<'_>]) -> (Map, Map) {
         let mut document = Self {
             dialect,
-            minor,
-            scheme: Scheme::of(minor),
+            release,
+            scheme: Scheme::of(release.minor()),
             api_versions: resources
                 .iter()
                 .map(|served| served.api_version.clone())

@@ -49,7 +49,7 @@ impl Server {
                 .uri
                 .path_and_query()
                 .map_or("/", |path| path.as_str()),
-            headers: identity_headers(user)?,
+            headers: identity_headers(user, request.release)?,
             connect_timeout: CONNECT_TIMEOUT,
         };
         let response = self

@@ -12,6 +12,7 @@ use prometheus::proto::MetricFamily;
 use prometheus::{Gauge, GaugeVec, HistogramVec, IntCounterVec, TextEncoder};
 use skeg_object::{Access, Status, Str};
 use skeg_registry::{Families, Metrics, REQUEST_SECONDS, Registry, Resource};
+use skeg_release::Feature;
 
 use crate::request::Request;
 use crate::response::{self, Response};
@@ -262,6 +263,7 @@ pub(crate) fn page(server: &Server, request: &Request<'_>) -> Result<Response> {
     server.flow.report(&measured, registry);
     process::report(&measured);
     report_certificates(server, &measured);
+    report_key_fetches(server, &measured);
     let minor = registry.release().minor();
     let labels =
         "build_date,compiler,git_commit,git_tree_state,git_version,go_version,major,minor,platform";
@@ -312,6 +314,15 @@ fn report_tasks(registry: &Registry, families: &Families) {
     let panics = families.counter("skeg_task_panics_total{task} Panics in a long-lived task");
     for task in registry.store().supervisor().reports() {
         panics.with_label_values(&[task.name]).inc_by(task.panics);
+    }
+}
+
+fn report_key_fetches(server: &Server, families: &Families) {
+    let release = server.registry().release();
+    if release.is_enabled(Feature::StructuredAuthenticationConfigurationJWKSMetrics) {
+        for authenticator in &server.config.authenticator.tokens {
+            authenticator.report_key_fetches(families);
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use http::header::ACCEPT;
 use skeg_aggregation::Document;
 use skeg_object::{Status, Value, json, value};
 use skeg_registry::{Catalog, Object, Resource};
-use skeg_release::Minor;
+use skeg_release::{Feature, Release};
 use skeg_schema::openapi::{self, Served};
 use tokio::sync::Mutex;
 
@@ -30,7 +30,7 @@ const V2_PROTOBUF_ALIAS: &str = "application/com.github.proto-openapi.spec.v2@v1
 const MAX_CACHED_BYTES: usize = 64 << 20;
 
 /// Encodes a document from the local resources and the documents of extension API servers.
-type Build = fn(&[Served<'_>], &[Document], Minor) -> Vec<u8>;
+type Build = fn(&[Served<'_>], &[Document], Release) -> Vec<u8>;
 
 /// The cache of built documents by name, each with the hash of its inputs. The lock is held during
 /// a build, so that a burst of clients causes only one.
@@ -46,7 +46,7 @@ pub(crate) fn index(request: &Request<'_>, groups: &[Group]) -> Result<Response>
             let url = match served_by {
                 ServedBy::Local(resources) => Some(format!(
                     "/openapi/v3/{root}?hash={:016X}",
-                    version_of(request.release.minor(), &root, resources, &[])
+                    version_of(request.release, &root, resources, &[])
                 )),
                 ServedBy::Remote(api) => api.findings().openapi_v3,
             };
@@ -109,7 +109,7 @@ impl Documents {
         {
             return Err(not_acceptable("this is served as application/json"));
         }
-        let build: Build = |served, _, minor| json::to_vec(&openapi::v3(served, minor));
+        let build: Build = |served, _, release| json::to_vec(&openapi::v3(served, release));
         self.respond(
             request,
             discovery::root(group, version),
@@ -132,14 +132,14 @@ impl Documents {
         others: Vec<Document>,
         build: Build,
     ) -> Result<Response> {
-        let minor = request.release.minor();
-        let version = version_of(minor, &name, &resources, &others);
+        let release = request.release;
+        let version = version_of(release, &name, &resources, &others);
         let mut cache = self.0.lock().await;
         let body = match cache.get(&name) {
             Some((built_for, body)) if *built_for == version => body.clone(),
             _ => {
                 let built = tokio::task::spawn_blocking(move || {
-                    describe(&resources, &others, minor, build)
+                    describe(&resources, &others, release, build)
                 })
                 .await;
                 let body = Bytes::from(built.map_err(Status::internal)??.into_boxed_slice());
@@ -159,11 +159,12 @@ impl Documents {
 fn v2_encoding(clause: &MediaRange<'_>) -> Option<(&'static str, Build)> {
     if [V2_PROTOBUF, V2_PROTOBUF_ALIAS].contains(&clause.media_type) {
         let build: Build =
-            |served, others, minor| openapi::v2_protobuf(&merged_v2(served, others, minor));
+            |served, others, release| openapi::v2_protobuf(&merged_v2(served, others, release));
         return Some((V2_PROTOBUF, build));
     }
     if clause.format() == Some(Format::Json) {
-        let build: Build = |served, others, minor| json::to_vec(&merged_v2(served, others, minor));
+        let build: Build =
+            |served, others, release| json::to_vec(&merged_v2(served, others, release));
         return Some((Format::Json.media_type(), build));
     }
     None
@@ -171,9 +172,15 @@ fn v2_encoding(clause: &MediaRange<'_>) -> Option<(&'static str, Build)> {
 
 /// Hashes the inputs of a document, for its ETag and URL. The hash depends on content rather than
 /// revisions, because clients keep their caches across clusters that reuse an address.
-fn version_of(minor: Minor, name: &str, resources: &[Arc<Resource>], others: &[Document]) -> u64 {
+fn version_of(
+    release: Release,
+    name: &str,
+    resources: &[Arc<Resource>],
+    others: &[Document],
+) -> u64 {
+    let has_enums = release.is_enabled(Feature::OpenAPIEnums);
     let mut hasher = DefaultHasher::new();
-    (minor.git_version(), name).hash(&mut hasher);
+    (release.minor().git_version(), has_enums, name).hash(&mut hasher);
     for resource in resources {
         // Flags decide which built-in resources and subresources there are.
         (&resource.plural, resource.subresources.len()).hash(&mut hasher);
@@ -190,8 +197,8 @@ fn version_of(minor: Minor, name: &str, resources: &[Arc<Resource>], others: &[D
     hasher.finish()
 }
 
-fn merged_v2(served: &[Served<'_>], others: &[Document], minor: Minor) -> Value {
-    let mut document = openapi::v2(served, minor);
+fn merged_v2(served: &[Served<'_>], others: &[Document], release: Release) -> Value {
+    let mut document = openapi::v2(served, release);
     skeg_aggregation::merge_v2(&mut document, others);
     document
 }
@@ -200,7 +207,7 @@ fn merged_v2(served: &[Served<'_>], others: &[Document], minor: Minor) -> Value 
 fn describe(
     resources: &[Arc<Resource>],
     others: &[Document],
-    minor: Minor,
+    release: Release,
     build: Build,
 ) -> Result<Vec<u8>> {
     let definitions = resources
@@ -213,7 +220,7 @@ fn describe(
             served.push(description);
         }
     }
-    Ok(build(&served, others, minor))
+    Ok(build(&served, others, release))
 }
 
 fn description_of<'a>(resource: &'a Resource, crd: Option<&'a Value>) -> Option<Served<'a>> {

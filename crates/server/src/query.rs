@@ -80,6 +80,8 @@ impl<'a> Query<'a> {
             propagation_policy: self.get("propagationPolicy").map(str::to_owned),
             uid: self.get("uid").map(str::to_owned),
             resource_version: self.get("resourceVersion").map(str::to_owned),
+            ignores_read_error: self.flag("ignoreStoreReadErrorWithClusterBreakingPotential")
+                == Some(true),
         })
     }
 

@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use bytes::Bytes;
-use flate2::Compression;
 use flate2::write::GzEncoder;
+use flate2::{Compression, Crc};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
 use http::header::{
@@ -14,12 +14,15 @@ use http::header::{
 use http::{HeaderValue, StatusCode};
 use http_body_util::{Either, Full, StreamBody};
 use hyper::body::Frame;
+use skeg_release::Feature;
 
 use crate::negotiation::MediaRange;
 use crate::request::Request;
 
 /// Only bodies larger than this are compressed.
 const COMPRESSION_THRESHOLD: usize = 128 * 1024;
+/// A smaller chunk of a compressed stream is sent as it is.
+const MEMBER_THRESHOLD: u16 = 16 * 1024;
 /// The size of the chunks in which a large body is sent.
 pub(crate) const CHUNK_BYTES: usize = 128 * 1024;
 /// A longer warning is truncated.
@@ -102,10 +105,13 @@ pub(crate) fn pieces(whole: Bytes) -> impl Iterator<Item = Bytes> {
 
 fn should_compress(request: &Request<'_>, size: usize) -> bool {
     size > COMPRESSION_THRESHOLD
-        && request
-            .header(ACCEPT_ENCODING)
-            .split(',')
-            .any(|coding| MediaRange::parse(coding).media_type == "gzip")
+        && request.release.is_enabled(Feature::APIResponseCompression)
+        && accepts_gzip(request)
+}
+
+pub(crate) fn accepts_gzip(request: &Request<'_>) -> bool {
+    let mut codings = request.header(ACCEPT_ENCODING).split(',');
+    codings.any(|coding| MediaRange::parse(coding).media_type == "gzip")
 }
 
 fn compressed(
@@ -121,7 +127,47 @@ fn compressed(
             None => Some(encoder.take()?.finish().map(Bytes::from)),
         }
     });
-    let mut response = streamed(code, media_type, stream::iter(chunks));
+    marked_as_gzip(streamed(code, media_type, stream::iter(chunks)))
+}
+
+/// Builds a compressed response from chunks that must each reach the client at once.
+///
+/// Every chunk becomes a gzip member of its own, so that an idle stream holds no compressor.
+pub(crate) fn streamed_as_gzip(
+    media_type: &'static str,
+    chunks: impl Stream<Item = Bytes> + Send + 'static,
+) -> Response {
+    let members = chunks.map(|chunk| match u16::try_from(chunk.len()) {
+        Ok(length) if length < MEMBER_THRESHOLD => Ok(stored_member(&chunk, length)),
+        _ => {
+            let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
+            gzip.write_all(&chunk)?;
+            gzip.finish().map(Bytes::from)
+        }
+    });
+    marked_as_gzip(streamed(200, media_type, members))
+}
+
+/// A gzip member (RFC 1952) that holds `chunk` as it is. The library can write one too, but it
+/// first sets up a compressor, which costs many times what delivering an event does.
+fn stored_member(chunk: &[u8], length: u16) -> Bytes {
+    const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
+    const LAST_BLOCK_IS_STORED: [u8; 1] = [1];
+    let mut checksum = Crc::new();
+    checksum.update(chunk);
+    let parts: [&[u8]; 7] = [
+        &HEADER,
+        &LAST_BLOCK_IS_STORED,
+        &length.to_le_bytes(),
+        &(!length).to_le_bytes(),
+        chunk,
+        &checksum.sum().to_le_bytes(),
+        &checksum.amount().to_le_bytes(),
+    ];
+    parts.concat().into()
+}
+
+fn marked_as_gzip(mut response: Response) -> Response {
     let headers = response.headers_mut();
     headers.insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
     headers.append(VARY, HeaderValue::from_static("Accept-Encoding"));

@@ -1,6 +1,7 @@
 //! The simulated kubelet, which runs the pods of all simulated nodes. A pod's status holds all of
 //! its state, and each reconcile takes it one step further with `lifecycle`.
 
+mod certificates;
 mod consent;
 mod containers;
 mod dependencies;
@@ -22,6 +23,7 @@ use skeg_schema::View;
 use skeg_schema::api::core::v1::Pod;
 use tokio::time::Instant;
 
+use self::certificates::PodCertificates;
 use self::dependencies::Dependencies;
 use self::lifecycle::Host;
 use crate::Simulator;
@@ -40,9 +42,10 @@ struct Kubelet {
     recorder: EventRecorder,
     pods: Informer,
     dependencies: Dependencies,
+    certificates: PodCertificates,
     /// The pod addresses of each node, by its name.
     pools: Mutex<HashMap<Str, Pool>>,
-    /// The pods that wait for a ConfigMap, a Secret, a PVC or a ClusterTrustBundle.
+    /// The pods that wait for a ConfigMap, a Secret, a PVC, a ClusterTrustBundle or a certificate.
     blocked: Mutex<BTreeSet<Key>>,
     /// The pods that are left as they are, because they may be real work.
     refused: Mutex<BTreeSet<Key>>,
@@ -58,6 +61,7 @@ pub(crate) async fn run(simulator: Simulator) {
         recorder: simulator.recorder("kubelet"),
         pods: simulator.informer(PODS),
         dependencies: Dependencies::new(&simulator),
+        certificates: PodCertificates::new(&simulator).await,
         simulator,
         pools: Mutex::default(),
         blocked: Mutex::default(),
@@ -69,7 +73,8 @@ pub(crate) async fn run(simulator: Simulator) {
             kubelet.on_node_change(change)
         })
         .watch_if(&kubelet.pods, |change| !change.entry().node().is_empty());
-    for needed in kubelet.dependencies.informers() {
+    let dependencies = kubelet.dependencies.informers().into_iter();
+    for needed in dependencies.chain([&kubelet.certificates.requests]) {
         controller = controller.watch_with(needed, |change| {
             let namespace = &change.entry().key.namespace;
             let blocked = kubelet.blocked.lock();
@@ -134,11 +139,13 @@ impl Kubelet {
         old.entry("metadata").remove("managedFields");
         let (script, warnings) = Script::of(&old);
         record_warnings(&self.recorder, &old, warnings);
+        let unissued = self.certificates.ask_for(&old).await?;
         let take_addresses = || self.take_addresses(&entry, &machine);
         let host = Host {
             machine: &machine,
             release: self.simulator.connection.release(),
             dependencies: &self.dependencies,
+            unissued: &unissued,
             take_addresses: &take_addresses,
         };
         let (pod, step) = lifecycle::advance(&old, &script, &host, Clock::now());

@@ -61,6 +61,8 @@ impl Unavailable {
 pub struct Unreadable {
     /// The value's key.
     pub key: Arc<str>,
+    /// The revision at which it was written.
+    pub revision: u64,
     /// What the transformer or the codec said.
     pub reason: String,
 }

@@ -11,9 +11,12 @@
 //! The store knows nothing of Kubernetes' kinds. `skeg-registry` is its only writer.
 
 #![warn(missing_docs)]
-#![allow(
-    clippy::disallowed_methods,
-    reason = "the store's own tests commit to it"
+#![cfg_attr(
+    test,
+    allow(
+        clippy::disallowed_methods,
+        reason = "the store's own tests commit to it"
+    )
 )]
 
 mod backend;
@@ -22,6 +25,7 @@ mod collection;
 mod committer;
 mod contents;
 #[cfg(any(test, feature = "contract"))]
+#[allow(clippy::disallowed_methods, reason = "these tests commit to the store")]
 pub mod contract;
 mod embedded;
 pub mod encryption;

@@ -83,8 +83,8 @@ pub(crate) struct Table<O> {
     pub(crate) identity: Arc<CollectionId>,
     pub(crate) records: RecordMap<O>,
     pub(crate) watchers: WatchIndex,
-    /// The keys whose values in etcd cannot be read, each with the reason.
-    pub(crate) unreadable: BTreeMap<Arc<str>, String>,
+    /// The keys whose values in etcd cannot be read.
+    pub(crate) unreadable: BTreeMap<Arc<str>, Unreadable>,
     /// Every change after `oldest`, in order. On etcd, some may share a revision.
     history: VecDeque<Arc<Change<O>>>,
     oldest: u64,
@@ -115,21 +115,19 @@ impl<O> Table<O> {
         self.watchers.mark_all(revision, woken);
     }
 
-    pub(crate) fn mark_unreadable(&mut self, key: Arc<str>, reason: String) {
+    pub(crate) fn mark_unreadable(&mut self, key: Arc<str>, revision: u64, reason: String) {
         let error = Unreadable {
             key: key.clone(),
-            reason: reason.clone(),
+            revision,
+            reason,
         };
         tracing::error!("{error}");
-        self.unreadable.insert(key, reason);
+        self.unreadable.insert(key, error);
     }
 
     pub(crate) fn check(&self, key: &str) -> Result<(), Unreadable> {
         match self.unreadable.get(key) {
-            Some(reason) => Err(Unreadable {
-                key: key.into(),
-                reason: reason.clone(),
-            }),
+            Some(error) => Err(error.clone()),
             None => Ok(()),
         }
     }

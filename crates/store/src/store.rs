@@ -257,6 +257,7 @@ impl<O: Stored> Store<O> {
     /// Waits until the embedded store has answered every commit that it has been given, including
     /// those whose callers were cancelled. On etcd, commits run side by side, and this waits for
     /// none of them.
+    #[expect(clippy::disallowed_methods, reason = "this commit writes nothing")]
     pub async fn flush(&self) -> Result<(), CommitError> {
         // Commits are answered in order, so an empty one waits for all that came before it.
         self.commit(Vec::new()).await?;

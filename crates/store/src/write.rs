@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use crate::state::CollectionId;
-use crate::{BoxError, Collection, Record, Stored, Transformer};
+use crate::{BoxError, Collection, Record, Stored, Transformer, Unreadable};
 
 /// One conditional write in a commit. Keys are whole: they start with the collection's prefix and a
 /// slash.
@@ -21,6 +21,8 @@ pub struct Write<O> {
     /// The value as the transformer encrypted it, if it did.
     pub(crate) encrypted: Option<Bytes>,
     pub(crate) precondition: Option<Precondition>,
+    /// Whether the key is known to hold an unreadable value. No other write may touch one.
+    pub(crate) is_for_unreadable: bool,
 }
 
 /// A condition on another key, which must be at a revision and is not written.
@@ -49,6 +51,14 @@ impl<O: Stored> Write<O> {
     /// Deletes a key that must be at `revision`.
     pub fn delete(collection: &Collection<O>, key: impl Into<Arc<str>>, revision: u64) -> Self {
         Self::new(collection, key.into(), Some(revision), None)
+    }
+
+    /// Deletes a value that cannot be read, unless it has been written again.
+    pub fn delete_unreadable(collection: &Collection<O>, value: &Unreadable) -> Self {
+        Self {
+            is_for_unreadable: true,
+            ..Self::delete(collection, value.key.clone(), value.revision)
+        }
     }
 
     /// Has the store delete the record after `time_to_live`, unless it is written again. `None`
@@ -96,6 +106,7 @@ impl<O: Stored> Write<O> {
             time_to_live: None,
             encrypted: None,
             precondition: None,
+            is_for_unreadable: false,
         }
     }
 

@@ -17,18 +17,18 @@ use skeg_schema::api::admissionregistration::v1::{
 };
 
 use super::mutation::{Mutation, MutationError, Mutations};
-use super::{Binding, GROUP, is_exempt, namespace_object, params};
+use super::source::{Bound, PolicySource};
+use super::{Binding, namespace_object, params};
 use crate::expression::Inputs;
 use crate::matching::{Match, Matcher};
 use crate::{Context, Result, without_managed_fields};
 
 pub(crate) struct MutatingPolicies {
-    policies: Cache<Policy>,
-    bindings: Cache<Binding>,
+    source: PolicySource<Policy>,
     namespaces: Arc<Cache<Value>>,
 }
 
-struct Policy {
+pub(super) struct Policy {
     object: Value,
     matcher: Matcher,
     /// The expressions, compiled when a request first matches.
@@ -36,7 +36,7 @@ struct Policy {
 }
 
 impl Policy {
-    fn new(object: Value) -> Self {
+    pub(super) fn new(object: Value) -> Self {
         let spec = MutatingAdmissionPolicy::of(&object).spec();
         Self {
             matcher: Matcher::of(spec.match_constraints()),
@@ -107,15 +107,9 @@ impl Failures {
 
 impl MutatingPolicies {
     pub(crate) fn new(context: &Context) -> Self {
-        let store = &context.store;
+        let from_files = context.static_policies.mutating.clone();
         Self {
-            policies: Cache::new(store, GROUP, "mutatingadmissionpolicies", Policy::new),
-            bindings: Cache::new(
-                store,
-                GROUP,
-                "mutatingadmissionpolicybindings",
-                Binding::new,
-            ),
+            source: PolicySource::new(context, "mutating", Policy::new, from_files),
             namespaces: context.namespaces.clone(),
         }
     }
@@ -127,23 +121,16 @@ impl MutatingPolicies {
         object: &Value,
         failures: &mut Failures,
     ) -> Vec<Invocation<'a>> {
-        let mut bindings = self.bindings.list("");
-        bindings.sort_by(|a, b| a.policy_name().cmp(b.policy_name()));
-        let groups: Vec<_> = bindings
-            .chunk_by(|a, b| a.policy_name() == b.policy_name())
-            .collect();
         let mut invocations = Vec::new();
-        for bindings in groups {
-            let Some(policy) = self.policies.get("", bindings[0].policy_name()) else {
-                continue;
-            };
+        for bound in self.source.candidates(attempt) {
+            let Bound { policy, bindings } = &*bound;
             let found = policy.matcher.find(attempt, Some(object)).await;
             let kind = || params::resource(attempt.call.registry(), policy.spec().param_kind());
             let (matched, kind) = match found.transpose().map(|matched| Ok((matched?, kind()?))) {
                 None => continue,
                 Some(Ok(found)) => found,
                 Some(Err(why)) => {
-                    failures.misconfigured(&policy, None, &why);
+                    failures.misconfigured(policy, None, &why);
                     continue;
                 }
             };
@@ -155,7 +142,7 @@ impl MutatingPolicies {
                         params,
                         matched: matched.clone(),
                     })),
-                    Err(why) => failures.misconfigured(&policy, Some(binding), &why),
+                    Err(why) => failures.misconfigured(policy, Some(binding), &why),
                 }
             }
         }
@@ -225,9 +212,7 @@ impl Invocation<'_> {
 #[async_trait]
 impl Admission for MutatingPolicies {
     fn handles(&self, attempt: &Attempt<'_>) -> bool {
-        attempt.operation != Operation::Delete
-            && !is_exempt(attempt)
-            && !self.bindings.list("").is_empty()
+        attempt.operation != Operation::Delete && !self.source.candidates(attempt).is_empty()
     }
 
     async fn mutate(&self, attempt: &Attempt<'_>, object: Option<&mut Value>) -> Result<()> {

@@ -22,7 +22,8 @@ impl MutatingWebhooks {
             configurations: Configurations::new(
                 context,
                 "mutatingwebhookconfigurations",
-                context.configuration.mutating_webhook_users.clone(),
+                context.configuration.mutating_webhooks.users.clone(),
+                context.static_mutating_webhooks.clone(),
             ),
         }
     }
@@ -107,7 +108,7 @@ impl Admission for MutatingWebhooks {
         if let Some(object) = object.as_deref_mut() {
             attempt.call.complete(object)?;
         }
-        let configurations = self.configurations.current();
+        let configurations = self.configurations.candidates(attempt);
         let mut record = attempt.call.begin_invocations(self, object.as_deref());
         let round = record.is_second_round().into();
         for (index, webhook) in super::in_order(&configurations) {

@@ -20,7 +20,8 @@ impl ValidatingWebhooks {
             configurations: Configurations::new(
                 context,
                 "validatingwebhookconfigurations",
-                context.configuration.validating_webhook_users.clone(),
+                context.configuration.validating_webhooks.users.clone(),
+                context.static_validating_webhooks.clone(),
             ),
         }
     }
@@ -47,7 +48,7 @@ impl Admission for ValidatingWebhooks {
     }
 
     async fn validate(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<()> {
-        let configurations = self.configurations.current();
+        let configurations = self.configurations.candidates(attempt);
         let calls = FuturesUnordered::new();
         for (index, webhook) in super::in_order(&configurations) {
             if let Some(matched) = self.configurations.find(webhook, attempt, object).await? {

@@ -55,7 +55,7 @@ fn name(root: &Signer, chain: &[CertificateDer<'_>]) -> Result<Option<Str>, Reje
 fn a_version_1_certificate_gives_its_name_groups_uid_and_fingerprint() {
     let pem = include_str!("version-1.pem");
     let chain = &certificates(pem).unwrap()[..1];
-    let cas = ClientCas::from_pem(&pem[pem.rfind("-----BEGIN").unwrap()..]).unwrap();
+    let mut cas = ClientCas::from_pem(&pem[pem.rfind("-----BEGIN").unwrap()..]).unwrap();
     let user = cas.verify(chain, now()).user_at(now()).unwrap().unwrap();
     assert_eq!((user.name.as_str(), user.uid.as_str()), ("ann", "42"));
     assert_eq!(user.groups, ["dev", "ops", "system:authenticated"]);
@@ -63,6 +63,10 @@ fn a_version_1_certificate_gives_its_name_groups_uid_and_fingerprint() {
         user.extra[CREDENTIAL_ID],
         ["X509SHA256=1e6b6e0848e1b2517606012ae447a92043269ce1810d7cc5dbeb0f4127c0faa1"]
     );
+
+    cas.ignores_uids = true;
+    let user = cas.verify(chain, now()).user_at(now()).unwrap().unwrap();
+    assert_eq!((user.name.as_str(), user.uid.as_str()), ("ann", ""));
 
     let mut edited = chain[0].to_vec();
     let group = edited.windows(3).position(|bytes| bytes == b"ops").unwrap();

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use skeg_egress::{EgressError, HttpsClient, Limits};
-use skeg_object::{Value, json};
+use skeg_object::{Time, Value, json};
 use tokio::time::Instant;
 
+use super::metrics::{self, FetchHistory};
 use super::signature::UnverifiedJwt;
 
 const LIMITS: Limits = Limits {
@@ -67,6 +68,7 @@ struct State {
     /// The JSON Web Keys from the last successful fetch.
     keys: Arc<[Value]>,
     last_start: Option<Instant>,
+    history: FetchHistory,
 }
 
 impl KeySet {
@@ -78,6 +80,10 @@ impl KeySet {
             state: Mutex::default(),
             last_fetch: Default::default(),
         }
+    }
+
+    pub(super) fn history(&self) -> FetchHistory {
+        self.state.lock().history.clone()
     }
 
     /// Verifies a token's signature. If no cached key has signed it, the keys are fetched first;
@@ -138,11 +144,14 @@ impl KeySet {
         let start = Instant::now();
         self.state.lock().last_start = Some(start);
         let outcome = match self.fetch().await {
-            Ok(keys) => {
-                self.state.lock().keys = keys;
+            Ok((keys, hash)) => {
+                let mut state = self.state.lock();
+                state.keys = keys;
+                state.history.success = Some((Time::now(), hash));
                 Ok(())
             }
             Err(error) => {
+                self.state.lock().history.failure = Some(Time::now());
                 tracing::warn!(
                     issuer = ?self.issuer,
                     error = ?error.to_string(),
@@ -158,8 +167,9 @@ impl KeySet {
         outcome
     }
 
-    async fn fetch(&self) -> Result<Arc<[Value]>, FetchError> {
-        let discovery = self.document(&self.discovery_url).await?;
+    /// Returns the keys, and the hash of the document that they came in.
+    async fn fetch(&self) -> Result<(Arc<[Value]>, String), FetchError> {
+        let (discovery, _) = self.document(&self.discovery_url).await?;
         if discovery["issuer"] != self.issuer.as_str() {
             return Err(FetchError::WrongIssuer {
                 url: self.discovery_url.clone(),
@@ -167,22 +177,23 @@ impl KeySet {
             });
         }
         let url = discovery["jwks_uri"].text();
-        let key_set = self.document(url).await?;
+        let (key_set, hash) = self.document(url).await?;
         match key_set["keys"].as_list() {
-            Some(keys) => Ok(keys.into()),
+            Some(keys) => Ok((keys.into(), hash)),
             None => Err(FetchError::NoKeys { url: url.into() }),
         }
     }
 
-    async fn document(&self, url: &str) -> Result<Value, FetchError> {
+    async fn document(&self, url: &str) -> Result<(Value, String), FetchError> {
         let response = self.client.get(url, LIMITS).await;
         let body = response.map_err(|source| FetchError::Request {
             url: url.into(),
             source,
         })?;
-        json::parse(&body).map_err(|source| FetchError::Parse {
+        let document = json::parse(&body).map_err(|source| FetchError::Parse {
             url: url.into(),
             source,
-        })
+        })?;
+        Ok((document, metrics::hash(&body)))
     }
 }

@@ -1,8 +1,8 @@
 //! Tells the user of the feature gates that Skeg accepts without having the behaviour behind them.
 //!
 //! Skeg has all that its oldest version does by default. A gate that differs from that counts as
-//! unbuilt, unless `support.txt` lists it. The start warns of those that the user has switched, and
-//! a test holds the manual to those that are on by default. So none can go unnoticed.
+//! unbuilt, unless `support.txt` lists it. The start warns of those, and a test makes sure that no
+//! version has one by default.
 
 use itertools::Itertools;
 use skeg_release::{Feature, Minor, Release};
@@ -25,15 +25,10 @@ fn unbuilt(release: Release) -> Vec<Feature> {
         .collect()
 }
 
-/// Logs one warning that names those which the user has switched, if there are any.
+/// Logs one warning that names them, if there are any.
 pub(crate) fn warn_of_unbuilt_features(release: Release) {
     let setting = |feature: Feature| format!("{}={}", feature.name(), release.is_enabled(feature));
-    let defaults = Release::of(release.emulated());
-    let settings = unbuilt(release)
-        .into_iter()
-        .filter(|&feature| release.is_enabled(feature) != defaults.is_enabled(feature))
-        .map(setting)
-        .join(", ");
+    let settings = unbuilt(release).into_iter().map(setting).join(", ");
     if !settings.is_empty() {
         tracing::warn!(
             "Skeg does not have all the behaviour behind these feature gates of Kubernetes {}: \
@@ -56,15 +51,9 @@ mod tests {
     }
 
     #[test]
-    fn the_manual_names_each_unbuilt_gate_that_is_on_by_default() {
-        let path = concat!(
-            env!("CARGO_MANIFEST_DIR"),
-            "/../../docs/reference/compatibility.md"
-        );
-        let manual = std::fs::read_to_string(path).unwrap();
-        for feature in Minor::ALL.map(Release::of).into_iter().flat_map(unbuilt) {
-            let name = feature.name();
-            assert!(manual.contains(&format!("| `{name}` |")), "{name}");
+    fn every_gate_that_is_on_by_default_is_built() {
+        for minor in Minor::ALL {
+            assert_eq!(unbuilt(Release::of(minor)), [], "{minor}");
         }
     }
 

@@ -12,6 +12,7 @@ use anyhow::{Result, anyhow, ensure};
 use itertools::Itertools;
 use skeg_object::{Str, json};
 use skeg_registry::SKEG_RECORDS;
+use skeg_release::Minor;
 use skeg_scheduler::Profile;
 use skeg_schema::api::core::v1::Node;
 use skeg_schema::yaml::AliasBudget;
@@ -106,7 +107,7 @@ fn note_unseen_kinds(contents: &mut Contents, may_omit_secrets: bool) {
         .map(|object| object.kind().into())
         .collect();
     let is_whole = EVER_PRESENT.iter().all(|&kind| kinds.contains(kind));
-    contents.unseen = resources::built_in(contents.nearest_minor())
+    contents.unseen = resources::built_in(Minor::nearest_to(contents.minor))
         .map(|listable| listable.resource.kind)
         .filter(|kind| !kinds.contains(kind))
         .filter(|kind| !is_whole || (may_omit_secrets && kind == "Secret"))

@@ -16,6 +16,7 @@ use skeg_client::Resource;
 use skeg_client::resources::CRDS;
 use skeg_egress::{Kubeconfig, Remote};
 use skeg_object::{Status, Value};
+use skeg_release::Minor;
 use skeg_scheduler::Profile;
 
 use super::resources::{self, Listable};
@@ -78,7 +79,7 @@ pub(super) async fn read(
     };
     let mut failures = reader
         .read_all(
-            resources::built_in(contents.nearest_minor()).collect(),
+            resources::built_in(Minor::nearest_to(contents.minor)).collect(),
             contents,
         )
         .await;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use skeg_object::{Value, json, value};
-use skeg_release::Minor;
+use skeg_release::{Feature, Minor};
 
 use super::{Dialect, Document, KIND_EXTENSION, group_version_kind};
 use crate::builtin::Scheme;
@@ -161,8 +161,9 @@ impl Document {
     /// The group versions in which a kind exists. `DeleteOptions` and `WatchEvent` are in all of
     /// them, and since 1.36 a document of OpenAPI v3 names only the core group and its own.
     fn published_kinds(&self, api_versions: &str, kind: &str) -> Value {
-        let is_narrowed =
-            self.dialect == Dialect::V3 && self.minor >= Minor::V1_36 && api_versions.contains(',');
+        let is_narrowed = self.dialect == Dialect::V3
+            && self.release.is_at_least(Minor::V1_36)
+            && api_versions.contains(',');
         api_versions
             .split(',')
             .filter(|&version| {
@@ -174,7 +175,8 @@ impl Document {
 
     fn property(&mut self, row: Row) -> Value {
         let spelling = row.word(2).trim_start_matches('*');
-        let mut property = self.member(spelling, row.get("enum"));
+        let has_enums = self.release.is_enabled(Feature::OpenAPIEnums);
+        let mut property = self.member(spelling, row.get("enum").filter(|_| has_enums));
         if property.get("$ref").is_some() && !row.has("bare-ref") {
             property = self.extensible(property);
         }
@@ -220,7 +222,7 @@ impl Document {
         };
         let mut member = self.member(inner, choices);
         // Until 1.36, OpenAPI v3 gives the members of a list or map their zero value as a default.
-        if self.dialect == Dialect::V3 && self.minor <= Minor::V1_36 {
+        if self.dialect == Dialect::V3 && !self.release.is_at_least(Minor::V1_37) {
             self.default_struct(inner, &mut member);
             match inner {
                 "string" => member.set("default", ""),

@@ -1,7 +1,7 @@
 //! Tests of the OpenAPI documents.
 
 use skeg_object::{Value, value};
-use skeg_release::Minor;
+use skeg_release::{Minor, Release};
 
 use super::{Served, v2, v2_protobuf, v3};
 use crate::{builtin, yaml};
@@ -50,10 +50,10 @@ fn every_reference_leads_to_a_definition() {
     let definition = widgets();
     let custom: Vec<_> = Served::custom(&definition).collect();
     for document in [
-        v2(&all_builtin(), Minor::NEWEST),
-        v3(&all_builtin(), Minor::NEWEST),
-        v2(&custom, Minor::NEWEST),
-        v3(&custom, Minor::NEWEST),
+        v2(&all_builtin(), Release::of(Minor::NEWEST)),
+        v3(&all_builtin(), Release::of(Minor::NEWEST)),
+        v2(&custom, Release::of(Minor::NEWEST)),
+        v3(&custom, Release::of(Minor::NEWEST)),
     ] {
         let mut found = Vec::new();
         references(&document, &mut found);
@@ -71,7 +71,9 @@ fn every_reference_leads_to_a_definition() {
 
 #[test]
 fn every_stable_type_is_described() {
-    for (name, definition) in v2(&all_builtin(), Minor::NEWEST)["definitions"].entries() {
+    for (name, definition) in
+        v2(&all_builtin(), Release::of(Minor::NEWEST))["definitions"].entries()
+    {
         let is_stable = !name.contains("alpha") && !name.contains("beta");
         assert!(
             !is_stable || !definition["description"].text().is_empty(),
@@ -82,7 +84,7 @@ fn every_stable_type_is_described() {
 
 #[test]
 fn a_patch_operation_has_what_kubectl_looks_for() {
-    let document = v3(&all_builtin(), Minor::NEWEST);
+    let document = v3(&all_builtin(), Release::of(Minor::NEWEST));
     let patch =
         &document["paths"]["/apis/apps/v1/namespaces/{namespace}/deployments/{name}"]["patch"];
     assert_eq!(
@@ -110,8 +112,8 @@ fn version_2_of_a_custom_kind_demands_no_more_than_it_can_say() {
     let definition = widgets();
     let served: Vec<_> = Served::custom(&definition).collect();
     assert_eq!(served.len(), 1);
-    let old = v2(&served, Minor::NEWEST);
-    let new = v3(&served, Minor::NEWEST);
+    let old = v2(&served, Release::of(Minor::NEWEST));
+    let new = v3(&served, Release::of(Minor::NEWEST));
     let old = &old["definitions"]["com.example.a.v1.Widget"];
     let new = &new["components"]["schemas"]["com.example.a.v1.Widget"];
     assert_eq!(

@@ -91,6 +91,21 @@ pub fn parse_within(text: &[u8], aliases: &AliasBudget) -> Result<Document, Erro
     Ok(document)
 }
 
+/// Cuts a text before each line that starts a document with `---`.
+pub fn split_documents(text: &str) -> Vec<&str> {
+    let mut documents = Vec::new();
+    let mut start = 0;
+    for (line_break, marker) in text.match_indices("\n---") {
+        let mut rest = text[line_break + marker.len()..].chars();
+        if rest.next().is_none_or(char::is_whitespace) {
+            documents.push(&text[start..=line_break]);
+            start = line_break + 1;
+        }
+    }
+    documents.push(&text[start..]);
+    documents
+}
+
 /// Tries the JSON parser, which is far quicker, since most apply requests are JSON. It is skipped
 /// for text with the unusual characters that YAML reads differently.
 fn as_json(text: &str) -> Option<Document> {

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use skeg_object::Status;
 use skeg_registry::{Event, Watch};
+use skeg_release::Feature;
 use skeg_schema::api::meta::v1 as meta;
 use skeg_schema::protobuf;
 
@@ -53,6 +54,9 @@ impl Output {
             exchange.keep_seats_until(started);
         }
         let format = self.format;
+        let is_compressed = watch.is_watch_list()
+            && request.release.is_enabled(Feature::WatchListCompression)
+            && response::accepts_gzip(request);
         let handshake = Handshake::of(request)?;
         // On a WebSocket, each event must be a message of its own.
         let chunk_bytes = if handshake.is_some() { 1 } else { CHUNK_BYTES };
@@ -81,11 +85,11 @@ impl Output {
             Format::Protobuf => "application/vnd.kubernetes.protobuf;stream=watch",
             format => format.media_type(),
         };
-        Ok(response::streamed(
-            200,
-            media_type,
-            chunks.map(Ok).take_until(server.stopped()),
-        ))
+        let chunks = chunks.take_until(server.stopped());
+        if is_compressed {
+            return Ok(response::streamed_as_gzip(media_type, chunks));
+        }
+        Ok(response::streamed(200, media_type, chunks.map(Ok)))
     }
 }
 

@@ -25,6 +25,8 @@ pub(super) struct Host<'a> {
     pub release: Release,
     /// The ConfigMaps, Secrets and PVCs that pods can depend on.
     pub dependencies: &'a Dependencies,
+    /// The `FailedMount` messages for the pod's certificates that are not issued.
+    pub unissued: &'a [String],
     /// Allocates the pod's IP addresses.
     pub take_addresses: &'a (dyn Fn() -> Option<Vec<Str>> + Sync),
 }
@@ -101,7 +103,8 @@ fn containers_of<'a>(pod: &'a Value, script: &'a Script) -> Vec<Process<'a>> {
 
 /// Mounts the volumes and sets up the network. Returns whether containers can start.
 fn create_sandbox(pod: &mut Value, script: &Script, host: &Host<'_>, step: &mut Step) -> bool {
-    for why in host.dependencies.unmountable(pod) {
+    let unmountable = host.dependencies.unmountable(pod);
+    for why in [&unmountable, host.unissued].concat() {
         step.is_blocked = true;
         step.warnings.push(("FailedMount", why));
     }

@@ -92,6 +92,31 @@ fn only_a_large_answer_is_compressed() {
 }
 
 #[test]
+fn a_watch_that_starts_with_all_objects_is_compressed_whatever_their_size() {
+    let server = Server::start();
+    let admin = server.admin();
+    let zipping = server.admin().with("Accept-Encoding", "gzip");
+    let watch = format!("{CONFIG_MAPS}?watch=1&timeoutSeconds=1");
+    let watch_list = format!(
+        "{watch}&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=1"
+    );
+    for size in [1, 200_000] {
+        let text = "a".repeat(size);
+        let object = value!({"metadata": {"generateName": "a"}, "data": {"text": text}});
+        admin.create(CONFIG_MAPS, object);
+        let answer = zipping.get(&watch_list);
+        assert_eq!(answer.header("content-encoding"), "gzip");
+        assert!(answer.body.len() < 10_000);
+        let mut plain = Vec::new();
+        flate2::read::MultiGzDecoder::new(&answer.body[..])
+            .read_to_end(&mut plain)
+            .unwrap();
+        assert_eq!(plain, admin.get(&watch_list).body);
+    }
+    assert_eq!(zipping.get(&watch).header("content-encoding"), "");
+}
+
+#[test]
 fn aggregated_discovery_names_its_type_and_is_not_sent_twice() {
     let server = Server::start();
     let media_type = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";

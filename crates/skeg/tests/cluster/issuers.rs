@@ -214,6 +214,20 @@ fn a_key_counts_once_its_issuer_publishes_it_and_a_known_one_needs_no_fetch() {
     assert!(!is_accepted(&new));
     *issuer.published.lock().unwrap() = vec![new.public()];
     assert_eq!([&new, &old].map(is_accepted), [true, false]);
+
+    let hash = |text: &str| {
+        let sum = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, text.as_bytes());
+        String::from_iter(sum.as_ref().iter().map(|byte| format!("{byte:02x}")))
+    };
+    let keys = hash(&value!({"keys": [(new.public())]}).to_string());
+    let issuer = format!(r#"jwt_issuer_hash="sha256:{}""#, hash(&issuer.service.url));
+    let metrics = server.admin().get("/metrics").text();
+    for line in [
+        format!(r#"jwks_fetch_last_key_set_info{{hash="sha256:{keys}",{issuer}}} 1"#),
+        format!(r#"jwks_fetch_last_timestamp_seconds{{{issuer},result="success"}}"#),
+    ] {
+        assert!(metrics.contains(&line), "{line}");
+    }
 }
 
 #[test]

@@ -136,6 +136,33 @@ fn a_beta_api_needs_its_gate_and_its_runtime_config_and_leaves_no_api_service_be
 }
 
 #[test]
+fn beta_gates_of_the_server_can_be_switched_off() {
+    for is_on in [true, false] {
+        let gates = [
+            "APIResponseCompression",
+            "OpenAPIEnums",
+            "StorageVersionHash",
+            "WatchList",
+        ];
+        let gates = gates.map(|gate| format!("{gate}={is_on}")).join(",");
+        let server = Server::with(&["--feature-gates", &gates]);
+        let admin = server.admin();
+        let openapi = "/openapi/v3/api/v1";
+        let zipped = admin.with("Accept-Encoding", "gzip").get(openapi);
+        let watch_list = format!(
+            "{PODS}?watch=1&timeoutSeconds=1&sendInitialEvents=1&resourceVersionMatch=NotOlderThan"
+        );
+        let effects = [
+            zipped.header("content-encoding") == "gzip",
+            admin.get(openapi).text().contains(r#""enum":["#),
+            admin.get("/api/v1").text().contains("storageVersionHash"),
+            admin.get(&watch_list).code == 200,
+        ];
+        assert_eq!(effects, [is_on; 4]);
+    }
+}
+
+#[test]
 fn a_data_folder_stays_its_version_and_is_upgraded_one_version_at_a_time() {
     let mut server = Server::with(&[VERSION, "1.35"]);
     let kept = server

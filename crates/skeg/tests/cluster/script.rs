@@ -42,9 +42,15 @@ scripts!(on_loopback(&[]) => simulation beside_real_nodes);
 scripts!(on_loopback(&["--strict-webhooks"]) => strict_webhooks);
 scripts!(Server::with(&[NEWEST]) => admission_1_37);
 scripts!(Server::whole(&[NEWEST]) => admission_controllers);
+scripts!(Server::whole(&ALL_BETA) => beta_features);
 scripts!(with_optional_plugins() => optional_plugins);
 
 const NEWEST: &str = "--kubernetes-version=1.37";
+const ALL_BETA: [&str; 3] = [
+    NEWEST,
+    "--feature-gates=AllBeta=true",
+    "--runtime-config=api/beta=true",
+];
 
 fn with_optional_plugins() -> Server {
     let scripts = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cluster/scripts");

@@ -119,24 +119,28 @@ impl<O: Stored> Replica<O> {
         let state = self.shared.state.read();
         let check = |(index, write): (usize, &Write<O>)| {
             let table = &state.tables[write.collection.index];
-            table
-                .check(&write.key)
-                .map_err(|error| CommitError::Rejected {
-                    write: index,
-                    reason: error.to_string(),
-                })?;
             let previous = table.records.get(&write.key).cloned();
+            let found = match table.check(&write.key) {
+                Ok(()) => previous.as_ref().map(|record| record.revision),
+                Err(unreadable) if write.is_for_unreadable => Some(unreadable.revision),
+                Err(unreadable) => {
+                    return Err(CommitError::Rejected {
+                        write: index,
+                        reason: unreadable.to_string(),
+                    });
+                }
+            };
             let is_met = write.precondition.as_ref().is_none_or(|other| {
                 let record = state.tables[other.collection.index].records.get(&other.key);
                 record.is_some_and(|record| record.revision == other.revision)
             });
-            match previous.as_ref().map(|record| record.revision) {
-                found if found == write.expected && is_met => Ok(previous),
-                found => Err(CommitError::Conflict {
-                    write: index,
-                    found,
-                }),
+            if found == write.expected && is_met {
+                return Ok(previous);
             }
+            Err(CommitError::Conflict {
+                write: index,
+                found,
+            })
         };
         writes.iter().enumerate().map(check).collect()
     }

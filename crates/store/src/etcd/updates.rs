@@ -85,8 +85,8 @@ impl<O: Stored> Replica<O> {
             for Update {
                 collection,
                 key,
+                revision: written_at,
                 record,
-                ..
             } in pages.into_iter().flatten()
             {
                 let table = state.find_or_create(&collection);
@@ -97,7 +97,7 @@ impl<O: Stored> Replica<O> {
                             .get(table.identity.index)
                             .and_then(|records| records.get(&key));
                         set(&mut table.records, &key, last_readable);
-                        table.mark_unreadable(key, reason.to_string());
+                        table.mark_unreadable(key, written_at, reason.to_string());
                     }
                     None => {}
                 }
@@ -196,7 +196,7 @@ impl<O: Stored> Update<O> {
             // The last readable version stays in memory. Controllers would take its absence for a
             // deletion.
             Err(reason) => {
-                table.mark_unreadable(self.key, reason.to_string());
+                table.mark_unreadable(self.key, self.revision, reason.to_string());
                 table.interrupt(self.revision, woken);
             }
             Ok(current) => {

@@ -251,7 +251,24 @@ impl Cluster {
             "the value has changed"
         );
 
-        self.etcd.etcdctl(&["del", KEY]).await?;
+        let unsafely =
+            |path| format!("{path}?ignoreStoreReadErrorWithClusterBreakingPotential=true");
+        let dry_run = unsafely(path) + "&dryRun=All";
+        if client.get_json("/version").await?["minor"] == "37" {
+            expect(client, (Method::DELETE, &dry_run), None, 200, "Success").await?;
+            expect(client, (Method::GET, path), None, 500, KEY).await?;
+            expect(
+                client,
+                (Method::DELETE, &unsafely(path)),
+                None,
+                200,
+                "Success",
+            )
+            .await?;
+        } else {
+            expect(client, (Method::DELETE, &unsafely(path)), None, 500, KEY).await?;
+            self.etcd.etcdctl(&["del", KEY]).await?;
+        }
         expect(client, (Method::GET, path), None, 404, "").await?;
         self.servers[1].restart().await
     }
