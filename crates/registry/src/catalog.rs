@@ -287,7 +287,7 @@ pub fn stored_version(release: Release, storage: &builtin::Storage) -> &'static 
     };
     let traits = skeg_kinds::strategy(preferred.api_version, preferred.kind).traits();
     match &preferred.storage {
-        Some(storage) if traits.needs_storage_version => storage.api_version,
+        Some(storage) if !traits.hidden_spec_fields.is_empty() => storage.api_version,
         _ => preferred.api_version,
     }
 }

@@ -42,8 +42,8 @@ impl Call<'_> {
         let resource = self.resource();
         let name = self.name();
         self.annotate(|| (ANNOTATION.into(), String::new()));
-        self.authorize_as(VERB).await.map_err(|denial| {
-            let why = format!("not permitted to do {VERB:?}, reason: {}", denial.message);
+        self.authorize_as(VERB).await.map_err(|_| {
+            let why = format!("not permitted to do {VERB:?}, reason: ");
             Status::forbidden(resource.group_resource(), name, why)
         })?;
         let key = resource.key(self.namespace(), name)?;

@@ -12,7 +12,7 @@ use skeg_schema::{Schema, builtin};
 use skeg_store::Stored;
 
 use crate::catalog::CustomKind;
-use crate::{Collection, Encoded, Object, Pace, Result};
+use crate::{Collection, Encoded, Object, Pace, Record, Result};
 
 /// One resource in one version.
 pub struct Resource {
@@ -219,6 +219,22 @@ impl Resource {
             self.convert_one(self.parse_stored(stored)?, &self.api_version)
                 .await
         }
+    }
+
+    /// Gives `object` the stored fields that its own version may lack, so that an update through
+    /// that version does not lose them.
+    pub(crate) fn restore_hidden_fields(&self, object: &mut Value, stored: &Record) -> Result<()> {
+        let hidden = self.rules()?.strategy.traits().hidden_spec_fields;
+        if hidden.is_empty() {
+            return Ok(());
+        }
+        let stored = Object::from(stored).tree()?;
+        for &field in hidden {
+            if let Some(value) = stored["spec"].get(field) {
+                object.entry("spec").set(field, value);
+            }
+        }
+        Ok(())
     }
 
     /// Reads an object that is stored in a version which its CRD no longer has, as if it were of

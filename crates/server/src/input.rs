@@ -126,6 +126,7 @@ impl RequestBody {
             _ => Format::Json,
         };
         let bytes = self.bytes().await?;
+        // These are upstream's words, which changed in 1.37.
         let prefix = match (patch_type, call.release().is_at_least(Minor::V1_37)) {
             (PatchType::Apply, false) => "error decoding YAML",
             (PatchType::Apply, true) if !bytes.starts_with(b"{") => "error encoding patch",

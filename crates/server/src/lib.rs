@@ -61,6 +61,9 @@ pub struct Config {
     pub registry: Arc<Registry>,
     /// The aggregated APIs, whose requests are proxied to extension API servers.
     pub aggregator: Arc<Aggregator>,
+    /// The key and the value by which a snapshot records this server's version. On etcd, the
+    /// stored record may be another server's.
+    pub release_record: (&'static str, Vec<u8>),
     /// Identifies the user of each request.
     pub authenticator: Arc<Authenticator>,
     /// The serving certificates and TLS settings.

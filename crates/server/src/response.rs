@@ -132,7 +132,9 @@ fn compressed(
 
 /// Builds a compressed response from chunks that must each reach the client at once.
 ///
-/// Every chunk becomes a gzip member of its own, so that an idle stream holds no compressor.
+/// Every chunk becomes a gzip member of its own, so that an idle stream holds no compressor. A
+/// member's data is flushed before its last block. Otherwise Go's reader would hold the data back
+/// until the next member began.
 pub(crate) fn streamed_as_gzip(
     media_type: &'static str,
     chunks: impl Stream<Item = Bytes> + Send + 'static,
@@ -142,6 +144,7 @@ pub(crate) fn streamed_as_gzip(
         _ => {
             let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
             gzip.write_all(&chunk)?;
+            gzip.flush()?;
             gzip.finish().map(Bytes::from)
         }
     });
@@ -152,15 +155,19 @@ pub(crate) fn streamed_as_gzip(
 /// first sets up a compressor, which costs many times what delivering an event does.
 fn stored_member(chunk: &[u8], length: u16) -> Bytes {
     const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
-    const LAST_BLOCK_IS_STORED: [u8; 1] = [1];
+    const STORED_BLOCK: [u8; 1] = [0];
+    const FLUSH: [u8; 5] = [0, 0, 0, 0xff, 0xff];
+    const EMPTY_LAST_BLOCK: [u8; 5] = [1, 0, 0, 0xff, 0xff];
     let mut checksum = Crc::new();
     checksum.update(chunk);
-    let parts: [&[u8]; 7] = [
+    let parts: [&[u8]; 9] = [
         &HEADER,
-        &LAST_BLOCK_IS_STORED,
+        &STORED_BLOCK,
         &length.to_le_bytes(),
         &(!length).to_le_bytes(),
         chunk,
+        &FLUSH,
+        &EMPTY_LAST_BLOCK,
         &checksum.sum().to_le_bytes(),
         &checksum.amount().to_le_bytes(),
     ];

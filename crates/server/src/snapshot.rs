@@ -24,7 +24,10 @@ pub(crate) async fn stream(server: &Server, user: &User) -> Result<Response> {
     let pieces = server
         .registry()
         .store()
-        .backup(&[MASTER_LEASES, RANGES])
+        .backup(
+            &[MASTER_LEASES, RANGES],
+            Some(server.config.release_record.clone()),
+        )
         .map_err(Status::internal)?;
     Ok(response::streamed(
         200,

@@ -23,6 +23,11 @@ pub trait Transformer: Send + Sync {
     /// Turns a persisted value back into the plain one.
     fn decrypt(&self, collection: &str, key: &str, stored: &[u8]) -> Result<Decrypted, BoxError>;
 
+    /// How often the key that encrypts a collection has changed since the start.
+    fn rotations(&self, _collection: &str) -> u64 {
+        0
+    }
+
     /// For each KMS plugin that it depends on, why that is not well, or `None` if it is.
     fn kms_failures(&self) -> Vec<Option<String>> {
         Vec::new()

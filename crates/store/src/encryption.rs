@@ -43,7 +43,8 @@ enum ProviderKey {
 impl Encryption {
     /// Reads an `EncryptionConfiguration` file.
     pub fn parse(text: &[u8]) -> Result<Self, EncryptionConfigError> {
-        // Events are served by two groups and stored once. The first resource names the collection.
+        // Both groups of Events share one collection. The list is reversed, so that the first
+        // of them wins in the map.
         let stored = builtin::resources().iter().rev();
         let built_in = stored
             .filter_map(|facts| Some((facts.storage.as_ref()?.prefix, (facts.group, facts.plural))))
@@ -75,8 +76,8 @@ impl Encryption {
             return &[ProviderKey::Identity];
         }
         let custom = || collection.strip_prefix("/registry/")?.split_once('/');
-        // The API servers' leases and the bitmap of node ports stay plain. No API serves them, so
-        // no request could rewrite them under a new key.
+        // A collection that is neither built in nor custom stays plain, such as the bitmap of node
+        // ports. No API serves it, so no request could rewrite it under a new key.
         let Some((group, plural)) = self.built_in.get(collection).copied().or_else(custom) else {
             return &[ProviderKey::Identity];
         };
@@ -113,6 +114,13 @@ impl Transformer for Encryption {
             }
         }
         Err(DecryptError::of(stored).into())
+    }
+
+    fn rotations(&self, collection: &str) -> u64 {
+        match &self.providers_of(collection)[0] {
+            ProviderKey::Kms { kms, .. } => kms.rotations(),
+            _ => 0,
+        }
     }
 
     fn kms_failures(&self) -> Vec<Option<String>> {

@@ -65,6 +65,8 @@ pub struct Unreadable {
     pub revision: u64,
     /// What the transformer or the codec said.
     pub reason: String,
+    /// The value as etcd has it, for another try.
+    pub(crate) value: bytes::Bytes,
 }
 
 /// Why a commit was not acknowledged. Except after `Uncertain`, none of its writes happened.

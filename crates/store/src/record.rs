@@ -34,9 +34,8 @@ pub struct Record<O> {
     pub revision: u64,
     /// The value.
     pub object: O,
-    /// Whether it is encrypted with an old key, so that even an update that changes nothing should
-    /// write it again.
-    pub is_stale: bool,
+    /// Whether it had an old encryption key or storage version when it was read.
+    pub(crate) is_stale: bool,
     /// When the store deletes it, as it does an Event.
     pub(crate) expiry: Option<WallTime>,
 }

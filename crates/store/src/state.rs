@@ -76,6 +76,29 @@ pub(crate) struct CollectionId {
     pub(crate) prefix: Arc<str>,
     /// The revision of its last change.
     pub(crate) changed_at: AtomicU64,
+    rotation: parking_lot::Mutex<Rotation>,
+}
+
+/// The last change of a collection's encryption key that the store has noticed.
+#[derive(Default)]
+struct Rotation {
+    count: u64,
+    /// Records up to this revision may have the key from before.
+    revision: u64,
+}
+
+impl CollectionId {
+    /// See [`Store::is_stale`](crate::Store::is_stale).
+    pub(crate) fn is_stale<O>(&self, record: &Record<O>, options: &Options) -> bool {
+        let transformer = options.transformer.as_ref();
+        let count = transformer.map_or(0, |transformer| transformer.rotations(&self.prefix));
+        let mut last = self.rotation.lock();
+        if last.count != count {
+            let revision = self.changed_at.load(Ordering::Acquire);
+            *last = Rotation { count, revision };
+        }
+        record.is_stale || record.revision <= last.revision
+    }
 }
 
 /// The contents of a collection.
@@ -115,14 +138,9 @@ impl<O> Table<O> {
         self.watchers.mark_all(revision, woken);
     }
 
-    pub(crate) fn mark_unreadable(&mut self, key: Arc<str>, revision: u64, reason: String) {
-        let error = Unreadable {
-            key: key.clone(),
-            revision,
-            reason,
-        };
+    pub(crate) fn mark_unreadable(&mut self, error: Unreadable) {
         tracing::error!("{error}");
-        self.unreadable.insert(key, error);
+        self.unreadable.insert(error.key.clone(), error);
     }
 
     pub(crate) fn check(&self, key: &str) -> Result<(), Unreadable> {
@@ -178,6 +196,7 @@ impl<O: Stored> State<O> {
                 index,
                 prefix,
                 changed_at: self.opened_at.into(),
+                rotation: Default::default(),
             }),
             records: OrdMap::new(),
             watchers: WatchIndex::default(),

@@ -18,8 +18,8 @@ use crate::contents::Contents;
 use crate::etcd::Replica;
 use crate::state::{Shared, State};
 use crate::{
-    Change, Codec, Collection, CommitError, Etcd, OpenError, Stored, Transformer, Unavailable,
-    Write, embedded,
+    Change, Codec, Collection, CommitError, Etcd, OpenError, Record, Stored, Transformer,
+    Unavailable, Write, embedded,
 };
 
 /// The settings of a store.
@@ -262,6 +262,12 @@ impl<O: Stored> Store<O> {
         // Commits are answered in order, so an empty one waits for all that came before it.
         self.commit(Vec::new()).await?;
         Ok(())
+    }
+
+    /// Whether a record may have an old encryption key or storage version, so that even an update
+    /// that changes nothing should write it again. A KMS plugin's key can change at any time.
+    pub fn is_stale(&self, collection: &Collection<O>, record: &Record<O>) -> bool {
+        collection.identity.is_stale(record, &self.0.options)
     }
 
     pub(crate) fn transformer(&self) -> Option<Arc<dyn Transformer>> {

@@ -3,6 +3,7 @@
 //!
 //! All steps but the last only make a [`Plan`]. A dry run stops there.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 
 use skeg_kinds::Write;
@@ -167,8 +168,9 @@ impl Call<'_> {
             proposed
         };
         self.check_resource_version(&mut object, live)?;
+        let stored = self.with_hidden_fields(live)?;
         let write = Write {
-            old: Some(&live.tree),
+            old: Some(&stored),
             ..Write::create(self.release())
         };
         self.apply_strategy(&attempt, &mut object, write).await?;
@@ -197,10 +199,22 @@ impl Call<'_> {
         Ok(Plan {
             writes,
             object: Object {
-                encoded: self.encode(&mut object, Limits::DELETION).await?,
+                encoded: self
+                    .encode(&mut object, Some(live), Limits::DELETION)
+                    .await?,
                 revision: live.record.revision,
             },
         })
+    }
+
+    /// The stored object as its strategy must see it.
+    fn with_hidden_fields<'l>(&self, live: &'l Live) -> Result<Cow<'l, Value>> {
+        let resource = self.resource();
+        let mut tree = Cow::Borrowed(&live.tree);
+        if resource.api_version != resource.storage_api_version && !resource.is_custom() {
+            resource.restore_hidden_fields(tree.to_mut(), &live.record)?;
+        }
+        Ok(tree)
     }
 
     /// Optimistic concurrency: the object's resourceVersion must be the stored one. Some kinds also
@@ -303,15 +317,20 @@ impl Call<'_> {
         live: Option<&Live>,
     ) -> Result<Plan> {
         let resource = self.resource();
-        let encoded = self.encode(&mut object, Limits::of(attempt, live)).await?;
+        let encoded = self
+            .encode(&mut object, live, Limits::of(attempt, live))
+            .await?;
         let answer = Object {
             encoded: encoded.clone(),
             revision: live.map_or(0, |live| live.record.revision),
         };
         // A stale record, such as one under an old encryption key, is written again even if it is
         // equal.
-        let is_same =
-            |live: &Live| live.record.object.bytes() == encoded.bytes() && !live.record.is_stale;
+        let store = self.registry().store();
+        let is_same = |live: &Live| {
+            live.record.object.bytes() == encoded.bytes()
+                && !store.is_stale(resource.collection(), &live.record)
+        };
         if attempt.dry_run || live.is_some_and(is_same) {
             return Ok(Plan {
                 writes: Vec::new(),
@@ -344,7 +363,12 @@ impl Call<'_> {
     }
 
     /// Converts the object to its storage version, and encodes it within `limits`.
-    async fn encode(&self, object: &mut Value, limits: Limits<'_>) -> Result<Encoded> {
+    async fn encode(
+        &self,
+        object: &mut Value,
+        live: Option<&Live>,
+        limits: Limits<'_>,
+    ) -> Result<Encoded> {
         let resource = self.resource();
         resource
             .rules()?
@@ -353,11 +377,11 @@ impl Call<'_> {
         limits.check_depth(object)?;
         let mut converted = None;
         if resource.api_version != resource.storage_api_version {
-            converted = Some(
-                resource
-                    .convert_one(object.clone(), &resource.storage_api_version)
-                    .await?,
-            );
+            let conversion = resource.convert_one(object.clone(), &resource.storage_api_version);
+            let converted = converted.insert(conversion.await?);
+            if let Some(live) = live {
+                resource.restore_hidden_fields(converted, &live.record)?;
+            }
         }
         let in_this_version = converted.is_none();
         let stored = converted.as_mut().unwrap_or(object);

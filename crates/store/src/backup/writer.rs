@@ -55,10 +55,11 @@ impl Writer {
 
 impl<O: Stored> Store<O> {
     /// The pieces of a [`Backup`] of the store as it is now, without the collections in `left_out`.
-    /// Writers never wait for it.
+    /// `substitute` is a key, and the value to save in place of its own. Writers never wait for it.
     pub fn backup(
         &self,
         left_out: &[&str],
+        substitute: Option<(&'static str, Vec<u8>)>,
     ) -> Result<impl Iterator<Item = io::Result<Bytes>> + Send + use<O>, Unreadable> {
         let state = self.shared().state.read();
         let revision = state.revision;
@@ -98,7 +99,10 @@ impl<O: Stored> Store<O> {
             let mut open = writer.take()?;
             for (collection, record) in &mut records {
                 let key = &*record.key;
-                let plain = record.object.bytes();
+                let plain = match &substitute {
+                    Some((replaced, value)) if *replaced == key => value[..].into(),
+                    _ => record.object.bytes(),
+                };
                 let encrypted = match transformer.as_ref().map_or(Ok(None), |transformer| {
                     transformer.encrypt(&collection, key, &plain)
                 }) {

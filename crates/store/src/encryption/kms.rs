@@ -24,6 +24,9 @@ use crate::encryption::cipher::{Cipher, random};
 /// How often the plugin is asked which key it has, while it is well and while it is not.
 const STATUS_INTERVAL: Duration = Duration::from_secs(60);
 const RETRY_INTERVAL: Duration = Duration::from_secs(10);
+/// For how long a secret that the plugin has failed to decrypt is not asked for again. Otherwise a
+/// plugin that hangs would cost its whole timeout for each value.
+const FAILURE_LIFETIME: Duration = Duration::from_secs(3);
 /// For how long a seed is used without word from the plugin, whose key may have been revoked.
 const SEED_LIFETIME: Duration = Duration::from_secs(180);
 /// The value of [`Envelope::source_type`] for a seed. Older servers wrote 0, for an AES key.
@@ -51,7 +54,13 @@ pub(crate) struct Kms {
     plugin: Plugin,
     state: Mutex<State>,
     /// The secrets that the plugin has decrypted, by their envelopes without data.
-    secrets: Mutex<HashMap<Vec<u8>, Secret>>,
+    secrets: Mutex<HashMap<Vec<u8>, Answer>>,
+}
+
+/// What came of asking the plugin to decrypt a secret.
+enum Answer {
+    Secret(Secret),
+    Failed { error: KmsError, at: Instant },
 }
 
 #[derive(Default)]
@@ -60,6 +69,8 @@ struct State {
     seed: Option<Seed>,
     /// Why the last call for the plugin's status failed.
     failure: Option<String>,
+    /// How often the seed has been replaced.
+    rotations: u64,
 }
 
 struct Seed {
@@ -98,6 +109,11 @@ impl Kms {
         self.state.lock().failure.clone()
     }
 
+    /// How often the plugin has moved on to another key.
+    pub(crate) fn rotations(&self) -> u64 {
+        self.state.lock().rotations
+    }
+
     /// Asks the plugin for its key, and makes a new seed if that has changed.
     fn refresh(&self) -> Result<(), KmsError> {
         let expiry = Instant::now() + SEED_LIFETIME;
@@ -121,7 +137,9 @@ impl Kms {
                 .plugin
                 .error("it does not decrypt what it has encrypted"));
         }
-        self.state.lock().seed = Some(Seed {
+        let mut state = self.state.lock();
+        state.rotations += u64::from(state.seed.is_some());
+        state.seed = Some(Seed {
             secret,
             envelope,
             expiry,
@@ -133,15 +151,26 @@ impl Kms {
         let cache_key = envelope.encode_to_vec();
         // The lock is held during the call, so that many readers of one seed make one call.
         let mut secrets = self.secrets.lock();
-        if let Some(secret) = secrets.get(&cache_key) {
-            return Ok(*secret);
+        match secrets.get(&cache_key) {
+            Some(Answer::Secret(secret)) => return Ok(*secret),
+            Some(Answer::Failed { error, at }) if at.elapsed() < FAILURE_LIFETIME => {
+                return Err(error.clone());
+            }
+            _ => {}
         }
-        let secret = Secret::try_from(self.plugin.decrypt(envelope)?).map_err(|_| {
-            self.plugin
-                .error("what it has decrypted is not 32 bytes long")
-        })?;
-        secrets.insert(cache_key, secret);
-        Ok(secret)
+        let outcome = self.plugin.decrypt(envelope).and_then(|secret| {
+            let why = "what it has decrypted is not 32 bytes long";
+            Secret::try_from(secret).map_err(|_| self.plugin.error(why))
+        });
+        let answer = match outcome.clone() {
+            Ok(secret) => Answer::Secret(secret),
+            Err(error) => Answer::Failed {
+                error,
+                at: Instant::now(),
+            },
+        };
+        secrets.insert(cache_key, answer);
+        outcome
     }
 
     pub(crate) fn encrypt(&self, key: &str, plain: &[u8]) -> Result<Vec<u8>, KmsError> {

@@ -63,6 +63,9 @@ impl<O: Stored> Replica<O> {
             }
             outcome => outcome?,
         };
+        if writes.iter().any(|write| write.is_for_unreadable) && self.can_read_more().await {
+            return Err(Unavailable::etcd("its values are about to be read again").into());
+        }
         let deadline = Instant::now() + REQUEST_TIMEOUT;
         let mut steps = Vec::new();
         let outcome = async {
@@ -220,7 +223,8 @@ impl<O: Stored> Replica<O> {
             return None;
         };
         let stored = record.object.bytes();
-        let differs = write.object.as_ref()?.bytes() != stored && !record.is_stale;
+        let differs = write.object.as_ref()?.bytes() != stored
+            && !write.collection.is_stale(record, &self.options);
         let outbound = self.outbound.lock();
         let put = step.operation.put.as_ref()?;
         let (_, read_back) = outbound

@@ -17,6 +17,7 @@ use crate::etcd::client::{Connection, Endpoint, Replies};
 use crate::{Stored, Unavailable};
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+const REREAD_INTERVAL: Duration = Duration::from_secs(5);
 const MEASURE_INTERVAL: Duration = Duration::from_secs(15);
 /// How long a member may take to answer a read before the next is tried.
 const MEMBER_TIMEOUT: Duration = Duration::from_secs(3);
@@ -39,6 +40,8 @@ pub(super) enum Lost {
     Stalled,
     #[error("it no longer has the changes that this server has missed")]
     History,
+    #[error("values that could not be read now can, so all are listed again")]
+    Readable,
     #[error(
         "it is another cluster than the one that this server started on; restart this server if \
          that is meant"
@@ -91,7 +94,7 @@ impl<O: Stored> Replica<O> {
             }
             match lost {
                 Lost::Rewound(..) => return self.link.end(Unavailable::etcd(lost)),
-                Lost::History => state.is_loaded = false,
+                Lost::History | Lost::Readable => state.is_loaded = false,
                 // If two watches in a row stall at one revision, its events will never come: list
                 // again.
                 Lost::Stalled => {
@@ -141,8 +144,16 @@ impl<O: Stored> Replica<O> {
         tokio::select! {
             lost = self.take_events(&connection, replies) => lost,
             lost = self.keep_probing(&connection) => lost,
+            lost = self.keep_trying_unreadable() => lost,
             never = self.keep_measuring(&connection) => match never {},
         }
+    }
+
+    async fn keep_trying_unreadable(self: &Arc<Self>) -> Result<Infallible, Lost> {
+        while !self.can_read_more().await {
+            sleep(REREAD_INTERVAL).await;
+        }
+        Err(Lost::Readable)
     }
 
     /// Keeps reading the size of etcd's database. Only a metric needs it, so a failure is ignored.

@@ -13,7 +13,7 @@ use crate::etcd::client::messages::{Event, KeyValue, Range};
 use crate::record::WallTime;
 use crate::state::{State, set};
 use crate::watch::Subscription;
-use crate::{BoxError, Change, Record, Stored};
+use crate::{Change, Record, Stored, Unreadable};
 
 /// How many values one page of a list has. At etcd's largest size they still fit in one gRPC
 /// message.
@@ -27,7 +27,7 @@ struct Update<O> {
     key: Arc<str>,
     revision: u64,
     /// `None` if the key was deleted. An error says why its value cannot be decoded.
-    record: Option<Result<Arc<Record<O>>, BoxError>>,
+    record: Option<Result<Arc<Record<O>>, Unreadable>>,
 }
 
 impl<O: Stored> Replica<O> {
@@ -85,19 +85,19 @@ impl<O: Stored> Replica<O> {
             for Update {
                 collection,
                 key,
-                revision: written_at,
                 record,
+                ..
             } in pages.into_iter().flatten()
             {
                 let table = state.find_or_create(&collection);
                 match record {
                     Some(Ok(record)) => drop(table.records.insert(key, record)),
-                    Some(Err(reason)) => {
+                    Some(Err(unreadable)) => {
                         let last_readable = former
                             .get(table.identity.index)
                             .and_then(|records| records.get(&key));
                         set(&mut table.records, &key, last_readable);
-                        table.mark_unreadable(key, written_at, reason.to_string());
+                        table.mark_unreadable(unreadable);
                     }
                     None => {}
                 }
@@ -132,6 +132,27 @@ impl<O: Stored> Replica<O> {
             state.revision = revision;
         });
         Ok(())
+    }
+
+    /// Whether any value that could not be read now can, as after an outage of a KMS plugin.
+    pub(super) async fn can_read_more(self: &Arc<Self>) -> bool {
+        let mut values = Vec::new();
+        for table in &self.shared.state.read().tables {
+            let unreadable = table.unreadable.values().cloned();
+            values.extend(unreadable.map(|value| (table.identity.prefix.clone(), value)));
+        }
+        if values.is_empty() {
+            return false;
+        }
+        let replica = self.clone();
+        let try_all = move || {
+            values
+                .iter()
+                .any(|(collection, Unreadable { key, value, .. })| {
+                    replica.format.decode(collection, key, value).is_ok()
+                })
+        };
+        tokio::task::spawn_blocking(try_all).await.unwrap_or(false)
     }
 
     async fn expiry_of(
@@ -173,6 +194,12 @@ impl<O: Stored> Replica<O> {
         };
         let key = update.key.clone();
         let revision = update.revision;
+        let decoded = decoded.map_err(|reason| Unreadable {
+            key: key.clone(),
+            revision,
+            reason: reason.to_string(),
+            value: bytes::Bytes::copy_from_slice(&kv.value),
+        });
         let record = decoded.map(|(object, is_stale)| {
             Arc::new(Record {
                 key,
@@ -195,8 +222,8 @@ impl<O: Stored> Update<O> {
         match self.record.transpose() {
             // The last readable version stays in memory. Controllers would take its absence for a
             // deletion.
-            Err(reason) => {
-                table.mark_unreadable(self.key, self.revision, reason.to_string());
+            Err(unreadable) => {
+                table.mark_unreadable(unreadable);
                 table.interrupt(self.revision, woken);
             }
             Ok(current) => {

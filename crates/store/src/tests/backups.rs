@@ -36,7 +36,7 @@ async fn a_backup_is_of_one_revision_whatever_is_written_while_it_is_read() {
     let expected = values(&store);
     let node = nodes.get("/registry/nodes/a").unwrap();
 
-    let mut pieces = store.backup(&[]).unwrap();
+    let mut pieces = store.backup(&[], None).unwrap();
     let start = whole(pieces.by_ref().take(1));
     store
         .commit(vec![
@@ -70,7 +70,7 @@ async fn a_backup_is_of_one_revision_whatever_is_written_while_it_is_read() {
 async fn each_restore_is_ahead_of_all_before_it_even_if_their_folders_are_lost() {
     let (mut store, _) = in_memory(Options::default());
     put(&store, "a", "1").await;
-    let file = whole(store.backup(&[]).unwrap());
+    let file = whole(store.backup(&[], None).unwrap());
     for _ in 0..3 {
         let seen = put(&store, "a", "2").await;
         let folder = tempdir().unwrap();
@@ -101,7 +101,7 @@ async fn a_folder_is_saved_untouched_and_replaced_only_on_request_and_not_while_
         save_folder(folder.path(), &mut file),
         Err(OpenFailure::Locked)
     ));
-    let online = whole(store.backup(&[]).unwrap());
+    let online = whole(store.backup(&[], None).unwrap());
     let restore = |replaces| {
         Backup::parse(&online)
             .unwrap()
@@ -144,7 +144,7 @@ async fn every_cut_every_changed_byte_and_a_newer_format_are_refused() {
     let (store, _) = in_memory(Options::default());
     put(&store, "a", "1").await;
     put(&store, "b", "2").await;
-    let mut file = whole(store.backup(&[]).unwrap());
+    let mut file = whole(store.backup(&[], None).unwrap());
     for index in 0..file.len() {
         let mut changed = file.clone();
         changed[index] ^= 1 << (index % 8);

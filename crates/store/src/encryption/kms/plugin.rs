@@ -16,7 +16,7 @@ use crate::encryption::cipher::random;
 use crate::etcd::client::{Call, Connection};
 
 /// Why a `kms` provider cannot encrypt or decrypt.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("the KMS plugin {name:?} cannot be used: {reason}")]
 pub struct KmsError {
     name: String,
@@ -123,7 +123,8 @@ impl Plugin {
         Ok(key_id)
     }
 
-    /// Returns an envelope with the encrypted seed, and no data.
+    /// Encrypts the seed from which data encryption keys (DEKs) are derived. The envelope that it
+    /// returns has no data yet.
     pub(super) fn encrypt(&self, seed: &[u8]) -> Result<Envelope, KmsError> {
         let response = self.call(&EncryptRequest {
             plaintext: seed.to_vec(),
@@ -138,7 +139,7 @@ impl Plugin {
         })
     }
 
-    /// Returns the seed or the key of an envelope.
+    /// Decrypts an envelope's DEK source, which is a seed or the DEK itself.
     pub(super) fn decrypt(&self, envelope: &Envelope) -> Result<Vec<u8>, KmsError> {
         let response = self.call(&DecryptRequest {
             ciphertext: envelope.encrypted_source.clone(),

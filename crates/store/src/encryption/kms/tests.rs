@@ -151,6 +151,8 @@ fn a_new_key_of_the_plugin_makes_older_values_stale() {
         .unwrap();
     let is_stale = |value: &[u8]| encryption.decrypt(SECRETS, KEY, value).unwrap().is_stale;
     assert_eq!([is_stale(&old), is_stale(&encrypt())], [true, false]);
+    let rotations = [SECRETS, "/registry/pods"].map(|prefix| encryption.rotations(prefix));
+    assert_eq!(rotations, [1, 0]);
 }
 
 #[test]
