@@ -64,7 +64,6 @@ impl Cluster {
             release,
             lock: _lock,
         } = open_store(config, &preflight.facilities).await?;
-        release::remember(&store, release).await?;
         release::warn_of_unbuilt_features(release);
         let network = Network {
             ranges: config.service_ranges.cluster_ips.clone(),
@@ -72,6 +71,8 @@ impl Cluster {
             publishes_endpoints: config.serving.publishes_endpoints,
         };
         let parts = wiring::build(config, &store, release, preflight, &addresses, &network)?;
+        // An upgrade cannot be undone, so it waits until the flags are known to fit the version.
+        release::remember(&store, release).await?;
         let registry = parts.server.registry.clone();
         let left_out = copy::import(&registry, objects)
             .await

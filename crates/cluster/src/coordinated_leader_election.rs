@@ -23,8 +23,10 @@ const OLDEST_EMULATION_VERSION: &str = "OldestEmulationVersion";
 const ELECTION_SECONDS: i64 = 5;
 /// How long a new holder has to start renewing its Lease.
 const LEASE_SECONDS: i64 = 5;
-/// A candidate that has not renewed itself for this long is deleted.
+/// A candidate that has not renewed itself for this long takes no part in elections.
 const CANDIDATE_SECONDS: i64 = 30 * 60;
+/// Upstream looks for expired candidates once an hour, so a new one has time to renew itself.
+const SWEEP_SECONDS: i64 = 60 * 60;
 
 struct Elections {
     client: Client,
@@ -167,8 +169,8 @@ impl Elections {
         let Some(candidate) = self.candidates.get(&key) else {
             return Ok(Action::await_change());
         };
-        match expiry_of(&candidate.tree()) {
-            Some(expiry) if expiry > Clock::now() => return Ok(Action::requeue_at(expiry)),
+        match deletion_time(&candidate.tree()) {
+            Some(time) if time > Clock::now() => return Ok(Action::requeue_at(time)),
             Some(_) => self.client.delete(&self.resource, &candidate).await?,
             None => {}
         }
@@ -198,6 +200,15 @@ fn is_settled(lease: &Value, favourite: &Value) -> bool {
 fn expiry_of(candidate: &Value) -> Option<Time> {
     let renewed = spec_of(candidate).renew_time().opt()?;
     Some(renewed.plus_seconds(CANDIDATE_SECONDS))
+}
+
+fn deletion_time(candidate: &Value) -> Option<Time> {
+    let metadata = LeaseCandidate::of(candidate).metadata();
+    let first_sweep = metadata
+        .creation_timestamp()
+        .opt()?
+        .plus_seconds(SWEEP_SECONDS);
+    Some(expiry_of(candidate)?.max(first_sweep))
 }
 
 fn has_answered(candidate: &Value, pinged: Time) -> bool {
@@ -231,4 +242,22 @@ fn strategy_of(candidates: &[Value]) -> &str {
 
 fn rank(version: &str) -> Version<'_> {
     Version::parse(version).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_candidate_is_deleted_half_an_hour_after_its_renewal_but_not_in_its_first_hour() {
+        let deleted_at = |renewed: &str| {
+            let candidate = value!({
+                "metadata": {"creationTimestamp": "2026-01-01T10:00:00Z"},
+                "spec": {"renewTime": (format!("2026-01-01T{renewed}:00.000000Z"))},
+            });
+            deletion_time(&candidate).unwrap().to_string()
+        };
+        assert_eq!(deleted_at("08:00"), "2026-01-01T11:00:00Z");
+        assert_eq!(deleted_at("12:00"), "2026-01-01T12:30:00Z");
+    }
 }

@@ -9,7 +9,7 @@ pub(crate) mod record;
 mod support;
 mod upgrade;
 
-use skeg_registry::{Store, StoreWrite, bypass_commit};
+use skeg_registry::{Store, StoreWrite, bypass_commit, collection_of};
 use skeg_release::{Choices, Minor, Release, ReleaseError};
 use skeg_schema::builtin::{self, Scheme};
 
@@ -22,6 +22,9 @@ use crate::StartError;
 pub struct ReleaseRequest {
     /// `--kubernetes-version`.
     pub minor: Option<Minor>,
+    /// `SKEG_KUBERNETES_VERSION`. It counts only for a cluster that has no version yet, as a
+    /// variable is easily forgotten, and an upgrade cannot be undone.
+    pub default_minor: Option<Minor>,
     /// The other flags that shape a release.
     pub choices: Choices,
 }
@@ -92,13 +95,60 @@ impl ReleaseRequest {
         Ok(release)
     }
 
+    /// The version of a new cluster.
+    pub fn minor_if_new(&self) -> Minor {
+        self.minor.or(self.default_minor).unwrap_or(Minor::DEFAULT)
+    }
+
+    /// The release of a new cluster.
+    pub(crate) fn resolve_for_new(&self) -> Result<Release, Error> {
+        self.resolve(self.minor_if_new())
+    }
+
+    /// The release of a cluster on etcd.
+    pub(crate) fn resolve_for_etcd(&self, store: &Store) -> Result<Release, Error> {
+        if let Some(minor) = self.minor {
+            return self.resolve(minor);
+        }
+        if let Some(last) = Remembered::of(store)? {
+            return self.resolve(last.minor);
+        }
+        let has_any = |group, plural, name: &str| {
+            let collection = collection_of(store, group, plural);
+            let prefix = format!("{}/{name}", collection.prefix());
+            collection
+                .snapshot()
+                .into_range(&prefix, None)
+                .next()
+                .is_some()
+        };
+        if self.default_minor.is_some() || !has_any("", "namespaces", "") {
+            return self.resolve_for_new();
+        }
+        // Each kube-apiserver leaves a Lease. Without one, these are the objects of a Skeg that
+        // recorded no version.
+        if !has_any("coordination.k8s.io", "leases", "kube-system/apiserver-") {
+            return self.resolve(Remembered::UNRECORDED.minor);
+        }
+        tracing::warn!(
+            "kube-apiserver has used this etcd; unless that is Kubernetes {}, restart Skeg with \
+             its version in --kubernetes-version",
+            Minor::DEFAULT
+        );
+        self.resolve_for_new()
+    }
+
     /// The release of a cluster on an embedded store.
     pub(crate) fn resolve_for_folder(&self, store: &Store) -> Result<Release, Error> {
-        let Some(Remembered { minor: stored, .. }) = Remembered::of_folder(store)? else {
-            return self.resolve(Minor::DEFAULT);
+        let Some(remembered) = Remembered::of_folder(store)? else {
+            return self.resolve_for_new();
         };
+        let stored = remembered.minor;
         match self.minor {
-            Some(wanted) if wanted < stored => Err(Error::Downgrade { stored, wanted }),
+            // The way back stays open for as long as a version only emulates an older one.
+            Some(wanted) if wanted < remembered.emulated => {
+                Err(Error::Downgrade { stored, wanted })
+            }
             Some(wanted) if wanted.number() > stored.number() + 1 => {
                 Err(Error::Skipped { stored, wanted })
             }
@@ -155,7 +205,7 @@ pub(crate) async fn remember(store: &Store, release: Release) -> Result<(), Star
         Some(stored) if stored == wanted => return Ok(()),
         Some(stored) if !store.is_shared() => {
             writes = upgrade::writes(store, release)?;
-            tracing::info!(
+            tracing::warn!(
                 "changing the cluster from {stored} to {wanted}, which rewrites {} objects",
                 writes.len()
             );

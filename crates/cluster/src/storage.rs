@@ -6,10 +6,9 @@ use std::time::Duration;
 
 use skeg_pki::{InvalidCredential, Reloading, read_text};
 use skeg_registry::{EtcdCodec, Store};
-use skeg_release::{Minor, Release};
+use skeg_release::Release;
 use skeg_store::{DATA_FILE, Endpoint, FolderLock, OpenError, Options};
 
-use crate::release::record::Remembered;
 use crate::{Config, KeySource, ReleaseRequest, StartError};
 
 /// The backend of a cluster's store.
@@ -97,14 +96,10 @@ impl Etcd {
         options: Options,
     ) -> Result<(Store, Release), StartError> {
         // Objects are decoded as they are loaded, so the release is needed before it can be read.
-        let guess = Release::of(request.minor.unwrap_or(Minor::DEFAULT));
-        let guess = request.resolve(guess.minor()).unwrap_or(guess);
+        let plain = Release::of(request.minor_if_new());
+        let guess = request.resolve_for_new().unwrap_or(plain);
         let store = self.connect_as(guess, options.clone()).await?;
-        let remembered = match request.minor {
-            Some(_) => None,
-            None => Remembered::of(&store)?,
-        };
-        let release = request.resolve(remembered.map_or(Minor::DEFAULT, |last| last.minor))?;
+        let release = request.resolve_for_etcd(&store)?;
         if release == guess {
             return Ok((store, release));
         }
@@ -140,13 +135,13 @@ pub(crate) async fn open(config: &Config, options: Options) -> Result<Opened, St
     match &config.storage {
         Storage::Memory => Ok(Opened {
             store: Store::in_memory(options),
-            release: config.release.resolve(Minor::DEFAULT)?,
+            release: config.release.resolve_for_new()?,
             lock: None,
         }),
         Storage::Folder => {
             // Flags that are refused must not leave a new folder behind.
             if !folder.join(DATA_FILE).exists() {
-                config.release.resolve(Minor::DEFAULT)?;
+                config.release.resolve_for_new()?;
             }
             let store = Store::open(folder, options)?;
             let release = config.release.resolve_for_folder(&store)?;

@@ -26,6 +26,7 @@ use crate::keys::{CertificateRenewal, KeyFiles};
 use crate::kubelets::KubeletClientFiles;
 use crate::network::Network;
 use crate::production::Facilities;
+use crate::release::record::Remembered;
 use crate::serving::Addresses;
 use crate::{Config, StartError};
 
@@ -148,6 +149,7 @@ pub(crate) fn build(
     let server = skeg_server::Config {
         aggregator: Arc::new(Aggregator::new(registry.clone(), aggregation)),
         registry,
+        release_record: Remembered::from(release).for_snapshots(),
         authenticator,
         connections: config.serving.connections.clone(),
         limits: config.production.limits,

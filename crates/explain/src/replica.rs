@@ -72,7 +72,9 @@ impl Replica {
     /// Starts a copy of `source`, and returns once it is at rest. `config` says where the copy
     /// listens and keeps its keys.
     pub async fn start(mut source: Contents, mut config: Config, motion: Motion) -> Result<Self> {
-        let minor = source.choose_minor(config.release.minor);
+        let if_offline = config.release.default_minor.filter(|_| source.is_offline);
+        let minor = source.choose_minor(config.release.minor.or(if_offline));
+        let notes = Vec::from_iter(source.note_on_guess(config.release.minor));
         config.release.minor = Some(minor);
         let (objects, unseen) = prepare(&mut source, config.release.resolve(minor)?);
         let seal = Seal::default();
@@ -112,7 +114,7 @@ impl Replica {
         let mut replica = Self {
             cluster,
             source,
-            notes: Vec::new(),
+            notes,
             seal,
             pod_limit,
             decoded: Decoded::default(),
@@ -180,10 +182,10 @@ impl Replica {
         self.cluster.registry()
     }
 
-    /// Whether the source is a later version than the copy, and so may have fields and kinds that
-    /// the copy does not know.
-    pub(crate) fn is_older_than_source(&self) -> bool {
-        self.registry().release().minor().number() < self.source.minor
+    /// Whether the source is of another version than the copy, and so may have fields and kinds
+    /// that the copy does not know.
+    pub(crate) fn is_other_version(&self) -> bool {
+        self.registry().release().minor().number() != self.source.minor
     }
 
     fn connection(&self) -> &Connection {

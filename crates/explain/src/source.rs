@@ -49,6 +49,8 @@ pub struct Contents {
     pub(crate) gaps: Vec<String>,
     /// The source's minor version: the 34 of Kubernetes 1.34.
     pub(crate) minor: u8,
+    /// Whether that is only the version of its newest kubelet, which may be older.
+    pub(crate) is_minor_from_kubelets: bool,
     /// Whether this is an empty cluster that stands for any cluster.
     pub(crate) is_offline: bool,
     /// The scheduler profile that behaves like the source's scheduler.
@@ -67,6 +69,7 @@ impl Default for Contents {
             unseen: BTreeSet::new(),
             gaps: Vec::new(),
             minor: Minor::DEFAULT.number(),
+            is_minor_from_kubelets: false,
             is_offline: false,
             profile: Profile::Upstream,
             namespace: "default".to_owned(),
@@ -76,6 +79,17 @@ impl Default for Contents {
 }
 
 impl Contents {
+    /// A note for the report, if the version is a guess that nothing else tells of.
+    pub(crate) fn note_on_guess(&self, chosen: Option<Minor>) -> Option<String> {
+        let minor = Minor::from_number(self.minor).filter(|minor| *minor < Minor::NEWEST)?;
+        (self.is_minor_from_kubelets && chosen.is_none()).then(|| {
+            format!(
+                "The cluster was taken for Kubernetes {minor}, like its newest kubelet. If it is \
+                 newer, pass --kubernetes-version."
+            )
+        })
+    }
+
     /// Decides the version of the copy, and notes if its verdicts may not hold for the source.
     /// `chosen` is `--kubernetes-version`, which says what the source is, or is about to be.
     pub(crate) fn choose_minor(&mut self, chosen: Option<Minor>) -> Minor {

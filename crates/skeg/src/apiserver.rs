@@ -7,7 +7,6 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 use skeg_cluster::Cluster;
-use skeg_release::Minor;
 
 use crate::envtest;
 use crate::flags::{Defaults, ServerFlags};
@@ -35,7 +34,7 @@ pub(crate) async fn apiserver(flags: Flags) -> anyhow::Result<ExitCode> {
         mut server,
     } = flags;
     if version.is_some_and(|form| form != "false") {
-        let minor = server.release.request()?.minor.unwrap_or(Minor::DEFAULT);
+        let minor = server.release.request()?.minor_if_new();
         println!("Kubernetes {}", minor.git_version());
         return Ok(ExitCode::SUCCESS);
     }

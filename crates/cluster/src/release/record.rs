@@ -24,7 +24,7 @@ pub(crate) struct Remembered {
 
 impl Remembered {
     /// What a data folder or a snapshot is if it has objects and no record.
-    const UNRECORDED: Self = Self {
+    pub(super) const UNRECORDED: Self = Self {
         minor: Minor::V1_34,
         emulated: Minor::V1_34,
     };
@@ -59,15 +59,24 @@ impl Remembered {
         })
     }
 
-    /// The write that makes `store` remember this.
-    pub(super) fn write_to(self, store: &Store) -> StoreWrite {
+    fn encode(self) -> Encoded {
         let record = value!({
             "apiVersion": "v1",
             "kind": "ConfigMap",
             "metadata": {"name": "release", "uid": "release"},
             "data": {MINOR: (self.minor.to_string()), EMULATED: (self.emulated.to_string())},
         });
-        let record = Encoded::new(ConfigMap::schema(), &record);
+        Encoded::new(ConfigMap::schema(), &record)
+    }
+
+    /// The record's key and value.
+    pub(crate) fn for_snapshots(self) -> (&'static str, Vec<u8>) {
+        (KEY, self.encode().bytes().into_owned())
+    }
+
+    /// The write that makes `store` remember this.
+    pub(super) fn write_to(self, store: &Store) -> StoreWrite {
+        let record = self.encode();
         let collection = store.collection(SKEG_RECORDS);
         match collection.get(KEY) {
             Some(old) => StoreWrite::update(&collection, KEY, old.revision, record),

@@ -64,6 +64,7 @@ pub(super) struct Write<'a> {
     sent: Sent<'a>,
     applier: &'a Applier,
     findings: Vec<Finding>,
+    unknown_fields: Vec<String>,
 }
 
 /// What became of a [`Write`].
@@ -71,6 +72,8 @@ pub(super) struct Outcome {
     /// Whether the server refused no request. The copy may then hold an object of this name.
     pub is_stored: bool,
     pub findings: Vec<Finding>,
+    /// The paths of the fields that the schema lacks, which were left out.
+    pub unknown_fields: Vec<String>,
 }
 
 impl<'a> Write<'a> {
@@ -88,6 +91,7 @@ impl<'a> Write<'a> {
             },
             applier,
             findings: Vec::new(),
+            unknown_fields: Vec::new(),
         }
     }
 
@@ -107,6 +111,7 @@ impl<'a> Write<'a> {
         Outcome {
             is_stored: result.is_ok(),
             findings: self.findings,
+            unknown_fields: self.unknown_fields,
         }
     }
 
@@ -170,7 +175,9 @@ impl<'a> Write<'a> {
             _ => Severity::Error,
         };
         for field in unknown.iter().map(|path| path.as_str()) {
-            let cause = format!("There is no field {}.", call.shown_path(field));
+            let shown = call.shown_path(field).to_string();
+            let cause = format!("There is no field {shown}.");
+            self.unknown_fields.push(shown);
             let finding = self
                 .sent
                 .finding(Code::UnknownField, field, cause)

@@ -72,15 +72,16 @@ impl<'a> Trial<'a> {
         if outcome.is_stored {
             self.applied.push((reference, manifest));
         }
-        for finding in outcome.findings {
-            let may_be_new = finding.code == Code::UnknownField && !resource.is_custom();
-            if may_be_new && self.replica.is_older_than_source() {
-                let why = "it has a field that the cluster's version may have added";
-                self.note_unchecked(&manifest.object, why);
-            } else {
-                self.findings.push(finding);
-            }
+        let mut findings = outcome.findings;
+        let may_be_known = !resource.is_custom() && self.replica.is_other_version();
+        if may_be_known && !outcome.unknown_fields.is_empty() {
+            let fields = outcome.unknown_fields.join(", ");
+            let why = format!("only the cluster's version may know {fields}");
+            self.note_unchecked(&manifest.object, &why);
+            // Without the unknown field, what is left of the object may be invalid.
+            findings.retain(|it| !matches!(it.code, Code::UnknownField | Code::InvalidField));
         }
+        self.findings.append(&mut findings);
         if AWAITED_KINDS.contains(&resource.kind.as_str()) {
             self.let_controllers_catch_up().await;
         }
@@ -184,11 +185,11 @@ impl<'a> Trial<'a> {
         if self.is_aggregated(object.api_version()).await {
             return self.note_unchecked(object, "an aggregated API serves it");
         }
-        // Only Kubernetes itself adds kinds to these groups.
+        // Kubernetes' own kinds are in these groups, beside those of some CRDs.
         let (group, _) = split_api_version(object.api_version());
         let is_kubernetes_own = !group.contains('.') || group.ends_with(".k8s.io");
-        if is_kubernetes_own && self.replica.is_older_than_source() {
-            return self.note_unchecked(object, "the cluster's version may have added it");
+        if is_kubernetes_own && self.replica.is_other_version() {
+            return self.note_unchecked(object, "the cluster's version may have that kind");
         }
         let namesakes = resources(self.replica.registry())
             .filter(|resource| resource.kind.eq_ignore_ascii_case(object.kind()))

@@ -35,7 +35,7 @@ pub(crate) fn returns_after_drain(world: &World, pod: &Value) -> Option<Finding>
     if controller_of(pod).is_none() || is_ignored_by_drain(pod) {
         return None;
     }
-    // Without a node to try, the toleration alone counts.
+    // If the pod's node is unknown, assume that the toleration lets it return.
     let can_return = world.node_of(pod).is_none_or(|node| {
         world.reschedule(pod, Some(node), |replacement, snapshot| {
             may_be_placed_on(node.name(), replacement, snapshot, world.profile)

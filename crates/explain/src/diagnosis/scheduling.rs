@@ -6,11 +6,13 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
+use skeg_client::resources::RESOURCE_CLAIMS;
 use skeg_client::resources::{NODES, PERSISTENT_VOLUME_CLAIMS};
 use skeg_kinds::storage::matching::claim_names;
 use skeg_object::Value;
 use skeg_scheduler::{Attempt, Candidate, Reason, Snapshot, decide};
 use skeg_schema::api::core::v1::Pod;
+use skeg_schema::api::resource::v1::ResourceClaim;
 
 use super::claims;
 use super::remedies::{self, UnfitNodes};
@@ -21,6 +23,9 @@ use crate::world::World;
 /// Says why a pod is not scheduled, and what is wrong with its PVCs.
 pub(super) fn explain(world: &World, pod: &Value) -> Vec<Finding> {
     if let Some(finding) = not_for_default_scheduler(world, pod) {
+        return vec![finding];
+    }
+    if let Some(finding) = awaits_devices(world, pod) {
         return vec![finding];
     }
     if !world.knows(NODES) {
@@ -62,6 +67,32 @@ pub(super) fn explain(world: &World, pod: &Value) -> Vec<Finding> {
     });
     findings.insert(0, own);
     findings
+}
+
+/// A finding for a pod whose devices are allocated, and have binding conditions.
+fn awaits_devices(world: &World, pod: &Value) -> Option<Finding> {
+    let claims = world.within(RESOURCE_CLAIMS, pod.namespace());
+    let conditions = claims
+        .map(|claim| ResourceClaim::of(claim).status())
+        .filter(|status| {
+            status
+                .reserved_for()
+                .iter()
+                .any(|user| user.uid() == pod.uid())
+        })
+        .flat_map(|status| status.allocation().devices().results())
+        .flat_map(|result| result.binding_conditions().strs())
+        .unique()
+        .collect_vec();
+    if conditions.is_empty() {
+        return None;
+    }
+    let cause = format!(
+        "It waits for the binding conditions of its devices: {}.",
+        listed(conditions)
+    );
+    let fix = "The devices' driver has to report those in the ResourceClaim's status.";
+    Some(world.finding(Code::PodWaiting, pod, cause).with_fix(fix))
 }
 
 /// A finding for a pod that has scheduling gates, or names another scheduler.

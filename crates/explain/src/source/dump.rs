@@ -32,7 +32,7 @@ const EVER_PRESENT: [&str; 6] = [
     "ServiceAccount",
 ];
 /// The kinds whose absence from a partial dump is reported, as it can change a verdict.
-const SIGNIFICANT: [&str; 13] = [
+const SIGNIFICANT: [&str; 15] = [
     "Node",
     "Pod",
     "PodDisruptionBudget",
@@ -46,6 +46,8 @@ const SIGNIFICANT: [&str; 13] = [
     "Secret",
     "CustomResourceDefinition",
     "ValidatingWebhookConfiguration",
+    "ValidatingAdmissionPolicy",
+    "ResourceSlice",
 ];
 
 /// Reads the files and folders into `contents`.
@@ -82,6 +84,7 @@ pub(super) fn read(
     let is_snapshot = contents.profile == Profile::Skeg;
     if !is_snapshot && let Some(minor) = newest_kubelet(contents) {
         contents.minor = minor;
+        contents.is_minor_from_kubelets = true;
     }
     // People leave Secrets out of dumps that are otherwise whole. A snapshot has them all.
     note_unseen_kinds(contents, !is_snapshot || encrypted > 0);

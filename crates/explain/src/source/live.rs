@@ -94,6 +94,8 @@ pub(super) async fn read(
         bail!("cannot read {server}: {why}");
     }
 
+    reader.note_opt_in_apis(contents).await;
+
     let by_failure = BTreeMap::from_iter(failures.into_iter().into_group_map());
     for (why, resources) in by_failure {
         let plurals = resources.iter().map(|resource| &resource.plural).join(", ");
@@ -106,6 +108,22 @@ pub(super) async fn read(
 }
 
 impl Reader<'_> {
+    /// Notes the alpha and beta APIs that the cluster uses, as its copy has only the default ones.
+    async fn note_opt_in_apis(&self, contents: &mut Contents) {
+        let resources = resources::opt_in(Minor::nearest_to(contents.minor));
+        let listings = stream::iter(resources)
+            .map(async |listable| (self.read(&listable).await, listable.resource))
+            .buffered(MAX_CONCURRENT_LISTS);
+        let mut listings = listings.collect::<Vec<_>>().await;
+        listings.retain(|(listing, _)| !listing.objects.is_empty());
+        if !listings.is_empty() {
+            let plurals = listings.iter().map(|(_, resource)| &resource.plural);
+            let plurals = plurals.unique().join(", ");
+            let gap = format!("The copy lacks the cluster's alpha and beta APIs: {plurals}.");
+            contents.gaps.push(gap);
+        }
+    }
+
     /// Adds the objects of `resources` to `contents`. Returns a pair of reason and resource for
     /// each resource that could not be read in full.
     async fn read_all(

@@ -1,5 +1,7 @@
 //! The resources that a copy of a cluster takes from its source, each in one version.
 
+use std::collections::HashSet;
+
 use skeg_client::Resource;
 use skeg_object::{Value, join_api_version};
 use skeg_release::{Minor, Release};
@@ -12,6 +14,19 @@ pub(super) struct Listable {
     pub namespaced: bool,
 }
 
+impl Listable {
+    fn of(resource: &builtin::Resource) -> Self {
+        Self {
+            resource: Resource {
+                api_version: resource.api_version.into(),
+                kind: resource.kind.into(),
+                plural: resource.plural.into(),
+            },
+            namespaced: resource.namespaced,
+        }
+    }
+}
+
 /// Every built-in resource that is stored. Events and HorizontalPodAutoscalers are served twice,
 /// and listed once.
 pub(super) fn built_in(minor: Minor) -> impl Iterator<Item = Listable> {
@@ -20,14 +35,16 @@ pub(super) fn built_in(minor: Minor) -> impl Iterator<Item = Listable> {
         .filter(|resource| {
             resource.group != "events.k8s.io" && resource.api_version != "autoscaling/v1"
         })
-        .map(|resource| Listable {
-            resource: Resource {
-                api_version: resource.api_version.into(),
-                kind: resource.kind.into(),
-                plural: resource.plural.into(),
-            },
-            namespaced: resource.namespaced,
-        })
+        .map(|resource| Listable::of(&resource))
+}
+
+/// The stored built-in resources that a version serves only if flags switch them on.
+pub(super) fn opt_in(minor: Minor) -> impl Iterator<Item = Listable> {
+    let by_default: HashSet<_> = built_in(minor).map(|it| it.resource.kind).collect();
+    let resources = builtin::Scheme::of(minor).resources().iter();
+    resources
+        .filter(move |resource| resource.storage.is_some() && !by_default.contains(resource.kind))
+        .map(Listable::of)
 }
 
 /// The resource of a CRD, in its storage version if that is served, so that neither the source nor

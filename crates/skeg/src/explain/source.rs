@@ -27,7 +27,7 @@ pub(crate) struct SourceFlags {
     #[arg(short, long, value_name = "NAME")]
     namespace: Option<String>,
     /// The version of Kubernetes by whose rules to judge [default: the cluster's own]
-    #[arg(long, value_name = "VERSION", env = "SKEG_KUBERNETES_VERSION")]
+    #[arg(long, value_name = "VERSION")]
     kubernetes_version: Option<Minor>,
     /// Which scheduler the cluster has; they treat cordoned nodes differently [default: skeg for a
     /// Skeg cluster, otherwise upstream]

@@ -122,7 +122,7 @@ impl AuditWebhookFlags {
                 self.audit_webhook_batch_buffer_size,
             ),
             max_batch_events: self.audit_webhook_batch_max_size.map_or(400, usize::from),
-            // A batch is closed while the largest event would still fit.
+            // This leaves room for one more event of the largest size, so no batch passes the limit.
             max_batch_bytes: max_event_bytes
                 .map_or(usize::MAX, |event| batch_limit.saturating_sub(event)),
             max_wait: self

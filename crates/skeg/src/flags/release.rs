@@ -1,14 +1,14 @@
 //! The flags that choose which Kubernetes a cluster is: its version, feature gates and APIs.
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use skeg_cluster::ReleaseRequest;
 use skeg_release::{Choices, Minor, RuntimeConfig};
 
 #[derive(clap::Args)]
 pub(crate) struct ReleaseFlags {
     /// The version of Kubernetes to be: 1.34, 1.35, 1.36 or 1.37. A data folder stays what it was,
-    /// and is upgraded if this names the next version [default: 1.37]
-    #[arg(long, value_name = "VERSION", env = "SKEG_KUBERNETES_VERSION")]
+    /// and is upgraded if this names the next version [default: $SKEG_KUBERNETES_VERSION, or 1.37]
+    #[arg(long, value_name = "VERSION")]
     kubernetes_version: Option<Minor>,
     /// An older version, whose feature gates and APIs the server then has
     #[arg(long, value_name = "VERSION", value_parser = emulated_version)]
@@ -30,6 +30,7 @@ impl ReleaseFlags {
     pub(crate) fn request(&self) -> Result<ReleaseRequest> {
         Ok(ReleaseRequest {
             minor: self.kubernetes_version,
+            default_minor: minor_in_environment()?,
             choices: self.choices()?,
         })
     }
@@ -63,6 +64,14 @@ impl ReleaseFlags {
             feature_gates,
             runtime_config: RuntimeConfig::new(apis),
         })
+    }
+}
+
+fn minor_in_environment() -> Result<Option<Minor>> {
+    const VARIABLE: &str = "SKEG_KUBERNETES_VERSION";
+    match std::env::var_os(VARIABLE).filter(|text| !text.is_empty()) {
+        Some(text) => Ok(Some(text.to_string_lossy().parse().context(VARIABLE)?)),
+        None => Ok(None),
     }
 }
 

@@ -68,9 +68,15 @@ fn settings_that_would_have_no_effect_are_refused() {
     });
     let misspelt_field = pod_security(value!({"enforced": "baseline"}));
     let misspelt_level = pod_security(value!({"enforce": "basic"}));
+    let misspelt_scope = value!({
+        "apiVersion": "apiserver.config.k8s.io/v1",
+        "kind": "ResourceQuotaConfiguration",
+        "limitedResources": [{"resource": "pods", "matchScopes": [{"scopeName": "Priority"}]}],
+    });
     for (plugin, settings, cause) in [
         ("PodSecurity", misspelt_field, "unknown field"),
         ("PodSecurity", misspelt_level, "defaults.enforce"),
+        ("ResourceQuota", misspelt_scope, "scopeName"),
         ("PodSafety", pod_security(Value::map()), "no such plugin"),
         (
             "ValidatingAdmissionWebhook",
@@ -214,7 +220,9 @@ fn manifests_that_could_not_be_enforced_are_refused() {
             "1.37",
             "unsupported resource",
         ),
-        (format!("{POLICY}---{POLICY}"), "1.37", "duplicate name"),
+        (format!("{POLICY}...{POLICY}"), "1.37", "duplicate name"),
+        ("{kind: List, item: []}".to_owned(), "1.37", "`items`"),
+        ("{}\n{}".to_owned(), "1.37", "policy.yaml"),
     ] {
         std::fs::write(folder.path().join("policy.yaml"), text).unwrap();
         let flags = [FLAG, &file, "--kubernetes-version", version];

@@ -2,13 +2,14 @@
 //! upgrade of a data folder.
 
 use std::fs;
+use std::process::Stdio;
 
 use rustix::process::Signal;
 use skeg_object::{Value, value};
 use tempfile::tempdir;
 
 use crate::client::{CONFIG_MAPS, Client};
-use crate::server::{Server, skeg, up};
+use crate::server::{Server, first_line, signal, skeg, up};
 use crate::snapshots::{format_1, snapshot, unpack};
 
 const VERSION: &str = "--kubernetes-version";
@@ -71,6 +72,31 @@ fn the_environment_can_name_the_version() {
         .output()
         .unwrap();
     assert!(output.stdout.starts_with(b"Kubernetes v1.36.8+skeg"));
+}
+
+#[test]
+fn the_environment_does_not_change_an_existing_cluster() {
+    let mut server = Server::with(&[VERSION, "1.35"]);
+    server.stop(Signal::TERM);
+    for value in ["1.34", "1.36", ""] {
+        let mut command = up(server.data_dir(), &["--api-only"]);
+        command.env("SKEG_KUBERNETES_VERSION", value);
+        let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
+        assert!(first_line(&mut child).starts_with("export "), "{value}");
+        assert_eq!(version_of(&server.admin()), "1.35");
+        signal(&mut child, Signal::TERM);
+    }
+}
+
+#[test]
+fn an_upgrade_can_be_undone_while_it_emulates_the_older_version() {
+    let mut server = Server::with(&[VERSION, "1.36"]);
+    let trial = [VERSION, "1.37", "--emulated-version=1.36"];
+    server.restart_with(&trial).unwrap();
+    assert_eq!(version_of(&server.admin()), "1.37");
+    server.restart_with(&[VERSION, "1.35"]).unwrap_err();
+    server.restart_with(&[VERSION, "1.36"]).unwrap();
+    assert_eq!(version_of(&server.admin()), "1.36");
 }
 
 #[test]
@@ -181,6 +207,19 @@ fn a_data_folder_stays_its_version_and_is_upgraded_one_version_at_a_time() {
         refusal.contains("is Kubernetes 1.35") && refusal.contains("restore a snapshot"),
         "{refusal}"
     );
+
+    // A start that fails upgrades nothing.
+    let unfit = "--feature-gates=RemoteRequestHeaderUID=false";
+    let flags = [
+        VERSION,
+        "1.36",
+        unfit,
+        "--requestheader-uid-headers=X-Remote-Uid",
+    ];
+    let refusal = server.restart_with(&flags).unwrap_err();
+    assert!(refusal.contains("needs the feature gate"), "{refusal}");
+    server.restart_with(&[]).unwrap();
+    assert_eq!(version_of(&server.admin()), "1.35");
 
     server.restart_with(&[VERSION, "1.36"]).unwrap();
     server.restart_with(&[]).unwrap();
