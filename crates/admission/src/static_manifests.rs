@@ -32,6 +32,8 @@ enum ManifestError {
     Syntax(#[from] yaml::Error),
     #[error(transparent)]
     Mistyped(#[from] Mistyped),
+    #[error("a list must have `items`, which is a list")]
+    NoItems,
     #[error("duplicate field {0:?}")]
     DuplicateField(String),
     #[error("unknown field {0:?}")]
@@ -131,8 +133,7 @@ pub(crate) fn is_binding(object: &Value) -> bool {
 /// The documents of a file, and the items of those that are lists.
 fn objects_in(text: &str) -> Result<Vec<Value>, ManifestError> {
     let mut objects = Vec::new();
-    for text in yaml::split_documents(text) {
-        let document = yaml::parse_document(text.as_bytes())?;
+    for document in yaml::parse_all(text)? {
         if let Some(field) = document.duplicates.first() {
             return Err(ManifestError::DuplicateField(field.as_str().to_owned()));
         }
@@ -141,7 +142,8 @@ fn objects_in(text: &str) -> Result<Vec<Value>, ManifestError> {
             objects.extend(Some(object).filter(|object| !object.is_null()));
             continue;
         };
-        for mut item in object["items"].items().iter().cloned() {
+        let items = object["items"].as_list().ok_or(ManifestError::NoItems)?;
+        for mut item in items.iter().cloned() {
             // The items of a typed list need not repeat their type.
             if item.kind().is_empty() && item.as_map().is_some() {
                 item.set("apiVersion", object.api_version());

@@ -23,6 +23,10 @@ fn name_of(certificates: &str) -> String {
 }
 
 pub(crate) async fn run(context: Context) {
+    // The pods in a copy of a cluster mount the source's bundle, which must stay.
+    if context.is_copy() {
+        return std::future::pending().await;
+    }
     let resource = context.once_served(CLUSTER_TRUST_BUNDLES).await;
     let bundles = context.informer(&resource);
     let client = &context.client;

@@ -10,6 +10,7 @@ use skeg_client::{Change, DeleteOptions, Entry, Informer, Key, Result, unless_go
 use skeg_kinds::conditions::{self, Condition};
 use skeg_kinds::taints::{device_taint_of, tolerates};
 use skeg_object::{Str, Time, Value, value};
+use skeg_release::Minor;
 use skeg_runtime::{Action, Clock, Controller, EventRecorder, WorkQueue};
 use skeg_schema::View;
 use skeg_schema::api::meta::v1 as meta;
@@ -222,7 +223,8 @@ impl DeviceTaintEviction<'_> {
     /// Keeps a rule's `EvictionInProgress` condition. A rule that does not evict is told once for
     /// each generation what it would do if it did.
     async fn reconcile_rule(&self, key: Key) -> Result<Action> {
-        let Some(entry) = self.rules.get(&key) else {
+        let has_status = self.context.connection.release().is_at_least(Minor::V1_35);
+        let Some(entry) = self.rules.get(&key).filter(|_| has_status) else {
             return Ok(Action::await_change());
         };
         let mut rule = entry.tree();

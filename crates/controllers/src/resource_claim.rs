@@ -3,6 +3,7 @@
 
 use skeg_client::resources::{PODS, RESOURCE_CLAIM_TEMPLATES, RESOURCE_CLAIMS};
 use skeg_client::{Change, Client, Entry, Informer, Key, Owner, Result};
+use skeg_kinds::devices::CLAIM_FINALIZER;
 use skeg_object::{Status, Value, value};
 use skeg_runtime::{Action, Controller, EventRecorder};
 use skeg_schema::View;
@@ -16,7 +17,6 @@ use crate::Context;
 /// The annotation that says which item of its pod's `resourceClaims` a generated claim is for.
 const ENTRY_ANNOTATION: &str = "resource.kubernetes.io/pod-claim-name";
 /// The scheduler adds this to the claims that it allocates.
-const FINALIZER: &str = "resource.kubernetes.io/delete-protection";
 /// The longest `generateName` that leaves room for the random ending within the length of a label.
 const MAX_PREFIX: usize = 57;
 
@@ -248,7 +248,7 @@ impl ResourceClaimController {
             .filter(|&user| stays(user))
             .count();
         let deallocates =
-            entry.has_finalizer(FINALIZER) && staying == 0 && (users > 0 || entry.is_deleted);
+            entry.has_finalizer(CLAIM_FINALIZER) && staying == 0 && (users > 0 || entry.is_deleted);
         let owner = entry
             .controller()
             .filter(|owner| owner.api_version == "v1" && owner.kind == "Pod");
@@ -263,7 +263,7 @@ impl ResourceClaimController {
                 ResourceClaimMut::of(&mut claim)
                     .metadata()
                     .finalizers()
-                    .retain(|finalizer| finalizer != FINALIZER);
+                    .retain(|finalizer| finalizer != CLAIM_FINALIZER);
                 self.client.update(RESOURCE_CLAIMS, claim).await?;
             }
         } else if users == 0

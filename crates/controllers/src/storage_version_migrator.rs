@@ -9,8 +9,9 @@ use std::sync::Arc;
 use skeg_client::resources::{CRDS, STORAGE_VERSION_MIGRATIONS};
 use skeg_client::{Entry, Informer, Key, Operation, PatchType, Resource, Result, unless_gone};
 use skeg_kinds::conditions::{self, Condition};
-use skeg_object::{Value, value};
+use skeg_object::{Value, join_api_version, value};
 use skeg_runtime::{Action, Clock, Controller};
+use skeg_schema::api::apiextensions::v1::CustomResourceDefinition;
 
 use crate::Context;
 
@@ -46,6 +47,12 @@ pub(crate) async fn run(context: Context) {
         .await;
 }
 
+fn storage_version_of(crd: &Value) -> &str {
+    let mut versions = CustomResourceDefinition::of(crd).spec().versions().iter();
+    let stored = versions.find(|version| version.storage().get());
+    stored.map_or("", |version| version.name().get())
+}
+
 impl Migrator<'_> {
     async fn reconcile(&self, key: Key) -> Result<Action> {
         let Some(migration) = self.migrations.get(&key).map(|entry| entry.tree()) else {
@@ -56,6 +63,12 @@ impl Migrator<'_> {
         }
         // Alpha versions of the API name a version too, which makes no difference.
         let group = migration["spec"]["resource"]["group"].text().to_owned();
+        // Events are served in two groups, and stored in the core group.
+        let group = if group == "events.k8s.io" {
+            String::new()
+        } else {
+            group
+        };
         let plural = migration["spec"]["resource"]["resource"].text().to_owned();
         let Some(served) = self.context.connection.served_as(&group, &plural).await? else {
             let message = "resource does not exist in discovery".to_owned();
@@ -69,7 +82,14 @@ impl Migrator<'_> {
         let objects = objects.all();
         let migration = self.begin(migration, &objects).await?;
         let crd = self.begin_for_crd(&format!("{plural}.{group}")).await?;
-        let outcome = self.rewrite(&served.resource, &objects).await?;
+        // Another version of a custom resource may lack fields, which a write through it would drop.
+        let mut resource = served.resource;
+        if let Some(version) = crd.as_ref().map(storage_version_of)
+            && served.versions.contains(&version.into())
+        {
+            resource.api_version = join_api_version(&group, version);
+        }
+        let outcome = self.rewrite(&resource, &objects).await?;
         if let Some(crd) = crd {
             self.finish_for_crd(&crd, &outcome).await?;
         }
@@ -93,8 +113,8 @@ impl Migrator<'_> {
         let running = Condition {
             kind: RUNNING,
             holds: true,
-            reason: "StorageVersionMigrationInProgress",
-            message: "",
+            reason: "MigrationRunning",
+            message: "The migration is running",
         };
         running.set(&mut migration, Clock::now());
         self.context
@@ -175,9 +195,7 @@ impl Migrator<'_> {
             && crd["metadata"]["generation"] == at_start["metadata"]["generation"];
         let (reason, message) = match outcome {
             Outcome::Succeeded if is_unchanged => {
-                let versions = crd["spec"]["versions"].items().iter();
-                let stored = versions.filter(|version| version["storage"].as_bool() == Some(true));
-                let stored: Value = stored.map(|version| version["name"].clone()).collect();
+                let stored = value!([(storage_version_of(&crd))]);
                 crd.entry("status").set("storedVersions", stored);
                 ("MigrationSucceeded", "")
             }

@@ -78,7 +78,7 @@ pub enum EgressError {
     /// The cluster is a sealed copy, which must not reach the services of its source.
     #[error("this is a copy of a cluster, and opens no connection")]
     Sealed,
-    /// The route allows only routable addresses, and the host has one that is not.
+    /// The host resolves to a loopback, link-local or similar address, which this route forbids.
     #[error("address not allowed")]
     NotRoutable,
     /// There are no usable root certificates.

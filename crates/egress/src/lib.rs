@@ -208,7 +208,11 @@ impl Egress {
             .header(ACCEPT, JSON)
             .body(Full::new(body))?;
         if let Some(users) = &self.webhook_users {
-            users.add_credentials(&mut route, &mut request).await?;
+            // A user is named after the Service's port, even if an endpoint's is dialled.
+            let (named, _) = destination.resolve(&self.simulated.services)?;
+            users
+                .add_credentials(named.port, &mut route, &mut request)
+                .await?;
         }
         configured::success(self.pool.call(&route, request, limits).await?)
     }

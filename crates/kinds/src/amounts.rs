@@ -60,6 +60,7 @@ pub(crate) fn is_standard_for_quota(name: &str) -> bool {
         || COMPUTE.contains(&name.strip_prefix("limits.").unwrap_or(requested))
 }
 
+/// The rule for the name of any resource, such as `cpu` or `example.com/gpu`.
 pub(crate) fn resource_name(name: &str) -> Result<(), &'static str> {
     names::qualified_name(name)?;
     let is_valid = name.contains('/') || name == "storage" || is_standard_for_quota(name);
@@ -69,6 +70,7 @@ pub(crate) fn resource_name(name: &str) -> Result<(), &'static str> {
     )
 }
 
+/// The stricter rule for the name of a resource that a container asks for.
 pub(crate) fn container_resource_name(name: &str) -> Result<(), &'static str> {
     resource_name(name)?;
     match name.contains('/') {

@@ -26,6 +26,7 @@ pub mod core;
 mod custom;
 mod declarative;
 mod deletion;
+pub mod devices;
 mod discovery;
 pub mod flowcontrol;
 mod gates;

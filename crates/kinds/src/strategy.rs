@@ -84,9 +84,9 @@ pub struct Traits {
     /// Whether a cluster tends to have many similar objects of the kind, which the store then keeps
     /// compressed in memory.
     pub is_compressed_in_memory: bool,
-    /// Whether the preferred version lacks fields of upstream's storage version, so that objects
-    /// must be kept in the latter.
-    pub needs_storage_version: bool,
+    /// The fields of `spec` that upstream's storage version has and the preferred version lacks.
+    /// With any, objects are kept in the storage version, and no update can change those fields.
+    pub hidden_spec_fields: &'static [&'static str],
     /// Whether finalizers must have a domain.
     pub qualified_finalizers: bool,
     /// The deprecation warning that every request for the kind gets.
@@ -119,7 +119,7 @@ impl Traits {
         propagation_warning: None,
         expires: false,
         is_compressed_in_memory: false,
-        needs_storage_version: false,
+        hidden_spec_fields: &[],
         qualified_finalizers: true,
         deprecation: None,
         former_api_version: None,

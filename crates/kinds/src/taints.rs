@@ -33,12 +33,21 @@ fn tolerates_value(toleration: Toleration<'_>, value: &str) -> bool {
 }
 
 /// The taint that a DeviceTaintRule puts on a device, which is given by its driver, pool and name.
-/// A rule without a selector taints nothing.
+/// A rule without a selector taints nothing. Nor does one that selects by class or by CEL, which
+/// only the alpha API of 1.34 can.
 pub fn device_taint_of<'a>(
     rule: DeviceTaintRuleSpec<'a>,
     device: [&str; 3],
 ) -> Option<DeviceTaint<'a>> {
     let selector = rule.device_selector().present()?;
+    let selects_by = |field| {
+        selector
+            .value()
+            .is_some_and(|value| value.get(field).is_some())
+    };
+    if selects_by("deviceClassName") || selects_by("selectors") {
+        return None;
+    }
     let wanted = [selector.driver(), selector.pool(), selector.device()];
     let mut parts = wanted.into_iter().zip(device);
     let is_selected = parts.all(|(wanted, own)| !wanted.is_set() || wanted == own);

@@ -30,6 +30,19 @@ pub fn split_service_account(user: &str) -> Option<(&str, &str)> {
     (dns_label(namespace).is_ok() && dns_subdomain(name).is_ok()).then_some((namespace, name))
 }
 
+/// The node that a user's pod runs on, if the user is a service account whose token says so.
+pub fn node_of_pod(user: &User) -> Option<&str> {
+    split_service_account(&user.name)?;
+    match user
+        .extra
+        .get("authentication.kubernetes.io/node-name")?
+        .as_slice()
+    {
+        [node] => Some(node),
+        _ => None,
+    }
+}
+
 /// The groups of every service account in a namespace.
 pub fn service_account_groups(namespace: &str) -> Vec<Str> {
     vec![

@@ -1,6 +1,8 @@
 //! Strategic merge patch (`application/strategic-merge-patch+json`), the default of `kubectl
-//! patch`: a merge patch in which lists can merge by key, steered by directives such as `$patch`
-//! and `$retainKeys`. Only built-in kinds support it. Upstream's counterpart is
+//! patch`: a merge patch in which lists can merge by their `patchMergeKey`, steered by directives
+//! such as `$patch` and `$retainKeys`.
+//!
+//! Only built-in kinds support it. Upstream's counterpart is
 //! `strategicpatch.StrategicMergePatch`.
 
 mod list;

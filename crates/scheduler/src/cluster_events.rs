@@ -1,8 +1,8 @@
 //! The kinds of change in a cluster that can make a pending pod fit.
 //!
 //! Each [`Reason`](crate::Reason) says which of them could help, like upstream's
-//! `EventsToRegister`. The snapshot says which of them a change was, and the scheduling queue
-//! requeues the pods for which the two overlap.
+//! `EventsToRegister` and its `QueueingHint`s. The snapshot says which of them a change was, and
+//! the scheduling queue requeues the pods for which the two overlap.
 
 use std::ops::{BitOr, BitOrAssign};
 

@@ -8,6 +8,6 @@ mod settings;
 mod tests;
 mod write;
 
-pub use read::{AliasBudget, Error, parse, parse_document, parse_within, split_documents};
+pub use read::{AliasBudget, Error, parse, parse_all, parse_document, parse_within};
 pub use settings::{SettingsError, parse_settings};
 pub use write::to_vec;

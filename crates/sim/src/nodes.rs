@@ -70,6 +70,7 @@ pub(crate) fn new(name: &str, is_reserved: bool, release: Release) -> Value {
         .insert(MARK, "true");
     fill_metadata(&mut node);
     fill_status(&mut node, release);
+    declare_features(&mut node, release);
     if is_reserved { reserved(node) } else { node }
 }
 
@@ -132,6 +133,10 @@ async fn reconcile(simulator: &Simulator, recorder: &EventRecorder, key: Key) ->
             node = client.update(NODES, node).await?;
         }
         fill_status(&mut node, simulator.connection.release());
+        // A node in a copy can do only what its real kubelet has declared.
+        if !simulator.is_in_copy() {
+            declare_features(&mut node, simulator.connection.release());
+        }
         if !Node::of(&node).status().same(Node::of(&found).status()) {
             client.update_status(NODES, node).await?;
         }
@@ -237,15 +242,6 @@ fn fill_status(node: &mut Value, release: Release) {
             .addresses()
             .push(value!({"type": "Hostname", "address": (found.name())}));
     }
-    if release.is_enabled(Feature::NodeDeclaredFeatures) && !before.declared_features().is_set() {
-        let enabled = DECLARED_FEATURES
-            .into_iter()
-            .filter(|feature| release.is_enabled(*feature));
-        let names: Vec<_> = enabled.map(Feature::name).collect();
-        status
-            .declared_features()
-            .set_raw((!names.is_empty()).then(|| names.into()));
-    }
     let mut info = status.node_info();
     info.architecture()
         .set_if_unset(found.label("kubernetes.io/arch"));
@@ -256,6 +252,22 @@ fn fill_status(node: &mut Value, release: Release) {
     info.container_runtime_version()
         .set_if_unset(concat!("simulated://", env!("CARGO_PKG_VERSION")));
     info.os_image().set_if_unset("Simulated");
+}
+
+/// Lists what the node's kubelet can do, unless the node's author has.
+fn declare_features(node: &mut Value, release: Release) {
+    let has_declared = Node::of(node).status().declared_features().is_set();
+    if has_declared || !release.is_enabled(Feature::NodeDeclaredFeatures) {
+        return;
+    }
+    let enabled = DECLARED_FEATURES
+        .into_iter()
+        .filter(|feature| release.is_enabled(*feature));
+    let names: Vec<_> = enabled.map(Feature::name).collect();
+    NodeMut::of(node)
+        .status()
+        .declared_features()
+        .set_raw((!names.is_empty()).then(|| names.into()));
 }
 
 /// Renews the Lease of each simulated node that is not silent.

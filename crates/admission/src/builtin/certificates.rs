@@ -80,7 +80,7 @@ impl Admission for ClusterTrustBundleAttest {
     async fn validate(&self, attempt: &Attempt<'_>, object: Option<&Value>) -> Result<()> {
         let Some(bundle) = object else { return Ok(()) };
         let signer = bundle["spec"]["signerName"].text();
-        // The garbage collector and the storage version migrator attest to nothing.
+        // An update of bookkeeping alone, as by the garbage collector, needs no right to attest.
         let is_unchanged = |old| without_bookkeeping(old) == without_bookkeeping(bundle);
         if signer.is_empty()
             || attempt.old.is_some_and(is_unchanged)
@@ -94,7 +94,7 @@ impl Admission for ClusterTrustBundleAttest {
     }
 }
 
-/// An object without the metadata that the garbage collector changes, or any write does.
+/// An object without the metadata that the garbage collector edits, or that every write changes.
 fn without_bookkeeping(object: &Value) -> Value {
     let mut rest = object.clone();
     for field in [

@@ -43,6 +43,7 @@ impl Admission for NodeRestriction {
         attempt.call.user().node().is_some() && attempt.operation != Operation::Connect
     }
 
+    /// This changes nothing. Upstream runs these checks in the mutating phase.
     async fn mutate(&self, attempt: &Attempt<'_>, object: Option<&mut Value>) -> Result<()> {
         let node = attempt.call.user().node().unwrap_or_default();
         let kubelet = Kubelet { attempt, node };

@@ -76,8 +76,8 @@ impl Priority {
     }
 }
 
-/// What messages call the group of pods that an attempt creates, if that has a priority.
-fn created_group(attempt: &Attempt<'_>) -> Option<&'static str> {
+/// The kind's name for error messages, if the attempt creates a pod group that has a priority.
+fn pod_group_noun(attempt: &Attempt<'_>) -> Option<&'static str> {
     const GROUP: &str = "scheduling.k8s.io";
     let release = attempt.call.release();
     if creates(attempt, GROUP, "podgroups") {
@@ -104,13 +104,13 @@ impl Admission for Priority {
         attempt.operation != Operation::Delete
             && (targets(attempt, "", "pods")
                 || targets(attempt, "scheduling.k8s.io", "priorityclasses")
-                || created_group(attempt).is_some())
+                || pod_group_noun(attempt).is_some())
     }
 
     async fn mutate(&self, attempt: &Attempt<'_>, object: Option<&mut Value>) -> Result<()> {
         let Some(pod) = object else { return Ok(()) };
         if pod.kind() != "Pod" {
-            return match created_group(attempt) {
+            return match pod_group_noun(attempt) {
                 Some(noun) => self.admit_group(attempt, pod, noun),
                 None => Ok(()),
             };

@@ -21,8 +21,8 @@ impl Hook for AdminAccess {
             (_, "status") if attempt.old.and_then(granted).is_none() => granted(object),
             _ => None,
         };
-        // Without the gate the field is dropped, and so grants nothing. An update keeps it if the
-        // claim has asked for it.
+        // With the gate off, `adminAccess` is dropped and needs no check, unless the stored claim
+        // already has it.
         let is_kept = attempt.call.release().is_enabled(Feature::DRAAdminAccess)
             || attempt.old.and_then(requested).is_some();
         let Some(field) = field.filter(|_| is_kept) else {

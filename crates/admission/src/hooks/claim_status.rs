@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use async_trait::async_trait;
-use skeg_object::users::split_service_account;
+use skeg_object::users::node_of_pod;
 use skeg_object::{Access, Errors, Status, User, Value};
 use skeg_registry::{Attempt, Hook, Result};
 use skeg_release::Feature;
@@ -12,8 +12,6 @@ use skeg_schema::View;
 use skeg_schema::api::resource::v1::{ResourceClaim, ResourceClaimStatus};
 
 use super::AdminAccess;
-
-const NODE_NAME: &str = "authentication.kubernetes.io/node-name";
 
 /// The hook for ResourceClaims, which includes [`AdminAccess`]. It asks for permissions on the
 /// subresources `binding` and `driver`, which exist only in authorization.
@@ -122,7 +120,7 @@ fn changed_drivers<'a>(
 
 /// Whether the user is the service account of a pod on the one node that a claim is allocated to.
 fn runs_on_allocated_node(user: &User, status: ResourceClaimStatus<'_>) -> bool {
-    let Some([node]) = user.extra.get(NODE_NAME).map(Vec::as_slice) else {
+    let Some(node) = node_of_pod(user) else {
         return false;
     };
     let terms = status.allocation().node_selector().node_selector_terms();
@@ -132,6 +130,6 @@ fn runs_on_allocated_node(user: &User, status: ResourceClaimStatus<'_>) -> bool 
     let field = fields.at(0);
     let names_node = field.key() == "metadata.name"
         && field.operator() == "In"
-        && field.values().strs().eq([node.as_str()]);
-    has_one_requirement && names_node && split_service_account(&user.name).is_some()
+        && field.values().strs().eq([node]);
+    has_one_requirement && names_node
 }

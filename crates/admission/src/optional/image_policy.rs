@@ -33,7 +33,6 @@ struct File {
     default_allow: bool,
 }
 
-/// The backend, and the verdicts that it has given.
 /// The part of an ImageReview that a backend fills in. No server serves that kind.
 static ANSWER: LazyLock<Schema> = LazyLock::new(|| {
     let status = value!({
@@ -47,6 +46,7 @@ static ANSWER: LazyLock<Schema> = LazyLock::new(|| {
     }))
 });
 
+/// The backend, and the verdicts that it has given.
 pub(crate) struct ImagePolicy {
     client: WebhookClient,
     /// The `status` of each review.

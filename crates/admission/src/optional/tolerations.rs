@@ -83,7 +83,7 @@ fn read_tolerations(list: &Value) -> Result<Vec<Value>, InvalidTolerations> {
 
 impl TolerationSettings {
     pub(crate) fn read(settings: &Value) -> Result<Self, ConfigError> {
-        /// Only names the fields, which the schema of a toleration then checks.
+        /// This only refuses unknown keys. The schema of a toleration checks the values.
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields)]
         struct File {

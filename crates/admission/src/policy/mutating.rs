@@ -96,7 +96,9 @@ impl Failures {
             return Ok(());
         };
         let causes = self.messages.iter().map(|text| Cause::new("", text, ""));
-        let denial = attempt.forbidden("").refused_by(Refusal::Policy);
+        let denial = attempt
+            .forbidden(&self.messages[0])
+            .refused_by(Refusal::Policy);
         Err(Status {
             reason: reason.into(),
             message: self.messages[0].clone(),

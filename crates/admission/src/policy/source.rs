@@ -73,10 +73,12 @@ pub(super) fn bind<Policy>(
     for policy in policies {
         let mut bindings = bindings.clone();
         bindings.retain(|binding| binding.policy_name() == policy.name());
-        if !bindings.is_empty() {
-            let policy = Arc::new(read(policy));
-            bound.push(Arc::new(Bound { policy, bindings }));
+        if bindings.is_empty() {
+            tracing::warn!(policy = ?policy.name(), "a static policy has no binding, and no effect");
+            continue;
         }
+        let policy = Arc::new(read(policy));
+        bound.push(Arc::new(Bound { policy, bindings }));
     }
     bound
 }

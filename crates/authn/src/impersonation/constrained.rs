@@ -3,13 +3,12 @@
 //! It takes two permissions in one [`Mode`]: `impersonate:MODE` on the identity, and
 //! `impersonate-on:MODE:VERB` on what the request is for.
 
-use skeg_object::users::split_service_account;
+use skeg_object::users::{node_of_pod, split_service_account};
 use skeg_object::{Access, Status, Str, User, names};
 use skeg_registry::Registry;
 
 use super::{AUTHENTICATION_GROUP, Impersonation};
 
-const NODE_NAME: &str = "authentication.kubernetes.io/node-name";
 /// From this many groups or extra values on, one permission for all of them is asked for first.
 const MANY: usize = 4;
 
@@ -46,8 +45,7 @@ fn node_of(user: &User) -> Option<&str> {
 }
 
 fn runs_on(requester: &User, node: &str) -> bool {
-    let nodes = requester.extra.get(NODE_NAME);
-    split_service_account(&requester.name).is_some() && nodes.is_some_and(|nodes| *nodes == [node])
+    node_of_pod(requester) == Some(node)
 }
 
 impl Impersonation {

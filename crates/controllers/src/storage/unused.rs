@@ -54,12 +54,12 @@ pub(super) async fn run(context: &Context) {
     };
     Controller::new("pvc_unused")
         .watch(&claims)
-        .watch_with(&pods, claims_of_started_or_ended_pod)
+        .watch_with(&pods, claims_of_pod_that_came_or_ended)
         .run(reconcile)
         .await;
 }
 
-fn claims_of_started_or_ended_pod(change: &Change) -> Vec<Key> {
+fn claims_of_pod_that_came_or_ended(change: &Change) -> Vec<Key> {
     let [was_user, is_user] =
         [&change.old, &change.new].map(|pod| pod.as_ref().is_some_and(|pod| !pod.has_finished()));
     if was_user == is_user || !has_claims(change.entry()) {

@@ -128,6 +128,14 @@ impl From<&Value> for PodSummary {
 }
 
 impl PodSummary {
+    /// Ignores the pod's deletion cost, as a ReplicaSet does while that feature is off.
+    pub(super) fn without_deletion_cost(self) -> Self {
+        Self {
+            deletion_cost: 0,
+            ..self
+        }
+    }
+
     /// `siblings_on_node` counts the pods of the same Deployment on this pod's node. Ages count
     /// only by their logarithm, so that the deleted pods are spread rather than all from the last
     /// scale-up.

@@ -106,8 +106,13 @@ async fn manage_replicas(
         let siblings = siblings_by_node(control, set);
         pods.sort_by_cached_key(|pod| {
             let siblings_on_node = siblings.get(pod.entry.node()).copied().unwrap_or(0);
+            let summary = if control.release.is_enabled(Feature::PodDeletionCost) {
+                pod.summary
+            } else {
+                pod.summary.without_deletion_cost()
+            };
             (
-                pod.summary.deletion_rank(siblings_on_node, now),
+                summary.deletion_rank(siblings_on_node, now),
                 pod.entry.uid.clone(),
             )
         });

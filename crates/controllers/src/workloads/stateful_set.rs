@@ -57,7 +57,8 @@ pub(crate) async fn run(context: Context) {
 }
 
 impl StatefulSetController {
-    /// Finds the set for which a removed pod frees a name, even if the pod was not the set's own.
+    /// When a pod named `SET-ORDINAL` goes, returns that set, which may be waiting for the name.
+    /// The pod need not have been the set's own.
     fn on_pod_change(&self, change: &Change) -> Option<Key> {
         if !change.is_removal() {
             return None;

@@ -37,13 +37,14 @@ impl WebhookUsers {
         })
     }
 
-    /// Gives a request and its route the credentials for the route's server, if there are any.
+    /// Gives a request and its route the credentials for the route's server at `port`, if there are any.
     pub(crate) async fn add_credentials<B>(
         &self,
+        port: u16,
         route: &mut Route,
         request: &mut Request<B>,
     ) -> Result<(), EgressError> {
-        let mut names = user_names(&route.name, route.port);
+        let mut names = user_names(&route.name, port);
         names.extend(self.fallback.clone());
         let Some(user) = names.iter().find_map(|name| self.by_name.get(name)) else {
             return Ok(());

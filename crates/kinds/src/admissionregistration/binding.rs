@@ -23,7 +23,11 @@ impl Strategy for PolicyBindings {
     }
 
     fn default(&self, object: &mut Value, _release: Release) {
+        let is_alpha = object.api_version().ends_with("/v1alpha1");
         let mut binding = ValidatingAdmissionPolicyBindingMut::of(object);
+        if is_alpha && let Some(mut params) = binding.spec().param_ref().existing() {
+            params.parameter_not_found_action().set_if_unset("Deny");
+        }
         if let Some(match_resources) = binding.spec().match_resources().existing() {
             matching::default_resources(match_resources);
         }

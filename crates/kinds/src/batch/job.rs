@@ -19,6 +19,7 @@ use crate::table::{self, Column, Row};
 use crate::{Dependents, Strategy, Traits, Write, conditions, metadata, selectors, workload};
 
 const UID_LABEL: &str = "batch.kubernetes.io/controller-uid";
+const JOB_MANAGED_BY: Gate = Gate(Feature::JobManagedBy, &["spec.managedBy"]);
 const WORKLOAD_WITH_JOB: Gate = Gate(Feature::WorkloadWithJob, &["spec.scheduling"]);
 
 pub(crate) struct Jobs;
@@ -68,6 +69,7 @@ impl Strategy for Jobs {
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
         pod::prepare_template(object, write, workload::TEMPLATE);
+        JOB_MANAGED_BY.drop_disabled_fields(object, write.old, write.release);
         WORKLOAD_WITH_JOB.drop_disabled_fields(object, write.old, write.release);
         if write.old.is_none() && !Job::of(object).spec().manual_selector().get() {
             let labels = Job::of(object).metadata().labels();

@@ -38,7 +38,7 @@ pub(super) fn validate(object: &Value, old: &Value, release: Release, errors: &m
         (Some(_), _) if is_changed => {
             "immutable after PodCertificateRequest is issued, denied, or failed"
         }
-        (None, Some("Issued")) => return validate_certificate(object, errors),
+        (None, Some("Issued")) => return validate_certificate(object, old, errors),
         (None, Some(_)) if has_certificate_fields => {
             "non-condition status fields must be empty when denying or failing the \
              PodCertificateRequest"
@@ -85,7 +85,7 @@ fn validate_conditions(
     conditions::validate(status.conditions(), release, errors);
 }
 
-fn validate_certificate(object: &Value, errors: &mut Errors) {
+fn validate_certificate(object: &Value, old: &Value, errors: &mut Errors) {
     let status = PodCertificateRequest::of(object).status();
     let chain = status.certificate_chain();
     if chain.get().len() > MAX_CHAIN_SIZE {
@@ -104,7 +104,8 @@ fn validate_certificate(object: &Value, errors: &mut Errors) {
         return errors.push(chain.invalid("leaf certificate does not parse as valid X.509"));
     };
     validate_alternative_names(&leaf, chain, errors);
-    if leaf.public_key().raw != requested_key(spec_of(object)) {
+    // Only the stored request is sure to have the key, whichever version this write uses.
+    if leaf.public_key().raw != requested_key(spec_of(old)) {
         let why = "leaf certificate was not issued to the requested public key";
         return errors.push(chain.invalid(why));
     }

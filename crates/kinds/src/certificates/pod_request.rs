@@ -33,7 +33,7 @@ impl Strategy for PodCertificateRequests {
     fn traits(&self) -> Traits {
         Traits {
             unconditional_update: false,
-            needs_storage_version: true,
+            hidden_spec_fields: &["pkixPublicKey", "proofOfPossession"],
             ..Traits::DEFAULT
         }
     }

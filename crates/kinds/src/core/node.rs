@@ -21,6 +21,8 @@ const DYNAMIC_KUBELET_CONFIG: [&str; 2] = ["spec.configSource", "status.config"]
 
 const NODE_DECLARED_FEATURES: Gate =
     Gate(Feature::NodeDeclaredFeatures, &["status.declaredFeatures"]);
+const SUPPLEMENTAL_GROUPS_POLICY: Gate =
+    Gate(Feature::SupplementalGroupsPolicy, &["status.features"]);
 const RESIZE_PREEMPTION: Gate = Gate(
     Feature::InPlacePodVerticalScalingSchedulerPreemption,
     &["spec.podPreemptionPolicy"],
@@ -70,6 +72,7 @@ impl Strategy for Nodes {
         for field in DYNAMIC_KUBELET_CONFIG {
             gates::drop_unless_stored(&[field], object, write.old);
         }
+        SUPPLEMENTAL_GROUPS_POLICY.drop_disabled_fields(object, write.old, write.release);
         RESIZE_PREEMPTION.drop_disabled_fields(object, write.old, write.release);
         // 1.35 lets a write to the status declare features although the gate is off.
         if !write.is_status() || write.release.is_at_least(Minor::V1_36) {

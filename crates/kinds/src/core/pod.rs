@@ -10,10 +10,12 @@ mod environment;
 mod gated;
 mod groups;
 mod legacy_volumes;
+mod mounts;
 mod pod_level;
 mod probes;
 mod projections;
 pub mod references;
+mod requirements;
 mod resize;
 pub mod resources;
 pub mod restarts;
@@ -35,9 +37,9 @@ use skeg_schema::api::core::v1::{
     Container, Pod, PodMut, PodSpec, PodTemplateSpec, PodTemplateSpecMut,
 };
 
-pub(crate) use self::containers::validate_overhead;
 pub(crate) use self::defaults::default_volume_source;
 pub(crate) use self::legacy_volumes::{require, validate_iscsi_interface, validate_shared_sources};
+pub(crate) use self::requirements::validate_overhead;
 pub(crate) use self::scheduling::{Comparisons, TAINT_EFFECTS, validate_tolerations};
 use self::spec::Options;
 pub(crate) use self::table::{container_columns, container_names, images};

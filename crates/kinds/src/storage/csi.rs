@@ -123,6 +123,7 @@ impl Strategy for CsiDrivers {
             };
             errors.relocated(
                 spec.attach_required(),
+                // Upstream misspells this path.
                 || spec.path().child("attachedRequired"),
                 check,
             );

@@ -10,11 +10,7 @@ use skeg_schema::api::core::v1::Pod;
 use skeg_schema::api::resource::v1::{DeviceClass, ResourceClaim};
 
 use super::{DEVICES, QuotaEvaluator, Totals, add_devices, add_pod, has_finished};
-
-/// What comes before a DeviceClass's name in the quota on its implicit extended resource.
-const IMPLICIT: &str = "requests.deviceclass.resource.kubernetes.io/";
-/// Marks the claim that the scheduler makes for a pod's extended resources.
-const SCHEDULERS_CLAIM: &str = "resource.kubernetes.io/extended-resource-claim";
+use crate::devices::{EXTENDED_RESOURCE_CLAIM, IMPLICIT_RESOURCE_PREFIX};
 
 /// The quota name of each DeviceClass's `extendedResourceName`, by the name of the class.
 pub struct ExtendedResources(BTreeMap<Str, String>);
@@ -34,7 +30,8 @@ impl ExtendedResources {
     /// Whether the evaluator's objects count towards the limit `name` as an extended resource,
     /// beyond what [`QuotaEvaluator::measures`] says.
     pub fn measures(&self, evaluator: QuotaEvaluator<'_>, name: &str) -> bool {
-        match name.strip_prefix(IMPLICIT) {
+        let resource = name.strip_prefix("requests.").unwrap_or_default();
+        match resource.strip_prefix(IMPLICIT_RESOURCE_PREFIX) {
             Some(_) if evaluator.core() == "pods" => true,
             _ if !evaluator.is_resource_claims() => false,
             Some(class) => self.0.contains_key(class),
@@ -50,7 +47,10 @@ impl ExtendedResources {
         let mut usage = Totals::new();
         for (name, devices) in by_class {
             let class = name.strip_suffix(DEVICES).unwrap_or(&name);
-            usage.insert(format!("{IMPLICIT}{class}").into(), devices);
+            usage.insert(
+                format!("requests.{IMPLICIT_RESOURCE_PREFIX}{class}").into(),
+                devices,
+            );
             if let Some(explicit) = self.0.get(class) {
                 let total = usage.entry(explicit.as_str().into()).or_default();
                 *total = *total + devices;
@@ -70,7 +70,7 @@ impl ExtendedResources {
 
 /// The name and the uid of the pod for whose extended resources a claim says that it is.
 pub fn requesting_pod(claim: &Value) -> Option<(&str, &str)> {
-    if claim.annotation(SCHEDULERS_CLAIM) != Some("true") {
+    if claim.annotation(EXTENDED_RESOURCE_CLAIM) != Some("true") {
         return None;
     }
     let mut owners = ResourceClaim::of(claim)

@@ -7,10 +7,12 @@ use futures_util::future::{try_join, try_join_all};
 use skeg_client::resources::{PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES, PODS, RESOURCE_CLAIMS};
 use skeg_client::{Client, DeleteOptions, Key, Operation, Result, unless_gone};
 use skeg_kinds::conditions::{self, Condition};
+use skeg_kinds::devices::CLAIM_FINALIZER;
 use skeg_kinds::storage::matching::{BOUND_BY_CONTROLLER, SELECTED_NODE};
 use skeg_object::{Status, Str, Value, value};
 use skeg_release::{Feature, Release};
 use skeg_runtime::{Clock, EventRecorder};
+use skeg_schema::View;
 use skeg_schema::api::core::v1::{Pod, PodMut};
 use tokio::sync::oneshot;
 
@@ -23,10 +25,9 @@ use crate::{Failure, Placement};
 /// How long an assumed pod keeps its place on a node while its volumes are provisioned, or its
 /// devices are prepared.
 const PREBIND_TIMEOUT: Duration = Duration::from_secs(600);
-const RESOURCE_CLAIM_FINALIZER: &str = "resource.kubernetes.io/delete-protection";
 
 /// Tells that a pod's PVCs are bound and its devices ready, or why they will not be.
-type Readiness = oneshot::Receiver<Result<(), PreBindError>>;
+type PreBindSignal = oneshot::Receiver<Result<(), PreBindError>>;
 
 pub(super) struct Writer {
     pub client: Client,
@@ -35,7 +36,7 @@ pub(super) struct Writer {
 }
 
 /// `what` is what the pod waits for.
-async fn wait_for(what: &str, ready: Readiness) -> Result<()> {
+async fn wait_for(what: &str, ready: PreBindSignal) -> Result<()> {
     let outcome = match tokio::time::timeout(PREBIND_TIMEOUT, ready).await {
         Ok(Ok(outcome)) => outcome,
         // The driver drops the sender when the pod is deleted or is bound by someone else.
@@ -79,7 +80,7 @@ impl Writer {
         &self,
         pod: &Value,
         placement: &Placement,
-        ready: Option<Readiness>,
+        ready: Option<PreBindSignal>,
     ) -> Result<()> {
         let key = Key::of(pod);
         let node = &placement.node;
@@ -94,7 +95,11 @@ impl Writer {
                 let message = format!("waiting for binding conditions for device on node {node}");
                 self.recorder
                     .normal(pod, "BindingConditionsPending", message);
-                wait_for("devices", ready).await?;
+                if let Err(error) = wait_for("devices", ready).await {
+                    let devices = placement.devices.iter();
+                    try_join_all(devices.map(|it| self.unreserve(&it.claim, pod))).await?;
+                    return Err(error);
+                }
             }
             Some(ready) => {
                 wait_for("volumes", ready).await?;
@@ -102,6 +107,7 @@ impl Writer {
             }
             None => drop(reserve.await?),
         }
+        self.forget_earlier_extended_claim(pod, placement).await?;
         let binding = value!({
             "apiVersion": "v1", "kind": "Binding", "target": {"kind": "Node", "name": node},
             "metadata": {"namespace": (&key.namespace), "name": (&key.name), "uid": (pod.uid())},
@@ -188,6 +194,42 @@ impl Writer {
         Ok(())
     }
 
+    /// Takes a pod off a claim whose devices have failed. A claim is allocated anew only when no
+    /// other pod has reserved it.
+    async fn unreserve(&self, claim: &DeviceClaim, pod: &Value) -> Result<()> {
+        let removal = value!({"$patch": "delete", "uid": (pod.uid())});
+        let patch = value!({"status": {"reservedFor": [removal]}});
+        let outcome = self
+            .client
+            .patch(RESOURCE_CLAIMS, &claim.key, "status", patch);
+        unless_gone(outcome.await)?;
+        Ok(())
+    }
+
+    /// An earlier attempt may have made a claim for extended resources that this node provides
+    /// without one. The kubelet must not look for that claim.
+    async fn forget_earlier_extended_claim(
+        &self,
+        pod: &Value,
+        placement: &Placement,
+    ) -> Result<()> {
+        let names_claim = Pod::of(pod)
+            .status()
+            .extended_resource_claim_status()
+            .is_set();
+        let needs_claim = placement.devices.iter().any(|it| it.extended.is_some());
+        if names_claim && !needs_claim {
+            let patch = value!({
+                "metadata": {"uid": (pod.uid())},
+                "status": {"extendedResourceClaimStatus": null},
+            });
+            self.client
+                .merge(PODS, &Key::of(pod), "status", patch)
+                .await?;
+        }
+        Ok(())
+    }
+
     /// Gives a claim that is about to be allocated its finalizer. A claim for extended resources is
     /// created with it.
     async fn protect(&self, reservation: &Reservation) -> Result<Value> {
@@ -195,14 +237,14 @@ impl Writer {
             let mut claim = extended.object.clone();
             claim
                 .entry("metadata")
-                .set("finalizers", value!([RESOURCE_CLAIM_FINALIZER]));
+                .set("finalizers", value!([CLAIM_FINALIZER]));
             return self.client.create(RESOURCE_CLAIMS, claim).await;
         }
         let claim = &reservation.claim;
         let patch = value!({
             "metadata": {
                 "resourceVersion": (&claim.version),
-                "finalizers": [RESOURCE_CLAIM_FINALIZER],
+                "finalizers": [CLAIM_FINALIZER],
             },
         });
         self.client
@@ -305,8 +347,7 @@ impl Writer {
     async fn deallocate(&self, claim: &DeviceClaim) -> Result<()> {
         if claim.is_for_extended_resources {
             let finalizers = "$deleteFromPrimitiveList/finalizers";
-            let patch =
-                value!({"metadata": {"uid": (&claim.uid), finalizers: [RESOURCE_CLAIM_FINALIZER]}});
+            let patch = value!({"metadata": {"uid": (&claim.uid), finalizers: [CLAIM_FINALIZER]}});
             unless_gone(
                 self.client
                     .patch(RESOURCE_CLAIMS, &claim.key, "", patch)

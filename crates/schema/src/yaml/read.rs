@@ -91,19 +91,16 @@ pub fn parse_within(text: &[u8], aliases: &AliasBudget) -> Result<Document, Erro
     Ok(document)
 }
 
-/// Cuts a text before each line that starts a document with `---`.
-pub fn split_documents(text: &str) -> Vec<&str> {
+/// Parses every document of a YAML text.
+pub fn parse_all(text: &str) -> Result<Vec<Document>, Error> {
+    let aliases = AliasBudget::default();
+    let mut reader = Reader::new(text, &aliases);
     let mut documents = Vec::new();
-    let mut start = 0;
-    for (line_break, marker) in text.match_indices("\n---") {
-        let mut rest = text[line_break + marker.len()..].chars();
-        if rest.next().is_none_or(char::is_whitespace) {
-            documents.push(&text[start..=line_break]);
-            start = line_break + 1;
-        }
+    while let Some(mut document) = reader.document()? {
+        normalize_numbers(&mut document.value);
+        documents.push(document);
     }
-    documents.push(&text[start..]);
-    documents
+    Ok(documents)
 }
 
 /// Tries the JSON parser, which is far quicker, since most apply requests are JSON. It is skipped
@@ -120,25 +117,8 @@ fn as_json(text: &str) -> Option<Document> {
 }
 
 fn as_yaml(text: &str, aliases: &AliasBudget) -> Result<Document, Error> {
-    let mut options = Options::default();
-    options.emit_comments = false;
-    options.block_scalar_eof_without_line_feed = true;
-    options.block_scalar_indent_at_least_one = true;
-    let parser = Parser::new_from_str_with_options(text.trim_start_matches('\u{FEFF}'), options);
-    let mut reader = Reader {
-        parser,
-        line: 1,
-        anchors: HashMap::new(),
-        aliases,
-        duplicates: Vec::new(),
-    };
-    let value = reader
-        .node(&Place::Root(&Path::default()), 0)?
-        .map_or(Value::Null, |node| node.value);
-    Ok(Document {
-        value,
-        duplicates: reader.duplicates,
-    })
+    let first = Reader::new(text, aliases).document()?;
+    Ok(first.unwrap_or_else(|| Value::Null.into()))
 }
 
 struct Reader<'a> {
@@ -166,7 +146,31 @@ fn weight(value: &Value) -> usize {
             .sum::<usize>()
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
+    fn new(text: &'a str, aliases: &'a AliasBudget) -> Self {
+        let mut options = Options::default();
+        options.emit_comments = false;
+        options.block_scalar_eof_without_line_feed = true;
+        options.block_scalar_indent_at_least_one = true;
+        let text = text.trim_start_matches('\u{FEFF}');
+        Self {
+            parser: Parser::new_from_str_with_options(text, options),
+            line: 1,
+            anchors: HashMap::new(),
+            aliases,
+            duplicates: Vec::new(),
+        }
+    }
+
+    /// Reads the next document, or returns `None` at the end of the text.
+    fn document(&mut self) -> Result<Option<Document>, Error> {
+        let root = self.node(&Place::Root(&Path::default()), 0)?;
+        Ok(root.map(|root| Document {
+            value: root.value,
+            duplicates: std::mem::take(&mut self.duplicates),
+        }))
+    }
+
     fn refuse(&self, problem: &'static str) -> Error {
         Error::Content {
             line: self.line,

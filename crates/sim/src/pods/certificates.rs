@@ -10,6 +10,7 @@ use skeg_schema::View;
 use skeg_schema::api::certificates::v1::PodCertificateRequest;
 use skeg_schema::api::core::v1::{Pod, PodCertificateProjection};
 
+use super::dependencies::used_volumes;
 use crate::Simulator;
 
 /// The PodCertificateRequests of a cluster.
@@ -51,7 +52,7 @@ impl PodCertificates {
             return Ok(Vec::new());
         };
         let mut sources = Vec::new();
-        for volume in view.spec().volumes() {
+        for volume in used_volumes(view.spec()) {
             for source in volume.projected().sources() {
                 if source.pod_certificate().is_set() {
                     sources.push((volume.name().get(), source.pod_certificate()));

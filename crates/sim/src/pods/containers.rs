@@ -346,7 +346,10 @@ impl<'a> Process<'a> {
     }
 
     fn await_restart(&mut self, reason: &str, message: &str) {
-        *self.edit().last_state().raw() = self.view().state().to_value();
+        // One that waits already keeps how it last ended.
+        if !self.view().state().waiting().is_set() {
+            *self.edit().last_state().raw() = self.view().state().to_value();
+        }
         self.edit().ready().set(false);
         self.wait(reason, message);
     }

@@ -11,7 +11,7 @@ use skeg_release::Feature;
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{
     ClusterTrustBundleProjection, ConfigMap, ConfigMapEnvSource, ConfigMapKeySelector,
-    ConfigMapProjection, Container, PersistentVolumeClaim, Pod, Volume,
+    ConfigMapProjection, Container, PersistentVolumeClaim, Pod, PodSpec, Volume,
 };
 
 use crate::Simulator;
@@ -22,6 +22,8 @@ pub(super) struct Dependencies {
     secrets: KeyedObjects,
     claims: Informer,
     trust_bundles: Informer,
+    /// Whether they are taken to exist, as for [`KeyedObjects::is_presumed`].
+    are_bundles_presumed: bool,
 }
 
 /// The ConfigMaps or the Secrets. Pods refer to both with the same fields, so the views for
@@ -55,6 +57,20 @@ pub(super) enum Missing {
     },
 }
 
+/// The volumes that a container uses. A kubelet mounts no others.
+pub(super) fn used_volumes(spec: PodSpec<'_>) -> impl Iterator<Item = Volume<'_>> {
+    spec.volumes().iter().filter(move |volume| {
+        skeg_kinds::core::pod::all_containers(spec).any(|container| {
+            let mounts = container.volume_mounts().iter().map(|mount| mount.name());
+            let devices = container
+                .volume_devices()
+                .iter()
+                .map(|device| device.name());
+            mounts.chain(devices).any(|name| name.same(volume.name()))
+        })
+    })
+}
+
 type Checked = Result<(), Missing>;
 
 impl Dependencies {
@@ -68,6 +84,7 @@ impl Dependencies {
             config_maps: source(CONFIG_MAPS),
             secrets: source(SECRETS),
             claims: simulator.informer(PERSISTENT_VOLUME_CLAIMS),
+            are_bundles_presumed: simulator.cannot_see(CLUSTER_TRUST_BUNDLES),
             trust_bundles: if simulator
                 .connection
                 .release()
@@ -93,17 +110,7 @@ impl Dependencies {
     /// be mounted.
     pub(super) fn unmountable(&self, pod: &Value) -> Vec<String> {
         let spec = Pod::of(pod).spec();
-        let is_used = |volume: &Volume<'_>| {
-            skeg_kinds::core::pod::all_containers(spec).any(|container| {
-                let mounts = container.volume_mounts().iter().map(|mount| mount.name());
-                let devices = container
-                    .volume_devices()
-                    .iter()
-                    .map(|device| device.name());
-                mounts.chain(devices).any(|name| name.same(volume.name()))
-            })
-        };
-        let failures = spec.volumes().iter().filter(is_used).filter_map(|volume| {
+        let failures = used_volumes(spec).filter_map(|volume| {
             let why = self.mount(pod, volume).err()?;
             Some(format!(
                 "MountVolume.SetUp failed for volume {:?} : {why}",
@@ -157,7 +164,7 @@ impl Dependencies {
 
     /// A projection needs the bundle that it names, or else at least one that it selects.
     fn check_trust_bundles(&self, source: ClusterTrustBundleProjection<'_>) -> Checked {
-        if !source.is_set() || source.optional().get() {
+        if !source.is_set() || source.optional().get() || self.are_bundles_presumed {
             return Ok(());
         }
         if let Some(name) = source.name().opt() {

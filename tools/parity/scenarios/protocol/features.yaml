@@ -90,3 +90,57 @@ statuses:
 - 422 CREATE nodes/a-$ID?dryRun=All: {status: {declaredFeatures: [B, A, A, lower, A/b, A/B/C, A-b]}}
   when: 1.36+
 - 422 CREATE runtimeclasses/a-$ID?dryRun=All: {handler: a, scheduling: {tolerations: [{key: level, operator: Gt, value: "5"}]}}
+
+unsafe deletes:
+- when: AllowUnsafeMalformedObjectDeletion
+- 201 CREATE configmaps/a: {}
+- 409 DELETE configmaps/a: {ignoreStoreReadErrorWithClusterBreakingPotential: true}
+- 409 DELETE configmaps/a?ignoreStoreReadErrorWithClusterBreakingPotential=true&dryRun=All
+- 404 DELETE configmaps/b: {ignoreStoreReadErrorWithClusterBreakingPotential: true}
+- 422 DELETE configmaps/a: {ignoreStoreReadErrorWithClusterBreakingPotential: true, gracePeriodSeconds: 0}
+- 422 DELETE configmaps/a: {ignoreStoreReadErrorWithClusterBreakingPotential: true, propagationPolicy: Orphan}
+- 422 DELETE configmaps/a: {ignoreStoreReadErrorWithClusterBreakingPotential: true, orphanDependents: true}
+- 422 DELETE configmaps/a: {ignoreStoreReadErrorWithClusterBreakingPotential: true, preconditions: {uid: a}}
+- 422 DELETE configmaps: {ignoreStoreReadErrorWithClusterBreakingPotential: true}
+- 201 CREATE roles/a: {rules: [{apiGroups: [""], resources: [configmaps], verbs: [get, delete]}]}
+- 201 CREATE rolebindings/a: {roleRef: {kind: Role, name: a}, subjects: [{kind: User, name: ann}]}
+- 200 GET configmaps/a:
+  user: ann
+  poll: true
+- 403 DELETE configmaps/a: {ignoreStoreReadErrorWithClusterBreakingPotential: true}
+  user: ann
+
+coordinated leader election:
+- when: CoordinatedLeaderElection
+- 201 CREATE coordination.k8s.io/v1beta1:leasecandidates/new:
+    spec: &candidate {leaseName: lead, strategy: OldestEmulationVersion, binaryVersion: 1.10.0, emulationVersion: 1.10.0, renewTime: "2999-01-01T00:00:00.000000Z"}
+- 200 GET leases/lead:
+  poll: true
+- 200 MERGE leases/lead: {spec: {leaseDurationSeconds: 3600}}
+- 201 CREATE coordination.k8s.io/v1beta1:leasecandidates/old: {spec: {<<: *candidate, emulationVersion: 1.9.0}}
+- 200 GET leases/lead:
+  has: {spec.preferredHolder: old}
+  poll: true
+- 200 MERGE leases/lead: {spec: {leaseDurationSeconds: 1}}
+- 200 GET leases/lead:
+  has: {spec.holderIdentity: old}
+  poll: true
+
+fields that only the older version has:
+# The gate stands for a server with all beta APIs.
+- when: 1.37+ GenericWorkload
+- 201 CREATE certificates.k8s.io/v1beta1:podcertificaterequests/a:
+    spec:
+      signerName: example.com/signer
+      podName: web
+      podUID: 00000000-0000-4000-8000-000000000001
+      serviceAccountName: default
+      serviceAccountUID: u
+      nodeName: node-1
+      nodeUID: u
+      pkixPublicKey: MCowBQYDK2VwAyEAFU3tNrHLq/SzUbkjdIesDt7CtVf4xt33ith+6YmL0D8=
+      proofOfPossession: KYqN/5dNNEl8/pprXMI7gYBRujnHPD1JSSTLOdn2Uf+8G3w9ocjTmryTafmKeX4w1GOPdfxkPfFQg/mNI60LCw==
+- 422 MERGE certificates.k8s.io/v1:podcertificaterequests/a: {metadata: {labels: {a: b}}}
+- 200 MERGE certificates.k8s.io/v1:podcertificaterequests/a/status:
+    status: {conditions: [{type: Denied, status: "True", reason: Unknown, message: Who, lastTransitionTime: "2024-01-01T00:00:00Z"}]}
+- 200 GET certificates.k8s.io/v1beta1:podcertificaterequests/a

@@ -41,6 +41,17 @@ struct ScopeTerm {
     values: Vec<String>,
 }
 
+const SCOPES: [&str; 7] = [
+    "BestEffort",
+    "CrossNamespacePodAffinity",
+    "NotBestEffort",
+    "NotTerminating",
+    "PriorityClass",
+    "Terminating",
+    "VolumeAttributesClass",
+];
+const OPERATORS: [&str; 5] = ["", "DoesNotExist", "Exists", "In", "NotIn"];
+
 impl LimitedResource {
     pub(crate) fn read_all(settings: &Value) -> Result<Vec<Self>, ConfigError> {
         #[derive(Deserialize)]
@@ -56,6 +67,7 @@ impl LimitedResource {
                 "resource",
                 "must not be empty",
             )?;
+            config_file::each("matchScopes", &limited.match_scopes, ScopeTerm::check)?;
             Ok(limited.clone())
         })
     }
@@ -121,6 +133,18 @@ impl LimitedResource {
 }
 
 impl ScopeTerm {
+    /// A misspelt term would match nothing, and so lift the limit.
+    fn check(&self) -> Result<(), ConfigError> {
+        let is_scope = SCOPES.contains(&self.scope_name.as_str());
+        ensure(is_scope, "scopeName", "must be a scope of a ResourceQuota")?;
+        let is_operator = OPERATORS.contains(&self.operator.as_str());
+        ensure(
+            is_operator,
+            "operator",
+            "must be In, NotIn, Exists or DoesNotExist",
+        )
+    }
+
     fn to_value(&self) -> Value {
         let values: Value = self.values.iter().map(String::as_str).collect();
         value!({

@@ -67,6 +67,10 @@ const SPEC_GATES: &[Gate] = &[
     ),
     Gate(Feature::HostnameOverride, &["hostnameOverride"]),
     Gate(
+        Feature::InPlacePodVerticalScaling,
+        in_containers!("resizePolicy"),
+    ),
+    Gate(
         Feature::MatchLabelKeysInPodTopologySpread,
         &["topologySpreadConstraints.*.matchLabelKeys"],
     ),
@@ -78,6 +82,10 @@ const SPEC_GATES: &[Gate] = &[
     Gate(
         Feature::SELinuxChangePolicy,
         &["securityContext.seLinuxChangePolicy"],
+    ),
+    Gate(
+        Feature::SupplementalGroupsPolicy,
+        &["securityContext.supplementalGroupsPolicy"],
     ),
     Gate(Feature::UserNamespacesSupport, &["hostUsers"]),
     Gate(
@@ -105,12 +113,35 @@ const STATUS_GATES: &[Gate] = &[
         &["status.allocatedResources", "status.resources"],
     ),
     Gate(
+        Feature::PodObservedGenerationTracking,
+        &[
+            "status.observedGeneration",
+            "status.conditions.*.observedGeneration",
+        ],
+    ),
+    Gate(
         Feature::ResourceHealthStatus,
         in_container_statuses!("allocatedResourcesStatus"),
     ),
     Gate(
         Feature::ResourceHealthStatusMessage,
         in_container_statuses!("allocatedResourcesStatus.*.resources.*.message"),
+    ),
+];
+
+/// The status fields that are kept whenever the spec may use their gate.
+const STATUS_OF_SPEC_GATES: &[Gate] = &[
+    Gate(
+        Feature::InPlacePodVerticalScaling,
+        in_container_statuses!("resources"),
+    ),
+    Gate(
+        Feature::InPlacePodVerticalScaling,
+        in_container_statuses!("allocatedResources"),
+    ),
+    Gate(
+        Feature::SupplementalGroupsPolicy,
+        in_container_statuses!("user"),
     ),
 ];
 
@@ -172,6 +203,12 @@ pub(super) fn drop_from_spec(spec: &mut Value, old: Option<&Value>, release: Rel
 pub(super) fn drop_from_status(pod: &mut Value, old: &Value, release: Release) {
     for gate in STATUS_GATES {
         gate.drop_disabled_fields(pod, Some(old), release);
+    }
+    for gate in STATUS_OF_SPEC_GATES {
+        let mut of_spec = SPEC_GATES.iter().filter(|other| other.0 == gate.0);
+        if !of_spec.any(|other| other.allows(old.get("spec"), release)) {
+            gate.drop_disabled_fields(pod, None, release);
+        }
     }
 }
 

@@ -230,7 +230,7 @@ pub(super) fn validate(spec: PodSpec<'_>, options: Options, errors: &mut Errors)
     if spec.preemption_policy().is_set() {
         errors.required_one_of(spec.preemption_policy(), &["PreemptLowerPriority", "Never"]);
     }
-    containers::validate_overhead(spec.overhead(), errors);
+    super::validate_overhead(spec.overhead(), errors);
     match spec.os().name().get() {
         _ if !spec.os().is_set() => {}
         "" => errors.push(spec.os().name().required("")),

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use skeg_object::{Errors, names};
-use skeg_release::Release;
+use skeg_release::{Feature, Release};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{Service, ServiceSpec};
 
@@ -69,7 +69,7 @@ pub(super) fn validate(service: Service<'_>, release: Release, errors: &mut Erro
         errors.forbidden(spec.allocate_load_balancer_node_ports(), ONLY_FOR_BALANCERS);
         errors.forbidden(spec.load_balancer_class(), ONLY_FOR_BALANCERS);
     }
-    validate_traffic(spec, errors);
+    validate_traffic(spec, release, errors);
 }
 
 fn validate_external_name(spec: ServiceSpec<'_>, errors: &mut Errors) {
@@ -140,7 +140,7 @@ fn validate_source_ranges(service: Service<'_>, release: Release, errors: &mut E
     }
 }
 
-fn validate_traffic(spec: ServiceSpec<'_>, errors: &mut Errors) {
+fn validate_traffic(spec: ServiceSpec<'_>, release: Release, errors: &mut Errors) {
     let external = spec.external_traffic_policy();
     let health = spec.health_check_node_port();
     if is_externally_accessible(spec) {
@@ -160,8 +160,10 @@ fn validate_traffic(spec: ServiceSpec<'_>, errors: &mut Errors) {
         errors.within(health, net::PORTS);
     }
     errors.optional_one_of(spec.internal_traffic_policy(), &["Cluster", "Local"]);
-    errors.optional_one_of(
-        spec.traffic_distribution(),
-        &["PreferClose", "PreferSameZone", "PreferSameNode"],
-    );
+    let distributions: &[&str] = if release.is_enabled(Feature::PreferSameTrafficDistribution) {
+        &["PreferClose", "PreferSameZone", "PreferSameNode"]
+    } else {
+        &["PreferClose"]
+    };
+    errors.optional_one_of(spec.traffic_distribution(), distributions);
 }

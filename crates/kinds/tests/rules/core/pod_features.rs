@@ -35,6 +35,19 @@ fn alpha_fields_are_kept_only_with_their_gates_or_if_stored() {
 }
 
 #[test]
+fn the_beta_fields_of_the_oldest_version_can_be_switched_off() {
+    pod()
+        .on(Minor::V1_34)
+        .at("spec")
+        .gated("InPlacePodVerticalScaling=false,SupplementalGroupsPolicy=false")
+        .keeps_only_if_stored(&[
+            "securityContext: {supplementalGroupsPolicy: Strict}",
+            "initContainers: [{name: i, image: i, \
+             resizePolicy: [{resourceName: cpu, restartPolicy: NotRequired}]}]",
+        ]);
+}
+
+#[test]
 fn a_beta_field_is_dropped_when_its_gate_is_switched_off() {
     let spec = pod().on(Minor::V1_35).at("spec");
     spec.gated("HostnameOverride=false,PodLevelResources=false,ImageVolume=false")

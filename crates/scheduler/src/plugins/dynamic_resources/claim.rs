@@ -1,14 +1,13 @@
 //! The scheduler's projection of a ResourceClaim.
 
 use skeg_client::Key;
+use skeg_kinds::devices::EXTENDED_RESOURCE_CLAIM;
 use skeg_kinds::placement::RequiredNodeAffinity;
 use skeg_object::{Str, Time, Value};
 use skeg_schema::View;
 use skeg_schema::api::resource::v1::{
     AllocationResult, DeviceRequestAllocationResult, ResourceClaim, ResourceClaimStatus,
 };
-
-use super::extended;
 
 /// How long an allocation may wait for its devices' binding conditions.
 const BINDING_TIMEOUT_SECONDS: i64 = 600;
@@ -74,7 +73,7 @@ impl DeviceClaim {
             readiness: readiness(status),
             users: users.map(|user| user.uid().get().into()).collect(),
             controller: controller.map_or("", |owner| owner.uid().get()).into(),
-            is_for_extended_resources: tree.annotation(extended::ANNOTATION) == Some("true"),
+            is_for_extended_resources: tree.annotation(EXTENDED_RESOURCE_CLAIM) == Some("true"),
             is_deleted: claim.metadata().deletion_timestamp().is_set(),
         }
     }

@@ -6,16 +6,12 @@ use std::cmp::Reverse;
 
 use skeg_client::Owner;
 use skeg_kinds::core::pod::is_sidecar;
+use skeg_kinds::devices::{EXTENDED_RESOURCE_CLAIM, IMPLICIT_RESOURCE_PREFIX};
 use skeg_object::{Value, names, value};
 use skeg_schema::api::core::v1::{Container, Pod};
 use skeg_schema::api::resource::v1::DeviceClass;
 
 use crate::snapshot::objects::Objects;
-
-/// Marks the claim that stands for a pod's extended resources.
-pub(super) const ANNOTATION: &str = "resource.kubernetes.io/extended-resource-claim";
-/// Every DeviceClass is also an extended resource, whose name is this and the class's.
-const IMPLICIT_PREFIX: &str = "deviceclass.resource.kubernetes.io/";
 
 /// An extended resource of a pod, and the DeviceClass that provides it.
 #[derive(Clone, Copy)]
@@ -47,7 +43,7 @@ impl<'a> Backed<'a> {
     /// Finds the class for a resource. Of several, the newest counts, and then the first by name.
     pub(super) fn find(resource: &'a str, objects: &'a Objects) -> Option<Self> {
         let provides = |class: &&Value| {
-            resource.strip_prefix(IMPLICIT_PREFIX) == Some(class.name())
+            resource.strip_prefix(IMPLICIT_RESOURCE_PREFIX) == Some(class.name())
                 || DeviceClass::of(class).spec().extended_resource_name() == resource
         };
         let precedence = |class: &&'a Value| {
@@ -94,7 +90,7 @@ impl ExtendedClaim {
         let metadata = value!({
             "namespace": (pod.namespace()),
             "name": (name.as_str()),
-            "annotations": {ANNOTATION: "true"},
+            "annotations": {EXTENDED_RESOURCE_CLAIM: "true"},
             "ownerReferences": [owner],
         });
         Self {
