@@ -168,8 +168,8 @@ impl Resource {
     pub fn storage_version_hash(&self) -> Option<String> {
         let (group, version) = skeg_object::split_api_version(&self.storage_api_version);
         let hash = Sha256::digest(format!("{group}/{version}/{}", self.kind));
-        let is_published =
-            !version.is_empty() && self.release.is_enabled(Feature::StorageVersionHash);
+        let is_on = self.is_custom() || self.release.is_enabled(Feature::StorageVersionHash);
+        let is_published = is_on && !version.is_empty();
         is_published.then(|| base64::engine::general_purpose::STANDARD.encode(&hash[..8]))
     }
 

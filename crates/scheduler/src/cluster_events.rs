@@ -22,6 +22,8 @@ impl ClusterEvents {
     pub(crate) const STORAGE: Self = Self(8);
     /// A ResourceClaim, a ResourceSlice or a DeviceClass has changed.
     pub(crate) const DEVICES: Self = Self(16);
+    /// A PodGroup has been created or changed.
+    pub(crate) const POD_GROUPS: Self = Self(32);
     /// A change that is worth another attempt for any pod.
     pub(crate) const ALL: Self = Self(u8::MAX);
 

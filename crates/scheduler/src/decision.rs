@@ -2,6 +2,7 @@
 
 use skeg_client::Key;
 use skeg_object::Str;
+use skeg_release::Minor;
 use skeg_schema::View;
 
 use crate::cluster_events::ClusterEvents;
@@ -178,10 +179,17 @@ impl<'a> Attempt<'a> {
             .releasable(&otherwise_fit)
             .cloned()
             .map(Box::new);
+        // A PodGroup preempts for all its pods at once.
+        if self.pod.group.is_some() && self.snapshot.schedules_groups() {
+            return failure;
+        }
+        let is_terse = self.snapshot.release.is_at_least(Minor::V1_37);
         let devices = match (&failure.release, self.devices.is_needed()) {
-            (Some(_), _) => "deallocation of ResourceClaim completed",
-            (None, true) => "still not schedulable",
-            (None, false) => "no new claims to deallocate",
+            (Some(_), _) if is_terse => " deallocation and deletion of ResourceClaims completed,",
+            (None, _) if is_terse => "",
+            (Some(_), _) => " deallocation of ResourceClaim completed,",
+            (None, true) => " still not schedulable,",
+            (None, false) => " no new claims to deallocate,",
         };
         let preemption = match self.check_eligible_to_preempt(refusals) {
             Ok(()) => self.preempt(refusals, spare_cordoned),
@@ -200,8 +208,16 @@ impl<'a> Attempt<'a> {
                     .iter()
                     .map(|pod| (pod.key.clone(), pod.uid.clone()))
                     .collect();
+                if self.snapshot.release.is_at_least(Minor::V1_37) {
+                    failure.message += &format!(
+                        " preemption: found a potential placement for pod on node {}, \
+                         preempting {} victims",
+                        preemption.host.name(),
+                        failure.victims.len()
+                    );
+                }
             }
-            Err(why) => failure.message += &format!(" {devices}, preemption: {why}"),
+            Err(why) => failure.message += &format!("{devices} preemption: {why}"),
         }
         failure
     }

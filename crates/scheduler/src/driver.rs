@@ -5,6 +5,7 @@
 //! binds it. Many such tasks run together, and so share their flushes to disk.
 
 mod assumed;
+mod groups;
 mod queue;
 mod writes;
 
@@ -33,7 +34,7 @@ use self::writes::Writer;
 use crate::cluster_events::ClusterEvents;
 use crate::metrics::PendingPods;
 use crate::snapshot::is_finished;
-use crate::snapshot::pod::Pod;
+use crate::snapshot::pod::{Pod, group_of};
 use crate::{
     Candidate, Configuration, Failure, Metrics, Placement, Profile, SCHEDULER_NAME, Snapshot,
     decide,
@@ -219,7 +220,9 @@ impl Scheduler {
     fn on_pending_pod_change(&mut self, key: &Key, change: &Change) {
         let pod = core::Pod::of(change.new_tree());
         if !self.queue.contains(key) {
-            self.queue.add(key.clone(), pod.spec().priority().get());
+            let group = group_of(change.new_tree());
+            self.queue
+                .add(key.clone(), pod.spec().priority().get(), group);
             let nominated_node = pod.status().nominated_node_name().opt();
             let nomination = nominated_node.map(|node| (Pod::new(change.new_tree()), node));
             self.events |= self.snapshot.nominate(key, nomination);
@@ -309,17 +312,25 @@ impl Scheduler {
         });
     }
 
-    fn schedule_one(&mut self, key: &Key) {
-        let started = Instant::now();
-        // If the pod is no longer pending, the change that says so is on its way.
-        let Some(tree) = self
-            .pods
+    /// A pod of the queue. It is `None` if the pod is no longer pending, and the change that says so
+    /// is then on its way.
+    fn pending_pod(&self, key: &Key) -> Option<Value> {
+        self.pods
             .get(key)
             .map(|pod| pod.tree())
             .filter(belongs_in_queue)
-        else {
+    }
+
+    fn schedule_one(&mut self, key: &Key) {
+        let started = Instant::now();
+        let Some(tree) = self.pending_pod(key) else {
             return;
         };
+        if self.snapshot.schedules_groups()
+            && let Some(group) = group_of(&tree)
+        {
+            return self.schedule_group(key, &group);
+        }
         let candidate = Candidate::new(&tree);
         let decision = decide(&candidate, &self.snapshot, self.profile, &mut self.random);
         let pod = candidate.pod;

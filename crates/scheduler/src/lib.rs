@@ -4,7 +4,8 @@
 //! the plugins: its filters say why a node does not fit, its scores rank the nodes that do, and its
 //! preemption says which pods would have to go. [`decide`] puts those together. [`run`] is the
 //! scheduling loop, which keeps a snapshot current and carries the decisions out. `skeg why` uses
-//! the same functions to explain a pending pod.
+//! the same functions to explain a pending pod. `pod_group` decides for the pods of a PodGroup
+//! together.
 
 #![warn(missing_docs)]
 
@@ -15,6 +16,7 @@ mod decision;
 mod driver;
 mod metrics;
 mod plugins;
+mod pod_group;
 mod preemption;
 mod reasons;
 mod scores;

@@ -2,14 +2,14 @@
 //! makes room for a pod. This is upstream's `DefaultPreemption` plugin.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use skeg_object::Time;
 
 use crate::reasons::{Reason, Verdict, summary};
 use crate::snapshot::family;
 use crate::snapshot::pod::Pod;
-use crate::{Attempt, Host};
+use crate::{Attempt, Host, Snapshot};
 
 /// This many candidate nodes are compared, or a tenth of all nodes if that is more.
 const MIN_CHOICES: usize = 100;
@@ -38,13 +38,13 @@ pub(crate) struct Preemption<'a> {
 /// Sorts the more important pod first, like upstream's `MoreImportantPod`: the one of higher
 /// priority, or else the one that has run longer.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Importance {
+pub(crate) struct Importance {
     priority: Reverse<i64>,
     is_not_started: bool,
     started: Option<Time>,
 }
 
-fn importance(pod: &Pod) -> Importance {
+pub(crate) fn importance(pod: &Pod) -> Importance {
     Importance {
         priority: Reverse(pod.priority),
         is_not_started: pod.started.is_none(),
@@ -150,7 +150,7 @@ impl<'a> Attempt<'a> {
         let mut spent = HashMap::new();
         let mut to_reprieve: Vec<_> = victims
             .iter()
-            .map(|&victim| (victim, self.breaks_budget(victim, &mut spent)))
+            .map(|&victim| (victim, breaks_budget(self.snapshot, victim, &mut spent)))
             .collect();
         to_reprieve.sort_by_key(|(_, is_protected)| !is_protected);
         let mut broken_budgets = 0;
@@ -167,29 +167,42 @@ impl<'a> Attempt<'a> {
         }
         Ok(Preemption {
             host,
-            victims,
+            victims: with_whole_groups(self.snapshot, victims),
             broken_budgets,
         })
     }
+}
 
-    /// Counts a victim against each PodDisruptionBudget that selects it. Returns whether any of
-    /// them has then spent more than it allows.
-    fn breaks_budget(&self, pod: &'a Pod, spent: &mut HashMap<&'a skeg_client::Key, i64>) -> bool {
-        let mut breaks = false;
-        for (key, budget) in self
-            .snapshot
-            .objects
-            .budgets
-            .in_namespace(&pod.key.namespace)
-        {
-            if family::matches(&budget.selector, &pod.family.labels)
-                && !budget.disrupted.contains(&pod.key.name)
-            {
-                let spent = spent.entry(key).or_default();
-                *spent += 1;
-                breaks |= *spent > budget.allowed;
-            }
-        }
-        breaks
+/// Adds the other pods of each PodGroup that may only be disrupted as a whole.
+fn with_whole_groups<'a>(snapshot: &'a Snapshot, mut victims: Vec<&'a Pod>) -> Vec<&'a Pod> {
+    let groups: BTreeSet<_> = victims
+        .iter()
+        .filter_map(|victim| snapshot.disruption_group(victim))
+        .collect();
+    victims.retain(|victim| snapshot.disruption_group(victim).is_none());
+    for group in groups {
+        victims.extend(snapshot.members_of(group).map(|(pod, _)| pod));
     }
+    victims.sort_by_key(|victim| importance(victim));
+    victims
+}
+
+/// Counts a victim against each PodDisruptionBudget that selects it. Returns whether any of
+/// them has then spent more than it allows.
+pub(crate) fn breaks_budget<'a>(
+    snapshot: &'a Snapshot,
+    pod: &'a Pod,
+    spent: &mut HashMap<&'a skeg_client::Key, i64>,
+) -> bool {
+    let mut breaks = false;
+    for (key, budget) in snapshot.objects.budgets.in_namespace(&pod.key.namespace) {
+        if family::matches(&budget.selector, &pod.family.labels)
+            && !budget.disrupted.contains(&pod.key.name)
+        {
+            let spent = spent.entry(key).or_default();
+            *spent += 1;
+            breaks |= *spent > budget.allowed;
+        }
+    }
+    breaks
 }

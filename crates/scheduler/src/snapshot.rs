@@ -7,14 +7,14 @@ mod host;
 pub(crate) mod objects;
 pub(crate) mod pod;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::Hash;
 use std::sync::Arc;
 
 use skeg_client::resources::{NODES, PODS};
 use skeg_client::{Key, Resource};
 use skeg_object::{Str, Value};
-use skeg_release::Release;
+use skeg_release::{Feature, Minor, Release};
 use skeg_schema::api::core::v1 as core;
 
 use self::family::{Families, Family};
@@ -42,6 +42,8 @@ pub struct Snapshot {
     pub(crate) real_nodes: usize,
     /// The slot of each pod that is bound, or is assumed to be while its binding is written.
     placed: HashMap<Key, usize>,
+    /// The placed pods of each PodGroup.
+    placed_in_group: HashMap<Key, BTreeSet<Key>>,
     /// The slot of each pod's nominated node.
     nominated: HashMap<Key, usize>,
     pub(crate) families: Families,
@@ -195,6 +197,10 @@ impl Snapshot {
         for claim in pod.claim_keys() {
             *self.claim_users.entry(claim).or_default() += 1;
         }
+        if let Some(group) = pod.group.as_deref() {
+            let members = self.placed_in_group.entry(group.clone()).or_default();
+            members.insert(pod.key.clone());
+        }
         self.placed.insert(pod.key.clone(), slot);
         self.hosts[slot].add(pod);
         events
@@ -210,11 +216,46 @@ impl Snapshot {
         let slot = self.placed.remove(key)?;
         let pod = self.hosts[slot].take(key)?;
         self.families.leave(&pod.family, slot);
+        if let Some(group) = pod.group.as_deref()
+            && let Some(members) = self.placed_in_group.get_mut(group)
+        {
+            members.remove(key);
+            if members.is_empty() {
+                self.placed_in_group.remove(group);
+            }
+        }
         for claim in pod.claim_keys() {
             count_down(&mut self.claim_users, &claim);
         }
         self.release_if_unused(slot);
         Some((pod, slot))
+    }
+
+    /// Whether a pod is bound, or is assumed to be.
+    pub(crate) fn is_placed(&self, key: &Key) -> bool {
+        self.placed.contains_key(key)
+    }
+
+    /// Whether the pods of a PodGroup are scheduled together. Before 1.37, that needs a further
+    /// alpha gate.
+    pub(crate) fn schedules_groups(&self) -> bool {
+        self.release.is_at_least(Minor::V1_37) && self.release.is_enabled(Feature::GenericWorkload)
+    }
+
+    /// The placed pods of a PodGroup, each with its node.
+    pub(crate) fn members_of(&self, group: &Key) -> impl Iterator<Item = (&Pod, &Host)> {
+        let members = self.placed_in_group.get(group).into_iter().flatten();
+        members.filter_map(|key| {
+            let host = &self.hosts[*self.placed.get(key)?];
+            Some((host.pods.iter().find(|pod| pod.key == *key)?, host))
+        })
+    }
+
+    /// A pod's PodGroup, if the pods of that group may be preempted only all together.
+    pub(crate) fn disruption_group<'a>(&self, pod: &'a Pod) -> Option<&'a Key> {
+        let key = pod.group.as_deref()?;
+        let group = self.objects.pod_groups.get(&key.namespace, &key.name)?;
+        group.is_disrupted_together.then_some(key)
     }
 
     /// A pod's nominated node, on which room is kept for it while its victims terminate.

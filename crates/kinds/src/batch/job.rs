@@ -69,7 +69,9 @@ impl Strategy for Jobs {
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
         pod::prepare_template(object, write, workload::TEMPLATE);
-        JOB_MANAGED_BY.drop_disabled_fields(object, write.old, write.release);
+        if write.old.is_none() {
+            JOB_MANAGED_BY.drop_disabled_fields(object, None, write.release);
+        }
         WORKLOAD_WITH_JOB.drop_disabled_fields(object, write.old, write.release);
         if write.old.is_none() && !Job::of(object).spec().manual_selector().get() {
             let labels = Job::of(object).metadata().labels();

@@ -30,6 +30,7 @@ enum Part {
 
 struct QueuedPod {
     priority: i64,
+    group: Option<Key>,
     attempts: u32,
     part: Part,
     last_attempt: Instant,
@@ -44,6 +45,8 @@ pub(super) struct SchedulingQueue {
     in_flight: HashMap<Key, ClusterEvents>,
     /// Each pod with the events that could make it fit.
     unschedulable: HashMap<Key, ClusterEvents>,
+    /// The pods of each PodGroup.
+    groups: HashMap<Key, BTreeSet<Key>>,
     arrivals: u64,
 }
 
@@ -52,9 +55,16 @@ impl SchedulingQueue {
         self.pods.contains_key(key)
     }
 
-    pub(super) fn add(&mut self, key: Key, priority: i64) {
+    pub(super) fn add(&mut self, key: Key, priority: i64, group: Option<Key>) {
+        if let Some(group) = &group {
+            self.groups
+                .entry(group.clone())
+                .or_default()
+                .insert(key.clone());
+        }
         let pod = QueuedPod {
             priority,
+            group,
             attempts: 0,
             part: Part::InFlightOrUnschedulable,
             last_attempt: Instant::now(),
@@ -64,7 +74,19 @@ impl SchedulingQueue {
     }
 
     pub(super) fn remove(&mut self, key: &Key) {
-        let Some(pod) = self.pods.remove(key) else {
+        self.leave_part(key);
+        if let Some(group) = self.pods.remove(key).and_then(|pod| pod.group)
+            && let Some(members) = self.groups.get_mut(&group)
+        {
+            members.remove(key);
+            if members.is_empty() {
+                self.groups.remove(&group);
+            }
+        }
+    }
+
+    fn leave_part(&mut self, key: &Key) {
+        let Some(pod) = self.pods.get(key) else {
             return;
         };
         match pod.part {
@@ -100,12 +122,28 @@ impl SchedulingQueue {
             self.activate(key);
         }
         let (_, key) = self.active.pop_first()?;
-        let pod = self.pods.get_mut(&key)?;
-        pod.part = Part::InFlightOrUnschedulable;
-        pod.last_attempt = now;
-        pod.attempts = pod.attempts.saturating_add(1);
-        self.in_flight.insert(key.clone(), ClusterEvents::NONE);
+        self.take(&key);
         Some(key)
+    }
+
+    /// Puts a pod in flight out of its turn, from whatever part it is in.
+    pub(super) fn take(&mut self, key: &Key) {
+        self.leave_part(key);
+        if let Some(pod) = self.pods.get_mut(key) {
+            pod.part = Part::InFlightOrUnschedulable;
+            pod.last_attempt = Instant::now();
+            pod.attempts = pod.attempts.saturating_add(1);
+            self.in_flight.insert(key.clone(), ClusterEvents::NONE);
+        }
+    }
+
+    pub(super) fn is_in_flight(&self, key: &Key) -> bool {
+        self.in_flight.contains_key(key)
+    }
+
+    /// The pods of a PodGroup that are in the queue.
+    pub(super) fn members_of(&self, group: &Key) -> impl Iterator<Item = &Key> {
+        self.groups.get(group).into_iter().flatten()
     }
 
     pub(super) fn has_active(&self) -> bool {
@@ -208,7 +246,7 @@ mod tests {
     fn higher_priority_goes_first_and_equals_keep_their_order() {
         let mut queue = SchedulingQueue::default();
         for (name, priority) in [("c", 0), ("gone", 9), ("b", 5), ("a", 0)] {
-            queue.add(key(name), priority);
+            queue.add(key(name), priority, None);
         }
         queue.remove(&key("gone"));
         assert_eq!(
@@ -225,7 +263,7 @@ mod tests {
             (ClusterEvents::RESOURCES_FREED, ClusterEvents::NONE, true),
         ] {
             let mut queue = SchedulingQueue::default();
-            queue.add(key("a"), 0);
+            queue.add(key("a"), 0, None);
             queue.pop();
             queue.on_cluster_events(during);
             queue.add_unschedulable(key("a"), ClusterEvents::RESOURCES_FREED);
@@ -242,7 +280,7 @@ mod tests {
     async fn failed_writes_back_off_to_ten_seconds() {
         let mut queue = SchedulingQueue::default();
         let mut waits = Vec::new();
-        queue.add(key("a"), 0);
+        queue.add(key("a"), 0, None);
         while waits.len() < 12 {
             let key = queue.pop().unwrap();
             queue.retry(key);

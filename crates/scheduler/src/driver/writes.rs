@@ -1,26 +1,27 @@
-//! The requests that carry out a decision: upstream's binding cycle for a pod that fits, and its
-//! failure handler and preemption for one that does not. The driver runs each in a task.
+//! The requests that carry out a decision, each of which the driver runs in a task. This module has
+//! upstream's binding cycle for a pod that fits, and `failure` what is done for one that does not.
+
+mod failure;
 
 use std::time::Duration;
 
-use futures_util::future::{try_join, try_join_all};
+use futures_util::future::try_join_all;
 use skeg_client::resources::{PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES, PODS, RESOURCE_CLAIMS};
-use skeg_client::{Client, DeleteOptions, Key, Operation, Result, unless_gone};
-use skeg_kinds::conditions::{self, Condition};
+use skeg_client::{Client, Key, Operation, Result, unless_gone};
 use skeg_kinds::devices::CLAIM_FINALIZER;
 use skeg_kinds::storage::matching::{BOUND_BY_CONTROLLER, SELECTED_NODE};
 use skeg_object::{Status, Str, Value, value};
 use skeg_release::{Feature, Release};
 use skeg_runtime::{Clock, EventRecorder};
 use skeg_schema::View;
-use skeg_schema::api::core::v1::{Pod, PodMut};
+use skeg_schema::api::core::v1::Pod;
 use tokio::sync::oneshot;
 
+pub(super) use self::failure::GroupOutcome;
 use super::assumed::PreBindError;
+use crate::Placement;
 use crate::plugins::dynamic_resources::{DeviceClaim, Reservation};
 use crate::plugins::volume_binding::Binding;
-use crate::snapshot::pod::PREEMPTED;
-use crate::{Failure, Placement};
 
 /// How long an assumed pod keeps its place on a node while its volumes are provisioned, or its
 /// devices are prepared.
@@ -250,125 +251,5 @@ impl Writer {
         self.client
             .patch(RESOURCE_CLAIMS, &claim.key, "", patch)
             .await
-    }
-
-    /// Marks a pod as unschedulable, and then removes its victims and frees a misplaced claim.
-    pub(super) async fn report_and_preempt(&self, pod: &Value, failure: &Failure) -> Result<()> {
-        let node = failure.nominated.as_deref();
-        // The nomination is written first. After a crash, it keeps the pod from choosing other
-        // victims.
-        self.report(pod, "Unschedulable", &failure.message, node)
-            .await?;
-        let preemptions = failure
-            .victims
-            .iter()
-            .map(|(key, uid)| self.preempt(key, uid, pod, node.unwrap_or_default()));
-        let deallocations = failure.release.iter().map(|claim| self.deallocate(claim));
-        try_join(try_join_all(preemptions), try_join_all(deallocations)).await?;
-        Ok(())
-    }
-
-    /// Says on a pod that binding it has failed. A conflict is only a lost race, and is not
-    /// reported.
-    pub(super) async fn report_error(&self, pod: &Value, error: &Status) {
-        if error.code == 409 {
-            return;
-        }
-        // The pod is tried again in any case.
-        if let Err(error) = self
-            .report(pod, "SchedulerError", &error.message, None)
-            .await
-        {
-            tracing::debug!(error = ?error.message, "cannot report a failed binding");
-        }
-    }
-
-    /// Writes a pod's `PodScheduled` condition and nominated node, unless they are current. Fails
-    /// with a conflict if the pod has changed, as it may have a node by now.
-    async fn report(
-        &self,
-        pod: &Value,
-        reason: &str,
-        message: &str,
-        nominated: Option<&str>,
-    ) -> Result<()> {
-        let mut changed = pod.clone();
-        let not_scheduled = Condition {
-            kind: "PodScheduled",
-            holds: false,
-            reason,
-            message,
-        };
-        let new = not_scheduled.set_observing(&mut changed, Clock::now());
-        let old = conditions::find(pod, "PodScheduled").unwrap_or(&Value::Null);
-        let has_changed = new.entries().any(|(field, value)| old[field] != *value);
-        if has_changed || Pod::of(pod).status().nominated_node_name().opt() != nominated {
-            PodMut::of(&mut changed)
-                .status()
-                .nominated_node_name()
-                .set_raw(nominated.map(Value::from));
-            self.client.update_status(PODS, changed).await?;
-        }
-        if has_changed {
-            self.recorder.warning(pod, "FailedScheduling", message);
-        }
-        Ok(())
-    }
-
-    /// Gives a victim the `DisruptionTarget` condition, and deletes it.
-    async fn preempt(&self, key: &Key, uid: &str, preemptor: &Value, node: &str) -> Result<()> {
-        let victim = unless_gone(self.client.send(PODS, key, "", Operation::Get).await)?;
-        let Some(mut victim) = victim.filter(|victim| victim.uid() == uid) else {
-            return Ok(());
-        };
-        let disruption_target = Condition {
-            kind: "DisruptionTarget",
-            holds: true,
-            reason: PREEMPTED,
-            message: "default-scheduler: preempting to accommodate a higher priority pod",
-        };
-        let condition = disruption_target.set_observing(&mut victim, Clock::now());
-        let patch = value!({"metadata": {"uid": uid}, "status": {"conditions": [condition]}});
-        unless_gone(self.client.patch(PODS, key, "status", patch).await)?;
-        let delete = Operation::Delete(DeleteOptions {
-            uid: Some(uid.to_owned()),
-            ..DeleteOptions::default()
-        });
-        unless_gone(self.client.send(PODS, key, "", delete).await)?;
-        self.recorder.normal(
-            &victim,
-            "Preempted",
-            format_args!("Preempted by pod {} on node {node}", preemptor.uid()),
-        );
-        Ok(())
-    }
-
-    /// Frees a claim's devices. One that the scheduler made for extended resources is deleted.
-    async fn deallocate(&self, claim: &DeviceClaim) -> Result<()> {
-        if claim.is_for_extended_resources {
-            let finalizers = "$deleteFromPrimitiveList/finalizers";
-            let patch = value!({"metadata": {"uid": (&claim.uid), finalizers: [CLAIM_FINALIZER]}});
-            unless_gone(
-                self.client
-                    .patch(RESOURCE_CLAIMS, &claim.key, "", patch)
-                    .await,
-            )?;
-            let delete = Operation::Delete(DeleteOptions {
-                uid: Some(claim.uid.to_string()),
-                ..DeleteOptions::default()
-            });
-            unless_gone(
-                self.client
-                    .submit(RESOURCE_CLAIMS, &claim.key, "", delete)
-                    .await,
-            )?;
-            return Ok(());
-        }
-        let status = value!({"allocation": null, "reservedFor": null, "devices": null});
-        let patch = value!({"metadata": {"resourceVersion": (&claim.version)}, "status": status});
-        self.client
-            .merge(RESOURCE_CLAIMS, &claim.key, "status", patch)
-            .await?;
-        Ok(())
     }
 }

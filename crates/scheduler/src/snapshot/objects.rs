@@ -20,6 +20,7 @@ use skeg_schema::api::storage::v1::{
 use super::family::selector;
 use crate::cluster_events::ClusterEvents;
 use crate::plugins::dynamic_resources::{DeviceClaim, Slice};
+use crate::pod_group::PodGroup;
 
 /// The projections of one kind's objects.
 pub(crate) struct Table<T>(BTreeMap<Key, T>);
@@ -118,6 +119,7 @@ tables! {
         |tree| DeviceTaintRule::of(tree).spec().value().cloned();
     device_claims: DeviceClaim = RESOURCE_CLAIMS, DEVICES, |tree| Some(DeviceClaim::new(tree));
     slices: Slice = RESOURCE_SLICES, DEVICES, |tree| Some(Slice::new(tree));
+    pod_groups: PodGroup = POD_GROUPS, POD_GROUPS, |tree| Some(PodGroup::new(tree));
 }
 
 impl Objects {

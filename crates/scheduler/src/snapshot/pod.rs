@@ -26,6 +26,8 @@ pub(crate) struct Pod {
     pub key: Key,
     pub uid: Str,
     pub family: Arc<Family>,
+    /// Its PodGroup.
+    pub group: Option<Box<Key>>,
     pub priority: i64,
     pub started: Option<Time>,
     /// Whether the pod is terminating because it was preempted.
@@ -73,6 +75,7 @@ impl Pod {
         Self {
             key: Key::of(tree),
             uid: tree.uid().into(),
+            group: group_of(tree).map(Box::new),
             priority: spec.priority().get(),
             started: pod.status().start_time().opt(),
             is_preempted: family.is_deleted
@@ -99,6 +102,12 @@ impl Pod {
             .iter()
             .map(|name| Key::new(&self.key.namespace, name))
     }
+}
+
+/// The PodGroup that a pod names.
+pub(crate) fn group_of(pod: &Value) -> Option<Key> {
+    let group = core::Pod::of(pod).spec().scheduling_group();
+    Some(Key::new(pod.namespace(), group.pod_group_name().opt()?))
 }
 
 /// A pod's total requests, with `defaults` for what a container does not request. While a container

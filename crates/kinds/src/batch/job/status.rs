@@ -5,7 +5,7 @@
 //! rule can still be updated.
 
 use skeg_object::{Errors, Value};
-use skeg_release::{Minor, Release};
+use skeg_release::{Feature, Minor, Release};
 use skeg_schema::View;
 use skeg_schema::api::batch::v1::{Job, JobCondition, JobSpec, JobStatus};
 
@@ -59,6 +59,11 @@ impl<'a> Change<'a> {
 
 pub(super) fn validate(object: &Value, old: &Value, release: Release, errors: &mut Errors) {
     let change = Change { object, old };
+    validate_values(Job::of(object).status(), errors);
+    // The rules for a change came with `managedBy`, to hold other controllers to them.
+    if !release.is_enabled(Feature::JobManagedBy) {
+        return;
+    }
     validate_counts(change, errors);
     validate_conditions(change, errors);
     validate_times(change, release, errors);
@@ -68,9 +73,7 @@ pub(super) fn validate(object: &Value, old: &Value, release: Release, errors: &m
     }
 }
 
-fn validate_counts(change: Change<'_>, errors: &mut Errors) {
-    let spec = change.spec();
-    let (status, old) = change.statuses();
+fn validate_values(status: JobStatus<'_>, errors: &mut Errors) {
     for count in [
         status.active(),
         status.succeeded(),
@@ -80,6 +83,17 @@ fn validate_counts(change: Change<'_>, errors: &mut Errors) {
     ] {
         errors.non_negative(count);
     }
+    let uncounted = status.uncounted_terminated_pods();
+    let uids = || uncounted.succeeded().iter().chain(uncounted.failed());
+    for uid in uids() {
+        errors.invalid_if(uid.is_empty(), uid, "must not be empty");
+    }
+    errors.unique(uids().filter(|uid| !uid.is_empty()));
+}
+
+fn validate_counts(change: Change<'_>, errors: &mut Errors) {
+    let spec = change.spec();
+    let (status, old) = change.statuses();
     errors.invalid_if(
         status.failed().get() < old.failed().get(),
         status.failed(),
@@ -100,12 +114,6 @@ fn validate_counts(change: Change<'_>, errors: &mut Errors) {
             "cannot set more ready pods than active",
         );
     }
-    let uncounted = status.uncounted_terminated_pods();
-    let uids = || uncounted.succeeded().iter().chain(uncounted.failed());
-    for uid in uids() {
-        errors.invalid_if(uid.is_empty(), uid, "must not be empty");
-    }
-    errors.unique(uids().filter(|uid| !uid.is_empty()));
 }
 
 fn validate_conditions(change: Change<'_>, errors: &mut Errors) {

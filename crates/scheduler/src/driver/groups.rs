@@ -1,0 +1,156 @@
+//! The scheduling loop's turn for a PodGroup. When one of its pods is popped, all its pending pods
+//! leave the queue with it, and a [`Gang`] decides for them together.
+
+use std::sync::Arc;
+
+use skeg_client::Key;
+use skeg_object::{Status, Value};
+use tokio::time::Instant;
+
+use super::writes::GroupOutcome;
+use super::{Scheduler, Unbound, UnboundCause, assumed};
+use crate::cluster_events::ClusterEvents;
+use crate::pod_group::{Gang, GroupDecision, GroupFailure, PodGroup};
+use crate::snapshot::pod::Pod;
+use crate::{Candidate, Failure};
+
+impl Scheduler {
+    pub(super) fn schedule_group(&mut self, popped: &Key, key: &Key) {
+        let is_pending = |member: &&Key| !self.snapshot.is_placed(member);
+        let pending: Vec<_> = self
+            .queue
+            .members_of(key)
+            .filter(is_pending)
+            .cloned()
+            .collect();
+        let placed = self.snapshot.members_of(key).count();
+        let group = self
+            .snapshot
+            .objects
+            .pod_groups
+            .get(&key.namespace, &key.name);
+        // Without its group or with too few others, a pod waits and reports nothing.
+        let Some(group) = group
+            .filter(|group| placed + pending.len() >= group.min_count)
+            .cloned()
+        else {
+            let awaits = ClusterEvents::POD_GROUPS | ClusterEvents::PODS_CHANGED;
+            return self.queue.add_unschedulable(popped.clone(), awaits);
+        };
+        // The outcome of the group's last turn may still be on its way to some pods.
+        if pending
+            .iter()
+            .any(|member| member != popped && self.queue.is_in_flight(member))
+        {
+            return self.queue.retry(popped.clone());
+        }
+        let mut trees = Vec::new();
+        for member in &pending {
+            if member != popped {
+                self.queue.take(member);
+            }
+            trees.extend(self.pending_pod(member));
+        }
+        let members: Vec<_> = trees.iter().map(Candidate::new).collect();
+        if let Some(odd) = members
+            .iter()
+            .find(|member| member.pod.priority != group.priority)
+        {
+            let message = format!(
+                "all pods in a single pod group should have the same priority as the pod group's \
+                 priority, got {} and {}",
+                odd.pod.priority, group.priority
+            );
+            return self.refuse_group(key, trees.clone(), message);
+        }
+        let started = Instant::now();
+        let gang = Gang {
+            group: &group,
+            members: &members,
+            placed,
+            profile: self.profile,
+        };
+        let GroupDecision { pods, failure } = gang.decide(&mut self.snapshot, &mut self.random);
+        let mut failures = Vec::new();
+        for (member, outcome) in members.into_iter().zip(pods) {
+            let tree = member.tree.clone();
+            match outcome {
+                Ok(placement) if assumed::shares_a_claim(&placement, &self.snapshot) => {
+                    let awaits = ClusterEvents::STORAGE | ClusterEvents::DEVICES;
+                    self.queue.add_unschedulable(member.pod.key, awaits);
+                }
+                Ok(placement) => self.assume_and_bind(member.pod, tree, placement, started),
+                Err(own) => {
+                    self.metrics.unschedulable.observe(started.elapsed());
+                    failures.push((member.pod, tree, own));
+                }
+            }
+        }
+        match failure {
+            Some(failure) => self.handle_group_failure(key, &group, failures, failure),
+            None => self.handle_group_success(key, failures),
+        }
+    }
+
+    /// `left_over` are the pods beyond `minCount` that do not fit. The others' arrival on their
+    /// nodes gives those another turn, in which they may preempt.
+    fn handle_group_success(&mut self, key: &Key, left_over: Vec<(Pod, Value, Failure)>) {
+        for (pod, tree, mut failure) in left_over {
+            failure.awaits |= ClusterEvents::PODS_CHANGED;
+            self.handle_failure(pod, tree, failure);
+        }
+        let writer = self.writer.clone();
+        let key = key.clone();
+        self.writing.spawn(async move {
+            writer.report_group(&key, GroupOutcome::Scheduled).await;
+            None
+        });
+    }
+
+    fn handle_group_failure(
+        &mut self,
+        key: &Key,
+        group: &PodGroup,
+        members: Vec<(Pod, Value, Failure)>,
+        failure: GroupFailure,
+    ) {
+        for (pod, tree, own) in members {
+            self.handle_failure(pod, tree, own);
+        }
+        let writer = self.writer.clone();
+        let key = key.clone();
+        let uid = group.uid.clone();
+        self.writing.spawn(async move {
+            writer
+                .report_group(&key, GroupOutcome::Unschedulable(&failure.message))
+                .await;
+            writer.preempt_for_group(&uid, &failure.victims).await;
+            None
+        });
+    }
+
+    /// Reports a group whose pods contradict it. They are tried again after a backoff.
+    fn refuse_group(&mut self, key: &Key, pods: Vec<Value>, message: String) {
+        let error = Arc::new(Status::unclassified(message));
+        for pod in pods {
+            let writer = self.writer.clone();
+            let error = error.clone();
+            self.writing.spawn(async move {
+                writer.report_error(&pod, &error).await;
+                Some(Unbound {
+                    key: Key::of(&pod),
+                    uid: pod.uid().into(),
+                    cause: UnboundCause::WriteFailed,
+                })
+            });
+        }
+        let writer = self.writer.clone();
+        let key = key.clone();
+        self.writing.spawn(async move {
+            writer
+                .report_group(&key, GroupOutcome::Error(&error.message))
+                .await;
+            None
+        });
+    }
+}

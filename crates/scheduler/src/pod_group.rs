@@ -1,0 +1,133 @@
+//! Gang scheduling: decides for the pending pods of a PodGroup together, like upstream's pod group
+//! scheduling cycle. Either enough of them get a node to reach the group's `minCount`, or none does.
+//!
+//! Each pod is tried in turn, with the earlier ones on their nodes. That is a [`Trial`], which
+//! changes the snapshot and afterwards puts it back.
+
+mod preemption;
+mod trial;
+
+use std::sync::Arc;
+
+use skeg_client::Key;
+use skeg_object::{Str, Value};
+use skeg_schema::View;
+use skeg_schema::api::scheduling::v1beta1 as scheduling;
+
+use self::trial::Trial;
+use crate::cluster_events::ClusterEvents;
+use crate::{Candidate, Failure, Placement, Profile, Snapshot};
+
+/// The fields of a PodGroup that the scheduler reads.
+#[derive(Clone, PartialEq)]
+pub(crate) struct PodGroup {
+    pub uid: Str,
+    /// How many pods must have a node at once. It is 1 under the `basic` policy.
+    pub min_count: usize,
+    pub priority: i64,
+    may_preempt: bool,
+    /// Whether its `disruptionMode` is `all`.
+    pub is_disrupted_together: bool,
+}
+
+impl PodGroup {
+    pub(crate) fn new(tree: &Value) -> Self {
+        let spec = scheduling::PodGroup::of(tree).spec();
+        let min_count = spec.scheduling_policy().gang().min_count().get();
+        Self {
+            uid: tree.uid().into(),
+            min_count: usize::try_from(min_count).unwrap_or(0).max(1),
+            priority: spec.priority().get(),
+            may_preempt: spec.preemption_policy() != "Never",
+            is_disrupted_together: spec.disruption_mode().all().is_set(),
+        }
+    }
+}
+
+/// What becomes of a group's pending pods.
+pub(crate) struct GroupDecision {
+    /// One for each pod, in their order.
+    pub pods: Vec<Result<Arc<Placement>, Failure>>,
+    /// Why the group stays pending, if it does.
+    pub failure: Option<GroupFailure>,
+}
+
+/// Why a group stays pending.
+pub(crate) struct GroupFailure {
+    /// The message for its condition.
+    pub message: String,
+    /// The pods to preempt, each with its UID.
+    pub victims: Vec<(Key, Str)>,
+}
+
+/// A group with its pending pods.
+pub(crate) struct Gang<'a> {
+    pub group: &'a PodGroup,
+    pub members: &'a [Candidate<'a>],
+    /// How many of the group's other pods have a node already.
+    pub placed: usize,
+    pub profile: Profile,
+}
+
+impl Gang<'_> {
+    /// Finds a node for as many members as fit. If those are too few, it looks for pods to preempt.
+    /// The snapshot ends as it began.
+    pub(crate) fn decide(
+        &self,
+        snapshot: &mut Snapshot,
+        random: &mut fastrand::Rng,
+    ) -> GroupDecision {
+        let pods = Trial::new(snapshot).place_all(self, random);
+        let Err(shortfall) = self.check_min_count(&pods) else {
+            return GroupDecision {
+                pods,
+                failure: None,
+            };
+        };
+        let preemption = self.preempt(snapshot, random);
+        let message = format!("{shortfall}, pod group preemption: {}", preemption.message);
+        let fail = |(outcome, nominated): (Result<_, Failure>, Option<Str>)| {
+            let own = outcome.err().unwrap_or_else(|| Failure {
+                message: format!("pod group is unschedulable, {message}"),
+                awaits: ClusterEvents::NODES,
+                ..Failure::default()
+            });
+            Err(Failure {
+                nominated,
+                awaits: own.awaits | ClusterEvents::POD_GROUPS,
+                ..own
+            })
+        };
+        GroupDecision {
+            pods: pods
+                .into_iter()
+                .zip(preemption.nominations)
+                .map(fail)
+                .collect(),
+            failure: Some(GroupFailure {
+                message,
+                victims: preemption.victims,
+            }),
+        }
+    }
+
+    /// Fails unless these outcomes give the group one more pod, and `minCount` in all.
+    fn check_min_count(&self, pods: &[Result<Arc<Placement>, Failure>]) -> Result<(), Shortfall> {
+        let fitting = pods.iter().filter(|outcome| outcome.is_ok()).count();
+        if fitting > 0 && self.placed + fitting >= self.group.min_count {
+            return Ok(());
+        }
+        Err(Shortfall {
+            min_count: self.group.min_count,
+            scheduled: self.placed + fitting,
+        })
+    }
+}
+
+/// Too few of a group's pods fit.
+#[derive(Debug, thiserror::Error)]
+#[error("minCount ({min_count}) cannot be satisfied: {scheduled} scheduled, 0 remaining")]
+struct Shortfall {
+    min_count: usize,
+    scheduled: usize,
+}
