@@ -291,8 +291,19 @@ impl Webhook {
             name, destination, ..
         } = self;
         if !self.fails_open {
+            let step = match cause {
+                CallError::Send(_) | CallError::Parse(_) => {
+                    let url = format!(
+                        "{}?timeout={}s",
+                        destination.url(),
+                        self.limits.time.as_secs()
+                    );
+                    format!("failed to call webhook: Post {url:?}")
+                }
+                _ => "received invalid webhook response".to_owned(),
+            };
             return Err(Status::internal(format_args!(
-                "failed calling webhook {name:?}: {destination}: {cause}"
+                "failed calling webhook {name:?}: {step}: {cause}"
             )));
         }
         if let Some(times) = self.failures.count(Instant::now()) {

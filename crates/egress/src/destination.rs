@@ -74,6 +74,19 @@ impl Destination {
         }
     }
 
+    /// The URL that is called. For a Service, it has the name that the certificate must have.
+    pub fn url(&self) -> String {
+        match &self.target {
+            Target::Url(url) => url.clone(),
+            Target::Service {
+                namespace,
+                name,
+                port,
+                path,
+            } => format!("https://{name}.{namespace}.svc:{port}{path}"),
+        }
+    }
+
     /// Returns the Service, if the destination resolves to a Service's cluster IP.
     pub(crate) fn service(&self, services: &Collection) -> Option<Value> {
         let Target::Service {

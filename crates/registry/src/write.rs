@@ -10,7 +10,7 @@ mod steps;
 mod versions;
 
 use skeg_kinds::Write;
-use skeg_object::json::Document;
+use skeg_object::json::{Document, Syntax};
 use skeg_object::{Errors, GroupName, Status, Value, split_api_version};
 use skeg_schema::api::meta::v1::ObjectMeta;
 
@@ -215,9 +215,15 @@ impl Call<'_> {
                     PatchType::Apply => BodyOrigin::Apply,
                     _ => BodyOrigin::Patch,
                 };
+                // The patched object is another text than the patch, with its keys sorted.
+                let syntax = match &patch.syntax {
+                    Syntax::Json(_) => Syntax::Unknown,
+                    other => other.clone(),
+                };
                 let document = Document {
                     value,
                     duplicates: patch.duplicates.clone(),
+                    syntax,
                 };
                 self.decode(document, options, origin)?
             }

@@ -54,8 +54,11 @@ impl Row {
     }
 
     pub(crate) fn get(self, key: &str) -> Option<&'static str> {
-        let (_, value) = self.options().find(|&(name, _)| name == key)?;
-        Some(value)
+        let mut words = self.0.split_ascii_whitespace().skip(2);
+        words.find_map(|word| match word.strip_prefix(key)? {
+            "" => Some(""),
+            rest => rest.strip_prefix('='),
+        })
     }
 
     pub(crate) fn has(self, flag: &str) -> bool {

@@ -185,12 +185,15 @@ fn unsupported(supported: String) -> Status {
     Status::new(415, "UnsupportedMediaType", message)
 }
 
-fn parse(format: Format, schema: &Schema, body: &[u8]) -> Result<Document> {
+fn parse(format: Format, schema: &Schema, body: &Bytes) -> Result<Document> {
     let malformed = |name, why: &dyn Display| {
         Status::bad_request(format_args!("the body is not valid {name}: {why}"))
     };
     match format {
-        Format::Json => json::parse_document(body).map_err(|why| malformed("JSON", &why)),
+        Format::Json => Ok(Document {
+            syntax: json::Syntax::Json(body.clone()),
+            ..json::parse_document(body).map_err(|why| malformed("JSON", &why))?
+        }),
         Format::Yaml => yaml::parse_document(body).map_err(|why| malformed("YAML", &why)),
         Format::Protobuf => protobuf::decode(schema, body)
             .map(Document::from)

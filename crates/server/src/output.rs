@@ -38,11 +38,15 @@ impl Output {
     /// Tables or custom resources, and no YAML for watches.
     pub(crate) fn negotiate(request: &Request<'_>, call: &Call<'_>) -> Result<Self> {
         let verb = call.access().verb;
+        // What is only posted, such as a review or an eviction, has no columns.
+        let is_stored = !call.resource().storage_api_version.is_empty();
+        let has_table = verb != "create" || (is_stored && call.subresource().is_empty());
         let (format, conversion) =
             negotiate(request.header(ACCEPT), |format, conversion| {
                 match (format, conversion) {
                     (_, Conversion::AggregatedDiscovery)
                     | (Format::Protobuf, Conversion::Table(_)) => false,
+                    (_, Conversion::Table(_)) if !has_table => false,
                     (Format::Protobuf, Conversion::Unconverted) => !call.is_custom(),
                     (Format::Yaml, _) => verb != "watch",
                     _ => true,

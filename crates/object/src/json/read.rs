@@ -29,13 +29,36 @@ pub struct Document {
     pub value: Value,
     /// The paths of the repeated keys, up to 100 of them.
     pub duplicates: Vec<Path>,
+    /// How the text was written.
+    pub syntax: Syntax,
+}
+
+/// What is kept of a text in order to report its unknown and duplicate fields as upstream does.
+#[derive(Clone, Debug, Default)]
+pub enum Syntax {
+    /// Nothing is kept.
+    #[default]
+    Unknown,
+    /// The text is this JSON.
+    Json(bytes::Bytes),
+    /// The text is YAML, in which these keys are repeated.
+    Yaml(Vec<RepeatedKey>),
+}
+
+/// A key that a YAML map has more than once.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RepeatedKey {
+    /// The line on which its last value starts, from 1.
+    pub line: usize,
+    /// The key.
+    pub key: Str,
 }
 
 impl From<Value> for Document {
     fn from(value: Value) -> Self {
         Self {
             value,
-            duplicates: Vec::new(),
+            ..Self::default()
         }
     }
 }
@@ -107,6 +130,7 @@ fn run(text: &str, room: usize, skipped: &[&str]) -> Result<Document, SyntaxErro
     Ok(Document {
         value,
         duplicates: duplicates.iter().map(|steps| path_of(steps)).collect(),
+        syntax: Syntax::Unknown,
     })
 }
 

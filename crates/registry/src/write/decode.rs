@@ -3,7 +3,7 @@
 
 use std::fmt::Display;
 
-use skeg_object::json::Document;
+use skeg_object::json::{self, Document, RepeatedKey, Syntax};
 use skeg_object::{GroupName, Path, Status, Value, split_api_version, without_glued_value};
 use skeg_schema::{Mistyped, Schema};
 
@@ -40,6 +40,8 @@ pub(super) enum DecodeError {
     Mistyped(Mistyped),
     #[error("strict decoding error: {}", .0.join(", "))]
     Strict(Vec<String>),
+    #[error("error strict decoding YAML: error converting YAML to JSON: {0}")]
+    StrictApply(String),
 }
 
 /// The 422 for a patch whose result cannot be decoded.
@@ -59,11 +61,13 @@ impl Call<'_> {
         let Document {
             value: mut object,
             duplicates,
+            syntax,
         } = body;
         let (api_version, kind) = self.kind();
         let version = split_api_version(api_version).1;
         let refuse = |why: DecodeError| match origin {
             BodyOrigin::Patch => bad_patch(why),
+            _ if matches!(why, DecodeError::StrictApply(_)) => Status::bad_request(why),
             _ => Status::bad_request(format_args!(
                 "{kind} in version {version:?} cannot be handled as a {kind}: {why}"
             )),
@@ -91,13 +95,15 @@ impl Call<'_> {
             refuse(DecodeError::Mistyped(error))
         })?;
 
-        let unknown = unknown
-            .iter()
-            .map(|path| format!("unknown field {:?}", self.shown_path(path.as_str())));
-        let duplicates = duplicates
-            .iter()
-            .map(|path| format!("duplicate field {:?}", self.shown_path(path.as_str())));
-        self.handle_strict_errors(duplicates.chain(unknown), options)
+        let strict_errors = match &syntax {
+            Syntax::Yaml(keys) => self.repeated_keys(keys, options, origin).map_err(refuse)?,
+            _ => Vec::new(),
+        };
+        let strict_errors =
+            strict_errors
+                .into_iter()
+                .chain(self.faulty_fields(&duplicates, &unknown, &syntax));
+        self.handle_strict_errors(strict_errors, options)
             .map_err(refuse)?;
         self.set_defaults(&mut object)?;
         conform(self.schema()?, &mut object).map_err(Status::bad_request)?;
@@ -105,6 +111,53 @@ impl Call<'_> {
             trace::received(self.schema()?, &object);
         }
         Ok(object)
+    }
+
+    /// The strict errors for the keys that a YAML body repeats. In a refusal they make up one error,
+    /// and as warnings they stand apart.
+    fn repeated_keys(
+        &self,
+        keys: &[RepeatedKey],
+        options: &WriteOptions,
+        origin: BodyOrigin,
+    ) -> Result<Vec<String>, DecodeError> {
+        let describe = |RepeatedKey { line, key }: &RepeatedKey| {
+            format!(
+                "line {line}: key {:?} already set in map",
+                self.shown_path(key)
+            )
+        };
+        let lines: Vec<_> = keys.iter().map(describe).collect();
+        if lines.is_empty() || options.field_validation != "Strict" {
+            return Ok(lines);
+        }
+        let error = format!("yaml: unmarshal errors:\n  {}", lines.join("\n  "));
+        match origin {
+            BodyOrigin::Apply => Err(DecodeError::StrictApply(error)),
+            _ => Ok(vec![error]),
+        }
+    }
+
+    /// The strict errors for duplicate and unknown fields, in the order of a JSON body.
+    fn faulty_fields(&self, duplicates: &[Path], unknown: &[Path], syntax: &Syntax) -> Vec<String> {
+        let mut fields = Vec::new();
+        if !matches!(syntax, Syntax::Yaml(_)) {
+            fields.extend(duplicates.iter().map(|path| ("duplicate", path)));
+        }
+        fields.extend(unknown.iter().map(|path| ("unknown", path)));
+        if let Syntax::Json(text) = syntax
+            && fields.len() > 1
+        {
+            let paths: Vec<_> = fields.iter().map(|(_, path)| *path).collect();
+            let positions = json::positions(text, &paths);
+            let mut placed: Vec<_> = positions.into_iter().zip(fields).collect();
+            placed.sort_by_key(|(position, _)| *position);
+            fields = placed.into_iter().map(|(_, field)| field).collect();
+        }
+        let describe = |(fault, path): (&str, &Path)| {
+            format!("{fault} field {:?}", self.shown_path(path.as_str()))
+        };
+        fields.into_iter().map(describe).collect()
     }
 
     /// A field path as a message may show it. In a Secret, a typo can glue a value to its key, and

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use granit_parser::{Event, Options, Parser, ScalarStyle, ScanError, StrInput, Tag};
-use skeg_object::json::{self, Document, MAX_DEPTH, MAX_INPUT_DEPTH};
+use skeg_object::json::{self, Document, MAX_DEPTH, MAX_INPUT_DEPTH, RepeatedKey, Syntax};
 use skeg_object::{Map, Path, Str, Value};
 
 use super::scalar::resolve;
@@ -113,7 +113,9 @@ fn as_json(text: &str) -> Option<Document> {
                 .any(|part| text.contains(part))
     };
     let is_usual = text.starts_with('{') && !has_unusual();
-    is_usual.then(|| json::parse_document(text.as_bytes()).ok())?
+    let document = is_usual.then(|| json::parse_document(text.as_bytes()).ok())??;
+    // Only the YAML parser knows on which lines the duplicates are.
+    document.duplicates.is_empty().then_some(document)
 }
 
 fn as_yaml(text: &str, aliases: &AliasBudget) -> Result<Document, Error> {
@@ -127,10 +129,13 @@ struct Reader<'a> {
     anchors: HashMap<usize, Value>,
     aliases: &'a AliasBudget,
     duplicates: Vec<Path>,
+    repeated_keys: Vec<RepeatedKey>,
 }
 
 struct Node {
     value: Value,
+    /// The line on which it starts.
+    line: usize,
     /// Whether this is an unquoted `<<`.
     merges: bool,
 }
@@ -159,15 +164,18 @@ impl<'a> Reader<'a> {
             anchors: HashMap::new(),
             aliases,
             duplicates: Vec::new(),
+            repeated_keys: Vec::new(),
         }
     }
 
     /// Reads the next document, or returns `None` at the end of the text.
     fn document(&mut self) -> Result<Option<Document>, Error> {
         let root = self.node(&Place::Root(&Path::default()), 0)?;
+        self.repeated_keys.sort();
         Ok(root.map(|root| Document {
             value: root.value,
             duplicates: std::mem::take(&mut self.duplicates),
+            syntax: Syntax::Yaml(std::mem::take(&mut self.repeated_keys)),
         }))
     }
 
@@ -184,7 +192,8 @@ impl<'a> Reader<'a> {
         let Some((event, span)) = self.parser.next_event().transpose()? else {
             return Ok(None);
         };
-        self.line = span.start.line();
+        let line = span.start.line();
+        self.line = line;
         let mut merges = false;
         let (value, anchor) = match event {
             Event::SequenceEnd { .. } | Event::MappingEnd { .. } | Event::StreamEnd { .. } => {
@@ -213,7 +222,11 @@ impl<'a> Reader<'a> {
         if anchor != 0 {
             self.anchors.insert(anchor, self.aliases.copy(&value)?);
         }
-        Ok(Some(Node { value, merges }))
+        Ok(Some(Node {
+            value,
+            line,
+            merges,
+        }))
     }
 
     fn alias(&mut self, anchor: usize, depth: usize) -> Result<Value, Error> {
@@ -265,16 +278,16 @@ impl<'a> Reader<'a> {
 
     fn map(&mut self, place: &Place<'_>, depth: usize) -> Result<Value, Error> {
         let mut entries = Vec::new();
+        let mut lines = Vec::new();
         while let Some(key) = self.node(place, depth)? {
             let name = match key.value {
                 Value::Str(name) => name,
                 Value::Bool(_) | Value::Int(_) | Value::Float(_) => key.value.to_string().into(),
                 _ => return Err(self.refuse("a key must be a string, a number or a boolean")),
             };
-            match self
-                .node(&place.field(&name), depth)?
-                .map_or(Value::Null, |node| node.value)
-            {
+            let node = self.node(&place.field(&name), depth)?;
+            let line = node.as_ref().map_or(key.line, |node| node.line);
+            match node.map_or(Value::Null, |node| node.value) {
                 value if !key.merges => entries.push((name, value)),
                 // Of two equal keys the later wins, and in a merge the first map must win, so merge
                 // in reverse.
@@ -285,10 +298,18 @@ impl<'a> Reader<'a> {
                 }
                 map => self.merge(map, &mut entries)?,
             }
+            let added = &entries[lines.len()..];
+            lines.extend(added.iter().map(|(name, _)| (name.clone(), line)));
         }
         Ok(Value::Map(Map::from_entries(entries, |key| {
             if self.duplicates.len() < MAX_REPORTED_DUPLICATES {
                 self.duplicates.push(place.field(key).path());
+                let last = lines.iter().rfind(|(name, _)| name == key);
+                self.repeated_keys
+                    .extend(last.map(|(key, line)| RepeatedKey {
+                        line: *line,
+                        key: key.clone(),
+                    }));
             }
         })))
     }

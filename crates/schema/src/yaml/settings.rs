@@ -36,6 +36,7 @@ pub fn parse_settings<T: DeserializeOwned>(
     let json::Document {
         mut value,
         duplicates,
+        ..
     } = super::parse_document(text)?;
     if let Some(path) = duplicates.first() {
         return Err(SettingsError::RepeatedField(path.as_str().to_owned()));

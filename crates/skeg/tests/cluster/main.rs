@@ -14,6 +14,7 @@ mod drains;
 mod encryption;
 mod envtest;
 mod explain;
+mod field_validation;
 mod formats;
 mod health;
 mod issuers;
