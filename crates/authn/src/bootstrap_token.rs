@@ -1,12 +1,14 @@
 //! Bootstrap tokens, with which new nodes join a cluster.
 //!
 //! A token has the form `ID.SECRET`, and is backed by the Secret `bootstrap-token-ID` in
-//! `kube-system`. This module checks a token against its Secret, and creates tokens that are meant
-//! for one node.
+//! `kube-system`. This module checks a token against its Secret, creates tokens, and signs with
+//! them.
 
 mod authenticator;
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
+use aws_lc_rs::hmac;
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use skeg_object::{Str, Time, User, Value, value};
 use skeg_pki::InvalidCredential;
 use skeg_schema::api::core::v1::Secret;
@@ -18,8 +20,14 @@ use crate::Rejected;
 pub const NAMESPACE: &str = "kube-system";
 /// The `type` of bootstrap tokens' Secrets.
 pub const TYPE: &str = "bootstrap.kubernetes.io/token";
-/// The group of every token that [`for_node`] creates.
+/// The group of every token that is for one node.
 pub const JOINING_GROUP: &str = "system:bootstrappers:skeg:joining";
+/// The group of the tokens for `kubeadm join`, as `kubeadm token create` names it.
+pub const KUBEADM_GROUP: &str = "system:bootstrappers:kubeadm:default-node-token";
+/// The ConfigMap that tells anyone the cluster's address and its CA, signed with each token.
+pub const CLUSTER_INFO: &str = "cluster-info";
+/// The namespace of [`CLUSTER_INFO`].
+pub const PUBLIC_NAMESPACE: &str = "kube-public";
 
 const GROUP: &str = "system:bootstrappers";
 const MAX_GROUP_SUFFIX: usize = 256;
@@ -100,30 +108,100 @@ pub fn group_of_node(node: &str) -> Str {
         .collect()
 }
 
-/// Generates a token for one node. Returns it together with the Secret to create for it.
-pub fn for_node(node: &str, expiry: Time) -> Result<(String, Value), InvalidCredential> {
-    let group = group_of_node(node);
-    skeg_object::names::dns_subdomain(node).map_err(InvalidCredential::because)?;
-    if !is_extra_group(&group) {
-        return Err(InvalidCredential::because(
-            "is too long for the name of a token's group",
-        ));
+/// Who may use a new token.
+#[derive(Clone, Copy)]
+pub enum Holder<'a> {
+    /// The kubelet of this node.
+    Kubelet(&'a str),
+    /// `kubeadm join`, for this node or else for any.
+    Kubeadm(Option<&'a str>),
+}
+
+impl<'a> Holder<'a> {
+    /// The only node that the token lets join, if there is one.
+    pub fn node(self) -> Option<&'a str> {
+        match self {
+            Self::Kubelet(node) => Some(node),
+            Self::Kubeadm(node) => node,
+        }
     }
+}
+
+/// Generates a token. Returns it together with the Secret to create for it.
+pub fn generate(holder: Holder<'_>, expiry: Time) -> Result<(String, Value), InvalidCredential> {
+    let node = holder.node();
+    let is_for_kubeadm = matches!(holder, Holder::Kubeadm(_));
+    let mut groups = Vec::from_iter(is_for_kubeadm.then(|| Str::from(KUBEADM_GROUP)));
+    if let Some(node) = node {
+        let group = group_of_node(node);
+        skeg_object::names::dns_subdomain(node).map_err(InvalidCredential::because)?;
+        if !is_extra_group(&group) {
+            return Err(InvalidCredential::because(
+                "is too long for the name of a token's group",
+            ));
+        }
+        groups.extend([JOINING_GROUP.into(), group]);
+    }
+    let description = match node {
+        Some(node) => format!("Lets the node {node} join."),
+        None => "Lets any node join.".to_owned(),
+    };
     let random = random_text(ID_LENGTH + SECRET_LENGTH)?;
     let (id, secret) = random.split_at(ID_LENGTH);
+    let mut data = value!({
+        "description": description,
+        "token-id": id,
+        "token-secret": secret,
+        "expiration": expiry,
+        "usage-bootstrap-authentication": "true",
+        "auth-extra-groups": (groups.join(",")),
+    });
+    if is_for_kubeadm {
+        data.set("usage-bootstrap-signing", "true");
+    }
     let stored = value!({
         "metadata": {"namespace": NAMESPACE, "name": (BootstrapToken { id, secret }.secret_name())},
         "type": TYPE,
-        "stringData": {
-            "description": (format!("Lets the node {node} join.")),
-            "token-id": id,
-            "token-secret": secret,
-            "expiration": expiry,
-            "usage-bootstrap-authentication": "true",
-            "auth-extra-groups": (format!("{JOINING_GROUP},{group}")),
-        },
+        "stringData": data,
     });
     Ok((format!("{id}.{secret}"), stored))
+}
+
+/// A token's signature of a text.
+pub struct Signature {
+    /// The public part of the token.
+    pub token_id: String,
+    /// A JSON Web Signature, from which the text itself is left out.
+    pub jws: String,
+}
+
+/// Signs `text` with the token in a Secret. Returns `None` unless that is a well-formed token for
+/// signing.
+pub fn sign(stored: &Value, text: &str) -> Option<Signature> {
+    let token = format!(
+        "{}.{}",
+        data(stored, "token-id"),
+        data(stored, "token-secret")
+    );
+    let token = BootstrapToken::parse(&token)?;
+    if stored.name() != token.secret_name() || data(stored, "usage-bootstrap-signing") != "true" {
+        return None;
+    }
+    let encode = |bytes: &[u8]| BASE64_URL_SAFE_NO_PAD.encode(bytes);
+    let header = encode(
+        value!({"alg": "HS256", "kid": (token.id)})
+            .to_string()
+            .as_bytes(),
+    );
+    let key = hmac::Key::new(hmac::HMAC_SHA256, token.secret.as_bytes());
+    let tag = hmac::sign(
+        &key,
+        format!("{header}.{}", encode(text.as_bytes())).as_bytes(),
+    );
+    Some(Signature {
+        token_id: token.id.to_owned(),
+        jws: format!("{header}..{}", encode(tag.as_ref())),
+    })
 }
 
 /// Generates lowercase letters and digits. Other random bytes are discarded, to avoid any bias.
@@ -167,7 +245,7 @@ mod tests {
     #[test]
     fn a_token_holds_only_while_its_secret_says_so() {
         let now = Time::now();
-        let (token, secret) = for_node("a.example", now.plus_seconds(60)).unwrap();
+        let (token, secret) = generate(Holder::Kubelet("a.example"), now.plus_seconds(60)).unwrap();
         let groups = |changed: &str, to: &str| {
             let entries = secret["stringData"].entries();
             let text = |key, text: &Value| {

@@ -88,6 +88,8 @@ built_in! {
     IP_ADDRESSES "networking.k8s.io/v1" "IPAddress" "ipaddresses"
     SERVICE_CIDRS "networking.k8s.io/v1" "ServiceCIDR" "servicecidrs"
     POD_DISRUPTION_BUDGETS "policy/v1" "PodDisruptionBudget" "poddisruptionbudgets"
+    ROLES "rbac.authorization.k8s.io/v1" "Role" "roles"
+    ROLE_BINDINGS "rbac.authorization.k8s.io/v1" "RoleBinding" "rolebindings"
     CLUSTER_ROLE_BINDINGS "rbac.authorization.k8s.io/v1" "ClusterRoleBinding" "clusterrolebindings"
     CLUSTER_ROLES "rbac.authorization.k8s.io/v1" "ClusterRole" "clusterroles"
     DEVICE_CLASSES "resource.k8s.io/v1" "DeviceClass" "deviceclasses"

@@ -1,44 +1,29 @@
-//! `skeg join-config`: prepares a running cluster for one more node, and gives that node's kubelet
-//! its first credential.
+//! Prepares a running cluster for more nodes, and gives them their first credential.
 //!
-//! The credential is a bootstrap token. With it the kubelet asks for a client certificate (TLS
-//! bootstrapping), which two ClusterRoleBindings let it request and have approved.
+//! The credential is a bootstrap token. With it a kubelet asks for a client certificate (TLS
+//! bootstrapping), which ClusterRoleBindings let it request and have approved. This module serves a
+//! bare kubelet, `kubeadm` serves `kubeadm join`, and `addons` has what the nodes run afterwards.
 
-use std::net::{IpAddr, SocketAddr};
-use std::path::Path;
+mod addons;
+mod kubeadm;
+mod site;
+
 use std::time::Duration;
 
-use skeg_authn::bootstrap_token;
-use skeg_authn::bootstrap_token::JOINING_GROUP;
-use skeg_client::resources::{CLUSTER_ROLE_BINDINGS, ENDPOINTS, SECRETS, TOKEN_REVIEWS};
-use skeg_client::{Client, Identity, Key, Operation, PatchType, unless_gone};
-use skeg_egress::{Kubeconfig, KubeconfigError, Remote, Security};
-use skeg_object::url::Url;
-use skeg_object::{Status, Time, User, Value, value};
+use skeg_authn::bootstrap_token::{self, Holder, JOINING_GROUP};
+use skeg_client::resources::{CLUSTER_ROLE_BINDINGS, SECRETS, TOKEN_REVIEWS};
+use skeg_client::{Key, Operation, Resource};
+use skeg_egress::KubeconfigError;
+use skeg_object::{Status, Time, Value, value};
 use skeg_schema::api::authentication::v1::TokenReview;
-use skeg_schema::api::core::v1::Endpoints;
-use skeg_schema::{Bytes, yaml};
+use skeg_schema::yaml;
 
-/// A ClusterRoleBinding that joining needs.
-struct Binding {
-    name: &'static str,
-    role: &'static str,
-    groups: &'static [&'static str],
-}
+pub use self::site::Site;
 
-/// For approval, a joining token counts as its node, which may renew its own certificate.
-const BINDINGS: [Binding; 2] = [
-    Binding {
-        name: "skeg:join:request",
-        role: "system:node-bootstrapper",
-        groups: &[JOINING_GROUP],
-    },
-    Binding {
-        name: "skeg:join:approve",
-        role: "system:certificates.k8s.io:certificatesigningrequests:selfnodeclient",
-        groups: &[JOINING_GROUP, "system:nodes"],
-    },
-];
+/// The domain under which Services have their names.
+const CLUSTER_DOMAIN: &str = "cluster.local";
+const REQUEST_ROLE: &str = "system:node-bootstrapper";
+const RENEWAL_ROLE: &str = "system:certificates.k8s.io:certificatesigningrequests:selfnodeclient";
 
 /// Why no node could be invited.
 #[derive(Debug, thiserror::Error)]
@@ -52,6 +37,17 @@ pub enum JoinError {
          give it a certificate authority"
     )]
     Unverified,
+    #[error("kubeadm needs the cluster's certificate authority, and in the kubeconfig {0}")]
+    NoAuthority(skeg_pki::InvalidCredential),
+    #[error(
+        "kubeadm cannot ask for the TLS server name {0:?}; \
+         use a kubeconfig whose server's certificate has the name that is dialled"
+    )]
+    ServerName(String),
+    #[error("the range of Service addresses, {0}, has no address for the cluster's DNS")]
+    ServiceRange(String),
+    #[error("--image-repository: {0:?} is not the start of an image's name")]
+    Repository(String),
     #[error(transparent)]
     Kubeconfig(#[from] KubeconfigError),
     #[error("the cluster refuses: {}", .0.message)]
@@ -60,150 +56,94 @@ pub enum JoinError {
     NoTokens,
 }
 
-/// What a kubelet needs to join.
-pub struct Invitation {
-    /// The content of the kubelet's `--bootstrap-kubeconfig`.
-    pub kubeconfig: Vec<u8>,
-    /// The URL of the API server in that kubeconfig.
-    pub server: String,
-    /// Whether only this machine can reach that URL.
-    pub is_loopback: bool,
-}
-
-/// Creates a bootstrap token for `node` that is valid for `ttl`, and a kubeconfig with it.
-///
-/// `admin` is an administrator's kubeconfig, by default the one that kubectl would use. `server` is
-/// where the node finds the cluster, if not where that kubeconfig does.
-pub async fn invite(
-    admin: Option<&Path>,
-    node: &str,
-    server: Option<&str>,
-    ttl: Duration,
-) -> Result<Invitation, JoinError> {
-    let expiry = Time::now().plus_seconds(ttl.as_secs_f64().ceil() as i64);
-    let (token, secret) =
-        bootstrap_token::for_node(node, expiry).map_err(|why| JoinError::Name(node.into(), why))?;
-    let admin = Kubeconfig::resolve(admin, None)?;
-    let route = admin.route.clone();
-    let admins_url = admin.server.clone();
-    let Security::Verified(roots) = &route.security else {
-        return Err(JoinError::Unverified);
-    };
-    if let Some(url) = server
-        && https_host(url).is_none()
-    {
-        return Err(JoinError::Server(url.into()));
+impl Site {
+    /// Returns the content of a kubelet's `--bootstrap-kubeconfig`, with a new token for `node`
+    /// that is valid for `ttl`.
+    pub async fn invite_kubelet(&self, node: &str, ttl: Duration) -> Result<Vec<u8>, JoinError> {
+        let token = self
+            .issue_token(Holder::Kubelet(node), ttl, async || Ok(()))
+            .await?;
+        Ok(yaml::to_vec(&value!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "bootstrap",
+            "contexts": [{"name": "bootstrap", "context": {"cluster": "skeg", "user": node}}],
+            "clusters": [{"name": "skeg", "cluster": (self.as_cluster())}],
+            "users": [{"name": node, "user": {"token": token}}],
+        })))
     }
-    let client = Remote::connect(admin).await?.client(Identity {
-        user: User::default(),
-        field_manager: "skeg",
-    });
-    let url = match server {
-        Some(url) => url.to_owned(),
-        // A server that listens on every address names loopback in its own kubeconfig.
-        None if is_loopback(&admins_url) => advertised_url(&client).await?.unwrap_or(admins_url),
-        None => admins_url,
-    };
-    grant(&client, &token, secret).await?;
 
-    let mut cluster = value!({"server": (url.as_str())});
-    if !roots.is_empty() {
-        cluster.set("certificate-authority-data", Bytes::encode(roots));
-    }
-    if route.name != route.host {
-        cluster.set("tls-server-name", &route.name);
-    }
-    let kubeconfig = yaml::to_vec(&value!({
-        "apiVersion": "v1",
-        "kind": "Config",
-        "current-context": "bootstrap",
-        "contexts": [{"name": "bootstrap", "context": {"cluster": "skeg", "user": node}}],
-        "clusters": [{"name": "skeg", "cluster": cluster}],
-        "users": [{"name": node, "user": {"token": token}}],
-    }));
-    Ok(Invitation {
-        kubeconfig,
-        is_loopback: is_loopback(&url),
-        server: url,
-    })
-}
-
-/// The host of an https URL, without its port and brackets. Any other text gives `None`.
-fn https_host(url: &str) -> Option<&str> {
-    let url = Url::parse(url).filter(|url| url.scheme == "https" && !url.host.is_empty())?;
-    let host = url.host.strip_suffix(&format!(":{}", url.port));
-    Some(host.unwrap_or(url.host).trim_matches(['[', ']']))
-}
-
-fn is_loopback(url: &str) -> bool {
-    https_host(url).is_some_and(|host| {
-        host == "localhost"
-            || host
-                .parse()
-                .is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback())
-    })
-}
-
-/// Where pods find the API server: the first endpoint of the `kubernetes` Service.
-async fn advertised_url(client: &Client) -> Result<Option<String>, Status> {
-    let key = Key::new("default", "kubernetes");
-    let Some(endpoints) = unless_gone(client.send(ENDPOINTS, &key, "", Operation::Get).await)?
-    else {
-        return Ok(None);
-    };
-    let subset = Endpoints::of(&endpoints).subsets().at(0);
-    let address = subset.addresses().at(0).ip().get().parse();
-    let port = subset.ports().at(0).port().opt().map(u16::try_from);
-    Ok(match (address, port) {
-        (Ok(address), Some(Ok(port))) => {
-            Some(format!("https://{}", SocketAddr::new(address, port)))
+    /// Stores a new token and gives it its rights, to which `prepare` may add. If any of that
+    /// fails, the token is deleted.
+    async fn issue_token(
+        &self,
+        holder: Holder<'_>,
+        ttl: Duration,
+        prepare: impl AsyncFnOnce() -> Result<(), JoinError>,
+    ) -> Result<String, JoinError> {
+        let expiry = Time::now().plus_seconds(ttl.as_secs_f64().ceil() as i64);
+        let (token, secret) = bootstrap_token::generate(holder, expiry)
+            .map_err(|why| JoinError::Name(holder.node().unwrap_or_default().into(), why))?;
+        let key = Key::of(&self.client.create(SECRETS, secret).await?);
+        let grant = async {
+            self.check_accepted(&token).await?;
+            self.bind_cluster_role("skeg:join:request", REQUEST_ROLE, &[JOINING_GROUP])
+                .await?;
+            // For approval, a token for one node counts as that node, which may renew its own
+            // certificate.
+            let groups = [JOINING_GROUP, "system:nodes"];
+            self.bind_cluster_role("skeg:join:approve", RENEWAL_ROLE, &groups)
+                .await?;
+            prepare().await
+        };
+        if let Err(error) = grant.await {
+            let delete = Operation::Delete(Default::default());
+            self.client.send(SECRETS, &key, "", delete).await?;
+            return Err(error);
         }
-        _ => None,
-    })
-}
-
-/// Stores the token's Secret, and gives the token its rights. If that fails, the Secret is deleted.
-async fn grant(client: &Client, token: &str, secret: Value) -> Result<(), JoinError> {
-    let key = Key::of(&client.create(SECRETS, secret).await?);
-    let outcome = bind_if_accepted(client, token).await;
-    if outcome.is_err() {
-        let delete = Operation::Delete(Default::default());
-        client.send(SECRETS, &key, "", delete).await?;
+        Ok(token)
     }
-    outcome
-}
 
-async fn bind_if_accepted(client: &Client, token: &str) -> Result<(), JoinError> {
-    let review = value!({"spec": {"token": token}});
-    let review = client.create(TOKEN_REVIEWS, review).await?;
-    if !TokenReview::of(&review).status().authenticated().get() {
-        return Err(JoinError::NoTokens);
+    async fn check_accepted(&self, token: &str) -> Result<(), JoinError> {
+        let review = value!({"spec": {"token": token}});
+        let review = self.client.create(TOKEN_REVIEWS, review).await?;
+        if TokenReview::of(&review).status().authenticated().get() {
+            Ok(())
+        } else {
+            Err(JoinError::NoTokens)
+        }
     }
-    for binding in BINDINGS {
-        binding.ensure(client).await?;
-    }
-    Ok(())
-}
 
-impl Binding {
-    /// Creates the ClusterRoleBinding, or resets the subjects of one that exists.
-    async fn ensure(&self, client: &Client) -> Result<(), Status> {
-        let subject = |&group: &&str| value!({"kind": "Group", "name": group});
-        let subjects: Value = self.groups.iter().map(subject).collect();
+    async fn bind_cluster_role(
+        &self,
+        name: &str,
+        role: &str,
+        groups: &[&str],
+    ) -> Result<(), Status> {
         let binding = value!({
-            "metadata": {"name": (self.name)},
-            "roleRef": {"kind": "ClusterRole", "name": (self.role)},
-            "subjects": (&subjects),
+            "metadata": {"name": name},
+            "roleRef": {"kind": "ClusterRole", "name": role},
+            "subjects": (as_subjects(groups)),
         });
-        match client.create(CLUSTER_ROLE_BINDINGS, binding).await {
-            Ok(_) => {}
+        self.ensure(CLUSTER_ROLE_BINDINGS, binding, "subjects")
+            .await
+    }
+
+    /// Creates an object, or sets one `field` of it if it exists.
+    async fn ensure(&self, resource: &Resource, object: Value, field: &str) -> Result<(), Status> {
+        let key = Key::of(&object);
+        let patch = value!({field: (&object[field])});
+        match self.client.create(resource, object).await {
             Err(error) if error.reason == "AlreadyExists" => {
-                let patch = Operation::Patch(PatchType::Merge, value!({"subjects": subjects}));
-                let key = Key::new("", self.name);
-                client.send(CLUSTER_ROLE_BINDINGS, &key, "", patch).await?;
+                self.client.merge(resource, &key, "", patch).await?
             }
-            Err(error) => return Err(error),
-        }
+            outcome => outcome?,
+        };
         Ok(())
     }
+}
+
+fn as_subjects(groups: &[&str]) -> Value {
+    let subject = |&group: &&str| value!({"kind": "Group", "name": group});
+    groups.iter().map(subject).collect()
 }

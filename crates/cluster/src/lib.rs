@@ -69,7 +69,7 @@ pub use self::config::Config;
 pub use self::copy::{Copied, Fault, LeftOut};
 pub use self::error::StartError;
 pub use self::identity::Identity;
-pub use self::join::invite;
+pub use self::join::Site;
 pub use self::keys::KeySource;
 pub use self::kubelets::Kubelets;
 pub use self::production::Production;

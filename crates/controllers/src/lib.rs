@@ -9,6 +9,7 @@
 
 mod admission_policy_status;
 mod all_resources;
+mod bootstrap_signer;
 mod certificates;
 mod cluster_role_aggregation;
 mod cluster_trust_bundle;
@@ -83,6 +84,7 @@ macro_rules! controllers {
 /// Each row has a controller's name, alias and service account, any feature gate that it needs, and
 /// the function that runs it.
 const CONTROLLERS: &[Descriptor] = controllers! {
+    "bootstrap-signer-controller" "bootstrapsigner" "bootstrap-signer" => bootstrap_signer::run,
     "certificatesigningrequest-approving-controller" "csrapproving" "certificate-controller"
         => certificates::run_approver,
     "certificatesigningrequest-cleaner-controller" "csrcleaner" "certificate-controller"
@@ -161,6 +163,7 @@ const CONTROLLERS: &[Descriptor] = controllers! {
     "token-cleaner-controller" "tokencleaner" "token-cleaner" => token_cleaner::run,
     "ttl-after-finished-controller" "ttl-after-finished" "ttl-after-finished-controller"
         => workloads::job::ttl_after_finished::run,
+    "ttl-controller" "ttl" "ttl-controller" => nodes::ttl::run,
     "validatingadmissionpolicy-status-controller" "validatingadmissionpolicy-status-controller"
         "validatingadmissionpolicy-status-controller"
         => admission_policy_status::run,
@@ -170,20 +173,17 @@ const CONTROLLERS: &[Descriptor] = controllers! {
 };
 
 /// The names of upstream's controllers that Skeg does not have. A flag may still turn them off.
-const ABSENT: [&str; 13] = [
-    "bootstrap-signer-controller",
-    "bootstrapsigner",
+const ABSENT: [&str; 10] = [
     "cloud-node-lifecycle",
     "cloud-node-lifecycle-controller",
     "node-route-controller",
+    "resourcepoolstatusrequest-controller",
     "route",
     "selinux-warning-controller",
     "service",
     "service-lb-controller",
     "storage-version-gc",
     "storageversion-garbage-collector-controller",
-    "ttl",
-    "ttl-controller",
 ];
 
 /// Which controllers run, as `--controllers` says.

@@ -4,6 +4,7 @@ pub(crate) mod node_ipam;
 pub(crate) mod node_lifecycle;
 pub(crate) mod pod_gc;
 pub(crate) mod taint_eviction;
+pub(crate) mod ttl;
 
 use skeg_kinds::conditions::Condition;
 use skeg_object::Value;

@@ -17,7 +17,7 @@ pub(crate) async fn run(context: Context) {
         .await;
 }
 
-fn is_bootstrap_token(secret: &Entry) -> bool {
+pub(crate) fn is_bootstrap_token(secret: &Entry) -> bool {
     secret.key.namespace == bootstrap_token::NAMESPACE
         && secret.field("type") == bootstrap_token::TYPE
 }

@@ -340,7 +340,7 @@ fn load_key<K>(
     if let Some(key) = read_key(path, parse)? {
         return Ok(key);
     }
-    let pem = KeyPair::generate()
+    let pem = authority::generate_key()
         .map_err(|error| FileError::new(path, error))?
         .serialize_pem();
     files::write(path, &pem, Durability::Synced)?;

@@ -1,5 +1,6 @@
 //! Converts certificates between PEM, DER and their parsed form.
 
+use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -21,6 +22,17 @@ pub fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, InvalidCr
         Ok(certificates) if !certificates.is_empty() => Ok(certificates),
         _ => Err(InvalidCredential::because("it holds no certificate in PEM")),
     }
+}
+
+/// The SHA-256 hash of each certificate's public key in a PEM text, as `sha256:HEX`. That is how
+/// kubeadm pins a cluster's CA.
+pub fn public_key_pins(pem: &str) -> Result<Vec<String>, InvalidCredential> {
+    let pin = |der: &CertificateDer<'_>| {
+        let hash = digest(&SHA256, parse(der)?.public_key().raw);
+        let digits = hash.as_ref().iter().map(|byte| format!("{byte:02x}"));
+        Ok(format!("sha256:{}", String::from_iter(digits)))
+    };
+    certificates(pem)?.iter().map(pin).collect()
 }
 
 /// Encodes a DER certificate as PEM.

@@ -12,7 +12,7 @@ use tracing::Level;
 
 use crate::flags::ClusterFlags;
 use crate::log::Log;
-use crate::{apiserver, envtest, explain, flags, help, join_config, run, simulate, snapshot, up};
+use crate::{apiserver, envtest, explain, flags, help, join, run, simulate, snapshot, up};
 
 /// A Kubernetes control plane in one binary
 #[derive(Parser)]
@@ -50,8 +50,8 @@ enum Command {
     /// Stand in for etcd under envtest
     #[command(hide = true)]
     EnvtestEtcd(envtest::EtcdFlags),
-    /// Print a bootstrap kubeconfig with which a kubelet joins a running cluster as NODE
-    JoinConfig(join_config::Flags),
+    #[command(flatten)]
+    Join(join::Command),
     /// Back up the objects of a cluster, or restore them
     #[command(subcommand)]
     Snapshot(snapshot::Command),
@@ -132,7 +132,7 @@ fn execute(command: Command, log: Log) -> anyhow::Result<ExitCode> {
         Command::Apiserver(flags) => runtime.block_on(apiserver::apiserver(flags)),
         Command::Envtest { folder } => envtest::fill(&folder),
         Command::EnvtestEtcd(flags) => runtime.block_on(envtest::serve_etcd(&flags)),
-        Command::JoinConfig(flags) => runtime.block_on(join_config::join_config(flags, log)),
+        Command::Join(command) => runtime.block_on(command.run(log)),
         Command::Snapshot(command) => runtime.block_on(command.run()),
         Command::Simulate(flags) => runtime.block_on(simulate::simulate(&flags, log)),
         Command::Completions { shell } => help::print_completions(shell, program()),

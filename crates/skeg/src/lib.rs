@@ -28,7 +28,7 @@ mod envtest;
 mod explain;
 mod flags;
 mod help;
-mod join_config;
+mod join;
 mod log;
 #[cfg(test)]
 mod resilience;

@@ -167,7 +167,7 @@ pub async fn run(options: &Options) -> Result<()> {
             .args(std::env::args_os().skip(1));
         return Err(optimised.exec()).context("cannot run cargo");
     }
-    let kubectl = install_upstream().await?.join("kubectl");
+    let kubectl = install_upstream(&[]).await?.join("kubectl");
     let skeg = match &options.built {
         Some(built) => std::path::absolute(built)?,
         None => build_skeg(true).await?,

@@ -5,8 +5,10 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use regex::Regex;
+use skeg_controllers::Selection;
+use skeg_testbed::programs::project_path;
 use skeg_testbed::server::{Program, Server};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
@@ -25,6 +27,10 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
         report.skip("controllers", "upstream may dial the made-up node");
         return Ok(());
     }
+    let name = "controllers: Skeg has each of upstream's, or the manual says that it lacks it";
+    report
+        .test(name, compare_controllers(&setting.clients))
+        .await;
     let server = Server::start(&setting.program).await?;
     let folder = TempDir::with_prefix("skeg-controllers-")?;
     let start =
@@ -47,6 +53,26 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
             component.name
         );
         report.test(&name, async { component.check() }).await;
+    }
+    Ok(())
+}
+
+async fn compare_controllers(programs: &Path) -> Result<()> {
+    let mut help = Command::new(programs.join("kube-controller-manager"));
+    let help = String::from_utf8(help.arg("--help").output().await?.stdout)?;
+    let list = Regex::new("(?s)All controllers:(.*?)Disabled-by-default")?.captures(&help);
+    let list = list.context("its --help does not list the controllers")?;
+    let manual = fs::read_to_string(project_path("docs/concepts/controllers.md"))?;
+    let (_, lacking) = manual
+        .split_once("## Controllers that Skeg lacks")
+        .context("the manual has no such list")?;
+    for name in list[1].split(',').map(str::trim) {
+        let is_listed = lacking.contains(&format!("`{}`", name.trim_end_matches("-controller")));
+        ensure!(
+            Selection::new(&[name]).is_ok() || is_listed,
+            "{name} is missing"
+        );
+        Selection::new(&[format!("-{name}")])?;
     }
     Ok(())
 }
@@ -89,8 +115,9 @@ impl Component {
         ))?;
         let failures: Vec<_> = log.lines().filter(|line| failure.is_match(line)).collect();
         ensure!(failures.is_empty(), "{}", failures.join("\n"));
+        let leads = log.to_lowercase().contains("successfully acquired lease");
         ensure!(
-            self.process.try_wait()?.is_none() && log.contains("successfully acquired lease"),
+            self.process.try_wait()?.is_none() && leads,
             "it does not run:\n{log}"
         );
         Ok(())

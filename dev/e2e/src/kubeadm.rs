@@ -19,7 +19,9 @@ const LIMIT: Duration = Duration::from_secs(120);
 /// Generates the certificates, kubeconfigs and static pod manifests. With `--dry-run`, the
 /// manifests go to `KUBEADM_INIT_DRYRUN_DIR` and not to `/etc`.
 const GENERATE: &str = r#"
-    common=(--kubernetes-version v1.34.3 --cert-dir "$PWD/pki")
+    version=$(kubeadm version -o short)
+    sed -i "s/VERSION/$version/" etcd-only.yaml
+    common=(--kubernetes-version "$version" --cert-dir "$PWD/pki")
     address=(--apiserver-advertise-address 10.250.0.1)
     kubeadm init phase certs all "${common[@]}" "${address[@]}"
     kubeadm init phase kubeconfig all "${common[@]}" "${address[@]}" --kubeconfig-dir "$PWD"
@@ -33,7 +35,7 @@ localAPIEndpoint: {advertiseAddress: 10.250.0.1}
 ---
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
-kubernetesVersion: v1.34.3
+kubernetesVersion: VERSION
 certificatesDir: FOLDER/pki
 etcd: {local: {dataDir: FOLDER/etcd}}
 ";

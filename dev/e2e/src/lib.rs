@@ -14,6 +14,7 @@ mod examples;
 mod explain;
 mod histories;
 mod install;
+mod join;
 mod kubeadm;
 mod leadership;
 mod nodes;
@@ -49,6 +50,7 @@ const DEFAULT_SUITES: &[Suite] = &[
     Suite::Scenarios,
     Suite::Snapshots,
     Suite::Nodes,
+    Suite::Join,
     Suite::Kubeadm,
     Suite::Corpus,
     Suite::Etcd,
@@ -85,6 +87,9 @@ enum Suite {
     Snapshots,
     /// Two real kubelets join, run pods and stream; runs in a sandbox that needs root
     Nodes,
+    /// Two nodes join by kubeadm, and outlast a kill and an upgrade; runs in a sandbox that needs
+    /// root
+    Join,
     /// Skeg runs from kubeadm's command line and certificates; runs in a sandbox that needs root
     Kubeadm,
     /// Upstream's controllers and two replicas take turns to lead; runs in a sandbox that needs
@@ -120,6 +125,7 @@ impl Suite {
                 | Self::Examples
                 | Self::Etcd
                 | Self::Nodes
+                | Self::Join
                 | Self::Kubeadm
                 | Self::Leadership
         )
@@ -129,6 +135,7 @@ impl Suite {
     fn needs_sandbox(self, against: Against) -> bool {
         match self {
             Self::Nodes
+            | Self::Join
             | Self::Kubeadm
             | Self::Leadership
             | Self::Envtest
@@ -219,7 +226,7 @@ impl Setting {
 /// Runs the selected suites. Fails if a test failed, or if none ran.
 pub async fn run(options: &Options) -> Result<()> {
     let setting = Setting {
-        clients: install_upstream().await?,
+        clients: install_upstream(&[]).await?,
         program: match (options.against, &options.built) {
             (Against::Upstream, _) => Program::Upstream,
             (Against::Skeg, Some(built)) => Program::Skeg(std::path::absolute(built)?),
@@ -259,6 +266,7 @@ async fn run_here_or_in_sandbox(
         // Build the Go programs first, because the sandbox cannot reach the module proxy.
         match suite {
             Suite::Aggregation => drop(aggregation::build().await?),
+            Suite::Join | Suite::Kubeadm => drop(install_upstream(&["kubeadm"]).await?),
             Suite::Envtest => drop(envtest::build(report).await?),
             _ => {}
         }
@@ -289,6 +297,7 @@ async fn run_suite(suite: Suite, setting: &Setting, report: &mut Report) -> Resu
         Suite::Snapshots => return snapshots::run(setting, report).await,
         Suite::Workloads => return workloads::run(setting, report).await,
         Suite::Nodes => return nodes::run(setting, report).await,
+        Suite::Join => return join::run(setting, report).await,
         Suite::Kubeadm => return kubeadm::run(setting, report).await,
         Suite::Leadership => return leadership::run(setting, report).await,
         Suite::Aggregation => return aggregation::run(setting, report).await,

@@ -18,11 +18,13 @@ pub fn project_path(relative: &str) -> PathBuf {
         .join(relative)
 }
 
-/// Installs upstream's programs if they are missing, and returns their folder.
-pub async fn install_upstream() -> Result<PathBuf> {
+/// Installs upstream's programs if they are missing, and returns their folder. Without `names`,
+/// those are the ones that most suites need.
+pub async fn install_upstream(names: &[&str]) -> Result<PathBuf> {
     let mut install = Command::new(project_path("tools/upstream"));
     let output = install
         .arg("install")
+        .args(names)
         .stdout(Stdio::piped())
         .kill_on_drop(true)
         .spawn()?

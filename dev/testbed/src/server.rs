@@ -230,6 +230,16 @@ impl Server {
         self.launch().await
     }
 
+    /// Ends Skeg with SIGKILL, and starts it again on the same data.
+    pub async fn kill_and_restart(&mut self) -> Result<()> {
+        self.child
+            .as_mut()
+            .context("skeg is not running")?
+            .kill()
+            .await?;
+        self.launch().await
+    }
+
     /// Sends a signal to Skeg's process.
     pub fn signal(&self, signal: Signal) -> Result<()> {
         crate::programs::signal(self.child.as_ref().context("skeg is not running")?, signal)

@@ -162,7 +162,7 @@ impl Authority {
             }
         };
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
+        let key = generate_key()?;
         Ok(Credential {
             certificate: params.signed_by(&key, &self.issuer)?.pem(),
             key: key.serialize_pem(),
@@ -209,7 +209,7 @@ pub(super) fn fresh_period(pem: &str) -> Result<Range<i64>, InvalidCredential> {
 
 /// Generates the key and the certificate of a new CA.
 pub(super) fn generate(name: &str, now: Time) -> Result<Credential, rcgen::Error> {
-    let key = KeyPair::generate()?;
+    let key = generate_key()?;
     Ok(Credential {
         certificate: self_sign(name, &key, now)?,
         key: key.serialize_pem(),
@@ -271,4 +271,9 @@ pub(crate) fn alternative_names(certificate: &X509Certificate<'_>) -> BTreeSet<S
         .iter()
         .filter_map(text)
         .collect()
+}
+
+/// Generates a key on the curve P-256, which every TLS library and every verifier of tokens takes.
+pub(super) fn generate_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }

@@ -181,3 +181,78 @@ fn a_refusal_says_why_and_leaves_no_token() {
     }
     assert_eq!(server.admin().get(SECRETS).expect(200)["items"], value!([]));
 }
+
+/// Runs one of the commands for real nodes, and returns what it prints.
+fn printed_by(server: &Server, command: &str) -> String {
+    let mut skeg = skeg();
+    skeg.args(command.split(' '))
+        .arg("--data-dir")
+        .arg(server.data_dir());
+    let output = skeg.output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[test]
+fn a_kubeadm_token_for_one_node_signs_cluster_info_and_admits_no_other() {
+    const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
+    const KUBELET_CONFIG: &str = "/api/v1/namespaces/kube-system/configmaps/kubelet-config";
+    let server = Server::whole(&[]);
+    assert_eq!(server.stranger().get(CLUSTER_INFO).code, 403);
+    let line = printed_by(&server, "join-command a");
+    let token = line.split(' ').nth(4).unwrap();
+    let signature = format!("jws-kubeconfig-{}", &token[..6]);
+    let await_signature = |is_wanted: bool| {
+        eventually(|| {
+            let data = &server.stranger().get(CLUSTER_INFO).expect(200)["data"];
+            (data.get(&signature).is_some() == is_wanted)
+                .then_some(())
+                .ok_or(data.to_string())
+        })
+        .unwrap()
+    };
+    await_signature(true);
+    assert_eq!(server.stranger().get(KUBELET_CONFIG).code, 403);
+
+    let holder = server.stranger().bearing(token);
+    holder.get(KUBELET_CONFIG).expect(200);
+    let (other, _) = request(&holder, "b");
+    certified(&server, &holder, "a");
+    assert_eq!(holder.get(&other).expect(200)["status"], value!({}));
+
+    let secret = format!("{SECRETS}/bootstrap-token-{}", &token[..6]);
+    server
+        .admin()
+        .send("DELETE", &secret, String::new())
+        .expect(200);
+    await_signature(false);
+}
+
+#[test]
+fn the_addons_are_valid_and_suit_the_range_of_service_addresses() {
+    let server = Server::whole(&["--service-cluster-ip-range=172.20.0.0/16"]);
+    let manifests = printed_by(&server, "addons --image-repository mirror.test:5000/k8s/");
+    assert!(manifests.contains("image: mirror.test:5000/k8s/coredns/coredns:"));
+    for document in yaml::parse_all(&manifests).unwrap() {
+        let object = document.value;
+        let root = if object.api_version() == "v1" {
+            "api"
+        } else {
+            "apis"
+        };
+        let scope = match object.namespace() {
+            "" => String::new(),
+            namespace => format!("/namespaces/{namespace}"),
+        };
+        let plural = object.kind().to_lowercase() + "s";
+        let path = format!(
+            "/{root}/{}{scope}/{plural}?fieldValidation=Strict",
+            object.api_version()
+        );
+        server.admin().create(&path, object);
+    }
+    let service = server
+        .admin()
+        .get("/api/v1/namespaces/kube-system/services/kube-dns");
+    assert_eq!(service.expect(200)["spec"]["clusterIP"], "172.20.0.10");
+}
