@@ -102,3 +102,13 @@
     - error.message
     "protocol/pagination: 15 GET configmaps?limit=many":
     - error.message
+
+- why: For v1beta1, upstream names a field by its path in v1, which that version does not have.
+  when: 1.37+ DRAWorkloadResourceClaims
+  cases:
+    "validation/resource.k8s.io/v1beta1 ResourceClaim rich: create spec.devices.requests[0].deviceClassName removed":
+    - error.causes.FieldValueNotSupported spec.devices.requests[0].exactly.allocationMode
+    - error.causes.FieldValueNotSupported spec.devices.requests[0].allocationMode
+    "validation/resource.k8s.io/v1beta1 ResourceClaim rich: create spec.devices.requests[0].deviceClassName empty":
+    - error.causes.FieldValueNotSupported spec.devices.requests[0].exactly.allocationMode
+    - error.causes.FieldValueNotSupported spec.devices.requests[0].allocationMode

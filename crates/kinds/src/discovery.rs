@@ -1,7 +1,7 @@
 //! The strategy of EndpointSlices, in the `discovery.k8s.io` group.
 
 use skeg_object::{Errors, Path, Time, Value, Warning, names};
-use skeg_release::{Minor, Release};
+use skeg_release::Release;
 use skeg_schema::api::discovery::v1::{
     Endpoint, EndpointPort, EndpointSlice, EndpointSliceMut, ForZone,
 };
@@ -11,7 +11,7 @@ use crate::check::Check;
 use crate::core::service::Family;
 use crate::strategy::content;
 use crate::table::{self, Column, Row};
-use crate::{Strategy, Traits, Write, net};
+use crate::{Strategy, Traits, Write, declarative, net};
 
 const MAX_ENDPOINTS: usize = 1000;
 const MAX_PORTS: usize = 20_000;
@@ -149,7 +149,7 @@ fn validate_endpoint(
     errors: &mut Errors,
 ) {
     let addresses = endpoint.addresses();
-    let why = if release.is_at_least(Minor::V1_37) {
+    let why = if declarative::decides_everywhere(release) {
         ""
     } else {
         "must contain at least 1 address"

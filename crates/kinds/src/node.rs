@@ -11,7 +11,7 @@ use crate::check::Check;
 use crate::core::pod::{self, Comparisons};
 use crate::metadata::validate_labels;
 use crate::table::{self, Column, Row};
-use crate::{Strategy, Traits, Write, selectors};
+use crate::{Strategy, Traits, Write, declarative, selectors};
 
 pub(crate) struct RuntimeClasses;
 
@@ -89,7 +89,7 @@ impl Strategy for RuntimeClasses {
 }
 
 fn validate_handler(handler: Text<'_>, write: &Write<'_>, errors: &mut Errors) {
-    let is_declarative = write.release.is_at_least(Minor::V1_37);
+    let is_declarative = declarative::decides_everywhere(write.release);
     if is_declarative {
         errors.required_format(handler, crate::wording::short_name);
     } else if write.release.is_at_least(Minor::V1_36) {

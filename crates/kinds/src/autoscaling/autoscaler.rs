@@ -12,7 +12,7 @@ use super::{legacy_json, metrics};
 use crate::check::Check;
 use crate::gates::Gate;
 use crate::table::{self, Column, Row};
-use crate::{Strategy, Traits, Write};
+use crate::{Strategy, Traits, Write, declarative};
 
 const SHOWN_METRICS: usize = 2;
 const HPA_CONFIGURABLE_TOLERANCE: Gate = Gate(
@@ -188,7 +188,7 @@ fn validate_max_replicas(
             "must be greater than or equal to `minReplicas`",
         );
     };
-    let is_declarative = release.is_at_least(Minor::V1_37);
+    let is_declarative = declarative::decides_everywhere(release);
     if is_declarative {
         compare_with_min(errors);
     }

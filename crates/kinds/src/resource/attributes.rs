@@ -52,7 +52,7 @@ pub(super) fn list_items(attribute: DeviceAttribute<'_>) -> usize {
 fn validate_keys<'a, T: View<'a>>(map: Dict<'a, T>, release: Release, errors: &mut Errors) {
     for name in map.keys() {
         let path = || {
-            if release.is_at_least(Minor::V1_35) {
+            if release.is_at_least(Minor::V1_36) {
                 map.path()
             } else {
                 entry_path(map.path(), name)

@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 
 use skeg_object::{Errors, Quantity};
-use skeg_release::{Feature, Release};
+use skeg_release::{Feature, Minor, Release};
 use skeg_schema::api::resource::v1::{CapacityRequestPolicy, Device};
 use skeg_schema::{Amount, View};
 
@@ -35,7 +35,7 @@ pub(super) fn validate(device: Device<'_>, release: Release, errors: &mut Errors
                 validate_values(policy, total, allows_fractions, errors);
             }
         } else if has_range && errors.required_because(default, RANGE_NEEDS_IT) {
-            validate_range(policy, total, allows_fractions, errors);
+            validate_range(policy, total, release, errors);
         }
     }
 }
@@ -77,9 +77,10 @@ fn validate_values(
 fn validate_range(
     policy: CapacityRequestPolicy<'_>,
     total: Quantity,
-    allows_fractions: bool,
+    release: Release,
     errors: &mut Errors,
 ) {
+    let allows_fractions = release.is_enabled(Feature::DRAFractionalCapacityRange);
     let range = policy.valid_range();
     if !errors.required_because(range.min(), RANGE_NEEDS_IT) {
         return;
@@ -98,11 +99,12 @@ fn validate_range(
         );
     }
     if default < min {
-        refuse(
-            "default",
-            default,
-            format!("default is less than min: {min}"),
-        );
+        let field = if release.is_at_least(Minor::V1_37) {
+            "default"
+        } else {
+            "min"
+        };
+        refuse(field, default, format!("default is less than min: {min}"));
     }
     if let Some(max) = range.max().opt() {
         if min > max {

@@ -41,7 +41,6 @@ const GATES: [Gate; 7] = [
     Gate(
         Feature::DRADeviceBindingConditions,
         &[
-            "status.allocation.allocationTimestamp",
             "status.allocation.devices.results.*.bindingConditions",
             "status.allocation.devices.results.*.bindingFailureConditions",
         ],
@@ -58,13 +57,25 @@ const GATES: [Gate; 7] = [
         &["status.allocation.devices.results.*.skipNodeOperations"],
     ),
 ];
-/// 1.34 keeps these fields even if the gate is off.
-const DRA_DEVICE_TAINTS: Gate = Gate(
-    Feature::DRADeviceTaints,
-    &[
-        "spec.devices.requests.*.exactly.tolerations",
-        "spec.devices.requests.*.firstAvailable.*.tolerations",
-    ],
+/// 1.34 keeps these fields even if their gates are off.
+const GATES_SINCE_1_35: [Gate; 2] = [
+    Gate(
+        Feature::DRADeviceTaints,
+        &[
+            "spec.devices.requests.*.exactly.tolerations",
+            "spec.devices.requests.*.firstAvailable.*.tolerations",
+        ],
+    ),
+    Gate(
+        Feature::DRAConsumableCapacity,
+        &["spec.devices.constraints.*.distinctAttribute"],
+    ),
+];
+
+/// Later versions keep this field even if its gate is off.
+const GATE_OF_1_34: Gate = Gate(
+    Feature::DRADeviceBindingConditions,
+    &["status.allocation.allocationTimestamp"],
 );
 
 fn drop_disabled_fields(claim: &mut Value, old: Option<&Value>, release: Release) {
@@ -72,7 +83,11 @@ fn drop_disabled_fields(claim: &mut Value, old: Option<&Value>, release: Release
         gate.drop_disabled_fields(claim, old, release);
     }
     if release.is_at_least(Minor::V1_35) {
-        DRA_DEVICE_TAINTS.drop_disabled_fields(claim, old, release);
+        for gate in GATES_SINCE_1_35 {
+            gate.drop_disabled_fields(claim, old, release);
+        }
+    } else {
+        GATE_OF_1_34.drop_disabled_fields(claim, old, release);
     }
 }
 
@@ -120,7 +135,7 @@ impl Strategy for ResourceClaims {
     }
 
     fn ownable_in(&self, subresource: &str, release: Release) -> Option<Ownable> {
-        let leaves_metadata = subresource == "status" && release.is_at_least(Minor::V1_36);
+        let leaves_metadata = subresource == "status" && release.is_at_least(Minor::V1_35);
         leaves_metadata.then_some(Ownable::AllBut(&["metadata", "spec"]))
     }
 

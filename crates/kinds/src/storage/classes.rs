@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use skeg_object::{Errors, Time, Value, Warning, names};
-use skeg_release::Release;
+use skeg_release::{Minor, Release};
 use skeg_schema::api::core::v1::TopologySelectorTerm;
 use skeg_schema::api::storage::v1::{StorageClass, StorageClassMut, VolumeAttributesClass};
 use skeg_schema::{Dict, List, Text, View};
 
 use crate::check::Check;
 use crate::table::{self, Column, Row};
-use crate::{Strategy, Traits, Write, declarative, selectors};
+use crate::{Strategy, Traits, Write, selectors};
 
 const MAX_PARAMETERS: usize = 512;
 
@@ -52,7 +52,7 @@ impl Strategy for StorageClasses {
         );
         validate_topologies(class.allowed_topologies(), errors);
         if let Some(old) = write.old.map(StorageClass::of) {
-            if declarative::decides_everywhere(write.release) {
+            if write.release.is_at_least(Minor::V1_36) {
                 errors.immutable(class.parameters(), old.parameters());
                 errors.immutable(class.provisioner(), old.provisioner());
                 errors.immutable(class.reclaim_policy(), old.reclaim_policy());
