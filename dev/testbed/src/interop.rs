@@ -16,6 +16,8 @@ const BUILD_LIMIT: Duration = Duration::from_secs(1200);
 pub async fn go(arguments: &[&str]) -> Result<String> {
     let mut go = Command::new("go");
     go.current_dir(project_path("tools/interop"))
+        // `tools/upstream` builds the same libraries with this flag, so Go's cache has them.
+        .env("GOFLAGS", "-gcflags=all=-dwarf=false")
         .args(arguments);
     run(&mut go, BUILD_LIMIT).await?.success()
 }

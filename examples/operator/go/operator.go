@@ -8,7 +8,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
@@ -19,7 +18,7 @@ func AddTo(manager ctrl.Manager) error {
 	addToScheme(manager.GetScheme())
 	return errors.Join(
 		ctrl.NewControllerManagedBy(manager).For(&Website{}).Owns(&appsv1.Deployment{}).Complete(reconciler{manager.GetClient()}),
-		ctrl.NewWebhookManagedBy(manager).For(&Website{}).WithValidator(validator{}).Complete(),
+		ctrl.NewWebhookManagedBy(manager, &Website{}).WithValidator(validator{}).Complete(),
 	)
 }
 
@@ -48,17 +47,17 @@ func (r reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.R
 
 type validator struct{}
 
-func (validator) ValidateCreate(_ context.Context, site runtime.Object) (admission.Warnings, error) {
-	if strings.HasSuffix(site.(*Website).Spec.Image, ":latest") {
+func (validator) ValidateCreate(_ context.Context, site *Website) (admission.Warnings, error) {
+	if strings.HasSuffix(site.Spec.Image, ":latest") {
 		return nil, errors.New("pin the image to a version")
 	}
 	return nil, nil
 }
 
-func (v validator) ValidateUpdate(ctx context.Context, _, site runtime.Object) (admission.Warnings, error) {
+func (v validator) ValidateUpdate(ctx context.Context, _, site *Website) (admission.Warnings, error) {
 	return v.ValidateCreate(ctx, site)
 }
 
-func (validator) ValidateDelete(context.Context, runtime.Object) (admission.Warnings, error) {
+func (validator) ValidateDelete(context.Context, *Website) (admission.Warnings, error) {
 	return nil, nil
 }
