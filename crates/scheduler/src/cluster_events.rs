@@ -22,7 +22,7 @@ impl ClusterEvents {
     pub(crate) const STORAGE: Self = Self(8);
     /// A ResourceClaim, a ResourceSlice or a DeviceClass has changed.
     pub(crate) const DEVICES: Self = Self(16);
-    /// A PodGroup has been created or changed.
+    /// A PodGroup has been created or changed, or has a pending pod less.
     pub(crate) const POD_GROUPS: Self = Self(32);
     /// A change that is worth another attempt for any pod.
     pub(crate) const ALL: Self = Self(u8::MAX);

@@ -44,6 +44,8 @@ pub struct Failure {
     pub nominated: Option<Str>,
     /// The pods to preempt on that node, each with its UID.
     pub victims: Vec<(Key, Str)>,
+    /// The UID of the pod's PodGroup, if the victims make room for that.
+    pub(crate) preempting_group: Option<Str>,
     /// A ResourceClaim to deallocate, as its devices are on the wrong nodes.
     pub(crate) release: Option<Box<DeviceClaim>>,
     /// The events after which the pod is worth another attempt.

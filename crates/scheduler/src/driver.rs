@@ -202,6 +202,8 @@ impl Scheduler {
                 self.gated.insert(key.clone());
             }
             if self.queue.contains(key) {
+                // Without this pod, the others of its group may fit.
+                self.events |= ClusterEvents::POD_GROUPS.when(self.queue.has_group(key));
                 self.queue.remove(key);
                 self.forget_assumed_claims(key);
             }

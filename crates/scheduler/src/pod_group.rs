@@ -9,11 +9,11 @@ mod trial;
 
 use std::sync::Arc;
 
-use skeg_client::Key;
 use skeg_object::{Str, Value};
 use skeg_schema::View;
 use skeg_schema::api::scheduling::v1beta1 as scheduling;
 
+use self::preemption::Preemption;
 use self::trial::Trial;
 use crate::cluster_events::ClusterEvents;
 use crate::{Candidate, Failure, Placement, Profile, Snapshot};
@@ -49,15 +49,7 @@ pub(crate) struct GroupDecision {
     /// One for each pod, in their order.
     pub pods: Vec<Result<Arc<Placement>, Failure>>,
     /// Why the group stays pending, if it does.
-    pub failure: Option<GroupFailure>,
-}
-
-/// Why a group stays pending.
-pub(crate) struct GroupFailure {
-    /// The message for its condition.
-    pub message: String,
-    /// The pods to preempt, each with its UID.
-    pub victims: Vec<(Key, Str)>,
+    pub failure: Option<String>,
 }
 
 /// A group with its pending pods.
@@ -84,8 +76,20 @@ impl Gang<'_> {
                 failure: None,
             };
         };
-        let preemption = self.preempt(snapshot, random);
-        let message = format!("{shortfall}, pod group preemption: {}", preemption.message);
+        let (why, nominations, victims) = match self.preempt(snapshot, random) {
+            Preemption::Unneeded(pods) => {
+                return GroupDecision {
+                    pods,
+                    failure: None,
+                };
+            }
+            Preemption::Pending {
+                message,
+                nominations,
+                victims,
+            } => (message, nominations, victims),
+        };
+        let message = format!("{shortfall}, pod group preemption: {why}");
         let fail = |(outcome, nominated): (Result<_, Failure>, Option<Str>)| {
             let own = outcome.err().unwrap_or_else(|| Failure {
                 message: format!("pod group is unschedulable, {message}"),
@@ -98,16 +102,15 @@ impl Gang<'_> {
                 ..own
             })
         };
+        let mut pods: Vec<_> = pods.into_iter().zip(nominations).map(fail).collect();
+        // The first pod's writes remove the victims. If those fail, the whole group is tried again.
+        if let Some(Err(first)) = pods.first_mut() {
+            first.victims = victims;
+            first.preempting_group = Some(self.group.uid.clone());
+        }
         GroupDecision {
-            pods: pods
-                .into_iter()
-                .zip(preemption.nominations)
-                .map(fail)
-                .collect(),
-            failure: Some(GroupFailure {
-                message,
-                victims: preemption.victims,
-            }),
+            pods,
+            failure: Some(message),
         }
     }
 

@@ -142,7 +142,7 @@ impl<'a> Attempt<'a> {
         let mut victims: Vec<_> = host
             .pods
             .iter()
-            .filter(|other| other.priority < self.pod.priority)
+            .filter(|other| self.snapshot.is_outranked(other, self.pod.priority))
             .collect();
         Reason::NoPreemptionVictims.unless(!victims.is_empty())?;
         self.filter_without(host, &victims)?;
@@ -165,9 +165,20 @@ impl<'a> Attempt<'a> {
                 Err(_) => broken_budgets += usize::from(is_protected),
             }
         }
+        if victims
+            .iter()
+            .any(|victim| self.snapshot.disruption_group(victim).is_some())
+        {
+            victims = with_whole_groups(self.snapshot, victims);
+            spent.clear();
+            let protected = victims
+                .iter()
+                .filter(|victim| breaks_budget(self.snapshot, victim, &mut spent));
+            broken_budgets = protected.count();
+        }
         Ok(Preemption {
             host,
-            victims: with_whole_groups(self.snapshot, victims),
+            victims,
             broken_budgets,
         })
     }

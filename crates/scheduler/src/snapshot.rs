@@ -258,6 +258,14 @@ impl Snapshot {
         group.is_disrupted_together.then_some(key)
     }
 
+    /// Whether a pod of this priority may preempt `pod`, and all that would have to go with it.
+    pub(crate) fn is_outranked(&self, pod: &Pod, priority: i64) -> bool {
+        let is_lower = |pod: &Pod| pod.priority < priority;
+        let group = self.disruption_group(pod);
+        is_lower(pod)
+            && group.is_none_or(|group| self.members_of(group).all(|(member, _)| is_lower(member)))
+    }
+
     /// A pod's nominated node, on which room is kept for it while its victims terminate.
     pub(crate) fn nomination(&self, key: &Key) -> Option<&Host> {
         self.nominated.get(key).map(|&slot| &self.hosts[slot])

@@ -9,10 +9,9 @@ use tokio::time::Instant;
 
 use super::writes::GroupOutcome;
 use super::{Scheduler, Unbound, UnboundCause, assumed};
+use crate::Candidate;
 use crate::cluster_events::ClusterEvents;
-use crate::pod_group::{Gang, GroupDecision, GroupFailure, PodGroup};
-use crate::snapshot::pod::Pod;
-use crate::{Candidate, Failure};
+use crate::pod_group::{Gang, GroupDecision};
 
 impl Scheduler {
     pub(super) fn schedule_group(&mut self, popped: &Key, key: &Key) {
@@ -23,7 +22,11 @@ impl Scheduler {
             .filter(is_pending)
             .cloned()
             .collect();
-        let placed = self.snapshot.members_of(key).count();
+        let staying = self
+            .snapshot
+            .members_of(key)
+            .filter(|(pod, _)| !pod.family.is_deleted);
+        let placed = staying.count();
         let group = self
             .snapshot
             .objects
@@ -34,6 +37,7 @@ impl Scheduler {
             .filter(|group| placed + pending.len() >= group.min_count)
             .cloned()
         else {
+            self.events |= self.snapshot.nominate(popped, None);
             let awaits = ClusterEvents::POD_GROUPS | ClusterEvents::PODS_CHANGED;
             return self.queue.add_unschedulable(popped.clone(), awaits);
         };
@@ -71,7 +75,6 @@ impl Scheduler {
             profile: self.profile,
         };
         let GroupDecision { pods, failure } = gang.decide(&mut self.snapshot, &mut self.random);
-        let mut failures = Vec::new();
         for (member, outcome) in members.into_iter().zip(pods) {
             let tree = member.tree.clone();
             match outcome {
@@ -80,51 +83,22 @@ impl Scheduler {
                     self.queue.add_unschedulable(member.pod.key, awaits);
                 }
                 Ok(placement) => self.assume_and_bind(member.pod, tree, placement, started),
-                Err(own) => {
+                Err(mut own) => {
                     self.metrics.unschedulable.observe(started.elapsed());
-                    failures.push((member.pod, tree, own));
+                    // A pod that is left over gets another turn when the others arrive on their
+                    // nodes. In that turn it may preempt.
+                    own.awaits |= ClusterEvents::PODS_CHANGED.when(failure.is_none());
+                    self.handle_failure(member.pod, tree, own);
                 }
             }
         }
-        match failure {
-            Some(failure) => self.handle_group_failure(key, &group, failures, failure),
-            None => self.handle_group_success(key, failures),
-        }
-    }
-
-    /// `left_over` are the pods beyond `minCount` that do not fit. The others' arrival on their
-    /// nodes gives those another turn, in which they may preempt.
-    fn handle_group_success(&mut self, key: &Key, left_over: Vec<(Pod, Value, Failure)>) {
-        for (pod, tree, mut failure) in left_over {
-            failure.awaits |= ClusterEvents::PODS_CHANGED;
-            self.handle_failure(pod, tree, failure);
-        }
         let writer = self.writer.clone();
         let key = key.clone();
         self.writing.spawn(async move {
-            writer.report_group(&key, GroupOutcome::Scheduled).await;
-            None
-        });
-    }
-
-    fn handle_group_failure(
-        &mut self,
-        key: &Key,
-        group: &PodGroup,
-        members: Vec<(Pod, Value, Failure)>,
-        failure: GroupFailure,
-    ) {
-        for (pod, tree, own) in members {
-            self.handle_failure(pod, tree, own);
-        }
-        let writer = self.writer.clone();
-        let key = key.clone();
-        let uid = group.uid.clone();
-        self.writing.spawn(async move {
-            writer
-                .report_group(&key, GroupOutcome::Unschedulable(&failure.message))
-                .await;
-            writer.preempt_for_group(&uid, &failure.victims).await;
+            let outcome = failure
+                .as_deref()
+                .map_or(GroupOutcome::Scheduled, GroupOutcome::Unschedulable);
+            writer.report_group(&key, outcome).await;
             None
         });
     }

@@ -137,6 +137,10 @@ impl SchedulingQueue {
         }
     }
 
+    pub(super) fn has_group(&self, key: &Key) -> bool {
+        self.pods.get(key).is_some_and(|pod| pod.group.is_some())
+    }
+
     pub(super) fn is_in_flight(&self, key: &Key) -> bool {
         self.in_flight.contains_key(key)
     }

@@ -14,19 +14,24 @@ use super::Gang;
 use super::trial::Trial;
 use crate::preemption::{breaks_budget, importance};
 use crate::snapshot::pod::Pod;
-use crate::{Candidate, Placement, Snapshot};
+use crate::{Candidate, Failure, Placement, Snapshot};
 
 /// Pods that are preempted or spared together, each with its node: a single pod, or all pods of a
 /// group whose `disruptionMode` is `all`.
 type Unit = Vec<(Pod, Str)>;
 
 /// The outcome of a group's preemption.
-pub(super) struct Preemption {
-    /// Upstream's words for it.
-    pub message: String,
-    /// The nominated node of each member.
-    pub nominations: Vec<Option<Str>>,
-    pub victims: Vec<(Key, Str)>,
+pub(super) enum Preemption {
+    /// Another choice of nodes has turned out to need no victim. This has each member's outcome.
+    Unneeded(Vec<Result<Arc<Placement>, Failure>>),
+    /// The group stays pending for now.
+    Pending {
+        /// Upstream's words for it.
+        message: String,
+        /// The nominated node of each member.
+        nominations: Vec<Option<Str>>,
+        victims: Vec<(Key, Str)>,
+    },
 }
 
 impl Gang<'_> {
@@ -35,18 +40,22 @@ impl Gang<'_> {
         snapshot: &mut Snapshot,
         random: &mut fastrand::Rng,
     ) -> Preemption {
-        let without_victims = |message: &str| Preemption {
+        let without_victims = |message: &str| Preemption::Pending {
             message: message.to_owned(),
             nominations: vec![None; self.members.len()],
             victims: Vec::new(),
         };
-        if !self.group.may_preempt {
+        let never_preempts = |member: &Candidate<'_>| {
+            core::Pod::of(member.tree).spec().preemption_policy() == "Never"
+        };
+        if !self.group.may_preempt || self.members.iter().any(never_preempts) {
             return without_victims("not eligible due to preemptionPolicy=Never.");
         }
         if let Some(nominations) = self.nominations_in_progress(snapshot) {
-            return Preemption {
+            return Preemption::Pending {
+                message: "ongoing preemption on nominated nodes".to_owned(),
                 nominations,
-                ..without_victims("ongoing preemption on nominated nodes")
+                victims: Vec::new(),
             };
         }
         let units = self.possible_victims(snapshot);
@@ -61,20 +70,20 @@ impl Gang<'_> {
         if let Err(shortfall) = self.check_min_count(&outcomes) {
             return without_victims(&shortfall.to_string());
         }
-        let placements: Vec<_> = outcomes.into_iter().map(Result::ok).collect();
-        let mut victims = Vec::new();
-        for unit in &units {
-            trial.restore(unit);
-            if !self.all_still_fit(&mut trial, &placements, unit) {
-                trial.remove(unit);
-                victims.extend(
-                    unit.iter()
-                        .map(|(pod, _)| (pod.key.clone(), pod.uid.clone())),
-                );
-            }
+        let placements: Vec<_> = outcomes
+            .iter()
+            .map(|outcome| outcome.as_ref().ok().cloned())
+            .collect();
+        // A later member can break the constraints of an earlier one. No pod could then be reprieved.
+        if !self.all_still_fit(&mut trial, &placements, &Unit::new()) {
+            return without_victims("the group's pods do not fit beside each other");
+        }
+        let victims = self.reprieve(&mut trial, &placements, &units);
+        if victims.is_empty() {
+            return Preemption::Unneeded(outcomes);
         }
         let node_of = |placement: Option<Arc<Placement>>| Some(placement?.node.clone());
-        Preemption {
+        Preemption::Pending {
             message: format!(
                 "found a placement for podgroup, preempting {} victims",
                 victims.len()
@@ -82,6 +91,27 @@ impl Gang<'_> {
             nominations: placements.into_iter().map(node_of).collect(),
             victims,
         }
+    }
+
+    /// Puts back each unit that leaves the members their places, and returns the other units' pods.
+    fn reprieve(
+        &self,
+        trial: &mut Trial<'_>,
+        placements: &[Option<Arc<Placement>>],
+        units: &[Unit],
+    ) -> Vec<(Key, Str)> {
+        let mut victims = Vec::new();
+        for unit in units {
+            trial.restore(unit);
+            if !self.all_still_fit(trial, placements, unit) {
+                trial.remove(unit);
+                victims.extend(
+                    unit.iter()
+                        .map(|(pod, _)| (pod.key.clone(), pod.uid.clone())),
+                );
+            }
+        }
+        victims
     }
 
     /// The members' nominated nodes, if earlier victims are still terminating on any of them.
@@ -106,7 +136,7 @@ impl Gang<'_> {
             for pod in host
                 .pods
                 .iter()
-                .filter(|pod| pod.priority < self.group.priority)
+                .filter(|pod| snapshot.is_outranked(pod, self.group.priority))
             {
                 let placed = (pod.clone(), Str::from(host.name()));
                 match snapshot.disruption_group(pod) {
@@ -138,7 +168,7 @@ impl Gang<'_> {
     }
 
     /// Whether the members keep their places now that `unit` is back. Only those are checked whom
-    /// it can affect.
+    /// it can affect, or all if it is empty.
     fn all_still_fit(
         &self,
         trial: &mut Trial<'_>,
@@ -155,7 +185,8 @@ impl Gang<'_> {
                 let Some(placement) = placement else {
                     return true;
                 };
-                let is_affected = reaches_other_nodes
+                let is_affected = unit.is_empty()
+                    || reaches_other_nodes
                     || depends_on_other_nodes(member)
                     || unit.iter().any(|(_, node)| *node == placement.node);
                 !is_affected || trial.still_fits(member, placement)

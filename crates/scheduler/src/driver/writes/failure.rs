@@ -1,12 +1,12 @@
 //! The requests for a pod or a PodGroup that does not fit: upstream's failure handler, which says
 //! why, and the preemption of its victims.
 
-use futures_util::future::{join_all, try_join, try_join_all};
+use futures_util::future::{try_join, try_join_all};
 use skeg_client::resources::{POD_GROUPS, PODS, RESOURCE_CLAIMS};
 use skeg_client::{DeleteOptions, Key, Operation, Result, unless_gone};
 use skeg_kinds::conditions::{self, Condition};
 use skeg_kinds::devices::CLAIM_FINALIZER;
-use skeg_object::{Status, Str, Value, value};
+use skeg_object::{Status, Value, value};
 use skeg_runtime::Clock;
 use skeg_schema::api::core::v1::{Pod, PodMut};
 
@@ -73,26 +73,6 @@ impl Writer {
         }
     }
 
-    /// Removes the victims of the PodGroup that has this UID. One that is missed is chosen again in
-    /// the group's next turn.
-    pub(crate) async fn preempt_for_group(&self, uid: &str, victims: &[(Key, Str)]) {
-        let preemptor = Preemptor {
-            kind: "podgroup",
-            uid,
-            node: "cluster",
-        };
-        let preemptions = victims
-            .iter()
-            .map(|(key, uid)| self.preempt(key, uid, preemptor));
-        for error in join_all(preemptions)
-            .await
-            .into_iter()
-            .filter_map(Result::err)
-        {
-            tracing::warn!(error = ?error.message, "cannot preempt a pod for a PodGroup");
-        }
-    }
-
     /// Marks a pod as unschedulable, and then removes its victims and frees a misplaced claim.
     pub(crate) async fn report_and_preempt(&self, pod: &Value, failure: &Failure) -> Result<()> {
         let node = failure.nominated.as_deref();
@@ -100,10 +80,17 @@ impl Writer {
         // victims.
         self.report(pod, "Unschedulable", &failure.message, node)
             .await?;
-        let preemptor = Preemptor {
-            kind: "pod",
-            uid: pod.uid(),
-            node: node.unwrap_or_default(),
+        let preemptor = match &failure.preempting_group {
+            Some(uid) => Preemptor {
+                kind: "podgroup",
+                uid,
+                node: "cluster",
+            },
+            None => Preemptor {
+                kind: "pod",
+                uid: pod.uid(),
+                node: node.unwrap_or_default(),
+            },
         };
         let preemptions = failure
             .victims
