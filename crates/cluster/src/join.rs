@@ -40,7 +40,7 @@ pub enum JoinError {
     #[error("kubeadm needs the cluster's certificate authority, and in the kubeconfig {0}")]
     NoAuthority(skeg_pki::InvalidCredential),
     #[error(
-        "kubeadm cannot ask for the TLS server name {0:?}; \
+        "nodes cannot ask for the TLS server name {0:?}; \
          use a kubeconfig whose server's certificate has the name that is dialled"
     )]
     ServerName(String),
@@ -120,11 +120,7 @@ impl Site {
         role: &str,
         groups: &[&str],
     ) -> Result<(), Status> {
-        let binding = value!({
-            "metadata": {"name": name},
-            "roleRef": {"kind": "ClusterRole", "name": role},
-            "subjects": (as_subjects(groups)),
-        });
+        let binding = cluster_role_binding(name, role, groups);
         self.ensure(CLUSTER_ROLE_BINDINGS, binding, "subjects")
             .await
     }
@@ -146,4 +142,12 @@ impl Site {
 fn as_subjects(groups: &[&str]) -> Value {
     let subject = |&group: &&str| value!({"kind": "Group", "name": group});
     groups.iter().map(subject).collect()
+}
+
+fn cluster_role_binding(name: &str, role: &str, groups: &[&str]) -> Value {
+    value!({
+        "metadata": {"name": name},
+        "roleRef": {"kind": "ClusterRole", "name": role},
+        "subjects": (as_subjects(groups)),
+    })
 }

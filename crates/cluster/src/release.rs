@@ -122,7 +122,7 @@ impl ReleaseRequest {
                 .next()
                 .is_some()
         };
-        if self.default_minor.is_some() || !has_any("", "namespaces", "") {
+        if !has_any("", "namespaces", "") {
             return self.resolve_for_new();
         }
         // Each kube-apiserver leaves a Lease. Without one, these are the objects of a Skeg that
@@ -130,11 +130,13 @@ impl ReleaseRequest {
         if !has_any("coordination.k8s.io", "leases", "kube-system/apiserver-") {
             return self.resolve(Remembered::UNRECORDED.minor);
         }
-        tracing::warn!(
-            "kube-apiserver has used this etcd; unless that is Kubernetes {}, restart Skeg with \
+        if self.default_minor.is_none() {
+            tracing::warn!(
+                "kube-apiserver has used this etcd; unless that is Kubernetes {}, restart Skeg with \
              its version in --kubernetes-version",
-            Minor::DEFAULT
-        );
+                Minor::DEFAULT
+            );
+        }
         self.resolve_for_new()
     }
 

@@ -14,7 +14,8 @@ use crate::log::Log;
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Print the `kubeadm join` command with which machines join a running cluster
-    JoinCommand {
+    #[command(name = "join-command")]
+    Kubeadm {
         /// The name of the only node that may join with it [default: any]
         node: Option<String>,
         #[command(flatten)]
@@ -23,7 +24,8 @@ pub(crate) enum Command {
         token: TokenFlags,
     },
     /// Print a bootstrap kubeconfig with which a kubelet joins a running cluster as NODE
-    JoinConfig {
+    #[command(name = "join-config")]
+    Kubelet {
         /// The name of the node that will join
         node: String,
         #[command(flatten)]
@@ -64,17 +66,16 @@ pub(crate) struct TokenFlags {
 
 impl Command {
     pub(crate) async fn run(self, log: Log) -> anyhow::Result<ExitCode> {
-        let (Self::JoinCommand { site, .. }
-        | Self::JoinConfig { site, .. }
-        | Self::Addons { site, .. }) = &self;
+        let (Self::Kubeadm { site, .. } | Self::Kubelet { site, .. } | Self::Addons { site, .. }) =
+            &self;
         let site = site.connect().await?;
         let output = match &self {
-            Self::JoinCommand { node, token, .. } => {
+            Self::Kubeadm { node, token, .. } => {
                 let arguments = site.invite_kubeadm(node.as_deref(), token.ttl).await?;
                 let arguments = shlex::try_join(arguments.iter().map(String::as_str))?;
                 format!("kubeadm join {arguments}\n").into_bytes()
             }
-            Self::JoinConfig { node, token, .. } => site.invite_kubelet(node, token.ttl).await?,
+            Self::Kubelet { node, token, .. } => site.invite_kubelet(node, token.ttl).await?,
             Self::Addons {
                 image_repository, ..
             } => site.addons(image_repository).await?.into_bytes(),

@@ -14,6 +14,9 @@ impl Site {
         if !repository.starts_with(char::is_alphanumeric) || !repository.chars().all(is_allowed) {
             return Err(JoinError::Repository(repository.to_owned()));
         }
+        if let Some(name) = &self.server_name {
+            return Err(JoinError::ServerName(name.to_string()));
+        }
         let quoted = |text: &str| Value::from(text).to_string();
         let repository = repository.trim_end_matches('/');
         let proxy_image = format!("{repository}/kube-proxy:{}", self.version);

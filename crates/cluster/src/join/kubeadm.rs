@@ -5,13 +5,15 @@
 use std::time::Duration;
 
 use skeg_authn::bootstrap_token::{CLUSTER_INFO, Holder, KUBEADM_GROUP, PUBLIC_NAMESPACE};
-use skeg_client::resources::{CLUSTER_ROLES, CONFIG_MAPS, ROLE_BINDINGS, ROLES};
-use skeg_client::{Key, Operation, unless_gone};
+use skeg_client::resources::{
+    CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, CONFIG_MAPS, ROLE_BINDINGS, ROLES,
+};
+use skeg_client::{Key, Operation, Resource, unless_gone};
 use skeg_object::url::Url;
 use skeg_object::{Status, Value, value};
 use skeg_schema::yaml;
 
-use super::{CLUSTER_DOMAIN, JoinError, REQUEST_ROLE, Site, as_subjects};
+use super::{CLUSTER_DOMAIN, JoinError, REQUEST_ROLE, Site, as_subjects, cluster_role_binding};
 
 const NEW_NODE_ROLE: &str = "system:certificates.k8s.io:certificatesigningrequests:nodeclient";
 const GET_NODES: &str = "kubeadm:get-nodes";
@@ -39,10 +41,9 @@ impl Site {
         if let Some(name) = &self.server_name {
             return Err(JoinError::ServerName(name.to_string()));
         }
-        let pins = skeg_pki::pem::public_key_pins(&String::from_utf8_lossy(&self.roots))
-            .map_err(JoinError::NoAuthority)?;
+        let pins = skeg_pki::pem::public_key_pins(&self.roots).map_err(JoinError::NoAuthority)?;
         let endpoint = self.endpoint()?;
-        let prepare = async || self.prepare_for_kubeadm().await;
+        let prepare = async || self.prepare_for_kubeadm(node.is_none()).await;
         let token = self
             .issue_token(Holder::Kubeadm(node), ttl, prepare)
             .await?;
@@ -65,7 +66,8 @@ impl Site {
         })
     }
 
-    async fn prepare_for_kubeadm(&self) -> Result<(), JoinError> {
+    /// Roles and bindings that exist stay as they are, as they may be kubeadm's or have been edited.
+    async fn prepare_for_kubeadm(&self, admits_any_node: bool) -> Result<(), JoinError> {
         for publication in self.publications().await? {
             self.publish(&publication).await?;
             self.allow_reading(publication).await?;
@@ -73,16 +75,27 @@ impl Site {
         // kubeadm makes sure that no node of its name is running.
         let rule = value!({"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]});
         let role = value!({"metadata": {"name": GET_NODES}, "rules": [rule]});
-        self.ensure(CLUSTER_ROLES, role, "rules").await?;
-        for (binding, role) in [
+        self.create_if_missing(CLUSTER_ROLES, role).await?;
+        let mut bindings = vec![
             (GET_NODES, GET_NODES),
             ("kubeadm:kubelet-bootstrap", REQUEST_ROLE),
-            ("kubeadm:node-autoapprove-bootstrap", NEW_NODE_ROLE),
-        ] {
-            self.bind_cluster_role(binding, role, &[KUBEADM_GROUP])
+        ];
+        if admits_any_node {
+            bindings.push(("kubeadm:node-autoapprove-bootstrap", NEW_NODE_ROLE));
+        }
+        for (name, role) in bindings {
+            let binding = cluster_role_binding(name, role, &[KUBEADM_GROUP]);
+            self.create_if_missing(CLUSTER_ROLE_BINDINGS, binding)
                 .await?;
         }
         Ok(())
+    }
+
+    async fn create_if_missing(&self, resource: &Resource, object: Value) -> Result<(), Status> {
+        match self.client.create(resource, object).await {
+            Err(error) if error.reason != "AlreadyExists" => Err(error),
+            _ => Ok(()),
+        }
     }
 
     async fn publications(&self) -> Result<[Publication; 3], JoinError> {
@@ -173,12 +186,8 @@ impl Site {
             "roleRef": {"kind": "Role", "name": role},
             "subjects": readers,
         });
-        self.ensure(
-            ROLES,
-            value!({"metadata": metadata, "rules": [rule]}),
-            "rules",
-        )
-        .await?;
-        self.ensure(ROLE_BINDINGS, binding, "subjects").await
+        self.create_if_missing(ROLES, value!({"metadata": metadata, "rules": [rule]}))
+            .await?;
+        self.create_if_missing(ROLE_BINDINGS, binding).await
     }
 }

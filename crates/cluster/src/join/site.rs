@@ -2,7 +2,6 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
-use std::sync::Arc;
 
 use skeg_client::resources::{ENDPOINTS, SERVICE_CIDRS};
 use skeg_client::{Client, Identity, Key, Operation, unless_gone};
@@ -10,6 +9,7 @@ use skeg_egress::{Kubeconfig, Remote, Security};
 use skeg_kinds::net::Cidr;
 use skeg_object::url::Url;
 use skeg_object::{Status, Str, User, Value, value};
+use skeg_pki::only_certificates;
 use skeg_schema::Bytes;
 use skeg_schema::api::core::v1::Endpoints;
 use skeg_schema::api::networking::v1::ServiceCIDR;
@@ -25,7 +25,7 @@ pub struct Site {
     /// The URL at which nodes reach the API server.
     pub(super) url: String,
     /// The CAs that verify the API server, in PEM. It is empty if the system's do.
-    pub(super) roots: Arc<[u8]>,
+    pub(super) roots: String,
     /// The name in the API server's certificate, if that is not the host that is dialled.
     pub(super) server_name: Option<Str>,
     /// The Kubernetes version, such as `v1.37.2`.
@@ -36,8 +36,7 @@ impl Site {
     /// Connects with `admin`, which is an administrator's kubeconfig, and by default the one that
     /// kubectl would use. `server` is where nodes find the cluster, if not where that does.
     pub async fn connect(admin: Option<&Path>, server: Option<&str>) -> Result<Self, JoinError> {
-        let resolve = || Kubeconfig::resolve(admin, None);
-        let admin = resolve()?;
+        let admin = Kubeconfig::resolve(admin, None)?;
         let route = admin.route.clone();
         let admins_url = admin.server.clone();
         let Security::Verified(roots) = route.security else {
@@ -48,12 +47,11 @@ impl Site {
         {
             return Err(JoinError::Server(url.into()));
         }
-        let client = Remote::connect(admin).await?.client(Identity {
+        let connection = Remote::connect(admin).await?;
+        let client = connection.client(Identity {
             user: User::default(),
             field_manager: "skeg",
         });
-        let version = Remote::new(resolve()?).version().await?;
-        let version = version["gitVersion"].text();
         let url = match server {
             Some(url) => url.to_owned(),
             // A server that listens on every address names loopback in its own kubeconfig.
@@ -65,9 +63,10 @@ impl Site {
         Ok(Self {
             client,
             url,
-            roots,
+            // The file may hold a key as well, and these are published.
+            roots: only_certificates(&String::from_utf8_lossy(&roots)),
             server_name: (route.name != route.host).then_some(route.name),
-            version: version.split('+').next().unwrap_or(version).to_owned(),
+            version: connection.release().minor().patch_release().to_owned(),
         })
     }
 
@@ -85,7 +84,10 @@ impl Site {
     pub(super) fn as_cluster(&self) -> Value {
         let mut cluster = value!({"server": (self.url.as_str())});
         if !self.roots.is_empty() {
-            cluster.set("certificate-authority-data", Bytes::encode(&self.roots));
+            cluster.set(
+                "certificate-authority-data",
+                Bytes::encode(self.roots.as_bytes()),
+            );
         }
         if let Some(name) = &self.server_name {
             cluster.set("tls-server-name", name);

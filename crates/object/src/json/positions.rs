@@ -77,14 +77,21 @@ impl<'de> Visitor<'de> for Search<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut input: A) -> Result<(), A::Error> {
-        for index in 0.. {
+        let index_in = |path: &str| path.strip_prefix('[')?.split_once(']')?.0.parse().ok();
+        let last: Option<usize> = self
+            .wanted
+            .iter()
+            .filter_map(|(_, path)| index_in(path))
+            .max();
+        for index in 0..=last.unwrap_or(0) {
             if input
                 .next_element_seed(self.enter(&format!("[{index}]")))?
                 .is_none()
             {
-                break;
+                return Ok(());
             }
         }
+        while input.next_element::<IgnoredAny>()?.is_some() {}
         Ok(())
     }
 
