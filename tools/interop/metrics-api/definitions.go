@@ -5,16 +5,16 @@ import (
 	"k8s.io/kube-openapi/pkg/validation/spec"
 )
 
-const podMetrics = "k8s.io/metrics/pkg/apis/metrics/v1beta1.PodMetrics"
+const podMetrics = "io.k8s.metrics.pkg.apis.metrics.v1beta1.PodMetrics"
 
 // definitions outlines the types that the server's routes name, in place of generated code.
 func definitions(refer common.ReferenceCallback) map[string]common.OpenAPIDefinition {
 	outlines := map[string]common.OpenAPIDefinition{}
 	for _, name := range []string{
-		"k8s.io/apimachinery/pkg/apis/meta/v1.APIGroup",
-		"k8s.io/apimachinery/pkg/apis/meta/v1.APIGroupList",
-		"k8s.io/apimachinery/pkg/apis/meta/v1.APIResourceList",
-		"k8s.io/apimachinery/pkg/version.Info",
+		"io.k8s.apimachinery.pkg.apis.meta.v1.APIGroup",
+		"io.k8s.apimachinery.pkg.apis.meta.v1.APIGroupList",
+		"io.k8s.apimachinery.pkg.apis.meta.v1.APIResourceList",
+		"io.k8s.apimachinery.pkg.version.Info",
 		podMetrics,
 	} {
 		outlines[name] = common.OpenAPIDefinition{Schema: object(name, "kind", spec.StringProperty())}
