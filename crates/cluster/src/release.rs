@@ -133,7 +133,7 @@ impl ReleaseRequest {
         if self.default_minor.is_none() {
             tracing::warn!(
                 "kube-apiserver has used this etcd; unless that is Kubernetes {}, restart Skeg with \
-             its version in --kubernetes-version",
+                 its version in --kubernetes-version",
                 Minor::DEFAULT
             );
         }

@@ -16,7 +16,6 @@ use crate::Context;
 
 /// The annotation that says which item of its pod's `resourceClaims` a generated claim is for.
 const ENTRY_ANNOTATION: &str = "resource.kubernetes.io/pod-claim-name";
-/// The scheduler adds this to the claims that it allocates.
 /// The longest `generateName` that leaves room for the random ending within the length of a label.
 const MAX_PREFIX: usize = 57;
 
