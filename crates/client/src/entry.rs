@@ -11,6 +11,7 @@ use serde::de::IgnoredAny;
 use skeg_object::selector::LabelSelector;
 use skeg_object::{Str, Value, value};
 use skeg_registry::{NODE_FIELD, Object};
+use skeg_schema::api::core::v1::Pod;
 use skeg_schema::api::meta::v1::OwnerReference;
 
 /// Names an object within its resource, like `NamespacedName`. It displays as `namespace/name`.
@@ -20,6 +21,12 @@ pub struct Key {
     pub namespace: Str,
     /// The object's `metadata.name`.
     pub name: Str,
+}
+
+/// The key of the PodGroup that a pod names.
+pub fn pod_group_of(pod: &Value) -> Option<Key> {
+    let group = Pod::of(pod).spec().scheduling_group();
+    Some(Key::new(pod.namespace(), group.pod_group_name().opt()?))
 }
 
 impl Key {

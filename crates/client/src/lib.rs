@@ -22,7 +22,7 @@ pub use skeg_registry::{DeleteOptions, Families, PatchType};
 
 pub use self::client::Client;
 pub use self::connection::Connection;
-pub use self::entry::{Change, Entry, Key, Owner};
+pub use self::entry::{Change, Entry, Key, Owner, pod_group_of};
 pub use self::index::Indexer;
 pub use self::informer::{Feed, Informer};
 pub use self::resources::Resource;

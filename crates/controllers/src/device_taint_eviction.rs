@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use skeg_client::resources::{DEVICE_TAINT_RULES, PODS, RESOURCE_CLAIMS, RESOURCE_SLICES};
 use skeg_client::{Change, DeleteOptions, Entry, Informer, Key, Result, unless_gone};
 use skeg_kinds::conditions::{self, Condition};
+use skeg_kinds::devices::{ConsumerKind, is_reserved_for};
 use skeg_kinds::taints::{device_taint_of, tolerates};
 use skeg_object::{Str, Time, Value, value};
 use skeg_release::Minor;
@@ -20,6 +21,7 @@ use skeg_schema::api::resource::v1::{
 
 use crate::Context;
 use crate::nodes::mark_disrupted;
+use crate::pod_group_protection::active_pods_of;
 use crate::util::metadata;
 
 const NO_EXECUTE: &str = "NoExecute";
@@ -134,19 +136,27 @@ impl DeviceTaintEviction<'_> {
             return Vec::new();
         }
         let nearby = self.claims.in_namespace(&pod.key.namespace);
-        let reserved = nearby.iter().filter(|claim| claim.mentions(&pod.uid));
+        let reserved = nearby
+            .iter()
+            .filter(|claim| claim.mentions_any(&[&pod.uid, "podgroups"]));
         reserved.map(|claim| claim.key.clone()).collect()
     }
 
     /// The pods that run with a claim, and are not being deleted.
     fn users_of(&self, claim: &Value) -> Vec<Arc<Entry>> {
-        let users = ResourceClaim::of(claim).status().reserved_for().iter();
-        let pods = users.filter_map(|user| {
-            let pod = self.pods.find(claim.namespace(), user.name().get())?;
-            (user.uid() == pod.uid.as_str()).then_some(pod)
+        let mut pods = Vec::new();
+        for consumer in ResourceClaim::of(claim).status().reserved_for() {
+            let key = Key::new(claim.namespace(), consumer.name().get());
+            match ConsumerKind::of(consumer) {
+                Some(ConsumerKind::Pod) => pods.extend(self.pods.get(&key)),
+                Some(ConsumerKind::PodGroup) => pods.extend(active_pods_of(&self.pods, &key)),
+                None => {}
+            }
+        }
+        pods.retain(|pod| {
+            !pod.is_deleted && !pod.node().is_empty() && is_reserved_for(claim, &pod.tree())
         });
-        pods.filter(|pod| !pod.is_deleted && !pod.node().is_empty())
-            .collect()
+        pods
     }
 
     /// When the taints in ResourceSlices evict a claim's pods, if they ever do.

@@ -1,10 +1,11 @@
 //! Keeps a deleted PodGroup until none of its pods runs or waits to run.
 
+use std::sync::Arc;
+
 use skeg_client::resources::{POD_GROUPS, PODS};
-use skeg_client::{Entry, Indexer, Key};
-use skeg_object::{Str, Value};
+use skeg_client::{Entry, Indexer, Informer, Key, pod_group_of};
+use skeg_object::Str;
 use skeg_runtime::Controller;
-use skeg_schema::api::core::v1::Pod;
 
 use crate::Context;
 use crate::protection::protect;
@@ -20,16 +21,16 @@ static BY_GROUP: Indexer = Indexer {
     },
 };
 
-fn group_of(pod: &Value) -> Option<Key> {
-    let group = Pod::of(pod).spec().scheduling_group();
-    Some(Key::new(pod.namespace(), group.pod_group_name().opt()?))
-}
-
 fn active_group_of(pod: &Entry) -> Option<Key> {
     if pod.has_finished() || !pod.mentions("podGroupName") {
         return None;
     }
-    group_of(&pod.tree())
+    pod_group_of(&pod.tree())
+}
+
+/// The pods of a PodGroup that run or wait to run.
+pub(crate) fn active_pods_of(pods: &Informer, group: &Key) -> Vec<Arc<Entry>> {
+    pods.by_index(&BY_GROUP, &group.to_string())
 }
 
 pub(crate) async fn run(context: Context) {
@@ -38,6 +39,6 @@ pub(crate) async fn run(context: Context) {
     let controller = Controller::new("podgroupprotection").watch_with(&pods, |change| {
         Vec::from_iter(change.old.as_deref().and_then(active_group_of))
     });
-    let is_used = |group: &Entry| !pods.by_index(&BY_GROUP, &group.key.to_string()).is_empty();
+    let is_used = |group: &Entry| !active_pods_of(&pods, &group.key).is_empty();
     protect(&context, &resource, FINALIZER, controller, is_used).await;
 }

@@ -1,39 +1,55 @@
-//! The ResourceClaim controller of dynamic resource allocation (DRA). It creates a pod's
-//! ResourceClaims from their templates, and deallocates the devices of pods that are done.
+//! The ResourceClaim controller of dynamic resource allocation (DRA). It creates the
+//! ResourceClaims of pods and PodGroups from their templates, and deallocates the devices that
+//! nobody needs any more.
 
-use skeg_client::resources::{PODS, RESOURCE_CLAIM_TEMPLATES, RESOURCE_CLAIMS};
-use skeg_client::{Change, Client, Entry, Informer, Key, Owner, Result};
-use skeg_kinds::devices::CLAIM_FINALIZER;
-use skeg_object::{Status, Value, value};
+mod templates;
+
+use skeg_client::resources::{POD_GROUPS, PODS, RESOURCE_CLAIM_TEMPLATES, RESOURCE_CLAIMS};
+use skeg_client::{Change, Client, Entry, Informer, Key, Resource, Result, pod_group_of};
+use skeg_kinds::devices::{
+    CLAIM_FINALIZER, Consumer, ConsumerKind, is_group_claim, is_reserved_for,
+};
+use skeg_object::{Value, value};
+use skeg_release::Feature;
 use skeg_runtime::{Action, Controller, EventRecorder};
 use skeg_schema::View;
-use skeg_schema::api::core::v1::{Pod, PodResourceClaim};
+use skeg_schema::api::core::v1::Pod;
 use skeg_schema::api::resource::v1::{
-    ResourceClaim, ResourceClaimConsumerReference, ResourceClaimMut, ResourceClaimTemplate,
+    ResourceClaim, ResourceClaimConsumerReference, ResourceClaimMut,
 };
+use skeg_schema::api::scheduling::v1beta1::PodGroup;
 
+use self::templates::{Lookup, claim_status};
 use crate::Context;
-
-/// The annotation that says which item of its pod's `resourceClaims` a generated claim is for.
-const ENTRY_ANNOTATION: &str = "resource.kubernetes.io/pod-claim-name";
-/// The longest `generateName` that leaves room for the random ending within the length of a label.
-const MAX_PREFIX: usize = 57;
+use crate::pod_group_protection::active_pods_of;
 
 struct ResourceClaimController {
+    context: Context,
     client: Client,
     recorder: EventRecorder,
     claims: Informer,
     pods: Informer,
     templates: Informer,
+    /// Whether PodGroups can have claims. If not, `groups` stays empty.
+    has_group_claims: bool,
+    groups: Informer,
 }
 
 pub(crate) async fn run(context: Context) {
+    let has_group_claims = context.is_enabled(Feature::DRAWorkloadResourceClaims);
     let this = ResourceClaimController {
         client: context.client.clone(),
         recorder: context.recorder("resource_claim"),
         claims: context.informer(RESOURCE_CLAIMS),
         pods: context.informer(PODS),
         templates: context.informer(RESOURCE_CLAIM_TEMPLATES),
+        has_group_claims,
+        groups: if has_group_claims {
+            context.informer(POD_GROUPS)
+        } else {
+            Informer::empty()
+        },
+        context,
     };
     let for_pods = Controller::new("resource_claim")
         .watch_if(&this.pods, |change| {
@@ -42,12 +58,27 @@ pub(crate) async fn run(context: Context) {
         .watch_with(&this.templates, |change| {
             this.pods_that_name(change.entry())
         })
-        .watch_with(&this.claims, |change| this.pods_that_name(change.entry()));
+        .watch_with(&this.claims, |change| this.pods_that_name(change.entry()))
+        .watch_with(&this.groups, |change| {
+            let pods = active_pods_of(&this.pods, &change.entry().key);
+            pods.iter().map(|pod| pod.key.clone()).collect()
+        });
+    let for_groups = Controller::new("resource_claim")
+        .watch(&this.groups)
+        .watch_with(&this.templates, |change| {
+            this.groups_that_name(change.entry())
+        })
+        .watch_with(&this.claims, |change| this.groups_that_name(change.entry()));
     let for_claims = Controller::new("resource_claim")
         .watch(&this.claims)
-        .watch_with(&this.pods, |change| this.claims_of_done_pod(change));
+        .watch_with(&this.pods, |change| this.claims_of_done_pod(change))
+        .watch_with(&this.groups, |change| {
+            let group = change.entry();
+            keys_mentioning(&this.claims, &group.key.namespace, &group.uid)
+        });
     tokio::join!(
         for_pods.run(|key| this.reconcile_pod(key)),
+        for_groups.run(|key| this.reconcile_group(key)),
         for_claims.run(|key| this.reconcile_claim(key))
     );
 }
@@ -68,26 +99,13 @@ fn keys_mentioning(objects: &Informer, namespace: &str, text: &str) -> Vec<Key> 
     mentioning.map(|object| object.key.clone()).collect()
 }
 
-/// The `generateName` of a pod's claim. If that is too long, both parts are cut in proportion.
-fn name_prefix(pod: &str, entry: &str) -> String {
-    let whole = format!("{pod}-{entry}-");
-    let shorten = |name: &str| {
-        name[..name.floor_char_boundary(name.len() * MAX_PREFIX / whole.len())]
-            .trim_end_matches('.')
-            .to_owned()
-    };
-    if whole.len() <= MAX_PREFIX {
-        whole
-    } else {
-        format!("{}-{}", shorten(pod), shorten(entry))
-            .trim_start_matches('-')
-            .to_owned()
-    }
-}
-
 impl ResourceClaimController {
     fn pods_that_name(&self, object: &Entry) -> Vec<Key> {
         keys_mentioning(&self.pods, &object.key.namespace, &object.key.name)
+    }
+
+    fn groups_that_name(&self, object: &Entry) -> Vec<Key> {
+        keys_mentioning(&self.groups, &object.key.namespace, &object.key.name)
     }
 
     fn claims_of_done_pod(&self, change: &Change) -> Vec<Key> {
@@ -96,6 +114,11 @@ impl ResourceClaimController {
             return Vec::new();
         }
         keys_mentioning(&self.claims, &pod.key.namespace, &pod.uid)
+    }
+
+    /// The PodGroup that may share claims with a pod, if the pod names one.
+    fn group_key(&self, pod: &Value) -> Option<Key> {
+        pod_group_of(pod).filter(|_| self.has_group_claims)
     }
 
     /// Creates the claims that a pod needs, and records their names in its status.
@@ -108,123 +131,93 @@ impl ResourceClaimController {
             return Ok(Action::await_change());
         };
         let pod = pod.tree();
-        let view = Pod::of(&pod);
+        let group = match self.group_key(&pod).map(|key| self.groups.get(&key)) {
+            Some(Some(group)) => group.tree(),
+            // Only the group can tell which of the claims are the pod's own.
+            Some(None) => return Ok(Action::await_change()),
+            None => Value::Null,
+        };
+        let group_entries = PodGroup::of(&group).spec().resource_claims().as_slice();
+        let recorded = Pod::of(&pod).status().resource_claim_statuses();
         let mut statuses = Vec::new();
-        for entry in view.spec().resource_claims() {
-            let recorded = view
-                .status()
-                .resource_claim_statuses()
-                .iter()
-                .find(|status| status.name().same(entry.name()));
-            let name = entry
-                .resource_claim_name()
-                .opt()
-                .or(recorded.and_then(|status| status.resource_claim_name().opt()));
-            let is_generated = entry.resource_claim_template_name().is_set();
-            let is_its_own = |claim: &Entry| {
-                !is_generated
-                    || claim
-                        .controller()
-                        .is_some_and(|owner| owner.uid == pod.uid())
+        for entry in Pod::of(&pod).spec().resource_claims() {
+            let (kind, owner) = if is_group_claim(entry, group_entries) {
+                (ConsumerKind::PodGroup, &group)
+            } else {
+                (ConsumerKind::Pod, &pod)
             };
-            match name
-                .and_then(|name| self.claims.find(&key.namespace, name))
-                .filter(|claim| is_its_own(claim))
-            {
-                Some(claim) => self.reserve(claim.tree(), &pod).await?,
-                // A status without a name says that no claim is needed.
-                None if !is_generated || (recorded.is_some() && name.is_none()) => {}
-                None => {
-                    let claim = self.generate(&pod, entry).await.inspect_err(|error| {
-                        let message =
-                            format!("PodResourceClaim {}: {}", entry.name().get(), error.message);
-                        self.recorder
-                            .warning(&pod, "FailedResourceClaimCreation", message);
-                    })?;
-                    statuses.push(
-                        value!({"name": (entry.name().get()), "resourceClaimName": (claim.name())}),
-                    );
+            let claim = match (self.look_up(entry, recorded, owner), kind) {
+                (Lookup::Found(claim), _) => {
+                    self.reserve(claim.tree(), &pod, Consumer::new(kind, owner))
+                        .await?;
+                    None
                 }
+                (Lookup::NotToGenerate, _) => None,
+                (Lookup::ToGenerate, ConsumerKind::Pod) => Some(self.generate(&pod, entry).await?),
+                // The group's own reconcile creates it.
+                (Lookup::ToGenerate, ConsumerKind::PodGroup) => self.generated(&group, entry),
+            };
+            statuses.extend(claim.map(|claim| claim_status(entry, &claim)));
+        }
+        self.record(PODS, &pod, statuses).await
+    }
+
+    /// Creates the claims that a PodGroup's pods share, and records their names in its status.
+    async fn reconcile_group(&self, key: Key) -> Result<Action> {
+        let Some(group) = self.groups.get(&key).filter(|group| !group.is_deleted) else {
+            return Ok(Action::await_change());
+        };
+        let group = group.tree();
+        // These two lists have the same form as a pod's.
+        let entries = PodGroup::of(&group).spec().resource_claims();
+        let recorded = PodGroup::of(&group).status().resource_claim_statuses();
+        let mut statuses = Vec::new();
+        for entry in entries.iter().map(View::cast) {
+            if let Lookup::ToGenerate = self.look_up(entry, recorded.cast(), &group) {
+                statuses.push(claim_status(entry, &self.generate(&group, entry).await?));
             }
         }
+        let resource = self.context.served(POD_GROUPS).await?;
+        self.record(&resource, &group, statuses).await
+    }
+
+    /// Adds items to the `resourceClaimStatuses` of a pod or a PodGroup.
+    async fn record(
+        &self,
+        resource: &Resource,
+        object: &Value,
+        statuses: Vec<Value>,
+    ) -> Result<Action> {
         if !statuses.is_empty() {
             let patch = value!({
-                "metadata": {"uid": (pod.uid())},
+                "metadata": {"uid": (object.uid())},
                 "status": {"resourceClaimStatuses": statuses},
             });
-            self.client.patch(PODS, &key, "status", patch).await?;
+            self.client
+                .patch(resource, &Key::of(object), "status", patch)
+                .await?;
         }
         Ok(Action::await_change())
     }
 
-    /// Creates a claim from its template, unless an earlier reconcile did and then failed to record
-    /// it.
-    async fn generate(&self, pod: &Value, entry: PodResourceClaim<'_>) -> Result<Value> {
-        let entry_name = entry.name().get();
-        let template_name = entry.resource_claim_template_name().get();
-        let owned = self
-            .claims
-            .owned_by(pod.uid())
-            .into_iter()
-            .filter(|claim| claim.key.namespace == pod.namespace());
-        if let Some(made) = owned
-            .map(|claim| claim.tree())
-            .find(|claim| claim.annotation(ENTRY_ANNOTATION) == Some(entry_name))
-        {
-            return Ok(made);
-        }
-        let missing = || {
-            Status::bad_request(format_args!(
-                "there is no ResourceClaimTemplate {template_name}"
-            ))
-        };
-        let template = self
-            .templates
-            .find(pod.namespace(), template_name)
-            .ok_or_else(missing)?
-            .tree();
-        let template = ResourceClaimTemplate::of(&template).spec();
-        let mut annotations = template.metadata().annotations().to_value();
-        annotations.set(ENTRY_ANNOTATION, entry_name);
-        let metadata = value!({
-            "namespace": (pod.namespace()),
-            "generateName": (name_prefix(pod.name(), entry_name)),
-            "annotations": annotations,
-            "labels": (template.metadata().labels().value()),
-            "ownerReferences": [(Owner::reference(pod))],
-        });
-        self.client
-            .create(
-                RESOURCE_CLAIMS,
-                value!({"metadata": metadata, "spec": (template.spec().value())}),
-            )
-            .await
-    }
-
     /// Reserves an allocated claim for a pod that got its node without the scheduler.
-    async fn reserve(&self, mut claim: Value, pod: &Value) -> Result<()> {
-        let status = ResourceClaim::of(&claim).status();
-        let is_reserved = status
-            .reserved_for()
-            .iter()
-            .any(|user| user.uid() == pod.uid());
+    async fn reserve(&self, mut claim: Value, pod: &Value, consumer: Consumer) -> Result<()> {
         if !Pod::of(pod).spec().node_name().is_empty()
-            && status.allocation().is_set()
-            && !is_reserved
+            && ResourceClaim::of(&claim).status().allocation().is_set()
+            && !is_reserved_for(&claim, pod)
         {
-            let user = value!({"resource": "pods", "name": (pod.name()), "uid": (pod.uid())});
             ResourceClaimMut::of(&mut claim)
                 .status()
                 .reserved_for()
-                .push(user);
+                .push(consumer.to_value());
             self.client.update_status(RESOURCE_CLAIMS, claim).await?;
         }
         Ok(())
     }
 
-    /// Drops the reservations of pods that are done, deallocates a claim that none is left on, or
-    /// deletes the generated claim of a pod that is done. Each write triggers the reconcile for the
-    /// next step.
+    /// Drops the reservations of pods that are done and of PodGroups that are gone, deallocates a
+    /// claim that none is left on, or deletes the generated claim of a pod that is done. Each write
+    /// triggers the reconcile for the next step.
     async fn reconcile_claim(&self, key: Key) -> Result<Action> {
         let Some(entry) = self.claims.get(&key) else {
             return Ok(Action::await_change());
@@ -235,8 +228,17 @@ impl ResourceClaimController {
                 .filter(|pod| pod.uid == uid)
         };
         let stays = |user: ResourceClaimConsumerReference<'_>| {
-            let is_pod = user.api_group().is_empty() && user.resource() == "pods";
-            !is_pod || pod(user.name().get(), user.uid().get()).is_some_and(|pod| !is_done(&pod))
+            let name = user.name().get();
+            let uid = user.uid().get();
+            match ConsumerKind::of(user) {
+                Some(ConsumerKind::Pod) => pod(name, uid).is_some_and(|pod| !is_done(&pod)),
+                Some(ConsumerKind::PodGroup) if self.has_group_claims => {
+                    let group = self.groups.find(&key.namespace, name);
+                    group.is_some_and(|group| group.uid == uid)
+                }
+                // Another controller looks after any other reservation.
+                _ => true,
+            }
         };
         let mut claim = entry.tree();
         let status = ResourceClaim::of(&claim).status();
@@ -274,19 +276,5 @@ impl ResourceClaimController {
             self.client.delete(RESOURCE_CLAIMS, &entry).await?;
         }
         Ok(Action::await_change())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn long_names_are_shortened_in_proportion() {
-        assert_eq!(name_prefix("web", "gpu"), "web-gpu-");
-        assert_eq!(
-            name_prefix(&"p".repeat(75), &"c".repeat(37)),
-            format!("{}-{}", "p".repeat(37), "c".repeat(18))
-        );
     }
 }

@@ -19,7 +19,7 @@ use futures_util::{FutureExt, StreamExt};
 use skeg_client::resources::{
     NODES, PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES, PODS, RESOURCE_CLAIMS,
 };
-use skeg_client::{Change, Connection, Identity, Informer, Key, Resource};
+use skeg_client::{Change, Connection, Identity, Informer, Key, Resource, pod_group_of};
 use skeg_object::{Str, User, Value};
 use skeg_runtime::{EventRecorder, PendingWork, track};
 use skeg_schema::View;
@@ -34,7 +34,7 @@ use self::writes::Writer;
 use crate::cluster_events::ClusterEvents;
 use crate::metrics::PendingPods;
 use crate::snapshot::is_finished;
-use crate::snapshot::pod::{Pod, group_of};
+use crate::snapshot::pod::Pod;
 use crate::{
     Candidate, Configuration, Failure, Metrics, Placement, Profile, SCHEDULER_NAME, Snapshot,
     decide,
@@ -222,7 +222,7 @@ impl Scheduler {
     fn on_pending_pod_change(&mut self, key: &Key, change: &Change) {
         let pod = core::Pod::of(change.new_tree());
         if !self.queue.contains(key) {
-            let group = group_of(change.new_tree());
+            let group = pod_group_of(change.new_tree());
             self.queue
                 .add(key.clone(), pod.spec().priority().get(), group);
             let nominated_node = pod.status().nominated_node_name().opt();
@@ -329,7 +329,7 @@ impl Scheduler {
             return;
         };
         if self.snapshot.schedules_groups()
-            && let Some(group) = group_of(&tree)
+            && let Some(group) = pod_group_of(&tree)
         {
             return self.schedule_group(key, &group);
         }
@@ -337,13 +337,6 @@ impl Scheduler {
         let decision = decide(&candidate, &self.snapshot, self.profile, &mut self.random);
         let pod = candidate.pod;
         match decision {
-            Ok(placement) if assumed::shares_a_claim(&placement, &self.snapshot) => {
-                self.metrics.unschedulable.observe(started.elapsed());
-                self.queue.add_unschedulable(
-                    key.clone(),
-                    ClusterEvents::STORAGE | ClusterEvents::DEVICES,
-                );
-            }
             Ok(placement) => self.assume_and_bind(pod, tree, Arc::new(placement), started),
             Err(failure) => {
                 self.metrics.unschedulable.observe(started.elapsed());

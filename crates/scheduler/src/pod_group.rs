@@ -9,6 +9,8 @@ mod trial;
 
 use std::sync::Arc;
 
+use skeg_client::Key;
+use skeg_kinds::devices::{Consumer, ConsumerKind};
 use skeg_object::{Str, Value};
 use skeg_schema::View;
 use skeg_schema::api::scheduling::v1beta1 as scheduling;
@@ -21,7 +23,10 @@ use crate::{Candidate, Failure, Placement, Profile, Snapshot};
 /// The fields of a PodGroup that the scheduler reads.
 #[derive(Clone, PartialEq)]
 pub(crate) struct PodGroup {
-    pub uid: Str,
+    /// Its name and UID, for which its claims are reserved.
+    pub consumer: Consumer,
+    /// The items of its `resourceClaims`.
+    pub claims: Vec<Value>,
     /// How many pods must have a node at once. It is 1 under the `basic` policy.
     pub min_count: usize,
     pub priority: i64,
@@ -35,7 +40,8 @@ impl PodGroup {
         let spec = scheduling::PodGroup::of(tree).spec();
         let min_count = spec.scheduling_policy().gang().min_count().get();
         Self {
-            uid: tree.uid().into(),
+            consumer: Consumer::new(ConsumerKind::PodGroup, tree),
+            claims: spec.resource_claims().as_slice().to_vec(),
             min_count: usize::try_from(min_count).unwrap_or(0).max(1),
             priority: spec.priority().get(),
             may_preempt: spec.preemption_policy() != "Never",
@@ -54,6 +60,7 @@ pub(crate) struct GroupDecision {
 
 /// A group with its pending pods.
 pub(crate) struct Gang<'a> {
+    pub key: &'a Key,
     pub group: &'a PodGroup,
     pub members: &'a [Candidate<'a>],
     /// How many of the group's other pods have a node already.
@@ -65,6 +72,37 @@ impl Gang<'_> {
     /// Finds a node for as many members as fit. If those are too few, it looks for pods to preempt.
     /// The snapshot ends as it began.
     pub(crate) fn decide(
+        &self,
+        snapshot: &mut Snapshot,
+        random: &mut fastrand::Rng,
+    ) -> GroupDecision {
+        let mut decision = self.place_or_preempt(snapshot, random);
+        let has_pods_on_nodes = snapshot.members_of(self.key).next().is_some();
+        if has_pods_on_nodes || decision.failure.is_none() {
+            self.keep_claims_in_use(&mut decision);
+        }
+        decision
+    }
+
+    /// A member that does not fit may ask for a claim to be deallocated. That must not take the
+    /// devices from the members that have a node, or are getting one.
+    fn keep_claims_in_use(&self, decision: &mut GroupDecision) {
+        let placements = decision.pods.iter().flatten();
+        let being_reserved: Vec<Key> = placements
+            .flat_map(|placement| &placement.devices)
+            .map(|reservation| reservation.claim.key.clone())
+            .collect();
+        for outcome in &mut decision.pods {
+            if let Err(failure) = outcome {
+                failure.release.take_if(|claim| {
+                    claim.users.contains(&self.group.consumer.uid)
+                        || being_reserved.contains(&claim.key)
+                });
+            }
+        }
+    }
+
+    fn place_or_preempt(
         &self,
         snapshot: &mut Snapshot,
         random: &mut fastrand::Rng,
@@ -106,7 +144,7 @@ impl Gang<'_> {
         // The first pod's writes remove the victims. If those fail, the whole group is tried again.
         if let Some(Err(first)) = pods.first_mut() {
             first.victims = victims;
-            first.preempting_group = Some(self.group.uid.clone());
+            first.preempting_group = Some(self.group.consumer.uid.clone());
         }
         GroupDecision {
             pods,

@@ -192,7 +192,7 @@ fn with_whole_groups<'a>(snapshot: &'a Snapshot, mut victims: Vec<&'a Pod>) -> V
         .collect();
     victims.retain(|victim| snapshot.disruption_group(victim).is_none());
     for group in groups {
-        victims.extend(snapshot.members_of(group).map(|(pod, _)| pod));
+        victims.extend(snapshot.members_of(group));
     }
     victims.sort_by_key(|victim| importance(victim));
     victims

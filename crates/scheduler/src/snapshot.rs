@@ -23,6 +23,7 @@ pub(crate) use self::host::{HostView, Node};
 use self::objects::Objects;
 use self::pod::Pod;
 use crate::cluster_events::ClusterEvents;
+use crate::pod_group::PodGroup;
 use crate::{Configuration, Placement};
 
 /// What the scheduler knows of a cluster.
@@ -242,28 +243,32 @@ impl Snapshot {
         self.release.is_at_least(Minor::V1_37) && self.release.is_enabled(Feature::GenericWorkload)
     }
 
-    /// The placed pods of a PodGroup, each with its node.
-    pub(crate) fn members_of(&self, group: &Key) -> impl Iterator<Item = (&Pod, &Host)> {
+    /// The placed pods of a PodGroup.
+    pub(crate) fn members_of(&self, group: &Key) -> impl Iterator<Item = &Pod> {
         let members = self.placed_in_group.get(group).into_iter().flatten();
         members.filter_map(|key| {
             let host = &self.hosts[*self.placed.get(key)?];
-            Some((host.pods.iter().find(|pod| pod.key == *key)?, host))
+            host.pods.iter().find(|pod| pod.key == *key)
         })
+    }
+
+    /// The PodGroup that a pod names, if it exists.
+    pub(crate) fn group_of(&self, pod: &Pod) -> Option<&PodGroup> {
+        let key = pod.group.as_deref()?;
+        self.objects.pod_groups.get(&key.namespace, &key.name)
     }
 
     /// A pod's PodGroup, if the pods of that group may be preempted only all together.
     pub(crate) fn disruption_group<'a>(&self, pod: &'a Pod) -> Option<&'a Key> {
-        let key = pod.group.as_deref()?;
-        let group = self.objects.pod_groups.get(&key.namespace, &key.name)?;
-        group.is_disrupted_together.then_some(key)
+        let group = self.group_of(pod)?;
+        pod.group.as_deref().filter(|_| group.is_disrupted_together)
     }
 
     /// Whether a pod of this priority may preempt `pod`, and all that would have to go with it.
     pub(crate) fn is_outranked(&self, pod: &Pod, priority: i64) -> bool {
         let is_lower = |pod: &Pod| pod.priority < priority;
         let group = self.disruption_group(pod);
-        is_lower(pod)
-            && group.is_none_or(|group| self.members_of(group).all(|(member, _)| is_lower(member)))
+        is_lower(pod) && group.is_none_or(|group| self.members_of(group).all(is_lower))
     }
 
     /// A pod's nominated node, on which room is kept for it while its victims terminate.

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use skeg_client::resources::RESOURCE_CLAIMS;
 use skeg_client::resources::{NODES, PERSISTENT_VOLUME_CLAIMS};
+use skeg_kinds::devices::is_reserved_for;
 use skeg_kinds::storage::matching::claim_names;
 use skeg_object::Value;
 use skeg_scheduler::{Attempt, Candidate, Reason, Snapshot, decide};
@@ -73,13 +74,8 @@ pub(super) fn explain(world: &World, pod: &Value) -> Vec<Finding> {
 fn awaits_devices(world: &World, pod: &Value) -> Option<Finding> {
     let claims = world.within(RESOURCE_CLAIMS, pod.namespace());
     let conditions = claims
+        .filter(|claim| is_reserved_for(claim, pod))
         .map(|claim| ResourceClaim::of(claim).status())
-        .filter(|status| {
-            status
-                .reserved_for()
-                .iter()
-                .any(|user| user.uid() == pod.uid())
-        })
         .flat_map(|status| status.allocation().devices().results())
         .flat_map(|result| result.binding_conditions().strs())
         .unique()

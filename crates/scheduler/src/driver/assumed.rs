@@ -27,21 +27,6 @@ pub(super) enum PreBindError {
     TimedOut,
 }
 
-/// Whether `placement` would bind a PVC, or allocate a ResourceClaim, that an assumed pod already
-/// waits for. Two pods must not both choose a volume or devices for one claim.
-pub(super) fn shares_a_claim(placement: &Placement, snapshot: &Snapshot) -> bool {
-    let assumed = || snapshot.assumed.values();
-    let shares_a_pvc = placement.volumes.iter().any(|own| {
-        let mut others = assumed().flat_map(|other| &other.volumes);
-        others.any(|other| other.claim.id == own.claim.id)
-    });
-    let shares_a_resource_claim = placement.devices.iter().any(|own| {
-        let mut others = assumed().flat_map(|other| &other.devices);
-        own.allocation.is_some() && others.any(|other| other.claim.key == own.claim.key)
-    });
-    shares_a_pvc || shares_a_resource_claim
-}
-
 /// Whether `key` names a PVC, a PersistentVolume or a ResourceClaim that the pod waits for.
 pub(super) fn waits_for(placement: &Placement, key: &Key) -> bool {
     let mut reservations = placement.devices.iter();

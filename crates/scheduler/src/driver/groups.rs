@@ -8,7 +8,7 @@ use skeg_object::{Status, Value};
 use tokio::time::Instant;
 
 use super::writes::GroupOutcome;
-use super::{Scheduler, Unbound, UnboundCause, assumed};
+use super::{Scheduler, Unbound, UnboundCause};
 use crate::Candidate;
 use crate::cluster_events::ClusterEvents;
 use crate::pod_group::{Gang, GroupDecision};
@@ -25,7 +25,7 @@ impl Scheduler {
         let staying = self
             .snapshot
             .members_of(key)
-            .filter(|(pod, _)| !pod.family.is_deleted);
+            .filter(|pod| !pod.family.is_deleted);
         let placed = staying.count();
         let group = self
             .snapshot
@@ -69,6 +69,7 @@ impl Scheduler {
         }
         let started = Instant::now();
         let gang = Gang {
+            key,
             group: &group,
             members: &members,
             placed,
@@ -78,10 +79,6 @@ impl Scheduler {
         for (member, outcome) in members.into_iter().zip(pods) {
             let tree = member.tree.clone();
             match outcome {
-                Ok(placement) if assumed::shares_a_claim(&placement, &self.snapshot) => {
-                    let awaits = ClusterEvents::STORAGE | ClusterEvents::DEVICES;
-                    self.queue.add_unschedulable(member.pod.key, awaits);
-                }
                 Ok(placement) => self.assume_and_bind(member.pod, tree, placement, started),
                 Err(mut own) => {
                     self.metrics.unschedulable.observe(started.elapsed());

@@ -1,18 +1,18 @@
 //! The requests that carry out a decision, each of which the driver runs in a task. This module has
-//! upstream's binding cycle for a pod that fits, and `failure` what is done for one that does not.
+//! upstream's binding cycle for a pod that fits, `claims` the writes to its claims, and `failure` what
+//! is done for a pod that does not fit.
 
+mod claims;
 mod failure;
 
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use skeg_client::resources::{PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES, PODS, RESOURCE_CLAIMS};
-use skeg_client::{Client, Key, Operation, Result, unless_gone};
-use skeg_kinds::devices::CLAIM_FINALIZER;
-use skeg_kinds::storage::matching::{BOUND_BY_CONTROLLER, SELECTED_NODE};
-use skeg_object::{Status, Str, Value, value};
+use skeg_client::resources::PODS;
+use skeg_client::{Client, Key, Operation, Result};
+use skeg_object::{Status, Value, value};
 use skeg_release::{Feature, Release};
-use skeg_runtime::{Clock, EventRecorder};
+use skeg_runtime::EventRecorder;
 use skeg_schema::View;
 use skeg_schema::api::core::v1::Pod;
 use tokio::sync::oneshot;
@@ -20,8 +20,6 @@ use tokio::sync::oneshot;
 pub(super) use self::failure::GroupOutcome;
 use super::assumed::PreBindError;
 use crate::Placement;
-use crate::plugins::dynamic_resources::{DeviceClaim, Reservation};
-use crate::plugins::volume_binding::Binding;
 
 /// How long an assumed pod keeps its place on a node while its volumes are provisioned, or its
 /// devices are prepared.
@@ -128,85 +126,6 @@ impl Writer {
         Ok(())
     }
 
-    /// Pre-binds the chosen PersistentVolume to the PVC, or else names the node on the PVC. The
-    /// PersistentVolume controller or a provisioner does the rest.
-    async fn request_volume(&self, Binding { claim, volume }: &Binding, node: &Str) -> Result<()> {
-        match volume {
-            Some(volume) if volume.claim.is_none() => {
-                let patch = value!({
-                    "metadata": {
-                        "resourceVersion": (&volume.version),
-                        "annotations": {BOUND_BY_CONTROLLER: "yes"},
-                    },
-                    "spec": {"claimRef": (claim.id.to_value(&claim.version))},
-                });
-                let key = Key::new("", &volume.name);
-                self.client
-                    .merge(PERSISTENT_VOLUMES, &key, "", patch)
-                    .await?;
-            }
-            None if claim.selected_node != node => {
-                let patch = value!({
-                    "metadata": {
-                        "resourceVersion": (&claim.version),
-                        "annotations": {SELECTED_NODE: node},
-                    },
-                });
-                let key = Key::new(&claim.id.namespace, &claim.id.name);
-                self.client
-                    .merge(PERSISTENT_VOLUME_CLAIMS, &key, "", patch)
-                    .await?;
-            }
-            // An earlier attempt has asked already.
-            _ => {}
-        }
-        Ok(())
-    }
-
-    /// Reserves a ResourceClaim for the pod, and writes its allocation if that is new.
-    async fn reserve(&self, reservation: &Reservation, pod: &Value) -> Result<()> {
-        let claim = &reservation.claim;
-        let mut metadata = value!({"uid": (&claim.uid)});
-        let consumer = value!({"resource": "pods", "name": (pod.name()), "uid": (pod.uid())});
-        let mut status = value!({"reservedFor": [consumer]});
-        if let Some(allocation) = &reservation.allocation {
-            let protected = self.protect(reservation).await?;
-            metadata = value!({"resourceVersion": (protected.resource_version())});
-            status.set("allocation", allocation);
-            if self.release.is_enabled(Feature::DRADeviceBindingConditions) {
-                status
-                    .entry("allocation")
-                    .set("allocationTimestamp", Clock::now());
-            }
-        }
-        let patch = value!({"metadata": metadata, "status": status});
-        self.client
-            .patch(RESOURCE_CLAIMS, &claim.key, "status", patch)
-            .await?;
-        if let Some(extended) = &reservation.extended {
-            let patch = value!({
-                "metadata": {"uid": (pod.uid())},
-                "status": {"extendedResourceClaimStatus": (&extended.pod_status)},
-            });
-            self.client
-                .merge(PODS, &Key::of(pod), "status", patch)
-                .await?;
-        }
-        Ok(())
-    }
-
-    /// Takes a pod off a claim whose devices have failed. A claim is allocated anew only when no
-    /// other pod has reserved it.
-    async fn unreserve(&self, claim: &DeviceClaim, pod: &Value) -> Result<()> {
-        let removal = value!({"$patch": "delete", "uid": (pod.uid())});
-        let patch = value!({"status": {"reservedFor": [removal]}});
-        let outcome = self
-            .client
-            .patch(RESOURCE_CLAIMS, &claim.key, "status", patch);
-        unless_gone(outcome.await)?;
-        Ok(())
-    }
-
     /// An earlier attempt may have made a claim for extended resources that this node provides
     /// without one. The kubelet must not look for that claim.
     async fn forget_earlier_extended_claim(
@@ -229,27 +148,5 @@ impl Writer {
                 .await?;
         }
         Ok(())
-    }
-
-    /// Gives a claim that is about to be allocated its finalizer. A claim for extended resources is
-    /// created with it.
-    async fn protect(&self, reservation: &Reservation) -> Result<Value> {
-        if let Some(extended) = &reservation.extended {
-            let mut claim = extended.object.clone();
-            claim
-                .entry("metadata")
-                .set("finalizers", value!([CLAIM_FINALIZER]));
-            return self.client.create(RESOURCE_CLAIMS, claim).await;
-        }
-        let claim = &reservation.claim;
-        let patch = value!({
-            "metadata": {
-                "resourceVersion": (&claim.version),
-                "finalizers": [CLAIM_FINALIZER],
-            },
-        });
-        self.client
-            .patch(RESOURCE_CLAIMS, &claim.key, "", patch)
-            .await
     }
 }

@@ -6,27 +6,24 @@ mod allocator;
 mod capacity;
 mod claim;
 mod extended;
+mod pod_claims;
 mod requests;
 mod slices;
 mod usage;
 
-use skeg_client::Key;
+use skeg_kinds::devices::{Consumer, ConsumerKind};
 use skeg_object::Value;
 use skeg_release::Feature;
-use skeg_schema::View;
-use skeg_schema::api::core::v1::Pod;
 
 use self::allocator::Allocation;
 pub(crate) use self::claim::{DeviceClaim, Readiness};
 use self::extended::{Backed, ExtendedClaim};
+use self::pod_claims::{PendingAllocation, PodClaim};
 use self::requests::UnallocatedClaim;
 use self::slices::Inventory;
 pub(crate) use self::slices::Slice;
 use crate::reasons::{Reason, Verdict};
 use crate::{Candidate, Host, Snapshot};
-
-/// The most pods that one claim can be reserved for.
-const MAX_USERS: usize = 256;
 
 /// A device's driver, pool and name.
 type DeviceId<'a> = [&'a str; 3];
@@ -35,6 +32,8 @@ type DeviceId<'a> = [&'a str; 3];
 #[derive(Clone, Debug)]
 pub(crate) struct Reservation {
     pub claim: DeviceClaim,
+    /// The pod, or the PodGroup that the claim belongs to.
+    pub consumer: Consumer,
     /// Its new allocation, if it has none yet.
     pub allocation: Option<Value>,
     /// Set if the claim stands for the pod's extended resources, and so must be created first.
@@ -55,57 +54,16 @@ impl Reservation {
 pub(crate) struct DynamicResources<'a> {
     pod: &'a Value,
     snapshot: &'a Snapshot,
+    /// All the pod's claims. Each is also in one of the next three lists.
+    claims: Vec<PodClaim<'a>>,
     allocated: Vec<&'a DeviceClaim>,
+    pending: Vec<PendingAllocation<'a>>,
     wanted: Vec<UnallocatedClaim<'a>>,
     /// The pod's extended resources that a DeviceClass can provide.
     extended: Vec<Backed<'a>>,
     /// The claim that an earlier attempt made for those, and that must be deleted first.
     leftover: Option<&'a DeviceClaim>,
     inventory: Inventory<'a>,
-}
-
-/// Finds a pod's ResourceClaims. Fails, in upstream's words, if no node could use one of them.
-fn claims<'a>(tree: &Value, snapshot: &'a Snapshot) -> Result<Vec<&'a DeviceClaim>, Reason> {
-    let unusable = |why: String| Err(Reason::UnusableResourceClaim(why));
-    let pod = Pod::of(tree);
-    let key = Key::of(tree);
-    let mut claims = Vec::new();
-    for entry in pod.spec().resource_claims() {
-        let mut statuses = pod.status().resource_claim_statuses().iter();
-        let name = if let Some(name) = entry.resource_claim_name().opt() {
-            name
-        } else if let Some(generated) = statuses.find(|status| status.name().same(entry.name())) {
-            // A status without a name says that no claim is needed.
-            let Some(name) = generated.resource_claim_name().opt() else {
-                continue;
-            };
-            name
-        } else {
-            return unusable(format!("pod \"{key}\": ResourceClaim not created yet"));
-        };
-        let Some(claim) = snapshot.objects.device_claims.get(&key.namespace, name) else {
-            return unusable(format!(
-                "could not find ResourceClaim \"{}/{name}\"",
-                key.namespace
-            ));
-        };
-        if claim.is_deleted {
-            return unusable(format!("resourceclaim {name:?} is being deleted"));
-        }
-        if !entry.resource_claim_name().is_set() && claim.controller != tree.uid() {
-            return unusable(format!(
-                "ResourceClaim {} was not created for pod {key} (pod is not owner)",
-                claim.key
-            ));
-        }
-        if claim.users.len() >= MAX_USERS && !claim.users.contains(&tree.uid().into()) {
-            return unusable("resourceclaim in use".to_owned());
-        }
-        if !claims.contains(&claim) {
-            claims.push(claim);
-        }
-    }
-    Ok(claims)
 }
 
 impl<'a> DynamicResources<'a> {
@@ -119,15 +77,19 @@ impl<'a> DynamicResources<'a> {
         let mut devices = Self {
             pod,
             snapshot,
+            claims: pod_claims::of(candidate, snapshot)?,
             allocated: Vec::new(),
+            pending: Vec::new(),
             wanted: Vec::new(),
             extended: Vec::new(),
             leftover: None,
             inventory: Inventory::default(),
         };
-        for claim in claims(pod, snapshot)? {
+        for &PodClaim { claim, .. } in &devices.claims {
             if claim.nodes.is_some() {
                 devices.allocated.push(claim);
+            } else if let Some(pending) = PendingAllocation::find(claim, snapshot) {
+                devices.pending.push(pending);
             } else {
                 devices.wanted.push(UnallocatedClaim::new(claim, objects)?);
             }
@@ -151,7 +113,7 @@ impl<'a> DynamicResources<'a> {
 
     /// Whether the pod has any ResourceClaim, or may get one.
     pub(crate) fn is_needed(&self) -> bool {
-        !(self.allocated.is_empty() && self.wanted.is_empty() && self.extended.is_empty())
+        !(self.claims.is_empty() && self.extended.is_empty())
     }
 
     /// Whether the pod would get an extended resource from devices on this node, and not from a
@@ -169,8 +131,21 @@ impl<'a> DynamicResources<'a> {
             return Err(vec![Reason::UnusableResourceClaim(why.to_owned())]);
         }
         self.allocate(host, self.extended_claim(host).as_ref())?;
-        let is_usable = self.allocated.iter().all(|claim| is_usable_on(claim, host));
+        let is_usable = self.allocated.iter().all(|claim| is_usable_on(claim, host))
+            && self
+                .pending
+                .iter()
+                .all(|pending| host.is_in(&pending.nodes));
         Reason::DevicesElsewhere.unless(is_usable)
+    }
+
+    /// For whom a claim is to be reserved.
+    fn consumer_of(&self, claim: &DeviceClaim) -> Consumer {
+        match self.claims.iter().find(|own| own.claim.key == claim.key) {
+            Some(own) => own.consumer.clone(),
+            // The claim for extended resources is not among the pod's `resourceClaims`.
+            None => Consumer::new(ConsumerKind::Pod, self.pod),
+        }
     }
 
     /// The claim for the extended resources that devices provide on this node, if there are any.
@@ -211,14 +186,23 @@ impl<'a> DynamicResources<'a> {
     pub(crate) fn reservations(&self, host: &Host) -> Vec<Reservation> {
         let mut reservations = Vec::new();
         for &claim in &self.allocated {
-            let is_reserved = claim.users.iter().any(|user| user == self.pod.uid());
-            if !is_reserved || claim.readiness != Readiness::Ready {
+            let consumer = self.consumer_of(claim);
+            if !claim.users.contains(&consumer.uid) || claim.readiness != Readiness::Ready {
                 reservations.push(Reservation {
                     claim: claim.clone(),
+                    consumer,
                     allocation: None,
                     extended: None,
                 });
             }
+        }
+        for pending in &self.pending {
+            reservations.push(Reservation {
+                claim: pending.claim.clone(),
+                consumer: self.consumer_of(pending.claim),
+                allocation: Some(pending.allocation.clone()),
+                extended: None,
+            });
         }
         let extended = self.extended_claim(host);
         let allocations = self.allocate(host, extended.as_ref()).unwrap_or_default();
@@ -229,6 +213,7 @@ impl<'a> DynamicResources<'a> {
         let made = extended.map(|extended| (DeviceClaim::new(&extended.object), Some(extended)));
         for ((claim, extended), allocation) in own.chain(made).zip(allocations) {
             reservations.push(Reservation {
+                consumer: self.consumer_of(&claim),
                 claim,
                 allocation: Some(allocation.result),
                 extended,
@@ -237,11 +222,15 @@ impl<'a> DynamicResources<'a> {
         reservations
     }
 
-    /// Finds an allocated claim that keeps the pod off one of `hosts` and that no other pod uses,
-    /// so that it can be deallocated and allocated anew.
+    /// Finds an allocated claim that keeps the pod off one of `hosts` and that is reserved for
+    /// nobody else, so that it can be deallocated and allocated anew.
     pub(crate) fn releasable(&self, hosts: &[&Host]) -> Option<&'a DeviceClaim> {
-        let is_unshared =
-            |claim: &DeviceClaim| claim.users.iter().all(|user| user == self.pod.uid());
+        let is_unshared = |claim: &DeviceClaim| {
+            let consumer = self.consumer_of(claim);
+            // Only a turn of the whole group shows that none of its other pods needs the claim.
+            let can_tell = consumer.kind == ConsumerKind::Pod || self.snapshot.schedules_groups();
+            can_tell && claim.users.iter().all(|user| *user == consumer.uid)
+        };
         let is_in_the_way =
             |claim: &DeviceClaim| hosts.iter().any(|host| !is_usable_on(claim, host));
         let mut claims = self.allocated.iter().copied();

@@ -48,6 +48,41 @@ struct Unbound<'a> {
     class: &'a Class,
     /// The PVs that it could be bound to, the smallest first.
     candidates: Vec<&'a Volume>,
+    provisioning: Provisioning<'a>,
+}
+
+/// Whether a PVC may still get a new PV, and where.
+#[derive(Clone, Copy)]
+enum Provisioning<'a> {
+    Open,
+    BegunOn(&'a str),
+    /// An assumed pod has chosen an existing PV for it.
+    Unneeded,
+}
+
+impl<'a> Unbound<'a> {
+    /// If an assumed pod has this PVC too, its choice holds, although no object shows it yet.
+    fn new(claim: &'a Claim, class: &'a Class, snapshot: &'a Snapshot) -> Self {
+        let chosen = snapshot.assumed.values().find_map(|placement| {
+            let mut bindings = placement.volumes.iter();
+            let binding = bindings.find(|binding| binding.claim.id == claim.id)?;
+            Some((binding.volume.as_ref(), placement.node.as_str()))
+        });
+        let (candidates, provisioning) = match chosen {
+            Some((Some(volume), _)) => (vec![volume], Provisioning::Unneeded),
+            Some((None, node)) => (Vec::new(), Provisioning::BegunOn(node)),
+            None if claim.selected_node.is_empty() => {
+                (candidates(claim, snapshot), Provisioning::Open)
+            }
+            None => (Vec::new(), Provisioning::BegunOn(&claim.selected_node)),
+        };
+        Self {
+            claim,
+            class,
+            candidates,
+            provisioning,
+        }
+    }
 }
 
 /// The plugins' state for one pending pod.
@@ -112,11 +147,7 @@ impl<'a> VolumeBinding<'a> {
         for &claim in &claims {
             let class = objects.classes.get("", &claim.terms.class);
             match class.filter(|class| class.waits_for_pod && claim.volume.is_empty()) {
-                Some(class) => unbound.push(Unbound {
-                    claim,
-                    class,
-                    candidates: candidates(claim, snapshot),
-                }),
+                Some(class) => unbound.push(Unbound::new(claim, class, snapshot)),
                 None if claim.is_bound => {
                     let missing =
                         || unusable(format!("persistentvolume {:?} not found", claim.volume));
@@ -231,14 +262,17 @@ impl<'a> VolumeBinding<'a> {
     /// Why no PV can be provisioned for a PVC on a node, if none can.
     fn provisioning_obstacle(&self, unbound: &Unbound<'_>, host: &Host) -> Option<Reason> {
         let Unbound { claim, class, .. } = unbound;
-        let is_for_another_node =
-            !claim.selected_node.is_empty() && claim.selected_node != host.name();
+        let is_ruled_out = match unbound.provisioning {
+            Provisioning::Open => false,
+            Provisioning::BegunOn(node) => node != host.name(),
+            Provisioning::Unneeded => true,
+        };
         let is_allowed_here = class.topologies.is_empty()
             || class
                 .topologies
                 .iter()
                 .any(|term| matches_topology(term, host));
-        if class.provisioner == NO_PROVISIONER || is_for_another_node || !is_allowed_here {
+        if class.provisioner == NO_PROVISIONER || is_ruled_out || !is_allowed_here {
             return Some(Reason::NoVolumeToBind);
         }
         // A driver that publishes no capacity is taken to have enough.
@@ -296,13 +330,9 @@ fn matches_topology(term: &[(Str, Vec<Str>)], host: &Host) -> bool {
 }
 
 /// The PVs that a PVC could be bound to: the one that is reserved for it, or else the free ones
-/// that no assumed pod has chosen. A PVC whose provisioning has begun has none.
+/// that no assumed pod has chosen.
 fn candidates<'a>(claim: &Claim, snapshot: &'a Snapshot) -> Vec<&'a Volume> {
-    let volumes = snapshot
-        .objects
-        .volumes
-        .all()
-        .filter(|_| claim.selected_node.is_empty());
+    let volumes = snapshot.objects.volumes.all();
     if let Some(reserved) = volumes
         .clone()
         .find(|volume| volume.is_for(claim) && volume.mismatch_reason(claim).is_none())

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use skeg_client::Key;
+use skeg_client::{Key, pod_group_of};
 use skeg_kinds::conditions;
 use skeg_kinds::core::pod::is_sidecar;
 use skeg_kinds::core::pod::resources::{self, Side};
@@ -75,7 +75,7 @@ impl Pod {
         Self {
             key: Key::of(tree),
             uid: tree.uid().into(),
-            group: group_of(tree).map(Box::new),
+            group: pod_group_of(tree).map(Box::new),
             priority: spec.priority().get(),
             started: pod.status().start_time().opt(),
             is_preempted: family.is_deleted
@@ -102,12 +102,6 @@ impl Pod {
             .iter()
             .map(|name| Key::new(&self.key.namespace, name))
     }
-}
-
-/// The PodGroup that a pod names.
-pub(crate) fn group_of(pod: &Value) -> Option<Key> {
-    let group = core::Pod::of(pod).spec().scheduling_group();
-    Some(Key::new(pod.namespace(), group.pod_group_name().opt()?))
 }
 
 /// A pod's total requests, with `defaults` for what a container does not request. While a container

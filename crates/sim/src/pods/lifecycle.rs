@@ -2,7 +2,6 @@
 //! running, finished or stopped. The step depends on the pod, its node, the time, and the pod's
 //! [`Script`]: the delays and failures that its annotations ask for.
 
-use skeg_kinds::conditions;
 use skeg_kinds::core::pod::is_sidecar;
 use skeg_object::{Str, Time, Value};
 use skeg_release::Release;
@@ -11,7 +10,7 @@ use skeg_schema::api::core::v1::{Pod, PodMut};
 
 use super::containers::{Process, Role};
 use super::dependencies::Dependencies;
-use super::status::{self, SANDBOX};
+use super::status;
 use super::step::Step;
 use crate::annotations::Script;
 use crate::fleet::Machine;
@@ -39,7 +38,7 @@ pub(super) fn advance(old: &Value, script: &Script, host: &Host<'_>, now: Time) 
     let mut pod = old.clone();
     let mut containers = containers_of(old, script);
     let started = view.status().start_time().opt();
-    let mut has_sandbox = conditions::holds(old, SANDBOX);
+    let mut has_sandbox = status::has_sandbox(old, host.release);
     let phase = if view.metadata().deletion_timestamp().is_set() {
         shut_down(view, script, &mut containers, &mut step)
     } else if started.is_some()

@@ -11,7 +11,16 @@ use super::containers::{Process, Role};
 use crate::fleet::Machine;
 
 /// The condition that says that a pod's volumes and network are set up.
-pub(super) const SANDBOX: &str = "PodReadyToStartContainers";
+const SANDBOX: &str = "PodReadyToStartContainers";
+
+/// Whether an earlier step has set up the pod's volumes and network.
+pub(super) fn has_sandbox(pod: &Value, release: Release) -> bool {
+    if release.is_enabled(Feature::PodReadyToStartContainersCondition) {
+        conditions::holds(pod, SANDBOX)
+    } else {
+        Pod::of(pod).status().pod_ip().is_set()
+    }
+}
 
 /// The state of a pod after one step.
 pub(super) struct Report<'a> {
@@ -28,7 +37,12 @@ type Obstacle = (&'static str, String);
 
 impl Report<'_> {
     pub(super) fn write(&self, pod: &mut Value) {
-        self.set_condition(pod, SANDBOX, self.has_sandbox, "", "");
+        if self
+            .release
+            .is_enabled(Feature::PodReadyToStartContainersCondition)
+        {
+            self.set_condition(pod, SANDBOX, self.has_sandbox, "", "");
+        }
         self.set_initialized(pod);
         self.set_readiness(pod);
         self.set_condition(pod, "PodScheduled", true, "", "");

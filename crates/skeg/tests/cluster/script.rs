@@ -42,7 +42,7 @@ scripts!(on_loopback(&[]) => simulation beside_real_nodes);
 scripts!(on_loopback(&["--strict-webhooks"]) => strict_webhooks);
 scripts!(Server::with(&[NEWEST]) => admission_1_37);
 scripts!(Server::whole(&[NEWEST]) => admission_controllers);
-scripts!(Server::whole(&ALL_BETA) => beta_features pod_groups);
+scripts!(Server::whole(&ALL_BETA) => beta_features pod_groups pod_group_claims);
 scripts!(with_optional_plugins() => optional_plugins);
 
 const NEWEST: &str = "--kubernetes-version=1.37";

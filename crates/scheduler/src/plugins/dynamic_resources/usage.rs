@@ -28,13 +28,18 @@ impl<'a> Usage<'a> {
             usage.add(result);
         }
         let assumed = snapshot.assumed.values();
+        // Pods that share a claim each carry its allocation.
+        let mut counted = HashSet::new();
         for reservation in assumed.flat_map(|placement| &placement.devices) {
             // Once the allocation has been written, it is among those above.
             let key = &reservation.claim.key;
             let is_written = claims
                 .get(&key.namespace, &key.name)
                 .is_some_and(|claim| !claim.results.is_empty());
-            if let Some(allocation) = reservation.allocation.as_ref().filter(|_| !is_written) {
+            if let Some(allocation) = &reservation.allocation
+                && !is_written
+                && counted.insert(key)
+            {
                 let results = AllocationResult::of(allocation).devices().results();
                 for result in results.as_slice() {
                     usage.add(result);
