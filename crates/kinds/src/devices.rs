@@ -86,15 +86,17 @@ pub fn is_reserved_for(claim: &Value, pod: &Value) -> bool {
     consumers.any(|consumer| match ConsumerKind::of(consumer) {
         Some(ConsumerKind::Pod) => consumer.uid() == pod.uid(),
         Some(ConsumerKind::PodGroup) => {
-            consumer.name().same(group_name) && names_claim(Pod::of(pod), claim.name())
+            consumer.name().same(group_name) && claim_names(pod).any(|name| name == claim.name())
         }
         None => false,
     })
 }
 
-fn names_claim(pod: Pod<'_>, name: &str) -> bool {
-    let mut given = pod.spec().resource_claims().iter();
-    let mut generated = pod.status().resource_claim_statuses().iter();
-    given.any(|entry| entry.resource_claim_name() == name)
-        || generated.any(|status| status.resource_claim_name() == name)
+/// The names of the ResourceClaims for a pod's `resourceClaims`, as far as they are known yet.
+pub fn claim_names(pod: &Value) -> impl Iterator<Item = &str> {
+    let given = Pod::of(pod).spec().resource_claims().iter();
+    let generated = Pod::of(pod).status().resource_claim_statuses().iter();
+    given
+        .filter_map(|entry| entry.resource_claim_name().opt())
+        .chain(generated.filter_map(|status| status.resource_claim_name().opt()))
 }

@@ -105,6 +105,7 @@ pub async fn run(
         while let Some(ended) = scheduler.writing.try_join_next() {
             scheduler.on_writes_ended(ended);
         }
+        scheduler.finish_winding_down();
         for (_, informer) in &informers {
             informer.catch_up();
         }
@@ -148,6 +149,11 @@ fn is_gated(tree: &Value) -> bool {
 
 fn belongs_in_queue(tree: &Value) -> bool {
     is_pending(tree) && !is_gated(tree)
+}
+
+/// A pod's binding task shares its placement with the snapshot, until that task ends.
+fn is_held_by_task(placement: &Arc<Placement>) -> bool {
+    Arc::strong_count(placement) > 1
 }
 
 /// Whether an update to a pending pod may change where it fits.
@@ -255,9 +261,20 @@ impl Scheduler {
     /// Frees the volumes and devices that were set aside for an assumed pod.
     fn forget_assumed_claims(&mut self, key: &Key) {
         self.prebinding.remove(key);
-        if self.snapshot.assumed.remove(key).is_some() {
+        if let Some(placement) = self.snapshot.assumed.remove(key) {
             self.events |= ClusterEvents::STORAGE | ClusterEvents::DEVICES;
+            if !placement.devices.is_empty() {
+                self.snapshot.winding_down.push(placement);
+            }
         }
+    }
+
+    /// Frees the devices of forgotten pods whose tasks have ended.
+    fn finish_winding_down(&mut self) {
+        let placements = &mut self.snapshot.winding_down;
+        let before = placements.len();
+        placements.retain(is_held_by_task);
+        self.events |= ClusterEvents::DEVICES.when(placements.len() < before);
     }
 
     fn on_writes_ended(&mut self, ended: Result<Option<Unbound>, JoinError>) {

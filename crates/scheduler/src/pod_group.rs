@@ -7,6 +7,7 @@
 mod preemption;
 mod trial;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use skeg_client::Key;
@@ -77,27 +78,30 @@ impl Gang<'_> {
         random: &mut fastrand::Rng,
     ) -> GroupDecision {
         let mut decision = self.place_or_preempt(snapshot, random);
-        let has_pods_on_nodes = snapshot.members_of(self.key).next().is_some();
-        if has_pods_on_nodes || decision.failure.is_none() {
-            self.keep_claims_in_use(&mut decision);
-        }
+        self.keep_claims_in_use(snapshot, &mut decision);
         decision
     }
 
     /// A member that does not fit may ask for a claim to be deallocated. That must not take the
-    /// devices from the members that have a node, or are getting one.
-    fn keep_claims_in_use(&self, decision: &mut GroupDecision) {
-        let placements = decision.pods.iter().flatten();
-        let being_reserved: Vec<Key> = placements
-            .flat_map(|placement| &placement.devices)
-            .map(|reservation| reservation.claim.key.clone())
+    /// devices from a member that has a node, or is getting one.
+    fn keep_claims_in_use(&self, snapshot: &Snapshot, decision: &mut GroupDecision) {
+        let outcomes = self.members.iter().zip(&decision.pods);
+        let getting_nodes =
+            outcomes.filter_map(|(member, outcome)| outcome.is_ok().then_some(&member.pod));
+        let in_use: HashSet<&Str> = snapshot
+            .members_of(self.key)
+            .chain(getting_nodes)
+            .flat_map(|pod| &pod.device_claims)
             .collect();
         for outcome in &mut decision.pods {
-            if let Err(failure) = outcome {
-                failure.release.take_if(|claim| {
-                    claim.users.contains(&self.group.consumer.uid)
-                        || being_reserved.contains(&claim.key)
-                });
+            if let Err(failure) = outcome
+                && failure
+                    .release
+                    .take_if(|claim| in_use.contains(&claim.key.name))
+                    .is_some()
+            {
+                // The claim itself does not change when the last of those members goes.
+                failure.awaits |= ClusterEvents::PODS_CHANGED;
             }
         }
     }

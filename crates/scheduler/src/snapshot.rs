@@ -54,6 +54,9 @@ pub struct Snapshot {
     pub(crate) claim_users: HashMap<Key, i64>,
     /// The volumes and devices of the assumed pods, which the objects may not show as taken yet.
     pub(crate) assumed: BTreeMap<Key, Arc<Placement>>,
+    /// The placements of pods that are no longer pending, and whose tasks may still write. Their
+    /// devices are not free yet.
+    pub(crate) winding_down: Vec<Arc<Placement>>,
     pub(crate) objects: Objects,
 }
 

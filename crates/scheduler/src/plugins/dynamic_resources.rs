@@ -227,7 +227,8 @@ impl<'a> DynamicResources<'a> {
     pub(crate) fn releasable(&self, hosts: &[&Host]) -> Option<&'a DeviceClaim> {
         let is_unshared = |claim: &DeviceClaim| {
             let consumer = self.consumer_of(claim);
-            // Only a turn of the whole group shows that none of its other pods needs the claim.
+            // Other pods of the group may use its claim. `Gang::keep_claims_in_use` looks for
+            // those, and runs only where groups are scheduled together.
             let can_tell = consumer.kind == ConsumerKind::Pod || self.snapshot.schedules_groups();
             can_tell && claim.users.iter().all(|user| *user == consumer.uid)
         };

@@ -42,6 +42,21 @@ pub(crate) struct Binding {
     pub volume: Option<Volume>,
 }
 
+impl Binding {
+    /// Whether this is a choice for `claim` that may still be written. Once the object that is to
+    /// record it has changed, that object tells what has become of the choice.
+    fn is_unwritten(&self, claim: &Claim, objects: &Objects) -> bool {
+        self.claim.id == claim.id
+            && match &self.volume {
+                Some(chosen) => objects
+                    .volumes
+                    .get("", &chosen.name)
+                    .is_some_and(|volume| volume.version == chosen.version),
+                None => self.claim.version == claim.version,
+            }
+    }
+}
+
 /// A PVC that waits for its first consumer.
 struct Unbound<'a> {
     claim: &'a Claim,
@@ -65,7 +80,8 @@ impl<'a> Unbound<'a> {
     fn new(claim: &'a Claim, class: &'a Class, snapshot: &'a Snapshot) -> Self {
         let chosen = snapshot.assumed.values().find_map(|placement| {
             let mut bindings = placement.volumes.iter();
-            let binding = bindings.find(|binding| binding.claim.id == claim.id)?;
+            let binding =
+                bindings.find(|binding| binding.is_unwritten(claim, &snapshot.objects))?;
             Some((binding.volume.as_ref(), placement.node.as_str()))
         });
         let (candidates, provisioning) = match chosen {

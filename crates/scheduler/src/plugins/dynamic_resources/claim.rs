@@ -29,7 +29,7 @@ pub(crate) struct DeviceClaim {
     pub readiness: Readiness,
     /// The UIDs in its `reservedFor`.
     pub users: Vec<Str>,
-    /// The UID of its controller, which is its pod if it was generated.
+    /// The UID of its controller, which is its pod or PodGroup if it was generated.
     pub(super) controller: Str,
     /// Whether the scheduler made it for a pod's extended resources.
     pub is_for_extended_resources: bool,
@@ -76,6 +76,12 @@ impl DeviceClaim {
             is_for_extended_resources: tree.annotation(EXTENDED_RESOURCE_CLAIM) == Some("true"),
             is_deleted: claim.metadata().deletion_timestamp().is_set(),
         }
+    }
+
+    /// Whether this is a later state of `earlier`, and not another claim of that name. A claim that
+    /// was yet to be created had no UID.
+    pub(super) fn is(&self, earlier: &Self) -> bool {
+        self.key == earlier.key && (self.uid == earlier.uid || earlier.uid.is_empty())
     }
 
     /// Whether its devices have failed to get ready, or have taken too long.

@@ -1,13 +1,16 @@
 //! Finds the ResourceClaims that a pod names, and what assumed pods have already chosen for them.
 
+use std::collections::HashSet;
+
 use skeg_kinds::devices::{Consumer, ConsumerKind, is_group_claim};
 use skeg_kinds::placement::RequiredNodeAffinity;
 use skeg_object::Value;
+use skeg_release::Feature;
 use skeg_schema::View;
 use skeg_schema::api::core::v1::Pod;
 use skeg_schema::api::resource::v1::AllocationResult;
 
-use super::DeviceClaim;
+use super::{DeviceClaim, Reservation};
 use crate::reasons::Reason;
 use crate::{Candidate, Snapshot};
 
@@ -28,6 +31,12 @@ pub(super) fn of<'a>(
     let unusable = |why: String| Err(Reason::UnusableResourceClaim(why));
     let pod = Pod::of(candidate.tree);
     let key = &candidate.pod.key;
+    let has_group_claims = snapshot
+        .release
+        .is_enabled(Feature::DRAWorkloadResourceClaims);
+    let group = snapshot
+        .group_of(&candidate.pod)
+        .filter(|_| has_group_claims);
     let mut claims = Vec::<PodClaim<'_>>::new();
     for entry in pod.spec().resource_claims() {
         let mut statuses = pod.status().resource_claim_statuses().iter();
@@ -51,7 +60,7 @@ pub(super) fn of<'a>(
         if claim.is_deleted {
             return unusable(format!("resourceclaim {name:?} is being deleted"));
         }
-        let consumer = match snapshot.group_of(&candidate.pod) {
+        let consumer = match group {
             Some(group) if is_group_claim(entry, &group.claims) => group.consumer.clone(),
             _ => Consumer::new(ConsumerKind::Pod, candidate.tree),
         };
@@ -61,7 +70,7 @@ pub(super) fn of<'a>(
                 claim.key
             ));
         }
-        if claim.users.len() >= MAX_CONSUMERS && !claim.users.contains(&consumer.uid) {
+        if !has_room_for(&consumer, claim, snapshot) {
             return unusable("resourceclaim in use".to_owned());
         }
         if !claims.iter().any(|earlier| earlier.claim == claim) {
@@ -69,6 +78,23 @@ pub(super) fn of<'a>(
         }
     }
     Ok(claims)
+}
+
+/// Whether a consumer fits into a claim's `reservedFor`, beside those of the assumed pods.
+fn has_room_for(consumer: &Consumer, claim: &DeviceClaim, snapshot: &Snapshot) -> bool {
+    let assumed = assumed_reservations(claim, snapshot).map(|it| &it.consumer.uid);
+    let consumers: HashSet<_> = claim.users.iter().chain(assumed).collect();
+    consumers.len() < MAX_CONSUMERS || consumers.contains(&consumer.uid)
+}
+
+fn assumed_reservations<'a>(
+    claim: &'a DeviceClaim,
+    snapshot: &'a Snapshot,
+) -> impl Iterator<Item = &'a Reservation> {
+    let assumed = snapshot.assumed.values();
+    assumed
+        .flat_map(|placement| &placement.devices)
+        .filter(|reservation| reservation.claim.uid == claim.uid)
 }
 
 /// The devices that an assumed pod has chosen for a claim which does not show them yet. Other pods
@@ -81,10 +107,7 @@ pub(super) struct PendingAllocation<'a> {
 
 impl<'a> PendingAllocation<'a> {
     pub(super) fn find(claim: &'a DeviceClaim, snapshot: &'a Snapshot) -> Option<Self> {
-        let assumed = snapshot.assumed.values();
-        let allocation = assumed
-            .flat_map(|placement| &placement.devices)
-            .filter(|reservation| reservation.claim.uid == claim.uid)
+        let allocation = assumed_reservations(claim, snapshot)
             .find_map(|reservation| reservation.allocation.as_ref())?;
         Some(Self {
             claim,

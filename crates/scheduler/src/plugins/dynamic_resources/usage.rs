@@ -27,7 +27,7 @@ impl<'a> Usage<'a> {
         for result in claims.all().flat_map(|claim| &claim.results) {
             usage.add(result);
         }
-        let assumed = snapshot.assumed.values();
+        let assumed = snapshot.assumed.values().chain(&snapshot.winding_down);
         // Pods that share a claim each carry its allocation.
         let mut counted = HashSet::new();
         for reservation in assumed.flat_map(|placement| &placement.devices) {
@@ -35,10 +35,10 @@ impl<'a> Usage<'a> {
             let key = &reservation.claim.key;
             let is_written = claims
                 .get(&key.namespace, &key.name)
-                .is_some_and(|claim| !claim.results.is_empty());
+                .is_some_and(|claim| claim.is(&reservation.claim) && !claim.results.is_empty());
             if let Some(allocation) = &reservation.allocation
                 && !is_written
-                && counted.insert(key)
+                && counted.insert((key, &reservation.claim.uid))
             {
                 let results = AllocationResult::of(allocation).devices().results();
                 for result in results.as_slice() {
