@@ -5,6 +5,7 @@
 //! change, and leaves any other alone. So a migration that is interrupted simply starts again.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use skeg_client::resources::{CRDS, STORAGE_VERSION_MIGRATIONS};
 use skeg_client::{Entry, Informer, Key, Operation, PatchType, Resource, Result, unless_gone};
@@ -14,12 +15,16 @@ use skeg_runtime::{Action, Clock, Controller};
 use skeg_schema::api::apiextensions::v1::CustomResourceDefinition;
 
 use crate::Context;
+use crate::util::metadata;
 
 const RUNNING: &str = "Running";
 const SUCCEEDED: &str = "Succeeded";
 const FAILED: &str = "Failed";
 /// The condition by which a CRD shows that its objects are being migrated.
 const STORAGE_MIGRATING: &str = "StorageMigrating";
+/// How long a new migration waits for its resource to be served. It may have been applied together
+/// with its CRD.
+const DISCOVERY_SECONDS: i64 = 60;
 
 struct Migrator<'a> {
     context: &'a Context,
@@ -71,6 +76,10 @@ impl Migrator<'_> {
         };
         let plural = migration["spec"]["resource"]["resource"].text().to_owned();
         let Some(served) = self.context.connection.served_as(&group, &plural).await? else {
+            let created = metadata(&migration).creation_timestamp().opt();
+            if created.is_some_and(|time| time.plus_seconds(DISCOVERY_SECONDS) > Clock::now()) {
+                return Ok(Action::requeue(Duration::from_secs(1)));
+            }
             let message = "resource does not exist in discovery".to_owned();
             self.finish(migration, &Outcome::Failed(message)).await?;
             return Ok(Action::await_change());

@@ -9,7 +9,7 @@ use skeg_aggregation::Aggregator;
 use skeg_authn::service_account::Issuer;
 use skeg_client::resources::{
     CRON_JOBS, EVENTS, JOBS, NAMESPACES, NODES, PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES, PODS,
-    REPLICA_SETS, STATEFUL_SETS, VOLUME_ATTACHMENTS,
+    REPLICA_SETS, STATEFUL_SETS, STORAGE_VERSION_MIGRATIONS, VOLUME_ATTACHMENTS,
 };
 use skeg_client::{Client, Connection, DeleteOptions, Identity, Key, Operation, Resource};
 use skeg_egress::Egress;
@@ -283,6 +283,26 @@ async fn a_workload_whose_pods_go_on_arrival_backs_off_after_its_burst_and_says_
                 .iter()
                 .any(|event| event.tree()["reason"] == "BackOff"),
             "{controller}"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_migration_waits_a_minute_for_its_resource_before_it_fails() {
+    let cluster = TestCluster::running("storage-version-migrator-controller").await;
+    let migrations = cluster
+        .manager
+        .connection()
+        .informer(STORAGE_VERSION_MIGRATIONS);
+    let resource = value!({"group": "example.com", "resource": "widgets"});
+    let migration = value!({"metadata": {"name": "a"}, "spec": {"resource": resource}});
+    cluster.create(STORAGE_VERSION_MIGRATIONS, migration).await;
+    for (seconds, has_failed) in [(55, false), (10, true)] {
+        cluster.advance(seconds).await;
+        let migration = migrations.find("", "a").unwrap().tree();
+        assert_eq!(
+            skeg_kinds::conditions::holds(&migration, "Failed"),
+            has_failed
         );
     }
 }
