@@ -116,9 +116,13 @@ pub(crate) trait Declarative: Check {
     }
 
     /// Checks the name of a driver.
-    fn driver_name(&mut self, name: Text<'_>) {
+    fn driver_name(&mut self, name: Text<'_>, release: Release) {
         self.required_format(name, caseless_long_name);
-        self.max_characters(name, 63);
+        if release.is_at_least(Minor::V1_36) {
+            self.max_characters(name, 63);
+        } else if name.get().chars().count() > 63 {
+            self.errors().push(name.too_long(63));
+        }
     }
 
     /// Checks an immutable field. Returns whether its contents are still to be validated, which

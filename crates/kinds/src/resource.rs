@@ -105,7 +105,7 @@ fn validate_config(opaque: OpaqueDeviceConfiguration<'_>, release: Release, erro
         return;
     }
     if declarative::decides(release) {
-        errors.driver_name(opaque.driver());
+        errors.driver_name(opaque.driver(), release);
     } else {
         validate_driver(opaque.driver(), release, errors);
     }

@@ -58,6 +58,20 @@ mod tests {
     }
 
     #[test]
+    fn every_beta_gate_is_followed_either_way() {
+        for minor in Minor::ALL {
+            for is_on in [true, false] {
+                let choices = skeg_release::Choices {
+                    feature_gates: vec![("AllBeta".to_owned(), is_on)],
+                    ..Default::default()
+                };
+                let release = Release::new(minor, &choices).unwrap();
+                assert_eq!(unbuilt(release), [], "{minor} with AllBeta={is_on}");
+            }
+        }
+    }
+
+    #[test]
     fn a_gate_whose_behaviour_is_missing_is_reported() {
         let choices = skeg_release::Choices {
             feature_gates: vec![("CBORServingAndStorage".to_owned(), true)],

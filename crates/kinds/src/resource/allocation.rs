@@ -170,7 +170,7 @@ fn validate_result(
     errors: &mut Errors,
 ) {
     if declarative::decides(release) {
-        errors.driver_name(result.driver());
+        errors.driver_name(result.driver(), release);
         if errors.required(result.pool()) {
             validate_pool_segments(result.pool(), errors);
         }

@@ -113,7 +113,7 @@ impl Strategy for VolumeAttachments {
 
 fn validate_attacher(attacher: Text<'_>, release: Release, errors: &mut Errors) {
     if declarative::decides_everywhere(release) {
-        errors.driver_name(attacher);
+        errors.driver_name(attacher, release);
     } else {
         validate_csi_driver_name(attacher, release, errors);
     }

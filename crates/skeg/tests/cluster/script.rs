@@ -43,6 +43,7 @@ scripts!(on_loopback(&["--strict-webhooks"]) => strict_webhooks);
 scripts!(Server::with(&[NEWEST]) => admission_1_37);
 scripts!(Server::whole(&[NEWEST]) => admission_controllers);
 scripts!(Server::whole(&ALL_BETA) => beta_features pod_groups pod_group_claims);
+scripts!(on_loopback(&BETA_SWITCHED) => beta_gates_switched);
 scripts!(with_optional_plugins() => optional_plugins);
 
 const NEWEST: &str = "--kubernetes-version=1.37";
@@ -50,6 +51,12 @@ const ALL_BETA: [&str; 3] = [
     NEWEST,
     "--feature-gates=AllBeta=true",
     "--runtime-config=api/beta=true",
+];
+
+const BETA_SWITCHED: [&str; 2] = [
+    "--kubernetes-version=1.35",
+    "--feature-gates=KubeletFineGrainedAuthz=false,PodDeletionCost=false,\
+     PodReadyToStartContainersCondition=false,DeclarativeValidationTakeover=true",
 ];
 
 fn with_optional_plugins() -> Server {
