@@ -293,11 +293,7 @@ impl Webhook {
         if !self.fails_open {
             let step = match cause {
                 CallError::Send(_) | CallError::Parse(_) => {
-                    let url = format!(
-                        "{}?timeout={}s",
-                        destination.url(),
-                        self.limits.time.as_secs()
-                    );
+                    let url = self.limits.with_timeout(&destination.url());
                     format!("failed to call webhook: Post {url:?}")
                 }
                 _ => "received invalid webhook response".to_owned(),

@@ -223,3 +223,35 @@ pub(crate) async fn remember(store: &Store, release: Release) -> Result<(), Star
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use skeg_object::value;
+    use skeg_registry::Encoded;
+    use skeg_schema::api::core::v1::Namespace;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn the_variable_counts_for_an_empty_etcd_and_not_for_an_unrecorded_cluster() {
+        let store = Store::in_memory(Default::default());
+        let request = ReleaseRequest {
+            default_minor: Some(Minor::V1_36),
+            ..Default::default()
+        };
+        let minor = || request.resolve_for_etcd(&store).unwrap().minor();
+        assert_eq!(minor(), Minor::V1_36);
+
+        let namespaces = collection_of(&store, "", "namespaces");
+        let key = format!("{}/default", namespaces.prefix());
+        let object =
+            value!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "default"}});
+        let write = StoreWrite::create(
+            &namespaces,
+            key.as_str(),
+            Encoded::new(Namespace::schema(), &object),
+        );
+        bypass_commit(&store, vec![write]).await.unwrap();
+        assert_eq!(minor(), Minor::V1_34);
+    }
+}

@@ -63,6 +63,13 @@ pub struct Limits {
     pub max_response_bytes: usize,
 }
 
+impl Limits {
+    /// Adds the `timeout` parameter to a webhook's URL. Its server reads that to bound its own work.
+    pub fn with_timeout(self, url: &str) -> String {
+        format!("{url}?timeout={}s", self.time.as_secs())
+    }
+}
+
 /// A cluster's client for the servers that its objects name. Clones share their connections.
 #[derive(Clone)]
 pub struct Egress {
@@ -194,8 +201,7 @@ impl Egress {
         limits: Limits,
     ) -> Result<Bytes, EgressError> {
         let (mut route, path) = self.resolve(destination)?;
-        // Webhook servers read the `timeout` parameter to bound their own work.
-        let uri = format!("{}?timeout={}s", clean_path(&path), limits.time.as_secs());
+        let uri = limits.with_timeout(&clean_path(&path));
         let host = if route.name == route.host {
             route.url_authority()
         } else {

@@ -10,7 +10,7 @@ pub(crate) mod limit_range;
 pub(crate) mod namespace;
 pub(crate) mod node;
 pub mod pod;
-pub(crate) mod quota;
+pub mod quota;
 pub(crate) mod replication;
 pub mod service;
 pub(crate) mod template;

@@ -27,12 +27,15 @@ pub fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, InvalidCr
 /// The SHA-256 hash of each certificate's public key in a PEM text, as `sha256:HEX`. That is how
 /// kubeadm pins a cluster's CA.
 pub fn public_key_pins(pem: &str) -> Result<Vec<String>, InvalidCredential> {
-    let pin = |der: &CertificateDer<'_>| {
-        let hash = digest(&SHA256, parse(der)?.public_key().raw);
-        let digits = hash.as_ref().iter().map(|byte| format!("{byte:02x}"));
-        Ok(format!("sha256:{}", String::from_iter(digits)))
-    };
+    let pin = |der: &CertificateDer<'_>| Ok(fingerprint(parse(der)?.public_key().raw));
     certificates(pem)?.iter().map(pin).collect()
+}
+
+/// The SHA-256 hash of some bytes, as `sha256:HEX`.
+pub fn fingerprint(bytes: &[u8]) -> String {
+    let hash = digest(&SHA256, bytes);
+    let digits = hash.as_ref().iter().map(|byte| format!("{byte:02x}"));
+    format!("sha256:{}", String::from_iter(digits))
 }
 
 /// Encodes a DER certificate as PEM.

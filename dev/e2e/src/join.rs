@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use skeg_testbed::programs::project_path;
 use skeg_testbed::server::Server;
 
-use super::transcript::Shell;
+use super::transcript::{Shell, kubernetes_version};
 use super::{Report, Setting};
 
 pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
@@ -16,9 +16,9 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
             format!("--kubernetes-version={version}"),
         ]
     };
-    let [before, after] = match std::env::var("SKEG_KUBERNETES_VERSION").as_deref() {
-        Ok("1.34" | "1.35") => ["1.34", "1.35"],
-        Ok("1.36") => ["1.35", "1.36"],
+    let [before, after] = match kubernetes_version().as_str() {
+        "1.34" | "1.35" => ["1.34", "1.35"],
+        "1.36" => ["1.35", "1.36"],
         _ => ["1.36", "1.37"],
     };
     let mut server = Server::start_without_nodes(&setting.program, flags(before)).await?;

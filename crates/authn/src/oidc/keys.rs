@@ -9,7 +9,7 @@ use skeg_egress::{EgressError, HttpsClient, Limits};
 use skeg_object::{Time, Value, json};
 use tokio::time::Instant;
 
-use super::metrics::{self, FetchHistory};
+use super::metrics::FetchHistory;
 use super::signature::UnverifiedJwt;
 
 const LIMITS: Limits = Limits {
@@ -194,6 +194,6 @@ impl KeySet {
             url: url.into(),
             source,
         })?;
-        Ok((document, metrics::hash(&body)))
+        Ok((document, skeg_pki::pem::fingerprint(&body)))
     }
 }

@@ -1,8 +1,8 @@
 //! The metrics that tell when each issuer's keys (its JWKS) were last fetched, and which they were.
 
-use aws_lc_rs::digest::{SHA256, digest};
 use prometheus::GaugeVec;
 use skeg_object::Time;
+use skeg_pki::pem::fingerprint;
 use skeg_registry::Families;
 
 /// The last fetches of one issuer's keys.
@@ -32,7 +32,7 @@ impl FetchMetrics {
     }
 
     pub(super) fn report(&self, issuer_url: &str, history: &FetchHistory) {
-        let issuer = hash(issuer_url.as_bytes());
+        let issuer = fingerprint(issuer_url.as_bytes());
         let set_time = |result: &str, time: Time| {
             let gauge = self.times.with_label_values(&[issuer.as_str(), result]);
             gauge.set(time.unix() as f64);
@@ -45,11 +45,4 @@ impl FetchMetrics {
             set_time("failure", time);
         }
     }
-}
-
-/// The form in which a label names an issuer or a set of keys.
-pub(super) fn hash(bytes: &[u8]) -> String {
-    let digits = digest(&SHA256, bytes);
-    let digits = digits.as_ref().iter().map(|byte| format!("{byte:02x}"));
-    format!("sha256:{}", String::from_iter(digits))
 }

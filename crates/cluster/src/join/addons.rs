@@ -2,6 +2,7 @@
 
 use skeg_object::Value;
 
+use super::site::dns_address;
 use super::{CLUSTER_DOMAIN, JoinError, Site};
 
 const KUBE_PROXY: &str = include_str!("kube-proxy.yaml");
@@ -14,18 +15,14 @@ impl Site {
         if !repository.starts_with(char::is_alphanumeric) || !repository.chars().all(is_allowed) {
             return Err(JoinError::Repository(repository.to_owned()));
         }
-        if let Some(name) = &self.server_name {
-            return Err(JoinError::ServerName(name.to_string()));
-        }
+        self.refuse_server_name()?;
+        let dns_address = dns_address(self.service_range().await?)?;
         let quoted = |text: &str| Value::from(text).to_string();
         let repository = repository.trim_end_matches('/');
         let proxy_image = format!("{repository}/kube-proxy:{}", self.version);
         Ok([KUBE_PROXY, COREDNS]
             .join("---\n")
-            .replace(
-                "$DNS_ADDRESS",
-                &quoted(&self.dns_address().await?.to_string()),
-            )
+            .replace("$DNS_ADDRESS", &quoted(&dns_address.to_string()))
             .replace("$DOMAIN", CLUSTER_DOMAIN)
             .replace("$REPOSITORY", repository)
             .replace("$PROXY_IMAGE", &quoted(&proxy_image))

@@ -13,6 +13,7 @@ use skeg_object::url::Url;
 use skeg_object::{Status, Value, value};
 use skeg_schema::yaml;
 
+use super::site::dns_address;
 use super::{CLUSTER_DOMAIN, JoinError, REQUEST_ROLE, Site, as_subjects, cluster_role_binding};
 
 const NEW_NODE_ROLE: &str = "system:certificates.k8s.io:certificatesigningrequests:nodeclient";
@@ -38,9 +39,7 @@ impl Site {
         node: Option<&str>,
         ttl: Duration,
     ) -> Result<Vec<String>, JoinError> {
-        if let Some(name) = &self.server_name {
-            return Err(JoinError::ServerName(name.to_string()));
-        }
+        self.refuse_server_name()?;
         let pins = skeg_pki::pem::public_key_pins(&self.roots).map_err(JoinError::NoAuthority)?;
         let endpoint = self.endpoint()?;
         let prepare = async || self.prepare_for_kubeadm(node.is_none()).await;
@@ -112,7 +111,7 @@ impl Site {
             role: "kubeadm:bootstrap-signer-clusterinfo",
             readers: value!([{"kind": "User", "name": "system:anonymous"}]),
         };
-        let service_range = self.service_range().await?.to_string();
+        let service_range = self.service_range().await?;
         let kubeadm_config = Publication {
             key: Key::new("kube-system", "kubeadm-config"),
             data_key: "ClusterConfiguration",
@@ -121,7 +120,7 @@ impl Site {
                 "kind": "ClusterConfiguration",
                 "kubernetesVersion": (self.version.as_str()),
                 "controlPlaneEndpoint": (self.endpoint()?),
-                "networking": {"dnsDomain": CLUSTER_DOMAIN, "serviceSubnet": service_range},
+                "networking": {"dnsDomain": CLUSTER_DOMAIN, "serviceSubnet": (service_range.to_string())},
             }),
             is_refreshed: true,
             role: "kubeadm:nodes-kubeadm-config",
@@ -136,7 +135,7 @@ impl Site {
                 "kind": "KubeletConfiguration",
                 "authentication": {"x509": {"clientCAFile": "/etc/kubernetes/pki/ca.crt"}},
                 "cgroupDriver": "systemd",
-                "clusterDNS": [(self.dns_address().await?.to_string())],
+                "clusterDNS": [(dns_address(service_range)?.to_string())],
                 "clusterDomain": CLUSTER_DOMAIN,
                 "rotateCertificates": true,
                 "staticPodPath": "/etc/kubernetes/manifests",

@@ -106,14 +106,22 @@ impl Site {
         Cidr::parse(first).ok_or_else(|| JoinError::ServiceRange(first.to_owned()))
     }
 
-    /// The cluster IP of the cluster's DNS.
-    pub(super) async fn dns_address(&self) -> Result<IpAddr, JoinError> {
-        let range = self.service_range().await?;
-        if range.host_mask() <= DNS_OFFSET {
-            return Err(JoinError::ServiceRange(range.to_string()));
+    /// Fails if the API server's certificate is for another name than its URL has. Neither kubeadm
+    /// nor the addons can be told that name.
+    pub(super) fn refuse_server_name(&self) -> Result<(), JoinError> {
+        match &self.server_name {
+            Some(name) => Err(JoinError::ServerName(name.to_string())),
+            None => Ok(()),
         }
-        Ok(range.nth(DNS_OFFSET))
     }
+}
+
+/// The cluster IP of the cluster's DNS.
+pub(super) fn dns_address(service_range: Cidr) -> Result<IpAddr, JoinError> {
+    if service_range.host_mask() <= DNS_OFFSET {
+        return Err(JoinError::ServiceRange(service_range.to_string()));
+    }
+    Ok(service_range.nth(DNS_OFFSET))
 }
 
 /// The host of an https URL, without its port and brackets. Any other text gives `None`.

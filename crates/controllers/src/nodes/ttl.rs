@@ -60,7 +60,9 @@ pub(crate) async fn run(context: Context) {
     });
     let reconcile = async |key: Key| {
         let ttl = size.lock().ttl();
+        // Nodes change often, and nearly always have the right TTL. Looking for it spares a parse.
         if let Some(node) = nodes.get(&key)
+            && !node.mentions(&format!("\"{ANNOTATION}\":\"{ttl}\""))
             && node.tree().annotation(ANNOTATION) != Some(ttl)
         {
             let patch = value!({"metadata": {"annotations": {ANNOTATION: ttl}}});

@@ -38,6 +38,11 @@ fn resources_in(scope: &str) -> Option<&'static [&'static str]> {
     }
 }
 
+/// Whether a ResourceQuota can have a scope of this name.
+pub fn is_scope(name: &str) -> bool {
+    resources_in(name).is_some()
+}
+
 pub(crate) struct ResourceQuotas;
 
 impl Strategy for ResourceQuotas {

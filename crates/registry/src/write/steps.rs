@@ -211,7 +211,14 @@ impl Call<'_> {
     fn with_hidden_fields<'l>(&self, live: &'l Live) -> Result<Cow<'l, Value>> {
         let resource = self.resource();
         let mut tree = Cow::Borrowed(&live.tree);
-        if resource.api_version != resource.storage_api_version && !resource.is_custom() {
+        if resource.api_version != resource.storage_api_version
+            && !resource
+                .rules()?
+                .strategy
+                .traits()
+                .hidden_spec_fields
+                .is_empty()
+        {
             resource.restore_hidden_fields(tree.to_mut(), &live.record)?;
         }
         Ok(tree)

@@ -256,3 +256,28 @@ fn the_addons_are_valid_and_suit_the_range_of_service_addresses() {
         .get("/api/v1/namespaces/kube-system/services/kube-dns");
     assert_eq!(service.expect(200)["spec"]["clusterIP"], "172.20.0.10");
 }
+
+#[test]
+fn a_key_beside_the_authoritys_certificate_is_not_published() {
+    let server = Server::whole(&[]);
+    let kubeconfig = server.data_dir().join("kubeconfig");
+    let mut admin = yaml::parse(&fs::read(&kubeconfig).unwrap()).unwrap();
+    let [certificate, key] = ["ca.crt", "ca.key"]
+        .map(|name| fs::read(server.data_dir().join("pki").join(name)).unwrap());
+    let mut cluster = admin["clusters"][0].clone();
+    let both = Bytes::encode(&[&key[..], &certificate].concat());
+    cluster
+        .entry("cluster")
+        .set("certificate-authority-data", both);
+    admin.set("clusters", value!([cluster]));
+    fs::write(&kubeconfig, admin.to_string()).unwrap();
+
+    printed_by(&server, "join-command a");
+    let path = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
+    let info = server.stranger().get(path).expect(200);
+    let published = yaml::parse(info["data"]["kubeconfig"].text().as_bytes()).unwrap();
+    assert_eq!(
+        published["clusters"][0]["cluster"]["certificate-authority-data"],
+        Value::from(Bytes::encode(&certificate))
+    );
+}

@@ -2,6 +2,7 @@
 //! as a priority class that is kept for the system.
 
 use serde::Deserialize;
+use skeg_kinds::core::quota;
 use skeg_object::{Refusal, Status, Value, value};
 use skeg_pki::config_file::{self, ConfigError, ensure};
 use skeg_registry::Attempt;
@@ -41,15 +42,6 @@ struct ScopeTerm {
     values: Vec<String>,
 }
 
-const SCOPES: [&str; 7] = [
-    "BestEffort",
-    "CrossNamespacePodAffinity",
-    "NotBestEffort",
-    "NotTerminating",
-    "PriorityClass",
-    "Terminating",
-    "VolumeAttributesClass",
-];
 const OPERATORS: [&str; 5] = ["", "DoesNotExist", "Exists", "In", "NotIn"];
 
 impl LimitedResource {
@@ -135,7 +127,7 @@ impl LimitedResource {
 impl ScopeTerm {
     /// A misspelt term would match nothing, and so lift the limit.
     fn check(&self) -> Result<(), ConfigError> {
-        let is_scope = SCOPES.contains(&self.scope_name.as_str());
+        let is_scope = quota::is_scope(&self.scope_name);
         ensure(is_scope, "scopeName", "must be a scope of a ResourceQuota")?;
         let is_operator = OPERATORS.contains(&self.operator.as_str());
         ensure(
