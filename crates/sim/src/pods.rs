@@ -123,18 +123,23 @@ impl Kubelet {
         if entry.has_finished() {
             return self.remove_if_deleted(&entry).await;
         }
-        let mut old = entry.tree_with_managers();
+        let is_beside_real = machine.is_reserved || self.simulator.fleet.runs_real_pods();
+        // The managers are half of the parse, and matter only where a real kubelet is involved.
+        let mut old = if is_beside_real || entry.mentions("\"kubelet\"") {
+            entry.tree_with_managers()
+        } else {
+            entry.tree()
+        };
         if is_left_as_is(&old) {
             return Ok(Action::await_change());
         }
         // Nothing in a copy of a cluster is real.
-        if !self.simulator.is_in_copy() {
-            let is_beside_real = machine.is_reserved || self.simulator.fleet.runs_real_pods();
-            if let Some(why) = consent::refusal(&old, is_beside_real) {
-                self.recorder.warning(&old, "NotSimulated", why);
-                self.refused.lock().insert(key);
-                return Ok(Action::await_change());
-            }
+        if !self.simulator.is_in_copy()
+            && let Some(why) = consent::refusal(&old, is_beside_real)
+        {
+            self.recorder.warning(&old, "NotSimulated", why);
+            self.refused.lock().insert(key);
+            return Ok(Action::await_change());
         }
         old.entry("metadata").remove("managedFields");
         let (script, warnings) = Script::of(&old);
