@@ -278,6 +278,6 @@ fn a_key_beside_the_authoritys_certificate_is_not_published() {
     let published = yaml::parse(info["data"]["kubeconfig"].text().as_bytes()).unwrap();
     assert_eq!(
         published["clusters"][0]["cluster"]["certificate-authority-data"],
-        Value::from(Bytes::encode(&certificate))
+        Bytes::encode(&certificate)
     );
 }
