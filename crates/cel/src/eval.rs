@@ -267,10 +267,9 @@ impl<'a> Scope<'a> {
                 .all(|(arg, ty)| arg.fits(ty))
         });
         let Some(overload) = fitting else {
-            return fail(library::no_overload(
-                call,
-                args.iter().map(|arg| arg.type_name().to_owned()),
-            ));
+            let types = args.iter().map(|arg| arg.type_name().to_owned());
+            let call = library::describe_call(call, types);
+            return fail(format!("no such overload: {call}"));
         };
         // Upstream turns a constant list after `in` into a set, and charges nothing for a lookup in
         // it.

@@ -228,16 +228,20 @@ pub(crate) fn overloads(name: &str) -> &'static [Overload] {
     LIBRARY.functions.get(name).map_or(&[], Vec::as_slice)
 }
 
-/// The message for a call whose argument `types` fit no overload.
-pub(crate) fn no_overload(call: &Call, mut types: impl Iterator<Item = String>) -> String {
+/// Describes a call whose argument `types` fit no overload, as in `'_>_' applied to '(int, string)'`.
+/// CEL writes an operator with `_` for each operand.
+pub(crate) fn describe_call(call: &Call, mut types: impl Iterator<Item = String>) -> String {
+    let name = match (&*call.name, call.args.len()) {
+        ("in", _) => "@in".to_owned(),
+        (name, _) if name.starts_with(char::is_alphabetic) => name.to_owned(),
+        (sign, 1) => format!("{sign}_"),
+        (sign, _) => format!("_{sign}_"),
+    };
     let receiver = if call.member {
         types.next().unwrap_or_default() + "."
     } else {
         String::new()
     };
-    format!(
-        "no such overload: '{}' cannot be applied to {receiver}({})",
-        call.name,
-        types.collect::<Vec<_>>().join(", ")
-    )
+    let arguments = types.collect::<Vec<_>>().join(", ");
+    format!("'{name}' applied to '{receiver}({arguments})'")
 }

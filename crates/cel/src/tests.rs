@@ -115,11 +115,15 @@ fn errors_name_the_cause_and_the_place() {
         ),
         (
             "self.name.size(1)",
-            "no such overload: 'size' cannot be applied to string.(int) (at 1:11: size(1))",
+            "found no matching overload for 'size' applied to 'string.(int)' (at 1:11: size(1))",
+        ),
+        (
+            "1 > '1'",
+            "found no matching overload for '_>_' applied to '(int, string)' (at 1:3: > '1')",
         ),
         (
             "(true",
-            "syntax error: expected ')', but the expression ends (at 1:6)",
+            "Syntax error: expected ')', but the expression ends (at 1:6)",
         ),
         ("self.labels.x == ''", "no such key: x"),
     ] {

@@ -86,10 +86,10 @@ impl Checker<'_> {
         }
         match result {
             Some(ty) => Ok(ty),
-            None => issue(
-                at,
-                library::no_overload(call, args.iter().map(Type::to_string)),
-            ),
+            None => {
+                let call = library::describe_call(call, args.iter().map(Type::to_string));
+                issue(at, format!("found no matching overload for {call}"))
+            }
         }
     }
 

@@ -72,7 +72,7 @@ impl<'a> Lexer<'a> {
             Some(first) if first.is_ascii_alphabetic() || "_'\"".contains(first) => self.word()?,
             Some(other) => match SIGNS.into_iter().find(|sign| self.eat(sign)) {
                 Some(sign) => Token::Sign(sign),
-                None => return issue(start, format!("syntax error: unexpected {other:?}")),
+                None => return issue(start, format!("Syntax error: unexpected {other:?}")),
             },
         };
         Ok((token, start))
@@ -147,13 +147,13 @@ impl<'a> Lexer<'a> {
                 .next()
                 .filter(|character| quote.len() > 1 || !"\r\n".contains(*character));
             let Some(mut character) = next else {
-                return issue(start, "syntax error: the string is not closed");
+                return issue(start, "Syntax error: the string is not closed");
             };
             let at = self.at;
             self.at += character.len_utf8();
             if character == '\\' && !raw {
                 let Some(code) = self.escape(bytes) else {
-                    return issue(at, "syntax error: unknown escape");
+                    return issue(at, "Syntax error: unknown escape");
                 };
                 character = code;
                 if bytes {

@@ -144,7 +144,7 @@ impl<'a> Parser<'a> {
         } else {
             ""
         };
-        issue(self.at, format!("syntax error: expected {what}{ending}"))
+        issue(self.at, format!("Syntax error: expected {what}{ending}"))
     }
 
     fn word(&mut self) -> Parsed<&'a str> {

@@ -262,9 +262,9 @@ impl Enforcement {
                     EvalError::OutOfBudget => {
                         format!("validation failed due to running out of cost budget{ending}")
                     }
-                    EvalError::TooCostly { limit } => format!(
+                    EvalError::TooCostly { .. } => format!(
                         "'operation cancelled: actual cost limit exceeded': no further validation \
-                         rules will be run, as one expression may cost {limit}; the rule is: {}",
+                         rules will be run due to call cost exceeds limit for rule: {}",
                         rule.title()
                     ),
                     EvalError::Failed(_) | EvalError::Mismatch(_) | EvalError::Variable(_) => {

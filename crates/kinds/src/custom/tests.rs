@@ -227,7 +227,9 @@ fn a_runaway_rule_is_named_and_ends_validation() {
     assert_eq!(summary(&errors), "Invalid a");
     assert!(
         errors[0].detail.contains("cost limit exceeded")
-            && errors[0].detail.contains("rule is: pairs")
+            && errors[0]
+                .detail
+                .contains("call cost exceeds limit for rule: pairs")
     );
 }
 
