@@ -93,7 +93,7 @@ pub fn is_reserved_for(claim: &Value, pod: &Value) -> bool {
 }
 
 /// The names of the ResourceClaims for a pod's `resourceClaims`, as far as they are known yet.
-pub fn claim_names(pod: &Value) -> impl Iterator<Item = &str> {
+fn claim_names(pod: &Value) -> impl Iterator<Item = &str> {
     let given = Pod::of(pod).spec().resource_claims().iter();
     let generated = Pod::of(pod).status().resource_claim_statuses().iter();
     given

@@ -19,6 +19,7 @@ use skeg_schema::api::scheduling::v1beta1 as scheduling;
 use self::preemption::Preemption;
 use self::trial::Trial;
 use crate::cluster_events::ClusterEvents;
+use crate::plugins::dynamic_resources::DeviceClaim;
 use crate::{Candidate, Failure, Placement, Profile, Snapshot};
 
 /// The fields of a PodGroup that the scheduler reads.
@@ -82,23 +83,23 @@ impl Gang<'_> {
         decision
     }
 
-    /// A member that does not fit may ask for a claim to be deallocated. That must not take the
-    /// devices from a member that has a node, or is getting one.
+    /// A member that does not fit may ask for a claim to be deallocated. As on upstream, a claim of
+    /// the group stays while any member has a node. So does a claim that a member is about to use.
     fn keep_claims_in_use(&self, snapshot: &Snapshot, decision: &mut GroupDecision) {
-        let outcomes = self.members.iter().zip(&decision.pods);
-        let getting_nodes =
-            outcomes.filter_map(|(member, outcome)| outcome.is_ok().then_some(&member.pod));
-        let in_use: HashSet<&Str> = snapshot
-            .members_of(self.key)
-            .chain(getting_nodes)
-            .flat_map(|pod| &pod.device_claims)
+        let is_active =
+            decision.failure.is_none() || snapshot.members_of(self.key).next().is_some();
+        let placements = decision.pods.iter().flatten();
+        let being_reserved: HashSet<Key> = placements
+            .flat_map(|placement| &placement.devices)
+            .map(|reservation| reservation.claim.key.clone())
             .collect();
+        let is_in_use = |claim: &mut Box<DeviceClaim>| {
+            being_reserved.contains(&claim.key)
+                || (is_active && claim.users.contains(&self.group.consumer.uid))
+        };
         for outcome in &mut decision.pods {
             if let Err(failure) = outcome
-                && failure
-                    .release
-                    .take_if(|claim| in_use.contains(&claim.key.name))
-                    .is_some()
+                && failure.release.take_if(is_in_use).is_some()
             {
                 // The claim itself does not change when the last of those members goes.
                 failure.awaits |= ClusterEvents::PODS_CHANGED;

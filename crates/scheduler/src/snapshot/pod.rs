@@ -4,11 +4,11 @@
 use std::sync::Arc;
 
 use skeg_client::{Key, pod_group_of};
+use skeg_kinds::conditions;
 use skeg_kinds::core::pod::is_sidecar;
 use skeg_kinds::core::pod::resources::{self, Side};
 use skeg_kinds::storage::matching::claim_names;
 use skeg_kinds::storage::migration;
-use skeg_kinds::{conditions, devices};
 use skeg_object::{Str, Time, Value, value};
 use skeg_schema::api::core::v1::{self as core, Container, ContainerStatus, PodCondition, PodSpec};
 use skeg_schema::{List, View};
@@ -38,8 +38,6 @@ pub(crate) struct Pod {
     pub ports: Box<[Port]>,
     /// The names of its PVCs.
     pub claims: Box<[Str]>,
-    /// The names of its ResourceClaims.
-    pub device_claims: Box<[Str]>,
     pub disks: Box<[Disk]>,
     /// The CSI driver and volume handle of each in-tree disk that it names inline.
     pub migrated_disks: Box<[(&'static str, Str)]>,
@@ -90,7 +88,6 @@ impl Pod {
                 .filter_map(Port::new)
                 .collect(),
             claims: claim_names(tree).collect(),
-            device_claims: devices::claim_names(tree).map(Str::from).collect(),
             disks: spec.volumes().iter().flat_map(Disk::of).collect(),
             migrated_disks: spec
                 .volumes()
