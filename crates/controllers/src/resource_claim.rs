@@ -30,21 +30,18 @@ struct ResourceClaimController {
     claims: Informer,
     pods: Informer,
     templates: Informer,
-    /// Whether PodGroups can have claims. If not, `groups` stays empty.
-    has_group_claims: bool,
+    /// Empty unless PodGroups can have claims.
     groups: Informer,
 }
 
 pub(crate) async fn run(context: Context) {
-    let has_group_claims = context.is_enabled(Feature::DRAWorkloadResourceClaims);
     let this = ResourceClaimController {
         client: context.client.clone(),
         recorder: context.recorder("resource_claim"),
         claims: context.informer(RESOURCE_CLAIMS),
         pods: context.informer(PODS),
         templates: context.informer(RESOURCE_CLAIM_TEMPLATES),
-        has_group_claims,
-        groups: if has_group_claims {
+        groups: if has_group_claims(&context) {
             context.informer(POD_GROUPS)
         } else {
             Informer::empty()
@@ -83,6 +80,10 @@ pub(crate) async fn run(context: Context) {
     );
 }
 
+fn has_group_claims(context: &Context) -> bool {
+    context.is_enabled(Feature::DRAWorkloadResourceClaims)
+}
+
 fn has_claims(pod: &Entry) -> bool {
     pod.mentions_any(&["resourceClaims", "extendedResourceClaimStatus"])
 }
@@ -118,7 +119,7 @@ impl ResourceClaimController {
 
     /// The PodGroup that may share claims with a pod, if the pod names one.
     fn group_key(&self, pod: &Value) -> Option<Key> {
-        pod_group_of(pod).filter(|_| self.has_group_claims)
+        pod_group_of(pod).filter(|_| has_group_claims(&self.context))
     }
 
     /// Creates the claims that a pod needs, and records their names in its status.
@@ -232,7 +233,7 @@ impl ResourceClaimController {
             let uid = user.uid().get();
             match ConsumerKind::of(user) {
                 Some(ConsumerKind::Pod) => pod(name, uid).is_some_and(|pod| !is_done(&pod)),
-                Some(ConsumerKind::PodGroup) if self.has_group_claims => {
+                Some(ConsumerKind::PodGroup) if has_group_claims(&self.context) => {
                     let group = self.groups.find(&key.namespace, name);
                     group.is_some_and(|group| group.uid == uid)
                 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use skeg_client::resources::PODS;
-use skeg_client::{Client, Key, Operation, Result};
+use skeg_client::{Client, Key, Operation, Resource, Result};
 use skeg_object::{Status, Value, value};
 use skeg_release::{Feature, Release};
 use skeg_runtime::EventRecorder;
@@ -34,6 +34,10 @@ pub(super) struct Writer {
     pub release: Release,
 }
 
+fn is_conflict(error: &Status) -> bool {
+    error.code == 409
+}
+
 /// `what` is what the pod waits for.
 async fn wait_for(what: &str, ready: PreBindSignal) -> Result<()> {
     let outcome = match tokio::time::timeout(PREBIND_TIMEOUT, ready).await {
@@ -45,6 +49,10 @@ async fn wait_for(what: &str, ready: PreBindSignal) -> Result<()> {
 }
 
 impl Writer {
+    async fn get(&self, resource: &Resource, key: &Key) -> Result<Value> {
+        self.client.send(resource, key, "", Operation::Get).await
+    }
+
     /// Names the chosen node in the status of a pod whose binding may take a while, so that a node
     /// autoscaler does not remove that node. Returns the pod as it is then.
     pub(super) async fn announce(&self, pod: Value, placement: &Placement) -> Value {

@@ -4,25 +4,21 @@
 //! loses the race finds the choice already there, and goes on.
 
 use skeg_client::resources::{PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES, PODS, RESOURCE_CLAIMS};
-use skeg_client::{Key, Operation, Resource, Result, unless_gone};
+use skeg_client::{Key, Resource, Result, unless_gone};
 use skeg_kinds::devices::CLAIM_FINALIZER;
 use skeg_kinds::storage::matching::{BOUND_BY_CONTROLLER, SELECTED_NODE, Volume};
-use skeg_object::{Status, Str, Value, value};
+use skeg_object::{Str, Value, value};
 use skeg_release::Feature;
 use skeg_runtime::Clock;
 use skeg_schema::View;
 use skeg_schema::api::resource::v1::{AllocationResult, ResourceClaim};
 
-use super::Writer;
+use super::{Writer, is_conflict};
 use crate::plugins::dynamic_resources::{DeviceClaim, Reservation};
 use crate::plugins::volume_binding::Binding;
 
 /// How often an allocation is tried while others change its claim. The pod then has another turn.
 const ALLOCATION_ATTEMPTS: usize = 4;
-
-fn is_conflict(error: &Status) -> bool {
-    error.code == 409
-}
 
 /// The request, driver, pool and name of each device in an allocation.
 fn devices_of(allocation: AllocationResult<'_>) -> impl Iterator<Item = [&str; 4]> {
@@ -38,10 +34,6 @@ fn devices_of(allocation: AllocationResult<'_>) -> impl Iterator<Item = [&str; 4
 }
 
 impl Writer {
-    async fn get(&self, resource: &Resource, key: &Key) -> Result<Value> {
-        self.client.send(resource, key, "", Operation::Get).await
-    }
-
     /// Applies a merge patch. A conflict is no failure if `is_done` finds its effect in the object.
     async fn merge_unless_done(
         &self,

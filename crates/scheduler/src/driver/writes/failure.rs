@@ -10,7 +10,7 @@ use skeg_object::{Status, Value, value};
 use skeg_runtime::Clock;
 use skeg_schema::api::core::v1::{Pod, PodMut};
 
-use super::Writer;
+use super::{Writer, is_conflict};
 use crate::Failure;
 use crate::plugins::dynamic_resources::DeviceClaim;
 use crate::snapshot::pod::PREEMPTED;
@@ -51,10 +51,7 @@ impl Writer {
             message,
         };
         let write = async || -> Result<()> {
-            let old = self
-                .client
-                .send(POD_GROUPS, key, "", Operation::Get)
-                .await?;
+            let old = self.get(POD_GROUPS, key).await?;
             let mut new = old.clone();
             condition.set(&mut new, Clock::now());
             if new != old && !conditions::holds(&old, INITIALLY_SCHEDULED) {
@@ -64,7 +61,7 @@ impl Writer {
         };
         loop {
             match write().await {
-                Err(error) if error.code == 409 => {}
+                Err(error) if is_conflict(&error) => {}
                 Err(error) => {
                     break tracing::debug!(error = ?error.message, "cannot report on a PodGroup");
                 }
@@ -104,7 +101,7 @@ impl Writer {
     /// Says on a pod that binding it has failed. A conflict is only a lost race, and is not
     /// reported.
     pub(crate) async fn report_error(&self, pod: &Value, error: &Status) {
-        if error.code == 409 {
+        if is_conflict(error) {
             return;
         }
         // The pod is tried again in any case.
@@ -150,7 +147,7 @@ impl Writer {
 
     /// Gives a victim the `DisruptionTarget` condition, and deletes it.
     async fn preempt(&self, key: &Key, uid: &str, preemptor: Preemptor<'_>) -> Result<()> {
-        let victim = unless_gone(self.client.send(PODS, key, "", Operation::Get).await)?;
+        let victim = unless_gone(self.get(PODS, key).await)?;
         let Some(mut victim) = victim.filter(|victim| victim.uid() == uid) else {
             return Ok(());
         };
