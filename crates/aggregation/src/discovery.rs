@@ -9,7 +9,8 @@ use crate::{Aggregator, Api};
 
 const API_VERSION: &str = "apidiscovery.k8s.io/v2";
 const LIST_KIND: &str = "APIGroupDiscoveryList";
-const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+pub(crate) const AGGREGATED: &str =
+    "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 
 impl Aggregator {
     /// Fetches an API's resources in the form of aggregated discovery. If the server does not
@@ -40,7 +41,7 @@ fn resources_of<'a>(list: &'a Value, api: &Api) -> Option<&'a Value> {
 
 /// Checks the resources against the schema of aggregated discovery. One field of the wrong type
 /// would break the document that lists every group.
-fn well_formed(resources: Value) -> Option<Value> {
+pub(crate) fn well_formed(resources: Value) -> Option<Value> {
     let mut list = value!({"items": [{"versions": [{"resources": (&resources)}]}]});
     skeg_schema::builtin::by_kind(API_VERSION, LIST_KIND)?
         .conform(&mut list)

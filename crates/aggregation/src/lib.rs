@@ -3,7 +3,8 @@
 //!
 //! The [`Aggregator`] tracks which group versions other servers serve, and `skeg-server` proxies
 //! requests to them. Availability, discovery and OpenAPI are all fetched in the background, so a
-//! server that is down or slow delays only the requests for its own API.
+//! server that is down or slow delays only the requests for its own API. It also knows which
+//! resources only the cluster's other API servers serve.
 
 #![warn(missing_docs)]
 
@@ -12,6 +13,7 @@ mod availability;
 mod discovery;
 mod front_proxy;
 mod openapi;
+mod peers;
 mod registration;
 mod requests;
 mod transport;
@@ -30,6 +32,7 @@ use self::api::Apis;
 pub use self::api::{Api, Discovered, Document};
 pub use self::front_proxy::identity_headers;
 pub use self::openapi::merge_v2;
+pub use self::peers::{IDENTITY_LABEL, PeerResource, Peers};
 pub use self::registration::{built_in_services, delete_unserved_built_in_services, priorities};
 
 const GROUP: &str = "apiregistration.k8s.io";
@@ -47,6 +50,8 @@ pub struct Config {
     /// Whether a redirect from an extension API server is passed to the client, rather than
     /// rejected.
     pub forwards_redirects: bool,
+    /// Set if requests for resources that this server lacks go to its peers.
+    pub peers: Option<Peers>,
 }
 
 /// A cluster's aggregated APIs, and the controllers that keep them up to date.
@@ -77,11 +82,13 @@ impl Aggregator {
         }
     }
 
-    /// Runs the autoregistration and availability controllers until this future is dropped.
+    /// Runs the controllers for autoregistration, availability and peers until this future is
+    /// dropped.
     pub async fn run(self: Arc<Self>, connection: Connection) {
         tokio::join!(
             registration::run(&self.registry),
-            availability::run(&self, &connection)
+            availability::run(&self, &connection),
+            peers::run(&self, &connection)
         );
     }
 
@@ -141,14 +148,23 @@ impl Aggregator {
     /// Returns the route to an API's server, whatever its Available condition says.
     fn route_unchecked(&self, api: &Api) -> Result<Route, EgressError> {
         let mut route = self.config.egress.route(&api.destination)?;
-        route.identity = self
-            .config
-            .credential
-            .as_ref()
-            .map(|credential| Arc::clone(&*credential.current()));
+        route.identity = self.front_proxy_credential();
         if api.skips_verification {
             route.security = Security::Unverified;
         }
         Ok(route)
+    }
+
+    /// Returns the route to the extension API server or the peer that serves a resource.
+    fn route_for(&self, group: &str, version: &str, plural: &str) -> Option<Result<Route>> {
+        match self.find(group, version) {
+            Some(api) => Some(self.route(&api)),
+            None => self.route_to_peer(group, version, plural),
+        }
+    }
+
+    fn front_proxy_credential(&self) -> Option<Arc<[u8]>> {
+        let credential = self.config.credential.as_ref()?;
+        Some(Arc::clone(&*credential.current()))
     }
 }

@@ -29,7 +29,8 @@ const INQUIRY_LIMITS: Limits = Limits {
 };
 
 impl Aggregator {
-    /// Authorizes a `get`, `list` or `delete` of an aggregated resource, and sends it as `user`.
+    /// Authorizes a `get`, `list` or `delete` of a resource that an extension API server or a
+    /// peer serves, and sends it as `user`.
     pub async fn send(
         &self,
         user: &User,
@@ -52,7 +53,9 @@ impl Aggregator {
                 format_args!("the API {group}/{version} is not served"),
             )
         };
-        let api = self.find(group, version).ok_or_else(absent)?;
+        let route = self
+            .route_for(group, version, resource)
+            .ok_or_else(absent)?;
         self.registry.authorize(user, access).await?;
         let place = ["namespaces", namespace]
             .into_iter()
@@ -71,17 +74,20 @@ impl Aggregator {
         } else {
             Method::GET
         };
-        let request =
-            self.new_request(method, &format!("{}{path}?{query}", api.root()), user, JSON)?;
+        let root = if group.is_empty() {
+            format!("/api/{version}")
+        } else {
+            format!("/apis/{group}/{version}")
+        };
+        let request = self.new_request(method, &format!("{root}{path}?{query}"), user, JSON)?;
 
-        let answer = self
-            .config
-            .egress
-            .fetch(&self.route(&api)?, request, LIMITS)
-            .await;
-        let answer = answer
-            .inspect_err(|_| self.suspect(&api))
-            .map_err(Status::unavailable)?;
+        let answer = self.config.egress.fetch(&route?, request, LIMITS).await;
+        if answer.is_err()
+            && let Some(api) = self.find(group, version)
+        {
+            self.suspect(&api);
+        }
+        let answer = answer.map_err(Status::unavailable)?;
         match json::parse(answer.body()) {
             Ok(body) if answer.status().is_success() => Ok(body),
             Ok(body) if body.kind() == "Status" => Err(Status::new(
@@ -90,8 +96,7 @@ impl Aggregator {
                 body["message"].text(),
             )),
             _ => Err(Status::unavailable(format_args!(
-                "{} gave no object, and the status {}",
-                api.name,
+                "{version}.{group} gave no object, and the status {}",
                 answer.status()
             ))),
         }

@@ -1,5 +1,5 @@
 //! A client `Transport` for the aggregated APIs, so that controllers that work on every resource
-//! can reach aggregated ones too.
+//! can reach aggregated ones too, and those that only peers serve.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -26,7 +26,7 @@ impl Aggregator {
         Connection::new(Arc::new(Aggregated(self.clone())))
     }
 
-    /// Returns a client that calls the extension API server of `resource` as `user`.
+    /// Returns a client that calls the server of `resource` as `user`.
     fn remote(&self, resource: &Resource, user: &User) -> Result<Remote> {
         let (group, version) = split_api_version(&resource.api_version);
         // The error is 503, because a controller would take 404 to mean that the object is gone.
@@ -36,9 +36,9 @@ impl Aggregator {
                 resource.api_version
             ))
         };
-        let api = self.find(group, version).ok_or_else(absent)?;
+        let route = self.route_for(group, version, &resource.plural);
         Ok(Remote::direct(
-            self.route(&api)?,
+            route.ok_or_else(absent)??,
             identity_headers(user, self.registry.release())?,
         ))
     }
@@ -71,6 +71,14 @@ impl Transport for Aggregated {
         for api in &apis {
             let resources = api.findings().resources.unwrap_or_default();
             add_served(&mut served, &api.group, &api.version, resources.items());
+        }
+        for found in self.0.resources_only_of_peers() {
+            add_served(
+                &mut served,
+                &found.group,
+                &found.version,
+                &[found.discovery],
+            );
         }
         Ok(served)
     }

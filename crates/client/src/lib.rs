@@ -18,7 +18,7 @@ mod local;
 pub mod resources;
 mod transport;
 
-pub use skeg_registry::{DeleteOptions, Families, PatchType};
+pub use skeg_registry::{DeleteOptions, Families, Histogram, PatchType, histogram_metric};
 
 pub use self::client::Client;
 pub use self::connection::Connection;

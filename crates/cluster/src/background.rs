@@ -17,7 +17,12 @@ pub(crate) struct Background {
 impl Background {
     pub(crate) fn new(registry: &Arc<Registry>) -> Self {
         let manager = Manager::new(Connection::local(registry.clone()));
-        if let Err(error) = registry.metrics().families.0.register(manager.metrics()) {
+        if let Err(error) = registry
+            .metrics()
+            .families
+            .collectors
+            .register(manager.metrics())
+        {
             tracing::warn!(%error, "cannot export the metrics of work queues");
         }
         Self {

@@ -14,6 +14,7 @@ use tokio::task::JoinHandle;
 
 use crate::background::Background;
 use crate::copy::{self, LeftOut};
+use crate::identity_lease::IdentityLease;
 use crate::network::{Network, Presence};
 use crate::production::Facilities;
 use crate::storage::Opened;
@@ -31,6 +32,7 @@ pub struct Cluster {
     /// The lock on a data folder that holds keys but no store.
     _lock: Option<FolderLock>,
     presence: Presence,
+    identity_lease: IdentityLease,
     audit: Option<Arc<Audit>>,
     /// Dropping this makes the API server shut down.
     stop: oneshot::Sender<()>,
@@ -94,6 +96,7 @@ impl Cluster {
             )
             .await?;
 
+        let identity_lease = IdentityLease::announce(&registry, parts.identity);
         let (stop, stopped) = oneshot::channel();
         // Nothing is ever sent: this ends when `stop` is dropped.
         let stopped = async { stopped.await.unwrap_or_default() };
@@ -105,6 +108,7 @@ impl Cluster {
             pod_refusals: parts.pod_refusals,
             _lock,
             presence,
+            identity_lease,
             audit,
             stop,
             server,
@@ -147,7 +151,7 @@ impl Cluster {
 
     /// Lets the requests in progress finish, and closes the store.
     pub async fn stop(mut self) {
-        self.presence.withdraw().await;
+        tokio::join!(self.presence.withdraw(), self.identity_lease.withdraw());
         drop(self.stop);
         self.companions.stop().await;
         if let Err(error) = self.server.await {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use skeg_client::{Connection, Identity};
 use skeg_object::User;
-use skeg_registry::Families;
+use skeg_registry::{Component, Families};
 use skeg_runtime::{LeaderElector, Manager};
 use skeg_sim::Simulator;
 use tokio::sync::watch;
@@ -14,6 +14,8 @@ use tokio::task::JoinSet;
 
 use crate::StartError;
 use crate::threads::{CompanionThreads, is_idle};
+
+const SCHEDULER_TASK: &str = "scheduler";
 
 /// What runs beside the API server. The default is nothing.
 #[derive(Clone, Debug, Default)]
@@ -41,6 +43,24 @@ pub struct Companions {
 }
 
 impl Companions {
+    /// Those that have a ComponentStatus.
+    pub(crate) fn components(&self) -> Vec<Component> {
+        let mut components = Vec::new();
+        if self.scheduler.is_some() {
+            components.push(Component {
+                name: "scheduler",
+                tasks: vec![SCHEDULER_TASK],
+            });
+        }
+        if !self.controllers.is_empty() {
+            components.push(Component {
+                name: "controller-manager",
+                tasks: self.controllers.names(),
+            });
+        }
+        components
+    }
+
     /// `address` is this replica's own, by which a Lease names its holder.
     pub(crate) async fn start(
         &self,
@@ -93,7 +113,7 @@ impl Companions {
                 let connection = manager.connection().clone();
                 let metrics = metrics.clone();
                 let configuration = configuration.clone();
-                manager.spawn(tasks, "scheduler", move || {
+                manager.spawn(tasks, SCHEDULER_TASK, move || {
                     skeg_scheduler::run(
                         connection.clone(),
                         profile,

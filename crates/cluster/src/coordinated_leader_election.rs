@@ -179,7 +179,7 @@ impl Elections {
 }
 
 /// When a Lease becomes free unless it is renewed. One without a holder is free already.
-fn end_of(lease: &Value) -> Option<Time> {
+pub(crate) fn end_of(lease: &Value) -> Option<Time> {
     let spec = Lease::of(lease).spec();
     let renewed = spec.renew_time().opt()?;
     let end = renewed.plus_seconds(spec.lease_duration_seconds().opt()?);

@@ -30,6 +30,7 @@ mod error;
 mod flow_control;
 mod folder;
 mod identity;
+mod identity_lease;
 mod interrupted_deletions;
 mod join;
 mod keys;

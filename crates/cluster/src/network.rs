@@ -4,7 +4,7 @@
 //! `bootstrap` writes what [`Network::repairs`] returns. Where several API servers share an etcd,
 //! each holds a lease (`leases`), and `presence` makes the endpoints follow those.
 
-mod leases;
+pub(crate) mod leases;
 mod presence;
 #[cfg(test)]
 mod tests;

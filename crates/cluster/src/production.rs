@@ -74,7 +74,7 @@ fn open_audit(
     let Some(policy) = policy.filter(|_| has_backend) else {
         return Ok(None);
     };
-    let mut audit = Audit::new(policy, &metrics.0);
+    let mut audit = Audit::new(policy, &metrics.collectors);
     if let Some((kubeconfig, options)) = &config.audit_webhook {
         let flag = "--audit-webhook-config-file";
         let endpoint = Endpoint::load(kubeconfig).map_err(StartError::of_flag(flag))?;

@@ -22,6 +22,7 @@ use skeg_subresources::pods::{Bindings, Evictions};
 
 use crate::aggregation::ProxyClientFiles;
 use crate::identity::AuthFiles;
+use crate::identity_lease::ServerIdentity;
 use crate::keys::{CertificateRenewal, KeyFiles};
 use crate::kubelets::KubeletClientFiles;
 use crate::network::Network;
@@ -48,7 +49,7 @@ impl Preflight {
     pub(crate) fn read(config: &Config) -> Result<Self, StartError> {
         Ok(Self {
             keys: KeyFiles::read(config)?,
-            proxy_client: ProxyClientFiles::read(&config.aggregation)?,
+            proxy_client: ProxyClientFiles::read(&config.aggregation, config.keys)?,
             auth: AuthFiles::read(&config.identity, &config.accounts)?,
             admission: read_admission(config)?,
             kubelet_client: KubeletClientFiles::read(&config.kubelets)?,
@@ -77,6 +78,7 @@ pub(crate) struct Parts {
     /// What the controllers share with the API server. Only a cluster with keys of its own has any.
     pub controllers: Option<skeg_controllers::Settings>,
     pub certificate_renewal: CertificateRenewal,
+    pub identity: ServerIdentity,
     /// Stays empty unless the cluster is a sealed copy of another.
     pub pod_refusals: PodRefusals,
 }
@@ -133,6 +135,7 @@ pub(crate) fn build(
         authenticator.clone(),
         authorizers,
     );
+    plugins.components = config.companions.components();
     plugins.audit = facilities.audit;
     plugins.metrics = facilities.metrics;
     let registry = Arc::new(Registry::new(
@@ -143,8 +146,10 @@ pub(crate) fn build(
     ));
     future_registry.get_or_init(|| Arc::downgrade(&registry));
 
+    let identity = ServerIdentity::new(config.aggregation.peer_address(addresses.advertised));
+    let egress = service_egress(config, store);
     let aggregation =
-        proxy_client.into_config(&config.aggregation, &keys, service_egress(config, store))?;
+        proxy_client.into_config(&config.aggregation, &keys, egress, &identity, release)?;
     let kubelet_egress = Egress::under(store, seal(config));
     let server = skeg_server::Config {
         aggregator: Arc::new(Aggregator::new(registry.clone(), aggregation)),
@@ -179,6 +184,7 @@ pub(crate) fn build(
         server,
         controllers,
         certificate_renewal: keys.renewal,
+        identity,
         pod_refusals,
     })
 }

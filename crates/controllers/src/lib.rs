@@ -234,6 +234,13 @@ impl Selection {
         self
     }
 
+    /// The names of the selected controllers, which are also those of their tasks.
+    pub fn names(&self) -> Vec<&'static str> {
+        self.controllers()
+            .map(|controller| controller.name)
+            .collect()
+    }
+
     fn controllers(&self) -> impl Iterator<Item = &'static Descriptor> {
         self.0.iter().map(|&index| &CONTROLLERS[index])
     }

@@ -110,6 +110,7 @@ fn settings(registry: &Arc<Registry>) -> Settings {
         egress: Egress::new(registry.store()),
         credential: None,
         forwards_redirects: false,
+        peers: None,
     };
     let aggregator = Arc::new(Aggregator::new(registry.clone(), aggregation));
     Settings {

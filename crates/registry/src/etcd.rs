@@ -20,8 +20,13 @@ use crate::catalog::{custom_prefix, stored_version};
 
 /// Where each live API server keeps a lease: an Endpoints object under its own address.
 pub const MASTER_LEASES: &str = "/registry/masterleases";
+/// Where each live API server tells its peers its address: an Endpoints object under the name of
+/// its identity Lease.
+pub const PEER_LEASES: &str = "/registry/peerserverleases";
 /// Where RangeAllocations are kept, such as the bitmap of the node ports in use.
 pub const RANGES: &str = "/registry/ranges";
+/// What API servers keep for each other. No API serves it, and a server makes it anew.
+pub const SERVER_STATE: [&str; 3] = [MASTER_LEASES, PEER_LEASES, RANGES];
 /// Where Skeg keeps records of its own, as ConfigMaps. kube-apiserver never looks there.
 pub const SKEG_RECORDS: &str = "/registry/skeg";
 
@@ -81,6 +86,7 @@ impl EtcdCodec {
         // These are stored, but no API serves them.
         for (prefix, kind) in [
             (MASTER_LEASES, "Endpoints"),
+            (PEER_LEASES, "Endpoints"),
             (RANGES, "RangeAllocation"),
             (SKEG_RECORDS, "ConfigMap"),
         ] {
@@ -162,7 +168,7 @@ impl Codec<Encoded> for EtcdCodec {
             Some(stored_kind) => stored_kind.convert_for_memory(tree)?,
             None => (&self.custom, tree),
         };
-        let is_served = ![MASTER_LEASES, RANGES].contains(&collection);
+        let is_served = !SERVER_STATE.contains(&collection);
         if is_served && [tree.api_version(), tree.kind(), tree.name(), tree.uid()].contains(&"") {
             return Err(CodecError::Anonymous.into());
         }

@@ -12,6 +12,7 @@ mod admit;
 mod bypass;
 mod call;
 mod catalog;
+mod component_statuses;
 mod connect;
 mod delete;
 mod etcd;
@@ -36,9 +37,13 @@ mod write;
 pub use bypass::bypass_commit;
 pub use call::{Call, Reply};
 pub use catalog::{Catalog, Group, collection_of, stored_version, version_order};
-pub use etcd::{EtcdCodec, MASTER_LEASES, RANGES, SKEG_RECORDS};
+pub use component_statuses::Component;
+pub use etcd::{EtcdCodec, MASTER_LEASES, PEER_LEASES, RANGES, SERVER_STATE, SKEG_RECORDS};
 pub use list::Page;
-pub use metrics::{Families, Metrics, REQUEST_SECONDS, WebhookOutcome};
+pub use metrics::{
+    Families, Gathered, Histogram, HistogramVec, Metrics, NativeBuckets, REQUEST_SECONDS,
+    WebhookOutcome, histogram_metric,
+};
 pub use mirror::{Cache, Index, Mirror, Projection, look_up};
 pub use object::{Encoded, Object};
 pub use options::{DeleteOptions, ListOptions, WriteOptions};

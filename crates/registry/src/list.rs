@@ -34,6 +34,9 @@ impl Call<'_> {
         {
             return Err(self.not_implemented());
         }
+        if self.is_for_component_statuses() {
+            return self.get_component_status();
+        }
         let since = Instant::now();
         self.wait_for_revision(parse_revision(resource_version)?)
             .await?;
@@ -47,6 +50,9 @@ impl Call<'_> {
     pub async fn list(&self, options: &ListOptions) -> Result<Page> {
         options.validate_list()?;
         let selection = Selection::new(self, options)?;
+        if self.is_for_component_statuses() {
+            return Ok(self.list_component_statuses(&selection));
+        }
         let since = Instant::now();
         let mut pace = Pace::default();
         let (snapshot, start) = self.snapshot_and_start(options, &selection.prefix).await?;

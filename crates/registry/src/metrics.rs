@@ -3,14 +3,19 @@
 //! Every crate registers its metrics in the cluster's [`Families`]. The metrics of admission and of
 //! the store are defined here.
 
+mod histogram;
+
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use prometheus::core::Collector;
-use prometheus::{GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, Opts};
+use prometheus::proto::MetricFamily;
+use prometheus::{GaugeVec, IntCounterVec, Opts};
 use skeg_object::Str;
 
+pub use self::histogram::{Histogram, HistogramVec, NativeBuckets, histogram_metric};
 use crate::{Operation, Resource};
 
 /// The histogram buckets for a whole request, and for a call to the store.
@@ -25,7 +30,38 @@ const MAX_NAMES: usize = 2000;
 
 /// A registry of metrics. Each is defined once, by a line of text: `name{label,label} Help text`.
 #[derive(Clone, Default)]
-pub struct Families(pub prometheus::Registry);
+pub struct Families {
+    /// All but the histograms that are defined here. A crate may register its own collector.
+    pub collectors: prometheus::Registry,
+    histograms: Arc<Mutex<Vec<HistogramVec>>>,
+}
+
+/// One metric with all of its series, as they were at a scrape.
+pub struct Gathered {
+    /// All that the text format shows.
+    pub family: MetricFamily,
+    /// The native buckets of each series. It is empty unless the metric is a native histogram.
+    pub native: Vec<NativeBuckets>,
+}
+
+/// The parts of the line that defines a metric.
+struct Definition<'a> {
+    name: &'a str,
+    labels: Vec<&'a str>,
+    help: &'a str,
+}
+
+impl<'a> Definition<'a> {
+    fn parse(line: &'a str) -> Self {
+        let (head, help) = line.split_once(' ').unwrap_or_default();
+        let mut words = head.split(['{', ',', '}']).filter(|word| !word.is_empty());
+        Self {
+            name: words.next().unwrap_or_default(),
+            labels: words.collect(),
+            help,
+        }
+    }
+}
 
 impl Families {
     /// Registers a counter.
@@ -38,11 +74,32 @@ impl Families {
         self.add(definition, GaugeVec::new)
     }
 
-    /// Registers a histogram with these buckets.
+    /// Registers a histogram with only these fixed buckets. That is for the metrics to which
+    /// upstream gives no native buckets, such as those of admission.
     pub fn histogram(&self, definition: &str, buckets: &[f64]) -> HistogramVec {
-        self.add(definition, |opts, labels| {
-            HistogramVec::new(HistogramOpts::from(opts).buckets(buckets.into()), labels)
-        })
+        self.add_histogram(definition, buckets, false)
+    }
+
+    /// Registers a histogram with these fixed buckets, and with native ones.
+    pub fn native_histogram(&self, definition: &str, buckets: &[f64]) -> HistogramVec {
+        self.add_histogram(definition, buckets, true)
+    }
+
+    fn add_histogram(&self, definition: &str, buckets: &[f64], is_native: bool) -> HistogramVec {
+        let histogram = HistogramVec::new(&Definition::parse(definition), buckets, is_native);
+        self.histograms.lock().push(histogram.clone());
+        histogram
+    }
+
+    /// The present values of every metric that has a series.
+    pub fn gather(&self) -> Vec<Gathered> {
+        let mut all = Vec::from_iter(self.histograms.lock().iter().map(HistogramVec::gather));
+        all.retain(|gathered| !gathered.family.get_metric().is_empty());
+        for family in self.collectors.gather() {
+            let native = Vec::new();
+            all.push(Gathered { family, native });
+        }
+        all
     }
 
     /// Registers a metric that `make` builds from the definition's name, help text and labels.
@@ -58,14 +115,13 @@ impl Families {
     where
         M: Collector + Clone + 'static,
     {
-        let (head, help) = definition.split_once(' ').unwrap_or_default();
-        let words: Vec<_> = head
-            .split(['{', ',', '}'])
-            .filter(|word| !word.is_empty())
-            .collect();
-        let made = make(Opts::new(words[0], help), &words[1..]);
-        let added =
-            made.and_then(|family| self.0.register(Box::new(family.clone())).map(|()| family));
+        let Definition { name, labels, help } = Definition::parse(definition);
+        let made = make(Opts::new(name, help), &labels);
+        let added = made.and_then(|family| {
+            self.collectors
+                .register(Box::new(family.clone()))
+                .map(|()| family)
+        });
         added.unwrap_or_else(|error| panic!("{definition}: {error}"))
     }
 }
@@ -132,7 +188,7 @@ impl Metrics {
             webhook_failures: count(
                 "webhook_fail_open_count{name,type} Failures of a webhook that were ignored",
             ),
-            store: families.histogram(
+            store: families.native_histogram(
                 "etcd_request_duration_seconds{group,operation,resource} Time in the store",
                 REQUEST_SECONDS,
             ),

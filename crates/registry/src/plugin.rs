@@ -25,6 +25,8 @@ pub struct Plugins {
     pub hooks: Vec<(&'static str, &'static str, Arc<dyn Hook>)>,
     /// The actions, each after its API group and its plural or `plural/subresource`.
     pub actions: Vec<(&'static str, &'static str, Arc<dyn Action>)>,
+    /// The components that run beside the API server, each of which has a ComponentStatus.
+    pub components: Vec<crate::Component>,
 }
 
 impl Plugins {
@@ -38,6 +40,7 @@ impl Plugins {
             converter: None,
             hooks: Vec::new(),
             actions: Vec::new(),
+            components: Vec::new(),
         }
     }
 }

@@ -128,17 +128,25 @@ impl Selection {
         }
     }
 
+    /// Whether a cluster-scoped object matches that has no labels and no selectable fields.
+    pub(crate) fn matches_unlabelled(&self, name: &str) -> bool {
+        self.accepts_identity("", name) && self.labels.matches(|_| None)
+    }
+
+    fn accepts_identity(&self, namespace: &str, name: &str) -> bool {
+        self.identity.iter().all(|term| match term.field.as_str() {
+            "metadata.name" => term.accepts(name),
+            _ => term.accepts(namespace),
+        })
+    }
+
     pub(crate) async fn matches(&self, record: &Record) -> Result<bool> {
         if self.is_everything() {
             return Ok(true);
         }
         let (namespace, name) = split_key(self.resource.collection(), &record.key);
         let header = || record.object.header();
-        let accepts_identity = |term: &FieldTerm| match term.field.as_str() {
-            "metadata.name" => term.accepts(name),
-            _ => term.accepts(namespace),
-        };
-        let fits = self.identity.iter().all(accepts_identity)
+        let fits = self.accepts_identity(namespace, name)
             && self.labels.matches(|key| header().labels[key].as_str());
         if !fits || self.fields.terms.is_empty() {
             return Ok(fits);

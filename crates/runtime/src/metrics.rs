@@ -11,6 +11,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use prometheus::core::{Collector, Desc};
 use prometheus::proto::{self, Metric, MetricFamily, MetricType};
+use skeg_client::histogram_metric;
 
 /// The upper bounds of the buckets, in seconds.
 const BUCKETS: [f64; 10] = [1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0];
@@ -90,22 +91,7 @@ impl Histogram {
     }
 
     fn to_metric(&self) -> Metric {
-        let mut buckets = Vec::new();
-        let mut cumulative = 0;
-        for (bound, count) in BUCKETS.into_iter().zip(self.buckets) {
-            cumulative += count;
-            let mut bucket = proto::Bucket::default();
-            bucket.set_upper_bound(bound);
-            bucket.set_cumulative_count(cumulative);
-            buckets.push(bucket);
-        }
-        let mut histogram = proto::Histogram::default();
-        histogram.set_bucket(buckets);
-        histogram.set_sample_count(self.count);
-        histogram.set_sample_sum(self.sum);
-        let mut metric = Metric::default();
-        metric.set_histogram(histogram);
-        metric
+        histogram_metric(&BUCKETS, &self.buckets, self.count, self.sum)
     }
 }
 

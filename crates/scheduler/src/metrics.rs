@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use prometheus::{Gauge, Histogram, IntCounter};
-use skeg_client::Families;
+use prometheus::{Gauge, IntCounter};
+use skeg_client::{Families, Histogram};
 
 use crate::SCHEDULER_NAME;
 
@@ -48,7 +48,7 @@ impl Metrics {
         let attempts = families.counter(
             "scheduler_schedule_attempts_total{profile,result} Attempts to schedule a pod",
         );
-        let durations = families.histogram(
+        let durations = families.native_histogram(
             "scheduler_scheduling_attempt_duration_seconds{profile,result} \
              The time to decide for a pod, and to bind it",
             &doubling(0.001, 15),
@@ -57,13 +57,13 @@ impl Metrics {
             total: attempts.with_label_values(&[SCHEDULER_NAME, result]),
             duration: durations.with_label_values(&[SCHEDULER_NAME, result]),
         };
-        let attempts_per_pod = families.histogram(
+        let attempts_per_pod = families.native_histogram(
             "scheduler_pod_scheduling_attempts The attempts that it took to schedule a pod",
             &doubling(1.0, 5),
         );
         let preemptions =
             families.counter("scheduler_preemption_attempts_total Searches for pods to preempt");
-        let victims = families.histogram(
+        let victims = families.native_histogram(
             "scheduler_preemption_victims The pods that one preemption removes",
             &doubling(1.0, 7),
         );

@@ -16,8 +16,8 @@ use crate::request::Request;
 use crate::response::Response;
 use crate::{Result, Server};
 
-/// The timeout for connecting to an extension API server.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The timeout for connecting to an extension API server or a peer.
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Server {
     /// Finds the aggregated API that serves `path`, or whose OpenAPI v3 document is at `path`.

@@ -8,6 +8,7 @@ mod aggregated;
 mod listing;
 
 use http::header::ACCEPT;
+use skeg_aggregation::PeerResource;
 use skeg_object::{Status, Str, Value, join_api_version, json, split_api_version, value};
 use skeg_registry::{Catalog, Resource};
 use skeg_schema::Schema;
@@ -104,18 +105,35 @@ pub(crate) fn core(request: &Request<'_>, groups: &[Group], address: &str) -> Re
         "versions": ["v1"],
         "serverAddressByClientCIDRs": addresses,
     });
-    respond_aggregated_or_legacy(request, &groups[..1], meta::APIVersions::schema(), legacy)
+    respond_aggregated_or_legacy(
+        request,
+        &groups[..1],
+        &[],
+        meta::APIVersions::schema(),
+        legacy,
+    )
 }
 
-/// Serves `/apis`, which describes every group but the core group.
-pub(crate) fn groups(request: &Request<'_>, groups: &[Group]) -> Result<Response> {
+/// Serves `/apis`, which describes every group but the core group. Only its aggregated form lists
+/// the resources of peers.
+pub(crate) fn groups(
+    request: &Request<'_>,
+    groups: &[Group],
+    of_peers: &[PeerResource],
+) -> Result<Response> {
     let groups = &groups[1..];
     let legacy = value!({
         "apiVersion": "v1",
         "kind": "APIGroupList",
         "groups": (groups.iter().map(api_group).collect::<Value>()),
     });
-    respond_aggregated_or_legacy(request, groups, meta::APIGroupList::schema(), legacy)
+    respond_aggregated_or_legacy(
+        request,
+        groups,
+        of_peers,
+        meta::APIGroupList::schema(),
+        legacy,
+    )
 }
 
 /// Responds with aggregated discovery of `groups` if the `Accept` header asks for it, and otherwise
@@ -123,6 +141,7 @@ pub(crate) fn groups(request: &Request<'_>, groups: &[Group]) -> Result<Response
 fn respond_aggregated_or_legacy(
     request: &Request<'_>,
     groups: &[Group],
+    of_peers: &[PeerResource],
     schema: &Schema,
     legacy: Value,
 ) -> Result<Response> {
@@ -134,7 +153,7 @@ fn respond_aggregated_or_legacy(
     };
     let (format, conversion) = negotiate(request.header(ACCEPT), is_offered)?;
     if conversion == Conversion::AggregatedDiscovery {
-        return aggregated::respond(request, format, groups);
+        return aggregated::respond(request, format, groups, of_peers);
     }
     output::respond_with_object(request, 200, format, schema, legacy)
 }

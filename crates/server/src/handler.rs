@@ -133,8 +133,11 @@ impl Server {
             return Ok(response::too_many_requests(request, seconds));
         }
         let remote = self.aggregated(path);
-        // The registry authorizes requests for local resources itself.
         if let (Some(route), None) = (route, &remote) {
+            if let Some(peer) = self.peer_for(request, access) {
+                return Box::pin(self.proxy_to_peer(peer, &user, access, request, payload)).await;
+            }
+            // The registry authorizes requests for local resources itself.
             return self.serve_resource(&user, route, request, payload).await;
         }
         self.registry().authorize_request(&user, access).await?;
@@ -181,7 +184,10 @@ impl Server {
             }
             ["api"] => discovery::core(request, &self.groups(), &self.config.address),
             ["api", version] => discovery::resources(request, catalog, "", version),
-            ["apis"] => discovery::groups(request, &self.groups()),
+            ["apis"] => {
+                let of_peers = self.config.aggregator.peer_resources();
+                discovery::groups(request, &self.groups(), &of_peers)
+            }
             ["apis", group] => discovery::group(request, &self.groups(), group),
             ["apis", group, version] => discovery::resources(request, catalog, group, version),
             ["openapi", "v2"] => self.openapi.v2(request, self.groups()).await,

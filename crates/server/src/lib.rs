@@ -7,8 +7,8 @@
 //! - `resources` decodes it (`input`, `query`), and calls the registry.
 //! - `output` encodes the result, and `exchange` records the metrics and the audit event.
 //!
-//! Other modules serve discovery, OpenAPI, health checks and metrics, or proxy to kubelets and
-//! extension API servers. This crate holds no rule about any kind.
+//! Other modules serve discovery, OpenAPI, health checks and metrics, or proxy to kubelets,
+//! extension API servers and peers. This crate holds no rule about any kind.
 
 #![warn(missing_docs)]
 
@@ -25,6 +25,7 @@ mod metrics;
 mod negotiation;
 mod openapi;
 mod output;
+mod peers;
 mod priority_and_fairness;
 mod proxy;
 mod query;
@@ -105,6 +106,7 @@ struct Server {
     flow: priority_and_fairness::Flow,
     meters: Arc<metrics::RequestMetrics>,
     health: health::Meters,
+    rerouted_requests: prometheus::IntCounterVec,
     started: skeg_object::Time,
     /// Set when a shutdown begins, to make `/readyz` fail.
     is_shutting_down: AtomicBool,
@@ -120,6 +122,7 @@ pub async fn serve(config: Config, listener: TcpListener, stop: impl Future<Outp
         &config.registry.metrics().families,
     ));
     let server = Arc::new(Server {
+        rerouted_requests: peers::rerouted_requests(&config.registry.metrics().families),
         config,
         flow,
         meters,

@@ -4,14 +4,16 @@
 //! measured at each scrape.
 
 mod process;
+mod protobuf;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use prometheus::proto::MetricFamily;
-use prometheus::{Gauge, GaugeVec, HistogramVec, IntCounterVec, TextEncoder};
+use prometheus::{Gauge, GaugeVec, IntCounterVec, TextEncoder};
 use skeg_object::{Access, Status, Str};
-use skeg_registry::{Families, Metrics, REQUEST_SECONDS, Registry, Resource};
+use skeg_registry::{
+    Families, Gathered, HistogramVec, Metrics, REQUEST_SECONDS, Registry, Resource,
+};
 use skeg_release::Feature;
 
 use crate::request::Request;
@@ -178,7 +180,7 @@ impl RequestMetrics {
                 "dry_run",
                 "Requests that have ended",
             )),
-            duration: families.histogram(
+            duration: families.native_histogram(
                 &define(
                     "request_duration_seconds",
                     "",
@@ -187,7 +189,7 @@ impl RequestMetrics {
                 ),
                 REQUEST_SECONDS,
             ),
-            own_duration: families.histogram(
+            own_duration: families.native_histogram(
                 &define(
                     "request_sli_duration_seconds",
                     "",
@@ -196,7 +198,7 @@ impl RequestMetrics {
                 ),
                 &REQUEST_SECONDS[2..],
             ),
-            sizes: families.histogram(
+            sizes: families.native_histogram(
                 &define(
                     "response_sizes",
                     "",
@@ -253,8 +255,7 @@ impl RequestMetrics {
     }
 }
 
-/// Serves `/metrics` in Prometheus' text format, measuring the values that are not counted as they
-/// change.
+/// Serves `/metrics`, measuring the values that are not counted as they change.
 pub(crate) fn page(server: &Server, request: &Request<'_>) -> Result<Response> {
     let registry = server.registry();
     let measured = Families::default();
@@ -282,8 +283,8 @@ pub(crate) fn page(server: &Server, request: &Request<'_>) -> Result<Response> {
         ])
         .set(1.0);
 
-    let mut families = registry.metrics().families.0.gather();
-    families.extend(measured.0.gather());
+    let mut families = registry.metrics().families.gather();
+    families.extend(measured.gather());
     render(request, families)
 }
 
@@ -291,14 +292,21 @@ pub(crate) fn page(server: &Server, request: &Request<'_>) -> Result<Response> {
 pub(crate) fn health_page(server: &Server, request: &Request<'_>) -> Result<Response> {
     let measured = Families::default();
     process::report(&measured);
-    let mut families = measured.0.gather();
-    families.retain(|family| family.name() == "process_start_time_seconds");
-    families.extend(server.health.families.0.gather());
+    let mut families = measured.gather();
+    families.retain(|gathered| gathered.family.name() == "process_start_time_seconds");
+    families.extend(server.health.families.gather());
     render(request, families)
 }
 
-fn render(request: &Request<'_>, mut families: Vec<MetricFamily>) -> Result<Response> {
-    families.sort_by(|a, b| a.name().cmp(b.name()));
+/// Responds in Prometheus' text format, unless the scraper prefers protobuf.
+fn render(request: &Request<'_>, mut metrics: Vec<Gathered>) -> Result<Response> {
+    metrics.sort_by(|a, b| a.family.name().cmp(b.family.name()));
+    if protobuf::is_preferred(request.header(http::header::ACCEPT)) {
+        let shows_native = request.release.is_enabled(Feature::NativeHistograms);
+        let body = protobuf::encode(&metrics, shows_native);
+        return Ok(response::buffered(request, 200, protobuf::MEDIA_TYPE, body));
+    }
+    let families = Vec::from_iter(metrics.into_iter().map(|gathered| gathered.family));
     let text = TextEncoder
         .encode_to_string(&families)
         .map_err(Status::internal)?;

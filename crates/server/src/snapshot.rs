@@ -1,7 +1,7 @@
 //! The `/snapshot` endpoint, from which `skeg snapshot save` downloads a backup of the store.
 
 use skeg_object::{Access, Status, User};
-use skeg_registry::{MASTER_LEASES, RANGES};
+use skeg_registry::SERVER_STATE;
 
 use crate::response::{self, Response};
 use crate::{Result, Server};
@@ -20,14 +20,10 @@ pub(crate) async fn stream(server: &Server, user: &User) -> Result<Response> {
         .registry()
         .authorize_request(user, &everything)
         .await?;
-    // Master leases and allocation ranges are left out, because servers recreate them.
     let pieces = server
         .registry()
         .store()
-        .backup(
-            &[MASTER_LEASES, RANGES],
-            Some(server.config.release_record.clone()),
-        )
+        .backup(&SERVER_STATE, Some(server.config.release_record.clone()))
         .map_err(Status::internal)?;
     Ok(response::streamed(
         200,

@@ -72,7 +72,7 @@ pub(crate) struct ServerFlags {
     identity: identity::IdentityFlags,
     #[command(flatten, next_help_heading = "Kubelets")]
     kubelets: kubelets::KubeletFlags,
-    #[command(flatten, next_help_heading = "Aggregated APIs")]
+    #[command(flatten, next_help_heading = "Aggregated APIs and peers")]
     aggregation: aggregation::AggregationFlags,
     #[command(flatten, next_help_heading = "Load, audit and encryption")]
     production: production::ProductionFlags,

@@ -15,9 +15,11 @@ use tokio::process::Command;
 use super::transcript::Shell;
 use super::{Report, Setting};
 
-/// Creates a front proxy certificate for upstream. Skeg generates its own.
+/// Creates a front proxy certificate for upstream. Skeg generates its own. With the name in it,
+/// an API server can also show it to its peers.
 const MAKE_FRONT_PROXY: &str = "openssl req -x509 -newkey ec \
     -pkeyopt ec_paramgen_curve:prime256v1 -nodes \
+    -addext subjectAltName=DNS:kubernetes.default.svc \
     -subj /CN=front-proxy-client -keyout proxy.key -out proxy.crt";
 
 pub(super) async fn build() -> Result<PathBuf> {
@@ -65,7 +67,7 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
 }
 
 /// Creates the front proxy certificate in `folder`, and returns upstream's flags for it.
-async fn front_proxy(folder: &Path) -> Result<Vec<String>> {
+pub(super) async fn front_proxy(folder: &Path) -> Result<Vec<String>> {
     let mut shell = Command::new("sh");
     shell.args(["-c", MAKE_FRONT_PROXY]).current_dir(folder);
     let outcome = programs::run(&mut shell, Duration::from_secs(30)).await?;

@@ -1,9 +1,10 @@
 //! The `etcd` suite, which tests Skeg on a real etcd: the store's contract, sharing etcd with
-//! kube-apiserver, and failures of etcd.
+//! kube-apiserver, the proxy to peers, and failures of etcd.
 
 mod allocation;
 mod faults;
 mod objects;
+mod peers;
 mod sharing;
 mod watching;
 
@@ -28,6 +29,7 @@ const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     contract(report).await?;
     sharing::run(setting, report).await?;
+    peers::run(setting, report).await?;
     faults::run(setting, report).await
 }
 

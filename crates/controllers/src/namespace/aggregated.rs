@@ -1,6 +1,6 @@
-//! Deletes the objects that aggregated API servers hold in a terminating namespace.
+//! Deletes the objects of a terminating namespace that other servers serve: extension API servers,
+//! and peers that have kinds which this server lacks.
 
-use skeg_aggregation::Api;
 use skeg_client::Result;
 use skeg_object::{Access, Status, Value};
 
@@ -21,6 +21,30 @@ impl Remainder {
     pub(super) fn is_empty(&self) -> bool {
         self.counts.is_empty() && self.unknown.is_empty() && self.failure.is_none()
     }
+
+    /// Deletes the objects of a resource, which is in the form of aggregated discovery, and records
+    /// what is left of them.
+    async fn sweep_resource(
+        &mut self,
+        context: &Context,
+        group: &str,
+        version: &str,
+        resource: &Value,
+        namespace: &str,
+    ) {
+        let holds_objects = resource["scope"] == "Namespaced"
+            && offers(resource, "delete")
+            && offers(resource, "list");
+        if !holds_objects {
+            return;
+        }
+        let plural = resource["resource"].text();
+        match delete_objects(context, group, version, plural, namespace).await {
+            Ok(0) => {}
+            Ok(count) => self.counts.push((format!("{plural}.{group}"), count)),
+            Err(error) => self.failure = Some(error),
+        }
+    }
 }
 
 /// Deletes all objects in the namespace. An API that is down holds the namespace up only if it
@@ -37,21 +61,20 @@ pub(super) async fn sweep(context: &Context, namespace: &str) -> Remainder {
             left.unknown.push(format!("{}/{}", api.group, api.version));
             continue;
         };
-        let holds_objects = |resource: &&Value| {
-            resource["scope"] == "Namespaced"
-                && offers(resource, "delete")
-                && offers(resource, "list")
-        };
-        for resource in resources.items().iter().filter(holds_objects) {
-            match delete_objects(context, api, resource, namespace).await {
-                Ok(0) => {}
-                Ok(count) => left.counts.push((
-                    format!("{}.{}", resource["resource"].text(), api.group),
-                    count,
-                )),
-                Err(error) => left.failure = Some(error),
-            }
+        for resource in resources.items() {
+            left.sweep_resource(context, &api.group, &api.version, resource, namespace)
+                .await;
         }
+    }
+    for found in aggregator.resources_only_of_peers() {
+        left.sweep_resource(
+            context,
+            &found.group,
+            &found.version,
+            &found.discovery,
+            namespace,
+        )
+        .await;
     }
     left
 }
@@ -66,15 +89,13 @@ fn offers(resource: &Value, verb: &str) -> bool {
 /// Deletes the objects of one resource, and returns how many are still there.
 async fn delete_objects(
     context: &Context,
-    api: &Api,
-    resource: &Value,
+    group: &str,
+    version: &str,
+    resource: &str,
     namespace: &str,
 ) -> Result<usize> {
     let aggregator = &context.settings.aggregator;
     let user = context.client.user();
-    let group = api.group.as_str();
-    let version = api.version.as_str();
-    let resource = resource["resource"].text();
     let list = Access {
         verb: "list",
         group,

@@ -4,19 +4,30 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use http::HeaderValue;
-use http::header::CONTENT_TYPE;
+use http::header::{ACCEPT, CONTENT_TYPE};
+use skeg_aggregation::PeerResource;
 use skeg_object::{Status, Str, Value, json, split_api_version, value};
-use skeg_registry::Resource;
+use skeg_registry::{Resource, version_order};
 
 use super::{Group, ServedBy, names_and_verbs};
-use crate::negotiation::Format;
+use crate::negotiation::{Format, clauses};
 use crate::request::Request;
 use crate::response::{self, Response};
 use crate::{Result, output};
 
 /// Responds with an APIGroupDiscoveryList, or with 304 if the client has the current ETag.
-pub(super) fn respond(request: &Request<'_>, format: Format, groups: &[Group]) -> Result<Response> {
-    let items: Value = groups.iter().map(describe_group).collect();
+pub(super) fn respond(
+    request: &Request<'_>,
+    format: Format,
+    groups: &[Group],
+    of_peers: &[PeerResource],
+) -> Result<Response> {
+    let mut items = Vec::from_iter(groups.iter().map(describe_group));
+    if !wants_no_peers(request) {
+        for resource in of_peers.iter().filter(|found| !found.group.is_empty()) {
+            add_peer_resource(&mut items, resource);
+        }
+    }
     let list = value!({
         "apiVersion": "apidiscovery.k8s.io/v2",
         "kind": "APIGroupDiscoveryList",
@@ -36,6 +47,39 @@ pub(super) fn respond(request: &Request<'_>, format: Format, groups: &[Group]) -
         HeaderValue::try_from(media_type).map_err(Status::internal)?,
     );
     Ok(response::with_etag(request, hasher.finish(), response))
+}
+
+/// Whether the client asks only for what this server serves itself, as a peer does.
+fn wants_no_peers(request: &Request<'_>) -> bool {
+    clauses(request.header(ACCEPT))
+        .iter()
+        .find(|clause| clause.parameter("as") == "APIGroupDiscoveryList")
+        .is_some_and(|clause| clause.parameter("profile") == "nopeer")
+}
+
+/// Files a peer's resource under its group and version, and adds those if they are missing.
+fn add_peer_resource(groups: &mut Vec<Value>, resource: &PeerResource) {
+    let group = match groups
+        .iter()
+        .position(|group| group.name() == resource.group)
+    {
+        Some(index) => &mut groups[index],
+        None => groups.push_mut(value!({"metadata": {"name": (&resource.group)}})),
+    };
+    let mut versions = group["versions"].items().to_vec();
+    let is_same = |version: &Value| version["version"].text() == resource.version;
+    let version = match versions.iter().position(is_same) {
+        Some(index) => &mut versions[index],
+        None => versions.push_mut(value!({"version": (&resource.version), "freshness": "Current"})),
+    };
+    let mut resources = version["resources"].items().to_vec();
+    resources.push(resource.discovery.clone());
+    resources.sort_by(|a, b| a["resource"].text().cmp(b["resource"].text()));
+    version.set("resources", resources);
+    versions.sort_by(|a, b| {
+        version_order(a["version"].text()).cmp(&version_order(b["version"].text()))
+    });
+    group.set("versions", versions);
 }
 
 /// Builds the APIGroupDiscovery for a group.

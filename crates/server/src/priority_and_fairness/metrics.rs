@@ -3,9 +3,9 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use prometheus::{Gauge, GaugeVec, Histogram, HistogramVec, IntCounter, IntCounterVec};
+use prometheus::{Gauge, GaugeVec, IntCounter, IntCounterVec};
 use skeg_object::Str;
-use skeg_registry::{Families, Metrics};
+use skeg_registry::{Families, Histogram, HistogramVec, Metrics};
 
 use super::levels::{LevelConfig, Levels, QueuePosition, Rejection};
 use super::schemas::FlowSchema;
@@ -55,8 +55,9 @@ impl FlowMetrics {
             ["requests", "seats"]
                 .map(|unit| families.gauge(&define(&format!("current_{name}_{unit}"), "", help)))
         };
-        let histogram =
-            |name, label, help, buckets| families.histogram(&define(name, label, help), buckets);
+        let histogram = |name, label, help, buckets| {
+            families.native_histogram(&define(name, label, help), buckets)
+        };
         Self {
             waiting: gauges("inqueue", "Those that wait"),
             running: gauges("executing", "Those that run"),

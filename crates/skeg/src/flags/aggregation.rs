@@ -1,5 +1,6 @@
-//! The flags for aggregated APIs.
+//! The flags for aggregated APIs, and for the other API servers on an etcd.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use skeg_cluster::Aggregation;
@@ -20,6 +21,16 @@ pub(super) struct AggregationFlags {
     /// Answer 502 when an aggregated API answers with a redirect [default: true]
     #[arg(long)]
     aggregator_reject_forwarding_redirect: Option<bool>,
+    /// Pass requests for resources that this server lacks to the other API servers on its etcd,
+    /// whose certificates these authorities have signed; reloaded when it changes
+    #[arg(long, value_name = "FILE")]
+    peer_ca_file: Option<PathBuf>,
+    /// The address at which the other API servers reach this one [default: --advertise-address]
+    #[arg(long, value_name = "IP")]
+    peer_advertise_ip: Option<IpAddr>,
+    /// The port at which the other API servers reach this one [default: --secure-port]
+    #[arg(long, value_name = "PORT")]
+    peer_advertise_port: Option<u16>,
 }
 
 impl AggregationFlags {
@@ -32,6 +43,9 @@ impl AggregationFlags {
                 .map(Into::into),
             dials_endpoints: self.enable_aggregator_routing == Some(true),
             forwards_redirects: self.aggregator_reject_forwarding_redirect == Some(false),
+            peer_ca_file: self.peer_ca_file.clone(),
+            peer_advertise_ip: self.peer_advertise_ip,
+            peer_advertise_port: self.peer_advertise_port,
         }
     }
 }

@@ -1,5 +1,7 @@
 //! The health endpoints `/healthz`, `/livez` and `/readyz`, and their metrics.
 
+use skeg_object::value;
+
 use crate::server::Server;
 
 #[test]
@@ -47,4 +49,32 @@ fn a_probe_lists_its_checks_and_their_outcomes_are_metrics() {
     ] {
         assert!(metrics.lines().any(|found| found == line), "{metrics}");
     }
+}
+
+#[test]
+fn each_component_that_runs_has_a_component_status() {
+    const PATH: &str = "/api/v1/componentstatuses";
+    let names = |server: &Server, query: &str| {
+        let list = server.admin().get(&format!("{PATH}{query}")).expect(200);
+        let items = list["items"].items();
+        Vec::from_iter(items.iter().map(|item| item.name().to_owned()))
+    };
+    assert_eq!(names(&Server::start(), ""), ["etcd-0"]);
+
+    let server = Server::whole(&[]);
+    assert_eq!(
+        names(&server, ""),
+        ["scheduler", "controller-manager", "etcd-0"]
+    );
+    assert_eq!(
+        names(&server, "?fieldSelector=metadata.name=scheduler"),
+        ["scheduler"]
+    );
+    assert!(names(&server, "?labelSelector=a=b").is_empty());
+    let status = server.admin().get(&format!("{PATH}/scheduler")).expect(200);
+    assert_eq!(
+        status["conditions"],
+        value!([{"type": "Healthy", "status": "True", "message": "ok"}])
+    );
+    assert_eq!(server.admin().get(&format!("{PATH}/kubelet")).code, 404);
 }

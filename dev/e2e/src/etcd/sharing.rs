@@ -291,7 +291,7 @@ async fn check_stored_values(etcd: &Etcd) -> Result<()> {
     } in stored.kvs
     {
         let key = String::from_utf8_lossy(&key[PREFIX.len()..]);
-        let is_busy = ["/ranges/", "/leases/kube-system/"]
+        let is_busy = ["/ranges/", "/peerserverleases/", "/leases/kube-system/"]
             .iter()
             .any(|start| key.starts_with(start));
         ensure!(
