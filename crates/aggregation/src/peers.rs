@@ -89,7 +89,7 @@ pub(crate) async fn run(aggregator: &Aggregator, connection: &Connection) {
             && lease.key.name != peers.own_name
             && lease.labels()[IDENTITY_LABEL.0] == IDENTITY_LABEL.1;
         let holder = |lease: &Value| Lease::of(lease).spec().holder_identity().get().to_owned();
-        if is_peer && holder(&change.old_tree()) != holder(&change.new_tree()) {
+        if is_peer && holder(change.old_tree()) != holder(change.new_tree()) {
             return vec![lease.key.clone()];
         }
         Vec::new()
