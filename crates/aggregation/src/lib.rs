@@ -113,11 +113,13 @@ impl Aggregator {
         self.discoveries.subscribe()
     }
 
-    /// Whether discovery has succeeded at least once for every API that is marked as Available.
+    /// Whether discovery has succeeded at least once for every API that is marked as Available, and
+    /// for every peer that is running.
     pub fn is_discovered(&self) -> bool {
         self.all()
             .iter()
             .all(|api| api.trouble.is_some() || api.findings().resources.is_some())
+            && self.undiscovered_peers().is_empty()
     }
 
     /// Returns the route to an API's server, or a 503 error if the APIService is not Available.

@@ -27,9 +27,10 @@ use crate::{Aggregator, Result};
 pub const IDENTITY_LABEL: (&str, &str) = ("apiserver.kubernetes.io/identity", "kube-apiserver");
 /// The name that a peer's certificate must be valid for, whatever its address is.
 const PEER_NAME: &str = "kubernetes.default.svc";
-/// How soon a peer that did not answer is asked again. It may be starting, or be gone for good.
+/// How soon a peer that has no address is looked up again. It may be starting, or be gone for good.
 const RETRY: Duration = Duration::from_secs(2);
-/// How soon a peer that answered is asked again. That drops a CRD which was being deleted just then.
+/// The longest time until a peer is asked again. Its built-in kinds do not change, but an answer
+/// may have listed a CRD that this server had already seen deleted, and took for one of them.
 const PERIOD: Duration = Duration::from_secs(30);
 
 /// The settings and the state of the proxy to peers.
@@ -38,8 +39,8 @@ pub struct Peers {
     own_name: String,
     /// The authorities of the peers' serving certificates, in PEM.
     roots: Reloading<Arc<[u8]>>,
-    /// What each peer serves beyond this server, by the name of its identity Lease. A peer that is
-    /// down keeps its entry, so that nobody takes its resources for deleted.
+    /// What each peer serves beyond this server, by the name of its identity Lease. A peer that
+    /// was killed keeps its entry, so that nobody takes its resources for deleted.
     resources: RwLock<BTreeMap<Str, Vec<PeerResource>>>,
 }
 
@@ -95,6 +96,7 @@ pub(crate) async fn run(aggregator: &Aggregator, connection: &Connection) {
         Vec::new()
     };
     Controller::new("peer-discovery")
+        .with_max_backoff(PERIOD)
         .watch_with(&leases, on_new_holder)
         .run(|key| aggregator.refresh_peer(peers, &leases, key))
         .await;
@@ -125,6 +127,22 @@ impl Aggregator {
         let mut resources = self.peer_resources();
         resources.retain(|found| catalog.versions(&found.group, found.plural()).is_empty());
         resources
+    }
+
+    /// The names of the peers that are running, and have not yet told what they serve.
+    pub fn undiscovered_peers(&self) -> Vec<String> {
+        let Some(peers) = &self.config.peers else {
+            return Vec::new();
+        };
+        let discovered = peers.resources.read();
+        let leases = self.registry.store().collection(PEER_LEASES).snapshot();
+        let names = leases
+            .iter()
+            .filter_map(|lease| lease.key.rsplit('/').next());
+        names
+            .filter(|&name| name != peers.own_name && !discovered.contains_key(name))
+            .map(str::to_owned)
+            .collect()
     }
 
     /// The route to a peer that serves a resource which this server lacks, if there is such a peer.

@@ -60,8 +60,8 @@ impl ServerIdentity {
         }
     }
 
-    /// Renews the lease with this server's address, and then the identity Lease. So a peer that
-    /// sees the one finds the other.
+    /// Renews the lease with this server's address, and then the identity Lease. A peer that sees
+    /// a new identity Lease can therefore look up the address at once.
     async fn renew(&self, registry: &Registry) -> Result<(), Status> {
         let release = registry.release();
         let takes_requests = release.is_enabled(Feature::UnknownVersionInteroperabilityProxy);

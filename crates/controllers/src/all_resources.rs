@@ -159,6 +159,9 @@ impl<Handler: ResourceEventHandler> Watcher<'_, Handler> {
             .iter()
             .filter(|(_, (source, _))| source.is_aggregated);
         names.extend(followed.map(|(name, _)| name.clone()));
+        for found in self.context.settings.aggregator.peer_resources() {
+            names.insert(GroupName::new(&found.group, found.plural()).to_string());
+        }
         for name in names {
             self.refresh(&name).await;
         }
@@ -176,11 +179,19 @@ impl<Handler: ResourceEventHandler> Watcher<'_, Handler> {
             .unwrap_or_default();
         let aggregated = aggregated.filter(|_| Handler::WATCHES_AGGREGATED_APIS);
         let is_aggregated = aggregated.is_some();
-        let local = context
+        let mut local = context
             .connection
             .served_as(group, plural)
             .await
             .unwrap_or_default();
+        if let Some(local) = &mut local {
+            // An owner reference may name a version that only a peer serves.
+            for found in context.settings.aggregator.peer_resources() {
+                if found.group == group && found.plural() == plural {
+                    local.versions.push(found.version);
+                }
+            }
+        }
         let served = aggregated.or(local);
         if let (Some((source, _)), Some(served)) = (self.followed.get(name), &served)
             && source.is(served, is_aggregated)

@@ -7,28 +7,35 @@
 //! ? NAME FIELDS       a pod to place, followed by
 //! > OUTCOME           its node with its devices and volumes, `preempts VICTIMS on NODE`,
 //!                     or a part of the message that says why it waits
+//! ! assumed           that pod is assumed: its volumes and devices are chosen, and not yet written
+//! ! deleted           the same, but the pod was deleted while they were being written
 //! ```
 
+use std::sync::Arc;
+
 use skeg_client::Key;
+use skeg_kinds::devices::ConsumerKind;
 use skeg_object::{Value, value};
-use skeg_release::{Minor, Release};
+use skeg_release::{Choices, Minor, Release};
 use skeg_schema::yaml;
 
 use crate::snapshot::pod::Pod;
-use crate::{Attempt, Candidate, Configuration, Profile, Snapshot, decide};
+use crate::{Attempt, Candidate, Configuration, Placement, Profile, Snapshot, decide};
 
 fn object(kind: &str, name: &str, fields: &str) -> Value {
     let mut object = yaml::parse(format!("{{{fields}}}").as_bytes())
         .unwrap_or_else(|error| panic!("{fields}: {error}"));
     object.set("kind", kind);
     let metadata = object.entry("metadata");
-    for field in ["name", "uid"] {
-        metadata.set(field, name);
+    metadata.set("name", name);
+    if metadata["uid"].is_null() {
+        metadata.set("uid", name);
     }
     if [
         "Pod",
         "PersistentVolumeClaim",
         "PodDisruptionBudget",
+        "PodGroup",
         "ResourceClaim",
         "Service",
     ]
@@ -58,6 +65,13 @@ fn three_nodes() -> Snapshot {
         snapshot.insert(&object("Node", name, ""));
     }
     snapshot
+}
+
+/// The placement of a pod that fits.
+fn placement(pod: &Value, snapshot: &Snapshot) -> Arc<Placement> {
+    let random = &mut fastrand::Rng::with_seed(0);
+    let decision = decide(&Candidate::new(pod), snapshot, Profile::Skeg, random);
+    Arc::new(decision.unwrap_or_else(|failure| panic!("{}", failure.message)))
 }
 
 fn outcome(pod: &Value, snapshot: &Snapshot, seed: u64) -> String {
@@ -118,6 +132,13 @@ fn each_case_ends_as_written_whatever_the_seed() {
             "=" => (snapshot, title) = (three_nodes(), rest),
             "@" => snapshot.release = Release::of(rest.parse().unwrap()),
             "?" => pod = object("Pod", name, fields),
+            "!" => {
+                let placement = placement(&pod, &snapshot);
+                match rest {
+                    "assumed" => _ = snapshot.assumed.insert(Key::of(&pod), placement),
+                    _ => snapshot.winding_down.push(placement),
+                }
+            }
             ">" => {
                 let is_right = |got: &String| {
                     got == rest || (got.starts_with("0/") && rest.len() > 9 && got.contains(rest))
@@ -133,6 +154,43 @@ fn each_case_ends_as_written_whatever_the_seed() {
         }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+const USES_CLAIM: &str = "resourceClaims: [{name: x, resourceClaimName: gpu}]";
+
+#[test]
+fn assumed_pods_count_among_the_256_consumers_of_a_claim() {
+    let mut snapshot = three_nodes();
+    let consumers =
+        Value::from_iter((0..255).map(|number: i64| value!({"uid": (number.to_string())})));
+    let fields = format!("status: {{allocation: {{devices: {{}}}}, reservedFor: {consumers}}}");
+    snapshot.insert(&object("ResourceClaim", "gpu", &fields));
+    let pod = |name| object("Pod", name, &format!("spec: {{{USES_CLAIM}}}"));
+    let last = placement(&pod("last"), &snapshot);
+    snapshot.assumed.insert(Key::new("ns", "last"), last);
+    let refusal = outcome(&pod("one-too-many"), &snapshot, 0);
+    assert!(refusal.contains("resourceclaim in use"), "{refusal}");
+}
+
+#[test]
+fn a_claim_is_reserved_for_a_pod_group_only_with_the_gate() {
+    for (is_enabled, wanted) in [(true, ConsumerKind::PodGroup), (false, ConsumerKind::Pod)] {
+        let choices = Choices {
+            feature_gates: vec![
+                ("GenericWorkload".to_owned(), true),
+                ("DRAWorkloadResourceClaims".to_owned(), is_enabled),
+            ],
+            ..Choices::default()
+        };
+        let mut snapshot = three_nodes();
+        snapshot.release = Release::new(Minor::V1_37, &choices).unwrap();
+        let allocated = "status: {allocation: {devices: {}}}";
+        snapshot.insert(&object("ResourceClaim", "gpu", allocated));
+        snapshot.insert(&object("PodGroup", "g", &format!("spec: {{{USES_CLAIM}}}")));
+        let fields = format!("spec: {{schedulingGroup: {{podGroupName: g}}, {USES_CLAIM}}}");
+        let placement = placement(&object("Pod", "member", &fields), &snapshot);
+        assert!(placement.devices[0].consumer.kind == wanted, "{is_enabled}");
+    }
 }
 
 const THREE_CPUS: &str = "containers: [{resources: {requests: {cpu: '3'}}}]";

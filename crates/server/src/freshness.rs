@@ -19,7 +19,7 @@ const OWN_PATHS: [&str; 5] = ["healthz", "livez", "metrics", "readyz", "version"
 /// Waits until the copy in memory has caught up with etcd.
 ///
 /// If etcd is unavailable, the request fails, unless it tolerates stale data. Discovery does, and
-/// so does a read that names a resourceVersion.
+/// so do ComponentStatuses and a read that names a resourceVersion.
 pub(crate) async fn catch_up(
     registry: &Registry,
     request: &Request<'_>,
@@ -52,6 +52,9 @@ fn tolerates_stale(request: &Request<'_>, access: &Access<'_>, root: &str) -> bo
     }
     if access.resource.is_empty() {
         return matches!(root, "api" | "apis" | "openapi" | "openid" | ".well-known");
+    }
+    if access.group.is_empty() && access.resource == "componentstatuses" {
+        return true;
     }
     let resource_version = request.query.get("resourceVersion").unwrap_or_default();
     access.subresource.is_empty() && !resource_version.is_empty()

@@ -11,7 +11,7 @@ use crate::Context;
 pub(super) struct Remainder {
     /// The number of objects, by `resource.group`.
     pub counts: Vec<(String, usize)>,
-    /// The APIs whose discovery has never succeeded.
+    /// The APIs and peers whose discovery has never succeeded.
     pub unknown: Vec<String>,
     /// The last request that failed.
     pub failure: Option<Status>,
@@ -66,6 +66,7 @@ pub(super) async fn sweep(context: &Context, namespace: &str) -> Remainder {
                 .await;
         }
     }
+    left.unknown.extend(aggregator.undiscovered_peers());
     for found in aggregator.resources_only_of_peers() {
         left.sweep_resource(
             context,

@@ -138,6 +138,8 @@ impl Cluster {
         }
         let checks = async {
             readiness(client, 500, "[-]etcd failed: reason withheld").await?;
+            let status = (Method::GET, "/api/v1/componentstatuses/etcd-0");
+            expect(client, status, None, 200, r#""status":"False""#).await?;
             expect(
                 client,
                 (Method::POST, CONFIG_MAPS),

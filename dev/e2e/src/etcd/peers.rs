@@ -10,7 +10,7 @@ use skeg_testbed::etcd::Etcd;
 use skeg_testbed::server::{Nodes, Program, Server};
 use tempfile::TempDir;
 
-use super::{Report, Setting, create, delete, eventually, expect};
+use super::{CONFIG_MAPS, Report, Setting, create, delete, eventually, expect};
 
 /// Only upstream serves this version.
 const DEVICE_CLASSES: &str = "/apis/resource.k8s.io/v1beta2/deviceclasses";
@@ -51,6 +51,13 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
         .await;
     let test = keeps_the_user(&plain);
     report.test(&name("a request keeps its user"), test).await;
+    let test = owner_is_followed(through_plain);
+    report
+        .test(
+            &name("an owner may be named in a version that only a peer has"),
+            test,
+        )
+        .await;
     let test = namespace_is_emptied(through_plain, through_newer);
     report
         .test(
@@ -164,6 +171,25 @@ async fn keeps_the_user(plain: &Server) -> Result<()> {
         .await
     })
     .await
+}
+
+/// `plain` runs the garbage collector.
+async fn owner_is_followed(plain: &Client) -> Result<()> {
+    let slices = "/apis/resource.k8s.io/v1/resourceslices";
+    let pool = json!({"name": "pool", "resourceSliceCount": 1});
+    let spec = json!({"driver": "example.com", "allNodes": true, "pool": pool});
+    let owner = json!({"metadata": {"name": "owner"}, "spec": spec});
+    let owner = create(plain, slices, owner).await?;
+    let reference = json!({
+        "apiVersion": "resource.k8s.io/v1beta2",
+        "kind": "ResourceSlice",
+        "name": "owner",
+        "uid": owner["metadata"]["uid"],
+    });
+    let dependent = json!({"metadata": {"name": "dependent", "ownerReferences": [reference]}});
+    create(plain, CONFIG_MAPS, dependent).await?;
+    delete(plain, &format!("{slices}/owner")).await?;
+    eventually(async || list(plain, &format!("{CONFIG_MAPS}/dependent"), 404).await).await
 }
 
 /// `plain` runs the namespace controller.
