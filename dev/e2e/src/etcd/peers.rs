@@ -11,6 +11,7 @@ use skeg_testbed::server::{Nodes, Program, Server};
 use tempfile::TempDir;
 
 use super::{CONFIG_MAPS, Report, Setting, create, delete, eventually, expect};
+use crate::transcript::kubernetes_version;
 
 /// Only upstream serves this version.
 const DEVICE_CLASSES: &str = "/apis/resource.k8s.io/v1beta2/deviceclasses";
@@ -35,7 +36,12 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     ]);
     let with = |flag: &str| [&common[..], &[flag.to_owned()]].concat();
     let upstream_flags = with("--runtime-config=resource.k8s.io/v1beta2=true");
-    let upstream = Server::start_without_nodes(&Program::Upstream, upstream_flags).await?;
+    // Before 1.36, upstream's proxy is an alpha that works differently. A third replica stands in.
+    let program = match kubernetes_version().as_str() {
+        "1.34" | "1.35" => &setting.program,
+        _ => &Program::Upstream,
+    };
+    let upstream = Server::start_without_nodes(program, upstream_flags).await?;
     let newer_flags = with("--runtime-config=coordination.k8s.io/v1beta1=true");
     let newer = Server::start_without_nodes(&setting.program, newer_flags).await?;
     let nodes = Some(Nodes::with_default_grace(0));
