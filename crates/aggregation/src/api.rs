@@ -30,6 +30,8 @@ pub struct Api {
     pub(crate) skips_verification: bool,
     /// The reason why the APIService is not Available, or `None` if it is.
     pub(crate) trouble: Option<String>,
+    /// Whether a check has found it unavailable, as opposed to there having been none yet.
+    pub(crate) has_failed_check: bool,
     /// The server's cached documents. They survive updates of the APIService, unless it points to
     /// another Service afterwards.
     pub(crate) discovered: Arc<Mutex<Discovered>>,
@@ -99,6 +101,7 @@ impl Projection for Apis {
                 &spec.ca_bundle().get(),
             ),
             skips_verification: spec.insecure_skip_tls_verify().get(),
+            has_failed_check: trouble.is_some() && conditions::find(&tree, "Available").is_some(),
             trouble,
             discovered: known
                 .filter(|known| known.service == key)

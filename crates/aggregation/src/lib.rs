@@ -142,8 +142,12 @@ impl Aggregator {
             .add_after(Key::new("", &api.name), availability::FIRST_RETRY);
     }
 
-    /// Whether only simulated pods could serve an API, so that no server will ever respond.
+    /// Whether only simulated pods could serve an API, so that no server will ever respond. In a
+    /// sealed copy that holds for every API, except for one that was already down in the source.
     pub fn is_simulated(&self, api: &Api) -> bool {
+        if self.config.egress.seal().is_some() {
+            return !api.has_failed_check;
+        }
         self.config.egress.is_simulated(&api.destination)
     }
 

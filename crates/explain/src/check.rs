@@ -22,7 +22,7 @@ pub use self::apply::Applier;
 pub use self::chart::Chart;
 use self::kinds::is_crd;
 use self::trial::Trial;
-use crate::forecast::{Forecast, observe};
+use crate::forecast::{Baseline, Forecast};
 use crate::report::Report;
 use crate::{Manifest, Replica};
 
@@ -51,16 +51,16 @@ pub async fn check(
     trial
         .install_crds(crds.iter().filter(|manifest| is_crd(manifest)))
         .await;
-    let before = observe(trial.replica);
+    let baseline = Baseline::take(trial.replica).await;
     match &proposal {
         Proposal::Files(manifests, applier) => trial.apply_files(manifests, applier).await,
         Proposal::Chart(chart) => {
-            release = chart.render(trial.replica, &before).await?;
+            release = chart.render(trial.replica, &baseline.world).await?;
             trial.apply_release(&release).await;
         }
     }
     trial.start_cron_jobs().await;
-    let forecast = Forecast::since(before, trial.replica, timeout).await;
+    let forecast = Forecast::since(baseline, trial.replica, timeout).await;
     let findings = trial.conclude(&forecast);
     let report = Report {
         findings,

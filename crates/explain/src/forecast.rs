@@ -1,30 +1,57 @@
 //! What a change to a copy has led to, as far as a copy can tell.
 //!
-//! `check` and `rehearse` take a world, make their change, and then ask for a [`Forecast`]. It lets
+//! `check` and `rehearse` take a [`Baseline`], make their change, and then ask for a [`Forecast`]. It lets
 //! the copy settle, and diagnoses the objects that differ.
 
 mod changes;
+mod disruptions;
+mod headroom;
+mod losses;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use itertools::Itertools;
-use skeg_client::resources::{NODES, PODS, SERVICES};
+use skeg_client::resources::{NODES, PODS};
 use skeg_egress::SkippedCall;
-use skeg_object::Value;
+use skeg_object::{Str, Value};
 
 use self::changes::Difference;
+use self::disruptions::{Disruptions, PREEMPTED};
 use crate::Replica;
-use crate::diagnosis::{cordon, diagnose, drain, extensions, services};
-use crate::objects::{is_cordoned, is_terminating, node_name};
-use crate::report::{Basis, Code, Finding, ObjectRef, Severity};
+use crate::diagnosis::{broken_links, cordon, diagnose, drain, extensions, has_links};
+use crate::objects::{controller_of, is_cordoned, is_terminating, is_workload, node_name};
+use crate::report::{Basis, Change, Code, Finding, ObjectRef, Severity, listed};
 use crate::world::World;
+
+/// A copy as it is before a change.
+pub(crate) struct Baseline {
+    pub world: World,
+    disruptions: Disruptions,
+    blocked_rollouts: Vec<Finding>,
+}
+
+impl Baseline {
+    pub(crate) async fn take(replica: &Replica) -> Self {
+        let disruptions = Disruptions::watch(replica);
+        let world = observe(replica);
+        Self {
+            blocked_rollouts: headroom::blocked_rollouts(replica, &world).await,
+            world,
+            disruptions,
+        }
+    }
+}
 
 /// A copy before and after a change.
 pub(crate) struct Forecast {
     pub before: World,
     pub after: World,
     pub difference: Difference,
+    /// Why each evicted or preempted pod was removed, by its uid.
+    disruptions: HashMap<Str, Str>,
+    /// The Deployments that the change has left without the quota for a rollout.
+    blocked_rollouts: Vec<Finding>,
     /// The webhook calls that the copy did not make during the change.
     skipped_calls: Vec<SkippedCall>,
     /// Whether the copy came to rest before the timeout.
@@ -56,7 +83,8 @@ pub(crate) fn predicted_findings(world: &World, object: &Value) -> Vec<Finding> 
 /// the copy's own limit, and what takes nodes if there are none.
 fn is_predictive(finding: &Finding, has_nodes: bool) -> bool {
     match finding.code {
-        Code::Paused | Code::NoEndpoints => false,
+        Code::Paused | Code::NoEndpoints | Code::NoAddress | Code::RouteBroken => false,
+        Code::AutoscalerInactive | Code::ConditionFailed => false,
         Code::ClaimUnbound => has_nodes && finding.severity == Severity::Error,
         Code::PodUnschedulable | Code::PodWaiting | Code::RolloutStuck => has_nodes,
         _ => !matches!(finding.basis, Some(Basis::UnreadyPods | Basis::PodLimit)),
@@ -64,18 +92,51 @@ fn is_predictive(finding: &Finding, has_nodes: bool) -> bool {
 }
 
 impl Forecast {
-    /// Lets the copy settle for at most `timeout`, and compares it with `before`.
-    pub(crate) async fn since(before: World, replica: &mut Replica, timeout: Duration) -> Self {
+    /// Lets the copy settle for at most `timeout`, and compares it with `baseline`.
+    pub(crate) async fn since(
+        baseline: Baseline,
+        replica: &mut Replica,
+        timeout: Duration,
+    ) -> Self {
         let has_settled = replica.settle(timeout).await;
         let skipped_calls = replica.take_skipped_calls();
         let after = observe(replica);
-        Self {
-            difference: Difference::between(&before, &after),
-            before,
+        let mut blocked_rollouts = headroom::blocked_rollouts(replica, &after).await;
+        blocked_rollouts.retain(|finding| {
+            let mut earlier = baseline.blocked_rollouts.iter();
+            let is_new = baseline.world.find(&finding.object).is_none();
+            !is_new && earlier.all(|earlier| earlier.object != finding.object)
+        });
+        let forecast = Self {
+            difference: Difference::between(&baseline.world, &after),
+            before: baseline.world,
             after,
+            disruptions: baseline.disruptions.by_pod(),
+            blocked_rollouts,
             skipped_calls,
             has_settled,
-        }
+        };
+        replica.source.gaps.extend(forecast.absent_operators());
+        forecast
+    }
+
+    /// What the change has created, changed, moved and deleted.
+    pub(crate) fn changes(&self) -> Vec<Change> {
+        self.difference
+            .describe(&self.before, &self.after, &self.disruptions)
+    }
+
+    /// A gap for the custom resources that the change has touched, as nothing acts on them here.
+    fn absent_operators(&self) -> Option<String> {
+        let written = self.difference.written.iter().map(|write| &write.new);
+        let kinds = written
+            .chain(&self.difference.removed)
+            .filter(|object| self.before.is_custom(object) || self.after.is_custom(object))
+            .map(Value::kind);
+        let kinds = listed(kinds.unique());
+        (!kinds.is_empty()).then(|| {
+            format!("No operator runs in the copy, so nothing acted on the changes to: {kinds}.")
+        })
     }
 
     /// The findings about an object after the change. A rollout that was still going on at the
@@ -89,9 +150,12 @@ impl Forecast {
     /// The problems that the cluster has now and did not have before, and the requests that the
     /// source would refuse.
     pub(crate) fn consequences(&self) -> Vec<Finding> {
-        let mut findings = self.returning_pods();
+        let mut findings = losses::findings(&self.before, &self.difference);
+        findings.extend(self.returning_pods());
         findings.extend(self.new_findings());
-        findings.extend(self.emptied_services());
+        findings.extend(self.preempted_pods());
+        findings.extend(self.newly_broken_links());
+        findings.extend(self.blocked_rollouts.iter().cloned());
         findings.extend(self.refusing_webhooks());
         findings
     }
@@ -122,7 +186,6 @@ impl Forecast {
 
     /// For each object that was written or removed, its topmost workload, or else itself.
     fn touched_workloads(&self) -> Vec<ObjectRef> {
-        let is_workload = |owner: &ObjectRef| matches!(owner.group.as_str(), "apps" | "batch");
         let written = self.difference.written.iter().map(|write| &write.new);
         let workloads = written.chain(&self.difference.removed).map(|object| {
             let workload = self.after.owners(object).into_iter().rfind(is_workload);
@@ -131,15 +194,51 @@ impl Forecast {
         workloads.unique().collect()
     }
 
-    /// The Services that had endpoints, were changed, and have none now. A new Service is not
-    /// judged, as it may be for pods that an operator will create.
-    fn emptied_services(&self) -> impl Iterator<Item = Finding> {
-        self.difference
-            .written
-            .iter()
-            .filter(|write| write.old.kind() == SERVICES.kind)
-            .filter(|write| services::no_endpoints(&self.before, &write.old).is_none())
-            .filter_map(|write| services::no_endpoints(&self.after, &write.new))
+    /// The Services, routes and autoscalers that worked before the change and do not now, whether
+    /// or not it touched them. A new one is not judged, as an operator may bring what it leads to.
+    fn newly_broken_links(&self) -> Vec<Finding> {
+        let tables = self.after.tables.iter();
+        let tables = tables.filter(|table| has_links(&table.resource.group, &table.resource.kind));
+        let mut findings = Vec::new();
+        for object in tables.flat_map(|table| table.objects()) {
+            let broken = broken_links(&self.after, object);
+            if broken.is_empty() || is_terminating(object) {
+                continue;
+            }
+            if let Some(old) = self.before.find(&ObjectRef::of(object))
+                && broken_links(&self.before, old).is_empty()
+            {
+                findings.extend(broken);
+            }
+        }
+        findings
+    }
+
+    /// The pods that the scheduler has removed to make room for the change's own.
+    fn preempted_pods(&self) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        for pod in &self.difference.removed {
+            if self
+                .disruptions
+                .get(pod.uid())
+                .is_none_or(|why| why != PREEMPTED)
+            {
+                continue;
+            }
+            let (severity, fate) = match controller_of(pod) {
+                Some(_) => (Severity::Warning, "has to start anew"),
+                None => (Severity::Error, "nothing replaces it"),
+            };
+            let cause = format!(
+                "It is preempted from {} by a pod of a higher priority, and {fate}.",
+                node_name(pod)
+            );
+            let fix = "Add room to the cluster first, or give the new pods a PriorityClass with \
+                       preemptionPolicy: Never.";
+            let finding = self.before.finding(Code::PodPreempted, pod, cause);
+            findings.push(finding.with_severity(severity).with_fix(fix));
+        }
+        findings
     }
 
     /// The webhooks that the copy skipped and that would have refused the change in the source,

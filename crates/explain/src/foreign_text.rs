@@ -47,6 +47,13 @@ pub(crate) fn says_immutable(message: &str) -> bool {
     PHRASES.iter().any(|phrase| message.contains(phrase))
 }
 
+/// Whether an error of Helm comes from running a template, as after `fail` or `required`.
+pub(crate) fn is_template_failure(message: &str) -> bool {
+    ["execution error at (", "executing \""]
+        .iter()
+        .any(|mark| message.contains(mark))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

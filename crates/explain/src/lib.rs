@@ -33,7 +33,7 @@ mod world;
 pub use self::check::{Applier, Chart, Proposal, check};
 pub use self::doctor::doctor;
 pub use self::isolation::check_arguments;
-pub use self::manifests::{Manifest, read_manifests};
+pub use self::manifests::{Manifest, read_manifests, read_or_build};
 pub use self::rehearse::Rehearsal;
 pub use self::replica::{Motion, Replica};
 pub use self::report::Report;

@@ -3,6 +3,7 @@
 //! `check` reads its manifests this way, and `source` its dumps. A file may hold several documents,
 //! JSON objects in a row, or lists. The line of a field is only worked out for a finding.
 
+mod kustomize;
 mod lines;
 mod long_list;
 #[cfg(test)]
@@ -21,6 +22,7 @@ use serde::de::IgnoredAny;
 use skeg_object::{Value, json};
 use skeg_schema::yaml::{self, AliasBudget};
 
+pub use self::kustomize::read_or_build;
 use self::lines::Lines;
 use crate::report::Location;
 

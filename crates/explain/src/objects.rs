@@ -8,6 +8,8 @@ use skeg_schema::View;
 use skeg_schema::api::core::v1::{Node, Pod};
 use skeg_schema::api::meta::v1::{Condition, ObjectMeta, OwnerReference};
 
+use crate::report::ObjectRef;
+
 /// The metadata of an object of any kind.
 pub(crate) fn metadata(object: &Value) -> ObjectMeta<'_> {
     ObjectMeta::of(&object["metadata"])
@@ -53,4 +55,31 @@ pub(crate) fn is_ignored_by_drain(pod: &Value) -> bool {
 /// Whether the object is a node that is marked as unschedulable.
 pub(crate) fn is_cordoned(object: &Value) -> bool {
     object.kind() == NODES.kind && Node::of(object).spec().unschedulable().get()
+}
+
+/// What goes with an object of a kind that holds data, as the end of a sentence.
+pub(crate) fn what_deletion_loses(object: &Value) -> Option<&'static str> {
+    match (object.api_version(), object.kind()) {
+        ("v1", "Namespace") => Some("every object in it"),
+        ("v1", "PersistentVolume" | "PersistentVolumeClaim") => Some("the volume's data"),
+        ("apiextensions.k8s.io/v1", "CustomResourceDefinition") => Some("every object of its kind"),
+        _ => None,
+    }
+}
+
+/// Whether this is one of the objects that every namespace gets.
+pub(crate) fn is_namespace_default(object: &Value) -> bool {
+    matches!(
+        (object.kind(), object.name()),
+        ("ConfigMap", "kube-root-ca.crt") | ("ServiceAccount", "default")
+    )
+}
+
+/// Whether an owner is one of the kinds of `apps` and `batch`, or a ReplicationController.
+pub(crate) fn is_workload(reference: &ObjectRef) -> bool {
+    match reference.group.as_str() {
+        "" => reference.kind == "ReplicationController",
+        "apps" => reference.kind != "ControllerRevision",
+        group => group == "batch",
+    }
 }

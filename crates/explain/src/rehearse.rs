@@ -3,40 +3,34 @@
 //! The command line starts a [`Rehearsal`], runs the user's command against the copy, and then asks
 //! for the report.
 
-use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::time::Duration;
 
 use skeg_client::resources::API_SERVICES;
-use skeg_object::{Str, value};
-use skeg_registry::{Object, collection_of};
+use skeg_object::value;
 use skeg_schema::View;
 use skeg_schema::api::apiregistration::v1::APIService;
 use tokio::process::Command;
-use tokio::sync::mpsc;
-use tokio::task::JoinSet;
 
 use crate::Replica;
 use crate::diagnosis::drain;
-use crate::forecast::{Forecast, observe};
+use crate::forecast::{Baseline, Forecast};
 use crate::isolation::isolated;
-use crate::objects::{condition, is_cordoned};
+use crate::objects::is_cordoned;
 use crate::report::{Code, Finding, Report, fold_sibling_pods};
-use crate::world::{World, decode};
+use crate::world::World;
 
 /// A copy of a cluster that is being watched while a command runs against it.
 pub struct Rehearsal {
     replica: Replica,
-    before: World,
-    disruptions: Disruptions,
+    baseline: Baseline,
 }
 
 impl Rehearsal {
     /// Takes the copy's present state as the one to compare with.
-    pub fn on(replica: Replica) -> Self {
+    pub async fn on(replica: Replica) -> Self {
         Self {
-            disruptions: Disruptions::watch(&replica),
-            before: observe(&replica),
+            baseline: Baseline::take(&replica).await,
             replica,
         }
     }
@@ -48,7 +42,7 @@ impl Rehearsal {
 
     /// Does most of the decoding that the report takes. Call it while the command runs.
     pub fn prepare(&self) {
-        self.before.index_children();
+        self.baseline.world.index_children();
     }
 
     /// Lets the copy settle for at most `timeout`, and reports what has changed. `failure` says how
@@ -59,15 +53,12 @@ impl Rehearsal {
         failure: Option<String>,
         timeout: Duration,
     ) -> Report {
-        let forecast = Forecast::since(self.before, &mut self.replica, timeout).await;
+        let forecast = Forecast::since(self.baseline, &mut self.replica, timeout).await;
         let Forecast {
-            before,
-            after,
-            difference,
-            ..
+            after, difference, ..
         } = &forecast;
         let mut report = self.replica.report();
-        report.changes = difference.describe(before, after, &self.disruptions.by_pod());
+        report.changes = forecast.changes();
         if report.changes.is_empty() {
             report.notes.push("The command changed nothing.".to_owned());
         }
@@ -90,50 +81,6 @@ impl Rehearsal {
         // The process is about to end, and freeing a large cluster takes a while.
         std::mem::forget(forecast);
         report.sorted()
-    }
-}
-
-/// Notes why each evicted or preempted pod was removed. Its `DisruptionTarget` condition says so,
-/// and is gone with the pod.
-struct Disruptions {
-    /// Each pod's uid, with the reason of that condition.
-    reasons: mpsc::UnboundedReceiver<(Str, Str)>,
-    /// Dropping this ends the watch.
-    _watcher: JoinSet<()>,
-}
-
-impl Disruptions {
-    fn watch(replica: &Replica) -> Self {
-        let store = replica.registry().store();
-        let (sender, reasons) = mpsc::unbounded_channel();
-        let watch = collection_of(store, "", "pods").watch(store.revision(), Default::default());
-        let mut watcher = JoinSet::new();
-        // If the watch fails, the pods that go later are reported as deleted, not as evicted.
-        watcher.spawn(async move {
-            let Ok(mut watch) = watch else { return };
-            while let Ok(batch) = watch.next_batch().await {
-                for removal in batch.iter().filter(|change| change.current.is_none()) {
-                    let pod = decode(&Object::from(&**removal.record()));
-                    let Some(target) = condition(&pod, "DisruptionTarget") else {
-                        continue;
-                    };
-                    if sender
-                        .send((pod.uid().into(), target.reason().get().into()))
-                        .is_err()
-                    {
-                        return;
-                    }
-                }
-            }
-        });
-        Self {
-            reasons,
-            _watcher: watcher,
-        }
-    }
-
-    fn by_pod(mut self) -> HashMap<Str, Str> {
-        std::iter::from_fn(|| self.reasons.try_recv().ok()).collect()
     }
 }
 

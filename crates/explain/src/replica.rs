@@ -174,7 +174,11 @@ impl Replica {
                 "The source was not at rest: left alone, the copy made {new} and removed {lost}."
             ));
         }
-        // Forget the webhook calls that were skipped during the start.
+        self.forget_skipped_calls();
+    }
+
+    /// Forgets the webhook calls that the copy has skipped so far, as no change has caused them.
+    pub(crate) fn forget_skipped_calls(&self) {
         self.seal.take();
     }
 
@@ -254,7 +258,7 @@ impl Replica {
         let calls = Vec::from_iter(self.seal.take());
         for call in &calls {
             match call {
-                SkippedCall::Admission(name) => self.notes.push(format!(
+                SkippedCall::Admission(name) => self.source.gaps.push(format!(
                     "The webhook {name} was skipped; the source would call it."
                 )),
                 SkippedCall::Conversion(kind) => self.source.gaps.push(format!(

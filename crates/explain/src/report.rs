@@ -3,6 +3,7 @@
 //! The commands fill in a [`Report`], and the command line prints it as text or JSON.
 
 mod codes;
+mod commands;
 mod json;
 mod text;
 
@@ -12,6 +13,7 @@ use itertools::Itertools;
 use skeg_object::{Str, Value, split_api_version};
 
 pub(crate) use self::codes::{Code, Severity};
+pub(crate) use self::commands::Commands;
 
 /// How many names a sentence lists.
 const MAX_LISTED: usize = 5;
@@ -174,22 +176,11 @@ impl ObjectRef {
             name: object.name().into(),
         }
     }
+}
 
-    /// A command that acts on the object, such as `kubectl -n shop edit deployment/web`.
-    pub(crate) fn kubectl(&self, verb: &str) -> String {
-        let scope = if self.namespace.is_empty() {
-            String::new()
-        } else {
-            format!(" -n {}", shell_quoted(&self.namespace))
-        };
-        let is_built_in = !self.group.contains('.') || self.group.ends_with(".k8s.io");
-        let kind = if is_built_in {
-            self.kind.to_string()
-        } else {
-            format!("{}.{}", self.kind, self.group)
-        };
-        let target = shell_quoted(&format!("{}/{}", kind.to_lowercase(), self.name));
-        format!("kubectl{scope} {verb} {target}")
+impl From<&Value> for ObjectRef {
+    fn from(object: &Value) -> Self {
+        Self::of(object)
     }
 }
 
@@ -205,7 +196,8 @@ impl fmt::Display for ObjectRef {
 pub(crate) struct Location {
     pub file: String,
     pub line: usize,
-    /// Whether the file is a Helm template, and the line is counted in what Helm rendered from it.
+    /// Whether the file is a Helm template or a kustomization, and the line is counted in what was
+    /// rendered from it.
     pub is_rendered: bool,
 }
 

@@ -22,6 +22,7 @@ use skeg_scheduler::Profile;
 pub(crate) use self::left_out::describe_left_out;
 pub(crate) use self::prepare::prepare;
 use crate::manifests::Origin;
+use crate::report::Commands;
 
 /// Where a copy's objects come from.
 pub enum ClusterSource {
@@ -59,6 +60,8 @@ pub struct Contents {
     pub(crate) namespace: String,
     /// The namespace that the user named with `-n`.
     pub(crate) chosen_namespace: Option<String>,
+    /// Spells commands that reach the source.
+    pub(crate) commands: Commands,
 }
 
 impl Default for Contents {
@@ -74,6 +77,7 @@ impl Default for Contents {
             profile: Profile::Upstream,
             namespace: "default".to_owned(),
             chosen_namespace: None,
+            commands: Commands::default(),
         }
     }
 }

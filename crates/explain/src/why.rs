@@ -1,4 +1,4 @@
-//! `skeg why`: the cause of one object's state, followed down to its root.
+//! `skeg why`: the cause of an object's state, followed down to its root.
 //!
 //! This module finds the object that the user named. `diagnosis` explains it.
 
@@ -8,31 +8,53 @@ use skeg_client::Key;
 use skeg_object::Value;
 
 use crate::Replica;
-use crate::diagnosis::{diagnose, drain, placement};
+use crate::diagnosis::{can_vouch_for, diagnose, drain, placement};
 use crate::objects::{is_active, node_name};
-use crate::report::{ObjectRef, Report, fold_sibling_pods};
+use crate::report::{Finding, ObjectRef, Report, fold_sibling_pods};
 use crate::world::{Table, World};
 
-/// Explains one object. `target` is `KIND/NAME`, with any name for the kind that kubectl takes.
-pub fn why(replica: &Replica, target: &str) -> Result<Report> {
+/// Explains each object. A target is `KIND/NAME`, with any name for the kind that kubectl takes.
+pub fn why(replica: &Replica, targets: &[String]) -> Result<Report> {
     let world = replica.world();
     let mut report = replica.report();
-    let object = find_target(&world, target, &replica.source.namespace, &report.gaps)?;
+    let objects: Vec<_> = targets
+        .iter()
+        .map(|target| find_target(&world, target, &replica.source.namespace, &report.gaps))
+        .try_collect()?;
 
-    let mut findings = diagnose(&world, object);
-    let pods = world.pods_of(object);
-    let active = pods.iter().filter(|pod| is_active(pod));
-    findings.extend(active.filter_map(|pod| placement::unexpected_node(&world, pod)));
-    findings.extend(drain::obstacles(&world, &pods));
-    if findings.is_empty() {
+    let mut findings = Vec::new();
+    for object in objects {
         let reference = ObjectRef::of(object);
-        report.notes.push(match node_name(object) {
-            "" => format!("Nothing is wrong with {reference}."),
-            node => format!("Nothing is wrong with {reference} on the node {node}."),
-        });
+        let own = findings_about(&world, object);
+        if !own.is_empty() {
+            findings.extend(own);
+        } else if can_vouch_for(&world, object) {
+            report.notes.push(match node_name(object) {
+                "" => format!("Nothing is wrong with {reference}."),
+                node => format!("Nothing is wrong with {reference} on the node {node}."),
+            });
+        } else {
+            report.gaps.push(format!(
+                "Nothing tells whether {reference} does its job: Skeg has no rule for its kind, \
+                 and it has no condition such as Ready."
+            ));
+            let events = world.warnings(object);
+            report
+                .notes
+                .extend(events.map(|event| format!("{reference} has the warning {event}")));
+        }
     }
     report.findings = fold_sibling_pods(findings);
     Ok(report.sorted())
+}
+
+fn findings_about(world: &World, object: &Value) -> Vec<Finding> {
+    let mut findings = diagnose(world, object);
+    let pods = world.pods_of(object);
+    let active = pods.iter().filter(|pod| is_active(pod));
+    findings.extend(active.filter_map(|pod| placement::unexpected_node(world, pod)));
+    findings.extend(drain::obstacles(world, &pods));
+    findings
 }
 
 /// An error repeats the `gaps`, as one of them may be why the object is missing.

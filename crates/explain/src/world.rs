@@ -25,7 +25,7 @@ use skeg_schema::api::policy::v1::PodDisruptionBudget;
 use skeg_schema::{Dict, Text};
 
 use crate::objects::{controller_of, metadata, node_name};
-use crate::report::{Code, Finding, ObjectRef};
+use crate::report::{Code, Commands, Finding, ObjectRef};
 use crate::source::Contents;
 
 /// How many controllers are followed upwards, as owner references may form a circle.
@@ -75,6 +75,8 @@ pub(crate) struct World {
     pub tables: Vec<Table>,
     /// The profile of the source's scheduler.
     pub profile: Profile,
+    /// Spells the commands in fixes.
+    pub commands: Commands,
     release: Release,
     /// Why the copy's admission last refused a pod, by the uid of the pod's controller.
     pub pod_refusals: HashMap<Str, Status>,
@@ -206,6 +208,7 @@ impl World {
         Self {
             tables: tables.collect(),
             profile: source.profile,
+            commands: source.commands.clone(),
             release: registry.release(),
             pod_refusals: HashMap::new(),
             unseen: source.unseen.clone(),
@@ -221,6 +224,13 @@ impl World {
     /// does not exist.
     pub(crate) fn knows(&self, resource: &Resource) -> bool {
         !self.unseen.contains(&resource.kind)
+    }
+
+    /// Whether the source is known not to have an object.
+    pub(crate) fn lacks(&self, reference: &ObjectRef) -> bool {
+        self.table(&reference.group, &reference.kind).is_some()
+            && !self.unseen.contains(&reference.kind)
+            && self.find(reference).is_none()
     }
 
     pub(crate) fn table(&self, group: &str, kind: &str) -> Option<&Table> {
@@ -262,6 +272,13 @@ impl World {
             ""
         };
         table.get(namespace, &reference.name)
+    }
+
+    /// Whether a CRD defines the object's kind.
+    pub(crate) fn is_custom(&self, object: &Value) -> bool {
+        let (group, _) = split_api_version(object.api_version());
+        self.table(group, object.kind())
+            .is_some_and(|table| table.resource.is_custom())
     }
 
     pub(crate) fn has_nodes(&self) -> bool {

@@ -23,8 +23,8 @@ pub(crate) const COULD_NOT_RUN: u8 = 2;
 pub(crate) enum Command {
     /// Explain why an object is pending, not ready, stuck or blocking a drain, in any cluster
     Why {
-        /// The object, such as pod/web-0, deploy/web or node/worker-1
-        #[arg(value_name = "KIND/NAME", required = true, num_args = 1..=2)]
+        /// The objects, such as pod/web-0, deploy/web or node/worker-1; or a kind and names
+        #[arg(value_name = "KIND/NAME", required = true)]
         target: Vec<String>,
         #[command(flatten)]
         source: SourceFlags,
@@ -43,7 +43,7 @@ impl Command {
             Self::Why { target, source } => {
                 let (replica, _folder) =
                     unless_stopped(source.copy(source.cluster(), Motion::Frozen)).await?;
-                (skeg_explain::why(&replica, &target.join("/"))?, source)
+                (skeg_explain::why(&replica, &with_kinds(target))?, source)
             }
             Self::Doctor(source) => {
                 let (replica, _folder) =
@@ -59,6 +59,16 @@ impl Command {
         } else {
             ExitCode::FAILURE
         })
+    }
+}
+
+/// As in kubectl, `pod a b` stands for `pod/a pod/b`.
+fn with_kinds(words: &[String]) -> Vec<String> {
+    match words {
+        [kind, names @ ..] if !kind.contains('/') && !names.is_empty() => {
+            names.iter().map(|name| format!("{kind}/{name}")).collect()
+        }
+        _ => words.to_vec(),
     }
 }
 

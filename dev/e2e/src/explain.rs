@@ -37,7 +37,9 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
         .with_variable("SKEG", skeg.display().to_string())
         .with_variable("SHARED", shared);
     let shell = shell.with_variable("CLIENTS", setting.clients.display().to_string());
-    for area in ["doctor", "why", "check", "charts", "rehearse", "safety"] {
+    for area in [
+        "doctor", "why", "check", "charts", "rehearse", "outcomes", "safety",
+    ] {
         for test in transcript::load(&format!("explain/{area}.txt"))? {
             report
                 .test(

@@ -11,7 +11,8 @@ use skeg_object::{
 };
 use skeg_registry::Resource;
 
-use crate::report::{Basis, Code, Finding, ObjectRef};
+use crate::objects::what_deletion_loses;
+use crate::report::{Basis, Code, Commands, Finding};
 use crate::{Manifest, foreign_text};
 
 /// How much is kept of each end of a long message, such as one that quotes a whole pod template.
@@ -22,6 +23,9 @@ pub(super) struct Sent<'a> {
     pub manifest: &'a Manifest,
     pub object: Value,
     pub resource: &'a Arc<Resource>,
+    pub commands: &'a Commands,
+    /// Whether the tool also sends the whole manifest in an annotation, as `kubectl apply` does.
+    pub is_copied_into_annotation: bool,
 }
 
 impl Sent<'_> {
@@ -89,15 +93,39 @@ impl Sent<'_> {
     fn refused_field(&self, cause: &Cause) -> Finding {
         let field = &cause.field;
         let text = format!("{field}: {}", shortened(&cause.message));
+        if field == "metadata.annotations"
+            && cause.reason == Problem::TooLong.reason()
+            && self.is_copied_into_annotation
+        {
+            let fix = "Use kubectl apply --server-side, which keeps no copy in an annotation.";
+            return self.finding(Code::InvalidField, field, text).with_fix(fix);
+        }
         if !self.is_immutable(cause) {
             let quotes_nothing = cause.reason == Problem::Required.reason()
                 || cause.reason == Problem::TooLong.reason();
             return self.invalid(field, &text, !quotes_nothing);
         }
-        let delete = ObjectRef::of(&self.object).kubectl("delete");
-        let fix = format!("Keep the field's current value, or recreate the object after {delete}");
         self.finding(Code::ImmutableField, field, text)
-            .with_fix(fix)
+            .with_fix(self.keep_or_recreate())
+    }
+
+    /// The fix for a change to an immutable field. It gives no command that would delete data.
+    fn keep_or_recreate(&self) -> String {
+        const KEEP: &str = "Keep the field's current value";
+        if let Some(loss) = what_deletion_loses(&self.object) {
+            return format!(
+                "{KEEP}, or add a second object under a new name. To recreate this one would \
+                 delete {loss}."
+            );
+        }
+        // A StatefulSet may be set to delete its claims with it. As orphans, they and its pods stay.
+        let verb = if self.object.kind() == "StatefulSet" {
+            "delete --cascade=orphan"
+        } else {
+            "delete"
+        };
+        let delete = self.commands.on(&self.object, verb);
+        format!("{KEEP}, or recreate the object after {delete}")
     }
 
     /// Built-in validation marks such an error. A CRD's rule has only its author's message.

@@ -12,7 +12,7 @@ use skeg_registry::{Call, PatchType, Registry, Resource, WriteOptions};
 use super::answers::Sent;
 use super::three_way;
 use crate::Manifest;
-use crate::report::{Code, Finding, ObjectRef, Severity, listed};
+use crate::report::{Code, Commands, Finding, ObjectRef, Severity, listed};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
@@ -82,12 +82,15 @@ impl<'a> Write<'a> {
         object: Value,
         resource: &'a Arc<Resource>,
         applier: &'a Applier,
+        commands: &'a Commands,
     ) -> Self {
         Self {
             sent: Sent {
                 manifest,
                 object,
                 resource,
+                commands,
+                is_copied_into_annotation: matches!(applier, Applier::Kubectl),
             },
             applier,
             findings: Vec::new(),
@@ -195,7 +198,7 @@ impl<'a> Write<'a> {
     /// towards the limit on annotations.
     fn body(&self) -> Value {
         let mut object = self.sent.object.clone();
-        if matches!(self.applier, Applier::Kubectl) {
+        if self.sent.is_copied_into_annotation {
             let annotations = object.entry("metadata").entry("annotations");
             annotations.set(LAST_APPLIED, self.sent.object.to_string());
         }

@@ -24,7 +24,8 @@ use super::outcome::located;
 use super::trial::Trial;
 use crate::Manifest;
 use crate::forecast::{observe, predicted_findings};
-use crate::report::{Code, Finding, ObjectRef, shell_quoted};
+use crate::objects::what_deletion_loses;
+use crate::report::{Code, Commands, Finding, ObjectRef, shell_quoted};
 
 /// Whether a manifest is in a `crds` folder of the chart or of a subchart.
 fn is_in_crds_folder(manifest: &Manifest) -> bool {
@@ -70,9 +71,10 @@ impl Release {
     }
 
     /// The command with which a user applies a file of a `crds` folder by hand.
-    fn command_to_apply(&self, crd: &Manifest) -> String {
+    fn command_to_apply(&self, crd: &Manifest, commands: &Commands) -> String {
         let file = crd.location().file;
-        let apply = "kubectl apply --server-side --force-conflicts -f";
+        let kubectl = commands.kubectl();
+        let apply = format!("{kubectl} apply --server-side --force-conflicts -f");
         if Path::new(&file).is_file() {
             return format!("{apply} {}", shell_quoted(&file));
         }
@@ -131,9 +133,7 @@ impl<'a> Trial<'a> {
             }
         }
         for dropped in installed.into_values() {
-            if dropped.object.annotation("helm.sh/resource-policy") != Some("keep") {
-                self.delete(dropped).await;
-            }
+            self.delete_dropped(dropped).await;
         }
         self.run_hooks(release.hooks("post")).await;
     }
@@ -158,7 +158,7 @@ impl<'a> Trial<'a> {
                 .iter()
                 .filter(|template| self.awaited_crd(template, &[crd]).is_some())
                 .collect_vec();
-            let fix = release.command_to_apply(crd);
+            let fix = release.command_to_apply(crd, &self.replica.source.commands);
             let stale = |cause: &str| {
                 Finding::new(Code::StaleCrd, &crd.object, cause)
                     .at(crd.location())
@@ -259,9 +259,16 @@ impl<'a> Trial<'a> {
             Some(name) => &format!("It exists already, and belongs to the release {name}."),
             None => "It exists already, and belongs to no release.",
         };
+        let fix = match what_deletion_loses(&live) {
+            Some(loss) => &format!(
+                "Pass --take-ownership to Helm, or leave it out of the chart. \
+                 To delete it first would delete {loss}."
+            ),
+            None => "Give it another name, delete it first, or pass --take-ownership to Helm.",
+        };
         let finding = Finding::new(Code::OwnershipConflict, &live, cause)
             .at(manifest.location_of("metadata.name"))
-            .with_fix("Give it another name, delete it first, or pass --take-ownership to Helm.");
+            .with_fix(fix);
         self.findings.push(finding);
     }
 
@@ -287,13 +294,25 @@ impl<'a> Trial<'a> {
     /// Helm's default policy deletes a hook's earlier object before it creates the new one.
     async fn run_hooks(&mut self, hooks: Vec<&'a Manifest>) {
         for hook in hooks {
-            self.delete(hook).await;
+            self.delete_hook(hook).await;
             self.apply(hook, &Applier::Helm, None).await;
         }
     }
 
-    /// Deletes the object that a manifest names, unless it is a CRD.
-    async fn delete(&self, manifest: &Manifest) {
+    /// Deletes an object that the chart no longer has. Helm reads its resource policy from the
+    /// cluster, and does not wait for finalizers.
+    async fn delete_dropped(&self, manifest: &Manifest) {
+        let live = self.live_object(manifest).await.unwrap_or_default();
+        if live.annotation("helm.sh/resource-policy") != Some("keep")
+            && let Some(target) = self.target_of(manifest)
+            && let Err(error) = target.delete(self.replica.registry(), None).await
+        {
+            tracing::debug!(%error, "an object of the release was not deleted");
+        }
+    }
+
+    /// Deletes the earlier object of a hook. Helm never does that to a CRD.
+    async fn delete_hook(&self, manifest: &Manifest) {
         // Most often there is no such object. Any other failure shows when the object is applied.
         if !is_crd(manifest)
             && let Some(target) = self.target_of(manifest)
@@ -315,15 +334,20 @@ impl Target {
         registry.system_to(&self.resource, &self.object.namespace, &self.object.name)
     }
 
-    /// Deletes the object without a grace period and past its finalizers, so that its name is free.
-    async fn delete_at_once(&self, registry: &Registry) -> Result<(), Status> {
-        let call = self.call(registry)?;
+    async fn delete(&self, registry: &Registry, grace_period: Option<i64>) -> Result<(), Status> {
         let options = DeleteOptions {
-            grace_period_seconds: Some(0),
+            grace_period_seconds: grace_period,
             propagation_policy: Some("Background".to_owned()),
             ..Default::default()
         };
-        call.delete(&options).await?;
+        self.call(registry)?.delete(&options).await?;
+        Ok(())
+    }
+
+    /// Deletes the object without a grace period and past its finalizers, so that its name is free.
+    async fn delete_at_once(&self, registry: &Registry) -> Result<(), Status> {
+        self.delete(registry, Some(0)).await?;
+        let call = self.call(registry)?;
         let patch = value!({"metadata": {"finalizers": []}});
         call.patch(PatchType::Merge, patch.into(), &WriteOptions::system())
             .await?;

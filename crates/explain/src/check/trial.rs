@@ -67,7 +67,7 @@ impl<'a> Trial<'a> {
             self.ensure_namespace(&reference.namespace).await;
         }
 
-        let write = Write::new(manifest, object, &resource, applier);
+        let write = Write::new(manifest, object, &resource, applier, &source.commands);
         let outcome = write.perform(self.replica.registry(), previous).await;
         if outcome.is_stored {
             self.applied.push((reference, manifest));

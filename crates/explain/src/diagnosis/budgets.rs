@@ -41,7 +41,7 @@ pub(super) fn blocking_now(world: &World, pods: &[&Value]) -> Vec<Finding> {
         let (first, others) = budgets.split_first()?;
         let names = listed(pods.iter().map(|pod| pod.name()));
         let nodes = listed(pods.iter().map(|pod| node_name(pod)).sorted().dedup());
-        let finding = why_blocking(world.find(first)?, others);
+        let finding = why_blocking(world, world.find(first)?, others);
         Some(finding.with_evidence([format!("It holds {names} on {nodes}.")]))
     });
     findings.collect()
@@ -53,18 +53,18 @@ pub(super) fn blocking_for_good(world: &World, pod: &Value) -> Option<Finding> {
     let first = budgets.next()?;
     let others = budgets.map(ObjectRef::of).collect_vec();
     if others.is_empty() {
-        never_allows_eviction(first)
+        never_allows_eviction(world, first)
     } else {
         Some(overlap(first, &others))
     }
 }
 
 /// `others` are the further budgets that cover the same pods.
-fn why_blocking(budget: &Value, others: &[ObjectRef]) -> Finding {
+fn why_blocking(world: &World, budget: &Value, others: &[ObjectRef]) -> Finding {
     if !others.is_empty() {
         return overlap(budget, others);
     }
-    if let Some(finding) = never_allows_eviction(budget) {
+    if let Some(finding) = never_allows_eviction(world, budget) {
         return finding;
     }
     let status = PodDisruptionBudget::of(budget).status();
@@ -99,7 +99,7 @@ fn overlap(budget: &Value, others: &[ObjectRef]) -> Finding {
 }
 
 /// Reports a budget that would allow no eviction even if all its pods were healthy.
-pub(super) fn never_allows_eviction(budget: &Value) -> Option<Finding> {
+pub(super) fn never_allows_eviction(world: &World, budget: &Value) -> Option<Finding> {
     let status = PodDisruptionBudget::of(budget).status();
     let needed = status.desired_healthy().get();
     let expected = status.expected_pods().get();
@@ -112,7 +112,7 @@ pub(super) fn never_allows_eviction(budget: &Value) -> Option<Finding> {
     );
     let fix = format!(
         "Run more replicas than it needs, or lower minAvailable or raise maxUnavailable: {}",
-        ObjectRef::of(budget).kubectl("edit")
+        world.commands.on(budget, "edit")
     );
     Some(Finding::new(Code::BudgetBlocksDrain, budget, cause).with_fix(fix))
 }

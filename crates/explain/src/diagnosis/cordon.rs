@@ -26,7 +26,7 @@ pub(super) fn on_cordoned_node(world: &World, pod: &Value) -> Option<Finding> {
     let finding = world
         .finding(Code::PodOnCordonedNode, pod, cause)
         .with_evidence(["kubectl drain reports success even if an evicted pod comes back."]);
-    Some(with_narrower_tolerations(finding))
+    Some(with_narrower_tolerations(world, finding))
 }
 
 /// Reports a pod whose replacement could be put on the very node that it is drained from.
@@ -54,7 +54,7 @@ pub(crate) fn returns_after_drain(world: &World, pod: &Value) -> Option<Finding>
          as its toleration {toleration} also tolerates the cordon."
     );
     let finding = world.finding(Code::ReturnsAfterDrain, pod, cause);
-    Some(with_narrower_tolerations(finding))
+    Some(with_narrower_tolerations(world, finding))
 }
 
 /// Upstream's scheduler may choose any node that fits. Skeg's takes a cordoned one only as the last
@@ -75,8 +75,8 @@ fn may_be_placed_on(node: &str, pod: &Value, snapshot: &Snapshot, profile: Profi
     }
 }
 
-fn with_narrower_tolerations(finding: Finding) -> Finding {
-    let edit = finding.root().kubectl("edit");
+fn with_narrower_tolerations(world: &World, finding: Finding) -> Finding {
+    let edit = world.commands.on(finding.root().clone(), "edit");
     finding.with_fix(format_args!(
         "Tolerate only the taints that it needs, each by its key: {edit}"
     ))

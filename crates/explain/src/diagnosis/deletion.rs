@@ -13,10 +13,13 @@ use skeg_schema::api::apiextensions::v1::CustomResourceDefinition;
 use skeg_schema::api::core::v1::{Namespace, PersistentVolume};
 
 use super::{claims, extensions, readiness};
-use crate::objects::{condition, has_ended, is_terminating, metadata, node_name};
+use crate::objects::{
+    condition, has_ended, is_terminating, metadata, node_name, what_deletion_loses,
+};
 use crate::report::{Code, Finding, ObjectRef, listed, shell_quoted};
 use crate::world::{Table, World};
 
+const DISCOVERY_FAILURE: &str = "NamespaceDeletionDiscoveryFailure";
 /// How far blockers are followed, as objects may wait for each other in a circle.
 const MAX_DEPTH: usize = 4;
 /// How many of the terminating objects that one object waits for are explained.
@@ -55,20 +58,22 @@ fn follow(world: &World, object: &Value, depth: usize) -> Vec<Finding> {
         );
     }
 
+    for r#type in [DISCOVERY_FAILURE, "NamespaceDeletionContentFailure"] {
+        if let Some(failure) = condition(object, r#type)
+            && failure.status() == "True"
+        {
+            for finding in &mut findings {
+                finding.evidence.push(failure.message().get().to_owned());
+            }
+        }
+    }
     // The namespace controller cannot finish while an aggregated API is down.
-    if conditions::holds(object, "NamespaceDeletionDiscoveryFailure") {
+    if conditions::holds(object, DISCOVERY_FAILURE) {
         findings.extend(
             world
                 .all(API_SERVICES)
                 .flat_map(|api| extensions::review(world, api)),
         );
-    }
-    if let Some(failure) = condition(object, "NamespaceDeletionContentFailure")
-        && failure.status() == "True"
-    {
-        for finding in &mut findings {
-            finding.evidence.push(failure.message().get().to_owned());
-        }
     }
     if object.kind() == PODS.kind && !node_name(object).is_empty() && !has_ended(object) {
         findings.push(
@@ -147,7 +152,13 @@ fn built_in_finalizer(
     };
     let finding = world.finding(Code::DeletionStuck, object, cause);
     match objects.iter().find(|other| !is_terminating(other)) {
-        Some(undeleted) => finding.with_fix(ObjectRef::of(undeleted).kubectl("delete")),
+        Some(undeleted) => {
+            let delete = world.commands.on(*undeleted, "delete");
+            finding.with_fix(match what_deletion_loses(undeleted) {
+                Some(loss) => format!("Save what you need first, as this deletes {loss}: {delete}"),
+                None => delete,
+            })
+        }
         None => finding,
     }
 }
@@ -177,7 +188,7 @@ fn foreign_finalizer(world: &World, object: &Value, finalizer: &str) -> Finding 
     let fix = format!(
         "Start the controller that handles this finalizer. If that is gone for good, \
          skip its clean-up: {} --type merge -p {patch}",
-        ObjectRef::of(object).kubectl("patch")
+        world.commands.on(object, "patch")
     );
     world
         .finding(Code::DeletionStuck, object, cause)
@@ -203,7 +214,7 @@ fn still_stopping(world: &World, pod: &Value) -> Finding {
         .filter(|event| matches!(event.reason, "FailedKillPod" | "FailedPreStopHook"));
     let fix = format!(
         "Read that kubelet's log. If the containers are surely gone: {}",
-        ObjectRef::of(pod).kubectl("delete --force")
+        world.commands.on(pod, "delete --force")
     );
     world
         .finding(Code::DeletionStuck, pod, cause)

@@ -13,7 +13,7 @@ use skeg_schema::api::core::v1::{Pod, PodMut};
 
 use super::{budgets, cordon, deletion, readiness, scheduling};
 use crate::objects::{controller_of, is_active, is_ignored_by_drain, is_terminating, node_name};
-use crate::report::{Code, Finding, listed, shell_quoted};
+use crate::report::{Code, Finding, listed};
 use crate::world::World;
 
 /// Says whether a node is not ready, and what a drain of it would run into.
@@ -23,7 +23,7 @@ pub(crate) fn explain(world: &World, node: &Value) -> Vec<Finding> {
         .filter(|pod| node_name(pod) == node.name() && !is_ignored_by_drain(pod))
         .collect_vec();
     let mut findings = Vec::new();
-    if let Some(finding) = readiness::unready_node(node) {
+    if let Some(finding) = readiness::unready_node(world, node) {
         // This explains the pods that are still terminating too.
         findings.push(finding);
     } else {
@@ -33,7 +33,7 @@ pub(crate) fn explain(world: &World, node: &Value) -> Vec<Finding> {
     }
     pods.retain(|pod| is_active(pod));
     findings.extend(obstacles(world, &pods));
-    findings.extend(needed_flags(node, &pods));
+    findings.extend(needed_flags(world, node, &pods));
     findings.extend(unschedulable_replacements(world, node, pods));
     findings
 }
@@ -77,7 +77,7 @@ pub(crate) fn lasting_obstacles(world: &World, object: &Value) -> Vec<Finding> {
 }
 
 /// Reports the pods that `kubectl drain` evicts only with `--force` or `--delete-emptydir-data`.
-fn needed_flags(node: &Value, pods: &[&Value]) -> Option<Finding> {
+fn needed_flags(world: &World, node: &Value, pods: &[&Value]) -> Option<Finding> {
     let pods_where = |test: fn(&Value) -> bool| {
         listed(pods.iter().filter(|pod| test(pod)).map(|pod| Key::of(pod)))
     };
@@ -100,8 +100,8 @@ fn needed_flags(node: &Value, pods: &[&Value]) -> Option<Finding> {
     }
     let cause = format!("kubectl drain refuses {}.", reasons.join("; and "));
     let fix = format!(
-        "If that is acceptable: kubectl drain {} --ignore-daemonsets {}",
-        shell_quoted(node.name()),
+        "If that is acceptable: {} --ignore-daemonsets {}",
+        world.commands.on(node, "drain"),
         flags.join(" ")
     );
     Some(Finding::new(Code::DrainNeedsFlag, node, cause).with_fix(fix))

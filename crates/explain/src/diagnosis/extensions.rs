@@ -17,7 +17,7 @@ use skeg_schema::{List, Text, View};
 
 use super::services;
 use crate::objects::condition;
-use crate::report::{Basis, Code, Finding, ObjectRef, listed};
+use crate::report::{Basis, Code, Finding, listed};
 use crate::world::{Table, World};
 
 const ADMISSION_GROUP: &str = "admissionregistration.k8s.io";
@@ -126,8 +126,8 @@ fn outage(world: &World, reference: ServiceReference<'_>) -> Option<Outage> {
     })
 }
 
-fn restore_or_delete(object: &Value) -> String {
-    let delete = ObjectRef::of(object).kubectl("delete");
+fn restore_or_delete(world: &World, object: &Value) -> String {
+    let delete = world.commands.on(object, "delete");
     format!("Bring that Service back. If what ran behind it is gone for good: {delete}")
 }
 
@@ -155,7 +155,10 @@ fn unreachable_webhook(
     let name = webhook.name().get();
     let cause = format!("The webhook {name} cannot be called, and {failure}.");
     let finding = Finding::new(code, configuration, cause);
-    Some(outage.explaining(finding.with_fix(restore_or_delete(configuration)), &effect))
+    Some(outage.explaining(
+        finding.with_fix(restore_or_delete(world, configuration)),
+        &effect,
+    ))
 }
 
 /// The requests that a webhook gets, such as `CREATE of pods, for namespaces with guarded=yes`.
@@ -270,7 +273,8 @@ fn unavailable_api(world: &World, api: &Value) -> Option<Finding> {
         spec.group().get(),
         spec.version().get()
     );
-    let finding = Finding::new(Code::ApiUnavailable, api, cause).with_fix(restore_or_delete(api));
+    let finding =
+        Finding::new(Code::ApiUnavailable, api, cause).with_fix(restore_or_delete(world, api));
     let effect = "Requests to it fail, and in upstream Kubernetes no namespace finishes deleting.";
     Some(outage.explaining(finding, effect))
 }

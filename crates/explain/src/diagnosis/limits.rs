@@ -13,7 +13,7 @@ use skeg_schema::api::networking::v1::ServiceCIDR;
 use skeg_schema::{Dict, View};
 
 use crate::objects::{has_ended, metadata, node_name};
-use crate::report::{Code, Finding, ObjectRef, listed, shell_quoted};
+use crate::report::{Code, Finding, listed, shell_quoted};
 use crate::world::World;
 
 /// From this share of a limit on, there is a warning.
@@ -32,10 +32,13 @@ fn is_nearly_full(used: usize, limit: u128) -> bool {
 }
 
 /// Reports an object that is nearly too large, or a CRD that has a stale stored version.
-pub(crate) fn review(object: &Value) -> impl Iterator<Item = Finding> + use<> {
-    [near_size_limit(object), stale_stored_versions(object)]
-        .into_iter()
-        .flatten()
+pub(crate) fn review(world: &World, object: &Value) -> impl Iterator<Item = Finding> + use<> {
+    [
+        near_size_limit(object),
+        stale_stored_versions(world, object),
+    ]
+    .into_iter()
+    .flatten()
 }
 
 fn near_size_limit(object: &Value) -> Option<Finding> {
@@ -85,7 +88,7 @@ fn map_bytes<'a, T: View<'a>>(map: Dict<'a, T>) -> usize {
         .sum()
 }
 
-fn stale_stored_versions(object: &Value) -> Option<Finding> {
+fn stale_stored_versions(world: &World, object: &Value) -> Option<Finding> {
     if object.kind() != CRDS.kind {
         return None;
     }
@@ -105,11 +108,12 @@ fn stale_stored_versions(object: &Value) -> Option<Finding> {
          An upgrade that drops {stale} is refused."
     );
     let patch = shell_quoted(&value!({"status": {"storedVersions": [current]}}).to_string());
+    let kubectl = world.commands.kubectl();
     let fix = format!(
-        "kubectl get {} -A -o json | kubectl replace -f - && \
+        "{kubectl} get {} -A -o json | {kubectl} replace -f - && \
          {} --subresource status --type merge -p {patch}",
         shell_quoted(object.name()),
-        ObjectRef::of(object).kubectl("patch"),
+        world.commands.on(object, "patch"),
     );
     Some(Finding::new(Code::StaleStoredVersion, object, cause).with_fix(fix))
 }

@@ -60,7 +60,7 @@ fn broken_rule(world: &World, pod: &Value, node: &Value, reasons: &[Reason]) -> 
         node.name()
     );
     let finding = world.finding(Code::PodMisplaced, pod, cause);
-    let delete = finding.object.kubectl("delete");
+    let delete = world.commands.on(pod, "delete");
     finding
         .with_evidence([format!("That node {}", scheduling::describe(reasons))])
         .with_evidence(["Either it was given a nodeName, or things changed after it was placed."])

@@ -52,7 +52,7 @@ pub(super) fn explain(world: &World, pod: &Value) -> Option<Finding> {
             "",
         ),
         None => containers
-            .find_map(|container| container_problem(pod, container))
+            .find_map(|container| container_problem(world, pod, container))
             .unwrap_or_else(|| pod_problem(world, pod)),
     };
     let finding = if phase == "Failed" {
@@ -81,19 +81,19 @@ fn events_since_scheduling<'a>(
 pub(super) fn lost_node(world: &World, pod: &Value) -> Option<Finding> {
     if let Some(node) = world.node_of(pod) {
         let evidence = format!("{} is on it.", ObjectRef::of(pod));
-        return Some(unready_node(node)?.with_evidence([evidence]));
+        return Some(unready_node(world, node)?.with_evidence([evidence]));
     }
     let node = node_name(pod);
     if node.is_empty() || !world.knows(NODES) {
         return None;
     }
     let cause = format!("Its node {node} does not exist.");
-    let fix = ObjectRef::of(pod).kubectl("delete --force");
+    let fix = world.commands.on(pod, "delete --force");
     Some(world.finding(Code::PodNotReady, pod, cause).with_fix(fix))
 }
 
 /// Reports a node whose `Ready` condition is false or unknown.
-pub(crate) fn unready_node(node: &Value) -> Option<Finding> {
+pub(crate) fn unready_node(world: &World, node: &Value) -> Option<Finding> {
     let ready = condition(node, "Ready").filter(|ready| ready.status() != "True")?;
     let cause = format!(
         "It has not been ready since {}: {}",
@@ -102,14 +102,18 @@ pub(crate) fn unready_node(node: &Value) -> Option<Finding> {
     );
     let fix = format!(
         "Bring its kubelet back. If the machine is off for good: \
-         kubectl taint node {} node.kubernetes.io/out-of-service:NoExecute",
-        shell_quoted(node.name())
+         {} node.kubernetes.io/out-of-service:NoExecute",
+        world.commands.on(node, "taint")
     );
     Some(Finding::new(Code::NodeNotReady, node, cause).with_fix(fix))
 }
 
 /// Says how this container holds its pod up, if it does.
-fn container_problem(pod: &Value, container: ContainerStatus<'_>) -> Option<Problem> {
+fn container_problem(
+    world: &World,
+    pod: &Value,
+    container: ContainerStatus<'_>,
+) -> Option<Problem> {
     let name = container.name().get();
     let state = container.state();
     let is_terminated = state.terminated().is_set();
@@ -124,7 +128,7 @@ fn container_problem(pod: &Value, container: ContainerStatus<'_>) -> Option<Prob
     }
 
     let read_log = |flag: &str| {
-        let logs = ObjectRef::of(pod).kubectl("logs");
+        let logs = world.commands.on(pod, "logs");
         format!("Read its log: {logs} -c {}{flag}", shell_quoted(name))
     };
     let is_running = state.running().is_set();

@@ -12,7 +12,6 @@ use skeg_object::{Quantity, Value, value};
 use skeg_scheduler::{Attempt, Candidate, Host, Reason, Snapshot};
 use skeg_schema::api::core::v1::{ContainerMut, Node, Pod, PodMut};
 
-use crate::report::shell_quoted;
 use crate::world::World;
 
 /// How many of the nodes that have the same reasons are tried.
@@ -53,7 +52,7 @@ pub(super) fn smallest<'a>(
         .flat_map(UnfitNodes::most_promising)
         .filter_map(|host| {
             let node = world.get(NODES, "", host.name())?;
-            let changes = changes_to_fit(pod.clone(), node, host, snapshot)?;
+            let changes = changes_to_fit(world, pod.clone(), node, host, snapshot)?;
             Some((host.name(), changes))
         });
     let (node, changes) = plans.min_by_key(|(_, changes)| changes.len())?;
@@ -65,6 +64,7 @@ pub(super) fn smallest<'a>(
 
 /// Removes one reason after another until the pod fits on the node, and describes each change.
 fn changes_to_fit(
+    world: &World,
     mut pod: Value,
     node: &Value,
     host: &Host,
@@ -81,7 +81,7 @@ fn changes_to_fit(
                 let requested = candidate.request(resource);
                 request_less(&mut pod, resource, requested, host.free(resource))
             }
-            reason => remove_reason(&mut pod, node, reason)?,
+            reason => remove_reason(world, &mut pod, node, reason)?,
         });
     }
     None
@@ -130,17 +130,14 @@ fn edit_containers(pod: &mut Value, mut edit: impl FnMut(ContainerMut<'_>)) {
 
 /// Changes the pod so that one of the scheduler's reasons no longer holds, and says how. Gives
 /// `None` for a reason that no simple change removes.
-fn remove_reason(pod: &mut Value, node: &Value, reason: &Reason) -> Option<String> {
+fn remove_reason(world: &World, pod: &mut Value, node: &Value, reason: &Reason) -> Option<String> {
     let mut edit = PodMut::of(pod);
     let mut spec = edit.spec();
     let change = match reason {
         Reason::Unschedulable => {
             // To the filters, tolerating the cordon is the same as lifting it.
             tolerate(pod, UNSCHEDULABLE);
-            return Some(format!(
-                "run kubectl uncordon {}",
-                shell_quoted(node.name())
-            ));
+            return Some(format!("run {}", world.commands.on(node, "uncordon")));
         }
         Reason::UntoleratedTaint => return tolerate_next_taint(pod, node),
         Reason::NodeAffinity => return relax_node_selection(pod, node),

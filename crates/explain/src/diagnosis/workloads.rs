@@ -140,7 +140,7 @@ pub(super) fn explain(world: &World, workload: &Value) -> Vec<Finding> {
 }
 
 fn suspended(world: &World, workload: &Value) -> Finding {
-    let patch = ObjectRef::of(workload).kubectl("patch");
+    let patch = world.commands.on(workload, "patch");
     let fix = format!(r#"{patch} -p '{{"spec": {{"suspend": false}}}}'"#);
     world
         .finding(Code::Paused, workload, "It is suspended.")
@@ -180,7 +180,7 @@ fn explain_rollout(world: &World, workload: &Value) -> Vec<Finding> {
     let mut findings = pod_problems(world, workload);
     if workload.kind() == DEPLOYMENTS.kind && Deployment::of(workload).spec().paused().get() {
         let finding = world.finding(Code::Paused, workload, "Its rollout is paused.");
-        let fix = ObjectRef::of(workload).kubectl("rollout resume");
+        let fix = world.commands.on(workload, "rollout resume");
         findings.insert(0, finding.with_fix(fix));
     } else if findings.is_empty() && world.knows(PODS) && world.knows(NODES) {
         let cause = "Its rollout has not finished, though none of its pods has a fault.";

@@ -10,12 +10,13 @@ use skeg_object::{Str, Value};
 use skeg_registry::Object;
 use skeg_schema::api::core::v1::Secret;
 
-use crate::objects::{controller_of, has_ended, is_terminating, node_name};
+use super::disruptions::PREEMPTED;
+use crate::objects::{controller_of, has_ended, is_namespace_default, is_terminating, node_name};
 use crate::report::{Action, Change, ObjectRef, listed};
 use crate::world::{Table, World, decode};
 
 /// The kinds whose objects only follow from others, and are left out.
-const DERIVED: [&str; 7] = [
+pub(super) const DERIVED: [&str; 7] = [
     "ControllerRevision",
     "EndpointSlice",
     "Endpoints",
@@ -85,6 +86,18 @@ impl Difference {
                 self.written.push(Written { old, new });
             }
         }
+    }
+
+    /// The objects that the change has deleted, as they were before it. A finalizer may still hold
+    /// some of them.
+    pub(super) fn deleted(&self) -> impl Iterator<Item = &Value> {
+        let held = self
+            .written
+            .iter()
+            .filter(|write| is_terminating(&write.new));
+        held.map(|write| &write.old)
+            .chain(&self.removed)
+            .filter(|object| !object.is_null() && !is_terminating(object))
     }
 
     /// The changes to report. `disruptions` has the reason of each removed pod's `DisruptionTarget`
@@ -165,11 +178,10 @@ fn take_replacement<'a>(removed: &Value, new_pods: &mut Vec<&'a Value>) -> Optio
 /// A Deployment's ReplicaSets, the objects that every namespace gets, and Helm's release records
 /// would only bury the rest.
 fn is_reported(object: &Value) -> bool {
-    match (object.kind(), object.name()) {
-        ("ConfigMap", "kube-root-ca.crt") | ("ServiceAccount", "default") => false,
-        ("ReplicaSet", _) => controller_of(object).is_none(),
-        ("Secret", _) => Secret::of(object).r#type() != "helm.sh/release.v1",
-        _ => true,
+    match object.kind() {
+        "ReplicaSet" => controller_of(object).is_none(),
+        "Secret" => Secret::of(object).r#type() != "helm.sh/release.v1",
+        _ => !is_namespace_default(object),
     }
 }
 
@@ -196,7 +208,7 @@ fn removal(object: &Value, replacement: Option<&Value>, disruption: Option<&str>
             None => change(Action::Deleted, ""),
         };
     };
-    let how = if disruption == "PreemptionByScheduler" {
+    let how = if disruption == PREEMPTED {
         "preempted"
     } else {
         "evicted"

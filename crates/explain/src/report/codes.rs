@@ -23,7 +23,7 @@ impl Severity {
 /// Defines [`Code`] and [`CODES`] from rows of a variant, its name and its usual severity.
 macro_rules! codes {
     ($($code:ident $name:literal $severity:ident)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub(crate) enum Code {
             $($code),*
         }
@@ -38,6 +38,7 @@ codes! {
     PodWaiting "pod-waiting" Warning
     PodNotReady "pod-not-ready" Error
     PodFailed "pod-failed" Error
+    PodPreempted "pod-preempted" Warning
     PodMisplaced "pod-misplaced" Warning
     PodOnCordonedNode "pod-on-cordoned-node" Warning
     NodeNotReady "node-not-ready" Error
@@ -46,6 +47,11 @@ codes! {
     JobFailed "job-failed" Error
     DeletionStuck "deletion-stuck" Warning
     NoEndpoints "no-endpoints" Error
+    NoAddress "no-address" Error
+    RouteBroken "route-broken" Error
+    AutoscalerInactive "autoscaler-inactive" Error
+    ConditionFailed "condition-failed" Error
+    DataLoss "data-loss" Error
     ClaimUnbound "claim-unbound" Error
     BudgetBlocksDrain "budget-blocks-drain" Warning
     ReturnsAfterDrain "returns-after-drain" Warning

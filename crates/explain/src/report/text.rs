@@ -60,18 +60,22 @@ impl Report {
                 .map(|(count, severity)| counted(count, severity.name()))
                 .join(" and ")
         };
-        let caveat = if self.gaps.is_empty() {
-            ""
-        } else {
-            " This verdict is partial:"
-        };
         let mut lines = self
             .notes
             .iter()
             .map(|note| painted(DIM, note))
             .collect_vec();
-        lines.push(painted(BOLD, format_args!("{verdict}.{caveat}")));
-        lines.extend(self.gaps.iter().map(|gap| format!("  {}", plain(gap))));
+        // The verdict is the last line, which is all that some readers see.
+        if self.gaps.is_empty() {
+            lines.push(painted(BOLD, format_args!("{verdict}.")));
+        } else {
+            lines.push("What could not be checked:".to_owned());
+            lines.extend(self.gaps.iter().map(|gap| format!("  {}", plain(gap))));
+            lines.push(painted(
+                BOLD,
+                format_args!("{verdict}. This verdict is partial."),
+            ));
+        }
         lines
     }
 }

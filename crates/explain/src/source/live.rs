@@ -21,6 +21,7 @@ use skeg_scheduler::Profile;
 
 use super::resources::{self, Listable};
 use super::{Contents, minor_of};
+use crate::report::Commands;
 
 const MAX_CONCURRENT_LISTS: usize = 4;
 /// The seconds before each retry of a list that was throttled, or whose continue token expired.
@@ -51,6 +52,7 @@ pub(super) async fn read(
     progress: &dyn Fn(usize),
 ) -> Result<()> {
     let target = Kubeconfig::resolve(kubeconfig, context)?;
+    contents.commands = Commands::new(kubeconfig, context);
     let namespace = target.namespace.clone();
     let server = target.server.clone();
     let remote = Remote::new(target);

@@ -4,15 +4,17 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use skeg_explain::{Applier, Chart, ClusterSource, Motion, Proposal, Report, read_manifests};
+use skeg_explain::{
+    Applier, Chart, ClusterSource, Motion, Proposal, Report, read_manifests, read_or_build,
+};
 
 use super::source::SourceFlags;
 use crate::flags::duration;
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
-    /// A file or folder of manifests, or - for standard input. With --chart, a file of values. May
-    /// be repeated
+    /// A file or folder of manifests, or - for standard input; a folder with a kustomization is
+    /// built. With --chart, a file of values. May be repeated
     #[arg(short, long, value_name = "PATH", num_args = 1..)]
     #[arg(required_unless_present = "chart")]
     filename: Vec<PathBuf>,
@@ -111,7 +113,7 @@ impl Flags {
             );
             return Ok(Proposal::Chart(self.helm.chart(chart, &self.filename)));
         }
-        let manifests = read_manifests(&self.filename, self.recursive)?;
+        let manifests = read_or_build(&self.filename, self.recursive)?;
         ensure!(!manifests.is_empty(), "there is no object to check");
         let applier = if self.server_side {
             Applier::ServerSide(self.field_manager.clone())

@@ -30,7 +30,7 @@ impl Flags {
         skeg_explain::check_arguments(&self.command)?;
         let copy = self.source.copy(self.source.cluster(), Motion::Running);
         let (replica, _folder) = unless_stopped(copy).await?;
-        let rehearsal = Rehearsal::on(replica);
+        let rehearsal = Rehearsal::on(replica).await;
         let failure = self.run_command(&rehearsal).await?;
         let program = self.command[0].to_string_lossy();
         let report = rehearsal.finish(&program, failure, self.timeout);

@@ -17,7 +17,7 @@ use crate::isolation::isolated;
 use crate::manifests::{self, Document};
 use crate::report::{Code, Finding, Location, shell_quoted};
 use crate::world::World;
-use crate::{Manifest, Replica};
+use crate::{Manifest, Replica, foreign_text};
 
 /// A chart to install or upgrade, as the command line names it.
 pub struct Chart {
@@ -117,7 +117,7 @@ impl Chart {
             creates_namespace: self.creates_namespace,
             manifests: self.read(&rendered)?,
             previous,
-            obstacle: record.and_then(|record| pending_operation(record, name)),
+            obstacle: record.and_then(|record| pending_operation(world, record, name)),
         })
     }
 
@@ -243,7 +243,7 @@ fn collect_scalars(value: &Value, scalars: &mut Vec<String>) {
 }
 
 /// Reports a release whose last install, upgrade or rollback never finished.
-fn pending_operation(record: &Value, name: &str) -> Option<Finding> {
+fn pending_operation(world: &World, record: &Value, name: &str) -> Option<Finding> {
     let status = record
         .label("status")
         .filter(|status| status.starts_with("pending"))?;
@@ -251,7 +251,8 @@ fn pending_operation(record: &Value, name: &str) -> Option<Finding> {
         "The release {name} is {status}, so Helm assumes that another operation is in progress."
     );
     let fix = format!(
-        "If no operation is running: helm rollback {} -n {}",
+        "If no operation is running: {} rollback {} -n {}",
+        world.commands.helm(),
         shell_quoted(name),
         shell_quoted(record.namespace())
     );
@@ -264,7 +265,7 @@ fn pending_operation(record: &Value, name: &str) -> Option<Finding> {
 /// `lookup`. But then it stops at the first invalid object, and sees the copy's version of
 /// Kubernetes in place of the source's.
 async fn template(
-    replica: &Replica,
+    replica: &mut Replica,
     world: &World,
     is_helm_3: bool,
     arguments: &[&str],
@@ -275,10 +276,18 @@ async fn template(
         if is_helm_3 {
             connected.push("--validate");
         }
-        if let Ok(output) = helm(replica, &connected, values).await {
-            return Ok(output);
+        match helm(replica, &connected, values).await {
+            // A template has failed, perhaps for what `lookup` found. Without the cluster it might
+            // not, though the real command would.
+            Err(error) if foreign_text::is_template_failure(&error.to_string()) => {
+                return Err(error);
+            }
+            Err(_) => {}
+            rendered => return rendered,
         }
     }
+    let gap = "Helm rendered the chart without the cluster, so any lookup in it found nothing.";
+    replica.source.gaps.push(gap.to_owned());
     let resources = world.tables.iter().map(|table| &table.resource);
     let apis = resources
         .flat_map(|resource| {

@@ -125,3 +125,28 @@ fn control_characters_from_a_cluster_never_reach_the_terminal() {
         );
     }
 }
+
+#[test]
+fn doctor_reports_each_unhealthy_workload_by_its_cause_and_errors_first() {
+    let folder = folder_with(&[(
+        "dump.yaml",
+        &DUMP.replace("name: gated,", "name: gated, uid: old,"),
+    )]);
+    assert_eq!(
+        run(folder.path(), "doctor --from dump.yaml -o json").findings(),
+        [
+            "pod-unschedulable picky",
+            "pod-not-ready web-abc-1",
+            "pod-waiting gated",
+            "budget-blocks-drain db",
+            "deletion-stuck leaving",
+        ]
+    );
+    // Without a uid, the gated pod is taken to have been created just now.
+    let folder = folder_with(&[("dump.yaml", DUMP)]);
+    let findings = run(folder.path(), "doctor --from dump.yaml -o json").findings();
+    assert!(
+        !findings.contains(&"pod-waiting gated".to_owned()),
+        "{findings:?}"
+    );
+}

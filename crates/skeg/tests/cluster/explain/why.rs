@@ -107,3 +107,44 @@ fn pods_that_fit_elsewhere_one_by_one_but_not_together_are_named() {
         ["nowhere-to-go second"]
     );
 }
+
+#[test]
+fn why_explains_routes_autoscalers_and_custom_resources() {
+    let folder = folder_with(&[("front.yaml", include_str!("front.yaml"))]);
+    for (targets, expected, words) in [
+        ("svc/unserved", "no-address unserved", "example.com/absent"),
+        ("ingress/sound", "", "Nothing is wrong"),
+        (
+            "ingress/dangling",
+            "route-broken dangling, route-broken dangling, no-address dangling",
+            "the port 8080 of the Service default/unserved, which has only 80",
+        ),
+        (
+            "httproute/unwelcome",
+            "route-broken unwelcome",
+            "Accepted is False (NotAllowedByListeners)",
+        ),
+        (
+            "hpa blind aimless",
+            "autoscaler-inactive blind, autoscaler-inactive aimless",
+            "missing request for cpu",
+        ),
+        (
+            "database/ready database/refused",
+            "condition-failed refused",
+            "the vault said no",
+        ),
+        (
+            "database/silent",
+            "",
+            "Nothing tells whether Database default/silent does its job",
+        ),
+    ] {
+        let outcome = run(
+            folder.path(),
+            &format!("why --from front.yaml -o json {targets}"),
+        );
+        assert_eq!(outcome.findings().join(", "), expected, "{targets}");
+        assert!(outcome.output.contains(words), "{}", outcome.output);
+    }
+}

@@ -1,0 +1,155 @@
+//! The data that a change deletes: volumes, custom resources, and the contents of namespaces.
+//!
+//! What goes with a namespace or a claim is part of that one's finding, and gets none of its own.
+
+use std::collections::HashSet;
+
+use itertools::Itertools;
+use skeg_client::Key;
+use skeg_client::resources::{
+    CRDS, NAMESPACES, PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES, PODS,
+};
+use skeg_object::Value;
+use skeg_schema::api::apiextensions::v1::CustomResourceDefinition;
+use skeg_schema::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+
+use super::changes::{DERIVED, Difference};
+use crate::objects::{controller_of, is_namespace_default};
+use crate::report::{Code, Finding, ObjectRef, Severity, counted, listed};
+use crate::world::World;
+
+const KEEP: &str =
+    "If a chart has dropped it, annotate it with helm.sh/resource-policy=keep first.";
+
+/// `before` is the world that still had the objects.
+pub(super) fn findings(before: &World, difference: &Difference) -> Vec<Finding> {
+    let deleted = difference.deleted().collect_vec();
+    let references: HashSet<_> = deleted.iter().map(|object| ObjectRef::of(object)).collect();
+    let is_deleted = |object: Option<&Value>| {
+        object.is_some_and(|object| references.contains(&ObjectRef::of(object)))
+    };
+    let mut findings = Vec::new();
+    for object in deleted {
+        if is_deleted(before.get(NAMESPACES, "", object.namespace())) {
+            continue;
+        }
+        findings.extend(match (object.api_version(), object.kind()) {
+            ("v1", "Namespace") => lost_namespace(before, object),
+            ("v1", "PersistentVolumeClaim") => lost_claim(before, object),
+            ("v1", "PersistentVolume") if !is_deleted(claim_of(before, object)) => {
+                lost_volume(before, object)
+            }
+            (_, kind) if kind == CRDS.kind => lost_definition(before, object),
+            _ => None,
+        });
+    }
+    findings
+}
+
+fn lost_namespace(world: &World, namespace: &Value) -> Option<Finding> {
+    let tables = world.tables.iter().filter(|table| {
+        table.resource.namespaced && !DERIVED.contains(&table.resource.kind.as_str())
+    });
+    // What a controller has made follows from its owner, which is listed.
+    let contents = tables
+        .flat_map(|table| table.within(namespace.name()))
+        .filter(|object| !is_namespace_default(object) && controller_of(object).is_none())
+        .collect_vec();
+    if contents.is_empty() {
+        return None;
+    }
+    let kinds = contents.iter().map(|object| object.kind());
+    let kinds = kinds
+        .dedup_with_count()
+        .map(|(count, kind)| format!("{kind} ({count})"));
+    let cause = format!(
+        "It is deleted with all that is in it: {}.",
+        kinds.format(", ")
+    );
+    let claims = world
+        .within(PERSISTENT_VOLUME_CLAIMS, namespace.name())
+        .filter_map(|claim| lost_claim(world, claim))
+        .filter(|loss| loss.severity == Severity::Error);
+    let claims = listed(claims.map(|loss| loss.object.name));
+    let evidence =
+        (!claims.is_empty()).then(|| format!("The data of the claims {claims} is lost."));
+    let finding = world.finding(Code::DataLoss, namespace, cause);
+    Some(
+        finding
+            .with_evidence(evidence)
+            .with_fix(format_args!("Save what you need. {KEEP}")),
+    )
+}
+
+fn lost_definition(world: &World, crd: &Value) -> Option<Finding> {
+    let spec = CustomResourceDefinition::of(crd).spec();
+    let table = world.table(spec.group().get(), spec.names().kind().get())?;
+    if table.stored.is_empty() {
+        return None;
+    }
+    let cause = format!(
+        "It is deleted, and with it its {}: {}.",
+        counted(table.stored.len(), "object"),
+        listed(table.objects().map(Key::of))
+    );
+    let finding = world.finding(Code::DataLoss, crd, cause);
+    Some(finding.with_fix(format_args!("Keep the CRD, or save its objects. {KEEP}")))
+}
+
+/// A claim without a volume has no data, and that of an ephemeral volume is meant to go with its
+/// pod.
+fn lost_claim(world: &World, claim: &Value) -> Option<Finding> {
+    let name = PersistentVolumeClaim::of(claim).spec().volume_name().get();
+    let is_ephemeral = controller_of(claim).is_some_and(|owner| owner.kind().get() == PODS.kind);
+    if name.is_empty() || is_ephemeral {
+        return None;
+    }
+    let volume = world.get(PERSISTENT_VOLUMES, "", name);
+    if volume.is_some_and(is_retained) {
+        let cause = format!(
+            "It is deleted. Its volume {name} keeps the data, but no new claim will be bound to it."
+        );
+        let finding = world.finding(Code::DataLoss, claim, cause);
+        return Some(finding.with_severity(Severity::Warning).with_fix(KEEP));
+    }
+    let cause = format!("It is deleted, and with it the data on its volume {name}.");
+    let retain =
+        volume.map(|volume| format!(" To keep the data in any case: {}", retain(world, volume)));
+    let fix = format!("{KEEP}{}", retain.unwrap_or_default());
+    Some(world.finding(Code::DataLoss, claim, cause).with_fix(fix))
+}
+
+fn lost_volume(world: &World, volume: &Value) -> Option<Finding> {
+    if PersistentVolume::of(volume).status().phase() == "Available" {
+        return None;
+    }
+    if is_retained(volume) {
+        let cause = "It is deleted. Its storage keeps the data, but the cluster loses track of it.";
+        let finding = world.finding(Code::DataLoss, volume, cause);
+        return Some(finding.with_severity(Severity::Warning).with_fix(KEEP));
+    }
+    let cause = "It is deleted, and once no claim is bound to it, so is its data.";
+    let fix = format!("To keep the data: {}", retain(world, volume));
+    Some(world.finding(Code::DataLoss, volume, cause).with_fix(fix))
+}
+
+fn claim_of<'a>(world: &'a World, volume: &Value) -> Option<&'a Value> {
+    let claim = PersistentVolume::of(volume).spec().claim_ref();
+    world.get(
+        PERSISTENT_VOLUME_CLAIMS,
+        claim.namespace().get(),
+        claim.name().get(),
+    )
+}
+
+fn is_retained(volume: &Value) -> bool {
+    PersistentVolume::of(volume)
+        .spec()
+        .persistent_volume_reclaim_policy()
+        == "Retain"
+}
+
+fn retain(world: &World, volume: &Value) -> String {
+    let patch = world.commands.on(volume, "patch");
+    format!(r#"{patch} -p '{{"spec": {{"persistentVolumeReclaimPolicy": "Retain"}}}}'"#)
+}
