@@ -20,29 +20,9 @@ mod scale;
 pub(crate) mod stateful_set;
 mod template;
 
+use skeg_kinds::amounts::{Round, scaled_value};
 use skeg_object::Time;
 use skeg_runtime::Action;
-use skeg_schema::{IntOrString, View};
-
-#[derive(Clone, Copy)]
-enum Round {
-    Down,
-    Up,
-}
-
-/// Resolves a number or a percentage of `total`, like upstream's `GetScaledValueFromIntOrPercent`.
-/// It is 0 if the field is unset.
-fn scaled_value(field: IntOrString<'_>, total: i64, round: Round) -> i64 {
-    let Some(text) = field.text() else {
-        return field.to_value().as_int().unwrap_or(0);
-    };
-    let percent = text.trim_end_matches('%').parse::<i64>().unwrap_or(0);
-    let hundredths = percent.saturating_mul(total);
-    match round {
-        Round::Down => hundredths / 100,
-        Round::Up => hundredths.saturating_add(99) / 100,
-    }
-}
 
 /// Counts items, as the integer type of status fields.
 fn count<T>(items: impl IntoIterator<Item = T>) -> i64 {

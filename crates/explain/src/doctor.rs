@@ -55,11 +55,13 @@ pub fn doctor(replica: &Replica) -> Report {
 /// codes. What is on purpose, or is just under way, is left out.
 fn unhealthy_workloads(world: &World) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for object in world.tables.iter().flat_map(|table| table.objects()) {
-        let is_judged = object.kind() == PODS.kind || is_workload(&ObjectRef::of(object));
+    let is_judged =
+        |object: &&Value| object.kind() == PODS.kind || is_workload(&ObjectRef::of(object));
+    let objects = world.tables.iter().flat_map(|table| table.objects());
+    for object in objects.filter(is_judged) {
         let namespace = world.get(NAMESPACES, "", object.namespace());
         let is_leaving = is_terminating(object) || namespace.is_some_and(is_terminating);
-        if is_judged && !is_leaving && !has_workload_above(world, object) {
+        if !is_leaving && !has_workload_above(world, object) {
             findings.extend(diagnose(world, object));
         }
     }

@@ -1,7 +1,7 @@
 //! What a change to a copy has led to, as far as a copy can tell.
 //!
-//! `check` and `rehearse` take a [`Baseline`], make their change, and then ask for a [`Forecast`]. It lets
-//! the copy settle, and diagnoses the objects that differ.
+//! `check` and `rehearse` take a [`Baseline`], make their change, and then ask for a [`Forecast`].
+//! It lets the copy settle, and diagnoses the objects that differ.
 
 mod changes;
 mod disruptions;

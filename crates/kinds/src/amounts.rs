@@ -132,6 +132,29 @@ pub(crate) fn count_or_percentage(value: IntOrString<'_>) -> i64 {
     }
 }
 
+/// Which way a percentage is rounded.
+#[derive(Clone, Copy)]
+pub enum Round {
+    /// As for a Deployment's `maxUnavailable`.
+    Down,
+    /// As for its `maxSurge`.
+    Up,
+}
+
+/// Resolves a number or a percentage of `total`, like upstream's `GetScaledValueFromIntOrPercent`.
+/// It is 0 if the field is unset.
+pub fn scaled_value(field: IntOrString<'_>, total: i64, round: Round) -> i64 {
+    let Some(text) = field.text() else {
+        return field.int().unwrap_or(0);
+    };
+    let percent = text.trim_end_matches('%').parse::<i64>().unwrap_or(0);
+    let hundredths = percent.saturating_mul(total);
+    match round {
+        Round::Down => hundredths / 100,
+        Round::Up => hundredths.saturating_add(99) / 100,
+    }
+}
+
 /// Validates a count or a percentage. If it is `capped`, a percentage may not exceed 100%.
 pub(crate) fn validate_int_or_percent(value: IntOrString<'_>, capped: bool, errors: &mut Errors) {
     match value.text().map(percentage) {

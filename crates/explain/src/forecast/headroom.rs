@@ -5,6 +5,7 @@
 
 use itertools::Itertools;
 use skeg_client::resources::{DEPLOYMENTS, PODS, RESOURCE_QUOTAS};
+use skeg_kinds::amounts::{Round, scaled_value};
 use skeg_object::{Refusal, Status, Value, value};
 use skeg_registry::{Registry, WriteOptions};
 use skeg_schema::View;
@@ -42,21 +43,10 @@ fn is_settled_and_must_surge(deployment: Deployment<'_>) -> bool {
     let status = deployment.status();
     let is_settled = status.updated_replicas().get() == replicas
         && status.available_replicas().get() == replicas;
-    let max_unavailable = deployment
-        .spec()
-        .strategy()
-        .rolling_update()
-        .max_unavailable();
-    let percent = max_unavailable
-        .text()
-        .and_then(|text| text.strip_suffix('%')?.parse::<i64>().ok());
-    // A percentage is rounded down.
-    let max_unavailable = max_unavailable
-        .int()
-        .or(percent.map(|percent| percent * replicas / 100));
-    let max_surge = deployment.spec().strategy().rolling_update().max_surge();
-    let may_surge = max_surge.int() != Some(0) && max_surge.text() != Some("0%");
-    replicas > 0 && is_settled && may_surge && max_unavailable == Some(0)
+    let limits = deployment.spec().strategy().rolling_update();
+    let surge = scaled_value(limits.max_surge(), replicas, Round::Up);
+    let unavailable = scaled_value(limits.max_unavailable(), replicas, Round::Down);
+    replicas > 0 && is_settled && surge > 0 && unavailable == 0
 }
 
 async fn try_extra_pod(registry: &Registry, deployment: &Value) -> Result<(), Status> {
