@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use skeg_egress::{Destination, Egress, Limits, SkippedCall, WebhookUsers};
-use skeg_object::{Status, Str, Value, WarningCause};
+use skeg_object::{Refusal, Status, Str, Value, WarningCause};
 use skeg_pki::FileError;
 use skeg_registry::{Attempt, Cache, WebhookOutcome};
 use skeg_release::{Feature, Release};
@@ -124,7 +124,8 @@ impl Configurations {
     }
 
     /// The request as a webhook wants to see it, if the webhook matches and can be called. A sealed
-    /// copy of a cluster calls none, and nothing listens behind simulated pods.
+    /// copy of a cluster calls none, but fails the request if the source's call would fail. Nothing
+    /// listens behind simulated pods.
     async fn find<'a>(
         &self,
         webhook: &Webhook,
@@ -138,6 +139,14 @@ impl Configurations {
             return Ok(None);
         };
         let why = if let Some(seal) = self.egress.seal() {
+            if !webhook.fails_open
+                && seal.follows(name)
+                && let Err(outage) = self.egress.check_endpoints(destination)
+            {
+                seal.note(SkippedCall::Outage(name.clone()));
+                let why = format!("failed calling webhook {name:?}: {outage}");
+                return Err(Status::internal(why).refused_by(Refusal::WebhookOutage));
+            }
             seal.note(SkippedCall::Admission(name.clone()));
             "this is a copy of a cluster"
         } else if !self.is_strict && self.egress.is_simulated(destination) {

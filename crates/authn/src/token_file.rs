@@ -41,6 +41,13 @@ impl TokenFile {
         Self::parse(&text).map_err(|problem| FileError::new(path, problem))
     }
 
+    /// One token that is in no file.
+    pub fn single(token: &str, user: User) -> Self {
+        let hash = digest(&SHA256, token.as_bytes());
+        let identity = TokenIdentity::new(user, Vec::new());
+        Self(HashMap::from([(hash.as_ref().into(), identity)]))
+    }
+
     pub(crate) fn parse(text: &str) -> Result<Self, ParseError> {
         let mut users = HashMap::new();
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");

@@ -139,6 +139,8 @@ pub struct UnionAuthorizer {
     /// The RBAC policy. It is kept even if RBAC is not in the chain, for the privilege escalation
     /// check on roles and bindings.
     pub rbac: Arc<Rbac>,
+    /// Asked when no other has an opinion. In a copy of a cluster, it speaks for the source.
+    pub last_resort: Option<Arc<dyn Authorizer>>,
     nodes: NodeAuthorizer,
     release: Release,
 }
@@ -149,6 +151,7 @@ impl UnionAuthorizer {
         Self {
             authorization,
             rbac: Arc::new(Rbac::new(store)),
+            last_resort: None,
             nodes: NodeAuthorizer::new(store, release),
             release,
         }
@@ -189,6 +192,12 @@ impl Authorizer for UnionAuthorizer {
                 reason => reasons.push(reason),
             }
             errors.extend(verdict.error);
+        }
+        if let Some(authorizer) = &self.last_resort {
+            let verdict = authorizer.authorize(user, access, explain).await;
+            if verdict.decision != Decision::NoOpinion {
+                return verdict;
+            }
         }
         Verdict {
             error: aggregate_errors(errors),

@@ -52,6 +52,7 @@ built_in! {
     CONFIG_MAPS "v1" "ConfigMap" "configmaps"
     ENDPOINTS "v1" "Endpoints" "endpoints"
     EVENTS "v1" "Event" "events"
+    LIMIT_RANGES "v1" "LimitRange" "limitranges"
     NAMESPACES "v1" "Namespace" "namespaces"
     NODES "v1" "Node" "nodes"
     PERSISTENT_VOLUME_CLAIMS "v1" "PersistentVolumeClaim" "persistentvolumeclaims"

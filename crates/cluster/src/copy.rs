@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use skeg_egress::Seal;
 use skeg_kinds::simulation::Unseen;
-use skeg_object::{Path, Status, Str, Value};
-use skeg_registry::{Encoded, Registry, StoreWrite, bypass_commit};
+use skeg_object::{Path, Status, Str, User, Value, json};
+use skeg_registry::{Authorizer, Encoded, Registry, StoreWrite, bypass_commit};
 use skeg_schema::Mistyped;
+use skeg_server::Document;
 
 use crate::{Config, StartError, Storage};
 
@@ -23,6 +24,32 @@ pub struct Copied {
     pub unseen: Arc<Unseen>,
     /// Bounds the pods that its controllers create.
     pub pod_limit: Arc<crate::PodLimit>,
+    /// What it answers at `/version` in place of its own version, since charts depend on that.
+    pub version: Option<Value>,
+    /// The user who makes the change that is tried on it, unless that is its administrator.
+    pub caller: Option<Caller>,
+}
+
+/// A user of the source, in a copy.
+#[derive(Clone)]
+pub struct Caller {
+    /// Their name and groups in the source.
+    pub user: User,
+    /// The bearer token by which the copy knows them.
+    pub token: String,
+    /// Knows what they may do in the source, beyond what the copied roles grant.
+    pub authorizer: Arc<dyn Authorizer>,
+}
+
+impl Copied {
+    /// The document that is served in place of the copy's own version.
+    pub(crate) fn version_document(&self) -> Option<Document> {
+        Some(Document {
+            path: "/version",
+            media_type: "application/json",
+            body: json::to_vec(self.version.as_ref()?).into(),
+        })
+    }
 }
 
 /// An object that could not be imported.

@@ -18,7 +18,7 @@ use skeg_release::{Feature, Release};
 use tokio::sync::Notify;
 
 use crate::keys::Keys;
-use crate::{Accounts, StartError};
+use crate::{Accounts, Caller, StartError};
 
 const CLIENT_CA_FLAG: &str = "--client-ca-file";
 const PROXY_CA_FLAG: &str = "--requestheader-client-ca-file";
@@ -59,9 +59,15 @@ pub(crate) struct AuthFiles {
     token_webhook: Option<TokenWebhook>,
     anonymous: Anonymous,
     authorization: Authorization,
+    caller: Option<Caller>,
 }
 
 impl AuthFiles {
+    /// Also lets in the user for whom a copy of a cluster was made.
+    pub(crate) fn with_caller(self, caller: Option<Caller>) -> Self {
+        Self { caller, ..self }
+    }
+
     pub(crate) fn read(config: &Identity, accounts: &Accounts) -> Result<Self, StartError> {
         // The CA files are only checked here. They are read again with the cluster's own CAs.
         let reloads = Arc::default();
@@ -94,6 +100,7 @@ impl AuthFiles {
             anonymous: config.anonymous(issuers.as_ref(), &authorization)?,
             issuers,
             authorization,
+            caller: None,
         })
     }
 
@@ -111,6 +118,9 @@ impl AuthFiles {
         let mut tokens: Vec<Box<dyn TokenAuthenticator>> = Vec::new();
         if let Some(file) = self.token_file {
             tokens.push(Box::new(file));
+        }
+        if let Some(Caller { token, user, .. }) = &self.caller {
+            tokens.push(Box::new(TokenFile::single(token, user.clone())));
         }
         tokens.push(Box::new(account_tokens));
         if config.bootstrap_tokens {
@@ -138,7 +148,8 @@ impl AuthFiles {
             anonymous: self.anonymous,
             audiences: accounts.audiences(),
         };
-        let authorizers = UnionAuthorizer::new(self.authorization, store, release);
+        let mut authorizers = UnionAuthorizer::new(self.authorization, store, release);
+        authorizers.last_resort = self.caller.map(|caller| caller.authorizer);
         Ok((Arc::new(authenticator), Arc::new(authorizers)))
     }
 }

@@ -67,7 +67,7 @@ pub use self::aggregation::Aggregation;
 pub use self::cluster::Cluster;
 pub use self::companions::Companions;
 pub use self::config::Config;
-pub use self::copy::{Copied, Fault, LeftOut};
+pub use self::copy::{Caller, Copied, Fault, LeftOut};
 pub use self::error::StartError;
 pub use self::identity::Identity;
 pub use self::join::Site;

@@ -29,7 +29,7 @@ use crate::network::Network;
 use crate::production::Facilities;
 use crate::release::record::Remembered;
 use crate::serving::Addresses;
-use crate::{Config, StartError};
+use crate::{Config, Copied, StartError};
 
 const ADMISSION_CONFIG_FLAG: &str = "--admission-control-config-file";
 const ADMISSION_PLUGINS_FLAG: &str = "--enable-admission-plugins";
@@ -47,10 +47,11 @@ pub(crate) struct Preflight {
 
 impl Preflight {
     pub(crate) fn read(config: &Config) -> Result<Self, StartError> {
+        let caller = config.copied.as_ref().and_then(|copy| copy.caller.clone());
         Ok(Self {
             keys: KeyFiles::read(config)?,
             proxy_client: ProxyClientFiles::read(&config.aggregation, config.keys)?,
-            auth: AuthFiles::read(&config.identity, &config.accounts)?,
+            auth: AuthFiles::read(&config.identity, &config.accounts)?.with_caller(caller),
             admission: read_admission(config)?,
             kubelet_client: KubeletClientFiles::read(&config.kubelets)?,
             // This comes last, as it creates the audit log.
@@ -159,9 +160,7 @@ pub(crate) fn build(
         connections: config.serving.connections.clone(),
         limits: config.production.limits,
         address: addresses.external.clone(),
-        documents: config
-            .accounts
-            .discovery_documents(&keys.issuer, &addresses.external),
+        documents: documents(config, &keys.issuer, &addresses.external),
         shutdown_delay: config.serving.shutdown_delay,
         flags: config.flags.clone(),
         streams: kubelet_client.into_streams(&config.kubelets, &keys, kubelet_egress)?,
@@ -187,6 +186,13 @@ pub(crate) fn build(
         identity,
         pod_refusals,
     })
+}
+
+/// What the server serves as it is: the discovery of its token issuer, and a copy's version.
+fn documents(config: &Config, issuer: &Issuer, address: &str) -> Vec<skeg_server::Document> {
+    let mut documents = config.accounts.discovery_documents(issuer, address);
+    documents.extend(config.copied.as_ref().and_then(Copied::version_document));
+    documents
 }
 
 /// What keeps a copy of a cluster from opening any connection.

@@ -70,10 +70,7 @@ impl Connection {
             )?),
         };
         let tls = tls.map(Arc::new);
-        let stream = match &route.proxy {
-            Some(proxy) => through(proxy, route, tls.clone()).await?,
-            None => direct(route, simulated).await?,
-        };
+        let stream = open_stream(route, tls.clone(), simulated).await?;
         let Some(tls) = tls else {
             return Self::over(stream).await;
         };
@@ -139,6 +136,18 @@ impl Connection {
                 let unsent = failure.take_message();
                 (failure.into_error(), unsent)
             })
+    }
+}
+
+/// Connects to the route's host, or opens a tunnel to it. `tls` is only for an HTTPS proxy.
+pub(crate) async fn open_stream(
+    route: &Route,
+    tls: Option<Arc<ClientConfig>>,
+    simulated: Option<&Simulated>,
+) -> Result<Stream, EgressError> {
+    match &route.proxy {
+        Some(proxy) => through(proxy, route, tls).await,
+        None => direct(route, simulated).await,
     }
 }
 

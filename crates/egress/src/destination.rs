@@ -125,7 +125,7 @@ impl Destination {
         if Service::of(&service).spec().r#type() == "ExternalName" {
             return Ok(None);
         }
-        endpoints::pick(&cluster.slices, &service, *port).map(Some)
+        endpoints::pick(cluster, &service, *port).map(Some)
     }
 
     /// Resolves the destination against the current Services. Returns the route and the URL path.

@@ -5,6 +5,8 @@ use skeg_registry::{Collection, Object};
 use skeg_schema::api::core::v1::Service;
 use skeg_schema::api::discovery::v1::EndpointSlice;
 
+use crate::simulated::Simulated;
+
 /// The reason why a port of a Service has no ready endpoint.
 #[derive(Debug, thiserror::Error)]
 pub enum NoEndpoints {
@@ -85,7 +87,7 @@ pub(crate) fn slices_of(slices: &Collection, service: &Value) -> Vec<Value> {
 
 /// Picks a ready endpoint at random. Returns its address and its target port.
 pub(crate) fn pick(
-    slices: &Collection,
+    cluster: &Simulated,
     service: &Value,
     port: u16,
 ) -> Result<(Str, u16), NoEndpoints> {
@@ -102,7 +104,7 @@ pub(crate) fn pick(
             port,
         });
     };
-    let slices = slices_of(slices, service);
+    let slices = slices_of(&cluster.slices, service);
     let port_name = offered.name().get();
     if slices.is_empty() {
         return Err(NoEndpoints::Slices { namespace, name });
@@ -114,7 +116,8 @@ pub(crate) fn pick(
             continue;
         };
         for endpoint in slice.endpoints() {
-            let is_ready = endpoint.conditions().ready().opt() != Some(false);
+            let is_ready = endpoint.conditions().ready().opt() != Some(false)
+                && !cluster.is_lost_in_copy(endpoint);
             if is_ready && let Some(address) = endpoint.addresses().strs().next() {
                 ready.push((Str::from(address), number));
             }

@@ -5,6 +5,7 @@
 //! - [`Endpoint`], [`HttpsClient`] and [`review`] call servers that the configuration names:
 //!   authentication and authorization webhooks, and OIDC issuers.
 //! - [`Remote`] is a client of another cluster, configured by a [`Kubeconfig`].
+//! - [`Relay`] connects for the confined command of a rehearsal.
 //!
 //! All of them describe a connection as a [`Route`], and pool their connections by route.
 
@@ -18,6 +19,7 @@ mod endpoints;
 mod error;
 mod pool;
 mod proxy;
+mod relay;
 mod remote;
 pub mod review;
 mod route;
@@ -46,7 +48,10 @@ pub use self::endpoints::NoEndpoints;
 pub use self::error::{DestinationError, EgressError};
 use self::pool::Pool;
 pub use self::proxy::Proxy;
-pub use self::remote::{Kubeconfig, KubeconfigError, Remote, WebhookUsers, add_served};
+pub use self::relay::{HostPort, Relay};
+pub use self::remote::{
+    Kubeconfig, KubeconfigError, Remote, WebhookUsers, add_served, known_clusters,
+};
 pub use self::route::{Route, Security, is_routable};
 pub use self::seal::{Seal, SkippedCall};
 use self::simulated::Simulated;

@@ -5,6 +5,8 @@
 
 mod download;
 mod files;
+mod in_cluster;
+mod known;
 mod kubeconfig;
 mod plugin;
 mod user;
@@ -26,12 +28,13 @@ use skeg_client::resources::Served;
 use skeg_client::{
     Connection, Identity, Informer, Operation, PatchType, Request, Resource, Result, Transport,
 };
-use skeg_object::{Status, Value, join_api_version, json, value};
+use skeg_object::{Status, User, Value, join_api_version, json, value};
 use skeg_release::{Minor, Release};
 use skeg_schema::View;
 use skeg_schema::api::apidiscovery::v2::{APIGroupDiscovery, APIResourceDiscovery};
 use skeg_schema::api::meta::v1 as meta;
 
+pub use self::known::known_clusters;
 pub use self::kubeconfig::{Kubeconfig, KubeconfigError};
 pub use self::webhook_users::WebhookUsers;
 use crate::call::{MAX_RETRIES, retry_after};
@@ -85,6 +88,26 @@ impl Remote {
     /// Fetches `/version`.
     pub async fn version(&self) -> Result<Value> {
         self.get("/version", JSON).await
+    }
+
+    /// Posts a review, such as a SelfSubjectAccessReview, which the server answers and does not
+    /// store. With `impersonated`, it is posted as that user.
+    pub async fn review(
+        &self,
+        path: &str,
+        review: &Value,
+        impersonated: Option<&User>,
+    ) -> Result<Value> {
+        let mut request = self
+            .request(Method::POST, path, JSON)
+            .header(CONTENT_TYPE, JSON);
+        if let Some(user) = impersonated {
+            request = request.header(user::IMPERSONATE_USER, user.name.as_bytes());
+            for group in &user.groups {
+                request = request.header(user::IMPERSONATE_GROUP, group.as_bytes());
+            }
+        }
+        self.exchange(request, json::to_vec(review).into()).await
     }
 
     /// Lists a resource page by page, and passes each object to `take`. An empty `namespace` means

@@ -7,7 +7,8 @@ use skeg_kinds::net::{Cidr, parse_ip};
 use skeg_kinds::simulation::{BALANCER_RANGES, is_reserved, is_simulated};
 use skeg_object::{Str, Value};
 use skeg_registry::{Cache, Collection, Object, Store, collection_of};
-use skeg_schema::api::core::v1::{Node, Service};
+use skeg_schema::View;
+use skeg_schema::api::core::v1::{Node, Pod, Service};
 use skeg_schema::api::discovery::v1::{Endpoint, EndpointSlice};
 
 use crate::{EgressError, Seal};
@@ -20,6 +21,8 @@ pub(crate) struct Simulated {
     pub services: Collection,
     /// The stored EndpointSlices.
     pub slices: Collection,
+    /// The stored pods.
+    pub pods: Collection,
     /// With a seal, no address may be dialled.
     pub seal: Option<Seal>,
 }
@@ -63,6 +66,7 @@ impl Simulated {
             nodes: Cache::new(store, "", "nodes", simulated_node),
             services: collection_of(store, "", "services"),
             slices: collection_of(store, "discovery.k8s.io", "endpointslices"),
+            pods: collection_of(store, "", "pods"),
             seal: None,
         }
     }
@@ -161,6 +165,21 @@ impl Simulated {
         }
         let has_selector = !Service::of(service).spec().selector().is_empty();
         has_endpoints || (has_selector && self.is_whole_cluster())
+    }
+
+    /// Whether this is a copy, and the endpoint's pod has been deleted. The EndpointSlice says so
+    /// only a moment later, and a copy's verdict must not depend on that race.
+    pub(crate) fn is_lost_in_copy(&self, endpoint: Endpoint<'_>) -> bool {
+        let target = endpoint.target_ref();
+        if self.seal.is_none() || target.kind() != "Pod" {
+            return false;
+        }
+        let namespace = target.namespace().get();
+        let key = format!("{}/{namespace}/{}", self.pods.prefix(), target.name().get());
+        self.pods.get(&key).is_none_or(|record| {
+            let pod = Object::from(&*record).tree();
+            pod.is_ok_and(|pod| Pod::of(&pod).metadata().deletion_timestamp().is_set())
+        })
     }
 
     /// Whether an endpoint is simulated. Returns `None` if its node no longer exists.

@@ -1,8 +1,9 @@
 //! `skeg check`: applies manifests to a copy, as kubectl or Helm would, and gathers all that goes
 //! wrong.
 //!
-//! Unlike those tools, a check goes on after a failure. `files` and `chart` decide the order of the
-//! writes, `trial` makes each of them, and `outcome` judges what the controllers made of it all.
+//! Unlike those tools, a check goes on after a failure. `files` applies manifests one by one,
+//! and `chart` runs Helm and then applies what Helm did not get to. `trial` makes each such write,
+//! and `outcome` judges what the controllers made of it all.
 
 mod answers;
 mod apply;
@@ -10,6 +11,8 @@ mod chart;
 mod files;
 mod kinds;
 mod outcome;
+mod ports;
+mod target;
 mod three_way;
 mod trial;
 
@@ -19,7 +22,7 @@ use anyhow::Result;
 use skeg_client::resources::CRDS;
 
 pub use self::apply::Applier;
-pub use self::chart::Chart;
+pub use self::chart::{Chart, InstalledValues};
 use self::kinds::is_crd;
 use self::trial::Trial;
 use crate::forecast::{Baseline, Forecast};
@@ -37,15 +40,13 @@ pub enum Proposal {
 /// Checks a change against a copy, and stops the copy.
 ///
 /// `crds` are manifests of CRDs that the cluster is taken to have. `timeout` bounds the wait for
-/// the controllers after the last write.
+/// each of Helm's hooks, and for the controllers after the last write.
 pub async fn check(
     mut replica: Replica,
     proposal: Proposal,
     crds: &[Manifest],
     timeout: Duration,
 ) -> Result<Report> {
-    // The trial borrows the release's manifests, so the release is declared first.
-    let release;
     let has_read_crds = !replica.source.is_offline && !replica.source.unseen.contains(&CRDS.kind);
     let mut trial = Trial::new(&mut replica, has_read_crds || !crds.is_empty());
     trial
@@ -55,8 +56,7 @@ pub async fn check(
     match &proposal {
         Proposal::Files(manifests, applier) => trial.apply_files(manifests, applier).await,
         Proposal::Chart(chart) => {
-            release = chart.render(trial.replica, &baseline.world).await?;
-            trial.apply_release(&release).await;
+            trial.install(chart, &baseline.world, timeout).await?;
         }
     }
     trial.start_cron_jobs().await;

@@ -12,7 +12,7 @@ pub(crate) mod deletion;
 pub(crate) mod drain;
 pub(crate) mod extensions;
 pub(crate) mod limits;
-mod missing_config;
+pub(crate) mod missing_config;
 pub(crate) mod placement;
 mod pods;
 pub(crate) mod readiness;
@@ -96,7 +96,10 @@ pub(crate) fn has_links(group: &str, kind: &str) -> bool {
 /// program outside the copy writes.
 pub(crate) fn broken_links(world: &World, object: &Value) -> Vec<Finding> {
     match object.kind() {
-        "Service" => Vec::from_iter(services::no_endpoints(world, object)),
+        "Service" => {
+            let finding = services::no_endpoints(world, object);
+            Vec::from_iter(finding.or_else(|| services::partly_served(world, object)))
+        }
         "HorizontalPodAutoscaler" => Vec::from_iter(autoscalers::missing_target(world, object)),
         _ => routes::dangling_references(world, object),
     }
@@ -127,7 +130,9 @@ fn diagnose_service(world: &World, service: &Value) -> Vec<Finding> {
 
 fn diagnose_endpoints(world: &World, service: &Value) -> Vec<Finding> {
     let Some(finding) = services::no_endpoints(world, service) else {
-        return Vec::new();
+        // A chart often names a port that is switched off, such as one for metrics.
+        let finding = services::partly_served(world, service);
+        return Vec::from_iter(finding.map(|it| it.with_severity(Severity::Warning)));
     };
     let mut findings = vec![finding];
     for pod in services::selected_pods(world, service)

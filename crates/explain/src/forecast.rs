@@ -5,10 +5,11 @@
 
 mod changes;
 mod disruptions;
-mod headroom;
 mod losses;
+mod next_pods;
+mod removals;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use itertools::Itertools;
@@ -28,7 +29,7 @@ use crate::world::World;
 pub(crate) struct Baseline {
     pub world: World,
     disruptions: Disruptions,
-    blocked_rollouts: Vec<Finding>,
+    next_pod_obstacles: Vec<Finding>,
 }
 
 impl Baseline {
@@ -36,7 +37,7 @@ impl Baseline {
         let disruptions = Disruptions::watch(replica);
         let world = observe(replica);
         Self {
-            blocked_rollouts: headroom::blocked_rollouts(replica, &world).await,
+            next_pod_obstacles: next_pods::obstacles(replica, &world).await,
             world,
             disruptions,
         }
@@ -50,10 +51,10 @@ pub(crate) struct Forecast {
     pub difference: Difference,
     /// Why each evicted or preempted pod was removed, by its uid.
     disruptions: HashMap<Str, Str>,
-    /// The Deployments that the change has left without the quota for a rollout.
-    blocked_rollouts: Vec<Finding>,
+    /// What the change has put in the way of the next pod of workloads that were there before.
+    next_pod_obstacles: Vec<Finding>,
     /// The webhook calls that the copy did not make during the change.
-    skipped_calls: Vec<SkippedCall>,
+    skipped_calls: BTreeSet<SkippedCall>,
     /// Whether the copy came to rest before the timeout.
     has_settled: bool,
 }
@@ -99,11 +100,11 @@ impl Forecast {
         timeout: Duration,
     ) -> Self {
         let has_settled = replica.settle(timeout).await;
-        let skipped_calls = replica.take_skipped_calls();
+        replica.record_skipped_calls();
         let after = observe(replica);
-        let mut blocked_rollouts = headroom::blocked_rollouts(replica, &after).await;
-        blocked_rollouts.retain(|finding| {
-            let mut earlier = baseline.blocked_rollouts.iter();
+        let mut next_pod_obstacles = next_pods::obstacles(replica, &after).await;
+        next_pod_obstacles.retain(|finding| {
+            let mut earlier = baseline.next_pod_obstacles.iter();
             let is_new = baseline.world.find(&finding.object).is_none();
             !is_new && earlier.all(|earlier| earlier.object != finding.object)
         });
@@ -112,8 +113,8 @@ impl Forecast {
             before: baseline.world,
             after,
             disruptions: baseline.disruptions.by_pod(),
-            blocked_rollouts,
-            skipped_calls,
+            next_pod_obstacles,
+            skipped_calls: replica.skipped_calls.clone(),
             has_settled,
         };
         replica.source.gaps.extend(forecast.absent_operators());
@@ -147,16 +148,21 @@ impl Forecast {
         findings
     }
 
-    /// The problems that the cluster has now and did not have before, and the requests that the
-    /// source would refuse.
+    /// The problems that the cluster has now and did not have before.
     pub(crate) fn consequences(&self) -> Vec<Finding> {
         let mut findings = losses::findings(&self.before, &self.difference);
         findings.extend(self.returning_pods());
         findings.extend(self.new_findings());
         findings.extend(self.preempted_pods());
         findings.extend(self.newly_broken_links());
-        findings.extend(self.blocked_rollouts.iter().cloned());
-        findings.extend(self.refusing_webhooks());
+        findings.extend(removals::findings(self));
+        // A workload that fails already needs no warning about its next pod.
+        let is_healthy = |finding: &&Finding| {
+            let workload = self.after.find(&finding.object);
+            let mut own = workload.into_iter().flat_map(|it| self.findings_about(it));
+            own.all(|finding| finding.severity != Severity::Error)
+        };
+        findings.extend(self.next_pod_obstacles.iter().filter(is_healthy).cloned());
         findings
     }
 
@@ -195,7 +201,7 @@ impl Forecast {
     }
 
     /// The Services, routes and autoscalers that worked before the change and do not now, whether
-    /// or not it touched them. A new one is not judged, as an operator may bring what it leads to.
+    /// or not it touched them. A new one gets only a warning, as what it leads to may come later.
     fn newly_broken_links(&self) -> Vec<Finding> {
         let tables = self.after.tables.iter();
         let tables = tables.filter(|table| has_links(&table.resource.group, &table.resource.kind));
@@ -205,10 +211,16 @@ impl Forecast {
             if broken.is_empty() || is_terminating(object) {
                 continue;
             }
-            if let Some(old) = self.before.find(&ObjectRef::of(object))
-                && broken_links(&self.before, old).is_empty()
-            {
-                findings.extend(broken);
+            match self.before.find(&ObjectRef::of(object)) {
+                Some(old) if broken_links(&self.before, old).is_empty() => findings.extend(broken),
+                None if self.after.has_nodes() => {
+                    // Pods that are not ready have findings of their own.
+                    let broken = broken
+                        .into_iter()
+                        .filter(|it| it.basis != Some(Basis::UnreadyPods));
+                    findings.extend(broken.map(|it| it.with_severity(Severity::Warning)));
+                }
+                _ => {}
             }
         }
         findings
@@ -241,14 +253,12 @@ impl Forecast {
         findings
     }
 
-    /// The webhooks that the copy skipped and that would have refused the change in the source,
-    /// unless the change itself has repaired them.
-    fn refusing_webhooks(&self) -> Vec<Finding> {
+    /// The webhooks that have refused a request because they were down, and that still are. Ask
+    /// only if something has failed, as a controller may have got by without that request.
+    pub(crate) fn refusing_webhooks(&self) -> Vec<Finding> {
         let mut findings = Vec::new();
         for call in &self.skipped_calls {
-            if let SkippedCall::Admission(name) = call
-                && !extensions::failing_closed(&self.before, name).is_empty()
-            {
+            if let SkippedCall::Outage(name) = call {
                 findings.extend(extensions::failing_closed(&self.after, name));
             }
         }

@@ -6,13 +6,19 @@
 
 use skeg_object::Refusal;
 
+use crate::report::ObjectRef;
+
 /// The rule that refused a pod, by the message of a `FailedCreate` Event or a `ReplicaFailure`
 /// condition. Upstream's admission plugins name themselves there.
 pub(crate) fn refusal_in(message: &str) -> Option<Refusal> {
-    const MARKS: [(&str, Refusal); 5] = [
+    const MARKS: [(&str, Refusal); 8] = [
         ("violates PodSecurity", Refusal::PodSecurity),
         ("exceeded quota", Refusal::Quota),
-        ("failed quota", Refusal::Quota),
+        ("failed quota", Refusal::QuotaUnspecified),
+        (" usage per ", Refusal::LimitRange),
+        (" max limit to request ratio per ", Refusal::LimitRange),
+        // A LimitRange's default limit can be less than what a container requests.
+        ("must be less than or equal to ", Refusal::LimitRange),
         ("ValidatingAdmissionPolicy", Refusal::Policy),
         // A MutatingAdmissionPolicy does not name its kind.
         ("' with binding '", Refusal::Policy),
@@ -26,6 +32,12 @@ pub(crate) fn explanation_in(message: &str) -> &str {
     message
         .split_once(" is forbidden: ")
         .map_or(message, |(_, why)| why)
+}
+
+/// The name of the webhook that such a message says could not be called.
+pub(crate) fn uncalled_webhook_in(message: &str) -> Option<&str> {
+    let (_, rest) = message.split_once("failed calling webhook \"")?;
+    rest.split('"').next()
 }
 
 /// The name of the object in a kubelet's message that ends like `secret "tls" not found`. `noun` is
@@ -52,6 +64,42 @@ pub(crate) fn is_template_failure(message: &str) -> bool {
     ["execution error at (", "executing \""]
         .iter()
         .any(|mark| message.contains(mark))
+}
+
+/// What Helm prints from its error on. Before that come its warnings and its log.
+pub(crate) fn helms_error_in(output: &str) -> &str {
+    let start = output
+        .find("\nError: ")
+        .filter(|_| !output.starts_with("Error: "));
+    output[start.unwrap_or(0)..].trim()
+}
+
+/// Whether an error of Helm is about the Secret or ConfigMap in which it keeps a release.
+pub(crate) fn is_about_helms_record(message: &str) -> bool {
+    [
+        "sh.helm.release.v1.",
+        "create: failed to create",
+        "query: failed to query",
+    ]
+    .iter()
+    .any(|mark| message.contains(mark))
+}
+
+/// Whether Helm has failed because a release does not fit its record.
+pub(crate) fn is_oversized_helm_record(message: &str) -> bool {
+    let marks = ["Too long", "too large"];
+    is_about_helms_record(message) && marks.iter().any(|mark| message.contains(mark))
+}
+
+/// Whether an error of Helm names this object as what it has failed on.
+pub(crate) fn is_helm_failure_about(message: &str, object: &ObjectRef) -> bool {
+    if message.contains("another operation (install/upgrade/rollback) is in progress") {
+        return is_about_helms_record(&object.name);
+    }
+    let is_in_name = |c: char| c.is_alphanumeric() || "-.:".contains(c);
+    let mut words = message.split(|c| !is_in_name(c));
+    !is_about_helms_record(message)
+        && words.any(|word| word.trim_end_matches([':', '.']) == object.name)
 }
 
 #[cfg(test)]

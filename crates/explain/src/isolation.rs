@@ -1,7 +1,7 @@
 //! Keeps a command that runs against a copy from reaching the real cluster by mistake.
 //!
-//! `rehearse` runs the user's command this way, and `check` runs Helm. It is no sandbox: a script
-//! can do anything.
+//! `check` runs Helm this way, and `rehearse` the user's command. A script could still find another
+//! kubeconfig, so `rehearse` also takes the network from it, with `skeg-confine`.
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;

@@ -8,13 +8,15 @@
 //! From the bottom up:
 //!
 //! - `report` defines findings and prints them, and `manifests` reads files.
-//! - `source` reads a cluster, `replica` runs the copy, and `world` is the copy at one moment.
+//! - `source` reads a cluster, and `caller` finds out what its user may do there.
+//! - `replica` runs the copy, and `world` is the copy at one moment.
 //! - `diagnosis` says what is wrong with one object of a world.
 //! - `forecast` compares the worlds before and after a change.
 //! - `why`, `doctor`, `check` and `rehearse` are the commands.
 
 #![warn(missing_docs)]
 
+mod caller;
 mod check;
 mod diagnosis;
 mod doctor;
@@ -30,11 +32,11 @@ mod source;
 mod why;
 mod world;
 
-pub use self::check::{Applier, Chart, Proposal, check};
+pub use self::check::{Applier, Chart, InstalledValues, Proposal, check};
 pub use self::doctor::doctor;
 pub use self::isolation::check_arguments;
 pub use self::manifests::{Manifest, read_manifests, read_or_build};
-pub use self::rehearse::Rehearsal;
+pub use self::rehearse::{CommandRun, Rehearsal};
 pub use self::replica::{Motion, Replica};
 pub use self::report::Report;
 pub use self::source::{ClusterSource, Contents};

@@ -32,12 +32,14 @@ const LOG_START: &str = "==== START logs for ";
 const LOG_END: &str = "==== END logs for ";
 
 /// One object from a file.
+#[derive(Clone)]
 pub struct Manifest {
     pub(crate) object: Value,
     pub(crate) origin: Origin,
 }
 
 /// Where an object stands in its file.
+#[derive(Clone)]
 pub(crate) struct Origin {
     document: Arc<Document>,
     /// The lines of the document's fields, worked out when the first is asked for.

@@ -4,9 +4,13 @@
 //! for the report.
 
 use std::ffi::OsStr;
+use std::path::Path;
 use std::time::Duration;
 
+use anyhow::Result;
 use skeg_client::resources::API_SERVICES;
+use skeg_confine::{Blocked, Confinement, Obstacle};
+use skeg_egress::known_clusters;
 use skeg_object::value;
 use skeg_schema::View;
 use skeg_schema::api::apiregistration::v1::APIService;
@@ -37,7 +41,14 @@ impl Rehearsal {
 
     /// A command that can find no cluster but the copy.
     pub fn command(&self, program: &OsStr) -> Command {
-        isolated(program, self.replica.cluster.kubeconfig())
+        isolated(program, self.replica.callers_kubeconfig())
+    }
+
+    /// What keeps a command from every cluster but the copy. `kubeconfig` is the value of
+    /// `--kubeconfig`.
+    pub fn confinement(&self, kubeconfig: Option<&Path>) -> Result<Confinement> {
+        let copy = self.replica.cluster.url().trim_start_matches("https://");
+        Ok(Confinement::new(copy.parse()?, known_clusters(kubeconfig))?)
     }
 
     /// Does most of the decoding that the report takes. Call it while the command runs.
@@ -45,14 +56,8 @@ impl Rehearsal {
         self.baseline.world.index_children();
     }
 
-    /// Lets the copy settle for at most `timeout`, and reports what has changed. `failure` says how
-    /// the command went wrong, if it did.
-    pub async fn finish(
-        mut self,
-        command: &str,
-        failure: Option<String>,
-        timeout: Duration,
-    ) -> Report {
+    /// Lets the copy settle for at most `timeout`, and reports what has changed.
+    pub async fn finish(mut self, run: CommandRun, timeout: Duration) -> Report {
         let forecast = Forecast::since(self.baseline, &mut self.replica, timeout).await;
         let Forecast {
             after, difference, ..
@@ -60,14 +65,18 @@ impl Rehearsal {
         let mut report = self.replica.report();
         report.changes = forecast.changes();
         if report.changes.is_empty() {
-            report.notes.push("The command changed nothing.".to_owned());
+            let note = "The command changed nothing in the copy.";
+            report.notes.push(note.to_owned());
         }
         report.notes.extend(unreachable_apis(after));
+        report.gaps.extend(run.gaps());
 
-        let mut findings = forecast.consequences();
-        if let Some(why) = failure {
-            let command = value!({"kind": "Command", "metadata": {"name": command}});
-            findings.insert(0, Finding::new(Code::CommandFailed, &command, why));
+        let mut findings = run.findings();
+        findings.extend(forecast.consequences());
+        if run.failure.is_some() || findings.iter().any(Finding::is_webhook_outage) {
+            findings.extend(forecast.refusing_webhooks());
+        }
+        if run.failure.is_some() {
             // A failed command that has cordoned a node was most likely a drain that got stuck.
             for write in difference
                 .written
@@ -81,6 +90,57 @@ impl Rehearsal {
         // The process is about to end, and freeing a large cluster takes a while.
         std::mem::forget(forecast);
         report.sorted()
+    }
+}
+
+/// How the user's command went.
+pub struct CommandRun {
+    /// The command's first word.
+    pub program: String,
+    /// A sentence about how it went wrong, if it did.
+    pub failure: Option<String>,
+    /// What its confinement has stopped, or `None` if it had none.
+    pub blocked: Option<Blocked>,
+}
+
+impl CommandRun {
+    fn findings(&self) -> Vec<Finding> {
+        let command = value!({"kind": "Command", "metadata": {"name": (self.program.as_str())}});
+        let mut findings = Vec::new();
+        for (server, obstacle) in self.blocked.iter().flat_map(|blocked| &blocked.at_gate) {
+            if *obstacle == Obstacle::Cluster {
+                let cause = format!(
+                    "It tried to reach the real cluster at {server}, and was stopped. That part of \
+                     it was not rehearsed."
+                );
+                let fix = "Let it use the KUBECONFIG that it is given, and no other.";
+                findings.push(Finding::new(Code::ClusterBlocked, &command, cause).with_fix(fix));
+            }
+        }
+        if let Some(why) = &self.failure {
+            findings.push(Finding::new(Code::CommandFailed, &command, why));
+        }
+        findings
+    }
+
+    fn gaps(&self) -> Vec<String> {
+        let Some(blocked) = &self.blocked else {
+            let gap = "The command was not confined, so it may have changed a real cluster too.";
+            return vec![gap.to_owned()];
+        };
+        let mut gaps = Vec::new();
+        for (server, obstacle) in &blocked.at_gate {
+            if *obstacle != Obstacle::Cluster {
+                gaps.push(format!(
+                    "The command was kept from {server}, as {obstacle}."
+                ));
+            }
+        }
+        if blocked.has_bypassed_proxy {
+            let gap = "The command tried to reach a host without HTTPS_PROXY, which failed.";
+            gaps.push(gap.to_owned());
+        }
+        gaps
     }
 }
 

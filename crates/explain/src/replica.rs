@@ -5,21 +5,29 @@
 //! connection, not even to a webhook. The copy is *at rest* when its controllers, scheduler and
 //! simulated nodes have nothing more to do.
 
+mod kubeconfig;
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::stream::select_all;
 use futures_util::{FutureExt, StreamExt};
-use skeg_client::resources::{DAEMON_SETS, PODS, REPLICA_SETS, STATEFUL_SETS};
+use itertools::Itertools;
+use skeg_client::resources::{DAEMON_SETS, PODS, REPLICA_SETS, SERVICES, STATEFUL_SETS};
 use skeg_client::{Connection, Informer};
 use skeg_cluster::{Cluster, Companions, Config, Copied, PodLimit, Storage};
 use skeg_egress::{Seal, SkippedCall};
-use skeg_object::Value;
+use skeg_object::{Str, User, Value};
 use skeg_registry::Registry;
-use skeg_schema::yaml;
+use tempfile::NamedTempFile;
 
-use crate::report::{Report, counted, listed};
+use crate::caller::Permissions;
+use crate::diagnosis::extensions::webhook_names;
+use crate::objects::is_terminating;
+use crate::report::{Report, Scope, counted, listed};
 use crate::source::{Contents, describe_left_out, prepare};
 use crate::world::{Decoded, World, resources};
 
@@ -62,8 +70,12 @@ pub struct Replica {
     pub cluster: Cluster,
     /// What was read from the source. Its objects have been moved into the cluster.
     pub(crate) source: Contents,
-    pub(crate) notes: Vec<String>,
+    scope: Scope,
+    /// The kubeconfig of the user who makes the change, unless that is the administrator.
+    callers_kubeconfig: Option<NamedTempFile>,
     seal: Seal,
+    /// The webhook calls that the copy did not make during the change.
+    pub(crate) skipped_calls: BTreeSet<SkippedCall>,
     pod_limit: Arc<PodLimit>,
     decoded: Decoded,
 }
@@ -74,10 +86,13 @@ impl Replica {
     pub async fn start(mut source: Contents, mut config: Config, motion: Motion) -> Result<Self> {
         let if_offline = config.release.default_minor.filter(|_| source.is_offline);
         let minor = source.choose_minor(config.release.minor.or(if_offline));
-        let notes = Vec::from_iter(source.note_on_guess(config.release.minor));
+        source
+            .notes
+            .extend(source.note_on_guess(config.release.minor));
+        let scope = Scope::of(&source, motion);
         config.release.minor = Some(minor);
         let (objects, unseen) = prepare(&mut source, config.release.resolve(minor)?);
-        let seal = Seal::default();
+        let seal = Seal::following(followed_webhooks(&source, &objects));
         let lacking = PLUGINS_THAT_NEED_A_KIND
             .iter()
             .filter(|&&kind| unseen.kinds.contains(kind));
@@ -95,14 +110,17 @@ impl Replica {
             config.storage = Storage::Memory;
         }
         let pod_limit = Arc::new(PodLimit::for_source_with(objects.len()));
+        let caller = source.permissions.as_ref().map(Permissions::caller);
         config.copied = Some(Copied {
+            version: source.version_to_serve(minor),
+            caller: caller.clone(),
             seal: seal.clone(),
             unseen: Arc::new(unseen),
             pod_limit: pod_limit.clone(),
         });
         let pods = objects
             .iter()
-            .filter(|object| object.kind() == PODS.kind)
+            .filter(|object| object.kind() == PODS.kind && !is_terminating(object))
             .map(|pod| pod.uid().to_owned())
             .collect();
 
@@ -111,43 +129,40 @@ impl Replica {
             left_out,
             std::mem::take(&mut source.origins),
         ));
+        kubeconfig::choose_namespace(cluster.kubeconfig(), &source.namespace)?;
+        let callers_kubeconfig = caller
+            .map(|caller| kubeconfig::with_token(cluster.kubeconfig(), &caller.token))
+            .transpose()?;
         let mut replica = Self {
             cluster,
             source,
-            notes,
+            scope,
+            callers_kubeconfig,
             seal,
+            skipped_calls: BTreeSet::new(),
             pod_limit,
             decoded: Decoded::default(),
         };
-        replica.choose_namespace()?;
         if motion == Motion::Running {
             replica.come_to_rest(pods).await;
         }
         Ok(replica)
     }
 
-    /// Makes the source's namespace the default one in the copy's kubeconfig.
-    fn choose_namespace(&self) -> Result<()> {
-        let mut kubeconfig = yaml::parse(&std::fs::read(self.cluster.kubeconfig())?)?;
-        for entry in kubeconfig
-            .entry("contexts")
-            .as_list_mut()
-            .into_iter()
-            .flatten()
-        {
-            entry
-                .entry("context")
-                .set("namespace", self.source.namespace.as_str());
-        }
-        Ok(std::fs::write(
-            self.cluster.kubeconfig(),
-            yaml::to_vec(&kubeconfig),
-        )?)
+    /// The user who makes the change, unless that is the copy's administrator.
+    pub(crate) fn caller(&self) -> Option<&User> {
+        Some(&self.source.permissions.as_ref()?.user)
+    }
+
+    /// The kubeconfig with which a program makes the change.
+    pub(crate) fn callers_kubeconfig(&self) -> &Path {
+        let own = self.callers_kubeconfig.as_ref();
+        own.map_or(self.cluster.kubeconfig(), NamedTempFile::path)
     }
 
     /// Lets the controllers finish what the source had left undone, and notes if that changed the
-    /// pods. `copied` holds the UIDs of the source's pods.
-    async fn come_to_rest(&mut self, copied: std::collections::HashSet<String>) {
+    /// pods. `copied` holds the UIDs of the source's pods, without those that are terminating.
+    async fn come_to_rest(&mut self, copied: HashSet<String>) {
         let pods = self.connection().informer(PODS);
         let rest = async {
             loop {
@@ -166,11 +181,12 @@ impl Replica {
         let (kept, new): (Vec<_>, Vec<_>) = pods
             .all()
             .into_iter()
+            .filter(|pod| !pod.is_deleted)
             .partition(|pod| copied.contains(pod.uid.as_str()));
         if !is_at_rest || !new.is_empty() || kept.len() < copied.len() {
             let new = counted(new.len(), "pod");
             let lost = copied.len() - kept.len();
-            self.notes.push(format!(
+            self.source.notes.push(format!(
                 "The source was not at rest: left alone, the copy made {new} and removed {lost}."
             ));
         }
@@ -192,7 +208,7 @@ impl Replica {
         self.registry().release().minor().number() != self.source.minor
     }
 
-    fn connection(&self) -> &Connection {
+    pub(crate) fn connection(&self) -> &Connection {
         self.cluster.manager().connection()
     }
 
@@ -208,7 +224,8 @@ impl Replica {
         has_settled
     }
 
-    async fn settled(&self) {
+    /// Like [`Self::settle`], without a timeout.
+    pub(crate) async fn settled(&self) {
         let pods = self.connection().informer(PODS);
         let workloads = [REPLICA_SETS, STATEFUL_SETS, DAEMON_SETS];
         let workloads = workloads.map(|resource| self.connection().informer(resource));
@@ -252,27 +269,20 @@ impl Replica {
         World::of(self.registry(), &self.source, &self.decoded)
     }
 
-    /// Returns the webhook calls that the copy has skipped since it came to rest, or since this was
-    /// last called. Each is also recorded for the report.
-    pub(crate) fn take_skipped_calls(&mut self) -> Vec<SkippedCall> {
-        let calls = Vec::from_iter(self.seal.take());
-        for call in &calls {
-            match call {
-                SkippedCall::Admission(name) => self.source.gaps.push(format!(
-                    "The webhook {name} was skipped; the source would call it."
-                )),
-                SkippedCall::Conversion(kind) => self.source.gaps.push(format!(
-                    "A request failed, as it needs the conversion webhook of {kind}."
-                )),
-            }
-        }
-        calls
+    /// Records the webhook calls that the copy has skipped since they were last recorded or
+    /// forgotten, as caused by the change.
+    pub(crate) fn record_skipped_calls(&mut self) {
+        self.skipped_calls.extend(self.seal.take());
     }
 
     /// A report with the copy's notes and gaps (what could not be read or checked), and no findings
     /// yet.
     pub(crate) fn report(&self) -> Report {
-        let mut gaps = self.source.gaps.clone();
+        let mut gaps = self.source.gaps.iter().unique().cloned().collect_vec();
+        gaps.extend(self.skipped_calls.iter().filter_map(gap_of));
+        if let Some(permissions) = &self.source.permissions {
+            gaps.extend(permissions.gaps());
+        }
         let curtailed = self.pod_limit.curtailed();
         if !curtailed.is_empty() {
             let max = self.pod_limit.max_pods();
@@ -284,7 +294,8 @@ impl Replica {
         }
         Report {
             gaps,
-            notes: self.notes.clone(),
+            notes: self.source.notes.clone(),
+            scope: self.scope.clone(),
             ..Report::default()
         }
     }
@@ -294,8 +305,33 @@ impl Replica {
         self.source
             .gaps
             .iter()
-            .chain(&self.notes)
+            .chain(&self.source.notes)
             .map(|remark| skeg_object::printable(remark).into_owned())
+    }
+}
+
+/// The webhooks that are down in the copy while none of their pods is ready. That takes the
+/// source's pods and Services. A webhook that comes with the change is not among them, as no
+/// program would answer it anyway.
+fn followed_webhooks(source: &Contents, objects: &[Value]) -> BTreeSet<Str> {
+    let is_unseen = |resource: &&skeg_client::Resource| source.unseen.contains(&resource.kind);
+    if [PODS, SERVICES].iter().any(is_unseen) {
+        return BTreeSet::new();
+    }
+    let names = objects.iter().flat_map(webhook_names);
+    names.map(Str::from).collect()
+}
+
+fn gap_of(call: &SkippedCall) -> Option<String> {
+    match call {
+        SkippedCall::Admission(name) => Some(format!(
+            "The webhook {name} was skipped; the source would call it."
+        )),
+        SkippedCall::Conversion(kind) => Some(format!(
+            "A request failed, as it needs the conversion webhook of {kind}."
+        )),
+        // The source would have refused that request too.
+        SkippedCall::Outage(_) => None,
     }
 }
 

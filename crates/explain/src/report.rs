@@ -5,15 +5,17 @@
 mod codes;
 mod commands;
 mod json;
+mod scope;
 mod text;
 
 use std::fmt;
 
 use itertools::Itertools;
-use skeg_object::{Str, Value, split_api_version};
+use skeg_object::{Refusal, Str, Value, split_api_version};
 
 pub(crate) use self::codes::{Code, Severity};
 pub(crate) use self::commands::Commands;
+pub(crate) use self::scope::Scope;
 
 /// How many names a sentence lists.
 const MAX_LISTED: usize = 5;
@@ -28,6 +30,7 @@ pub struct Report {
     pub(crate) gaps: Vec<String>,
     /// Remarks that do not affect the verdict.
     pub(crate) notes: Vec<String>,
+    pub(crate) scope: Scope,
 }
 
 impl Report {
@@ -75,8 +78,20 @@ pub(crate) enum Basis {
     PodLimit,
     /// PodSecurity admission warned of a pod template.
     PodSecurityWarning,
-    /// A pod cannot start without this Secret or ConfigMap, named as in `secret "tls"`.
-    MissingObject(String),
+    /// A LimitRange of the object's namespace is behind a refusal.
+    LimitRange,
+    /// A pod cannot start without this Secret or ConfigMap.
+    MissingObject(ObjectRef),
+}
+
+impl Basis {
+    pub(crate) fn of_refusal(refusal: Option<Refusal>) -> Option<Self> {
+        match refusal? {
+            Refusal::PodLimit => Some(Self::PodLimit),
+            Refusal::LimitRange => Some(Self::LimitRange),
+            _ => None,
+        }
+    }
 }
 
 impl Finding {
@@ -120,6 +135,11 @@ impl Finding {
     pub(crate) fn at(mut self, location: Location) -> Self {
         self.location = Some(location);
         self
+    }
+
+    /// Whether a request was refused because a webhook is down.
+    pub(crate) fn is_webhook_outage(&self) -> bool {
+        self.code == Code::WebhookFailsClosed
     }
 
     /// The topmost owner, such as a pod's Deployment, or else the object itself.

@@ -12,15 +12,19 @@ mod stand_ins;
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Result;
+use skeg_client::Resource;
 use skeg_client::resources::SERVICE_CIDRS;
-use skeg_object::{Str, Value};
+use skeg_egress::Remote;
+use skeg_object::{Str, Value, value};
 use skeg_release::Minor;
 use skeg_scheduler::Profile;
 
 pub(crate) use self::left_out::describe_left_out;
 pub(crate) use self::prepare::prepare;
+use crate::caller::Permissions;
 use crate::manifests::Origin;
 use crate::report::Commands;
 
@@ -46,8 +50,18 @@ pub struct Contents {
     pub(crate) origins: HashMap<usize, Origin>,
     /// The kinds of which the source may have objects that were not read.
     pub(crate) unseen: BTreeSet<Str>,
-    /// Sentences about what could not be read, for the report.
+    /// Those of them that were read in `namespace`, and nowhere else.
+    pub(crate) seen_in_namespace: BTreeSet<Str>,
+    /// Sentences about what could not be read or checked, for the report.
     pub(crate) gaps: Vec<String>,
+    /// Remarks for the report that do not affect its verdict.
+    pub(crate) notes: Vec<String>,
+    /// A client of the source, if that is a running cluster.
+    pub(crate) remote: Option<Remote>,
+    /// What a running cluster answers at `/version`.
+    pub(crate) version: Option<Value>,
+    /// Those of the user who makes the change, unless an administrator does.
+    pub(crate) permissions: Option<Arc<Permissions>>,
     /// The source's minor version: the 34 of Kubernetes 1.34.
     pub(crate) minor: u8,
     /// Whether that is only the version of its newest kubelet, which may be older.
@@ -70,7 +84,12 @@ impl Default for Contents {
             objects: Vec::new(),
             origins: HashMap::new(),
             unseen: BTreeSet::new(),
+            seen_in_namespace: BTreeSet::new(),
             gaps: Vec::new(),
+            notes: Vec::new(),
+            remote: None,
+            version: None,
+            permissions: None,
             minor: Minor::DEFAULT.number(),
             is_minor_from_kubelets: false,
             is_offline: false,
@@ -83,6 +102,25 @@ impl Default for Contents {
 }
 
 impl Contents {
+    /// Whether all objects of a resource in the chosen namespace were read.
+    pub(crate) fn knows_in_namespace(&self, resource: &Resource) -> bool {
+        !self.unseen.contains(&resource.kind) || self.seen_in_namespace.contains(&resource.kind)
+    }
+
+    /// What a copy of version `own` has to answer at `/version`, unless that is its own version.
+    /// Charts choose their templates by it.
+    pub(crate) fn version_to_serve(&self, own: Minor) -> Option<Value> {
+        if let Some(version) = &self.version
+            && minor_of(version["gitVersion"].text()) == Some(self.minor)
+        {
+            return Some(version.clone());
+        }
+        let minor = self.minor.to_string();
+        let version =
+            value!({"major": "1", "gitVersion": (format!("v1.{minor}.0")), "minor": minor});
+        (self.minor != own.number()).then_some(version)
+    }
+
     /// A note for the report, if the version is a guess that nothing else tells of.
     pub(crate) fn note_on_guess(&self, chosen: Option<Minor>) -> Option<String> {
         let minor = Minor::from_number(self.minor).filter(|minor| *minor < Minor::NEWEST)?;

@@ -12,14 +12,22 @@ use crate::{Path, Str};
 pub enum Refusal {
     /// The pod violates the Pod Security Standard that its namespace enforces.
     PodSecurity,
-    /// The object exceeds a ResourceQuota, or lacks a request or limit that one demands.
+    /// The object exceeds a ResourceQuota.
     Quota,
+    /// The pod lacks a request or limit that a ResourceQuota demands.
+    QuotaUnspecified,
     /// A ValidatingAdmissionPolicy denied the request.
     Policy,
     /// A copy of a cluster holds as many pods as it may. Its source might have admitted the pod.
     PodLimit,
     /// A CRD's conversion webhook could not be called, or its answer was not usable.
     ConversionWebhook,
+    /// A pod or a claim is outside the bounds of a LimitRange.
+    LimitRange,
+    /// An admission webhook fails closed, and nothing is there to answer it.
+    WebhookOutage,
+    /// The user may not make the request, or would grant permissions that they do not hold.
+    Authorization,
 }
 
 /// Why one field was refused. It rides on a [`Cause`](crate::Cause).

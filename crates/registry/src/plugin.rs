@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use skeg_audit::Audit;
-use skeg_object::{Access, Decision, Status, User, Value};
+use skeg_object::{Access, Decision, Refusal, Status, User, Value};
 
 use crate::{Call, Families, Result, StoreWrite};
 
@@ -71,7 +71,10 @@ impl Verdict {
         }
         match self.error {
             Some(error) => Err(Status::internal(error)),
-            None => Err(access.refusal(user, &self.reason)),
+            None => {
+                let refusal = access.refusal(user, &self.reason);
+                Err(refusal.refused_by(Refusal::Authorization))
+            }
         }
     }
 

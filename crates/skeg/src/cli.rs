@@ -50,6 +50,13 @@ enum Command {
     /// Stand in for etcd under envtest
     #[command(hide = true)]
     EnvtestEtcd(envtest::EtcdFlags),
+    /// Confine this process for a rehearsal, and become the command
+    #[command(hide = true)]
+    Confine {
+        name: String,
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
+    },
     #[command(flatten)]
     Join(join::Command),
     /// Back up the objects of a cluster, or restore them
@@ -124,20 +131,29 @@ fn raise_file_limit() {
 
 fn execute(command: Command, log: Log) -> anyhow::Result<ExitCode> {
     raise_file_limit();
-    let runtime = skeg_cluster::runtime()?;
-    let outcome = match command {
-        Command::Up(flags) => runtime.block_on(up::up(&flags, log)),
-        Command::Run { flags, command } => runtime.block_on(run::run(&flags, &command, log)),
-        Command::Explain(command) => runtime.block_on(command.run()),
-        Command::Apiserver(flags) => runtime.block_on(apiserver::apiserver(flags)),
+    match command {
+        Command::Up(flags) => in_runtime(up::up(&flags, log)),
+        Command::Run { flags, command } => in_runtime(run::run(&flags, &command, log)),
+        Command::Explain(command) => in_runtime(command.run()),
+        Command::Apiserver(flags) => in_runtime(apiserver::apiserver(flags)),
         Command::Envtest { folder } => envtest::fill(&folder),
-        Command::EnvtestEtcd(flags) => runtime.block_on(envtest::serve_etcd(&flags)),
-        Command::Join(command) => runtime.block_on(command.run(log)),
-        Command::Snapshot(command) => runtime.block_on(command.run()),
-        Command::Simulate(flags) => runtime.block_on(simulate::simulate(&flags, log)),
+        Command::EnvtestEtcd(flags) => in_runtime(envtest::serve_etcd(&flags)),
+        Command::Confine { name, command } => {
+            // This returns only after a failure, which the rehearsal has been told of.
+            skeg_confine::enter(&name, &command)?;
+            Ok(ExitCode::FAILURE)
+        }
+        Command::Join(command) => in_runtime(command.run(log)),
+        Command::Snapshot(command) => in_runtime(command.run()),
+        Command::Simulate(flags) => in_runtime(simulate::simulate(&flags, log)),
         Command::Completions { shell } => help::print_completions(shell, program()),
         Command::ManPages { folder } => help::write_man_pages(&folder, program()),
-    };
+    }
+}
+
+fn in_runtime(command: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
+    let runtime = skeg_cluster::runtime()?;
+    let outcome = runtime.block_on(command);
     runtime.shutdown_background();
     outcome
 }

@@ -17,6 +17,19 @@ const OBJECTS_PER_UPDATE: usize = 1000;
 pub(crate) struct Overrides<'a> {
     pub namespace: Option<&'a str>,
     pub scheduler_profile: Option<SchedulerProfile>,
+    /// Who makes a change. Without this, the copy has only its administrator.
+    pub caller: Option<&'a CallerFlags>,
+}
+
+/// The flags that say who makes a change.
+#[derive(clap::Args)]
+pub(crate) struct CallerFlags {
+    /// Make the change with this user's permissions [default: your own]
+    #[arg(long = "as", value_name = "USER", alias = "kube-as-user")]
+    user: Option<String>,
+    /// A group of that user; may be repeated
+    #[arg(long, value_name = "GROUP", alias = "kube-as-group", requires = "user")]
+    as_group: Vec<String>,
 }
 
 /// Reads the source, and starts a copy of it with `config`.
@@ -32,6 +45,9 @@ pub(crate) async fn copy_of(
         .await?;
     if let Some(profile) = overrides.scheduler_profile {
         contents.profile = profile;
+    }
+    if let Some(CallerFlags { user, as_group }) = overrides.caller {
+        contents.act_as(user.as_deref(), as_group).await?;
     }
     Replica::start(contents, config, motion).await
 }

@@ -11,7 +11,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use skeg_explain::{Motion, Report};
+use skeg_explain::Report;
 
 use self::source::SourceFlags;
 use crate::stop::unless_stopped;
@@ -41,13 +41,11 @@ impl Command {
     pub(crate) async fn run(self) -> Result<ExitCode> {
         let (report, source) = match &self {
             Self::Why { target, source } => {
-                let (replica, _folder) =
-                    unless_stopped(source.copy(source.cluster(), Motion::Frozen)).await?;
+                let (replica, _folder) = unless_stopped(source.frozen_copy()).await?;
                 (skeg_explain::why(&replica, &with_kinds(target))?, source)
             }
             Self::Doctor(source) => {
-                let (replica, _folder) =
-                    unless_stopped(source.copy(source.cluster(), Motion::Frozen)).await?;
+                let (replica, _folder) = unless_stopped(source.frozen_copy()).await?;
                 (skeg_explain::doctor(&replica), source)
             }
             Self::Check(flags) => (unless_stopped(flags.run()).await?, &flags.source),

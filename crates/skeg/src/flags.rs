@@ -144,6 +144,7 @@ impl ClusterFlags {
         let source = ClusterSource::Dump(self.companions.from.clone());
         let overrides = Overrides {
             namespace: None,
+            caller: None,
             scheduler_profile: self.companions.scheduler_profile,
         };
         let replica = copy_of(&source, config, Motion::Running, overrides).await?;

@@ -24,6 +24,7 @@ mod report;
 mod scenarios;
 mod snapshots;
 mod transcript;
+mod verdicts;
 mod webhooks;
 mod workloads;
 
@@ -105,6 +106,9 @@ enum Suite {
     Etcd,
     /// why, check, doctor and rehearse tell what upstream does; runs in a sandbox that needs root
     Explain,
+    /// check tells what random changes do to upstream; needs the corpus and Python 3.11 with
+    /// PyYAML, and runs in a sandbox that needs root
+    Verdicts,
     /// Real manifests apply, and survive a restart
     Corpus,
     /// The workloads of the corpus end as they do on upstream; runs in a sandbox that needs root
@@ -140,6 +144,7 @@ impl Suite {
             | Self::Leadership
             | Self::Envtest
             | Self::Explain
+            | Self::Verdicts
             | Self::Workloads
             | Self::Histories => true,
             Self::Clients | Self::Scenarios | Self::Aggregation => {
@@ -164,7 +169,7 @@ pub struct Options {
     /// Run only the tests whose printed name matches
     #[arg(long, value_name = "REGEX")]
     only: Option<Regex>,
-    /// The histories to play, such as 7 or 1-300
+    /// The histories or the changes to play, such as 7 or 1-300
     #[arg(long, value_name = "RANGE", default_value = "1-12")]
     seeds: String,
     /// The server to test
@@ -303,6 +308,7 @@ async fn run_suite(suite: Suite, setting: &Setting, report: &mut Report) -> Resu
         Suite::Aggregation => return aggregation::run(setting, report).await,
         Suite::Envtest => return envtest::run(setting, report).await,
         Suite::Explain => return explain::run(setting, report).await,
+        Suite::Verdicts => return verdicts::run(setting, report).await,
         Suite::Corpus => return corpus::run(setting, report).await,
         Suite::Etcd => return etcd::run(setting, report).await,
         Suite::Parity => return parity::run(setting, report).await,

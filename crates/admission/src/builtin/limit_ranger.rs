@@ -6,7 +6,7 @@ use std::cmp::Ordering;
 use async_trait::async_trait;
 use skeg_kinds::amounts::ResourceList;
 use skeg_kinds::core::pod::resources::{self, Side, Totals};
-use skeg_object::{Map, Quantity, Value};
+use skeg_object::{Map, Quantity, Refusal, Value};
 use skeg_registry::{Admission, Attempt, Cache};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{
@@ -60,11 +60,12 @@ impl Admission for LimitRanger {
         for range in self.ranges.list(attempt.call.namespace()) {
             let items = LimitRange::of(&range).spec().limits().iter();
             let violations: Vec<_> = items.flat_map(|item| violations(item, object)).collect();
-            match violations.as_slice() {
-                [] => {}
-                [only] => return Err(attempt.forbidden(only)),
-                several => return Err(attempt.forbidden(format_args!("[{}]", several.join(", ")))),
-            }
+            let refusal = match violations.as_slice() {
+                [] => continue,
+                [only] => attempt.forbidden(only),
+                several => attempt.forbidden(format_args!("[{}]", several.join(", "))),
+            };
+            return Err(refusal.refused_by(Refusal::LimitRange));
         }
         Ok(())
     }

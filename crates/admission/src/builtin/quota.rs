@@ -146,7 +146,7 @@ fn charged(
     }
     if let Some(missing) = meter.evaluator.unspecified(object, &limited) {
         let why = format!("failed quota: {name}: must specify {missing}");
-        return Err(attempt.forbidden(why).refused_by(Refusal::Quota));
+        return Err(attempt.forbidden(why).refused_by(Refusal::QuotaUnspecified));
     }
     if limited.iter().any(|resource| !used.contains_key(resource)) {
         return Err(attempt.forbidden(format_args!(

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use skeg_object::{Access, User, Value};
+use skeg_object::{Access, Refusal, User, Value};
 use skeg_registry::{
     Attempt, Authorizer, Hook, Mirror, Object, Projection, Result, Store, Verdict, collection_of,
 };
@@ -91,7 +91,7 @@ impl Hook for EscalationCheck {
                 .registry()
                 .authorize(call.user(), &found.unless)
                 .await
-                .map_err(|_| found.refusal),
+                .map_err(|_| found.refusal.refused_by(Refusal::Authorization)),
             None => Ok(()),
         }
     }

@@ -19,15 +19,16 @@ const FILE_SETTINGS: [&str; 4] = [
 /// none exists, it returns the missing ones, so that an error can name one.
 pub(super) fn default_files() -> Vec<PathBuf> {
     let listed = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
-    let listed = listed.unwrap_or_else(|| {
-        std::env::home_dir()
-            .unwrap_or_default()
-            .join(".kube/config")
-            .into()
-    });
+    let listed = listed.unwrap_or_else(|| home_file().into());
     let (present, absent): (Vec<_>, _) =
         std::env::split_paths(&listed).partition(|path| path.exists());
     if present.is_empty() { absent } else { present }
+}
+
+/// The kubeconfig that kubectl reads if nothing names another.
+pub(super) fn home_file() -> PathBuf {
+    let home = std::env::home_dir().unwrap_or_default();
+    home.join(".kube/config")
 }
 
 /// Merges kubeconfig files. If two of them set the same thing, the first wins.

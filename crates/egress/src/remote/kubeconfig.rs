@@ -4,17 +4,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::header::{HOST, USER_AGENT};
+use http::header::{AUTHORIZATION, HOST, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri};
 use http_body_util::Full;
 use skeg_object::Value;
 
 use super::files::{self, content, named};
-use super::user::{Credentials, User};
+use super::in_cluster;
+use super::user::{Credentials, IMPERSONATE_USER, User};
 use crate::pool::Pool;
 use crate::{EgressError, Limits, Proxy, Route, Security, check_roots};
 
-const HTTP_PORT: u16 = 80;
+pub(super) const HTTP_PORT: u16 = 80;
 
 /// A kubeconfig could not be loaded, or a request made with it failed. The message names the file.
 #[derive(Debug, thiserror::Error)]
@@ -90,8 +91,23 @@ impl Kubeconfig {
     /// `--context`. If the user has a credential plugin, this runs it.
     pub fn resolve(file: Option<&Path>, context: Option<&str>) -> Result<Self, KubeconfigError> {
         let files = file.map_or_else(files::default_files, |file| vec![file.to_owned()]);
-        let mut config = files::merge(&files)?;
-        if let Some(context) = context.filter(|name| !name.is_empty()) {
+        let context = context.filter(|name| !name.is_empty());
+        let merged = files::merge(&files);
+        // In a pod, kubectl uses the pod's service account unless a kubeconfig chooses a context.
+        let is_unconfigured = match &merged {
+            Ok(config) => config["current-context"].text().is_empty(),
+            Err(_) => !files[0].exists(),
+        };
+        if file.is_none()
+            && context.is_none()
+            && is_unconfigured
+            && let Some(config) = in_cluster::config()
+        {
+            let folder = Path::new(in_cluster::FOLDER);
+            return Self::of(&config, folder).map_err(|why| KubeconfigError::new(folder, why));
+        }
+        let mut config = merged?;
+        if let Some(context) = context {
             config.set("current-context", context);
         }
         Self::of(&config, &files[0]).map_err(|why| KubeconfigError::new(&files[0], why))
@@ -153,7 +169,12 @@ impl Kubeconfig {
         let headers = request.headers_mut();
         headers.insert(HOST, host);
         headers.insert(USER_AGENT, HeaderValue::from_static("skeg"));
-        headers.extend(credentials.headers);
+        // As with kubectl's `--as`, a request's own impersonation replaces the kubeconfig's.
+        if !headers.contains_key(IMPERSONATE_USER) {
+            headers.extend(credentials.headers);
+        } else if let Some(authorization) = credentials.headers.get(AUTHORIZATION) {
+            headers.insert(AUTHORIZATION, authorization.clone());
+        }
         Ok(Route {
             identity: credentials.identity,
             ..self.route.clone()

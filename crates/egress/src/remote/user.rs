@@ -16,6 +16,9 @@ use super::kubeconfig::ConfigError;
 use super::plugin::Plugin;
 use crate::check_identity;
 
+pub(super) const IMPERSONATE_USER: &str = "impersonate-user";
+pub(super) const IMPERSONATE_GROUP: &str = "impersonate-group";
+
 /// The credentials for one request.
 #[derive(Clone, Default)]
 pub(super) struct Credentials {
@@ -75,10 +78,10 @@ impl User {
             headers.append(name, value);
             Ok::<_, ConfigError>(())
         };
-        add("impersonate-user", &user["as"])?;
+        add(IMPERSONATE_USER, &user["as"])?;
         add("impersonate-uid", &user["as-uid"])?;
         for group in user["as-groups"].items() {
-            add("impersonate-group", group)?;
+            add(IMPERSONATE_GROUP, group)?;
         }
         for (key, values) in user["as-user-extra"].entries() {
             let key = utf8_percent_encode(key, NON_ALPHANUMERIC);

@@ -87,7 +87,8 @@ impl Sent<'_> {
             400 | 500 if self.is_secret() => "The server cannot decode it.",
             _ => error.explanation(),
         };
-        vec![self.finding(Code::of_refusal(error.refusal), "kind", why)]
+        let finding = self.finding(Code::of_refusal(error.refusal), "kind", why);
+        vec![finding.with_basis(Basis::of_refusal(error.refusal))]
     }
 
     fn refused_field(&self, cause: &Cause) -> Finding {
@@ -145,7 +146,7 @@ impl Sent<'_> {
 }
 
 /// Cuts the middle out of a long message.
-fn shortened(message: &str) -> String {
+pub(super) fn shortened(message: &str) -> String {
     if message.len() <= 3 * END_BYTES {
         return message.to_owned();
     }

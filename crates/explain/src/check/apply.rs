@@ -1,18 +1,20 @@
 //! Writes one manifest to the copy, with the requests that kubectl or Helm would make.
 //!
-//! Unknown fields and conflicts are reported and then got around, so that the rest of the manifest
+//! Unknown fields, conflicts and missing permissions are reported and then got around, so that the rest of the manifest
 //! is checked too. `answers` words the findings.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use skeg_object::{FieldOwner, FieldRefusal, Refusal, Status, Value, WarningCause, json};
-use skeg_registry::{Call, PatchType, Registry, Resource, WriteOptions};
+use skeg_object::{FieldOwner, FieldRefusal, Refusal, Status, User, Value, WarningCause, json};
+use skeg_registry::{Call, PatchType, Resource, WriteOptions};
 
 use super::answers::Sent;
+use super::target::Target;
 use super::three_way;
-use crate::Manifest;
-use crate::report::{Code, Commands, Finding, ObjectRef, Severity, listed};
+use crate::objects::metadata;
+use crate::report::{Code, Finding, ObjectRef, Severity, listed};
+use crate::{Manifest, Replica};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
@@ -24,14 +26,15 @@ pub enum Applier {
     ServerSide(String),
     /// Helm's own three-way patches, which are all that it had before version 4.
     Helm,
-    /// Server-side apply that takes every field from its owner without a finding.
-    Overriding,
+    /// Server-side apply with `--force-conflicts`, under this field manager.
+    Overriding(&'static str),
 }
 
 impl Applier {
     fn options(&self) -> WriteOptions {
         let field_manager = match self {
-            Self::Kubectl | Self::Overriding => "kubectl",
+            Self::Kubectl => "kubectl",
+            Self::Overriding(manager) => *manager,
             Self::ServerSide(manager) => manager,
             Self::Helm => "helm",
         };
@@ -52,15 +55,25 @@ impl Applier {
                 "kubectl-last-applied",
             ],
             Self::Helm => &["helm"],
-            Self::ServerSide(_) | Self::Overriding => &[],
+            Self::ServerSide(_) | Self::Overriding(_) => &[],
         };
         let manager = owner.manager.as_str();
         owner.subresource.is_empty() && (own.contains(&manager) || manager == "before-first-apply")
     }
 }
 
+/// Who makes a write, and whether it lasts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mode {
+    AsCaller,
+    AsSystem,
+    DryRun,
+}
+
 /// The write of one manifest.
 pub(super) struct Write<'a> {
+    replica: &'a Replica,
+    mode: Mode,
     sent: Sent<'a>,
     applier: &'a Applier,
     findings: Vec<Finding>,
@@ -78,18 +91,21 @@ pub(super) struct Outcome {
 
 impl<'a> Write<'a> {
     pub(super) fn new(
+        replica: &'a Replica,
         manifest: &'a Manifest,
         object: Value,
         resource: &'a Arc<Resource>,
         applier: &'a Applier,
-        commands: &'a Commands,
+        mode: Mode,
     ) -> Self {
         Self {
+            replica,
+            mode,
             sent: Sent {
                 manifest,
                 object,
                 resource,
-                commands,
+                commands: &replica.source.commands,
                 is_copied_into_annotation: matches!(applier, Applier::Kubectl),
             },
             applier,
@@ -99,12 +115,25 @@ impl<'a> Write<'a> {
     }
 
     /// `previous` is what the same tool applied before, if the object itself does not keep that.
-    pub(super) async fn perform(
-        mut self,
-        registry: &Registry,
-        previous: Option<&Value>,
-    ) -> Outcome {
-        let result = self.send(registry, previous).await;
+    pub(super) async fn perform(mut self, previous: Option<&Value>) -> Outcome {
+        let caller = self
+            .replica
+            .caller()
+            .filter(|_| self.mode == Mode::AsCaller);
+        let mut result = self.send(caller, previous).await;
+        if let Err(forbidden) = &result
+            && forbidden.refusal == Some(Refusal::Authorization)
+        {
+            let findings = self.sent.refused(forbidden);
+            let version = self.live_version().await;
+            result = self.send(None, previous).await;
+            // A client-side apply sends no patch if nothing differs.
+            let is_client_side = matches!(self.applier, Applier::Kubectl | Applier::Helm);
+            let is_unchanged = result.is_ok() && version == self.live_version().await;
+            if !(is_client_side && is_unchanged && self.may_read(caller).await) {
+                self.findings.extend(findings);
+            }
+        }
         // A copy calls no conversion webhook, which the report names as a gap.
         if let Err(error) = &result
             && error.refusal != Some(Refusal::ConversionWebhook)
@@ -118,37 +147,33 @@ impl<'a> Write<'a> {
         }
     }
 
-    async fn send(&mut self, registry: &Registry, previous: Option<&Value>) -> Result<(), Status> {
-        let ObjectRef {
-            namespace, name, ..
-        } = ObjectRef::of(&self.sent.object);
-        let resource = self.sent.resource;
-        let call = registry.system_to(resource, &namespace, &name)?;
-        if !self.check_against_schema(&call)? {
+    /// Makes the tool's requests as `user`, or else as the system.
+    async fn send(&mut self, user: Option<&User>, previous: Option<&Value>) -> Result<(), Status> {
+        let target = self.target();
+        let unauthorized = target.call(None, "get").await?;
+        if !self.check_against_schema(&unauthorized)? {
             return Ok(());
         }
-        let live = if name.is_empty() {
-            None
+        let has_name = !target.object.name.is_empty();
+        if !has_name && !matches!(self.applier, Applier::Helm) {
+            let cause = "It has no metadata.name, without which nothing can be applied.";
+            self.findings
+                .push(self.sent.finding(Code::InvalidField, "metadata", cause));
+            return Ok(());
+        }
+        let is_server_side = !matches!(self.applier, Applier::Kubectl | Applier::Helm);
+        let live = if has_name && !is_server_side {
+            target.call(user, "get").await?.find().await?
         } else {
-            call.find().await?
+            None
         };
-        let result = match (self.applier, live) {
-            (Applier::Kubectl | Applier::ServerSide(_), _) if name.is_empty() => {
-                let cause = "It has no metadata.name, without which nothing can be applied.";
-                self.findings
-                    .push(self.sent.finding(Code::InvalidField, "metadata", cause));
-                Ok(())
-            }
-            (Applier::ServerSide(_) | Applier::Overriding, _) => self.apply_on_server(&call).await,
-            (_, Some(live)) => self.patch(&call, &live, previous).await,
-            (_, None) => {
-                let collection = registry.system_to(resource, &namespace, "")?;
-                let result = self.create(&collection).await;
-                for warning in collection.take_warnings_with_causes() {
-                    call.warn(warning);
-                }
-                result
-            }
+        let is_patched = is_server_side || live.is_some();
+        let verb = if is_patched { "patch" } else { "create" };
+        let call = target.call(user, verb).await?;
+        let result = match live {
+            Some(live) => self.patch(&call, &live, previous).await,
+            None if is_server_side => self.apply_on_server(&call).await,
+            None => self.create(&call).await,
         };
         for warning in call.take_warnings_with_causes() {
             // The report has a note for each webhook that was skipped.
@@ -157,6 +182,31 @@ impl<'a> Write<'a> {
             }
         }
         result
+    }
+
+    fn target(&self) -> Target<'a> {
+        Target {
+            replica: self.replica,
+            resource: self.sent.resource.clone(),
+            object: ObjectRef::of(&self.sent.object),
+        }
+    }
+
+    async fn live_version(&self) -> Option<String> {
+        let live = self.target().live().await?;
+        Some(metadata(&live).resource_version().get().to_owned())
+    }
+
+    async fn may_read(&self, user: Option<&User>) -> bool {
+        self.target().call(user, "get").await.is_ok()
+    }
+
+    fn options(&self) -> WriteOptions {
+        let is_dry_run = self.mode == Mode::DryRun;
+        WriteOptions {
+            dry_run: Vec::from_iter(is_dry_run.then(|| "All".to_owned())),
+            ..self.applier.options()
+        }
     }
 
     /// Reports and drops the fields that the schema does not have. Returns false if a field has the
@@ -200,26 +250,26 @@ impl<'a> Write<'a> {
         let mut object = self.sent.object.clone();
         if self.sent.is_copied_into_annotation {
             let annotations = object.entry("metadata").entry("annotations");
-            annotations.set(LAST_APPLIED, self.sent.object.to_string());
+            annotations.set(LAST_APPLIED, as_kubectl_keeps(&self.sent.object));
         }
         object
     }
 
     async fn create(&self, collection: &Call<'_>) -> Result<(), Status> {
         collection
-            .create(self.body().into(), &self.applier.options())
+            .create(self.body().into(), &self.options())
             .await?;
         Ok(())
     }
 
     async fn apply_on_server(&mut self, call: &Call<'_>) -> Result<(), Status> {
-        if !matches!(self.applier, Applier::Overriding) {
+        if !matches!(self.applier, Applier::Overriding(_)) {
             let advice = "Or take it over with --force-conflicts.";
             self.report_conflicts(call, Severity::Error, advice).await;
         }
         let options = WriteOptions {
             force: Some(true),
-            ..self.applier.options()
+            ..self.options()
         };
         call.patch(PatchType::Apply, self.body().into(), &options)
             .await?;
@@ -246,7 +296,7 @@ impl<'a> Write<'a> {
             (Some(call.schema()?), PatchType::Strategic)
         };
         let patch = three_way::patch(schema, previous.unwrap_or(&last_applied), &self.body());
-        call.patch(patch_type, patch.into(), &self.applier.options())
+        call.patch(patch_type, patch.into(), &self.options())
             .await?;
         Ok(())
     }
@@ -283,4 +333,15 @@ impl<'a> Write<'a> {
             self.findings.push(finding);
         }
     }
+}
+
+/// The text of kubectl's annotation. If it were spelled otherwise, every apply would be a change.
+fn as_kubectl_keeps(object: &Value) -> String {
+    let mut object = object.clone();
+    let annotations = object.entry("metadata").entry("annotations");
+    annotations.remove(LAST_APPLIED);
+    if annotations.is_null() {
+        *annotations = Value::map();
+    }
+    format!("{object}\n")
 }

@@ -1,356 +1,217 @@
-//! Applies a Helm install or upgrade to the copy.
+//! Installs or upgrades a Helm chart in the copy, with the user's own Helm.
 //!
-//! Helm itself only renders the chart (`helm`). This module then follows Helm's order and rules:
-//! the `crds` folders, the pre hooks, the templates, the removal of what the chart no longer has,
-//! and the post hooks.
+//! Helm stops at the first problem and names no line. So a check has three steps:
+//!
+//! 1. `helm template` gives a preview, which shows stale CRDs (`crds`) and the server's warnings.
+//! 2. `helm upgrade --install` makes the change, while `hooks` keeps it from waiting in vain.
+//! 3. If that fails, `remainder` applies the manifests one by one, to find every problem.
 
+mod crds;
 mod helm;
+mod hooks;
+mod record;
+mod release;
+mod remainder;
+mod secrets;
 
-use std::collections::HashMap;
-use std::path::Path;
-use std::sync::Arc;
+use std::time::Duration;
 
+use anyhow::Result;
 use itertools::Itertools;
-use skeg_object::{Status, Value, value};
-use skeg_registry::{Call, DeleteOptions, PatchType, Registry, Resource, WriteOptions};
-use skeg_schema::View;
-use skeg_schema::api::apiextensions::v1::CustomResourceDefinition;
+use skeg_egress::SkippedCall;
 
-pub use self::helm::Chart;
-use self::helm::Release;
-use super::apply::Applier;
-use super::kinds::{self, is_crd};
+pub use self::helm::{Chart, InstalledValues};
+use self::release::Release;
+use super::answers::shortened;
 use super::outcome::located;
 use super::trial::Trial;
-use crate::Manifest;
-use crate::forecast::{observe, predicted_findings};
-use crate::objects::what_deletion_loses;
-use crate::report::{Code, Commands, Finding, ObjectRef, shell_quoted};
+use crate::report::{Code, Finding, ObjectRef, Severity};
+use crate::world::World;
+use crate::{Manifest, foreign_text};
 
-/// Whether a manifest is in a `crds` folder of the chart or of a subchart.
-fn is_in_crds_folder(manifest: &Manifest) -> bool {
-    is_crd(manifest) && !manifest.location().is_rendered
-}
-
-/// The events at which a manifest runs as a hook, with commas between them.
-fn hook_events(manifest: &Manifest) -> Option<&str> {
-    manifest.object.annotation("helm.sh/hook")
-}
-
-/// Helm takes a weight that is not a number as 0.
-fn hook_weight(hook: &Manifest) -> i64 {
-    let weight = hook.object.annotation("helm.sh/hook-weight");
-    weight.and_then(|weight| weight.parse().ok()).unwrap_or(0)
-}
-
-/// Whether two CRDs define the same API. Their conversion webhooks do not count, as an injector
-/// fills in the certificates of those.
-fn define_same_api(one: &Value, other: &Value) -> bool {
-    let one = CustomResourceDefinition::of(one).spec();
-    let other = CustomResourceDefinition::of(other).spec();
-    one.versions().value() == other.versions().value()
-        && one.names().value() == other.names().value()
-        && one.scope().get() == other.scope().get()
-}
-
-impl Release {
-    /// The hooks of a phase, `pre` or `post`, in the order in which they run.
-    fn hooks(&self, phase: &str) -> Vec<&Manifest> {
-        let operation = if self.is_upgrade {
-            "upgrade"
-        } else {
-            "install"
-        };
-        let event = format!("{phase}-{operation}");
-        let names_event = |events: &str| events.split(',').any(|own| own.trim() == event);
-        self.manifests
-            .iter()
-            .filter(|manifest| hook_events(manifest).is_some_and(names_event))
-            .sorted_by_key(|hook| hook_weight(hook))
-            .collect()
-    }
-
-    /// The command with which a user applies a file of a `crds` folder by hand.
-    fn command_to_apply(&self, crd: &Manifest, commands: &Commands) -> String {
-        let file = crd.location().file;
-        let kubectl = commands.kubectl();
-        let apply = format!("{kubectl} apply --server-side --force-conflicts -f");
-        if Path::new(&file).is_file() {
-            return format!("{apply} {}", shell_quoted(&file));
-        }
-        let chart = self
-            .reference
-            .iter()
-            .map(|word| shell_quoted(word))
-            .join(" ");
-        format!("helm show crds {chart} | {apply} -")
-    }
-}
-
-impl<'a> Trial<'a> {
-    /// Applies a rendered release as `helm install` or `helm upgrade` would.
-    pub(super) async fn apply_release(&mut self, release: &'a Release) {
-        if let Some(obstacle) = &release.obstacle {
-            self.findings.push(obstacle.clone());
-        }
-        let (folder_crds, mut templates): (Vec<_>, Vec<_>) = release
-            .manifests
-            .iter()
-            .partition(|manifest| is_in_crds_folder(manifest));
-        templates.retain(|manifest| hook_events(manifest).is_none());
-        self.apply_crds_folders(release, &folder_crds, &templates)
-            .await;
-
-        // Helm looks up every kind before it creates the first object.
-        let (template_crds, others): (Vec<_>, Vec<_>) = templates
-            .iter()
-            .copied()
-            .partition(|manifest| is_crd(manifest));
-        for manifest in &others {
-            if let Some(crd) = self.awaited_crd(manifest, &template_crds) {
-                let fix = "Move the CRD to the chart's crds folder, \
-                           or to a chart that is installed first.";
-                let finding = kinds::defined_too_late(manifest, crd, "among the same templates");
-                self.findings.push(finding.with_fix(fix));
-            }
-        }
-        if release.creates_namespace {
-            self.ensure_namespace(&self.replica.source.namespace).await;
-        }
-        let mut installed = self.installed_manifests(release);
-        self.run_pre_hooks(release).await;
-
-        for manifest in template_crds.into_iter().chain(others) {
-            let target = self.target_of(manifest);
-            let previous = target.and_then(|target| installed.remove(&target.object));
-            if previous.is_none() {
-                self.check_adoption(release, manifest).await;
-            }
-            let previous = previous.map(|manifest| &manifest.object);
-            self.apply(manifest, &release.applier, previous).await;
-            if is_crd(manifest) {
-                self.let_controllers_catch_up().await;
-            }
-        }
-        for dropped in installed.into_values() {
-            self.delete_dropped(dropped).await;
-        }
-        self.run_hooks(release.hooks("post")).await;
-    }
-
-    /// Helm creates the CRDs of a `crds` folder only in an install, and never changes one that
-    /// exists. This reports the `templates` that would fail for it, and the CRDs that stay stale.
-    async fn apply_crds_folders(
+impl Trial<'_> {
+    /// `before` is the copy as it is now. Fails if Helm cannot render the chart at all.
+    pub(super) async fn install(
         &mut self,
-        release: &Release,
-        crds: &[&'a Manifest],
-        templates: &[&Manifest],
-    ) {
-        if release.is_upgrade && !self.knows_crds && !crds.is_empty() {
-            let gap = "The cluster's CRDs are not known, so it is taken to have the chart's; \
-                       --crds can name them.";
+        chart: &Chart,
+        before: &World,
+        timeout: Duration,
+    ) -> Result<()> {
+        let mut release = Release::find(chart, self.replica, before).await?;
+        let preview = release.preview(self.replica, before).await;
+        self.findings.extend(release.pending_operation(before));
+        if !release.is_known {
+            preview.map_err(|error| release.without_secrets(&error, before))?;
+            self.imitate(&release, before).await;
+            return Ok(());
+        }
+
+        self.review_crds_folders(&release).await;
+        self.ensure_namespaces(&release).await;
+        let untried = self.collect_release_warnings(&release).await;
+        // Only what Helm itself sends is part of the change.
+        self.replica.forget_skipped_calls();
+
+        let (result, stuck_hooks) = {
+            let change = release.install(self.replica, timeout);
+            hooks::watch(self.replica, before, change).await
+        };
+        let has_revision = release.read_new_revision(&self.replica.world())?;
+        self.report_stuck_hooks(&release, stuck_hooks);
+        self.note_as_applied(&release, result.is_ok());
+        let Err(error) = result else {
+            for manifest in untried.iter().filter(|it| !release::is_hook(it)) {
+                self.collect_warnings(manifest, &release.applier, None)
+                    .await;
+            }
+            return Ok(());
+        };
+
+        let error = release.without_secrets(&error, before);
+        if preview.is_err() && !has_revision {
+            return Err(error);
+        }
+        self.explain_failure(&release, before, &error.to_string())
+            .await;
+        Ok(())
+    }
+
+    /// Does without the real Helm, which would take a release that the copy lacks for a new one.
+    async fn imitate(&mut self, release: &Release<'_>, before: &World) {
+        self.replica.source.gaps.push(format!(
+            "The installed revision of {} is not known, so Helm only rendered the chart, without \
+             that revision's values.",
+            release.name
+        ));
+        self.findings
+            .extend(release.unreadable_records(self.replica).await);
+        self.note_if_rendered_alone(release);
+        self.review_crds_folders(release).await;
+        self.apply_remainder(release, before).await;
+    }
+
+    fn note_if_rendered_alone(&mut self, release: &Release<'_>) {
+        if release.is_rendered_alone {
+            let gap =
+                "Helm rendered the chart without the cluster, so any lookup in it found nothing.";
             self.replica.source.gaps.push(gap.to_owned());
         }
-        let mut to_install = Vec::new();
-        for &crd in crds {
-            let live = self.live_object(crd).await;
-            let blocked = templates
-                .iter()
-                .filter(|template| self.awaited_crd(template, &[crd]).is_some())
-                .collect_vec();
-            let fix = release.command_to_apply(crd, &self.replica.source.commands);
-            let stale = |cause: &str| {
-                Finding::new(Code::StaleCrd, &crd.object, cause)
-                    .at(crd.location())
-                    .with_fix(&fix)
-            };
-            let is_skipped_by_helm = live.is_some() || (release.is_upgrade && self.knows_crds);
-            if is_skipped_by_helm && !blocked.is_empty() {
-                let why = "in a crds folder, which Helm never applies on an upgrade";
-                for template in &blocked {
-                    self.findings
-                        .push(kinds::defined_too_late(template, crd, why).with_fix(&fix));
-                }
-            } else if is_skipped_by_helm && live.is_none() {
-                self.findings.push(stale(
-                    "The cluster lacks it, and Helm never applies a crds folder on an upgrade.",
-                ));
-            } else if let Some(live) = &live
-                && self.would_change_api(crd, live)
+    }
+
+    /// Creates the namespaces that the source is taken to have.
+    async fn ensure_namespaces(&self, release: &Release<'_>) {
+        if self.knows_namespaces() {
+            return;
+        }
+        let objects = || release.manifests.iter().map(|manifest| &manifest.object);
+        let is_in_chart =
+            |name: &str| objects().any(|it| it.kind() == "Namespace" && it.name() == name);
+        let named = objects().map(|object| object.namespace());
+        for name in named
+            .unique()
+            .filter(|name| !name.is_empty() && !is_in_chart(name))
+        {
+            self.ensure_namespace(name).await;
+        }
+        self.ensure_namespace(&self.replica.source.namespace).await;
+    }
+
+    /// Helm prints the server's warnings without their objects, so each manifest gets a dry run.
+    /// Returns those that can be tried only later, such as for their namespace.
+    async fn collect_release_warnings(&mut self, release: &Release<'_>) -> Vec<Manifest> {
+        let installed = self.by_object(&release.previous);
+        let mut untried = Vec::new();
+        for manifest in release.templates().chain(release.hooks_of_both_phases()) {
+            let target = self.target_of(manifest);
+            let previous = target.and_then(|target| installed.get(&target.object));
+            let previous = previous.map(|manifest| &manifest.object);
+            if !self
+                .collect_warnings(manifest, &release.applier, previous)
+                .await
             {
-                self.findings.push(stale(
-                    "The cluster has another version of it, which Helm leaves as it is. \
-                     New fields would be dropped.",
-                ));
-            }
-            // The copy gets the CRD in any case, so that the blocked templates are checked further.
-            if live.is_none() || !blocked.is_empty() {
-                to_install.push(crd);
+                untried.push(manifest.clone());
             }
         }
-        self.install_crds(to_install).await;
+        untried
     }
 
-    /// The object that a manifest would write, if its kind is served.
-    fn target_of(&self, manifest: &Manifest) -> Option<Target> {
-        let resource = self.served(&manifest.object)?;
-        let object = ObjectRef::of(&self.object_to_send(manifest, &resource));
-        Some(Target { resource, object })
-    }
-
-    /// The object that a manifest names, if the copy has it. Whatever keeps it from being read is
-    /// reported when the manifest is applied.
-    async fn live_object(&self, manifest: &Manifest) -> Option<Value> {
-        let target = self.target_of(manifest)?;
-        target
-            .call(self.replica.registry())
-            .ok()?
-            .find()
-            .await
-            .ok()?
-    }
-
-    /// Whether the manifest of a CRD, once it is defaulted, differs from the live one.
-    fn would_change_api(&self, crd: &Manifest, live: &Value) -> bool {
-        let Some(target) = self.target_of(crd) else {
-            return false;
-        };
-        let mut wanted = self.object_to_send(crd, &target.resource);
-        let call = target.call(self.replica.registry());
-        let is_defaulted = call.is_ok_and(|call| call.complete(&mut wanted).is_ok());
-        is_defaulted && !define_same_api(live, &wanted)
-    }
-
-    /// The manifests of the installed revision, by the object that each names. Those of a removed
-    /// API version are reported.
-    fn installed_manifests(&mut self, release: &'a Release) -> HashMap<ObjectRef, &'a Manifest> {
-        let mut installed = HashMap::new();
-        for manifest in &release.previous {
-            if let Some(mut finding) = kinds::removed(manifest, self.replica.source.minor) {
-                // The manifest is in Helm's record of the release, not in a file.
-                finding.location = None;
-                let evidence = "The installed release has it, \
-                                and Helm cannot upgrade a release that it cannot read.";
-                let fix = "Rewrite the release's record, as the mapkubeapis plugin does.";
-                self.findings
-                    .push(finding.with_evidence([evidence]).with_fix(fix));
-            }
-            if let Some(target) = self.target_of(manifest) {
-                installed.insert(target.object, manifest);
-            }
-        }
-        installed
-    }
-
-    /// Helm adopts an existing object only if its label and annotations name this release.
-    async fn check_adoption(&mut self, release: &Release, manifest: &Manifest) {
-        let Some(live) = self.live_object(manifest).await else {
-            return;
-        };
-        let owner = live.annotation("meta.helm.sh/release-name");
-        let owner_namespace = live.annotation("meta.helm.sh/release-namespace");
-        if live.label("app.kubernetes.io/managed-by") == Some("Helm")
-            && owner == Some(&release.name)
-            && owner_namespace == Some(&self.replica.source.namespace)
-        {
-            return;
-        }
-        let cause = match owner {
-            Some(name) => &format!("It exists already, and belongs to the release {name}."),
-            None => "It exists already, and belongs to no release.",
-        };
-        let fix = match what_deletion_loses(&live) {
-            Some(loss) => &format!(
-                "Pass --take-ownership to Helm, or leave it out of the chart. \
-                 To delete it first would delete {loss}."
-            ),
-            None => "Give it another name, delete it first, or pass --take-ownership to Helm.",
-        };
-        let finding = Finding::new(Code::OwnershipConflict, &live, cause)
-            .at(manifest.location_of("metadata.name"))
-            .with_fix(fix);
-        self.findings.push(finding);
-    }
-
-    /// Helm waits for the pre hooks, so they are judged at once: they cannot count on anything that
-    /// the templates bring.
-    async fn run_pre_hooks(&mut self, release: &'a Release) {
-        let first_hook = self.applied.len();
-        self.run_hooks(release.hooks("pre")).await;
-        self.let_controllers_catch_up().await;
-        let world = observe(self.replica);
-        for (reference, hook) in self.applied.drain(first_hook..) {
-            let Some(object) = world.find(&reference) else {
-                continue;
+    fn report_stuck_hooks(&mut self, release: &Release<'_>, stuck: Vec<(ObjectRef, Finding)>) {
+        let before_templates = self.by_object(release.hooks("pre"));
+        let after_templates = self.by_object(release.hooks("post"));
+        for (hook, finding) in stuck {
+            let finding = match (before_templates.get(&hook), after_templates.get(&hook)) {
+                (Some(manifest), _) => {
+                    located(finding, manifest).with_evidence([hooks::RUNS_FIRST])
+                }
+                (None, Some(manifest)) => {
+                    located(finding, manifest).with_evidence([hooks::IS_AWAITED])
+                }
+                (None, None) => finding,
             };
-            for finding in predicted_findings(&world, object) {
-                let evidence = "It is a hook that runs before the other templates are applied.";
-                self.findings
-                    .push(located(finding, hook).with_evidence([evidence]));
+            self.findings.push(finding);
+        }
+    }
+
+    /// After a failure, the other manifests are noted when they are applied once more.
+    fn note_as_applied(&mut self, release: &Release<'_>, has_succeeded: bool) {
+        let hooks = release.hooks_of_both_phases();
+        let hooks = hooks.filter(|hook| release.has_run(hook));
+        let templates = release.templates().filter(|_| has_succeeded);
+        for manifest in hooks.chain(templates) {
+            if let Some(target) = self.target_of(manifest) {
+                let reference = target.object;
+                self.applied.push((reference, manifest.clone()));
             }
         }
     }
 
-    /// Helm's default policy deletes a hook's earlier object before it creates the new one.
-    async fn run_hooks(&mut self, hooks: Vec<&'a Manifest>) {
-        for hook in hooks {
-            self.delete_hook(hook).await;
-            self.apply(hook, &Applier::Helm, None).await;
+    /// Goes on where Helm has stopped. Its message is reported unless that finds the same problem.
+    async fn explain_failure(&mut self, release: &Release<'_>, before: &World, message: &str) {
+        // The preview was then rendered from other inputs, so its problems need not be real.
+        if foreign_text::is_template_failure(message) {
+            return self.findings.push(helm_failed(release, message));
         }
-    }
+        self.note_if_rendered_alone(release);
+        let known_gaps = self.replica.source.gaps.len();
+        self.apply_remainder(release, before).await;
+        self.replica.record_skipped_calls();
 
-    /// Deletes an object that the chart no longer has. Helm reads its resource policy from the
-    /// cluster, and does not wait for finalizers.
-    async fn delete_dropped(&self, manifest: &Manifest) {
-        let live = self.live_object(manifest).await.unwrap_or_default();
-        if live.annotation("helm.sh/resource-policy") != Some("keep")
-            && let Some(target) = self.target_of(manifest)
-            && let Err(error) = target.delete(self.replica.registry(), None).await
-        {
-            tracing::debug!(%error, "an object of the release was not deleted");
-        }
-    }
-
-    /// Deletes the earlier object of a hook. Helm never does that to a CRD.
-    async fn delete_hook(&self, manifest: &Manifest) {
-        // Most often there is no such object. Any other failure shows when the object is applied.
-        if !is_crd(manifest)
-            && let Some(target) = self.target_of(manifest)
-            && let Err(error) = target.delete_at_once(self.replica.registry()).await
-        {
-            tracing::debug!(%error, "an object of the release was not deleted");
-        }
-    }
-}
-
-/// One object of the copy, which need not exist.
-struct Target {
-    resource: Arc<Resource>,
-    object: ObjectRef,
-}
-
-impl Target {
-    fn call<'a>(&'a self, registry: &'a Registry) -> Result<Call<'a>, Status> {
-        registry.system_to(&self.resource, &self.object.namespace, &self.object.name)
-    }
-
-    async fn delete(&self, registry: &Registry, grace_period: Option<i64>) -> Result<(), Status> {
-        let options = DeleteOptions {
-            grace_period_seconds: grace_period,
-            propagation_policy: Some("Background".to_owned()),
-            ..Default::default()
+        let explains = |finding: &Finding| {
+            let stops_helm =
+                finding.severity == Severity::Error || finding.code == Code::RemovedApi;
+            stops_helm && foreign_text::is_helm_failure_about(message, &finding.object)
         };
-        self.call(registry)?.delete(&options).await?;
-        Ok(())
+        if self.findings.iter().any(explains) {
+            return;
+        }
+        // Helm may have failed on something that only the copy lacks.
+        let mut skipped = self.replica.skipped_calls.iter();
+        let may_be_the_copys_fault = self.replica.source.gaps.len() > known_gaps
+            || skipped.any(|call| matches!(call, SkippedCall::Conversion(_)));
+        if may_be_the_copys_fault && !foreign_text::is_about_helms_record(message) {
+            let gap = format!(
+                "Helm did not finish in the copy: {}",
+                message.lines().join(" ")
+            );
+            self.replica.source.gaps.push(gap);
+        } else {
+            self.findings.push(helm_failed(release, message));
+        }
     }
+}
 
-    /// Deletes the object without a grace period and past its finalizers, so that its name is free.
-    async fn delete_at_once(&self, registry: &Registry) -> Result<(), Status> {
-        self.delete(registry, Some(0)).await?;
-        let call = self.call(registry)?;
-        let patch = value!({"metadata": {"finalizers": []}});
-        call.patch(PatchType::Merge, patch.into(), &WriteOptions::system())
-            .await?;
-        Ok(())
-    }
+fn helm_failed(release: &Release<'_>, message: &str) -> Finding {
+    let (cause, fix) = if foreign_text::is_oversized_helm_record(message) {
+        (
+            "The release is too large for Helm's record, which holds the chart, its values and \
+                 its manifests in at most 1 MiB after compression.",
+            "Name the files that no template needs in .helmignore, or split the chart.",
+        )
+    } else {
+        ("Helm fails.", "")
+    };
+    let lines = message.lines().map(|line| shortened(line.trim()));
+    Finding::new(Code::HelmFailed, &release.as_object(), cause)
+        .with_evidence(lines)
+        .with_fix(fix)
 }

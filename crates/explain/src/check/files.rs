@@ -6,9 +6,9 @@ use super::trial::Trial;
 use crate::Manifest;
 use crate::report::{Code, Finding};
 
-impl<'a> Trial<'a> {
+impl Trial<'_> {
     /// Applies the CRDs first, so that the objects of their kinds can be checked too.
-    pub(super) async fn apply_files(&mut self, manifests: &'a [Manifest], applier: &Applier) {
+    pub(super) async fn apply_files(&mut self, manifests: &[Manifest], applier: &Applier) {
         let (crds, others): (Vec<_>, Vec<_>) =
             manifests.iter().partition(|manifest| is_crd(manifest));
         // kubectl looks up every kind before it applies the first object. An offline check cannot

@@ -4,14 +4,17 @@ use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 use skeg_client::Owner;
-use skeg_client::resources::{CRON_JOBS, JOBS};
+use skeg_client::resources::{CLUSTER_ROLES, CRON_JOBS, JOBS, ROLES};
 use skeg_object::{Status, Value, value};
 use skeg_registry::WriteOptions;
 use skeg_schema::View;
 use skeg_schema::api::batch::v1::CronJob;
+use skeg_schema::api::rbac::v1::Role;
 
+use super::ports;
 use super::trial::Trial;
 use crate::Manifest;
+use crate::diagnosis::limits::name_limit_ranges;
 use crate::forecast::Forecast;
 use crate::report::{Basis, Code, Finding, ObjectRef, fold_sibling_pods, listed};
 use crate::world::World;
@@ -33,7 +36,7 @@ pub(super) fn located(finding: Finding, manifest: &Manifest) -> Finding {
 }
 
 /// The Secret or ConfigMap that a pod waits for, if that is what the finding is about.
-fn missing_object(finding: &Finding) -> Option<&str> {
+fn missing_object(finding: &Finding) -> Option<&ObjectRef> {
     match &finding.basis {
         Some(Basis::MissingObject(object)) => Some(object),
         _ => None,
@@ -74,10 +77,7 @@ impl Trial<'_> {
     pub(super) fn conclude(mut self, forecast: &Forecast) -> Vec<Finding> {
         let mut later = self.findings_about_applied(forecast);
         later.extend(forecast.consequences());
-        let mut later = fold_sibling_pods(later);
-        if self.may_create_missing_objects(&forecast.after) {
-            self.turn_waiting_pods_into_gap(&mut later);
-        }
+        let later = fold_sibling_pods(later);
 
         // PodSecurity's warning about a workload only foretells the refusal of its pods.
         let refused: HashSet<_> = later
@@ -89,6 +89,11 @@ impl Trial<'_> {
             finding.basis != Some(Basis::PodSecurityWarning) || !refused.contains(&finding.object)
         });
         self.findings.extend(later);
+        self.turn_waiting_pods_into_gap(forecast);
+        if self.findings.iter().any(Finding::is_webhook_outage) {
+            self.findings.extend(forecast.refusing_webhooks());
+        }
+        name_limit_ranges(&forecast.after, &mut self.findings);
         self.findings
     }
 
@@ -98,38 +103,67 @@ impl Trial<'_> {
         let manifests: HashMap<&ObjectRef, &Manifest> = self
             .applied
             .iter()
-            .map(|(reference, manifest)| (reference, *manifest))
+            .map(|(reference, manifest)| (reference, manifest))
             .collect();
         let mut findings = Vec::new();
         for (reference, manifest) in &self.applied {
             let Some(object) = forecast.after.find(reference) else {
                 continue;
             };
+            findings.extend(ports::lost(manifest, object));
             for finding in forecast.findings_about(object) {
-                let manifest = manifests.get(&finding.object).unwrap_or(manifest);
+                let manifest = manifests.get(&finding.object).unwrap_or(&manifest);
                 findings.push(located(finding, manifest));
             }
         }
         findings
     }
 
-    /// Whether the manifests have a Job or a custom resource. Neither does anything in a copy, and
-    /// either may be there to create a Secret or a ConfigMap, such as a webhook's certificate.
-    fn may_create_missing_objects(&self, world: &World) -> bool {
-        self.applied.iter().any(|(reference, _)| {
-            let table = world.table(&reference.group, &reference.kind);
-            reference.kind == JOBS.kind || table.is_some_and(|table| table.resource.is_custom())
-        })
+    /// Replaces with one gap the findings about pods that wait for a Secret or a ConfigMap which a
+    /// program may be meant to create, such as a webhook's certificate. No program runs in a copy.
+    fn turn_waiting_pods_into_gap(&mut self, forecast: &Forecast) {
+        let missing = self.findings.iter().filter_map(missing_object).unique();
+        let excused = missing.filter(|object| self.may_be_created_by_program(object, forecast));
+        let excused = excused.cloned().collect_vec();
+        if excused.is_empty() {
+            return;
+        }
+        self.findings
+            .retain(|finding| missing_object(finding).is_none_or(|it| !excused.contains(it)));
+        self.replica.source.gaps.push(format!(
+            "Pods wait for {}, which a Job or an operator may be meant to create.",
+            listed(excused)
+        ));
     }
 
-    /// Replaces the findings about pods that wait for a Secret or a ConfigMap with one gap.
-    fn turn_waiting_pods_into_gap(&mut self, findings: &mut Vec<Finding>) {
-        let objects = listed(findings.iter().filter_map(missing_object).unique());
-        if !objects.is_empty() {
-            findings.retain(|finding| missing_object(finding).is_none());
-            self.replica.source.gaps.push(format!(
-                "Pods wait for {objects}, which a Job or an operator may be meant to create."
-            ));
+    fn may_be_created_by_program(&self, missing: &ObjectRef, forecast: &Forecast) -> bool {
+        // It has been deleted by the change, or comes too late in it.
+        if forecast.before.find(missing).is_some() || forecast.after.find(missing).is_some() {
+            return false;
         }
+        let mut applied = self.applied.iter().map(|(_, manifest)| &manifest.object);
+        applied.any(|object| hints_at_creator(&forecast.after, object, missing))
     }
+}
+
+/// Whether an object of the change suggests that a program will create `missing`.
+fn hints_at_creator(world: &World, object: &Value, missing: &ObjectRef) -> bool {
+    if world.is_custom(object) {
+        // An operator takes the name from a field of its custom resource, or derives it.
+        return object.to_string().contains(missing.name.as_str())
+            || missing.name.contains(object.name());
+    }
+    let Some(table) = world.table(&missing.group, &missing.kind) else {
+        return false;
+    };
+    let is_role = [ROLES, CLUSTER_ROLES]
+        .iter()
+        .any(|it| it.kind == object.kind());
+    is_role
+        && Role::of(object).rules().iter().any(|rule| {
+            let mut verbs = rule.verbs().strs();
+            let mut resources = rule.resources().strs();
+            verbs.any(|verb| matches!(verb, "create" | "*"))
+                && resources.any(|resource| resource == "*" || resource == table.resource.plural)
+        })
 }

@@ -11,9 +11,10 @@ use skeg_schema::View;
 use skeg_schema::api::apiregistration::v1::APIService;
 use skeg_schema::api::core::v1::Service;
 
-use super::apply::{Applier, Write};
+use super::apply::{Applier, Mode, Outcome, Write};
 use super::kinds;
-use crate::report::{Code, Finding, ObjectRef};
+use super::target::Target;
+use crate::report::{Code, Finding, ObjectRef, Severity};
 use crate::world::resources;
 use crate::{Manifest, Replica};
 
@@ -32,7 +33,7 @@ pub(super) struct Trial<'a> {
     pub knows_crds: bool,
     pub findings: Vec<Finding>,
     /// The objects that were stored, each with the manifest that it came from.
-    pub applied: Vec<(ObjectRef, &'a Manifest)>,
+    pub applied: Vec<(ObjectRef, Manifest)>,
 }
 
 impl<'a> Trial<'a> {
@@ -45,46 +46,95 @@ impl<'a> Trial<'a> {
         }
     }
 
-    /// Writes one manifest to the copy, and notes what the server has against it.
+    /// Writes one manifest to the copy as the caller, and notes what the server has against it.
     ///
     /// `previous` is what the same tool applied before, if the object itself does not keep that.
     pub(super) async fn apply(
         &mut self,
-        manifest: &'a Manifest,
+        manifest: &Manifest,
         applier: &Applier,
         previous: Option<&Value>,
+    ) {
+        self.store(manifest, applier, previous, Mode::AsCaller)
+            .await;
+    }
+
+    /// Notes the warnings that a write would get. Returns false if it would be refused for now.
+    pub(super) async fn collect_warnings(
+        &mut self,
+        manifest: &Manifest,
+        applier: &Applier,
+        previous: Option<&Value>,
+    ) -> bool {
+        let Some(resource) = self.served(&manifest.object) else {
+            return false;
+        };
+        let outcome = self
+            .write(manifest, &resource, applier, previous, Mode::DryRun)
+            .await;
+        let findings = outcome.findings.into_iter();
+        self.findings
+            .extend(findings.filter(|finding| finding.severity == Severity::Warning));
+        outcome.is_stored
+    }
+
+    async fn store(
+        &mut self,
+        manifest: &Manifest,
+        applier: &Applier,
+        previous: Option<&Value>,
+        mode: Mode,
     ) {
         let Some(resource) = self.served(&manifest.object) else {
             return self.report_unserved(manifest).await;
         };
-        let mut object = self.object_to_send(manifest, &resource);
-        let reference = ObjectRef::of(&object);
+        let reference = ObjectRef::of(&self.object_to_send(manifest, &resource));
+        if resource.namespaced && !self.knows_namespaces() {
+            self.ensure_namespace(&reference.namespace).await;
+        }
+        let outcome = self
+            .write(manifest, &resource, applier, previous, mode)
+            .await;
+        if outcome.is_stored {
+            self.applied.push((reference, manifest.clone()));
+        }
+        self.findings.extend(outcome.findings);
+        if AWAITED_KINDS.contains(&resource.kind.as_str()) {
+            self.let_controllers_catch_up().await;
+        }
+    }
+
+    /// Sends a manifest, and turns into gaps the findings that may not hold in the source.
+    async fn write(
+        &mut self,
+        manifest: &Manifest,
+        resource: &Arc<Resource>,
+        applier: &Applier,
+        previous: Option<&Value>,
+        mode: Mode,
+    ) -> Outcome {
+        let mut object = self.object_to_send(manifest, resource);
         if resource.is("", &SERVICES.plural) {
             self.drop_uncheckable_addresses(&mut object);
         }
-        let source = &self.replica.source;
-        if resource.namespaced && (source.is_offline || source.unseen.contains(&NAMESPACES.kind)) {
-            self.ensure_namespace(&reference.namespace).await;
-        }
-
-        let write = Write::new(manifest, object, &resource, applier, &source.commands);
-        let outcome = write.perform(self.replica.registry(), previous).await;
-        if outcome.is_stored {
-            self.applied.push((reference, manifest));
-        }
-        let mut findings = outcome.findings;
+        let write = Write::new(self.replica, manifest, object, resource, applier, mode);
+        let mut outcome = write.perform(previous).await;
         let may_be_known = !resource.is_custom() && self.replica.is_other_version();
         if may_be_known && !outcome.unknown_fields.is_empty() {
             let fields = outcome.unknown_fields.join(", ");
             let why = format!("only the cluster's version may know {fields}");
             self.note_unchecked(&manifest.object, &why);
             // Without the unknown field, what is left of the object may be invalid.
+            let findings = &mut outcome.findings;
             findings.retain(|it| !matches!(it.code, Code::UnknownField | Code::InvalidField));
         }
-        self.findings.append(&mut findings);
-        if AWAITED_KINDS.contains(&resource.kind.as_str()) {
-            self.let_controllers_catch_up().await;
-        }
+        outcome
+    }
+
+    /// If not, any namespace is taken to exist.
+    pub(super) fn knows_namespaces(&self) -> bool {
+        let source = &self.replica.source;
+        !source.is_offline && !source.unseen.contains(&NAMESPACES.kind)
     }
 
     /// The manifest's object in the namespace that it goes to. A resourceVersion from the source
@@ -121,9 +171,10 @@ impl<'a> Trial<'a> {
     }
 
     /// Stores CRDs that are not part of the change, or that the change would not get to.
-    pub(super) async fn install_crds(&mut self, crds: impl IntoIterator<Item = &'a Manifest>) {
+    pub(super) async fn install_crds(&mut self, crds: impl IntoIterator<Item = &Manifest>) {
         for crd in crds {
-            self.apply(crd, &Applier::Overriding, None).await;
+            let applier = Applier::Overriding("kubectl");
+            self.store(crd, &applier, None, Mode::AsSystem).await;
         }
         self.let_controllers_catch_up().await;
     }
@@ -156,6 +207,21 @@ impl<'a> Trial<'a> {
     pub(super) fn served(&self, object: &Value) -> Option<Arc<Resource>> {
         let catalog = self.replica.registry().catalog();
         catalog.of_kind(object.api_version(), object.kind())
+    }
+
+    /// The object that a manifest would write, if its kind is served.
+    pub(super) fn target_of(&self, manifest: &Manifest) -> Option<Target<'_>> {
+        let resource = self.served(&manifest.object)?;
+        Some(Target {
+            replica: self.replica,
+            object: ObjectRef::of(&self.object_to_send(manifest, &resource)),
+            resource,
+        })
+    }
+
+    /// The object that a manifest names, if the copy has it.
+    pub(super) async fn live_object(&self, manifest: &Manifest) -> Option<Value> {
+        self.target_of(manifest)?.live().await
     }
 
     /// The one among `crds` that defines the manifest's kind, if the cluster does not serve it yet.
@@ -226,9 +292,6 @@ impl<'a> Trial<'a> {
             object.api_version(),
             object.kind()
         );
-        let gaps = &mut self.replica.source.gaps;
-        if !gaps.contains(&gap) {
-            gaps.push(gap);
-        }
+        self.replica.source.gaps.push(gap);
     }
 }

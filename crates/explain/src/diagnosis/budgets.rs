@@ -87,6 +87,7 @@ fn why_blocking(world: &World, budget: &Value, others: &[ObjectRef]) -> Finding 
         "It allows no eviction now.",
     )
     .with_evidence(message)
+    .with_fix("Let it select only pods of workloads that scale, or give minAvailable as a number.")
 }
 
 fn overlap(budget: &Value, others: &[ObjectRef]) -> Finding {

@@ -47,9 +47,10 @@ fn follow(world: &World, object: &Value, depth: usize) -> Vec<Finding> {
     for finalizer in finalizers {
         let Some(blockers) = blockers(world, object, finalizer) else {
             findings.push(foreign_finalizer(world, object, finalizer));
+            findings.extend(extensions::blocking(world, "UPDATE", object));
             continue;
         };
-        findings.push(built_in_finalizer(world, object, finalizer, &blockers));
+        findings.extend(built_in_finalizer(world, object, finalizer, &blockers));
         terminating_blockers.extend(
             blockers
                 .objects
@@ -142,7 +143,7 @@ fn built_in_finalizer(
     object: &Value,
     finalizer: &str,
     blockers: &Blockers<'_>,
-) -> Finding {
+) -> Vec<Finding> {
     let Blockers { noun, objects } = blockers;
     let cause = if objects.is_empty() {
         format!("The finalizer {finalizer} holds it, though it has no {noun} left.")
@@ -151,16 +152,21 @@ fn built_in_finalizer(
         format!("It waits for its {noun}: {names}.")
     };
     let finding = world.finding(Code::DeletionStuck, object, cause);
-    match objects.iter().find(|other| !is_terminating(other)) {
-        Some(undeleted) => {
-            let delete = world.commands.on(*undeleted, "delete");
-            finding.with_fix(match what_deletion_loses(undeleted) {
-                Some(loss) => format!("Save what you need first, as this deletes {loss}: {delete}"),
-                None => delete,
-            })
-        }
-        None => finding,
+    let Some(undeleted) = objects.iter().find(|other| !is_terminating(other)) else {
+        return vec![finding];
+    };
+    // What keeps Kubernetes from deleting that object would stop the user too.
+    let mut obstacles = extensions::blocking(world, "DELETE", undeleted);
+    if !obstacles.is_empty() {
+        obstacles.insert(0, finding);
+        return obstacles;
     }
+    let delete = world.commands.on(*undeleted, "delete");
+    let fix = match what_deletion_loses(undeleted) {
+        Some(loss) => format!("Save what you need first, as this deletes {loss}: {delete}"),
+        None => delete,
+    };
+    vec![finding.with_fix(fix)]
 }
 
 /// Reports a finalizer of another program. `managedFields` may tell which program added it.

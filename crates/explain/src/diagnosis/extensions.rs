@@ -4,7 +4,7 @@
 //! Nothing is called. The answer comes from the Services, endpoints and pods in the [`World`].
 
 use itertools::Itertools;
-use skeg_client::resources::{NAMESPACES, SERVICES};
+use skeg_client::resources::{CRDS, NAMESPACES, SERVICES};
 use skeg_object::Value;
 use skeg_object::selector::LabelSelector;
 use skeg_schema::api::admissionregistration::v1::{
@@ -17,7 +17,7 @@ use skeg_schema::{List, Text, View};
 
 use super::services;
 use crate::objects::condition;
-use crate::report::{Basis, Code, Finding, listed};
+use crate::report::{Basis, Code, Finding, ObjectRef, listed};
 use crate::world::{Table, World};
 
 const ADMISSION_GROUP: &str = "admissionregistration.k8s.io";
@@ -60,18 +60,58 @@ pub(super) fn review(world: &World, object: &Value) -> Vec<Finding> {
 /// Reports the webhooks of this name that cannot be called and fail closed, and so would refuse
 /// every request.
 pub(crate) fn failing_closed(world: &World, name: &str) -> Vec<Finding> {
+    failing_closed_among(world, |webhook| webhook.name() == name)
+}
+
+/// Reports the dead webhooks that would refuse this operation on an object, such as the `UPDATE`
+/// that removes its finalizer.
+pub(super) fn blocking(world: &World, operation: &str, object: &Value) -> Vec<Finding> {
+    let reference = ObjectRef::of(object);
+    let Some(Table { resource, .. }) = world.table(&reference.group, &reference.kind) else {
+        return Vec::new();
+    };
+    let namespace = world.get(NAMESPACES, "", object.namespace());
+    let mut findings = failing_closed_among(world, |webhook| {
+        let mut rules = webhook.rules().iter();
+        rules.any(|rule| {
+            matches(
+                rule,
+                operation,
+                &resource.group,
+                &resource.plural,
+                resource.namespaced,
+            )
+        }) && selects(webhook.object_selector(), object)
+            && namespace.is_none_or(|namespace| selects(webhook.namespace_selector(), namespace))
+    });
+    let crd = world.get(CRDS, "", &format!("{}.{}", resource.plural, resource.group));
+    findings.extend(crd.and_then(|crd| unreachable_conversion(world, crd)));
+    findings
+}
+
+fn failing_closed_among(
+    world: &World,
+    is_wanted: impl Fn(ValidatingWebhook<'_>) -> bool,
+) -> Vec<Finding> {
     let tables = world
         .tables
         .iter()
         .filter(|table| table.resource.group == ADMISSION_GROUP);
     let mut findings = Vec::new();
     for configuration in tables.flat_map(Table::objects) {
-        let named = webhooks(configuration).filter(|webhook| webhook.name() == name);
-        findings
-            .extend(named.filter_map(|webhook| unreachable_webhook(world, configuration, webhook)));
+        let wanted = webhooks(configuration).filter(|&webhook| is_wanted(webhook));
+        findings.extend(wanted.filter_map(|it| unreachable_webhook(world, configuration, it)));
     }
-    findings.retain(|finding| finding.code == Code::WebhookFailsClosed);
+    findings.retain(Finding::is_webhook_outage);
     findings
+}
+
+/// The names of an object's admission webhooks, if it is a configuration of such.
+pub(crate) fn webhook_names(object: &Value) -> impl Iterator<Item = &str> {
+    let is_configuration = object.api_version().starts_with(ADMISSION_GROUP);
+    webhooks(object)
+        .filter(move |_| is_configuration)
+        .map(|webhook| webhook.name().get())
 }
 
 /// The webhooks of a configuration. A mutating webhook has all the fields of a validating one.
@@ -206,7 +246,10 @@ fn deadlock(
     let namespace = reference.namespace().get();
     let service = world.get(SERVICES, namespace, reference.name().get())?;
     let pods = services::selected_pods(world, service);
-    let admits_own_pods = webhook.rules().iter().any(matches_pod_creation)
+    let admits_own_pods = webhook
+        .rules()
+        .iter()
+        .any(|rule| matches(rule, "CREATE", "", "pods", true))
         && webhook.match_conditions().is_empty()
         && selects(
             webhook.namespace_selector(),
@@ -232,14 +275,25 @@ fn deadlock(
     Some(finding.with_evidence([evidence]).with_fix(fix))
 }
 
-fn matches_pod_creation(rule: RuleWithOperations<'_>) -> bool {
+fn matches(
+    rule: RuleWithOperations<'_>,
+    operation: &str,
+    group: &str,
+    plural: &str,
+    is_namespaced: bool,
+) -> bool {
     let covers = |names: List<'_, Text<'_>>, wanted: &str| {
         names.contains(wanted) || names.contains("*") || names.contains("*/*")
     };
-    covers(rule.operations(), "CREATE")
-        && covers(rule.api_groups(), "")
-        && covers(rule.resources(), "pods")
-        && rule.scope() != "Cluster"
+    let other_scope = if is_namespaced {
+        "Cluster"
+    } else {
+        "Namespaced"
+    };
+    covers(rule.operations(), operation)
+        && covers(rule.api_groups(), group)
+        && covers(rule.resources(), plural)
+        && rule.scope() != other_scope
 }
 
 fn selects<'a>(selector: impl View<'a>, object: &Value) -> bool {

@@ -4,7 +4,7 @@
 use std::ops::RangeInclusive;
 
 use itertools::Itertools;
-use skeg_client::resources::{CRDS, NODES, PODS, SERVICE_CIDRS, SERVICES};
+use skeg_client::resources::{CRDS, LIMIT_RANGES, NODES, PODS, SERVICE_CIDRS, SERVICES};
 use skeg_kinds::net::{Cidr, parse_ip};
 use skeg_object::{Value, json, value};
 use skeg_schema::api::apiextensions::v1::CustomResourceDefinition;
@@ -13,7 +13,7 @@ use skeg_schema::api::networking::v1::ServiceCIDR;
 use skeg_schema::{Dict, View};
 
 use crate::objects::{has_ended, metadata, node_name};
-use crate::report::{Code, Finding, listed, shell_quoted};
+use crate::report::{Basis, Code, Finding, listed, shell_quoted};
 use crate::world::World;
 
 /// From this share of a limit on, there is a warning.
@@ -39,6 +39,33 @@ pub(crate) fn review(world: &World, object: &Value) -> impl Iterator<Item = Find
     ]
     .into_iter()
     .flatten()
+}
+
+/// Names the LimitRanges in the findings that one is behind, as its own refusal does not.
+pub(crate) fn name_limit_ranges<'a>(
+    world: &World,
+    findings: impl IntoIterator<Item = &'a mut Finding>,
+) {
+    for finding in findings {
+        if finding
+            .basis
+            .take_if(|basis| *basis == Basis::LimitRange)
+            .is_none()
+        {
+            continue;
+        }
+        let names = listed(
+            world
+                .within(LIMIT_RANGES, &finding.object.namespace)
+                .map(Value::name),
+        );
+        if !names.is_empty() {
+            finding
+                .evidence
+                .push(format!("The namespace has the LimitRange {names}."));
+            finding.fix = "Set requests and limits within that range, or change it.".to_owned();
+        }
+    }
 }
 
 fn near_size_limit(object: &Value) -> Option<Finding> {

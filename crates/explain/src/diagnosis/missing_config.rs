@@ -12,6 +12,7 @@ use skeg_schema::api::core::v1::{ContainerStatus, Pod, PodSpec, Volume};
 use skeg_schema::{Flag, Text};
 
 use crate::foreign_text;
+use crate::report::ObjectRef;
 use crate::world::World;
 
 /// A pod's reference to a Secret or a ConfigMap. Its name is empty if the pod has none there.
@@ -19,6 +20,8 @@ struct Reference<'a> {
     resource: &'static Resource,
     name: &'a str,
     is_optional: bool,
+    /// The keys that the object must have.
+    keys: Vec<&'a str>,
 }
 
 impl<'a> Reference<'a> {
@@ -27,6 +30,25 @@ impl<'a> Reference<'a> {
             resource,
             name: name.get(),
             is_optional: optional.get(),
+            keys: Vec::new(),
+        }
+    }
+
+    fn with_keys(mut self, keys: impl IntoIterator<Item = Text<'a>>) -> Self {
+        self.keys.extend(keys.into_iter().map(|key| key.get()));
+        self
+    }
+
+    fn is_required(&self) -> bool {
+        !self.name.is_empty() && !self.is_optional
+    }
+
+    fn in_namespace(&self, namespace: &str) -> ObjectRef {
+        ObjectRef {
+            kind: self.resource.kind.clone(),
+            namespace: namespace.into(),
+            name: self.name.into(),
+            ..ObjectRef::default()
         }
     }
 
@@ -36,8 +58,30 @@ impl<'a> Reference<'a> {
     }
 }
 
-/// The object that the pod's kubelet is waiting for, named as in `secret "tls"`.
-pub(super) fn awaited_object(world: &World, pod: &Value) -> Option<String> {
+/// What a new pod with this spec would wait for, as the end of a sentence.
+pub(crate) fn missing_for_new_pod(
+    world: &World,
+    namespace: &str,
+    spec: PodSpec<'_>,
+) -> Option<String> {
+    let mut required = references(spec).into_iter().filter(Reference::is_required);
+    required.find_map(|reference| {
+        let wanted = reference.in_namespace(namespace);
+        let Some(object) = world.find(&wanted) else {
+            return world.lacks(&wanted).then(|| wanted.to_string());
+        };
+        let has_key = |key: &str| {
+            ["data", "binaryData"]
+                .iter()
+                .any(|it| object[*it].get(key).is_some())
+        };
+        let key = reference.keys.iter().find(|key| !has_key(key))?;
+        Some(format!("the key {key} of {wanted}"))
+    })
+}
+
+/// The object that the pod's kubelet is waiting for.
+pub(super) fn awaited_object(world: &World, pod: &Value) -> Option<ObjectRef> {
     let messages = kubelet_messages(world, pod);
     if messages.is_empty() {
         return None;
@@ -57,9 +101,9 @@ pub(super) fn awaited_object(world: &World, pod: &Value) -> Option<String> {
     };
     let missing = references(Pod::of(pod).spec())
         .into_iter()
-        .filter(|reference| !reference.name.is_empty() && !reference.is_optional)
+        .filter(Reference::is_required)
         .find(is_missing)?;
-    Some(format!("{} {:?}", missing.noun(), missing.name))
+    Some(missing.in_namespace(pod.namespace()))
 }
 
 /// The messages with which the kubelet reports that it cannot set up a volume or an environment.
@@ -85,44 +129,43 @@ fn kubelet_messages<'a>(world: &'a World, pod: &'a Value) -> Vec<&'a str> {
 /// The references in the order in which a kubelet needs them: volumes first, then environments.
 fn references(spec: PodSpec<'_>) -> Vec<Reference<'_>> {
     let mut references = Vec::new();
-    let mut add =
-        |resource, name, optional| references.push(Reference::new(resource, name, optional));
-    for volume in spec
-        .volumes()
-        .iter()
-        .filter(|&volume| is_mounted(spec, volume))
-    {
-        add(
-            CONFIG_MAPS,
-            volume.config_map().name(),
-            volume.config_map().optional(),
-        );
-        add(
-            SECRETS,
-            volume.secret().secret_name(),
-            volume.secret().optional(),
-        );
+    for volume in spec.volumes().iter().filter(|&it| is_mounted(spec, it)) {
+        let config_map = volume.config_map();
+        let secret = volume.secret();
+        references.extend([
+            Reference::new(CONFIG_MAPS, config_map.name(), config_map.optional())
+                .with_keys(config_map.items().iter().map(|item| item.key())),
+            Reference::new(SECRETS, secret.secret_name(), secret.optional())
+                .with_keys(secret.items().iter().map(|item| item.key())),
+        ]);
         for source in volume.projected().sources() {
-            add(
-                CONFIG_MAPS,
-                source.config_map().name(),
-                source.config_map().optional(),
-            );
-            add(SECRETS, source.secret().name(), source.secret().optional());
+            let config_map = source.config_map();
+            let secret = source.secret();
+            references.extend([
+                Reference::new(CONFIG_MAPS, config_map.name(), config_map.optional())
+                    .with_keys(config_map.items().iter().map(|item| item.key())),
+                Reference::new(SECRETS, secret.name(), secret.optional())
+                    .with_keys(secret.items().iter().map(|item| item.key())),
+            ]);
         }
     }
     for container in all_containers(spec) {
         for source in container.env_from() {
             let config_map = source.config_map_ref();
-            add(CONFIG_MAPS, config_map.name(), config_map.optional());
             let secret = source.secret_ref();
-            add(SECRETS, secret.name(), secret.optional());
+            references.extend([
+                Reference::new(CONFIG_MAPS, config_map.name(), config_map.optional()),
+                Reference::new(SECRETS, secret.name(), secret.optional()),
+            ]);
         }
         for variable in container.env() {
             let config_map = variable.value_from().config_map_key_ref();
-            add(CONFIG_MAPS, config_map.name(), config_map.optional());
             let secret = variable.value_from().secret_key_ref();
-            add(SECRETS, secret.name(), secret.optional());
+            references.extend([
+                Reference::new(CONFIG_MAPS, config_map.name(), config_map.optional())
+                    .with_keys([config_map.key()]),
+                Reference::new(SECRETS, secret.name(), secret.optional()).with_keys([secret.key()]),
+            ]);
         }
     }
     references

@@ -189,6 +189,9 @@ fn pod_problem(world: &World, pod: &Value) -> Problem {
             "The controller that owns a gate has to set that condition to True.",
         );
     }
+    if let Some(problem) = lingering_container(Pod::of(pod)) {
+        return problem;
+    }
     let latest = events_since_scheduling(world, pod).next();
     match latest.map(|event| event.reason) {
         Some("FailedMount" | "FailedAttachVolume") => Problem::new(
@@ -204,4 +207,18 @@ fn pod_problem(world: &World, pod: &Value) -> Problem {
             "If this lasts, read the log of the node's kubelet.",
         ),
     }
+}
+
+/// For a pod that runs to completion: one container is done, and another keeps the pod alive.
+fn lingering_container(pod: Pod<'_>) -> Option<Problem> {
+    let containers = || pod.status().container_statuses().iter();
+    let done = containers().find(|it| it.state().terminated().is_set())?;
+    let running = containers().find(|it| it.state().running().is_set())?;
+    let cause = format!(
+        "The container {} has finished, but the pod goes on while {} runs.",
+        done.name().get(),
+        running.name().get()
+    );
+    let fix = "If that is a sidecar, move it to initContainers, with restartPolicy: Always.";
+    Some(Problem::new(cause, fix))
 }

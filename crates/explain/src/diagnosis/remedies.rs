@@ -143,7 +143,7 @@ fn remove_reason(world: &World, pod: &mut Value, node: &Value, reason: &Reason) 
         Reason::NodeAffinity => return relax_node_selection(pod, node),
         Reason::HostPortInUse => {
             edit_containers(pod, |mut container| container.ports().clear());
-            "use another hostPort"
+            "use another hostPort, or let the pod that holds it stop first"
         }
         Reason::PodAffinity => {
             spec.affinity()

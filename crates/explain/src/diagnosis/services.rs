@@ -11,7 +11,7 @@ use skeg_schema::api::core::v1::{Endpoints, Pod, Service};
 use skeg_schema::api::discovery::v1::EndpointSlice;
 
 use crate::objects::{has_ended, is_terminating, metadata};
-use crate::report::{Code, Finding, counted};
+use crate::report::{Basis, Code, Finding, counted};
 use crate::world::World;
 
 /// How many pods are searched for a near miss. A hint is not worth comparing every Service with
@@ -89,21 +89,33 @@ pub(crate) fn no_endpoints(world: &World, service: &Value) -> Option<Finding> {
     let selected = counted(pods.len(), "pod");
     pods.retain(|pod| conditions::holds(pod, "Ready") && !is_terminating(pod));
     if pods.is_empty() && !spec.publish_not_ready_addresses().get() {
-        return Some(finding(&format!(
-            "It selects {selected}, and none is ready."
-        )));
+        let finding = finding(&format!("It selects {selected}, and none is ready."));
+        return Some(finding.with_basis(Some(Basis::UnreadyPods)));
     }
-    let mut port_names = spec
-        .ports()
-        .iter()
-        .filter_map(|port| port.target_port().text());
-    if let Some(name) = port_names.find(|name| !pods.iter().any(|pod| has_port_named(pod, name))) {
-        let cause = format!("Its targetPort {name} is not the name of a port of its pods.");
-        let fix = "Name that port in the container, or give the targetPort as a number.";
-        return Some(finding(&cause).with_fix(fix));
+    if let Some(finding) = unresolved_port(world, service, &pods) {
+        return Some(finding);
     }
     let cause = "It selects ready pods, but none of them is among its endpoints.";
     is_known_empty.then(|| finding(cause).with_fix("Check that the controller manager runs."))
+}
+
+/// Reports a Service that has ready endpoints, but not for each of its ports.
+pub(super) fn partly_served(world: &World, service: &Value) -> Option<Finding> {
+    let pods = selected_pods(world, service);
+    unresolved_port(world, service, &pods).filter(|_| !pods.is_empty())
+}
+
+fn unresolved_port(world: &World, service: &Value, pods: &[&Value]) -> Option<Finding> {
+    let ports = Service::of(service).spec().ports().iter();
+    let mut names = ports.filter_map(|port| port.target_port().text());
+    let name = names.find(|name| !pods.iter().any(|pod| has_port_named(pod, name)))?;
+    let cause = format!("Its targetPort {name} is not the name of a port of its pods.");
+    let fix = "Name that port in the container, or give the targetPort as a number.";
+    Some(
+        world
+            .finding(Code::NoEndpoints, service, cause)
+            .with_fix(fix),
+    )
 }
 
 fn has_port_named(pod: &Value, name: &str) -> bool {

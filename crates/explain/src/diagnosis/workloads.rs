@@ -3,15 +3,16 @@
 //! Either admission refuses the workload's pods, or something is wrong with the pods that it has.
 
 use itertools::Itertools;
-use skeg_client::resources::{DEPLOYMENTS, NODES, PODS};
+use skeg_client::resources::{DEPLOYMENTS, NODES, PODS, STATEFUL_SETS};
 use skeg_kinds::conditions;
-use skeg_object::{Refusal, Value};
+use skeg_object::Value;
 use skeg_schema::View;
 use skeg_schema::api::apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet};
 use skeg_schema::api::batch::v1::{CronJob, Job};
 use skeg_schema::api::core::v1::Pod;
 
-use super::pods;
+use super::limits::name_limit_ranges;
+use super::{extensions, pods};
 use crate::foreign_text;
 use crate::objects::{condition, has_ended, is_terminating, metadata, node_name};
 use crate::report::{Basis, Code, Finding, ObjectRef, counted};
@@ -182,6 +183,8 @@ fn explain_rollout(world: &World, workload: &Value) -> Vec<Finding> {
         let finding = world.finding(Code::Paused, workload, "Its rollout is paused.");
         let fix = world.commands.on(workload, "rollout resume");
         findings.insert(0, finding.with_fix(fix));
+    } else if let Some(finding) = stranded_pod(world, workload) {
+        findings.insert(0, finding);
     } else if findings.is_empty() && world.knows(PODS) && world.knows(NODES) {
         let cause = "Its rollout has not finished, though none of its pods has a fault.";
         let message = condition(workload, "Progressing").map(|progress| progress.message().get());
@@ -197,6 +200,36 @@ fn explain_rollout(world: &World, workload: &Value) -> Vec<Finding> {
     findings
 }
 
+/// A StatefulSet that starts its pods in order waits for a broken pod, even after its template has
+/// been mended or rolled back.
+fn stranded_pod(world: &World, workload: &Value) -> Option<Finding> {
+    let set = StatefulSet::of(workload);
+    if workload.kind() != STATEFUL_SETS.kind || set.spec().pod_management_policy() == "Parallel" {
+        return None;
+    }
+    let latest = set.status().update_revision().get();
+    let mut pods = world.pods_of(workload).into_iter();
+    let pod = pods.find(|pod| {
+        let is_outdated = pod
+            .label("controller-revision-hash")
+            .is_some_and(|own| own != latest);
+        is_outdated && !is_terminating(pod) && !conditions::holds(pod, "Ready")
+    })?;
+    let cause = format!(
+        "It replaces its outdated pod {} only once that is ready, or somebody deletes it.",
+        pod.name()
+    );
+    let fix = format!(
+        "The pod's claims stay if you run {}",
+        world.commands.on(pod, "delete")
+    );
+    Some(
+        world
+            .finding(Code::RolloutStuck, workload, cause)
+            .with_fix(fix),
+    )
+}
+
 /// Says what keeps a workload from creating its pods, and what is wrong with those that it has.
 fn pod_problems(world: &World, workload: &Value) -> Vec<Finding> {
     // A Deployment's pods are created by its ReplicaSets.
@@ -209,6 +242,11 @@ fn pod_problems(world: &World, workload: &Value) -> Vec<Finding> {
         .into_iter()
         .filter_map(|controller| refused_pods(world, controller))
         .collect_vec();
+    let webhook = findings
+        .iter()
+        .find_map(|it| foreign_text::uncalled_webhook_in(&it.cause));
+    let outages = webhook.map(|name| extensions::failing_closed(world, name));
+    findings.extend(outages.unwrap_or_default());
 
     let (pending, placed): (Vec<_>, Vec<_>) = world
         .pods_of(workload)
@@ -247,7 +285,11 @@ fn refused_pods(world: &World, controller: &Value) -> Option<Finding> {
         }
     };
     let (refusal, why) = match world.pod_refusals.get(controller.uid()) {
-        Some(status) => (status.refusal, status.explanation()),
+        Some(status) if status.refusal.is_some() => (status.refusal, status.explanation()),
+        Some(status) => (
+            foreign_text::refusal_in(&status.message),
+            status.explanation(),
+        ),
         // The copy's admission has refused nothing, so the report is all that there is to go by.
         None => (
             foreign_text::refusal_in(reported),
@@ -255,11 +297,14 @@ fn refused_pods(world: &World, controller: &Value) -> Option<Finding> {
         ),
     };
     let code = Code::of_refusal(refusal);
-    let basis = (refusal == Some(Refusal::PodLimit)).then_some(Basis::PodLimit);
     let finding = world.finding(
         code,
         controller,
         format_args!("Its pods are refused: {why}"),
     );
-    Some(finding.with_fix(code.usual_fix()).with_basis(basis))
+    let mut finding = finding
+        .with_fix(code.usual_fix())
+        .with_basis(Basis::of_refusal(refusal));
+    name_limit_ranges(world, [&mut finding]);
+    Some(finding)
 }

@@ -52,6 +52,8 @@ codes! {
     AutoscalerInactive "autoscaler-inactive" Error
     ConditionFailed "condition-failed" Error
     DataLoss "data-loss" Error
+    ObjectDeleted "object-deleted" Warning
+    NextPodFails "next-pod-fails" Warning
     ClaimUnbound "claim-unbound" Error
     BudgetBlocksDrain "budget-blocks-drain" Warning
     ReturnsAfterDrain "returns-after-drain" Warning
@@ -71,13 +73,17 @@ codes! {
     UnknownField "unknown-field" Error
     InvalidField "invalid-field" Error
     ImmutableField "immutable-field" Error
+    PortLost "port-lost" Error
     PolicyDenied "policy-denied" Error
     PodSecurity "pod-security" Error
     QuotaExceeded "quota-exceeded" Error
+    Forbidden "forbidden" Error
     Refused "refused" Error
     OwnershipConflict "ownership-conflict" Error
     ApiWarning "api-warning" Warning
+    HelmFailed "helm-failed" Error
     CommandFailed "command-failed" Error
+    ClusterBlocked "cluster-blocked" Error
 }
 
 impl Code {
@@ -93,9 +99,13 @@ impl Code {
     pub(crate) fn of_refusal(refusal: Option<Refusal>) -> Self {
         match refusal {
             Some(Refusal::PodSecurity) => Self::PodSecurity,
-            Some(Refusal::Quota) => Self::QuotaExceeded,
+            Some(Refusal::Quota | Refusal::QuotaUnspecified) => Self::QuotaExceeded,
             Some(Refusal::Policy) => Self::PolicyDenied,
-            Some(Refusal::PodLimit | Refusal::ConversionWebhook) | None => Self::Refused,
+            Some(Refusal::WebhookOutage) => Self::WebhookFailsClosed,
+            Some(Refusal::Authorization) => Self::Forbidden,
+            Some(Refusal::LimitRange | Refusal::PodLimit | Refusal::ConversionWebhook) | None => {
+                Self::Refused
+            }
         }
     }
 
@@ -111,6 +121,9 @@ impl Code {
             }
             Self::PolicyDenied => {
                 "Meet the policy's rule, or exclude the object from the policy's binding."
+            }
+            Self::Forbidden => {
+                "Ask for that permission. If someone else will make the change, name them with --as."
             }
             _ => "",
         }

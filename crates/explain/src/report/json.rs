@@ -14,6 +14,12 @@ impl Report {
             "partial": (!self.gaps.is_empty()),
             "gaps": (self.gaps.clone()),
             "notes": (self.notes.clone()),
+            "examined": {
+                "objects": (self.scope.objects as i64),
+                "kinds": (self.scope.kinds.iter().collect::<Value>()),
+                "user": (self.scope.user.as_ref()),
+            },
+            "notExamined": (self.scope.not_examined.clone()),
         });
         format!("{}\n", printable(&report.to_string()))
     }

@@ -65,6 +65,7 @@ impl Report {
             .iter()
             .map(|note| painted(DIM, note))
             .collect_vec();
+        lines.push(painted(DIM, self.scope.describe()));
         // The verdict is the last line, which is all that some readers see.
         if self.gaps.is_empty() {
             lines.push(painted(BOLD, format_args!("{verdict}.")));

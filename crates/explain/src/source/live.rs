@@ -24,8 +24,9 @@ use super::{Contents, minor_of};
 use crate::report::Commands;
 
 const MAX_CONCURRENT_LISTS: usize = 4;
-/// The seconds before each retry of a list that was throttled, or whose continue token expired.
-const RETRY_SECONDS: [u64; 3] = [1, 2, 4];
+/// The seconds before each retry of a request that was throttled, or of a list whose continue token
+/// expired. The client has by then followed any `Retry-After`.
+const RETRY_SECONDS: [u64; 8] = [1, 2, 4, 8, 15, 30, 30, 30];
 
 struct Reader<'a> {
     remote: Remote,
@@ -42,6 +43,8 @@ struct Listing {
     /// Why objects may be missing, such as `RBAC does not let you list`. The report appends the
     /// names of the resources.
     failure: Option<String>,
+    /// Whether, despite a failure, these are all the objects of the chosen namespace.
+    covers_namespace: bool,
 }
 
 /// Reads the cluster that the kubeconfig names into `contents`.
@@ -56,10 +59,11 @@ pub(super) async fn read(
     let namespace = target.namespace.clone();
     let server = target.server.clone();
     let remote = Remote::new(target);
-    let version = remote
-        .version()
+    let version = with_retries(|| remote.version())
         .await
         .map_err(|error| anyhow!("cannot read {server}: {}", error.message))?;
+    contents.remote = Some(remote.clone());
+    contents.version = Some(version.clone());
     // A server that emulates an older version has that one's APIs and feature gates.
     let emulated = version["emulationMinor"].text().parse().ok();
     let version = version["gitVersion"].text();
@@ -139,6 +143,9 @@ impl Reader<'_> {
         let mut failures = Vec::new();
         while let Some((listing, resource)) = listings.next().await {
             contents.objects.extend(listing.objects);
+            if listing.covers_namespace {
+                contents.seen_in_namespace.insert(resource.kind.clone());
+            }
             if let Some(why) = listing.failure {
                 failures.push((why, resource));
             }
@@ -155,13 +162,13 @@ impl Reader<'_> {
     ) -> Listing {
         const FORBIDDEN: &str = "RBAC does not let you list";
         let failed = |why: String| Listing {
-            objects: Vec::new(),
             failure: Some(why),
+            ..Listing::default()
         };
         match self.list(resource, "").await {
             Ok(objects) => Listing {
                 objects,
-                failure: None,
+                ..Listing::default()
             },
             // An older cluster lacks some resources.
             Err(error) if error.code == 404 => Listing::default(),
@@ -169,7 +176,11 @@ impl Reader<'_> {
                 let namespace = &self.namespace;
                 if *namespaced && let Ok(objects) = self.list(resource, namespace).await {
                     let failure = Some(format!("{FORBIDDEN}, outside the namespace {namespace}"));
-                    return Listing { objects, failure };
+                    return Listing {
+                        objects,
+                        failure,
+                        covers_namespace: true,
+                    };
                 }
                 failed(FORBIDDEN.to_owned())
             }
@@ -178,15 +189,7 @@ impl Reader<'_> {
     }
 
     async fn list(&self, resource: &Resource, namespace: &str) -> Result<Vec<Value>, Status> {
-        for seconds in RETRY_SECONDS {
-            match self.list_once(resource, namespace).await {
-                Err(error) if matches!(error.code, 410 | 429) => {
-                    tokio::time::sleep(Duration::from_secs(seconds)).await;
-                }
-                outcome => return outcome,
-            }
-        }
-        self.list_once(resource, namespace).await
+        with_retries(|| self.list_once(resource, namespace)).await
     }
 
     async fn list_once(&self, resource: &Resource, namespace: &str) -> Result<Vec<Value>, Status> {
@@ -199,4 +202,18 @@ impl Reader<'_> {
         self.remote.list(resource, namespace, take).await?;
         Ok(objects)
     }
+}
+
+async fn with_retries<T, Answer: Future<Output = Result<T, Status>>>(
+    request: impl Fn() -> Answer,
+) -> Result<T, Status> {
+    for seconds in RETRY_SECONDS {
+        match request().await {
+            Err(error) if matches!(error.code, 410 | 429) => {
+                tokio::time::sleep(Duration::from_secs(seconds)).await;
+            }
+            outcome => return outcome,
+        }
+    }
+    request().await
 }

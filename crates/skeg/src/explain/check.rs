@@ -1,14 +1,19 @@
 //! The flags of `skeg check`, and the change that they propose: files or a Helm chart.
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use skeg_explain::{
-    Applier, Chart, ClusterSource, Motion, Proposal, Report, read_manifests, read_or_build,
+    Applier, Chart, ClusterSource, InstalledValues, Proposal, Report, read_manifests, read_or_build,
 };
+use tempfile::NamedTempFile;
 
 use super::source::SourceFlags;
+use crate::copy::CallerFlags;
 use crate::flags::duration;
 
 #[derive(clap::Args)]
@@ -33,16 +38,18 @@ pub(crate) struct Flags {
     )]
     field_manager: String,
     /// Check against an empty cluster, without connecting to any
-    #[arg(long, conflicts_with_all = ["from", "kubeconfig", "context"])]
+    #[arg(long, conflicts_with_all = ["from", "kubeconfig", "context", "user"])]
     offline: bool,
     /// A file or folder of CRDs to treat as already installed; may be repeated
     #[arg(long, value_name = "PATH")]
     crds: Vec<PathBuf>,
-    /// How long to wait for the controllers and the scheduler to finish, after the last manifest
+    /// How long to wait for each Helm hook, and at the end for the controllers and the scheduler
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = duration)]
     timeout: Duration,
     #[command(flatten)]
     pub source: SourceFlags,
+    #[command(flatten)]
+    caller: CallerFlags,
     #[command(flatten, next_help_heading = "Helm")]
     helm: HelmFlags,
 }
@@ -64,7 +71,7 @@ struct HelmFlags {
     repo: Option<String>,
     /// A file of values; may be repeated
     #[arg(long, value_name = "FILE")]
-    values: Vec<String>,
+    values: Vec<PathBuf>,
     /// Set a value, as in Helm; --set-string, --set-file, --set-json and --set-literal work too
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
@@ -76,12 +83,21 @@ struct HelmFlags {
     set_json: Vec<String>,
     #[arg(long, hide = true)]
     set_literal: Vec<String>,
-    /// Start from the values of the installed release
-    #[arg(long, alias = "reset-then-reuse-values")]
+    /// Start from the values of the installed release, with the defaults of its chart
+    #[arg(long)]
     reuse_values: bool,
-    /// Ignore the values of the installed release, even if no others are given
+    /// Start from the values of the installed release, with the defaults of the new chart
     #[arg(long, conflicts_with = "reuse_values")]
+    reset_then_reuse_values: bool,
+    /// Ignore the values of the installed release, even if no others are given
+    #[arg(long, conflicts_with_all = ["reuse_values", "reset_then_reuse_values"])]
     reset_values: bool,
+    /// Adopt objects that exist and are not the release's
+    #[arg(long)]
+    take_ownership: bool,
+    /// Take fields over from other field managers, with Helm 4
+    #[arg(long)]
+    force_conflicts: bool,
     /// Create the release's namespace if it is missing, as Helm would
     #[arg(long)]
     create_namespace: bool,
@@ -93,26 +109,27 @@ struct HelmFlags {
 impl Flags {
     pub(super) async fn run(&self) -> Result<Report> {
         let crds = read_manifests(&self.crds, true)?;
-        let proposal = self.proposal()?;
+        let mut piped_values = Vec::new();
+        let proposal = match &self.helm.chart {
+            Some(chart) => {
+                let mut files = Vec::new();
+                for file in self.filename.iter().chain(&self.helm.values) {
+                    files.push(rereadable(file, &mut piped_values)?);
+                }
+                Proposal::Chart(self.helm.chart(chart, &files))
+            }
+            None => self.files()?,
+        };
         let source = if self.offline {
             ClusterSource::Empty
         } else {
             self.source.cluster()
         };
-        let (replica, _folder) = self.source.copy(source, Motion::Running).await?;
+        let (replica, _folder) = self.source.running_copy(source, &self.caller).await?;
         skeg_explain::check(replica, proposal, &crds, self.timeout).await
     }
 
-    fn proposal(&self) -> Result<Proposal> {
-        if let Some(chart) = &self.helm.chart {
-            let reads_input = self.filename.iter().any(|file| file == "-")
-                || self.helm.values.iter().any(|file| file == "-");
-            ensure!(
-                !reads_input,
-                "values cannot come from the standard input; name a file"
-            );
-            return Ok(Proposal::Chart(self.helm.chart(chart, &self.filename)));
-        }
+    fn files(&self) -> Result<Proposal> {
         let manifests = read_or_build(&self.filename, self.recursive)?;
         ensure!(!manifests.is_empty(), "there is no object to check");
         let applier = if self.server_side {
@@ -124,19 +141,29 @@ impl Flags {
     }
 }
 
+/// Helm runs more than once, so values from a pipe or from the standard input are put in a file.
+/// That exists for as long as `copies` does.
+fn rereadable(file: &Path, copies: &mut Vec<NamedTempFile>) -> io::Result<String> {
+    let is_pipe = file.metadata().is_ok_and(|it| it.file_type().is_fifo());
+    let mut input: Box<dyn io::Read> = match file {
+        _ if file == "-" => Box::new(io::stdin()),
+        _ if is_pipe => Box::new(File::open(file)?),
+        _ => return Ok(file.display().to_string()),
+    };
+    let mut copy = NamedTempFile::new()?;
+    io::copy(&mut input, &mut copy)?;
+    let path = copy.path().display().to_string();
+    copies.push(copy);
+    Ok(path)
+}
+
 impl HelmFlags {
-    /// `value_files` are those given with `-f`.
-    fn chart(&self, chart: &str, value_files: &[PathBuf]) -> Chart {
+    fn chart(&self, chart: &str, value_files: &[String]) -> Chart {
         let mut reference = vec![chart.to_owned()];
         reference.extend(helm_flag("version", self.version.as_slice()));
         reference.extend(helm_flag("repo", self.repo.as_slice()));
 
-        let files: Vec<_> = value_files
-            .iter()
-            .map(|file| file.display().to_string())
-            .collect();
-        let values = helm_flag("values", &files)
-            .chain(helm_flag("values", &self.values))
+        let values = helm_flag("values", value_files)
             .chain(helm_flag("set", &self.set))
             .chain(helm_flag("set-string", &self.set_string))
             .chain(helm_flag("set-file", &self.set_file))
@@ -152,8 +179,22 @@ impl HelmFlags {
             values: values.collect(),
             flags,
             release: self.release.clone(),
-            reuses_values: (self.reuse_values || self.reset_values).then_some(self.reuse_values),
+            installed_values: self.installed_values(),
+            takes_ownership: self.take_ownership,
+            forces_conflicts: self.force_conflicts,
             creates_namespace: self.create_namespace,
+        }
+    }
+
+    fn installed_values(&self) -> InstalledValues {
+        if self.reuse_values {
+            InstalledValues::Reuse
+        } else if self.reset_then_reuse_values {
+            InstalledValues::ResetThenReuse
+        } else if self.reset_values {
+            InstalledValues::Reset
+        } else {
+            InstalledValues::UnlessOthersAreGiven
         }
     }
 }

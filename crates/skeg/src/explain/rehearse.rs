@@ -1,15 +1,19 @@
 //! The flags of `skeg rehearse`, and the running of its command against the copy.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::fmt::Display;
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Error, Result, anyhow};
 use rustix::process::{Signal, kill_process_group};
-use skeg_explain::{Motion, Rehearsal, Report};
+use skeg_confine::Confined;
+use skeg_explain::{CommandRun, Rehearsal, Report};
+use tokio::process::{Child, Command};
 
 use super::source::SourceFlags;
 use crate::child::{forwarded_signals, pid_of, supervise};
+use crate::copy::CallerFlags;
 use crate::flags::duration;
 use crate::stop::unless_stopped;
 
@@ -17,9 +21,15 @@ use crate::stop::unless_stopped;
 pub(crate) struct Flags {
     #[command(flatten)]
     pub source: SourceFlags,
+    #[command(flatten)]
+    caller: CallerFlags,
     /// How long the command may run; the controllers then get as long again to finish
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = duration)]
     timeout: Duration,
+    /// Leave the command its network, where the system cannot confine it; a script that finds
+    /// another kubeconfig then changes a real cluster
+    #[arg(long)]
+    unconfined: bool,
     /// The command and its arguments
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
@@ -28,20 +38,64 @@ pub(crate) struct Flags {
 impl Flags {
     pub(super) async fn run(&self) -> Result<Report> {
         skeg_explain::check_arguments(&self.command)?;
-        let copy = self.source.copy(self.source.cluster(), Motion::Running);
+        let copy = self
+            .source
+            .running_copy(self.source.cluster(), &self.caller);
         let (replica, _folder) = unless_stopped(copy).await?;
         let rehearsal = Rehearsal::on(replica).await;
-        let failure = self.run_command(&rehearsal).await?;
-        let program = self.command[0].to_string_lossy();
-        let report = rehearsal.finish(&program, failure, self.timeout);
+        let run = self.run_command(&rehearsal).await?;
+        let report = rehearsal.finish(run, self.timeout);
         unless_stopped(async { Ok(report.await) }).await
     }
 
-    /// Runs the user's command. Returns a sentence about how it failed, if it did.
-    async fn run_command(&self, rehearsal: &Rehearsal) -> Result<Option<String>> {
-        let program = &self.command[0];
-        let mut command = rehearsal.command(program);
-        command.args(&self.command[1..]);
+    fn program(&self) -> &OsStr {
+        &self.command[0]
+    }
+
+    async fn run_command(&self, rehearsal: &Rehearsal) -> Result<CommandRun> {
+        let signals = forwarded_signals()?;
+        let (mut child, confined) = if self.unconfined {
+            let mut command = rehearsal.command(self.program());
+            (self.spawn(command.args(&self.command[1..]))?, None)
+        } else {
+            let (child, confined) = self.spawn_confined(rehearsal).await?;
+            (child, Some(confined))
+        };
+        rehearsal.prepare();
+        let timeout = self.timeout;
+        let ending = tokio::time::timeout(timeout, supervise(&mut child, signals)).await;
+        let failure = if let Ok(status) = ending {
+            let status = status?;
+            (!status.success()).then(|| format!("It ended with {status}."))
+        } else {
+            kill(&mut child).await?;
+            Some(format!(
+                "It was still running after {timeout:?}, and was stopped; --timeout gives it longer."
+            ))
+        };
+        Ok(CommandRun {
+            program: self.program().to_string_lossy().into_owned(),
+            failure,
+            blocked: confined.map(Confined::close).transpose()?,
+        })
+    }
+
+    /// Starts `skeg confine`, which leaves the network and then becomes the command.
+    async fn spawn_confined(&self, rehearsal: &Rehearsal) -> Result<(Child, Confined)> {
+        let confinement = rehearsal.confinement(self.source.kubeconfig.as_deref())?;
+        let mut helper = rehearsal.command(std::env::current_exe()?.as_os_str());
+        helper.args(["confine", confinement.name(), "--"]);
+        let child = self.spawn(helper.args(&self.command))?;
+        match confinement.attach(&child).await {
+            Ok(confined) => Ok((child, confined)),
+            Err(skeg_confine::Error::Execute(why)) => Err(self.cannot_run(why)),
+            Err(error) => Err(anyhow!(
+                "{error}; with --unconfined it runs anyway, and could then reach the real cluster"
+            )),
+        }
+    }
+
+    fn spawn(&self, command: &mut Command) -> Result<Child> {
         // Standard output must hold nothing but the report.
         if self.source.wants_json() {
             command.stdout(std::io::stderr());
@@ -51,23 +105,18 @@ impl Flags {
         if !std::io::stdin().is_terminal() {
             command.process_group(0);
         }
-        let signals = forwarded_signals()?;
-        let mut child = command
-            .spawn()
-            .map_err(|error| anyhow!("cannot run {program:?}: {error}"))?;
-        rehearsal.prepare();
-        let timeout = self.timeout;
-        if let Ok(status) = tokio::time::timeout(timeout, supervise(&mut child, signals)).await {
-            let status = status?;
-            return Ok((!status.success()).then(|| format!("It ended with {status}.")));
-        }
-        // This fails if the command has no group of its own.
-        if let Some(group) = pid_of(&child) {
-            kill_process_group(group, Signal::KILL).unwrap_or_default();
-        }
-        child.kill().await?;
-        Ok(Some(format!(
-            "It was still running after {timeout:?}, and was stopped; --timeout gives it longer."
-        )))
+        command.spawn().map_err(|error| self.cannot_run(error))
     }
+
+    fn cannot_run(&self, why: impl Display) -> Error {
+        anyhow!("cannot run {:?}: {why}", self.program())
+    }
+}
+
+async fn kill(child: &mut Child) -> std::io::Result<()> {
+    // This fails if the command has no group of its own.
+    if let Some(group) = pid_of(child) {
+        kill_process_group(group, Signal::KILL).unwrap_or_default();
+    }
+    child.kill().await
 }

@@ -8,14 +8,14 @@ use skeg_explain::{ClusterSource, Motion, Replica};
 use skeg_release::Minor;
 use tempfile::TempDir;
 
-use crate::copy::{Overrides, copy_of};
+use crate::copy::{CallerFlags, Overrides, copy_of};
 use crate::flags::ClusterFlags;
 
 #[derive(clap::Args)]
 pub(crate) struct SourceFlags {
     /// The kubeconfig of the cluster to read [default: the one that kubectl uses]
     #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
+    pub kubeconfig: Option<PathBuf>,
     /// The kubeconfig's context to use [default: the current one]
     #[arg(long, value_name = "NAME", alias = "kube-context")]
     context: Option<String>,
@@ -63,11 +63,25 @@ impl SourceFlags {
         }
     }
 
-    /// Starts a copy of `source`. The temporary folder holds the copy's keys.
-    pub(super) async fn copy(
+    /// Starts a copy in which nothing moves. The temporary folder holds the copy's keys.
+    pub(super) async fn frozen_copy(&self) -> Result<(Replica, TempDir)> {
+        self.copy(self.cluster(), Motion::Frozen, None).await
+    }
+
+    /// Starts a copy of `source` on which `caller` can make a change.
+    pub(super) async fn running_copy(
+        &self,
+        source: ClusterSource,
+        caller: &CallerFlags,
+    ) -> Result<(Replica, TempDir)> {
+        self.copy(source, Motion::Running, Some(caller)).await
+    }
+
+    async fn copy(
         &self,
         source: ClusterSource,
         motion: Motion,
+        caller: Option<&CallerFlags>,
     ) -> Result<(Replica, TempDir)> {
         let NoFlags { defaults } = crate::flags::parse(["skeg".into()])?;
         let (mut config, folder) = defaults.throwaway()?;
@@ -75,6 +89,7 @@ impl SourceFlags {
         let overrides = Overrides {
             namespace: self.namespace.as_deref(),
             scheduler_profile: self.scheduler_profile,
+            caller,
         };
         Ok((copy_of(&source, config, motion, overrides).await?, folder))
     }

@@ -15,7 +15,9 @@ fn a_copy_of_a_partial_dump_is_at_rest() {
     let folder = folder_with(&[("dump.yaml", DUMP)]);
     let report = run(folder.path(), "rehearse --from dump.yaml -- true");
     assert!(
-        report.output.starts_with("The command changed nothing.\n")
+        report
+            .output
+            .starts_with("The command changed nothing in the copy.\n")
             && report
                 .output
                 .ends_with("\nNo findings. This verdict is partial.\n"),

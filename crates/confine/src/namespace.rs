@@ -1,0 +1,124 @@
+//! The helper process: it moves into a network namespace of its own, and then becomes the command.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use nix::sched::{CloneFlags, unshare};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
+use rustix::process::{getegid, geteuid};
+
+use crate::handover::Sender;
+use crate::{Error, listeners};
+
+/// Confines this process, which must have only one thread, and executes `command` in it. `name` is
+/// that of the [`Confinement`](crate::Confinement) that waits for it.
+///
+/// It returns only if that failed. The confinement has then been told why, unless this is an error.
+pub fn enter(name: &str, command: &[OsString]) -> io::Result<()> {
+    let sender = Sender::connect(name)?;
+    let error = match confine(&sender) {
+        Ok(proxy) => Error::Execute(with_proxy(command, proxy).exec().to_string()),
+        Err(error) => error.into(),
+    };
+    sender.fail(&error)
+}
+
+/// Returns the address of the proxy.
+fn confine(sender: &Sender) -> io::Result<SocketAddr> {
+    let addresses = listeners::on_loopback();
+    leave_network().map_err(during("the system allows no network namespace"))?;
+    bring_up_loopback().map_err(during("the system allows no loopback device for it"))?;
+    for address in addresses {
+        // The namespace may lack IPv6, and the command then finds that port closed.
+        if let Ok(listener) = TcpListener::bind(address) {
+            sender.send_port(&listener)?;
+        }
+    }
+    let proxy = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    sender.send_proxy(&proxy)?;
+    sender.send_counters(&File::open("/proc/net/snmp")?)?;
+    proxy.local_addr()
+}
+
+fn during(step: &str) -> impl Fn(io::Error) -> io::Error {
+    move |error| io::Error::other(format!("{step}: {error}"))
+}
+
+/// Without root, this takes a user namespace too. The command keeps its user and group in it.
+fn leave_network() -> io::Result<()> {
+    if unshare(CloneFlags::CLONE_NEWNET).is_ok() {
+        return Ok(());
+    }
+    let user = geteuid().as_raw();
+    let group = getegid().as_raw();
+    unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNET)?;
+    // The kernel takes a map of groups from an ordinary user only after this.
+    fs::write("/proc/self/setgroups", "deny")?;
+    fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
+    fs::write("/proc/self/gid_map", format!("{group} {group} 1"))
+}
+
+/// Does what `ip link set lo up` does. See rtnetlink(7) for the message.
+fn bring_up_loopback() -> io::Result<()> {
+    const MESSAGE_BYTES: u32 = 32;
+    const RTM_NEWLINK: u16 = 16;
+    const NLM_F_REQUEST_AND_ACK: u16 = 5;
+    const LOOPBACK_INDEX: u32 = 1;
+    const IFF_UP: u32 = 1;
+
+    let mut request = Vec::new();
+    request.extend(MESSAGE_BYTES.to_ne_bytes());
+    request.extend(RTM_NEWLINK.to_ne_bytes());
+    request.extend(NLM_F_REQUEST_AND_ACK.to_ne_bytes());
+    // The sequence number, the sender, the address family and the device's type.
+    request.extend([0; 12]);
+    request.extend(LOOPBACK_INDEX.to_ne_bytes());
+    // The flags, and the mask of those to change.
+    request.extend(IFF_UP.to_ne_bytes());
+    request.extend(IFF_UP.to_ne_bytes());
+
+    let flags = SocketFlags::CLOEXEC;
+    let socket = socket_with(AddressFamily::NETLINK, SocketType::RAW, flags, None)?;
+    rustix::io::write(&socket, &request)?;
+    // The answer is a header of 16 bytes, and then 0 or a negated error number.
+    let mut answer = [0; 20];
+    rustix::io::read(&socket, &mut answer)?;
+    let [.., first, second, third, fourth] = answer;
+    match i32::from_ne_bytes([first, second, third, fourth]) {
+        0 => Ok(()),
+        negated => Err(io::Error::from_raw_os_error(-negated)),
+    }
+}
+
+/// Programs differ in whether they read these variables in upper or in lower case.
+fn with_proxy(words: &[OsString], proxy: SocketAddr) -> Command {
+    let url = format!("http://{proxy}");
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]);
+    for (name, value) in [
+        ("HTTP_PROXY", url.as_str()),
+        ("HTTPS_PROXY", &url),
+        ("NO_PROXY", "localhost,127.0.0.1,::1"),
+    ] {
+        command.env(name, value).env(name.to_lowercase(), value);
+    }
+    command.env_remove("ALL_PROXY").env_remove("all_proxy");
+    command
+}
+
+/// Whether the namespace's `/proc/net/snmp` counts a packet that had no route, or a datagram that
+/// found no listener, as a DNS query to a local resolver does.
+pub(crate) fn has_undeliverable_packets(snmp: &str) -> bool {
+    // Each protocol has a line of names, and then one of numbers.
+    let lines: Vec<_> = snmp.lines().collect();
+    let mut counters = lines
+        .as_chunks()
+        .0
+        .iter()
+        .flat_map(|[names, numbers]| names.split(' ').zip(numbers.split(' ')));
+    counters.any(|(name, number)| matches!(name, "OutNoRoutes" | "NoPorts") && number != "0")
+}
