@@ -10,7 +10,7 @@ VARYING = [
     (re.compile(r"\bnode-\d+\b"), "NODE"),
     (re.compile(r"\b(\d+m)?\d+s\b"), "AGE"),
     (re.compile(r"\d{4}-\d\d-\d\dT[\d:]{8}Z"), "TIME"),
-    (re.compile(r"\b\d+ objects\b"), "OBJECTS"),
+    (re.compile(r"\b\d+ objects( of \d+ kinds)?\b"), "OBJECTS"),
     (re.compile(r"\brevision \d+\b"), "REVISION"),
     # A table's columns are as wide as their values.
     (re.compile(r"(?<=\S) +"), " "),

@@ -78,6 +78,10 @@ def adapted(item: Json, namespace: str) -> Json:
     if item["kind"] == "Job":
         # A timer that deletes the Job would make the outcome depend on how fast the machine is.
         item["spec"].pop("ttlSecondsAfterFinished", None)
+    # The cluster has only its default StorageClass.
+    claims = [item] if item["kind"] == "PersistentVolumeClaim" else get(item, "spec.volumeClaimTemplates", [])
+    for claim in claims:
+        claim["spec"].pop("storageClassName", None)
     return item
 
 

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Callable, Iterator
 
-from .api import Api, NotPlayed
-from .objects import WORKLOADS, Json, condition, get, is_terminating, is_true, title
+from .api import Api, NotPlayed, path_of
+from .objects import WORKLOADS, Json, condition, get, is_terminating, is_true, name_of, title
 from .oracle import Harm, troubles
 from .state import State, read_state
 
@@ -33,10 +33,33 @@ def settled_state(api: Api, known: set[Harm], patience: float) -> State:
                 changed_at = time.monotonic()
             state = latest
             continue
+        if wake_overlooked_pods(api, state):
+            continue
         needed = patience if troubles(state) - known else STILL_SECONDS
         if not any(work_left(state)) and time.monotonic() - changed_at >= needed:
             return state
     raise NotPlayed("upstream did not settle: " + ", ".join(work_left(state)))
+
+
+def wake_overlooked_pods(api: Api, state: State) -> bool:
+    """Returns whether a pod waits for claims that are bound.
+
+    Upstream's scheduler can miss a binding, and then looks again only after five minutes, or when a claim changes.
+    """
+    claims = state["PersistentVolumeClaim"]
+    bound = {name_of(claim): claim for claim in claims if get(claim, "status.phase") == "Bound" and not is_terminating(claim)}
+    has_woken = False
+    for pod in state["Pod"]:
+        volumes = get(pod, "spec.volumes", [])
+        names = [name for volume in volumes if (name := get(volume, "persistentVolumeClaim.claimName"))]
+        is_waiting = "unbound immediate" in condition(pod, "PodScheduled").get("message", "")
+        if is_waiting and names and all(name in bound for name in names):
+            path = path_of("PersistentVolumeClaim", pod["metadata"]["namespace"], names[0])
+            api.send("PATCH", path, {"metadata": {"annotations": {"example.com/touched": str(time.monotonic())}}})
+            has_woken = True
+    if has_woken:
+        time.sleep(STILL_SECONDS)
+    return has_woken
 
 
 def still_revision(api: Api) -> str:
