@@ -149,6 +149,21 @@ impl Cluster {
         self.companions.is_idle() && threads::is_idle(&tokio::runtime::Handle::current())
     }
 
+    /// Waits until the scheduler, the controllers and the simulated nodes have no work that is due
+    /// within `horizon`.
+    pub async fn idle(&self, horizon: std::time::Duration) {
+        self.companions.idle(horizon).await;
+    }
+
+    /// Moves their clock forward, so that their timers fire. The API server's stays as it is.
+    ///
+    /// # Panics
+    ///
+    /// Without [`Companions::can_skip_time`](crate::Companions::can_skip_time).
+    pub async fn skip_time(&self, duration: std::time::Duration) {
+        self.companions.skip_time(duration).await;
+    }
+
     /// Lets the requests in progress finish, and closes the store.
     pub async fn stop(mut self) {
         tokio::join!(self.presence.withdraw(), self.identity_lease.withdraw());

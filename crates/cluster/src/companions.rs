@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::StartError;
-use crate::threads::{CompanionThreads, is_idle};
+use crate::threads::{CompanionThreads, advance_clock, is_idle};
 
 const SCHEDULER_TASK: &str = "scheduler";
 
@@ -40,6 +40,8 @@ pub struct Companions {
     /// Whether the scheduler, the controllers and the simulator each run only while they hold a
     /// Lease.
     pub elects_leaders: bool,
+    /// Whether [`Cluster::skip_time`](crate::Cluster::skip_time) works. They then share one thread.
+    pub can_skip_time: bool,
 }
 
 impl Companions {
@@ -76,6 +78,7 @@ impl Companions {
             elections: JoinSet::new(),
             tasks: JoinSet::new(),
             threads: None,
+            can_skip_time: self.can_skip_time,
         };
         if let Some(count) = self.simulated_nodes {
             let grace_period = self.node_grace_period;
@@ -144,6 +147,7 @@ pub(crate) struct Running {
     /// The threads outlast [`Self::stop`], as they may drive a connection to a webhook that one of
     /// the last requests uses.
     threads: Option<CompanionThreads>,
+    can_skip_time: bool,
 }
 
 impl Running {
@@ -156,6 +160,9 @@ impl Running {
     ) -> Result<(), StartError> {
         let threads = match self.threads.take() {
             Some(threads) => threads,
+            None if self.can_skip_time => {
+                CompanionThreads::start_with_movable_clock().map_err(StartError::Threads)?
+            }
             None => CompanionThreads::start().map_err(StartError::Threads)?,
         };
         let threads = self.threads.insert(threads).handle.clone();
@@ -183,6 +190,27 @@ impl Running {
 
     pub(crate) fn is_idle(&self) -> bool {
         self.threads.iter().all(|threads| is_idle(&threads.handle))
+    }
+
+    /// As [`Manager::idle`], by the companions' own clock.
+    pub(crate) async fn idle(&self, horizon: Duration) {
+        let manager = self.manager.clone();
+        self.run(async move { manager.idle(horizon).await }).await;
+    }
+
+    pub(crate) async fn skip_time(&self, duration: Duration) {
+        assert!(self.can_skip_time, "these companions run on real time");
+        self.run(advance_clock(duration)).await;
+    }
+
+    /// Runs `work` on the companions' threads, until it ends or this future is dropped.
+    async fn run(&self, work: impl Future<Output = ()> + Send + 'static) {
+        let Some(threads) = &self.threads else {
+            return work.await;
+        };
+        let mut task = JoinSet::new();
+        task.spawn_on(work, &threads.handle);
+        task.join_all().await;
     }
 
     /// Stops the companions, and releases their Leases.

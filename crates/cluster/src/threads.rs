@@ -1,7 +1,10 @@
 //! The tokio runtimes of a cluster: one for the API server, and one for the scheduler, the
 //! controllers and the simulated nodes.
 
+use std::time::Duration;
+
 use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::sync::oneshot;
 
 /// The stack size of each thread. Objects may nest 200 levels deep, and the code that walks them
 /// recurses.
@@ -32,6 +35,8 @@ fn builder() -> Builder {
 pub(crate) struct CompanionThreads {
     pub(crate) handle: Handle,
     runtime: Option<Runtime>,
+    /// Dropping this ends the thread of a runtime that has a single one.
+    _stop: Option<oneshot::Sender<()>>,
 }
 
 impl CompanionThreads {
@@ -46,6 +51,23 @@ impl CompanionThreads {
         Ok(Self {
             handle: runtime.handle().clone(),
             runtime: Some(runtime),
+            _stop: None,
+        })
+    }
+
+    /// Starts a single thread, as tokio can move the clock only of such a runtime.
+    pub(crate) fn start_with_movable_clock() -> std::io::Result<Self> {
+        let runtime = Builder::new_current_thread().enable_all().build()?;
+        let handle = runtime.handle().clone();
+        let (stop, stopped) = oneshot::channel();
+        std::thread::Builder::new()
+            .name("skeg-companions".to_owned())
+            .stack_size(STACK_BYTES)
+            .spawn(move || runtime.block_on(stopped))?;
+        Ok(Self {
+            handle,
+            runtime: None,
+            _stop: Some(stop),
         })
     }
 }
@@ -57,4 +79,12 @@ impl Drop for CompanionThreads {
             runtime.shutdown_background();
         }
     }
+}
+
+/// Moves the clock of the current runtime, which must have a single thread. Time then flows again,
+/// or tokio would jump to the next timer whenever its tasks wait for the API server.
+pub(crate) async fn advance_clock(duration: Duration) {
+    tokio::time::pause();
+    tokio::time::advance(duration).await;
+    tokio::time::resume();
 }

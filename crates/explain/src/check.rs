@@ -61,11 +61,15 @@ pub async fn check(
     }
     trial.start_cron_jobs().await;
     let forecast = Forecast::since(baseline, trial.replica, timeout).await;
+    let artefacts = trial.artefacts(&forecast);
     let findings = trial.conclude(&forecast);
-    let report = Report {
+    let mut report = Report {
         findings,
-        ..replica.report()
+        ..forecast.report(&replica)
     };
+    report
+        .changes
+        .retain(|change| !artefacts.contains(&change.object));
     replica.cluster.stop().await;
     Ok(report.sorted())
 }

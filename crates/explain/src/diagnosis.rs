@@ -5,12 +5,13 @@
 
 mod autoscalers;
 mod budgets;
-mod claims;
+pub(crate) mod claims;
 pub(crate) mod conditions;
 pub(crate) mod cordon;
 pub(crate) mod deletion;
 pub(crate) mod drain;
 pub(crate) mod extensions;
+pub(crate) mod latent;
 pub(crate) mod limits;
 pub(crate) mod missing_config;
 pub(crate) mod placement;
@@ -19,7 +20,7 @@ pub(crate) mod readiness;
 mod remedies;
 mod routes;
 mod scheduling;
-mod services;
+pub(crate) mod services;
 mod workloads;
 
 use skeg_client::resources::PODS;

@@ -3,13 +3,15 @@
 //! This module chooses the objects to look at. `diagnosis` judges them.
 
 use itertools::Itertools;
-use skeg_client::resources::{NAMESPACES, NODES, PODS};
+use skeg_client::resources::{NAMESPACES, NODES, PERSISTENT_VOLUME_CLAIMS, PODS};
 use skeg_object::{Time, Value};
 use skeg_schema::api::core::v1::Pod;
 
 use crate::Replica;
-use crate::diagnosis::{conditions, deletion, diagnose, drain, extensions, limits, readiness};
-use crate::objects::{condition, is_terminating, is_workload, metadata};
+use crate::diagnosis::{
+    claims, conditions, deletion, diagnose, drain, extensions, latent, limits, readiness,
+};
+use crate::objects::{condition, is_terminating, is_workload, metadata, node_name};
 use crate::report::{Code, Finding, ObjectRef, Report, Severity, fold_sibling_pods};
 use crate::world::World;
 
@@ -30,7 +32,18 @@ pub fn doctor(replica: &Replica) -> Report {
             .all(NODES)
             .filter_map(|node| readiness::unready_node(&world, node)),
     );
+    findings.extend(
+        world
+            .all(NODES)
+            .filter_map(|node| latent::pressure(&world, node)),
+    );
     findings.extend(unhealthy_workloads(&world));
+    findings.extend(
+        world
+            .all(PODS)
+            .filter_map(|pod| latent::restarts(&world, pod)),
+    );
+    findings.extend(overdue_claims(&world, &findings));
     for object in objects().filter(|object| world.is_custom(object)) {
         // An operator may report a failure of something that is not in use.
         let finding = conditions::explain(&world, object);
@@ -79,6 +92,24 @@ fn unhealthy_workloads(world: &World) -> Vec<Finding> {
     findings
 }
 
+/// The claims that are not bound, beside those that are `known` as the cause of a pod's trouble.
+fn overdue_claims(world: &World, known: &[Finding]) -> Vec<Finding> {
+    let claims = world
+        .all(PERSISTENT_VOLUME_CLAIMS)
+        .filter(|claim| !is_new(claim) && !is_terminating(claim));
+    let unbound = claims.filter_map(|claim| claims::obstacle(world, claim));
+    let unknown =
+        unbound.filter(|finding| known.iter().all(|other| other.object != finding.object));
+    unknown
+        .map(|finding| finding.with_severity(Severity::Warning))
+        .collect()
+}
+
+fn is_new(object: &Value) -> bool {
+    let created = metadata(object).creation_timestamp().opt();
+    created.is_some_and(|time| Time::now() < time.plus_seconds(START_GRACE_SECONDS))
+}
+
 fn has_workload_above(world: &World, object: &Value) -> bool {
     let mut owners = world.owners(object).into_iter();
     owners.any(|owner| is_workload(&owner) && world.find(&owner).is_some())
@@ -86,8 +117,8 @@ fn has_workload_above(world: &World, object: &Value) -> bool {
 
 /// Whether a pod is new, and nothing has gone wrong with it so far.
 fn is_starting(world: &World, pod: &Value) -> bool {
-    let created = metadata(pod).creation_timestamp().opt();
-    let is_new = created.is_some_and(|time| Time::now() < time.plus_seconds(START_GRACE_SECONDS));
+    let has_lost_node =
+        !node_name(pod).is_empty() && world.knows(NODES) && world.node_of(pod).is_none();
     let status = Pod::of(pod).status();
     let mut containers = status
         .init_container_statuses()
@@ -100,7 +131,8 @@ fn is_starting(world: &World, pod: &Value) -> bool {
     });
     // A probe often fails once or twice while a program starts.
     let mut warnings = world.warnings(pod);
-    is_new
+    is_new(pod)
+        && !has_lost_node
         && !has_fault
         && warnings.all(|event| matches!(event.reason, "Unhealthy" | "FailedScheduling"))
 }

@@ -3,8 +3,10 @@
 //! `check` and `rehearse` take a [`Baseline`], make their change, and then ask for a [`Forecast`].
 //! It lets the copy settle, and diagnoses the objects that differ.
 
+mod availability;
 mod changes;
-mod disruptions;
+mod fields;
+mod history;
 mod losses;
 mod next_pods;
 mod removals;
@@ -13,33 +15,44 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use itertools::Itertools;
-use skeg_client::resources::{NODES, PODS};
+use skeg_client::resources::{NODES, PODS, RESOURCE_QUOTAS};
 use skeg_egress::SkippedCall;
 use skeg_object::{Str, Value};
 
 use self::changes::Difference;
-use self::disruptions::{Disruptions, PREEMPTED};
+use self::history::{PREEMPTED, Recorder};
 use crate::Replica;
-use crate::diagnosis::{broken_links, cordon, diagnose, drain, extensions, has_links};
+use crate::diagnosis::{broken_links, cordon, diagnose, drain, extensions, has_links, latent};
 use crate::objects::{controller_of, is_cordoned, is_terminating, is_workload, node_name};
-use crate::report::{Basis, Change, Code, Finding, ObjectRef, Severity, listed};
+use crate::report::{Availability, Basis, Code, Finding, ObjectRef, Report, Severity, listed};
 use crate::world::World;
 
 /// A copy as it is before a change.
 pub(crate) struct Baseline {
     pub world: World,
-    disruptions: Disruptions,
+    recorder: Recorder,
     next_pod_obstacles: Vec<Finding>,
 }
 
 impl Baseline {
     pub(crate) async fn take(replica: &Replica) -> Self {
-        let disruptions = Disruptions::watch(replica);
+        let recorder = Recorder::start(replica);
         let world = observe(replica);
         Self {
             next_pod_obstacles: next_pods::obstacles(replica, &world).await,
             world,
-            disruptions,
+            recorder,
+        }
+    }
+
+    /// Takes the pods on these nodes to serve no more, though their status will say so only later.
+    pub(crate) fn note_failed_nodes(&mut self, replica: &Replica, names: &HashSet<String>) {
+        for pod in self
+            .world
+            .all(PODS)
+            .filter(|pod| names.contains(node_name(pod)))
+        {
+            self.recorder.note_failure(pod, replica.stopwatch.elapsed());
         }
     }
 }
@@ -51,6 +64,8 @@ pub(crate) struct Forecast {
     pub difference: Difference,
     /// Why each evicted or preempted pod was removed, by its uid.
     disruptions: HashMap<Str, Str>,
+    /// The workloads and Services that had fewer ready pods at some moment.
+    availability: Vec<Availability>,
     /// What the change has put in the way of the next pod of workloads that were there before.
     next_pod_obstacles: Vec<Finding>,
     /// The webhook calls that the copy did not make during the change.
@@ -74,7 +89,7 @@ pub(crate) fn predicted_findings(world: &World, object: &Value) -> Vec<Finding> 
     } else {
         diagnose(world, object)
     };
-    let has_nodes = world.has_nodes();
+    let has_nodes = world.has_nodes() || world.had_nodes;
     findings.retain(|finding| is_predictive(finding, has_nodes));
     findings.extend(drain::lasting_obstacles(world, object));
     findings
@@ -101,18 +116,27 @@ impl Forecast {
     ) -> Self {
         let has_settled = replica.settle(timeout).await;
         replica.record_skipped_calls();
-        let after = observe(replica);
+        let history = baseline.recorder.finish(replica).await;
+        if !history.is_complete {
+            let gap =
+                "Pods changed too fast to be followed, so some downtime may have gone unseen.";
+            replica.source.gaps.push(gap.to_owned());
+        }
+        let mut after = observe(replica);
+        after.had_nodes = baseline.world.has_nodes();
         let mut next_pod_obstacles = next_pods::obstacles(replica, &after).await;
         next_pod_obstacles.retain(|finding| {
             let mut earlier = baseline.next_pod_obstacles.iter();
             let is_new = baseline.world.find(&finding.object).is_none();
-            !is_new && earlier.all(|earlier| earlier.object != finding.object)
+            let is_quota = finding.object.kind == RESOURCE_QUOTAS.kind;
+            (is_quota || !is_new) && earlier.all(|earlier| earlier.object != finding.object)
         });
         let forecast = Self {
             difference: Difference::between(&baseline.world, &after),
+            availability: availability::dips(&baseline.world, &after, &history.steps),
             before: baseline.world,
             after,
-            disruptions: baseline.disruptions.by_pod(),
+            disruptions: history.disruptions(),
             next_pod_obstacles,
             skipped_calls: replica.skipped_calls.clone(),
             has_settled,
@@ -121,10 +145,21 @@ impl Forecast {
         forecast
     }
 
-    /// What the change has created, changed, moved and deleted.
-    pub(crate) fn changes(&self) -> Vec<Change> {
-        self.difference
-            .describe(&self.before, &self.after, &self.disruptions)
+    /// A report with the copy's notes and gaps and with the plan, but no findings yet.
+    pub(crate) fn report(&self, replica: &Replica) -> Report {
+        Report {
+            changes: self
+                .difference
+                .describe(&self.before, &self.after, &self.disruptions),
+            availability: self.availability.clone(),
+            ..replica.report()
+        }
+    }
+
+    /// Whether the change has touched the pod template of a workload, given as it is afterwards.
+    fn has_new_template(&self, workload: &Value) -> bool {
+        let old = self.before.find(&ObjectRef::of(workload));
+        old.is_some_and(|old| old["spec"]["template"] != workload["spec"]["template"])
     }
 
     /// A gap for the custom resources that the change has touched, as nothing acts on them here.
@@ -150,19 +185,22 @@ impl Forecast {
 
     /// The problems that the cluster has now and did not have before.
     pub(crate) fn consequences(&self) -> Vec<Finding> {
-        let mut findings = losses::findings(&self.before, &self.difference);
+        let mut findings = losses::findings(&self.before, &self.after, &self.difference);
         findings.extend(self.returning_pods());
         findings.extend(self.new_findings());
         findings.extend(self.preempted_pods());
         findings.extend(self.newly_broken_links());
         findings.extend(removals::findings(self));
+        findings.extend(availability::downtimes(self));
         // A workload that fails already needs no warning about its next pod.
         let is_healthy = |finding: &&Finding| {
             let workload = self.after.find(&finding.object);
             let mut own = workload.into_iter().flat_map(|it| self.findings_about(it));
             own.all(|finding| finding.severity != Severity::Error)
         };
-        findings.extend(self.next_pod_obstacles.iter().filter(is_healthy).cloned());
+        let unplaceable = next_pods::newly_unplaceable(self);
+        let obstacles = self.next_pod_obstacles.iter().chain(&unplaceable);
+        findings.extend(obstacles.filter(is_healthy).cloned());
         findings
     }
 
@@ -207,6 +245,11 @@ impl Forecast {
         let tables = tables.filter(|table| has_links(&table.resource.group, &table.resource.kind));
         let mut findings = Vec::new();
         for object in tables.flat_map(|table| table.objects()) {
+            if let Some(old) = self.before.find(&ObjectRef::of(object)) {
+                let known = latent::weak_links(&self.before, old);
+                let weak = latent::weak_links(&self.after, object).into_iter();
+                findings.extend(weak.filter(|it| known.iter().all(|old| old.cause != it.cause)));
+            }
             let broken = broken_links(&self.after, object);
             if broken.is_empty() || is_terminating(object) {
                 continue;

@@ -12,7 +12,8 @@
 //! - `replica` runs the copy, and `world` is the copy at one moment.
 //! - `diagnosis` says what is wrong with one object of a world.
 //! - `forecast` compares the worlds before and after a change.
-//! - `why`, `doctor`, `check` and `rehearse` are the commands.
+//! - `why`, `doctor`, `check` and `rehearse` are the commands, and `scenario` has the rehearsals
+//!   that need no command.
 
 #![warn(missing_docs)]
 
@@ -28,6 +29,7 @@ mod objects;
 mod rehearse;
 mod replica;
 mod report;
+mod scenario;
 mod source;
 mod why;
 mod world;
@@ -35,9 +37,10 @@ mod world;
 pub use self::check::{Applier, Chart, InstalledValues, Proposal, check};
 pub use self::doctor::doctor;
 pub use self::isolation::check_arguments;
-pub use self::manifests::{Manifest, read_manifests, read_or_build};
+pub use self::manifests::{Manifest, build_kustomization, read_manifests, read_or_build};
 pub use self::rehearse::{CommandRun, Rehearsal};
 pub use self::replica::{Motion, Replica};
-pub use self::report::Report;
+pub use self::report::{FailOn, Gate, Report};
+pub use self::scenario::{Scenario, play};
 pub use self::source::{ClusterSource, Contents};
 pub use self::why::why;

@@ -22,7 +22,7 @@ use serde::de::IgnoredAny;
 use skeg_object::{Value, json};
 use skeg_schema::yaml::{self, AliasBudget};
 
-pub use self::kustomize::read_or_build;
+pub use self::kustomize::{build_kustomization, read_or_build};
 use self::lines::Lines;
 use crate::report::Location;
 
@@ -76,6 +76,13 @@ impl Manifest {
     /// See [`Origin::location_of`].
     pub(crate) fn location_of(&self, field: &str) -> Location {
         self.origin.location_of(field)
+    }
+
+    /// Whether its document starts on the line of the dashes, as in `--- {kind: …`.
+    pub(crate) fn starts_on_separator(&self) -> bool {
+        let first_line = self.origin.document.text.lines().next().unwrap_or_default();
+        let rest = first_line.strip_prefix("---").unwrap_or_default().trim();
+        !rest.is_empty() && !rest.starts_with('#')
     }
 
     /// The line of the object's `kind`.

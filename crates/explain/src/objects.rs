@@ -4,9 +4,9 @@ use skeg_client::resources::{DAEMON_SETS, NODES};
 use skeg_kinds::conditions;
 use skeg_kinds::core::pod::MIRROR_ANNOTATION;
 use skeg_object::Value;
-use skeg_schema::View;
 use skeg_schema::api::core::v1::{Node, Pod};
 use skeg_schema::api::meta::v1::{Condition, ObjectMeta, OwnerReference};
+use skeg_schema::{View, builtin};
 
 use crate::report::ObjectRef;
 
@@ -63,6 +63,9 @@ pub(crate) fn what_deletion_loses(object: &Value) -> Option<&'static str> {
         ("v1", "Namespace") => Some("every object in it"),
         ("v1", "PersistentVolume" | "PersistentVolumeClaim") => Some("the volume's data"),
         ("apiextensions.k8s.io/v1", "CustomResourceDefinition") => Some("every object of its kind"),
+        (api_version, kind) if builtin::by_kind(api_version, kind).is_none() => {
+            Some("whatever its operator keeps for it")
+        }
         _ => None,
     }
 }

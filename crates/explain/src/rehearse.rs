@@ -62,8 +62,7 @@ impl Rehearsal {
         let Forecast {
             after, difference, ..
         } = &forecast;
-        let mut report = self.replica.report();
-        report.changes = forecast.changes();
+        let mut report = forecast.report(&self.replica);
         if report.changes.is_empty() {
             let note = "The command changed nothing in the copy.";
             report.notes.push(note.to_owned());
@@ -99,6 +98,8 @@ pub struct CommandRun {
     pub program: String,
     /// A sentence about how it went wrong, if it did.
     pub failure: Option<String>,
+    /// Whether processes that it had started were still running when it ended.
+    pub has_left_processes: bool,
     /// What its confinement has stopped, or `None` if it had none.
     pub blocked: Option<Blocked>,
 }
@@ -124,11 +125,17 @@ impl CommandRun {
     }
 
     fn gaps(&self) -> Vec<String> {
+        let mut gaps = Vec::new();
+        if self.has_left_processes {
+            let gap =
+                "The command left processes running, and what they do later was not rehearsed.";
+            gaps.push(gap.to_owned());
+        }
         let Some(blocked) = &self.blocked else {
             let gap = "The command was not confined, so it may have changed a real cluster too.";
-            return vec![gap.to_owned()];
+            gaps.push(gap.to_owned());
+            return gaps;
         };
-        let mut gaps = Vec::new();
         for (server, obstacle) in &blocked.at_gate {
             if *obstacle != Obstacle::Cluster {
                 gaps.push(format!(

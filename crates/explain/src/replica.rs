@@ -6,6 +6,7 @@
 //! simulated nodes have nothing more to do.
 
 mod kubeconfig;
+mod stopwatch;
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
@@ -24,6 +25,7 @@ use skeg_object::{Str, User, Value};
 use skeg_registry::Registry;
 use tempfile::NamedTempFile;
 
+pub(crate) use self::stopwatch::Stopwatch;
 use crate::caller::Permissions;
 use crate::diagnosis::extensions::webhook_names;
 use crate::objects::is_terminating;
@@ -62,6 +64,8 @@ pub enum Motion {
     Frozen,
     /// The scheduler, the controllers and simulated nodes run too.
     Running,
+    /// They do so on a clock that can be moved forward.
+    Skipping,
 }
 
 /// A running copy of a cluster, which makes no outbound call.
@@ -78,6 +82,7 @@ pub struct Replica {
     pub(crate) skipped_calls: BTreeSet<SkippedCall>,
     pod_limit: Arc<PodLimit>,
     decoded: Decoded,
+    pub(crate) stopwatch: Stopwatch,
 }
 
 impl Replica {
@@ -103,6 +108,7 @@ impl Replica {
             .controllers
             .without(&TIME_DRIVEN_CONTROLLERS);
         config.companions.scheduler = config.companions.scheduler.map(|_| source.profile);
+        config.companions.can_skip_time = motion == Motion::Skipping;
         if motion == Motion::Frozen {
             config.companions = Companions::default();
         }
@@ -142,8 +148,9 @@ impl Replica {
             skipped_calls: BTreeSet::new(),
             pod_limit,
             decoded: Decoded::default(),
+            stopwatch: Stopwatch::start(),
         };
-        if motion == Motion::Running {
+        if motion != Motion::Frozen {
             replica.come_to_rest(pods).await;
         }
         Ok(replica)
@@ -253,15 +260,27 @@ impl Replica {
     /// whether it got there without a write. If not, the caller should wait again, as a write may
     /// have started a timer that is due later.
     pub(crate) async fn stays_quiet(&self, horizon: Duration) -> bool {
-        let last_write = || {
-            resources(self.registry())
-                .filter(|resource| !CHATTY.contains(&resource.plural.as_str()))
-                .map(|resource| resource.collection().changed_at())
-                .max()
-        };
-        let before = last_write();
-        self.cluster.manager().idle(horizon.max(MIN_HORIZON)).await;
-        last_write() == before
+        let before = self.last_write();
+        self.cluster.idle(horizon.max(MIN_HORIZON)).await;
+        self.last_write() == before
+    }
+
+    /// The revision of the latest write that matters.
+    fn last_write(&self) -> Option<u64> {
+        resources(self.registry())
+            .filter(|resource| !CHATTY.contains(&resource.plural.as_str()))
+            .map(|resource| resource.collection().changed_at())
+            .max()
+    }
+
+    /// Lets `duration` pass at once, and the copy do what has come due. Returns whether that has
+    /// changed anything. It takes [`Motion::Skipping`].
+    pub(crate) async fn skip_time(&self, duration: Duration) -> bool {
+        let before = self.last_write();
+        self.stopwatch.add(duration);
+        self.cluster.skip_time(duration).await;
+        self.cluster.idle(Duration::ZERO).await;
+        self.last_write() != before
     }
 
     /// The copy's objects as they are now, for a diagnosis.

@@ -1,10 +1,14 @@
 //! What a command has to say: its findings, the changes that it saw, and what it could not see.
 //!
-//! The commands fill in a [`Report`], and the command line prints it as text or JSON.
+//! The commands fill in a [`Report`], and the command line passes it through a [`Gate`] and prints it.
 
 mod codes;
 mod commands;
+mod gate;
 mod json;
+mod markdown;
+mod plan;
+mod sarif;
 mod scope;
 mod text;
 
@@ -15,6 +19,9 @@ use skeg_object::{Refusal, Str, Value, split_api_version};
 
 pub(crate) use self::codes::{Code, Severity};
 pub(crate) use self::commands::Commands;
+pub(crate) use self::gate::{Excuse, is_ignored_by};
+pub use self::gate::{FailOn, Gate};
+pub(crate) use self::plan::{Action, Availability, Change, FieldChange, in_words};
 pub(crate) use self::scope::Scope;
 
 /// How many names a sentence lists.
@@ -24,8 +31,15 @@ const MAX_LISTED: usize = 5;
 #[derive(Default)]
 pub struct Report {
     pub(crate) findings: Vec<Finding>,
-    /// What a rehearsed command did.
+    /// The findings that the user has set aside.
+    pub(crate) ignored: Vec<(Finding, Excuse)>,
+    /// The plan of `check` or `rehearse`.
     pub(crate) changes: Vec<Change>,
+    pub(crate) availability: Vec<Availability>,
+    /// Whether the plan is printed with every field that differs.
+    pub shows_fields: bool,
+    /// The answer of `rehearse --spare-nodes`.
+    pub(crate) spare_nodes: Option<usize>,
     /// What could not be seen or checked. With any gap, the verdict is partial.
     pub(crate) gaps: Vec<String>,
     /// Remarks that do not affect the verdict.
@@ -34,11 +48,6 @@ pub struct Report {
 }
 
 impl Report {
-    /// Whether there is no finding, not even a warning.
-    pub fn is_clean(&self) -> bool {
-        self.findings.is_empty()
-    }
-
     /// Removes repeated findings, and puts errors before warnings.
     pub(crate) fn sorted(mut self) -> Self {
         let findings = self.findings.into_iter();
@@ -67,6 +76,8 @@ pub(crate) struct Finding {
     pub fix: String,
     /// Set where a command has to tell this finding from others of its code. It is not printed.
     pub basis: Option<Basis>,
+    /// Whether the object or one of its owners has an annotation that ignores this code.
+    pub is_ignored: bool,
 }
 
 /// What a finding rests on.
@@ -107,6 +118,7 @@ impl Finding {
             evidence: Vec::new(),
             fix: String::new(),
             basis: None,
+            is_ignored: is_ignored_by(object, code),
         }
     }
 
@@ -228,45 +240,6 @@ impl fmt::Display for Location {
             f.write_str(" (as rendered)")?;
         }
         Ok(())
-    }
-}
-
-/// One thing that a rehearsed command led to.
-pub(crate) struct Change {
-    pub action: Action,
-    pub object: ObjectRef,
-    pub detail: String,
-}
-
-impl Change {
-    pub(crate) fn new(action: Action, object: &Value, detail: impl Into<String>) -> Self {
-        Self {
-            action,
-            object: ObjectRef::of(object),
-            detail: detail.into(),
-        }
-    }
-}
-
-/// What happened to an object. A report lists its changes in this order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Action {
-    Created,
-    Changed,
-    Deleted,
-    /// A pod was deleted, and its replacement has a node.
-    Replaced,
-    /// A pod was evicted or preempted, and its replacement has another node.
-    Moved,
-    /// A pod was evicted or preempted, and no replacement runs on another node.
-    Evicted,
-    /// A new pod has no node.
-    Pending,
-}
-
-impl Action {
-    fn name(self) -> String {
-        format!("{self:?}").to_lowercase()
     }
 }
 

@@ -8,7 +8,7 @@ use skeg_client::Key;
 use skeg_object::Value;
 
 use crate::Replica;
-use crate::diagnosis::{can_vouch_for, diagnose, drain, placement};
+use crate::diagnosis::{can_vouch_for, diagnose, drain, latent, placement};
 use crate::objects::{is_active, node_name};
 use crate::report::{Finding, ObjectRef, Report, fold_sibling_pods};
 use crate::world::{Table, World};
@@ -50,7 +50,11 @@ pub fn why(replica: &Replica, targets: &[String]) -> Result<Report> {
 
 fn findings_about(world: &World, object: &Value) -> Vec<Finding> {
     let mut findings = diagnose(world, object);
+    if findings.is_empty() {
+        findings = latent::review(world, object);
+    }
     let pods = world.pods_of(object);
+    findings.extend(pods.iter().filter_map(|pod| latent::restarts(world, pod)));
     let active = pods.iter().filter(|pod| is_active(pod));
     findings.extend(active.filter_map(|pod| placement::unexpected_node(world, pod)));
     findings.extend(drain::obstacles(world, &pods));

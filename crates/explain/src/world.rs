@@ -27,7 +27,7 @@ use skeg_schema::api::policy::v1::PodDisruptionBudget;
 use skeg_schema::{Dict, Text};
 
 use crate::objects::{controller_of, metadata, node_name};
-use crate::report::{Code, Commands, Finding, ObjectRef};
+use crate::report::{Code, Commands, Finding, ObjectRef, is_ignored_by};
 use crate::source::Contents;
 
 /// How many controllers are followed upwards, as owner references may form a circle.
@@ -82,6 +82,8 @@ pub(crate) struct World {
     release: Release,
     /// Why the copy's admission last refused a pod, by the uid of the pod's controller.
     pub pod_refusals: HashMap<Str, Status>,
+    /// Whether it had nodes before a change, so that its pods are meant to run.
+    pub had_nodes: bool,
     /// The kinds of which the source may have objects that were not read.
     unseen: BTreeSet<Str>,
     /// The pods, ReplicaSets and Jobs, by the uid of their controller.
@@ -190,6 +192,7 @@ pub(crate) fn resources(
 pub(crate) struct WarningEvent<'a> {
     pub reason: &'a str,
     pub message: &'a str,
+    pub last_seen: Option<skeg_object::Time>,
 }
 
 impl Display for WarningEvent<'_> {
@@ -213,6 +216,7 @@ impl World {
             commands: source.commands.clone(),
             release: registry.release(),
             pod_refusals: HashMap::new(),
+            had_nodes: false,
             unseen: source.unseen.clone(),
             children: OnceCell::new(),
             warnings: OnceCell::new(),
@@ -436,10 +440,11 @@ impl World {
 
     /// A finding that also names the object's owners.
     pub(crate) fn finding(&self, code: Code, object: &Value, cause: impl Display) -> Finding {
-        Finding {
-            owners: self.owners(object),
-            ..Finding::new(code, object, cause)
-        }
+        let mut finding = Finding::new(code, object, cause);
+        finding.owners = self.owners(object);
+        let mut owners = finding.owners.iter().filter_map(|owner| self.find(owner));
+        finding.is_ignored |= owners.any(|owner| is_ignored_by(owner, code));
+        finding
     }
 
     /// The latest Warning Event of each reason about an object, the latest first.
@@ -464,6 +469,7 @@ impl World {
             .map(|event| WarningEvent {
                 reason: event.reason().get(),
                 message: event.message().get(),
+                last_seen: last_seen(event),
             })
             .unique_by(|warning| warning.reason)
     }

@@ -1,17 +1,16 @@
 //! The flags of `skeg why`, `check`, `doctor` and `rehearse`, and the printing of their reports.
 //!
-//! The `explain` crate does the work. The exit status is 0 without findings, 1 with any, and 2 if
-//! the command could not run.
+//! The `explain` crate does the work. The exit status is 0 if the report passes, 1 if it does not,
+//! and 2 if the command could not run.
 
 mod check;
+mod output;
 mod rehearse;
 mod source;
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use skeg_explain::Report;
 
 use self::source::SourceFlags;
 use crate::stop::unless_stopped;
@@ -33,30 +32,42 @@ pub(crate) enum Command {
     Check(Box<check::Flags>),
     /// Look for problems in a whole cluster, and list the worst first
     Doctor(SourceFlags),
-    /// Run a command against a copy of a cluster, and report what it changed
+    /// Run a command against a copy of a cluster, or lose or roll its nodes, and report what follows
     Rehearse(rehearse::Flags),
 }
 
 impl Command {
     pub(crate) async fn run(self) -> Result<ExitCode> {
-        let (report, source) = match &self {
+        let output = &self.source().output;
+        // A mistake in these flags shows before the cluster is copied.
+        let gate = output.gate()?;
+        let mut report = match &self {
             Self::Why { target, source } => {
                 let (replica, _folder) = unless_stopped(source.frozen_copy()).await?;
-                (skeg_explain::why(&replica, &with_kinds(target))?, source)
+                skeg_explain::why(&replica, &with_kinds(target))?
             }
             Self::Doctor(source) => {
                 let (replica, _folder) = unless_stopped(source.frozen_copy()).await?;
-                (skeg_explain::doctor(&replica), source)
+                skeg_explain::doctor(&replica)
             }
-            Self::Check(flags) => (unless_stopped(flags.run()).await?, &flags.source),
-            Self::Rehearse(flags) => (flags.run().await?, &flags.source),
+            Self::Check(flags) => unless_stopped(flags.run()).await?,
+            Self::Rehearse(flags) => flags.run().await?,
         };
-        print(&report, source.wants_json());
-        Ok(if report.is_clean() {
+        let passes = gate.pass(&mut report);
+        output.print(&report);
+        Ok(if passes {
             ExitCode::SUCCESS
         } else {
             ExitCode::FAILURE
         })
+    }
+
+    fn source(&self) -> &SourceFlags {
+        match self {
+            Self::Why { source, .. } | Self::Doctor(source) => source,
+            Self::Check(flags) => &flags.source,
+            Self::Rehearse(flags) => &flags.source,
+        }
     }
 }
 
@@ -68,16 +79,4 @@ fn with_kinds(words: &[String]) -> Vec<String> {
         }
         _ => words.to_vec(),
     }
-}
-
-fn print(report: &Report, as_json: bool) {
-    let text = if as_json {
-        report.to_json()
-    } else {
-        report.to_text()
-    };
-    // A reader such as `head` may have closed the pipe, and the exit status still counts.
-    anstream::stdout()
-        .write_all(text.as_bytes())
-        .unwrap_or_default();
 }

@@ -38,7 +38,8 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
         .with_variable("SHARED", shared);
     let shell = shell.with_variable("CLIENTS", setting.clients.display().to_string());
     for area in [
-        "doctor", "why", "check", "charts", "rehearse", "outcomes", "reports", "fixes", "safety",
+        "doctor", "why", "check", "charts", "rehearse", "outcomes", "reports", "fixes", "plans",
+        "safety",
     ] {
         for test in transcript::load(&format!("explain/{area}.txt"))? {
             report

@@ -21,11 +21,12 @@ use itertools::Itertools;
 use skeg_egress::SkippedCall;
 
 pub use self::helm::{Chart, InstalledValues};
+use self::hooks::StuckHook;
 use self::release::Release;
 use super::answers::shortened;
 use super::outcome::located;
 use super::trial::Trial;
-use crate::report::{Code, Finding, ObjectRef, Severity};
+use crate::report::{Basis, Code, Finding, Severity};
 use crate::world::World;
 use crate::{Manifest, foreign_text};
 
@@ -37,7 +38,19 @@ impl Trial<'_> {
         before: &World,
         timeout: Duration,
     ) -> Result<()> {
+        let outcome = self.install_release(chart, before, timeout).await;
+        secrets::hide_in_findings(&mut self.findings, before);
+        outcome
+    }
+
+    async fn install_release(
+        &mut self,
+        chart: &Chart,
+        before: &World,
+        timeout: Duration,
+    ) -> Result<()> {
         let mut release = Release::find(chart, self.replica, before).await?;
+        // A preview may fail where the real command does not, as it has other values and no revision.
         let preview = release.preview(self.replica, before).await;
         self.findings.extend(release.pending_operation(before));
         if !release.is_known {
@@ -57,7 +70,9 @@ impl Trial<'_> {
             hooks::watch(self.replica, before, change).await
         };
         let has_revision = release.read_new_revision(&self.replica.world())?;
-        self.report_stuck_hooks(&release, stuck_hooks);
+        for stuck in stuck_hooks {
+            self.report_stuck_hook(&release, stuck, before.has_nodes());
+        }
         self.note_as_applied(&release, result.is_ok());
         let Err(error) = result else {
             for manifest in untried.iter().filter(|it| !release::is_hook(it)) {
@@ -135,21 +150,29 @@ impl Trial<'_> {
         untried
     }
 
-    fn report_stuck_hooks(&mut self, release: &Release<'_>, stuck: Vec<(ObjectRef, Finding)>) {
-        let before_templates = self.by_object(release.hooks("pre"));
-        let after_templates = self.by_object(release.hooks("post"));
-        for (hook, finding) in stuck {
-            let finding = match (before_templates.get(&hook), after_templates.get(&hook)) {
-                (Some(manifest), _) => {
-                    located(finding, manifest).with_evidence([hooks::RUNS_FIRST])
-                }
-                (None, Some(manifest)) => {
-                    located(finding, manifest).with_evidence([hooks::IS_AWAITED])
-                }
-                (None, None) => finding,
-            };
-            self.findings.push(finding);
+    fn report_stuck_hook(&mut self, release: &Release<'_>, stuck: StuckHook, has_nodes: bool) {
+        let StuckHook { hook, mut findings } = stuck;
+        if has_nodes && findings.is_empty() {
+            let gap =
+                format!("The hook {hook} did not finish in the copy, and was taken to succeed.");
+            self.replica.source.gaps.push(gap);
         }
+        if !has_nodes {
+            // The real cluster may have what is missing here, unless the chart itself brings it.
+            let templates = self.by_object(release.templates());
+            findings.retain(|finding| match &finding.basis {
+                Some(Basis::MissingObject(object)) => templates.contains_key(object),
+                _ => true,
+            });
+        }
+        for (phase, evidence) in [("pre", hooks::RUNS_FIRST), ("post", hooks::IS_AWAITED)] {
+            if let Some(manifest) = self.by_object(release.hooks(phase)).get(&hook) {
+                let located = findings.drain(..).map(|finding| located(finding, manifest));
+                self.findings
+                    .extend(located.map(|it| it.with_evidence([evidence])));
+            }
+        }
+        self.findings.extend(findings);
     }
 
     /// After a failure, the other manifests are noted when they are applied once more.

@@ -9,6 +9,14 @@ use crate::report::{Code, Finding};
 impl Trial<'_> {
     /// Applies the CRDs first, so that the objects of their kinds can be checked too.
     pub(super) async fn apply_files(&mut self, manifests: &[Manifest], applier: &Applier) {
+        for manifest in manifests.iter().filter(|it| it.starts_on_separator()) {
+            let cause =
+                "kubectl refuses a file in which anything but a comment follows --- on its line.";
+            let finding =
+                Finding::new(Code::Refused, &manifest.object, cause).at(manifest.location_of(""));
+            self.findings
+                .push(finding.with_fix("Start a new line after the dashes."));
+        }
         let (crds, others): (Vec<_>, Vec<_>) =
             manifests.iter().partition(|manifest| is_crd(manifest));
         // kubectl looks up every kind before it applies the first object. An offline check cannot

@@ -73,6 +73,31 @@ impl Trial<'_> {
         Ok(())
     }
 
+    /// The new objects that only the check has made, and that are no part of its plan.
+    pub(super) fn artefacts(&self, forecast: &Forecast) -> HashSet<ObjectRef> {
+        let after = &forecast.after;
+        let is_artefact = |object: &&Value| {
+            let is_applied = || {
+                self.applied
+                    .iter()
+                    .any(|(it, _)| *it == ObjectRef::of(object))
+            };
+            let is_assumed =
+                object.kind() == "Namespace" && !self.knows_namespaces() && !is_applied();
+            let has_nowhere_to_run = object.kind() == "Pod" && !after.has_nodes() && !is_applied();
+            let is_trial_run = after
+                .owners(object)
+                .iter()
+                .any(|it| it.kind == CRON_JOBS.kind);
+            is_assumed || has_nowhere_to_run || is_trial_run
+        };
+        let written = forecast.difference.written.iter();
+        let created = written
+            .filter(|write| write.old.is_null())
+            .map(|write| &write.new);
+        created.filter(is_artefact).map(ObjectRef::of).collect()
+    }
+
     /// All findings: first those from the writes, then those from what followed.
     pub(super) fn conclude(mut self, forecast: &Forecast) -> Vec<Finding> {
         let mut later = self.findings_about_applied(forecast);
@@ -142,7 +167,13 @@ impl Trial<'_> {
             return false;
         }
         let mut applied = self.applied.iter().map(|(_, manifest)| &manifest.object);
-        applied.any(|object| hints_at_creator(&forecast.after, object, missing))
+        let has_job = applied.clone().any(|object| object.kind() == JOBS.kind);
+        let mut roles_for_job = forecast
+            .before
+            .within(ROLES, &missing.namespace)
+            .filter(|_| has_job);
+        let hints = |object: &Value| hints_at_creator(&forecast.after, object, missing);
+        applied.any(hints) || roles_for_job.any(hints)
     }
 }
 

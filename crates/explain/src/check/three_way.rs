@@ -1,8 +1,10 @@
 //! The patch that a client-side apply sends: everything that the manifest has, and the removal of
 //! what it had the last time and has no longer.
 //!
-//! kubectl and Helm also leave out what the live object has already, which gives the same result.
+//! kubectl and Helm also leave out what the live object has already. That gives the same result,
+//! except in a list where two items have the same merge key.
 
+use itertools::Itertools;
 use skeg_object::{Value, value};
 use skeg_schema::Schema;
 
@@ -33,6 +35,16 @@ pub(super) fn patch(schema: Option<&Schema>, previous: &Value, wanted: &Value) -
                 if !dropped.items().is_empty() {
                     fields.insert(&format!("$deleteFromPrimitiveList/{key}"), dropped);
                 }
+            }
+            // Such as the TCP and UDP ports of one number, which any patch would mix up.
+            (Value::List(items), Some(merge_key))
+                if new == old
+                    && !items
+                        .iter()
+                        .map(|item| item[merge_key].to_string())
+                        .all_unique() =>
+            {
+                fields.remove(key);
             }
             (Value::List(items), Some(merge_key)) => {
                 let schema = schema.and_then(|schema| schema.items.as_deref());
@@ -98,6 +110,13 @@ mod tests {
     use skeg_schema::{builtin, yaml};
 
     use super::*;
+
+    #[test]
+    fn unchanged_ports_of_one_number_are_left_out() {
+        let service = value!({"spec": {"ports": [{"port": 53}, {"port": 53, "protocol": "UDP"}]}});
+        let schema = builtin::by_kind("v1", "Service");
+        assert_eq!(patch(schema, &service, &service), value!({"spec": {}}));
+    }
 
     #[test]
     fn what_a_manifest_no_longer_has_is_removed() {

@@ -21,7 +21,7 @@ pub(super) fn users<'a>(world: &'a World, claim: &'a Value) -> impl Iterator<Ite
 }
 
 /// Says what keeps a PVC from being bound, unless it only waits for its first consumer.
-pub(super) fn obstacle(world: &World, object: &Value) -> Option<Finding> {
+pub(crate) fn obstacle(world: &World, object: &Value) -> Option<Finding> {
     let claim = Claim::new(object);
     let volume_name = &claim.volume;
     if claim.is_lost {

@@ -3,10 +3,11 @@
 //! Kubernetes does not define which conditions mean trouble. These are the names that operators
 //! commonly use.
 
-use skeg_object::Value;
+use skeg_object::{Time, Value};
 use skeg_schema::api::meta::v1::Condition;
 
-use crate::report::{Code, Finding};
+use crate::objects::metadata;
+use crate::report::{Code, Finding, Severity};
 use crate::world::World;
 
 /// The conditions that are true of a healthy object.
@@ -23,6 +24,17 @@ const GOOD: [&str; 9] = [
 ];
 /// The conditions that are true of an object in trouble.
 const BAD: [&str; 4] = ["Degraded", "Error", "Failed", "Stalled"];
+/// How operators' own names for good conditions end, as in `AllReplicasReady`.
+const GOOD_ENDINGS: [&str; 6] = [
+    "Available",
+    "Healthy",
+    "Ready",
+    "Succeeded",
+    "Success",
+    "Synced",
+];
+/// A Warning Event is forgotten after so many seconds.
+const EVENT_MEMORY: i64 = 600;
 const MAX_EVENTS_SHOWN: usize = 3;
 
 fn all(object: &Value) -> &[Value] {
@@ -62,13 +74,47 @@ pub(super) fn failures(conditions: &[Value]) -> impl Iterator<Item = String> {
         })
 }
 
-/// Reports a custom resource whose conditions mean trouble.
+/// Reports a custom resource whose conditions mean trouble, or that has lesser signs of it.
 pub(crate) fn explain(world: &World, object: &Value) -> Option<Finding> {
     let mut failures = failures(all(object));
-    let cause = format!("Its condition {}", failures.next()?);
-    let finding = world
-        .finding(Code::ConditionFailed, object, cause)
+    let finding = match failures.next() {
+        Some(first) => world.finding(
+            Code::ConditionFailed,
+            object,
+            format_args!("Its condition {first}"),
+        ),
+        None => {
+            let finding = world.finding(Code::ConditionFailed, object, doubt(world, object)?);
+            finding.with_severity(Severity::Warning)
+        }
+    };
+    let finding = finding
         .with_evidence(failures)
         .with_evidence(world.warnings(object).take(MAX_EVENTS_SHOWN));
     Some(finding.with_fix("If that does not name the cause, read the log of its operator."))
+}
+
+/// A reason not to trust an object whose well-known conditions are good.
+fn doubt(world: &World, object: &Value) -> Option<String> {
+    let conditions = || all(object).iter().map(Condition::of);
+    let is_failed = |it: &Condition<'_>| {
+        let r#type = it.r#type().get();
+        it.status() == "False" && GOOD_ENDINGS.iter().any(|ending| r#type.ends_with(ending))
+    };
+    if let Some(failed) = conditions().find(is_failed) {
+        return Some(format!(
+            "Its condition {} is False. {}",
+            failed.r#type().get(),
+            failed.message().get()
+        ));
+    }
+    let observed = conditions().filter_map(|it| it.observed_generation().opt());
+    let observed = observed
+        .chain(object["status"]["observedGeneration"].as_int())
+        .max();
+    if observed.is_some() && observed < metadata(object).generation().opt() {
+        return Some("Its operator has not seen its latest change.".to_owned());
+    }
+    let latest = world.warnings(object).next()?.last_seen?;
+    (Time::now() < latest.plus_seconds(EVENT_MEMORY)).then(|| "It has a recent warning.".to_owned())
 }

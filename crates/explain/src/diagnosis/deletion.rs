@@ -4,13 +4,15 @@
 //! finalizer waits for other terminating objects, those are explained in turn.
 
 use itertools::Itertools;
-use skeg_client::resources::{API_SERVICES, NAMESPACES, PERSISTENT_VOLUME_CLAIMS, PODS};
+use skeg_client::resources::{
+    API_SERVICES, NAMESPACES, PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES, PODS,
+};
 use skeg_kinds::apiextensions::CLEANUP_FINALIZER;
 use skeg_kinds::conditions;
 use skeg_object::{Time, Value, value};
 use skeg_schema::View;
 use skeg_schema::api::apiextensions::v1::CustomResourceDefinition;
-use skeg_schema::api::core::v1::{Namespace, PersistentVolume};
+use skeg_schema::api::core::v1::{Namespace, PersistentVolume, PersistentVolumeClaim};
 
 use super::{claims, extensions, readiness};
 use crate::objects::{
@@ -164,9 +166,29 @@ fn built_in_finalizer(
     let delete = world.commands.on(*undeleted, "delete");
     let fix = match what_deletion_loses(undeleted) {
         Some(loss) => format!("Save what you need first, as this deletes {loss}: {delete}"),
-        None => delete,
+        None => format!("{}{delete}", caution(world, object)),
     };
     vec![finding.with_fix(fix)]
+}
+
+/// What to say before a command that lets a deletion finish, if data goes with it.
+fn caution(world: &World, object: &Value) -> String {
+    if object.kind() != PERSISTENT_VOLUME_CLAIMS.kind {
+        return String::new();
+    }
+    let name = PersistentVolumeClaim::of(object).spec().volume_name().get();
+    let Some(volume) = world.get(PERSISTENT_VOLUMES, "", name) else {
+        return "The volume's data may go with the claim, so save it first. Then: ".to_owned();
+    };
+    if PersistentVolume::of(volume)
+        .spec()
+        .persistent_volume_reclaim_policy()
+        == "Retain"
+    {
+        return String::new();
+    }
+    let retain = world.commands.retain(volume);
+    format!("The volume's data would go with the claim, so this keeps it: {retain} && ")
 }
 
 /// Reports a finalizer of another program. `managedFields` may tell which program added it.
@@ -193,7 +215,8 @@ fn foreign_finalizer(world: &World, object: &Value, finalizer: &str) -> Finding 
     let patch = shell_quoted(&value!({"metadata": {"finalizers": others}}).to_string());
     let fix = format!(
         "Start the controller that handles this finalizer. If that is gone for good, \
-         skip its clean-up: {} --type merge -p {patch}",
+         skip its clean-up: {}{} --type merge -p {patch}",
+        caution(world, object),
         world.commands.on(object, "patch")
     );
     world

@@ -114,7 +114,11 @@ fn has_empty_dir(pod: &Value) -> bool {
 
 /// Reports the pods whose replacements would fit on no other node. Each replacement takes its room
 /// before the next is tried.
-fn unschedulable_replacements(world: &World, node: &Value, mut pods: Vec<&Value>) -> Vec<Finding> {
+pub(crate) fn unschedulable_replacements(
+    world: &World,
+    node: &Value,
+    mut pods: Vec<&Value>,
+) -> Vec<Finding> {
     pods.retain(|pod| controller_of(pod).is_some());
     world.reschedule_all(&pods, Some(node), |replacements, snapshot| {
         let mut findings = Vec::new();

@@ -58,17 +58,35 @@ impl<'a> Reference<'a> {
     }
 }
 
-/// What a new pod with this spec would wait for, as the end of a sentence.
+/// A Secret or a ConfigMap that does not exist, or lacks a key. It is printed as part of a sentence.
+pub(crate) struct Missing {
+    pub object: ObjectRef,
+    key: Option<String>,
+}
+
+impl std::fmt::Display for Missing {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if let Some(key) = &self.key {
+            write!(f, "the key {key} of ")?;
+        }
+        self.object.fmt(f)
+    }
+}
+
+/// What a new pod with this spec would wait for.
 pub(crate) fn missing_for_new_pod(
     world: &World,
     namespace: &str,
     spec: PodSpec<'_>,
-) -> Option<String> {
+) -> Option<Missing> {
     let mut required = references(spec).into_iter().filter(Reference::is_required);
     required.find_map(|reference| {
         let wanted = reference.in_namespace(namespace);
         let Some(object) = world.find(&wanted) else {
-            return world.lacks(&wanted).then(|| wanted.to_string());
+            return world.lacks(&wanted).then_some(Missing {
+                object: wanted,
+                key: None,
+            });
         };
         let has_key = |key: &str| {
             ["data", "binaryData"]
@@ -76,7 +94,10 @@ pub(crate) fn missing_for_new_pod(
                 .any(|it| object[*it].get(key).is_some())
         };
         let key = reference.keys.iter().find(|key| !has_key(key))?;
-        Some(format!("the key {key} of {wanted}"))
+        Some(Missing {
+            object: wanted,
+            key: Some((*key).to_owned()),
+        })
     })
 }
 

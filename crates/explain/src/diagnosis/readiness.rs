@@ -101,9 +101,8 @@ pub(crate) fn unready_node(world: &World, node: &Value) -> Option<Finding> {
         ready.message().get()
     );
     let fix = format!(
-        "Bring its kubelet back. If the machine is off for good: \
-         {} node.kubernetes.io/out-of-service:NoExecute",
-        world.commands.on(node, "taint")
+        "Bring its kubelet back. If the machine is off for good: {}",
+        world.commands.out_of_service(node.name())
     );
     Some(Finding::new(Code::NodeNotReady, node, cause).with_fix(fix))
 }

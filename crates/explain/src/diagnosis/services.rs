@@ -19,7 +19,7 @@ use crate::world::World;
 const MAX_PODS_COMPARED: usize = 500;
 
 /// The pods that a Service's selector matches, and that have not ended.
-pub(super) fn selected_pods<'a>(world: &'a World, service: &'a Value) -> Vec<&'a Value> {
+pub(crate) fn selected_pods<'a>(world: &'a World, service: &'a Value) -> Vec<&'a Value> {
     let selector = Service::of(service).spec().selector();
     if selector.is_empty() {
         return Vec::new();

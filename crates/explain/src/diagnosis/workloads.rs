@@ -12,7 +12,7 @@ use skeg_schema::api::batch::v1::{CronJob, Job};
 use skeg_schema::api::core::v1::Pod;
 
 use super::limits::name_limit_ranges;
-use super::{extensions, pods};
+use super::{extensions, pods, readiness};
 use crate::foreign_text;
 use crate::objects::{condition, has_ended, is_terminating, metadata, node_name};
 use crate::report::{Basis, Code, Finding, ObjectRef, counted};
@@ -153,7 +153,9 @@ fn explain_job(world: &World, job: &Value) -> Vec<Finding> {
         return Vec::new();
     }
     let Some(failed) = condition(job, "Failed").filter(|failed| failed.status() == "True") else {
-        return pod_problems(world, job);
+        let mut findings = pod_problems(world, job);
+        findings.extend(failed_try(world, job));
+        return findings;
     };
     let cause = format!(
         "It has failed with {}: {}",
@@ -166,6 +168,20 @@ fn explain_job(world: &World, job: &Value) -> Vec<Finding> {
         findings.extend(pods::explain(world, pod));
     }
     findings
+}
+
+/// Reports the latest pod of a Job that waits to try again.
+fn failed_try(world: &World, job: &Value) -> Option<Finding> {
+    let pods = world.pods_of(job).into_iter();
+    let latest = pods.max_by_key(|pod| metadata(pod).creation_timestamp().opt())?;
+    if Pod::of(latest).status().phase() != "Failed" || is_terminating(latest) {
+        return None;
+    }
+    let failed = Job::of(job).status().failed().get();
+    let limit = Job::of(job).spec().backoff_limit().get();
+    let evidence =
+        format!("Its Job has had {failed} failures, and gives up after more than {limit}.");
+    Some(readiness::explain(world, latest)?.with_evidence([evidence]))
 }
 
 fn explain_rollout(world: &World, workload: &Value) -> Vec<Finding> {

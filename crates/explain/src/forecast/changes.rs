@@ -1,7 +1,7 @@
 //! How two worlds of one copy differ, in the terms that its users think in.
 //!
-//! A [`Difference`] holds the objects that were written or removed. For `rehearse` it describes
-//! them as changes: a pod that went and one that came, under the same owner, become one move.
+//! A [`Difference`] holds the objects that were written or removed. It describes them
+//! as changes: a pod that went and one that came, under the same owner, become one move.
 
 use std::collections::HashMap;
 
@@ -10,9 +10,10 @@ use skeg_object::{Str, Value};
 use skeg_registry::Object;
 use skeg_schema::api::core::v1::Secret;
 
-use super::disruptions::PREEMPTED;
+use super::fields;
+use super::history::PREEMPTED;
 use crate::objects::{controller_of, has_ended, is_namespace_default, is_terminating, node_name};
-use crate::report::{Action, Change, ObjectRef, listed};
+use crate::report::{Action, Change, ObjectRef};
 use crate::world::{Table, World, decode};
 
 /// The kinds whose objects only follow from others, and are left out.
@@ -25,18 +26,6 @@ pub(super) const DERIVED: [&str; 7] = [
     "Lease",
     "VolumeAttachment",
 ];
-/// The fields that Kubernetes or kubectl keep up to date, and that are left out.
-const BOOKKEEPING: [&str; 7] = [
-    "status",
-    "metadata.generation",
-    "metadata.managedFields",
-    "metadata.resourceVersion",
-    "metadata.annotations.deployment.kubernetes.io/revision",
-    "metadata.annotations.deprecated.daemonset.template.generation",
-    "metadata.annotations.kubectl.kubernetes.io/last-applied-configuration",
-];
-/// A longer value is not shown.
-const MAX_VALUE_BYTES: usize = 60;
 
 /// The objects in which two worlds differ. One that was recreated under its name is in both lists.
 #[derive(Default)]
@@ -116,6 +105,13 @@ impl Difference {
             .into_group_map_by(|pod| root_owner(after, pod));
         let mut changes = Vec::new();
         for object in self.removed.iter().filter(|object| is_reported(object)) {
+            if !is_pod(object)
+                && let Some(namesake) = after.find(&ObjectRef::of(object))
+            {
+                let change = Change::new(Action::Replaced, object, "deleted, and created anew");
+                changes.push(change.with_fields(fields::between(object, namesake)));
+                continue;
+            }
             let replacement = match new_pods.get_mut(&root_owner(before, object)) {
                 Some(siblings) if is_pod(object) => take_replacement(object, siblings),
                 _ => None,
@@ -129,7 +125,11 @@ impl Difference {
             }
         }
         changes.extend(new_pods.into_values().flatten().map(added_pod));
-        let written = self.written.iter().filter(|write| is_reported(&write.new));
+        let written = self.written.iter().filter(|write| {
+            let is_recreated =
+                write.old.is_null() && before.find(&ObjectRef::of(&write.new)).is_some();
+            is_reported(&write.new) && !is_recreated
+        });
         changes.extend(written.filter_map(Written::change));
         changes.sort_by(|one, other| (one.action, &one.object).cmp(&(other.action, &other.object)));
         changes
@@ -141,15 +141,15 @@ impl Written {
     fn change(&self) -> Option<Change> {
         let Self { old, new } = self;
         if old.is_null() {
-            return (!is_pod(new)).then(|| Change::new(Action::Created, new, ""));
+            let change = Change::new(Action::Created, new, "");
+            return (!is_pod(new)).then(|| change.with_fields(fields::between(old, new)));
         }
         if is_terminating(new) && !is_terminating(old) {
             return Some(Change::new(Action::Deleted, new, "but it is still there"));
         }
-        let mut fields = Vec::new();
-        let shows_values = new.kind() != "Secret";
-        compare(old, new, "", shows_values, &mut fields);
-        (!fields.is_empty()).then(|| Change::new(Action::Changed, new, listed(fields)))
+        let fields = fields::between(old, new);
+        let change = Change::new(Action::Changed, new, fields::summary(&fields));
+        (!fields.is_empty()).then(|| change.with_fields(fields))
     }
 }
 
@@ -220,43 +220,4 @@ fn removal(object: &Value, replacement: Option<&Value>, disruption: Option<&str>
         None => (Action::Evicted, "and not running elsewhere".to_owned()),
     };
     change(action, &format!("{how} from {from}, {then}"))
-}
-
-/// Adds the path of each field that differs, and with `shows_values` its values if they are short.
-fn compare(old: &Value, new: &Value, path: &str, shows_values: bool, fields: &mut Vec<String>) {
-    if old == new || BOOKKEEPING.contains(&path) {
-        return;
-    }
-    match (old, new) {
-        (Value::Map(_) | Value::Null, Value::Map(_)) | (Value::Map(_), Value::Null) => {
-            let keys = old.entries().chain(new.entries()).map(|(key, _)| key);
-            for key in keys.sorted().dedup() {
-                let path = format!("{path}.{key}");
-                let path = path.trim_start_matches('.');
-                compare(&old[key], &new[key], path, shows_values, fields);
-            }
-        }
-        (Value::List(old), Value::List(new)) if old.len() == new.len() => {
-            for (index, (old, new)) in old.iter().zip(new).enumerate() {
-                compare(old, new, &format!("{path}[{index}]"), shows_values, fields);
-            }
-        }
-        _ => {
-            let old = shown(old);
-            let new = shown(new);
-            if shows_values && old.len().max(new.len()) <= MAX_VALUE_BYTES {
-                fields.push(format!("{path} {old} → {new}"));
-            } else {
-                fields.push(path.to_owned());
-            }
-        }
-    }
-}
-
-fn shown(value: &Value) -> String {
-    if value.is_null() {
-        "unset".to_owned()
-    } else {
-        value.to_string()
-    }
 }

@@ -22,7 +22,7 @@ const KEEP: &str =
     "If a chart has dropped it, annotate it with helm.sh/resource-policy=keep first.";
 
 /// `before` is the world that still had the objects.
-pub(super) fn findings(before: &World, difference: &Difference) -> Vec<Finding> {
+pub(super) fn findings(before: &World, after: &World, difference: &Difference) -> Vec<Finding> {
     let deleted = difference.deleted().collect_vec();
     let references: HashSet<_> = deleted.iter().map(|object| ObjectRef::of(object)).collect();
     let is_deleted = |object: Option<&Value>| {
@@ -43,7 +43,49 @@ pub(super) fn findings(before: &World, difference: &Difference) -> Vec<Finding> 
             _ => None,
         });
     }
+    let updated = difference
+        .written
+        .iter()
+        .filter(|write| write.old.kind() == CRDS.kind);
+    findings.extend(updated.filter_map(|write| lost_fields(before, after, &write.new)));
     findings
+}
+
+/// The API server drops a field from each object as soon as its CRD's schema no longer has it.
+fn lost_fields(before: &World, after: &World, crd: &Value) -> Option<Finding> {
+    let spec = CustomResourceDefinition::of(crd).spec();
+    let old = before.table(spec.group().get(), spec.names().kind().get())?;
+    let new = after.table(spec.group().get(), spec.names().kind().get())?;
+    let old_rules = old.resource.rules().ok()?;
+    let new_rules = new.resource.rules().ok()?;
+    let mut objects = Vec::new();
+    let mut fields = Vec::new();
+    // An object of another version would be converted first.
+    for object in old
+        .objects()
+        .filter(|it| it.api_version() == new.resource.api_version)
+    {
+        let mut pruned = object.clone();
+        let is_readable = old_rules.schema.conform_request(&mut pruned).is_ok();
+        let dropped = new_rules
+            .schema
+            .conform_request(&mut pruned)
+            .unwrap_or_default();
+        if is_readable && !dropped.is_empty() {
+            objects.push(Key::of(object));
+            fields.extend(dropped.iter().map(|path| path.as_str().to_owned()));
+        }
+    }
+    if objects.is_empty() {
+        return None;
+    }
+    let fields = listed(fields.into_iter().unique());
+    let cause = format!(
+        "Its new schema drops {fields}, and so the values in {}.",
+        listed(objects)
+    );
+    let fix = "Keep those fields in the schema until the objects have moved to others.";
+    Some(after.finding(Code::DataLoss, crd, cause).with_fix(fix))
 }
 
 fn lost_namespace(world: &World, namespace: &Value) -> Option<Finding> {
@@ -113,9 +155,19 @@ fn lost_claim(world: &World, claim: &Value) -> Option<Finding> {
         return Some(finding.with_severity(Severity::Warning).with_fix(KEEP));
     }
     let cause = format!("It is deleted, and with it the data on its volume {name}.");
-    let retain =
-        volume.map(|volume| format!(" To keep the data in any case: {}", retain(world, volume)));
-    let fix = format!("{KEEP}{}", retain.unwrap_or_default());
+    let retain = volume.map(|volume| {
+        format!(
+            " To keep the data in any case: {}",
+            world.commands.retain(volume)
+        )
+    });
+    let keep = match claim.annotation("helm.sh/hook") {
+        Some(_) => {
+            "Helm deletes a hook's object to create it anew, so it must not be a hook of upgrades."
+        }
+        None => KEEP,
+    };
+    let fix = format!("{keep}{}", retain.unwrap_or_default());
     Some(world.finding(Code::DataLoss, claim, cause).with_fix(fix))
 }
 
@@ -129,7 +181,7 @@ fn lost_volume(world: &World, volume: &Value) -> Option<Finding> {
         return Some(finding.with_severity(Severity::Warning).with_fix(KEEP));
     }
     let cause = "It is deleted, and once no claim is bound to it, so is its data.";
-    let fix = format!("To keep the data: {}", retain(world, volume));
+    let fix = format!("To keep the data: {}", world.commands.retain(volume));
     Some(world.finding(Code::DataLoss, volume, cause).with_fix(fix))
 }
 
@@ -147,9 +199,4 @@ fn is_retained(volume: &Value) -> bool {
         .spec()
         .persistent_volume_reclaim_policy()
         == "Retain"
-}
-
-fn retain(world: &World, volume: &Value) -> String {
-    let patch = world.commands.on(volume, "patch");
-    format!(r#"{patch} -p '{{"spec": {{"persistentVolumeReclaimPolicy": "Retain"}}}}'"#)
 }

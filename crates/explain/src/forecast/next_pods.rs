@@ -4,31 +4,38 @@
 //! such damage shows only at the next rollout or drain. The copy's own admission is asked about
 //! that pod, in a dry run.
 
-use skeg_client::resources::{CRON_JOBS, DAEMON_SETS, DEPLOYMENTS, PODS, STATEFUL_SETS};
+use skeg_client::resources::{
+    CRON_JOBS, DAEMON_SETS, DEPLOYMENTS, NODES, PODS, RESOURCE_QUOTAS, STATEFUL_SETS,
+};
 use skeg_kinds::amounts::{Round, scaled_value};
 use skeg_object::{Refusal, Status, Value, value};
 use skeg_registry::{Registry, WriteOptions};
 use skeg_schema::View;
 use skeg_schema::api::apps::v1::{Deployment, StatefulSet};
-use skeg_schema::api::batch::v1::CronJob;
-use skeg_schema::api::core::v1::PodTemplateSpec;
+use skeg_schema::api::core::v1::ResourceQuota;
 
+use super::Forecast;
 use crate::Replica;
+use crate::diagnosis::latent::{self, template_of};
 use crate::diagnosis::limits::name_limit_ranges;
-use crate::diagnosis::missing_config::missing_for_new_pod;
-use crate::report::{Basis, Code, Finding, Severity};
+use crate::report::{Basis, Code, Finding, Severity, listed};
 use crate::world::World;
 
-/// At most one finding for each workload.
+/// At most one finding for each workload and each quota.
 pub(super) async fn obstacles(replica: &Replica, world: &World) -> Vec<Finding> {
     let mut findings = Vec::new();
     for resource in [DEPLOYMENTS, STATEFUL_SETS, DAEMON_SETS, CRON_JOBS] {
         for workload in world.all(resource) {
             let refusal = try_extra_pod(replica.registry(), workload).await.err();
             let refusal = refusal.and_then(|error| refused(world, workload, &error));
-            findings.extend(refusal.or_else(|| waiting(world, workload)));
+            findings.extend(refusal.or_else(|| latent::unmet_need(world, workload)));
         }
     }
+    findings.extend(
+        world
+            .all(RESOURCE_QUOTAS)
+            .filter_map(|quota| overdrawn(world, quota)),
+    );
     name_limit_ranges(world, &mut findings);
     // The dry runs are no part of the change.
     replica.forget_skipped_calls();
@@ -65,28 +72,52 @@ fn blocked_rollout(world: &World, workload: &Value, error: &Status) -> Option<Fi
     Some(finding.with_evidence([error.explanation()]).with_fix(fix))
 }
 
-fn waiting(world: &World, workload: &Value) -> Option<Finding> {
-    let missing = missing_for_new_pod(world, workload.namespace(), template_of(workload).spec())?;
-    let cause = format!("Its next pod would not start, for want of {missing}.");
-    let fix = "Keep what it needs, or correct the reference to it.";
-    Some(
-        world
-            .finding(Code::NextPodFails, workload, cause)
-            .with_fix(fix),
-    )
+/// A quota that is exceeded has no room even for a pod that replaces another.
+fn overdrawn(world: &World, quota: &Value) -> Option<Finding> {
+    let status = ResourceQuota::of(quota).status();
+    let exceeded = status
+        .hard()
+        .keys()
+        .filter(|name| status.used().get(name).get() > status.hard().get(name).get());
+    let exceeded = listed(exceeded);
+    if exceeded.is_empty() {
+        return None;
+    }
+    let cause = format!(
+        "The namespace uses more than its limit on {exceeded}, so what goes cannot be replaced."
+    );
+    let finding = world
+        .finding(Code::QuotaExceeded, quota, cause)
+        .with_fix("Raise the limit, or scale down first.");
+    Some(finding.with_severity(Severity::Warning))
 }
 
-fn template_of(workload: &Value) -> PodTemplateSpec<'_> {
-    if workload.kind() == CRON_JOBS.kind {
-        CronJob::of(workload)
-            .spec()
-            .job_template()
-            .spec()
-            .template()
-    } else {
-        // The other kinds have their templates in the same place.
-        Deployment::of(workload).spec().template()
+/// The workloads whose next pod fits on no node since the change. That takes a change to a node, or
+/// a new template that has not been rolled out, as with `OnDelete`.
+pub(super) fn newly_unplaceable(forecast: &Forecast) -> Vec<Finding> {
+    let Forecast {
+        before,
+        after,
+        difference,
+        ..
+    } = forecast;
+    let mut touched = difference
+        .written
+        .iter()
+        .map(|write| &write.new)
+        .chain(&difference.removed);
+    let has_touched_nodes = touched.any(|object| object.kind() == NODES.kind);
+    let mut findings = Vec::new();
+    for workload in after.all(DEPLOYMENTS).chain(after.all(STATEFUL_SETS)) {
+        if (has_touched_nodes || forecast.has_new_template(workload))
+            && let Some(finding) = latent::unplaceable(after, workload)
+            && let Some(old) = before.find(&finding.object)
+            && latent::unplaceable(before, old).is_none()
+        {
+            findings.push(finding);
+        }
     }
+    findings
 }
 
 /// A Deployment that lacks pods already has a finding of its own.

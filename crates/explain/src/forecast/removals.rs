@@ -6,7 +6,7 @@ use skeg_client::resources::{CRON_JOBS, JOBS, NAMESPACES, PODS};
 use skeg_object::Value;
 
 use super::Forecast;
-use super::disruptions::PREEMPTED;
+use super::history::PREEMPTED;
 use crate::diagnosis::has_links;
 use crate::objects::{controller_of, is_active, is_terminating, is_workload};
 use crate::report::{Code, Finding, ObjectRef, counted};

@@ -26,6 +26,13 @@ pub fn read_or_build(paths: &[PathBuf], is_recursive: bool) -> Result<Vec<Manife
     Ok(manifests)
 }
 
+/// Builds a folder that has to have a kustomization.
+pub fn build_kustomization(folder: &Path) -> Result<Vec<Manifest>> {
+    let file = kustomization_in(folder)
+        .with_context(|| format!("{}: the folder has no kustomization.yaml", folder.display()))?;
+    build(folder, &file, &AliasBudget::default())
+}
+
 fn kustomization_in(folder: &Path) -> Option<PathBuf> {
     let mut files = FILE_NAMES.iter().map(|name| folder.join(name));
     files.find(|file| file.is_file())

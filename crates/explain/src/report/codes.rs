@@ -29,7 +29,7 @@ macro_rules! codes {
         }
 
         /// The name and usual severity of each [`Code`], in its order.
-        const CODES: &[(&str, Severity)] = &[$(($name, Severity::$severity)),*];
+        pub(super) const CODES: &[(&str, Severity)] = &[$(($name, Severity::$severity)),*];
     };
 }
 
@@ -37,8 +37,10 @@ codes! {
     PodUnschedulable "pod-unschedulable" Error
     PodWaiting "pod-waiting" Warning
     PodNotReady "pod-not-ready" Error
+    PodRestarting "pod-restarting" Warning
     PodFailed "pod-failed" Error
     PodPreempted "pod-preempted" Warning
+    PodStranded "pod-stranded" Error
     PodMisplaced "pod-misplaced" Warning
     PodOnCordonedNode "pod-on-cordoned-node" Warning
     NodeNotReady "node-not-ready" Error
@@ -53,11 +55,13 @@ codes! {
     ConditionFailed "condition-failed" Error
     DataLoss "data-loss" Error
     ObjectDeleted "object-deleted" Warning
+    Downtime "downtime" Warning
     NextPodFails "next-pod-fails" Warning
     ClaimUnbound "claim-unbound" Error
     BudgetBlocksDrain "budget-blocks-drain" Warning
     ReturnsAfterDrain "returns-after-drain" Warning
     DrainNeedsFlag "drain-needs-flag" Warning
+    RollStuck "roll-stuck" Error
     NowhereToGo "nowhere-to-go" Warning
     WebhookFailsOpen "webhook-fails-open" Error
     WebhookFailsClosed "webhook-fails-closed" Error

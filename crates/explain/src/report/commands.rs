@@ -1,4 +1,4 @@
-//! The kubectl and Helm commands in a fix. They are safe to paste: each acts on the cluster that
+//! The kubectl commands in a fix. They are safe to paste: each acts on the cluster that
 //! was read, and no name in it can be taken for a flag or for shell syntax.
 
 use std::path::Path;
@@ -22,21 +22,12 @@ impl Commands {
 
     /// The start of a kubectl command, such as `kubectl --context staging`.
     pub(crate) fn kubectl(&self) -> String {
-        self.program("kubectl", "--context")
-    }
-
-    /// The start of a Helm command.
-    pub(crate) fn helm(&self) -> String {
-        self.program("helm", "--kube-context")
-    }
-
-    fn program(&self, name: &str, context_flag: &str) -> String {
-        let mut command = name.to_owned();
+        let mut command = "kubectl".to_owned();
         if let Some(kubeconfig) = &self.kubeconfig {
             command += &format!(" --kubeconfig {kubeconfig}");
         }
         if let Some(context) = &self.context {
-            command += &format!(" {context_flag} {context}");
+            command += &format!(" --context {context}");
         }
         command
     }
@@ -62,6 +53,22 @@ impl Commands {
         let target = shell_quoted(&format!("{}/{}", kind.to_lowercase(), object.name));
         format!("{}{scope} {verb} {target}", self.kubectl())
     }
+
+    /// The command that lets the pods of a dead node go. `kubectl taint` takes no `node/NAME`.
+    pub(crate) fn out_of_service(&self, node: &str) -> String {
+        let taint = "node.kubernetes.io/out-of-service:NoExecute";
+        format!(
+            "{} taint node -- {} {taint}",
+            self.kubectl(),
+            shell_quoted(node)
+        )
+    }
+
+    /// The command after which a PersistentVolume outlives its claim.
+    pub(crate) fn retain(&self, volume: impl Into<ObjectRef>) -> String {
+        let patch = self.on(volume, "patch");
+        format!(r#"{patch} -p '{{"spec": {{"persistentVolumeReclaimPolicy": "Retain"}}}}'"#)
+    }
 }
 
 #[cfg(test)]
@@ -77,10 +84,6 @@ mod tests {
         assert_eq!(
             commands.on(&node, "drain"),
             "kubectl --kubeconfig 'my config' --context staging drain 'node/--all; ls'"
-        );
-        assert_eq!(
-            commands.helm(),
-            "helm --kubeconfig 'my config' --kube-context staging"
         );
     }
 }

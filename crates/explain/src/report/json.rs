@@ -3,14 +3,17 @@
 
 use skeg_object::{Value, printable, value};
 
-use super::{Change, Finding, Location, ObjectRef, Report};
+use super::{Availability, Change, Excuse, FieldChange, Finding, Location, ObjectRef, Report};
 
 impl Report {
     /// The report as one line of JSON.
     pub fn to_json(&self) -> String {
         let report = value!({
             "findings": (self.findings.iter().map(finding).collect::<Value>()),
-            "changes": (self.changes.iter().map(change).collect::<Value>()),
+            "ignored": (self.ignored.iter().map(ignored).collect::<Value>()),
+            "changes": (self.changes.iter().map(|it| change(it, self.shows_fields)).collect::<Value>()),
+            "availability": (self.availability.iter().map(availability).collect::<Value>()),
+            "spareNodes": (self.spare_nodes.map(|count| count as i64)),
             "partial": (!self.gaps.is_empty()),
             "gaps": (self.gaps.clone()),
             "notes": (self.notes.clone()),
@@ -46,11 +49,35 @@ fn location(location: &Location) -> Value {
     })
 }
 
-fn change(change: &Change) -> Value {
-    value!({
+fn ignored((ignored, excuse): &(Finding, Excuse)) -> Value {
+    let mut ignored = finding(ignored);
+    ignored.set("ignoredBy", excuse.name());
+    ignored
+}
+
+fn change(change: &Change, shows_fields: bool) -> Value {
+    let mut entry = value!({
         "action": (change.action.name()),
         "object": (object(&change.object)),
         "detail": (change.detail.as_str()),
+    });
+    if shows_fields {
+        entry.set("fields", change.fields.iter().map(field).collect::<Value>());
+    }
+    entry
+}
+
+fn field(field: &FieldChange) -> Value {
+    value!({"path": (field.path.as_str()), "old": (&field.old), "new": (&field.new)})
+}
+
+fn availability(availability: &Availability) -> Value {
+    value!({
+        "object": (object(&availability.object)),
+        "before": (availability.before as i64),
+        "lowest": (availability.lowest as i64),
+        "after": (availability.after as i64),
+        "downSeconds": (availability.downtime.map(|time| time.as_secs() as i64)),
     })
 }
 

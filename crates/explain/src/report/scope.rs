@@ -25,7 +25,7 @@ impl Scope {
         let permissions = source.permissions.as_ref();
         let mut not_examined = match motion {
             Motion::Frozen => vec!["logs", "metrics", "the network"],
-            Motion::Running => vec!["images", "what programs do", "the network"],
+            Motion::Running | Motion::Skipping => vec!["images", "what programs do", "the network"],
         };
         if motion == Motion::Running && permissions.is_none() {
             not_examined.push("your permissions");

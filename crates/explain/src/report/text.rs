@@ -25,7 +25,8 @@ impl Report {
     pub fn to_text(&self) -> String {
         let mut paragraphs = vec![self.change_lines()];
         paragraphs.extend(self.findings.iter().map(finding_lines));
-        paragraphs.push(self.verdict_lines());
+        // The verdict is the last line, which is all that some readers see.
+        paragraphs.push([self.scope_lines(), vec![painted(BOLD, self.verdict())]].concat());
         paragraphs.retain(|lines| !lines.is_empty());
         paragraphs
             .iter()
@@ -33,25 +34,53 @@ impl Report {
             .join("\n")
     }
 
-    fn change_lines(&self) -> Vec<String> {
+    pub(super) fn change_lines(&self) -> Vec<String> {
         let mut lines = Vec::new();
         for changes in self.changes.chunk_by(|one, next| one.action == next.action) {
             let action = painted(BOLD, format_args!("{:9}", changes[0].action.name()));
-            for change in changes.iter().take(MAX_CHANGES) {
+            let limit = if self.shows_fields {
+                usize::MAX
+            } else {
+                MAX_CHANGES
+            };
+            for change in changes.iter().take(limit) {
                 let object = plain(&change.object);
+                if self.shows_fields && !change.fields.is_empty() {
+                    lines.push(format!("{action}{object}"));
+                    lines.extend(
+                        change
+                            .fields
+                            .iter()
+                            .map(|field| format!("{:11}{}", "", plain(field))),
+                    );
+                    continue;
+                }
                 let colon = if change.detail.is_empty() { "" } else { ": " };
                 lines.push(format!("{action}{object}{colon}{}", plain(&change.detail)));
             }
-            let more = changes.len().saturating_sub(MAX_CHANGES);
+            let more = changes.len().saturating_sub(limit);
             if more > 0 {
                 lines.push(format!("{action}{more} more, which -o json lists"));
             }
         }
+        let label = painted(BOLD, format_args!("{:9}", "lowest"));
+        for dip in self.availability.iter().take(MAX_CHANGES) {
+            let object = plain(&dip.object);
+            lines.push(format!(
+                "{label}{object}: {} of {} ready",
+                dip.lowest,
+                counted(dip.before, "pod")
+            ));
+        }
+        if let Some(more @ 1..) = self.availability.len().checked_sub(MAX_CHANGES) {
+            lines.push(format!("{label}{more} more, which -o json lists"));
+        }
         lines
     }
 
-    fn verdict_lines(&self) -> Vec<String> {
-        let verdict = if self.is_clean() {
+    /// Such as `1 error and 2 warnings.` It has no text from the cluster.
+    pub(super) fn verdict(&self) -> String {
+        let mut verdict = if self.findings.is_empty() {
             "No findings".to_owned()
         } else {
             let severities = self.findings.iter().map(|finding| finding.severity);
@@ -60,28 +89,34 @@ impl Report {
                 .map(|(count, severity)| counted(count, severity.name()))
                 .join(" and ")
         };
+        if !self.ignored.is_empty() {
+            verdict += &format!(", apart from {} ignored", self.ignored.len());
+        }
+        let caveat = if self.gaps.is_empty() {
+            ""
+        } else {
+            " This verdict is partial."
+        };
+        format!("{verdict}.{caveat}")
+    }
+
+    /// The notes, what was examined, and what could not be.
+    pub(super) fn scope_lines(&self) -> Vec<String> {
         let mut lines = self
             .notes
             .iter()
             .map(|note| painted(DIM, note))
             .collect_vec();
         lines.push(painted(DIM, self.scope.describe()));
-        // The verdict is the last line, which is all that some readers see.
-        if self.gaps.is_empty() {
-            lines.push(painted(BOLD, format_args!("{verdict}.")));
-        } else {
+        if !self.gaps.is_empty() {
             lines.push("What could not be checked:".to_owned());
             lines.extend(self.gaps.iter().map(|gap| format!("  {}", plain(gap))));
-            lines.push(painted(
-                BOLD,
-                format_args!("{verdict}. This verdict is partial."),
-            ));
         }
         lines
     }
 }
 
-fn finding_lines(finding: &Finding) -> Vec<String> {
+pub(super) fn finding_lines(finding: &Finding) -> Vec<String> {
     let colour = match finding.severity {
         Severity::Error => AnsiColor::Red,
         Severity::Warning => AnsiColor::Yellow,

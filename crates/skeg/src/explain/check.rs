@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use skeg_explain::{
-    Applier, Chart, ClusterSource, InstalledValues, Proposal, Report, read_manifests, read_or_build,
+    Applier, Chart, ClusterSource, InstalledValues, Proposal, Report, build_kustomization,
+    read_manifests, read_or_build,
 };
 use tempfile::NamedTempFile;
 
@@ -21,8 +22,14 @@ pub(crate) struct Flags {
     /// A file or folder of manifests, or - for standard input; a folder with a kustomization is
     /// built. With --chart, a file of values. May be repeated
     #[arg(short, long, value_name = "PATH", num_args = 1..)]
-    #[arg(required_unless_present = "chart")]
+    #[arg(required_unless_present_any = ["chart", "kustomize"])]
     filename: Vec<PathBuf>,
+    /// A folder with a kustomization, as for kubectl apply -k
+    #[arg(short, long, value_name = "DIR", conflicts_with_all = ["filename", "chart", "recursive"])]
+    kustomize: Option<PathBuf>,
+    /// Show every field that the change sets or alters; a Secret's values stay hidden
+    #[arg(long)]
+    diff: bool,
     /// Also read the subfolders of each folder
     #[arg(short = 'R', long, conflicts_with = "chart")]
     recursive: bool,
@@ -126,11 +133,16 @@ impl Flags {
             self.source.cluster()
         };
         let (replica, _folder) = self.source.running_copy(source, &self.caller).await?;
-        skeg_explain::check(replica, proposal, &crds, self.timeout).await
+        let mut report = skeg_explain::check(replica, proposal, &crds, self.timeout).await?;
+        report.shows_fields = self.diff;
+        Ok(report)
     }
 
     fn files(&self) -> Result<Proposal> {
-        let manifests = read_or_build(&self.filename, self.recursive)?;
+        let manifests = match &self.kustomize {
+            Some(folder) => build_kustomization(folder)?,
+            None => read_or_build(&self.filename, self.recursive)?,
+        };
         ensure!(!manifests.is_empty(), "there is no object to check");
         let applier = if self.server_side {
             Applier::ServerSide(self.field_manager.clone())
@@ -144,10 +156,9 @@ impl Flags {
 /// Helm runs more than once, so values from a pipe or from the standard input are put in a file.
 /// That exists for as long as `copies` does.
 fn rereadable(file: &Path, copies: &mut Vec<NamedTempFile>) -> io::Result<String> {
-    let is_pipe = file.metadata().is_ok_and(|it| it.file_type().is_fifo());
     let mut input: Box<dyn io::Read> = match file {
-        _ if file == "-" => Box::new(io::stdin()),
-        _ if is_pipe => Box::new(File::open(file)?),
+        _ if file == "-" || file == "/dev/stdin" => Box::new(io::stdin()),
+        _ if file.starts_with("/dev") || is_pipe(file) => Box::new(File::open(file)?),
         _ => return Ok(file.display().to_string()),
     };
     let mut copy = NamedTempFile::new()?;
@@ -155,6 +166,10 @@ fn rereadable(file: &Path, copies: &mut Vec<NamedTempFile>) -> io::Result<String
     let path = copy.path().display().to_string();
     copies.push(copy);
     Ok(path)
+}
+
+fn is_pipe(file: &Path) -> bool {
+    file.metadata().is_ok_and(|it| it.file_type().is_fifo())
 }
 
 impl HelmFlags {

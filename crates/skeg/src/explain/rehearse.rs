@@ -6,9 +6,9 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow};
-use rustix::process::{Signal, kill_process_group};
+use rustix::process::{Signal, kill_process_group, test_kill_process_group};
 use skeg_confine::Confined;
-use skeg_explain::{CommandRun, Rehearsal, Report};
+use skeg_explain::{CommandRun, Rehearsal, Report, Scenario};
 use tokio::process::{Child, Command};
 
 use super::source::SourceFlags;
@@ -18,6 +18,7 @@ use crate::flags::duration;
 use crate::stop::unless_stopped;
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("change").required(true))]
 pub(crate) struct Flags {
     #[command(flatten)]
     pub source: SourceFlags,
@@ -30,13 +31,46 @@ pub(crate) struct Flags {
     /// another kubeconfig then changes a real cluster
     #[arg(long)]
     unconfined: bool,
+    /// Show every field that the change sets or alters; a Secret's values stay hidden
+    #[arg(long)]
+    diff: bool,
+    /// In place of a command: the nodes with these labels die at once
+    #[arg(long, value_name = "SELECTOR", group = "change", conflicts_with_all = ["user", "unconfined"])]
+    lose: Option<String>,
+    /// In place of a command: the nodes with these labels are drained and replaced, one by one
+    #[arg(long, value_name = "SELECTOR", group = "change", conflicts_with_all = ["user", "unconfined"])]
+    roll: Option<String>,
+    /// In place of a command: count the nodes that can go before a pod stays pending
+    #[arg(long, group = "change", conflicts_with_all = ["user", "unconfined", "diff"])]
+    spare_nodes: bool,
     /// The command and its arguments
-    #[arg(last = true, required = true)]
+    #[arg(last = true, group = "change")]
     command: Vec<OsString>,
 }
 
 impl Flags {
     pub(super) async fn run(&self) -> Result<Report> {
+        let mut report = match self.scenario() {
+            Some(scenario) => unless_stopped(self.play(&scenario)).await?,
+            None => self.rehearse_command().await?,
+        };
+        report.shows_fields = self.diff;
+        Ok(report)
+    }
+
+    fn scenario(&self) -> Option<Scenario> {
+        let lose = self.lose.clone().map(Scenario::Lose);
+        let roll = self.roll.clone().map(Scenario::Roll);
+        lose.or(roll)
+            .or(self.spare_nodes.then_some(Scenario::SpareNodes))
+    }
+
+    async fn play(&self, scenario: &Scenario) -> Result<Report> {
+        let (replica, _folder) = self.source.skipping_copy().await?;
+        skeg_explain::play(replica, scenario, self.timeout).await
+    }
+
+    async fn rehearse_command(&self) -> Result<Report> {
         skeg_explain::check_arguments(&self.command)?;
         let copy = self
             .source
@@ -61,6 +95,7 @@ impl Flags {
             let (child, confined) = self.spawn_confined(rehearsal).await?;
             (child, Some(confined))
         };
+        let group = pid_of(&child);
         rehearsal.prepare();
         let timeout = self.timeout;
         let ending = tokio::time::timeout(timeout, supervise(&mut child, signals)).await;
@@ -74,6 +109,8 @@ impl Flags {
             ))
         };
         Ok(CommandRun {
+            has_left_processes: failure.is_none()
+                && group.is_some_and(|it| test_kill_process_group(it).is_ok()),
             program: self.program().to_string_lossy().into_owned(),
             failure,
             blocked: confined.map(Confined::close).transpose()?,
@@ -97,7 +134,7 @@ impl Flags {
 
     fn spawn(&self, command: &mut Command) -> Result<Child> {
         // Standard output must hold nothing but the report.
-        if self.source.wants_json() {
+        if self.source.output.is_for_a_program() {
             command.stdout(std::io::stderr());
         }
         // In a process group of its own, everything that the command starts can be killed with it.

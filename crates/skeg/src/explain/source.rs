@@ -8,6 +8,7 @@ use skeg_explain::{ClusterSource, Motion, Replica};
 use skeg_release::Minor;
 use tempfile::TempDir;
 
+use super::output::OutputFlags;
 use crate::copy::{CallerFlags, Overrides, copy_of};
 use crate::flags::ClusterFlags;
 
@@ -33,10 +34,8 @@ pub(crate) struct SourceFlags {
     /// Skeg cluster, otherwise upstream]
     #[arg(long, value_name = "skeg|upstream")]
     scheduler_profile: Option<SchedulerProfile>,
-    /// The format of the report
-    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    #[arg(value_parser = ["text", "json"])]
-    output: String,
+    #[command(flatten)]
+    pub output: OutputFlags,
 }
 
 /// Parsed from no arguments, this gives the defaults of `skeg run`.
@@ -47,16 +46,15 @@ struct NoFlags {
 }
 
 impl SourceFlags {
-    pub(super) fn wants_json(&self) -> bool {
-        self.output == "json"
-    }
-
     /// The cluster that the flags name.
     pub(super) fn cluster(&self) -> ClusterSource {
         if self.from.is_empty() {
             ClusterSource::Live {
                 kubeconfig: self.kubeconfig.clone(),
-                context: self.context.clone(),
+                context: self
+                    .context
+                    .clone()
+                    .or_else(|| from_helm("HELM_KUBECONTEXT")),
             }
         } else {
             ClusterSource::Dump(self.from.clone())
@@ -77,6 +75,11 @@ impl SourceFlags {
         self.copy(source, Motion::Running, Some(caller)).await
     }
 
+    /// Starts a copy whose clock can be moved forward.
+    pub(super) async fn skipping_copy(&self) -> Result<(Replica, TempDir)> {
+        self.copy(self.cluster(), Motion::Skipping, None).await
+    }
+
     async fn copy(
         &self,
         source: ClusterSource,
@@ -86,11 +89,23 @@ impl SourceFlags {
         let NoFlags { defaults } = crate::flags::parse(["skeg".into()])?;
         let (mut config, folder) = defaults.throwaway()?;
         config.release.minor = self.kubernetes_version;
+        let namespace = self
+            .namespace
+            .clone()
+            .or_else(|| from_helm("HELM_NAMESPACE"));
         let overrides = Overrides {
-            namespace: self.namespace.as_deref(),
+            namespace: namespace.as_deref(),
             scheduler_profile: self.scheduler_profile,
             caller,
         };
         Ok((copy_of(&source, config, motion, overrides).await?, folder))
     }
+}
+
+/// Helm keeps its own flags, such as `-n`, from a plugin, and passes their values in variables.
+fn from_helm(variable: &str) -> Option<String> {
+    std::env::var_os("HELM_PLUGIN_NAME")?;
+    std::env::var(variable)
+        .ok()
+        .filter(|value| !value.is_empty())
 }

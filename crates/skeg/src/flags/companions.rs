@@ -71,6 +71,7 @@ pub(crate) struct CompanionFlags {
 impl CompanionFlags {
     pub(crate) fn config(&self, is_on_etcd: bool) -> anyhow::Result<Companions> {
         Ok(Companions {
+            can_skip_time: false,
             scheduler: (!self.api_only && !self.no_scheduler)
                 .then_some(self.scheduler_profile.unwrap_or_default()),
             scheduler_configuration: self.scheduler_configuration()?,

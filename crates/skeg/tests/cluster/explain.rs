@@ -5,8 +5,10 @@
 
 mod check;
 mod doctor;
+mod gate;
 mod refusals;
 mod rehearse;
+mod scenarios;
 mod why;
 
 use std::fs;

@@ -28,8 +28,12 @@ impl Trial<'_> {
         let mut to_install = Vec::new();
         for crd in release.folder_crds() {
             let live = self.live_object(crd).await;
-            if live.is_none() && (!release.is_upgrade || is_taken_as_installed) {
-                to_install.extend(is_taken_as_installed.then_some(crd));
+            if live.is_none() && is_taken_as_installed {
+                to_install.push(crd);
+                continue;
+            }
+            if live.is_none() && !release.is_upgrade {
+                // Helm creates it.
                 continue;
             }
             let fix = command_to_apply(release.chart, crd, &self.replica.source.commands);

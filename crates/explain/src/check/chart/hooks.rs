@@ -11,23 +11,32 @@ use skeg_kinds::conditions;
 use skeg_object::{Status, Time, Value, value};
 use skeg_registry::{PatchType, WriteOptions};
 use skeg_schema::api::batch::v1::Job;
+use skeg_schema::api::core::v1::Pod;
 
 use crate::Replica;
+use crate::diagnosis::missing_config::missing_for_new_pod;
 use crate::forecast::{observe, predicted_findings};
 use crate::objects::{controller_of, has_ended, is_terminating};
-use crate::report::{Finding, ObjectRef, fold_sibling_pods};
+use crate::report::{Basis, Code, Finding, ObjectRef, Severity, fold_sibling_pods};
 use crate::world::World;
 
 pub(super) const RUNS_FIRST: &str =
     "It is a hook that runs before the other templates are applied.";
 pub(super) const IS_AWAITED: &str = "It is a hook, so Helm waits for it.";
 
-/// Runs `helm` to its end. Also returns why hooks did not finish, each finding with its hook.
+/// A hook that had not finished when the copy came to rest.
+pub(super) struct StuckHook {
+    pub hook: ObjectRef,
+    /// Empty if nothing is wrong with it, as when its pod only takes long.
+    pub findings: Vec<Finding>,
+}
+
+/// Runs `helm` to its end.
 pub(super) async fn watch<T>(
     replica: &Replica,
     before: &World,
     helm: impl Future<Output = T>,
-) -> (T, Vec<(ObjectRef, Finding)>) {
+) -> (T, Vec<StuckHook>) {
     let mut stuck = Vec::new();
     let mut helm = std::pin::pin!(helm);
     let result = tokio::select! {
@@ -37,11 +46,7 @@ pub(super) async fn watch<T>(
     (result, stuck)
 }
 
-async fn finish_stuck_hooks(
-    replica: &Replica,
-    before: &World,
-    stuck: &mut Vec<(ObjectRef, Finding)>,
-) {
+async fn finish_stuck_hooks(replica: &Replica, before: &World, stuck: &mut Vec<StuckHook>) {
     let informers = [JOBS, PODS].map(|resource| replica.connection().informer(resource));
     let mut changes = select(informers[0].changes(), informers[1].changes());
     while let Some(change) = changes.next().await {
@@ -59,13 +64,38 @@ async fn finish_stuck_hooks(
             if !running.iter().any(|earlier| earlier.uid() == hook.uid()) {
                 continue;
             }
-            let findings = fold_sibling_pods(predicted_findings(&world, &hook));
-            stuck.extend(findings.into_iter().map(|it| (ObjectRef::of(&hook), it)));
+            stuck.push(StuckHook {
+                hook: ObjectRef::of(&hook),
+                findings: fold_sibling_pods(why_unfinished(&world, &hook)),
+            });
             if let Err(error) = mark_as_finished(replica, &hook).await {
                 tracing::debug!(%error, "Helm will wait for a hook until its timeout");
             }
         }
     }
+}
+
+fn why_unfinished(world: &World, hook: &Value) -> Vec<Finding> {
+    let is_job = hook.kind() == JOBS.kind;
+    if is_job && Job::of(hook).spec().suspend().get() {
+        let finding = world.finding(Code::Paused, hook, "It is suspended.");
+        return vec![finding.with_severity(Severity::Error)];
+    }
+    let mut findings = predicted_findings(world, hook);
+    // Without a node, no pod gets as far as to miss its Secret.
+    let spec = if is_job {
+        Job::of(hook).spec().template().spec()
+    } else {
+        Pod::of(hook).spec()
+    };
+    if !world.has_nodes()
+        && let Some(missing) = missing_for_new_pod(world, hook.namespace(), spec)
+    {
+        let cause = format!("It cannot start, for want of {missing}.");
+        let finding = world.finding(Code::PodNotReady, hook, cause);
+        findings.push(finding.with_basis(Some(Basis::MissingObject(missing.object))));
+    }
+    findings
 }
 
 fn unfinished_hooks(informers: &[Informer], before: &World) -> Vec<Value> {

@@ -13,7 +13,7 @@ use super::record::{self, Revision, revision_of, status_of};
 use super::secrets;
 use crate::check::apply::Applier;
 use crate::check::kinds::is_crd;
-use crate::report::{Code, Finding, shell_quoted};
+use crate::report::{Code, Finding};
 use crate::world::World;
 use crate::{Manifest, Replica};
 
@@ -21,7 +21,8 @@ pub(super) struct Release<'a> {
     pub chart: &'a Chart,
     pub name: &'a str,
     namespace: String,
-    /// Whether the copy has every record that the source has of it.
+    /// Whether Helm will find in the copy what it would in the source. It does for a release without
+    /// a name, which is new in both.
     pub is_known: bool,
     pub is_upgrade: bool,
     is_helm_3: bool,
@@ -242,21 +243,9 @@ impl<'a> Release<'a> {
             "The release {} is {status}, so Helm assumes that another operation is in progress.",
             self.name
         );
-        // A first install has no revision to roll back to, and to uninstall it could delete data.
-        let command = if status == "pending-install" {
-            format!(
-                "delete only this record, with {}",
-                world.commands.on(record, "delete")
-            )
-        } else {
-            let name = shell_quoted(self.name);
-            format!(
-                "{} rollback {name} -n {}",
-                world.commands.helm(),
-                shell_quoted(&self.namespace)
-            )
-        };
-        let fix = format!("If no operation is running: {command}");
+        // A rollback would delete what the unfinished revision has added, even a claim.
+        let delete = world.commands.on(record, "delete");
+        let fix = format!("If no operation is running, delete only this record: {delete}");
         Some(Finding::new(Code::Refused, record, cause).with_fix(fix))
     }
 
@@ -289,7 +278,7 @@ impl<'a> Release<'a> {
 
     /// An error of Helm, without the secrets that it may quote.
     pub(super) fn without_secrets(&self, error: &Error, world: &World) -> Error {
-        let stored = world.within(skeg_client::resources::SECRETS, &self.namespace);
+        let stored = world.all(skeg_client::resources::SECRETS);
         let rendered = self.manifests.iter().map(|manifest| &manifest.object);
         secrets::hide(error, self.installed.values(), stored.chain(rendered))
     }

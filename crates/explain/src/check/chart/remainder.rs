@@ -14,7 +14,6 @@ use crate::check::kinds::{self, is_crd};
 use crate::check::outcome::located;
 use crate::check::trial::Trial;
 use crate::forecast::{observe, predicted_findings};
-use crate::objects::what_deletion_loses;
 use crate::report::{Code, Finding, ObjectRef};
 use crate::world::World;
 
@@ -110,13 +109,8 @@ impl Trial<'_> {
             Some(name) => &format!("It exists already, and belongs to the release {name}."),
             None => "It exists already, and belongs to no release.",
         };
-        let fix = match what_deletion_loses(&live) {
-            Some(loss) => &format!(
-                "Pass --take-ownership to Helm, or leave it out of the chart. \
-                 To delete it first would delete {loss}."
-            ),
-            None => "Give it another name, delete it first, or pass --take-ownership to Helm.",
-        };
+        let fix =
+            "Give it another name, leave it out of the chart, or pass --take-ownership to Helm.";
         let finding = Finding::new(Code::OwnershipConflict, &live, cause)
             .at(manifest.location_of("metadata.name"))
             .with_fix(fix);
@@ -143,23 +137,20 @@ impl Trial<'_> {
 
     async fn run_hooks(&mut self, release: &Release<'_>, phase: &str, before: &World) {
         for hook in release.hooks(phase).filter(|hook| !release.has_run(hook)) {
-            let is_in_the_way = self.is_in_the_way(hook, before);
-            let is_client_side = matches!(release.applier, Applier::Helm);
-            if is_in_the_way && is_client_side {
+            if self.is_in_the_way(hook, before) {
+                if self.can_be_written_over(hook, &release.applier).await {
+                    continue;
+                }
                 self.report_hook_in_the_way(hook);
             }
-            // Server-side apply writes over the earlier object, which works if little has changed.
-            if !is_in_the_way || is_client_side {
-                self.delete_hook(hook).await;
-            }
-            let known = self.findings.len();
+            self.delete_hook(hook).await;
             self.apply(hook, &release.applier, None).await;
-            let mut new = self.findings[known..].iter();
-            if is_in_the_way && new.any(|finding| finding.code == Code::ImmutableField) {
-                self.findings.truncate(known);
-                self.report_hook_in_the_way(hook);
-            }
         }
+    }
+
+    /// Helm 3 only creates a hook's object. Server-side apply can also update it.
+    async fn can_be_written_over(&mut self, hook: &Manifest, applier: &Applier) -> bool {
+        !matches!(applier, Applier::Helm) && self.collect_warnings(hook, applier, None).await
     }
 
     /// Whether a hook's object is left from an earlier revision, and Helm will not delete it first.

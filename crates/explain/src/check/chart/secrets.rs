@@ -1,11 +1,17 @@
 //! Hides secrets in Helm's errors. One may quote the installed values, which Helm keeps in a Secret,
 //! a Secret that a template looks up, or one that it renders.
 
+use std::cell::LazyCell;
+use std::cmp::Reverse;
+
 use anyhow::{Error, anyhow};
 use itertools::Itertools;
 use skeg_client::resources::SECRETS;
 use skeg_object::Value;
 use skeg_schema::Bytes;
+
+use crate::report::{Code, Finding};
+use crate::world::World;
 
 /// A shorter text is no secret, and would be found all over the message.
 const MIN_SECRET_BYTES: usize = 6;
@@ -16,6 +22,29 @@ pub(super) fn hide<'a>(
     values: &Value,
     objects: impl Iterator<Item = &'a Value>,
 ) -> Error {
+    let message = format!("{error:#}")
+        .lines()
+        .map(without_quoted_yaml)
+        .join("\n");
+    anyhow!(without(&secrets_in(values, objects), message))
+}
+
+/// Hides the cluster's Secrets in the findings that quote a field, which a template may have looked up.
+pub(super) fn hide_in_findings(findings: &mut [Finding], world: &World) {
+    let may_quote = |finding: &&mut Finding| {
+        matches!(
+            finding.code,
+            Code::InvalidField | Code::ImmutableField | Code::PolicyDenied | Code::ApiWarning
+        )
+    };
+    let secrets = LazyCell::new(|| secrets_in(&Value::Null, world.all(SECRETS)));
+    for finding in findings.iter_mut().filter(may_quote) {
+        finding.cause = without(&secrets, std::mem::take(&mut finding.cause));
+    }
+}
+
+/// The longest comes first, as one may contain another.
+fn secrets_in<'a>(values: &Value, objects: impl Iterator<Item = &'a Value>) -> Vec<String> {
     let mut secrets = Vec::new();
     collect_scalars(values, &mut secrets);
     for secret in objects.filter(|object| object.kind() == SECRETS.kind) {
@@ -28,16 +57,15 @@ pub(super) fn hide<'a>(
         secrets.extend(decoded.filter_map(|bytes| String::from_utf8(bytes).ok()));
     }
     secrets.retain(|secret| secret.len() >= MIN_SECRET_BYTES);
-    // The longest goes first, as one may contain another.
-    secrets.sort_by_key(String::len);
-    let mut message = format!("{error:#}")
-        .lines()
-        .map(without_quoted_yaml)
-        .join("\n");
-    for secret in secrets.iter().rev() {
-        message = message.replace(secret, "<hidden>");
+    secrets.sort_by_key(|secret| Reverse(secret.len()));
+    secrets
+}
+
+fn without(secrets: &[String], mut text: String) -> String {
+    for secret in secrets {
+        text = text.replace(secret, "<hidden>");
     }
-    anyhow!(message)
+    text
 }
 
 /// Cuts a message of Helm's YAML parser where it begins to quote the document. That may be a part

@@ -22,7 +22,7 @@ fn what_a_copy_cannot_know_is_no_finding() {
             .args(["check", "-o=json", "-f=operator.yaml"]),
     );
     assert!(
-        live.findings().is_empty() && live.output.contains(r#"Pods wait for secret \"tls\""#),
+        live.findings().is_empty() && live.output.contains("Pods wait for Secret default/tls"),
         "{}",
         live.output
     );

@@ -29,3 +29,8 @@ webhooks:
   rules: [{operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [limitranges]}]
   sideEffects: None
   admissionReviewVersions: [v1]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: certify}
+rules: [{apiGroups: [""], resources: [secrets], verbs: [create]}]

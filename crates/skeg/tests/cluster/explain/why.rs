@@ -148,3 +148,35 @@ fn why_explains_routes_autoscalers_and_custom_resources() {
         assert!(outcome.output.contains(words), "{}", outcome.output);
     }
 }
+
+#[test]
+fn what_only_looks_healthy_is_not_vouched_for() {
+    let now = skeg_object::Time::now();
+    let dump = format!(
+        "--- {{apiVersion: v1, kind: Node, metadata: {{name: full}},
+          status: {{conditions: [{{type: Ready, status: 'True'}}, {{type: DiskPressure, status: 'True'}}]}}}}
+--- {{apiVersion: v1, kind: Node, metadata: {{name: well}}, status: {{conditions: [{{type: Ready, status: 'True'}}]}}}}
+--- {{apiVersion: v1, kind: Pod, metadata: {{name: hungry}}, spec: {{nodeName: well, containers: [{{name: a, image: a}}]}},
+          status: {{phase: Running, conditions: [{{type: Ready, status: 'True'}}], containerStatuses: [{{name: a, ready: true,
+          restartCount: 1, lastState: {{terminated: {{reason: OOMKilled, exitCode: 137, finishedAt: '{now}'}}}}}}]}}}}
+--- {{apiVersion: v1, kind: ServiceAccount, metadata: {{name: default}}}}
+--- {{apiVersion: batch/v1, kind: CronJob, metadata: {{name: nightly}}, spec: {{schedule: '@daily', jobTemplate: {{spec: {{template:
+          {{spec: {{serviceAccountName: absent, restartPolicy: Never, containers: [{{name: a, image: a}}]}}}}}}}}}}}}"
+    );
+    let folder = folder_with(&[("dump.yaml", &dump)]);
+    for (target, code) in [
+        ("node/full", "node-not-ready"),
+        ("pod/hungry", "pod-restarting"),
+        ("cronjob/nightly", "next-pod-fails"),
+    ] {
+        let findings = run(
+            folder.path(),
+            &format!("why {target} --from dump.yaml -o json"),
+        )
+        .findings();
+        assert!(
+            findings.iter().any(|it| it.starts_with(code)),
+            "{target}: {findings:?}"
+        );
+    }
+}
