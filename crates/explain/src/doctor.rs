@@ -26,7 +26,8 @@ pub fn doctor(replica: &Replica) -> Report {
     let world = replica.world();
     let objects = || world.tables.iter().flat_map(|table| table.objects());
 
-    let mut findings = extensions::review_all(&world);
+    let mut findings = replica.upgrade_obstacles.clone();
+    findings.extend(extensions::review_all(&world));
     findings.extend(
         world
             .all(NODES)

@@ -5,7 +5,6 @@
 
 mod availability;
 mod changes;
-mod fields;
 mod history;
 mod losses;
 mod next_pods;
@@ -154,6 +153,18 @@ impl Forecast {
             availability: self.availability.clone(),
             ..replica.report()
         }
+    }
+
+    /// Those among earlier findings whose objects the change has left as they were.
+    pub(crate) fn untouched(&self, findings: &[Finding]) -> Vec<Finding> {
+        let is_untouched = |finding: &&Finding| match (
+            self.before.find(&finding.object),
+            self.after.find(&finding.object),
+        ) {
+            (Some(old), Some(new)) => crate::fields::between(old, new).is_empty(),
+            (old, _) => old.is_none(),
+        };
+        findings.iter().filter(is_untouched).cloned().collect()
     }
 
     /// Whether the change has touched the pod template of a workload, given as it is afterwards.

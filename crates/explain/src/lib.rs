@@ -9,6 +9,7 @@
 //!
 //! - `report` defines findings and prints them, and `manifests` reads files.
 //! - `source` reads a cluster, and `caller` finds out what its user may do there.
+//! - `upgrade` finds what a newer Kubernetes would have against the source's objects.
 //! - `replica` runs the copy, and `world` is the copy at one moment.
 //! - `diagnosis` says what is wrong with one object of a world.
 //! - `forecast` compares the worlds before and after a change.
@@ -21,16 +22,20 @@ mod caller;
 mod check;
 mod diagnosis;
 mod doctor;
+mod fields;
 mod forecast;
 mod foreign_text;
+mod helm_record;
 mod isolation;
 mod manifests;
 mod objects;
 mod rehearse;
+mod removed_apis;
 mod replica;
 mod report;
 mod scenario;
 mod source;
+mod upgrade;
 mod why;
 mod world;
 

@@ -29,8 +29,9 @@ pub(crate) use self::stopwatch::Stopwatch;
 use crate::caller::Permissions;
 use crate::diagnosis::extensions::webhook_names;
 use crate::objects::is_terminating;
-use crate::report::{Report, Scope, counted, listed};
+use crate::report::{Finding, Report, Scope, counted, listed};
 use crate::source::{Contents, describe_left_out, prepare};
+use crate::upgrade::Upgrade;
 use crate::world::{Decoded, World, resources};
 
 /// The controllers that a copy leaves out. They act on the clock or on metrics, and so would start
@@ -74,6 +75,8 @@ pub struct Replica {
     pub cluster: Cluster,
     /// What was read from the source. Its objects have been moved into the cluster.
     pub(crate) source: Contents,
+    /// What stands in the way of an upgrade to the copy's version, if that is newer than the source's.
+    pub(crate) upgrade_obstacles: Vec<Finding>,
     scope: Scope,
     /// The kubeconfig of the user who makes the change, unless that is the administrator.
     callers_kubeconfig: Option<NamedTempFile>,
@@ -90,13 +93,22 @@ impl Replica {
     /// listens and keeps its keys.
     pub async fn start(mut source: Contents, mut config: Config, motion: Motion) -> Result<Self> {
         let if_offline = config.release.default_minor.filter(|_| source.is_offline);
+        let is_version_chosen = config.release.minor.is_some();
+        let own_minor = source.minor;
         let minor = source.choose_minor(config.release.minor.or(if_offline));
         source
             .notes
             .extend(source.note_on_guess(config.release.minor));
         let scope = Scope::of(&source, motion);
         config.release.minor = Some(minor);
-        let (objects, unseen) = prepare(&mut source, config.release.resolve(minor)?);
+        let release = config.release.resolve(minor)?;
+        let upgrade = Upgrade::between(own_minor, release)
+            .filter(|_| is_version_chosen && !source.is_offline);
+        let obstacles = upgrade
+            .map(|upgrade| upgrade.obstacles(&source.objects))
+            .unwrap_or_default();
+        source.gaps.extend(obstacles.gaps);
+        let (objects, unseen) = prepare(&mut source, release);
         let seal = Seal::following(followed_webhooks(&source, &objects));
         let lacking = PLUGINS_THAT_NEED_A_KIND
             .iter()
@@ -142,6 +154,7 @@ impl Replica {
         let mut replica = Self {
             cluster,
             source,
+            upgrade_obstacles: obstacles.findings,
             scope,
             callers_kubeconfig,
             seal,

@@ -190,6 +190,6 @@ impl ClusterSource {
 }
 
 /// The minor number of a version such as `v1.29.3-eks-1`.
-fn minor_of(version: &str) -> Option<u8> {
+pub(crate) fn minor_of(version: &str) -> Option<u8> {
     version.split('.').nth(1)?.parse().ok()
 }

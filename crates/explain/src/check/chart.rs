@@ -9,7 +9,6 @@
 mod crds;
 mod helm;
 mod hooks;
-mod record;
 mod release;
 mod remainder;
 mod secrets;

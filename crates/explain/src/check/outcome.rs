@@ -114,6 +114,8 @@ impl Trial<'_> {
             finding.basis != Some(Basis::PodSecurityWarning) || !refused.contains(&finding.object)
         });
         self.findings.extend(later);
+        self.findings
+            .extend(forecast.untouched(&self.replica.upgrade_obstacles));
         self.turn_waiting_pods_into_gap(forecast);
         if self.findings.iter().any(Finding::is_webhook_outage) {
             self.findings.extend(forecast.refusing_webhooks());

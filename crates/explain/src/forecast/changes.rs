@@ -10,8 +10,8 @@ use skeg_object::{Str, Value};
 use skeg_registry::Object;
 use skeg_schema::api::core::v1::Secret;
 
-use super::fields;
 use super::history::PREEMPTED;
+use crate::fields;
 use crate::objects::{controller_of, has_ended, is_namespace_default, is_terminating, node_name};
 use crate::report::{Action, Change, ObjectRef};
 use crate::world::{Table, World, decode};

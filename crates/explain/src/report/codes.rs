@@ -74,6 +74,8 @@ codes! {
     MissingKind "missing-kind" Error
     StaleCrd "stale-crd" Warning
     RemovedApi "removed-api" Error
+    DefaultChanged "default-changed" Warning
+    KubeletTooOld "kubelet-too-old" Error
     UnknownField "unknown-field" Error
     InvalidField "invalid-field" Error
     ImmutableField "immutable-field" Error

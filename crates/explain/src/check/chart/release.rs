@@ -9,10 +9,10 @@ use skeg_object::{Access, Value, value};
 use skeg_schema::yaml;
 
 use super::helm::{Chart, helm};
-use super::record::{self, Revision, revision_of, status_of};
 use super::secrets;
 use crate::check::apply::Applier;
 use crate::check::kinds::is_crd;
+use crate::helm_record::{self, Revision, revision_of, status_of};
 use crate::report::{Code, Finding};
 use crate::world::World;
 use crate::{Manifest, Replica};
@@ -73,9 +73,9 @@ impl<'a> Release<'a> {
         let name = chart.release.as_deref().unwrap_or("release-name");
         let source = &replica.source;
         let namespace = source.namespace.clone();
-        let history = record::history(world, &namespace, name);
+        let history = helm_record::history(world, &namespace, name);
         let has_read_records = !source.is_offline
-            && record::storage().is_some_and(|storage| source.knows_in_namespace(storage));
+            && helm_record::storage().is_some_and(|storage| source.knows_in_namespace(storage));
         let is_known = has_read_records || chart.release.is_none() || !history.is_empty();
 
         // An upgrade starts from the last revision that worked, if there is one.
@@ -180,7 +180,7 @@ impl<'a> Release<'a> {
     /// Takes the manifests from the record that Helm has just written, and returns whether it has.
     /// They may differ from the preview's, as in `.Release.Revision`.
     pub(super) fn read_new_revision(&mut self, world: &World) -> Result<bool> {
-        let history = record::history(world, &self.namespace, self.name);
+        let history = helm_record::history(world, &self.namespace, self.name);
         let known = self.latest.as_ref().and_then(revision_of);
         let Some(record) = history.first().filter(|it| revision_of(it) > known) else {
             return Ok(false);
@@ -254,7 +254,7 @@ impl<'a> Release<'a> {
         let access = Access {
             verb: "list",
             version: "v1",
-            resource: &record::storage()?.plural,
+            resource: &helm_record::storage()?.plural,
             namespace: &self.namespace,
             ..Access::default()
         };

@@ -16,7 +16,7 @@ use crate::world::World;
 const MAX_UNPACKED_BYTES: u64 = 256 << 20;
 
 /// The resource in which Helm keeps its records, unless that is an SQL database.
-pub(super) fn storage() -> Option<&'static Resource> {
+pub(crate) fn storage() -> Option<&'static Resource> {
     match std::env::var("HELM_DRIVER").as_deref() {
         Ok("configmap" | "configmaps") => Some(CONFIG_MAPS),
         Ok("sql" | "memory") => None,
@@ -25,7 +25,7 @@ pub(super) fn storage() -> Option<&'static Resource> {
 }
 
 /// The objects that hold the revisions of a release, the latest first.
-pub(super) fn history<'a>(world: &'a World, namespace: &'a str, name: &str) -> Vec<&'a Value> {
+pub(crate) fn history<'a>(world: &'a World, namespace: &'a str, name: &str) -> Vec<&'a Value> {
     let mut records: Vec<_> = world
         .within(storage().unwrap_or(SECRETS), namespace)
         .filter(|it| it.label("owner") == Some("helm") && it.label("name") == Some(name))
@@ -34,21 +34,21 @@ pub(super) fn history<'a>(world: &'a World, namespace: &'a str, name: &str) -> V
     records
 }
 
-pub(super) fn revision_of(record: &Value) -> Option<u32> {
+pub(crate) fn revision_of(record: &Value) -> Option<u32> {
     record.label("version")?.parse().ok()
 }
 
 /// Such as `deployed`, `failed` or `pending-upgrade`.
-pub(super) fn status_of(record: &Value) -> &str {
+pub(crate) fn status_of(record: &Value) -> &str {
     record.label("status").unwrap_or_default()
 }
 
 /// What a record says.
 #[derive(Default)]
-pub(super) struct Revision(Value);
+pub(crate) struct Revision(Value);
 
 impl Revision {
-    pub(super) fn read(record: &Value) -> Result<Self> {
+    pub(crate) fn read(record: &Value) -> Result<Self> {
         let content = unpack(record);
         content
             .map(Self)
@@ -56,12 +56,12 @@ impl Revision {
     }
 
     /// The rendered templates without the hooks, as `helm get manifest` prints them.
-    pub(super) fn manifest(&self) -> &str {
+    pub(crate) fn manifest(&self) -> &str {
         self.0["manifest"].text()
     }
 
     /// The rendered hooks, in the same form.
-    pub(super) fn hooks(&self) -> String {
+    pub(crate) fn hooks(&self) -> String {
         let documents = self.0["hooks"].items().iter().map(|hook| {
             format!(
                 "---\n# Source: {}\n{}\n",
@@ -73,7 +73,7 @@ impl Revision {
     }
 
     /// Whether the hook that creates this object has run to its end.
-    pub(super) fn has_run(&self, object: &Value) -> bool {
+    pub(crate) fn has_run(&self, object: &Value) -> bool {
         self.0["hooks"].items().iter().any(|hook| {
             hook["kind"] == object.kind()
                 && hook["name"] == object.name()
@@ -82,11 +82,11 @@ impl Revision {
     }
 
     /// The values that the user gave.
-    pub(super) fn values(&self) -> &Value {
+    pub(crate) fn values(&self) -> &Value {
         &self.0["config"]
     }
 
-    pub(super) fn was_applied_on_server(&self) -> bool {
+    pub(crate) fn was_applied_on_server(&self) -> bool {
         self.0["apply_method"] == "ssa"
     }
 }

@@ -28,7 +28,7 @@ const MAX_VALUE_BYTES: usize = 60;
 const HIDDEN: &str = "<hidden>";
 
 /// `old` is null for a new object.
-pub(super) fn between(old: &Value, new: &Value) -> Vec<FieldChange> {
+pub(crate) fn between(old: &Value, new: &Value) -> Vec<FieldChange> {
     let mut fields = Vec::new();
     compare(old, new, "", &mut fields);
     if new.kind() == "Secret" {
@@ -46,7 +46,7 @@ pub(super) fn between(old: &Value, new: &Value) -> Vec<FieldChange> {
 }
 
 /// Names the first few fields, each with its values if those are short.
-pub(super) fn summary(fields: &[FieldChange]) -> String {
+pub(crate) fn summary(fields: &[FieldChange]) -> String {
     listed(fields.iter().map(|field| {
         let is_shown =
             |value: &Value| *value != HIDDEN && value.to_string().len() <= MAX_VALUE_BYTES;
