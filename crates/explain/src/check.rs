@@ -2,7 +2,7 @@
 //! wrong.
 //!
 //! Unlike those tools, a check goes on after a failure. `files` applies manifests one by one,
-//! and `chart` runs Helm and then applies what Helm did not get to. `trial` makes each such write,
+//! `sync` follows those of Flux and Argo CD, and `chart` runs Helm and then applies what Helm did not get to. `trial` makes each such write,
 //! and `outcome` judges what the controllers made of it all.
 
 mod answers;
@@ -12,6 +12,8 @@ mod files;
 mod kinds;
 mod outcome;
 mod ports;
+mod secrets;
+mod sync;
 mod target;
 mod three_way;
 mod trial;
@@ -22,17 +24,24 @@ use anyhow::Result;
 use skeg_client::resources::CRDS;
 
 pub use self::apply::Applier;
-pub use self::chart::{Chart, InstalledValues};
 use self::kinds::is_crd;
+use self::sync::Sync;
 use self::trial::Trial;
 use crate::forecast::{Baseline, Forecast};
 use crate::report::Report;
-use crate::{Manifest, Replica};
+use crate::{Chart, Manifest, Replica, Tree};
 
 /// The change to check.
 pub enum Proposal {
-    /// Manifests, and the way in which they are applied.
-    Files(Vec<Manifest>, Applier),
+    /// Manifests from files.
+    Files {
+        /// The manifests.
+        tree: Tree,
+        /// The way in which they are applied.
+        applier: Applier,
+        /// An earlier revision of them, which the cluster is taken to run.
+        base: Option<Tree>,
+    },
     /// The install or upgrade of a Helm chart.
     Chart(Chart),
 }
@@ -52,9 +61,26 @@ pub async fn check(
     trial
         .install_crds(crds.iter().filter(|manifest| is_crd(manifest)))
         .await;
+    let mut sync = Sync::default();
+    if let Proposal::Files {
+        base: Some(base),
+        applier,
+        ..
+    } = &proposal
+    {
+        let notes = trial.replica.source.notes.len();
+        trial.apply_tree(base, applier, &mut sync, timeout).await;
+        trial.replica.settle(timeout).await;
+        // What is wrong with the earlier revision is no fault of the change.
+        trial.findings.clear();
+        trial.applied.clear();
+        trial.replica.source.notes.truncate(notes);
+    }
     let baseline = Baseline::take(trial.replica).await;
     match &proposal {
-        Proposal::Files(manifests, applier) => trial.apply_files(manifests, applier).await,
+        Proposal::Files { tree, applier, .. } => {
+            trial.apply_tree(tree, applier, &mut sync, timeout).await
+        }
         Proposal::Chart(chart) => {
             trial.install(chart, &baseline.world, timeout).await?;
         }
@@ -62,6 +88,7 @@ pub async fn check(
     trial.start_cron_jobs().await;
     let forecast = Forecast::since(baseline, trial.replica, timeout).await;
     let artefacts = trial.artefacts(&forecast);
+    let may_show_secrets = trial.may_have_read_secrets;
     let findings = trial.conclude(&forecast);
     let mut report = Report {
         findings,
@@ -70,6 +97,9 @@ pub async fn check(
     report
         .changes
         .retain(|change| !artefacts.contains(&change.object));
+    if may_show_secrets {
+        secrets::hide_in_report(&mut report, &forecast);
+    }
     replica.cluster.stop().await;
     Ok(report.sorted())
 }

@@ -25,7 +25,7 @@ const BOOKKEEPING: [&str; 14] = [
 /// A summary does not show a longer value.
 const MAX_VALUE_BYTES: usize = 60;
 /// Stands for a value of a Secret.
-const HIDDEN: &str = "<hidden>";
+pub(crate) const HIDDEN: &str = "<hidden>";
 
 /// `old` is null for a new object.
 pub(crate) fn between(old: &Value, new: &Value) -> Vec<FieldChange> {

@@ -66,6 +66,26 @@ pub(crate) fn is_template_failure(message: &str) -> bool {
         .any(|mark| message.contains(mark))
 }
 
+/// Whether Helm or kustomize has failed on something that Flux or Argo CD might have: a network, a
+/// credential, a chart's dependencies, or a file outside the kustomization's folder.
+pub(crate) fn is_out_of_reach(message: &str) -> bool {
+    const MARKS: [&str; 12] = [
+        "dial tcp",
+        "proxyconnect",
+        "cannot be reached",
+        "failed to fetch",
+        "failed to download",
+        "failed to perform",
+        "unauthorized",
+        "git fetch",
+        "missing in charts/",
+        "security; file",
+        "--enable-helm",
+        "cannot run ",
+    ];
+    MARKS.iter().any(|mark| message.contains(mark))
+}
+
 /// What Helm prints from its error on. Before that come its warnings and its log.
 pub(crate) fn helms_error_in(output: &str) -> &str {
     let start = output

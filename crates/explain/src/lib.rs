@@ -8,6 +8,7 @@
 //! From the bottom up:
 //!
 //! - `report` defines findings and prints them, and `manifests` reads files.
+//! - `gitops` renders what Flux and Argo CD would deploy from a repository.
 //! - `source` reads a cluster, and `caller` finds out what its user may do there.
 //! - `upgrade` finds what a newer Kubernetes would have against the source's objects.
 //! - `replica` runs the copy, and `world` is the copy at one moment.
@@ -25,6 +26,8 @@ mod doctor;
 mod fields;
 mod forecast;
 mod foreign_text;
+mod gitops;
+mod helm;
 mod helm_record;
 mod isolation;
 mod manifests;
@@ -39,10 +42,11 @@ mod upgrade;
 mod why;
 mod world;
 
-pub use self::check::{Applier, Chart, InstalledValues, Proposal, check};
+pub use self::check::{Applier, Proposal, check};
 pub use self::doctor::doctor;
+pub use self::helm::{Chart, InstalledValues};
 pub use self::isolation::check_arguments;
-pub use self::manifests::{Manifest, build_kustomization, read_manifests, read_or_build};
+pub use self::manifests::{Manifest, Tree, read_manifests};
 pub use self::rehearse::{CommandRun, Rehearsal};
 pub use self::replica::{Motion, Replica};
 pub use self::report::{FailOn, Gate, Report};

@@ -3,11 +3,12 @@
 //! `check` reads its manifests this way, and `source` its dumps. A file may hold several documents,
 //! JSON objects in a row, or lists. The line of a field is only worked out for a finding.
 
-mod kustomize;
+pub(crate) mod kustomize;
 mod lines;
 mod long_list;
 #[cfg(test)]
 mod tests;
+mod tree;
 
 use std::borrow::Cow;
 use std::io::Read;
@@ -22,8 +23,8 @@ use serde::de::IgnoredAny;
 use skeg_object::{Value, json};
 use skeg_schema::yaml::{self, AliasBudget};
 
-pub use self::kustomize::{build_kustomization, read_or_build};
 use self::lines::Lines;
+pub use self::tree::Tree;
 use crate::report::Location;
 
 const EXTENSIONS: [&str; 3] = ["json", "yaml", "yml"];

@@ -68,6 +68,9 @@ pub struct Contents {
     pub(crate) is_minor_from_kubelets: bool,
     /// Whether this is an empty cluster that stands for any cluster.
     pub(crate) is_offline: bool,
+    /// Whether the change has objects of Flux or Argo CD. Offline, the cluster is then taken to have
+    /// no Helm release but theirs.
+    pub(crate) follows_gitops: bool,
     /// The scheduler profile that behaves like the source's scheduler.
     pub profile: Profile,
     /// The namespace for objects that name none.
@@ -93,6 +96,7 @@ impl Default for Contents {
             minor: Minor::DEFAULT.number(),
             is_minor_from_kubelets: false,
             is_offline: false,
+            follows_gitops: false,
             profile: Profile::Upstream,
             namespace: "default".to_owned(),
             chosen_namespace: None,

@@ -188,7 +188,9 @@ impl Upgrade {
                 format_args!("Kubernetes {minor} warns: {warning}"),
             ));
         }
-        let changed = fields::between(&old.defaulted, &new.defaulted);
+        let mut changed = fields::between(&old.defaulted, &new.defaulted);
+        // A new switch that is off changes nothing.
+        changed.retain(|field| !(field.old.is_null() && field.new == Value::Bool(false)));
         if !changed.is_empty() {
             let cause = format!(
                 "Kubernetes {minor} gives it other defaults: {}",

@@ -84,6 +84,8 @@ pub(crate) struct World {
     pub pod_refusals: HashMap<Str, Status>,
     /// Whether it had nodes before a change, so that its pods are meant to run.
     pub had_nodes: bool,
+    /// The source's minor version, which may not be that of the copy.
+    pub source_minor: u8,
     /// The kinds of which the source may have objects that were not read.
     unseen: BTreeSet<Str>,
     /// The pods, ReplicaSets and Jobs, by the uid of their controller.
@@ -217,6 +219,7 @@ impl World {
             release: registry.release(),
             pod_refusals: HashMap::new(),
             had_nodes: false,
+            source_minor: source.minor,
             unseen: source.unseen.clone(),
             children: OnceCell::new(),
             warnings: OnceCell::new(),

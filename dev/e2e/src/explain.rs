@@ -4,6 +4,7 @@
 use std::fs;
 
 use anyhow::Result;
+use skeg_testbed::programs::project_path;
 use skeg_testbed::server::{Nodes, Program, Server};
 use tempfile::TempDir;
 
@@ -37,9 +38,10 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
         .with_variable("SKEG", skeg.display().to_string())
         .with_variable("SHARED", shared);
     let shell = shell.with_variable("CLIENTS", setting.clients.display().to_string());
+    let shell = shell.with_variable("EXAMPLES", project_path("examples").display().to_string());
     for area in [
         "doctor", "why", "check", "charts", "rehearse", "outcomes", "reports", "fixes", "plans",
-        "safety",
+        "gitops", "safety",
     ] {
         for test in transcript::load(&format!("explain/{area}.txt"))? {
             report

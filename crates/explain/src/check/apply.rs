@@ -172,7 +172,10 @@ impl<'a> Write<'a> {
         let call = target.call(user, verb).await?;
         let result = match live {
             Some(live) => self.patch(&call, &live, previous).await,
-            None if is_server_side => self.apply_on_server(&call).await,
+            None if is_server_side => match self.apply_on_server(&call).await {
+                Err(error) if call.is_custom() && error.causes().is_empty() => Err(self.with_fields(error).await),
+                result => result,
+            },
             None => self.create(&call).await,
         };
         for warning in call.take_warnings_with_causes() {
@@ -274,6 +277,23 @@ impl<'a> Write<'a> {
         call.patch(PatchType::Apply, self.body().into(), &options)
             .await?;
         Ok(())
+    }
+
+    /// Server-side apply names a value of the wrong type only in its message. The validation of a
+    /// create names the field.
+    async fn with_fields(&self, error: Status) -> Status {
+        let options = WriteOptions {
+            dry_run: vec!["All".to_owned()],
+            ..self.applier.options()
+        };
+        let target = self.target();
+        let Ok(call) = target.call(None, "create").await else {
+            return error;
+        };
+        match call.create(self.body().into(), &options).await {
+            Err(invalid) if invalid.reason == "Invalid" && error.refusal.is_none() => invalid,
+            _ => error,
+        }
     }
 
     /// Updates an object as a client-side apply does.

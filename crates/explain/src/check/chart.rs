@@ -7,11 +7,9 @@
 //! 3. If that fails, `remainder` applies the manifests one by one, to find every problem.
 
 mod crds;
-mod helm;
 mod hooks;
 mod release;
 mod remainder;
-mod secrets;
 
 use std::time::Duration;
 
@@ -19,7 +17,6 @@ use anyhow::Result;
 use itertools::Itertools;
 use skeg_egress::SkippedCall;
 
-pub use self::helm::{Chart, InstalledValues};
 use self::hooks::StuckHook;
 use self::release::Release;
 use super::answers::shortened;
@@ -27,7 +24,7 @@ use super::outcome::located;
 use super::trial::Trial;
 use crate::report::{Basis, Code, Finding, Severity};
 use crate::world::World;
-use crate::{Manifest, foreign_text};
+use crate::{Chart, Manifest, foreign_text};
 
 impl Trial<'_> {
     /// `before` is the copy as it is now. Fails if Helm cannot render the chart at all.
@@ -37,17 +34,7 @@ impl Trial<'_> {
         before: &World,
         timeout: Duration,
     ) -> Result<()> {
-        let outcome = self.install_release(chart, before, timeout).await;
-        secrets::hide_in_findings(&mut self.findings, before);
-        outcome
-    }
-
-    async fn install_release(
-        &mut self,
-        chart: &Chart,
-        before: &World,
-        timeout: Duration,
-    ) -> Result<()> {
+        self.may_have_read_secrets = true;
         let mut release = Release::find(chart, self.replica, before).await?;
         // A preview may fail where the real command does not, as it has other values and no revision.
         let preview = release.preview(self.replica, before).await;

@@ -1,14 +1,61 @@
 //! Applies manifests from files, and finds what `kubectl apply` itself would refuse.
 
+use std::collections::HashSet;
+use std::time::Duration;
+
+use itertools::Itertools;
+
 use super::apply::Applier;
 use super::kinds::{self, is_crd};
+use super::sync::Sync;
 use super::trial::Trial;
-use crate::Manifest;
-use crate::report::{Code, Finding};
+use crate::report::{Code, Finding, ObjectRef, listed};
+use crate::{Manifest, Tree, gitops};
 
 impl Trial<'_> {
+    /// Applies the manifests of a tree, and all that Flux or Argo CD would deploy because of them.
+    pub(super) async fn apply_tree(
+        &mut self,
+        tree: &Tree,
+        applier: &Applier,
+        sync: &mut Sync,
+        timeout: Duration,
+    ) {
+        if !tree.left_out.is_empty() {
+            let paths = listed(tree.left_out.iter().map(|path| path.display()));
+            let gap =
+                format!("These are no manifests, and kubectl apply would refuse them: {paths}.");
+            self.replica.source.gaps.push(gap);
+        }
+        let mut roots = Sync::roots(tree, self);
+        let is_deployer =
+            |manifest: &Manifest| gitops::Kind::of(&ObjectRef::of(&manifest.object)).is_some();
+        if roots.iter().any(is_deployer) {
+            self.replica.source.follows_gitops = true;
+            self.keep_one_of_each(&mut roots);
+            // Flux and Argo CD try again, so their CRDs may come in the same run.
+            self.install_crds(roots.iter().filter(|it| is_crd(it)))
+                .await;
+        }
+        self.apply_files(&roots, applier).await;
+        sync.run(self, &roots, timeout).await;
+    }
+
+    /// A repository often has a folder for each cluster, all with the same names in them.
+    fn keep_one_of_each(&mut self, manifests: &mut Vec<Manifest>) {
+        let mut seen = HashSet::new();
+        let repeated = manifests.extract_if(.., |it| !seen.insert(ObjectRef::of(&it.object)));
+        let files = listed(repeated.map(|it| it.location().file).unique());
+        if !files.is_empty() {
+            let gap = format!(
+                "Objects that other files have too were left out of {files}. Check each cluster's folder by itself."
+            );
+            self.replica.source.gaps.push(gap);
+        }
+    }
+
     /// Applies the CRDs first, so that the objects of their kinds can be checked too.
-    pub(super) async fn apply_files(&mut self, manifests: &[Manifest], applier: &Applier) {
+    async fn apply_files(&mut self, manifests: &[Manifest], applier: &Applier) {
         for manifest in manifests.iter().filter(|it| it.starts_on_separator()) {
             let cause =
                 "kubectl refuses a file in which anything but a comment follows --- on its line.";

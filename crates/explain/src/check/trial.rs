@@ -31,6 +31,8 @@ pub(super) struct Trial<'a> {
     pub replica: &'a mut Replica,
     /// Whether the copy has the CRDs of the cluster that it stands for.
     pub knows_crds: bool,
+    /// Whether Helm or Flux may have put the data of a Secret into another object.
+    pub may_have_read_secrets: bool,
     pub findings: Vec<Finding>,
     /// The objects that were stored, each with the manifest that it came from.
     pub applied: Vec<(ObjectRef, Manifest)>,
@@ -41,6 +43,7 @@ impl<'a> Trial<'a> {
         Self {
             replica,
             knows_crds,
+            may_have_read_secrets: false,
             findings: Vec::new(),
             applied: Vec::new(),
         }
@@ -78,7 +81,7 @@ impl<'a> Trial<'a> {
         outcome.is_stored
     }
 
-    async fn store(
+    pub(super) async fn store(
         &mut self,
         manifest: &Manifest,
         applier: &Applier,
@@ -265,6 +268,8 @@ impl<'a> Trial<'a> {
             &format!("The cluster serves {namesakes}.")
         } else if source.unseen.contains(&CRDS.kind) {
             return self.note_unchecked(object, "the cluster's CRDs are not known");
+        } else if source.is_offline && source.follows_gitops {
+            return self.note_unchecked(object, "its CRD is not at hand");
         } else if source.is_offline {
             "Name the file of its CRD with --crds."
         } else {

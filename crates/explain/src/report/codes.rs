@@ -87,6 +87,7 @@ codes! {
     Refused "refused" Error
     OwnershipConflict "ownership-conflict" Error
     ApiWarning "api-warning" Warning
+    SyncFailed "sync-failed" Error
     HelmFailed "helm-failed" Error
     CommandFailed "command-failed" Error
     ClusterBlocked "cluster-blocked" Error

@@ -8,8 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use skeg_explain::{
-    Applier, Chart, ClusterSource, InstalledValues, Proposal, Report, build_kustomization,
-    read_manifests, read_or_build,
+    Applier, Chart, ClusterSource, InstalledValues, Proposal, Report, Tree, read_manifests,
 };
 use tempfile::NamedTempFile;
 
@@ -27,6 +26,10 @@ pub(crate) struct Flags {
     /// A folder with a kustomization, as for kubectl apply -k
     #[arg(short, long, value_name = "DIR", conflicts_with_all = ["filename", "chart", "recursive"])]
     kustomize: Option<PathBuf>,
+    /// The same file or folder in an earlier revision, which is deployed first; what is no longer
+    /// there is pruned
+    #[arg(long, value_name = "PATH", conflicts_with = "chart")]
+    base: Option<PathBuf>,
     /// Show every field that the change sets or alters; a Secret's values stay hidden
     #[arg(long)]
     diff: bool,
@@ -139,17 +142,25 @@ impl Flags {
     }
 
     fn files(&self) -> Result<Proposal> {
-        let manifests = match &self.kustomize {
-            Some(folder) => build_kustomization(folder)?,
-            None => read_or_build(&self.filename, self.recursive)?,
+        let tree = match &self.kustomize {
+            Some(folder) => Tree::build(folder)?,
+            None => Tree::read(&self.filename, self.recursive)?,
         };
-        ensure!(!manifests.is_empty(), "there is no object to check");
+        ensure!(!tree.is_empty(), "there is no object to check");
+        let base = self.base.as_slice();
+        let base = (!base.is_empty())
+            .then(|| Tree::read(base, self.recursive))
+            .transpose()?;
         let applier = if self.server_side {
             Applier::ServerSide(self.field_manager.clone())
         } else {
             Applier::Kubectl
         };
-        Ok(Proposal::Files(manifests, applier))
+        Ok(Proposal::Files {
+            tree,
+            applier,
+            base,
+        })
     }
 }
 

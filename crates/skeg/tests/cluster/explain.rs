@@ -9,6 +9,7 @@ mod gate;
 mod refusals;
 mod rehearse;
 mod scenarios;
+mod upgrade;
 mod why;
 
 use std::fs;

@@ -8,8 +8,8 @@ use skeg_object::Value;
 use skeg_schema::View;
 use skeg_schema::api::apiextensions::v1::CustomResourceDefinition;
 
-use super::helm::Chart;
 use super::release::Release;
+use crate::Chart;
 use crate::Manifest;
 use crate::check::kinds;
 use crate::check::trial::Trial;

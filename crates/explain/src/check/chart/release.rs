@@ -8,10 +8,10 @@ use itertools::Itertools;
 use skeg_object::{Access, Value, value};
 use skeg_schema::yaml;
 
-use super::helm::{Chart, helm};
-use super::secrets;
 use crate::check::apply::Applier;
 use crate::check::kinds::is_crd;
+use crate::check::secrets;
+use crate::helm::{Chart, helm};
 use crate::helm_record::{self, Revision, revision_of, status_of};
 use crate::report::{Code, Finding};
 use crate::world::World;
@@ -74,7 +74,7 @@ impl<'a> Release<'a> {
         let source = &replica.source;
         let namespace = source.namespace.clone();
         let history = helm_record::history(world, &namespace, name);
-        let has_read_records = !source.is_offline
+        let has_read_records = (!source.is_offline || source.follows_gitops)
             && helm_record::storage().is_some_and(|storage| source.knows_in_namespace(storage));
         let is_known = has_read_records || chart.release.is_none() || !history.is_empty();
 
@@ -88,7 +88,7 @@ impl<'a> Release<'a> {
             .or(latest)
             .filter(|it| status_of(it) != "uninstalled");
         let is_upgrade = chart.release.is_some() && (installed.is_some() || !is_known);
-        if chart.release.is_some() && !is_upgrade {
+        if chart.release.is_some() && !is_upgrade && !source.follows_gitops {
             let note =
                 format!("There is no release {name} in {namespace}, so this checks an install.");
             replica.source.notes.push(note);
@@ -154,9 +154,8 @@ impl<'a> Release<'a> {
         connected.extend(self.is_helm_3.then_some("--validate"));
         let mut rendered = helm(replica, kubeconfig, &connected, &values).await;
         if rendered.is_err() {
-            let version = format!("--kube-version=1.{}.0", replica.source.minor);
-            let apis = format!("--api-versions={}", served_apis(world));
-            arguments.extend([version.as_str(), apis.as_str()]);
+            let capabilities = world.helm_capabilities();
+            arguments.extend(capabilities.iter().map(String::as_str));
             rendered = helm(replica, kubeconfig, &arguments, &values).await;
             self.is_rendered_alone = true;
         }
@@ -282,16 +281,4 @@ impl<'a> Release<'a> {
         let rendered = self.manifests.iter().map(|manifest| &manifest.object);
         secrets::hide(error, self.installed.values(), stored.chain(rendered))
     }
-}
-
-/// What `.Capabilities.APIVersions` holds in this cluster, with commas between.
-fn served_apis(world: &World) -> String {
-    let resources = world.tables.iter().map(|table| &table.resource);
-    let apis = resources.flat_map(|resource| {
-        [
-            resource.api_version.to_string(),
-            format!("{}/{}", resource.api_version, resource.kind),
-        ]
-    });
-    apis.unique().join(",")
 }

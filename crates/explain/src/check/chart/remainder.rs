@@ -189,7 +189,7 @@ impl Trial<'_> {
     }
 
     /// Deletes the earlier object of a hook. Helm never does that to a CRD.
-    async fn delete_hook(&self, manifest: &Manifest) {
+    pub(in crate::check) async fn delete_hook(&self, manifest: &Manifest) {
         // Most often there is no such object. Any other failure shows when the object is applied.
         if !is_crd(manifest)
             && let Some(target) = self.target_of(manifest)

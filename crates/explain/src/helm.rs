@@ -4,12 +4,14 @@ use std::path::Path;
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
 use skeg_schema::yaml::AliasBudget;
 use tokio::io::AsyncWriteExt;
 
 use crate::isolation::isolated;
 use crate::manifests::{self, Document};
 use crate::report::Location;
+use crate::world::World;
 use crate::{Manifest, Replica, foreign_text};
 
 /// Helm's own limit on its requests a second would be most of a check's time.
@@ -50,13 +52,13 @@ pub enum InstalledValues {
 
 impl Chart {
     /// The arguments that say what to render.
-    pub(super) fn rendering_arguments(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn rendering_arguments(&self) -> impl Iterator<Item = &str> {
         let words = [&self.reference, &self.values, &self.flags];
         words.into_iter().flatten().map(String::as_str)
     }
 
     /// The flags that only a real install or upgrade takes.
-    pub(super) fn installing_flags(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn installing_flags(&self) -> impl Iterator<Item = &str> {
         let values = match self.installed_values {
             _ if self.release.is_none() => None,
             InstalledValues::Reuse => Some("--reuse-values"),
@@ -73,7 +75,7 @@ impl Chart {
         flags.into_iter().flatten()
     }
 
-    pub(super) fn reuses_values(&self) -> bool {
+    pub(crate) fn reuses_values(&self) -> bool {
         match self.installed_values {
             InstalledValues::Reuse | InstalledValues::ResetThenReuse => true,
             InstalledValues::Reset => false,
@@ -83,7 +85,7 @@ impl Chart {
 
     /// Parses Helm's output, and locates each document in the file that its `# Source:` comment
     /// names. Only a file of a `crds` folder has several documents after one comment.
-    pub(super) fn read(&self, output: &str) -> Result<Vec<Manifest>> {
+    pub(crate) fn read(&self, output: &str) -> Result<Vec<Manifest>> {
         let mut next = Location {
             file: "Helm's output".to_owned(),
             line: 1,
@@ -123,7 +125,7 @@ impl Chart {
 }
 
 /// Runs Helm with `input` on its standard input, and returns its output.
-pub(super) async fn helm(
+pub(crate) async fn helm(
     replica: &Replica,
     kubeconfig: &Path,
     arguments: &[&str],
@@ -151,4 +153,21 @@ pub(super) async fn helm(
         foreign_text::helms_error_in(&errors)
     );
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+impl World {
+    /// The flags that tell `helm template` this cluster's version and APIs.
+    pub(crate) fn helm_capabilities(&self) -> [String; 2] {
+        let resources = self.tables.iter().map(|table| &table.resource);
+        let apis = resources.flat_map(|it| {
+            [
+                it.api_version.to_string(),
+                format!("{}/{}", it.api_version, it.kind),
+            ]
+        });
+        [
+            format!("--kube-version=1.{}.0", self.source_minor),
+            format!("--api-versions={}", apis.unique().join(",")),
+        ]
+    }
 }

@@ -1,7 +1,8 @@
-//! Hides secrets in Helm's errors. One may quote the installed values, which Helm keeps in a Secret,
-//! a Secret that a template looks up, or one that it renders.
+//! Hides secrets in what Helm says, and in a report about objects that Helm or Flux has rendered.
+//!
+//! Either may quote a Secret that was looked up. Helm may also quote the installed values, which it
+//! keeps in a Secret.
 
-use std::cell::LazyCell;
 use std::cmp::Reverse;
 
 use anyhow::{Error, anyhow};
@@ -10,8 +11,9 @@ use skeg_client::resources::SECRETS;
 use skeg_object::Value;
 use skeg_schema::Bytes;
 
-use crate::report::{Code, Finding};
-use crate::world::World;
+use crate::fields;
+use crate::forecast::Forecast;
+use crate::report::{Action, Code, Report};
 
 /// A shorter text is no secret, and would be found all over the message.
 const MIN_SECRET_BYTES: usize = 6;
@@ -29,17 +31,43 @@ pub(super) fn hide<'a>(
     anyhow!(without(&secrets_in(values, objects), message))
 }
 
-/// Hides the cluster's Secrets in the findings that quote a field, which a template may have looked up.
-pub(super) fn hide_in_findings(findings: &mut [Finding], world: &World) {
-    let may_quote = |finding: &&mut Finding| {
-        matches!(
-            finding.code,
-            Code::InvalidField | Code::ImmutableField | Code::PolicyDenied | Code::ApiWarning
-        )
-    };
-    let secrets = LazyCell::new(|| secrets_in(&Value::Null, world.all(SECRETS)));
-    for finding in findings.iter_mut().filter(may_quote) {
+/// Hides the data of the cluster's Secrets wherever a report quotes a field.
+pub(super) fn hide_in_report(report: &mut Report, forecast: &Forecast) {
+    let stored = forecast
+        .before
+        .all(SECRETS)
+        .chain(forecast.after.all(SECRETS));
+    let secrets = secrets_in(&Value::Null, stored);
+    let quoting = [
+        Code::InvalidField,
+        Code::ImmutableField,
+        Code::PolicyDenied,
+        Code::ApiWarning,
+    ];
+    for finding in report
+        .findings
+        .iter_mut()
+        .filter(|it| quoting.contains(&it.code))
+    {
         finding.cause = without(&secrets, std::mem::take(&mut finding.cause));
+    }
+    for change in report.changes.iter_mut().filter(|it| !it.fields.is_empty()) {
+        for field in &mut change.fields {
+            for value in [&mut field.old, &mut field.new] {
+                let mut scalars = Vec::new();
+                collect_scalars(value, &mut scalars);
+                if scalars
+                    .iter()
+                    .cartesian_product(&secrets)
+                    .any(|(text, secret)| text.contains(secret))
+                {
+                    *value = fields::HIDDEN.into();
+                }
+            }
+        }
+        if change.action == Action::Changed {
+            change.detail = fields::summary(&change.fields);
+        }
     }
 }
 
@@ -57,13 +85,15 @@ fn secrets_in<'a>(values: &Value, objects: impl Iterator<Item = &'a Value>) -> V
         secrets.extend(decoded.filter_map(|bytes| String::from_utf8(bytes).ok()));
     }
     secrets.retain(|secret| secret.len() >= MIN_SECRET_BYTES);
-    secrets.sort_by_key(|secret| Reverse(secret.len()));
-    secrets
+    let distinct = secrets.into_iter().unique();
+    distinct
+        .sorted_by_key(|secret| Reverse(secret.len()))
+        .collect()
 }
 
 fn without(secrets: &[String], mut text: String) -> String {
     for secret in secrets {
-        text = text.replace(secret, "<hidden>");
+        text = text.replace(secret, fields::HIDDEN);
     }
     text
 }
