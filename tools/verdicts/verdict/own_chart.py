@@ -50,7 +50,8 @@ def mount(workload: Json, name: str, **source: Json) -> None:
 def add_web_server(stack: Stack, random: Random) -> Json:
     strategy = random.choice(STRATEGIES)
     web = add_workload(stack, "Deployment", "web", replicas=random.randint(1, 3), strategy=strategy)
-    add_service(stack, "web", web, random.choice(["http", "http", 8080]))
+    target_ports: list[int | str] = ["http", "http", 8080]
+    add_service(stack, "web", web, random.choice(target_ports))
     stack.add("ConfigMap", "settings", data={"mode": "fast"}, immutable=random.random() < 0.1)
     if random.random() < 0.5:
         mount(web, "settings", configMap={"name": "settings", "items": [{"key": "mode", "path": "mode"}]})

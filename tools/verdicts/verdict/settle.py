@@ -12,6 +12,8 @@ POLL_SECONDS = 0.1
 # How long a cluster must be still if nothing new is wrong in it. With something wrong, the caller's patience counts.
 STILL_SECONDS = 0.5
 LIMIT_SECONDS = 120
+# The simulated nodes bring this StorageClass, and provision its volumes at once.
+DEFAULT_CLASS = "standard"
 
 
 def settled_state(api: Api, known: set[Harm], patience: float) -> State:
@@ -94,7 +96,7 @@ def work_left(state: State) -> Iterator[str]:
             yield f"{title(pod)} is on its way"
     for claim in state["PersistentVolumeClaim"]:
         # A binding that meets a conflict is tried again only after 15 seconds.
-        is_provisioned = "volume.kubernetes.io/storage-provisioner" in get(claim, "metadata.annotations", {})
+        is_provisioned = get(claim, "spec.storageClassName") == DEFAULT_CLASS
         if is_provisioned and get(claim, "status.phase") == "Pending" and not is_terminating(claim):
             yield f"{title(claim)} is being bound"
     yield from garbage(state)
@@ -105,7 +107,7 @@ def is_on_its_way(pod: Json) -> bool:
         return True
     if get(pod, "spec.nodeName"):
         return not get(pod, "status.containerStatuses")
-    return condition(pod, "PodScheduled").get("reason") != "Unschedulable"
+    return bool(condition(pod, "PodScheduled").get("reason") != "Unschedulable")
 
 
 def garbage(state: State) -> Iterator[str]:

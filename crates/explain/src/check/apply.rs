@@ -173,7 +173,9 @@ impl<'a> Write<'a> {
         let result = match live {
             Some(live) => self.patch(&call, &live, previous).await,
             None if is_server_side => match self.apply_on_server(&call).await {
-                Err(error) if call.is_custom() && error.causes().is_empty() => Err(self.with_fields(error).await),
+                Err(error) if call.is_custom() && error.causes().is_empty() => {
+                    Err(self.with_fields(error).await)
+                }
                 result => result,
             },
             None => self.create(&call).await,
