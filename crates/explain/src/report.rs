@@ -15,6 +15,7 @@ mod text;
 use std::fmt;
 
 use itertools::Itertools;
+use skeg_client::Resource;
 use skeg_object::{Refusal, Str, Value, split_api_version};
 
 pub(crate) use self::codes::{Code, Severity};
@@ -199,6 +200,15 @@ pub(crate) struct ObjectRef {
 }
 
 impl ObjectRef {
+    pub(crate) fn named(resource: &Resource, namespace: &str, name: &str) -> Self {
+        Self {
+            group: resource.group().into(),
+            kind: resource.kind.clone(),
+            namespace: namespace.into(),
+            name: name.into(),
+        }
+    }
+
     pub(crate) fn of(object: &Value) -> Self {
         let (group, _) = split_api_version(object.api_version());
         Self {

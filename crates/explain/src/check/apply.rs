@@ -44,6 +44,17 @@ impl Applier {
         }
     }
 
+    fn dry_run_options(&self) -> WriteOptions {
+        WriteOptions {
+            dry_run: vec!["All".to_owned()],
+            ..self.options()
+        }
+    }
+
+    fn is_client_side(&self) -> bool {
+        matches!(self, Self::Kubectl | Self::Helm)
+    }
+
     /// Whether a conflict is with this tool itself, or only with the placeholder that owns the
     /// fields of an object without `managedFields`, as in a dump.
     fn is_own(&self, owner: &FieldOwner) -> bool {
@@ -128,7 +139,7 @@ impl<'a> Write<'a> {
             let version = self.live_version().await;
             result = self.send(None, previous).await;
             // A client-side apply sends no patch if nothing differs.
-            let is_client_side = matches!(self.applier, Applier::Kubectl | Applier::Helm);
+            let is_client_side = self.applier.is_client_side();
             let is_unchanged = result.is_ok() && version == self.live_version().await;
             if !(is_client_side && is_unchanged && self.may_read(caller).await) {
                 self.findings.extend(findings);
@@ -161,7 +172,7 @@ impl<'a> Write<'a> {
                 .push(self.sent.finding(Code::InvalidField, "metadata", cause));
             return Ok(());
         }
-        let is_server_side = !matches!(self.applier, Applier::Kubectl | Applier::Helm);
+        let is_server_side = !self.applier.is_client_side();
         let live = if has_name && !is_server_side {
             target.call(user, "get").await?.find().await?
         } else {
@@ -207,10 +218,9 @@ impl<'a> Write<'a> {
     }
 
     fn options(&self) -> WriteOptions {
-        let is_dry_run = self.mode == Mode::DryRun;
-        WriteOptions {
-            dry_run: Vec::from_iter(is_dry_run.then(|| "All".to_owned())),
-            ..self.applier.options()
+        match self.mode {
+            Mode::DryRun => self.applier.dry_run_options(),
+            Mode::AsCaller | Mode::AsSystem => self.applier.options(),
         }
     }
 
@@ -284,10 +294,7 @@ impl<'a> Write<'a> {
     /// Server-side apply names a value of the wrong type only in its message. The validation of a
     /// create names the field.
     async fn with_fields(&self, error: Status) -> Status {
-        let options = WriteOptions {
-            dry_run: vec!["All".to_owned()],
-            ..self.applier.options()
-        };
+        let options = self.applier.dry_run_options();
         let target = self.target();
         let Ok(call) = target.call(None, "create").await else {
             return error;
@@ -325,10 +332,7 @@ impl<'a> Write<'a> {
 
     /// Finds the fields that other field managers own, by a dry run of a server-side apply.
     async fn report_conflicts(&mut self, call: &Call<'_>, severity: Severity, advice: &str) {
-        let options = WriteOptions {
-            dry_run: vec!["All".to_owned()],
-            ..self.applier.options()
-        };
+        let options = self.applier.dry_run_options();
         let object = self.sent.object.clone();
         // Any other failure shows again in the write that follows.
         let Err(error) = call.patch(PatchType::Apply, object.into(), &options).await else {

@@ -1,7 +1,6 @@
 //! Faults of objects that look healthy: their next pod will fail, their pods keep restarting, or they
 //! work only in part. Each is a warning.
 
-use skeg_client::Resource;
 use skeg_client::resources::{CRON_JOBS, PERSISTENT_VOLUME_CLAIMS, SECRETS, SERVICE_ACCOUNTS};
 use skeg_kinds::conditions;
 use skeg_kinds::core::pod::all_containers;
@@ -82,15 +81,6 @@ pub(crate) fn template_of(workload: &Value) -> PodTemplateSpec<'_> {
     }
 }
 
-fn named(resource: &Resource, namespace: &str, name: &str) -> ObjectRef {
-    ObjectRef {
-        group: resource.group().into(),
-        kind: resource.kind.clone(),
-        namespace: namespace.into(),
-        name: name.into(),
-    }
-}
-
 /// Reports a workload whose next pod needs an object that is missing, or is being deleted.
 pub(crate) fn unmet_need(world: &World, workload: &Value) -> Option<Finding> {
     let spec = template_of(workload).spec();
@@ -104,10 +94,11 @@ pub(crate) fn unmet_need(world: &World, workload: &Value) -> Option<Finding> {
     let needed = claims.chain([(SERVICE_ACCOUNTS, spec.service_account_name().get())]);
     let mut needed = needed
         .filter(|(_, name)| !name.is_empty())
-        .map(|(resource, name)| named(resource, namespace, name));
+        .map(|(resource, name)| ObjectRef::named(resource, namespace, name));
     let is_gone = |it: &ObjectRef| world.lacks(it) || world.find(it).is_some_and(is_terminating);
     let pull_secrets = spec.image_pull_secrets().iter();
-    let mut pull_secrets = pull_secrets.map(|it| named(SECRETS, namespace, it.name().get()));
+    let mut pull_secrets =
+        pull_secrets.map(|it| ObjectRef::named(SECRETS, namespace, it.name().get()));
 
     let cause = if let Some(missing) = missing_for_new_pod(world, namespace, spec) {
         format!("Its next pod would not start, for want of {missing}.")
@@ -244,7 +235,7 @@ fn missing_supports(world: &World, ingress: &Value) -> Vec<String> {
     let certificates = spec
         .tls()
         .iter()
-        .map(|tls| named(SECRETS, ingress.namespace(), tls.secret_name().get()));
+        .map(|tls| ObjectRef::named(SECRETS, ingress.namespace(), tls.secret_name().get()));
     let class = ObjectRef {
         kind: "IngressClass".into(),
         namespace: "".into(),

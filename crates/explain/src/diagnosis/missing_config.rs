@@ -44,12 +44,7 @@ impl<'a> Reference<'a> {
     }
 
     fn in_namespace(&self, namespace: &str) -> ObjectRef {
-        ObjectRef {
-            kind: self.resource.kind.clone(),
-            namespace: namespace.into(),
-            name: self.name.into(),
-            ..ObjectRef::default()
-        }
+        ObjectRef::named(self.resource, namespace, self.name)
     }
 
     /// The kind, as a kubelet's messages spell it.

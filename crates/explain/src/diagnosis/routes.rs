@@ -24,12 +24,7 @@ struct Backend {
 
 impl Backend {
     fn new(namespace: &str, name: &str, port: String) -> Self {
-        let service = ObjectRef {
-            group: "".into(),
-            kind: SERVICES.kind.clone(),
-            namespace: namespace.into(),
-            name: name.into(),
-        };
+        let service = ObjectRef::named(SERVICES, namespace, name);
         Self { service, port }
     }
 
