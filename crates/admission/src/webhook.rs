@@ -138,7 +138,7 @@ impl Configurations {
         let Some(matched) = webhook.find(attempt, object).await? else {
             return Ok(None);
         };
-        let why = if let Some(seal) = self.egress.seal() {
+        let why = if let Some(seal) = self.egress.seal_against(destination) {
             if !webhook.fails_open
                 && seal.follows(name)
                 && let Err(outage) = self.egress.check_endpoints(destination)

@@ -79,6 +79,10 @@ impl Aggregator {
             self.discoveries.send_replace(());
             return Ok(Action::await_change());
         };
+        // A sealed copy would find the API down. So it keeps what its source had found.
+        if !self.is_called(&api) {
+            return Ok(Action::await_change());
+        }
         let outcome = self.probe(&api).await;
         // Fetch discovery before setting the condition, so that a client that sees Available finds
         // the API in discovery.

@@ -92,6 +92,11 @@ impl Aggregator {
         );
     }
 
+    /// Runs only the controller for availability, as a copy of a cluster does.
+    pub async fn check_availability(self: Arc<Self>, connection: Connection) {
+        availability::run(&self, &connection).await;
+    }
+
     /// Finds the aggregated API for a group version, if an extension API server serves it.
     pub fn find(&self, group: &str, version: &str) -> Option<Arc<Api>> {
         self.apis
@@ -142,10 +147,15 @@ impl Aggregator {
             .add_after(Key::new("", &api.name), availability::FIRST_RETRY);
     }
 
+    /// Whether an API's server may be called. A sealed copy calls only its local Services.
+    pub fn is_called(&self, api: &Api) -> bool {
+        self.config.egress.seal_against(&api.destination).is_none()
+    }
+
     /// Whether only simulated pods could serve an API, so that no server will ever respond. In a
     /// sealed copy that holds for every API, except for one that was already down in the source.
     pub fn is_simulated(&self, api: &Api) -> bool {
-        if self.config.egress.seal().is_some() {
+        if !self.is_called(api) {
             return !api.has_failed_check;
         }
         self.config.egress.is_simulated(&api.destination)

@@ -4,8 +4,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use skeg_admission::PodRefusals;
+use skeg_aggregation::Aggregator;
 use skeg_audit::Audit;
+use skeg_egress::{LocalService, LocalServices};
 use skeg_object::Value;
+use skeg_pki::FileError;
 use skeg_registry::Registry;
 use skeg_runtime::Manager;
 use skeg_store::FolderLock;
@@ -29,6 +32,8 @@ pub struct Cluster {
     kubeconfig: PathBuf,
     registry: Arc<Registry>,
     pod_refusals: PodRefusals,
+    local_services: LocalServices,
+    aggregator: Arc<Aggregator>,
     /// The lock on a data folder that holds keys but no store.
     _lock: Option<FolderLock>,
     presence: Presence,
@@ -100,12 +105,15 @@ impl Cluster {
         let (stop, stopped) = oneshot::channel();
         // Nothing is ever sent: this ends when `stop` is dropped.
         let stopped = async { stopped.await.unwrap_or_default() };
+        let aggregator = parts.server.aggregator.clone();
         let server = tokio::spawn(skeg_server::serve(parts.server, listener, stopped));
         let cluster = Self {
             url: format!("https://{}", addresses.local),
             kubeconfig: config.data_dir.join("kubeconfig"),
             registry,
             pod_refusals: parts.pod_refusals,
+            local_services: parts.local_services,
+            aggregator,
             _lock,
             presence,
             identity_lease,
@@ -132,6 +140,27 @@ impl Cluster {
     /// Why admission has refused controllers their pods. Only a copy of a cluster records that.
     pub fn pod_refusals(&self) -> &PodRefusals {
         &self.pod_refusals
+    }
+
+    /// Leads the calls to these Services to local processes, and writes their certificate to
+    /// `folder`. It is for a cluster that was started without [`Config::local_services`].
+    pub fn open_local_services(
+        &self,
+        services: Vec<LocalService>,
+        folder: &Path,
+    ) -> Result<(), FileError> {
+        self.local_services.open(services, folder)?;
+        for api in self.aggregator.all() {
+            self.aggregator.suspect(&api);
+        }
+        Ok(())
+    }
+
+    /// Whether requests for the APIService of this name may be passed on to its server.
+    pub fn calls_api_service(&self, name: &str) -> bool {
+        let apis = self.aggregator.all();
+        apis.iter()
+            .any(|api| api.name == name && self.aggregator.is_called(api))
     }
 
     /// Where a client on this machine finds the API server.

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use skeg_admission::TolerationSeconds;
 use skeg_allocator::Ranges;
+use skeg_egress::LocalService;
 
 use crate::{
     Accounts, Aggregation, Companions, Copied, Identity, KeySource, Kubelets, Production,
@@ -29,6 +30,10 @@ pub struct Config {
     pub identity: Identity,
     /// Connections to aggregated APIs.
     pub aggregation: Aggregation,
+    /// The Services whose calls go to processes on this machine.
+    pub local_services: Vec<LocalService>,
+    /// The folder for the certificate of those processes.
+    pub service_cert_dir: PathBuf,
     /// Connections to kubelets.
     pub kubelets: Kubelets,
     /// Load limits, audit and encryption at rest.

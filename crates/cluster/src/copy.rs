@@ -9,7 +9,7 @@ use skeg_kinds::simulation::Unseen;
 use skeg_object::{Path, Status, Str, User, Value, json};
 use skeg_registry::{Authorizer, Encoded, Registry, StoreWrite, bypass_commit};
 use skeg_schema::Mistyped;
-use skeg_server::Document;
+use skeg_server::{Document, Observer};
 
 use crate::{Config, StartError, Storage};
 
@@ -28,6 +28,19 @@ pub struct Copied {
     pub version: Option<Value>,
     /// The user who makes the change that is tried on it, unless that is its administrator.
     pub caller: Option<Caller>,
+    /// The user of the operators that run against it, if any do.
+    pub operator: Option<Operator>,
+}
+
+/// The user of the operators that run against a copy.
+#[derive(Clone)]
+pub struct Operator {
+    /// Their name and groups.
+    pub user: User,
+    /// The bearer token by which the copy knows them.
+    pub token: String,
+    /// Follows their requests.
+    pub observer: Arc<dyn Observer>,
 }
 
 /// A user of the source, in a copy.

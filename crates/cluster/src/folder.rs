@@ -5,7 +5,7 @@ use std::path::Path;
 use skeg_pki::{FileError, ignore_in_git, make_private};
 
 /// Everything that Skeg writes there, with the temporary files that a killed process may leave.
-const OWN_FILES: [&str; 4] = ["/pki/", "/kubeconfig", "/store.*", "/.tmp*"];
+const OWN_FILES: [&str; 5] = ["/pki/", "/services/", "/kubeconfig", "/store.*", "/.tmp*"];
 
 /// Makes Skeg's files private, and has Git ignore them. The folder itself may be one that the user
 /// shares, so it keeps its mode. The `pki` crate protects `pki/` when it opens that.

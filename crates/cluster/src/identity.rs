@@ -18,7 +18,7 @@ use skeg_release::{Feature, Release};
 use tokio::sync::Notify;
 
 use crate::keys::Keys;
-use crate::{Accounts, Caller, StartError};
+use crate::{Accounts, Caller, Copied, Operator, StartError};
 
 const CLIENT_CA_FLAG: &str = "--client-ca-file";
 const PROXY_CA_FLAG: &str = "--requestheader-client-ca-file";
@@ -60,12 +60,17 @@ pub(crate) struct AuthFiles {
     anonymous: Anonymous,
     authorization: Authorization,
     caller: Option<Caller>,
+    operator: Option<Operator>,
 }
 
 impl AuthFiles {
-    /// Also lets in the user for whom a copy of a cluster was made.
-    pub(crate) fn with_caller(self, caller: Option<Caller>) -> Self {
-        Self { caller, ..self }
+    /// Also lets in the users for whom a copy of a cluster was made.
+    pub(crate) fn with_users_of(self, copied: Option<&Copied>) -> Self {
+        Self {
+            caller: copied.and_then(|copied| copied.caller.clone()),
+            operator: copied.and_then(|copied| copied.operator.clone()),
+            ..self
+        }
     }
 
     pub(crate) fn read(config: &Identity, accounts: &Accounts) -> Result<Self, StartError> {
@@ -101,6 +106,7 @@ impl AuthFiles {
             issuers,
             authorization,
             caller: None,
+            operator: None,
         })
     }
 
@@ -120,6 +126,9 @@ impl AuthFiles {
             tokens.push(Box::new(file));
         }
         if let Some(Caller { token, user, .. }) = &self.caller {
+            tokens.push(Box::new(TokenFile::single(token, user.clone())));
+        }
+        if let Some(Operator { token, user, .. }) = &self.operator {
             tokens.push(Box::new(TokenFile::single(token, user.clone())));
         }
         tokens.push(Box::new(account_tokens));

@@ -76,12 +76,14 @@ pub(crate) fn spawn_all(
     background.spawn("default-objects", move |registry| {
         bootstrap::keep(registry, network.clone())
     });
-    // A sealed copy opens no connection, and would find every aggregated API down. So it keeps what
-    // its source had found.
+    let aggregator = server.aggregator.clone();
     if config.copied.is_none() {
-        let aggregator = server.aggregator.clone();
         background.spawn("api-services", move |_| {
             aggregator.clone().run(connection.clone())
+        });
+    } else {
+        background.spawn("api-services", move |_| {
+            aggregator.clone().check_availability(connection.clone())
         });
     }
 }

@@ -15,7 +15,7 @@ use skeg_authn::{Authenticator, SelfReviews, TokenReviews};
 use skeg_authz::rbac::{EscalationCheck, Kind};
 use skeg_authz::reviews::{AccessReviews, RulesReviews};
 use skeg_authz::{UnionAuthorizer, rbac};
-use skeg_egress::{Egress, Seal};
+use skeg_egress::{Egress, LocalServices, Seal};
 use skeg_registry::{Action, Hook, Plugins, Registry, Store};
 use skeg_release::Release;
 use skeg_subresources::pods::{Bindings, Evictions};
@@ -47,11 +47,11 @@ pub(crate) struct Preflight {
 
 impl Preflight {
     pub(crate) fn read(config: &Config) -> Result<Self, StartError> {
-        let caller = config.copied.as_ref().and_then(|copy| copy.caller.clone());
         Ok(Self {
             keys: KeyFiles::read(config)?,
             proxy_client: ProxyClientFiles::read(&config.aggregation, config.keys)?,
-            auth: AuthFiles::read(&config.identity, &config.accounts)?.with_caller(caller),
+            auth: AuthFiles::read(&config.identity, &config.accounts)?
+                .with_users_of(config.copied.as_ref()),
             admission: read_admission(config)?,
             kubelet_client: KubeletClientFiles::read(&config.kubelets)?,
             // This comes last, as it creates the audit log.
@@ -82,6 +82,7 @@ pub(crate) struct Parts {
     pub identity: ServerIdentity,
     /// Stays empty unless the cluster is a sealed copy of another.
     pub pod_refusals: PodRefusals,
+    pub local_services: LocalServices,
 }
 
 /// Builds the API server on a store, and makes the keys that are missing.
@@ -119,13 +120,17 @@ pub(crate) fn build(
         tokens,
     )?;
 
+    let local_services = LocalServices::default();
+    if !config.local_services.is_empty() {
+        local_services.open(config.local_services.clone(), &config.service_cert_dir)?;
+    }
+    let egress = || service_egress(config, store, &local_services);
     let pod_refusals = PodRefusals::default();
     let mut plugins = Plugins::new(authorizers.clone());
     add_admission(
         &mut plugins,
         config,
-        store,
-        release,
+        skeg_admission::Context::new(store, release, egress()),
         admission,
         &pod_refusals,
     )?;
@@ -148,10 +153,9 @@ pub(crate) fn build(
     future_registry.get_or_init(|| Arc::downgrade(&registry));
 
     let identity = ServerIdentity::new(config.aggregation.peer_address(addresses.advertised));
-    let egress = service_egress(config, store);
     let aggregation =
-        proxy_client.into_config(&config.aggregation, &keys, egress, &identity, release)?;
-    let kubelet_egress = Egress::under(store, seal(config));
+        proxy_client.into_config(&config.aggregation, &keys, egress(), &identity, release)?;
+    let kubelet_egress = Egress::under(store, seal(config), LocalServices::default());
     let server = skeg_server::Config {
         aggregator: Arc::new(Aggregator::new(registry.clone(), aggregation)),
         registry,
@@ -166,6 +170,7 @@ pub(crate) fn build(
         streams: kubelet_client.into_streams(&config.kubelets, &keys, kubelet_egress)?,
         own_certificates: keys.own.as_ref().map(|own| own.pki.clone()),
         tls: keys.tls,
+        observer: observer(config),
     };
     let controllers = keys.own.map(|own| skeg_controllers::Settings {
         ca_certificate: own.server_roots,
@@ -185,6 +190,7 @@ pub(crate) fn build(
         certificate_renewal: keys.renewal,
         identity,
         pod_refusals,
+        local_services,
     })
 }
 
@@ -195,14 +201,21 @@ fn documents(config: &Config, issuer: &Issuer, address: &str) -> Vec<skeg_server
     documents
 }
 
+/// What follows the requests of the operators that run against a copy.
+fn observer(config: &Config) -> Option<Arc<dyn skeg_server::Observer>> {
+    let operator = config.copied.as_ref()?.operator.as_ref()?;
+    Some(operator.observer.clone())
+}
+
 /// What keeps a copy of a cluster from opening any connection.
 fn seal(config: &Config) -> Option<Seal> {
     config.copied.as_ref().map(|copied| copied.seal.clone())
 }
 
 /// The connections to what is behind a Service: webhooks and aggregated APIs.
-fn service_egress(config: &Config, store: &Store) -> Egress {
-    Egress::under(store, seal(config)).dialling_endpoints(config.aggregation.dials_endpoints)
+fn service_egress(config: &Config, store: &Store, local_services: &LocalServices) -> Egress {
+    Egress::under(store, seal(config), local_services.clone())
+        .dialling_endpoints(config.aggregation.dials_endpoints)
 }
 
 /// Adds the admission chain and the conversion webhooks. A copy of a cluster also limits its pods,
@@ -210,14 +223,12 @@ fn service_egress(config: &Config, store: &Store) -> Egress {
 fn add_admission(
     plugins: &mut Plugins,
     config: &Config,
-    store: &Store,
-    release: Release,
+    mut context: skeg_admission::Context,
     configuration: Configuration,
     pod_refusals: &PodRefusals,
 ) -> Result<(), StartError> {
-    let checked = config.admission.check_release(release);
+    let checked = config.admission.check_release(context.release);
     checked.map_err(StartError::of_flag(ADMISSION_PLUGINS_FLAG))?;
-    let mut context = skeg_admission::Context::new(store, release, service_egress(config, store));
     let configured = context.configure(configuration);
     configured.map_err(StartError::of_flag(ADMISSION_CONFIG_FLAG))?;
     context.strict_webhooks = config.companions.strict_webhooks;

@@ -27,6 +27,17 @@ pub enum Obstacle {
     Cluster,
     /// The server did not answer as a web server does, for this reason.
     Unidentified(String),
+    /// The server is on another machine, and only this one may be reached.
+    Remote,
+}
+
+/// On which machines a confined program may reach web servers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    /// On any, so that a command can fetch charts.
+    Anywhere,
+    /// On this one. An operator would carry a rehearsed change out to real pods and cloud accounts.
+    ThisMachine,
 }
 
 impl fmt::Display for Obstacle {
@@ -34,6 +45,7 @@ impl fmt::Display for Obstacle {
         match self {
             Self::Cluster => f.write_str("it leads to another cluster than the copy"),
             Self::Unidentified(why) => write!(f, "it does not answer as a web server: {why}"),
+            Self::Remote => f.write_str("an operator may reach no other machine"),
         }
     }
 }
@@ -51,15 +63,17 @@ pub(crate) struct Gate {
     pub relay: Relay,
     copy: HostPort,
     closed: Vec<HostPort>,
+    reach: Reach,
     verdicts: Mutex<BTreeMap<HostPort, Verdict>>,
 }
 
 impl Gate {
-    pub(crate) fn new(copy: SocketAddr, closed: Vec<HostPort>) -> Self {
+    pub(crate) fn new(copy: SocketAddr, closed: Vec<HostPort>, reach: Reach) -> Self {
         Self {
             relay: Relay::default(),
             copy: copy.into(),
             closed,
+            reach,
             verdicts: Mutex::default(),
         }
     }
@@ -89,6 +103,9 @@ impl Gate {
     async fn judge(&self, server: &HostPort) -> Result<(), Obstacle> {
         if self.closed.iter().any(|closed| closed.is_same_as(server)) {
             return Err(Obstacle::Cluster);
+        }
+        if self.reach == Reach::ThisMachine && !server.is_local() {
+            return Err(Obstacle::Remote);
         }
         let answer = match self.probe(server, Security::Unverified).await {
             Ok(answer) => answer,

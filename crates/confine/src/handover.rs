@@ -2,10 +2,10 @@
 //!
 //! The two meet at an abstract Unix socket. Each message is one byte that says what it is, with a
 //! file descriptor. A failure has its text after that byte instead. The helper's end closes when it
-//! becomes the command.
+//! has started the command.
 
 use std::fs::File;
-use std::io::{self, IoSlice, IoSliceMut, Write};
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::net::TcpListener;
 use std::os::fd::{AsFd, OwnedFd};
@@ -13,9 +13,10 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketFlags, SocketType, recvmsg, sendmsg, socket_with,
 };
 use tokio::process::Child;
 
@@ -26,6 +27,10 @@ const PROXY: u8 = 1;
 const COUNTERS: u8 = 2;
 const CANNOT_CONFINE: u8 = 3;
 const CANNOT_EXECUTE: u8 = 4;
+const SOCKET_SOURCE: u8 = 5;
+/// The requests to a [`SocketSource`].
+const IPV4: u8 = 4;
+const IPV6: u8 = 6;
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(1));
 /// How long the helper may take to start.
 const START_TIMEOUT: Duration = Duration::from_secs(30);
@@ -36,6 +41,22 @@ pub(crate) struct Handover {
     /// The counterparts of the ports on the host's loopback.
     pub ports: Vec<tokio::net::TcpListener>,
     pub counters: File,
+    /// Only the helper of an operator offers one.
+    pub sockets: Option<SocketSource>,
+}
+
+/// Asks an operator's helper for sockets in its namespace. When this is dropped, the helper ends
+/// the operator.
+pub(crate) struct SocketSource(Mutex<UnixStream>);
+
+impl SocketSource {
+    /// Returns a TCP socket that does not block, and has yet to be connected to `address`.
+    pub(crate) fn socket_for(&self, address: std::net::SocketAddr) -> io::Result<OwnedFd> {
+        let mut stream = self.0.lock();
+        stream.write_all(&[if address.is_ipv4() { IPV4 } else { IPV6 }])?;
+        let socket = read_message(&stream)?.and_then(|(_, socket)| socket);
+        socket.ok_or_else(|| io::Error::other("the operator's helper gave no socket"))
+    }
 }
 
 /// The helper's end.
@@ -56,6 +77,31 @@ impl Sender {
 
     pub(crate) fn send_counters(&self, counters: &File) -> io::Result<()> {
         self.send(COUNTERS, counters)
+    }
+
+    /// Gives Skeg a [`SocketSource`], and returns the end that answers it.
+    pub(crate) fn offer_sockets(&self) -> io::Result<Self> {
+        let (own, skegs) = UnixStream::pair()?;
+        self.send(SOCKET_SOURCE, skegs)?;
+        Ok(Self(own))
+    }
+
+    /// Answers a [`SocketSource`] until that is dropped, or Skeg has ended.
+    pub(crate) fn supply_sockets(&mut self) -> io::Result<()> {
+        let mut request = [0];
+        while self.0.read(&mut request)? > 0 {
+            let family = match request {
+                [IPV4] => AddressFamily::INET,
+                _ => AddressFamily::INET6,
+            };
+            let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+            match socket_with(family, SocketType::STREAM, flags, None) {
+                Ok(socket) => self.send(request[0], socket)?,
+                // The system may lack IPv6. The answer then comes without a socket.
+                Err(_) => self.0.write_all(&request)?,
+            }
+        }
+        Ok(())
     }
 
     fn send(&self, tag: u8, descriptor: impl AsFd) -> io::Result<()> {
@@ -121,11 +167,15 @@ fn read_all(stream: &UnixStream) -> Result<Handover, Error> {
     let mut ports = Vec::new();
     let mut proxy = None;
     let mut counters = None;
+    let mut sockets = None;
     while let Some(message) = read_message(stream)? {
         match message {
             (PORT, Some(descriptor)) => ports.push(listener_of(descriptor)?),
             (PROXY, Some(descriptor)) => proxy = Some(listener_of(descriptor)?),
             (COUNTERS, Some(descriptor)) => counters = Some(descriptor.into()),
+            (SOCKET_SOURCE, Some(descriptor)) => {
+                sockets = Some(SocketSource(Mutex::new(descriptor.into())));
+            }
             (CANNOT_EXECUTE, _) => return Err(Error::Execute(io::read_to_string(stream)?)),
             _ => return Err(Error::Confine(io::read_to_string(stream)?)),
         }
@@ -135,6 +185,7 @@ fn read_all(stream: &UnixStream) -> Result<Handover, Error> {
         proxy: proxy.ok_or_else(early_end)?,
         counters: counters.ok_or_else(early_end)?,
         ports,
+        sockets,
     })
 }
 

@@ -8,13 +8,16 @@
 //!
 //! A helper process makes the namespace and then becomes the command (`namespace`). It passes the
 //! sockets to Skeg (`handover`), where the `gate` decides on each connection and `relay` carries
-//! it. This guards against mistakes. It is no defence against a hostile program, which still has
-//! the user's files and Unix sockets.
+//! it. An operator's webhooks are called the other way, through `inbound`.
+//!
+//! This guards against mistakes. It is no defence against a hostile program, which still has the
+//! user's files and Unix sockets.
 
 #![warn(missing_docs)]
 
 mod gate;
 mod handover;
+mod inbound;
 mod listeners;
 mod namespace;
 mod relay;
@@ -29,9 +32,10 @@ use tokio::process::Child;
 use tokio::task::JoinSet;
 
 use self::gate::Gate;
-pub use self::gate::Obstacle;
-use self::handover::{Handover, Rendezvous};
-pub use self::namespace::enter;
+pub use self::gate::{Obstacle, Reach};
+use self::handover::{Handover, Rendezvous, SocketSource};
+pub use self::inbound::Inbound;
+pub use self::namespace::{enter, host};
 
 /// Why a command was not started.
 #[derive(Debug, thiserror::Error)]
@@ -59,24 +63,25 @@ pub struct Confinement {
 impl Confinement {
     /// `copy` is the one API server that the command may reach. `closed` are addresses that are
     /// refused without a look at what answers there.
-    pub fn new(copy: SocketAddr, closed: Vec<HostPort>) -> Result<Self, Error> {
+    pub fn new(copy: SocketAddr, closed: Vec<HostPort>, reach: Reach) -> Result<Self, Error> {
         Ok(Self {
             rendezvous: Rendezvous::open()?,
-            gate: Gate::new(copy, closed),
+            gate: Gate::new(copy, closed, reach),
         })
     }
 
-    /// The name that the helper process has to pass to [`enter`].
+    /// The name that the helper process has to pass to [`enter`] or [`host`].
     pub fn name(&self) -> &str {
         self.rendezvous.name()
     }
 
-    /// Waits until `helper` has become the command, and starts to serve its connections.
+    /// Waits until `helper` has started the command, and starts to serve its connections.
     pub async fn attach(self, helper: &Child) -> Result<Confined, Error> {
         let Handover {
             proxy,
             ports,
             counters,
+            sockets,
         } = self.rendezvous.receive(helper).await?;
         let gate = Arc::new(self.gate);
         let mut servers = JoinSet::new();
@@ -87,6 +92,7 @@ impl Confinement {
         Ok(Confined {
             gate,
             counters,
+            sockets: sockets.map(Arc::new),
             _servers: servers,
         })
     }
@@ -97,6 +103,7 @@ pub struct Confined {
     gate: Arc<Gate>,
     /// The namespace's `/proc/net/snmp`.
     counters: File,
+    sockets: Option<Arc<SocketSource>>,
     _servers: JoinSet<()>,
 }
 

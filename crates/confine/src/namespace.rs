@@ -1,15 +1,16 @@
 //! The helper process: it moves into a network namespace of its own, and then becomes the command.
+//! That of an operator stays as its parent instead, to let calls in.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Child, Command, ExitStatus};
 
 use nix::sched::{CloneFlags, unshare};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
-use rustix::process::{getegid, geteuid};
+use rustix::process::{Signal, getegid, geteuid, kill_current_process_group};
 
 use crate::handover::Sender;
 use crate::{Error, listeners};
@@ -25,6 +26,32 @@ pub fn enter(name: &str, command: &[OsString]) -> io::Result<()> {
         Err(error) => error.into(),
     };
     sender.fail(&error)
+}
+
+/// Like [`enter`], for an operator. This process must lead a process group. It lets calls in, and
+/// kills that group when Skeg has ended. Returns how `command` ended, if it could be started.
+pub fn host(name: &str, command: &[OsString]) -> io::Result<Option<ExitStatus>> {
+    let sender = Sender::connect(name)?;
+    let (mut operator, mut supplier) = match start_operator(&sender, command) {
+        Ok(started) => started,
+        Err(error) => return sender.fail(&error).map(|()| None),
+    };
+    drop(sender);
+    std::thread::spawn(move || {
+        // However the link has ended, the rehearsal is over.
+        supplier.supply_sockets().unwrap_or_default();
+        kill_current_process_group(Signal::KILL)
+    });
+    operator.wait().map(Some)
+}
+
+fn start_operator(sender: &Sender, command: &[OsString]) -> Result<(Child, Sender), Error> {
+    let proxy = confine(sender)?;
+    let supplier = sender.offer_sockets()?;
+    match with_proxy(command, proxy).spawn() {
+        Ok(operator) => Ok((operator, supplier)),
+        Err(error) => Err(Error::Execute(error.to_string())),
+    }
 }
 
 /// Returns the address of the proxy.

@@ -22,7 +22,7 @@ use crate::gate::Gate;
 
 const HTTP_PORT: u16 = 80;
 
-type Failure = Box<dyn Error + Send + Sync>;
+pub(crate) type Failure = Box<dyn Error + Send + Sync>;
 /// The work of a `CONNECT` request that goes on after its response.
 type Tunnel = Pin<Box<dyn Future<Output = Result<(), Failure>> + Send>>;
 
@@ -36,8 +36,11 @@ pub(crate) async fn serve_proxy(listener: TcpListener, gate: Arc<Gate>) {
     serve(listener, |client| proxy(client, gate.clone())).await;
 }
 
-async fn serve<Connection>(listener: TcpListener, handle: impl Fn(TcpStream) -> Connection)
-where
+/// Handles each connection of a listener on a task of its own.
+pub(crate) async fn serve<Connection>(
+    listener: TcpListener,
+    handle: impl Fn(TcpStream) -> Connection,
+) where
     Connection: Future<Output = Result<(), Failure>> + Send + 'static,
 {
     // The connections end when this task is aborted.

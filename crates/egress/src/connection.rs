@@ -58,6 +58,7 @@ impl Connection {
         route: &Route,
         simulated: Option<&Simulated>,
     ) -> Result<Self, EgressError> {
+        let simulated = simulated.filter(|it| !it.local_services.has_route(route));
         if let Some(simulated) = simulated {
             simulated.check(&route.host)?;
         }

@@ -12,7 +12,9 @@ use skeg_schema::api::core::v1::Service;
 
 use crate::route::HTTPS_PORT;
 use crate::simulated::Simulated;
-use crate::{DestinationError, EgressError, NoEndpoints, Route, Security, endpoints};
+use crate::{
+    DestinationError, EgressError, LocalServices, NoEndpoints, Route, Security, endpoints,
+};
 
 /// A URL or a port of a Service, with the CA bundle that verifies the server there.
 #[derive(Clone, Debug)]
@@ -126,6 +128,28 @@ impl Destination {
             return Ok(None);
         }
         endpoints::pick(cluster, &service, *port).map(Some)
+    }
+
+    /// The port of the Service, unless the destination is a URL.
+    pub(crate) fn service_port(&self) -> Option<u16> {
+        match self.target {
+            Target::Url(_) => None,
+            Target::Service { port, .. } => Some(port),
+        }
+    }
+
+    /// Returns the route and the URL path, if the destination is one of the local Services.
+    pub(crate) fn resolve_locally(&self, local: &LocalServices) -> Option<(Route, String)> {
+        let Target::Service {
+            namespace,
+            name,
+            path,
+            ..
+        } = &self.target
+        else {
+            return None;
+        };
+        Some((local.route(namespace, name, &self.ca_bundle)?, path.clone()))
     }
 
     /// Resolves the destination against the current Services. Returns the route and the URL path.

@@ -17,6 +17,7 @@ mod connection;
 mod destination;
 mod endpoints;
 mod error;
+mod local_services;
 mod pool;
 mod proxy;
 mod relay;
@@ -46,6 +47,7 @@ pub use self::connection::{Body, body_of};
 pub use self::destination::Destination;
 pub use self::endpoints::NoEndpoints;
 pub use self::error::{DestinationError, EgressError};
+pub use self::local_services::{LocalService, LocalServiceError, LocalServices};
 use self::pool::Pool;
 pub use self::proxy::Proxy;
 pub use self::relay::{HostPort, Relay};
@@ -87,13 +89,15 @@ pub struct Egress {
 impl Egress {
     /// Creates a client that finds Services, EndpointSlices and simulated nodes in `store`.
     pub fn new(store: &Store) -> Self {
-        Self::under(store, None)
+        Self::under(store, None, LocalServices::default())
     }
 
-    /// Like [`Self::new`], but with a [`Seal`] the client opens no connection at all.
-    pub fn under(store: &Store, seal: Option<Seal>) -> Self {
+    /// Like [`Self::new`], but with a [`Seal`] the client connects to nothing but
+    /// `local_services`.
+    pub fn under(store: &Store, seal: Option<Seal>, local_services: LocalServices) -> Self {
         let simulated = Arc::new(Simulated {
             seal,
+            local_services,
             ..Simulated::new(store)
         });
         Self {
@@ -121,19 +125,30 @@ impl Egress {
         }
     }
 
-    /// Returns the seal, if the cluster is a sealed copy.
-    pub fn seal(&self) -> Option<&Seal> {
-        self.simulated.seal.as_ref()
+    /// Returns the seal, if the cluster is a sealed copy and so does not call this destination.
+    pub fn seal_against(&self, destination: &Destination) -> Option<&Seal> {
+        let seal = self.simulated.seal.as_ref();
+        seal.filter(|_| !self.is_local(destination))
     }
 
-    /// Checks that a destination's Service exists and has a ready endpoint for the port. A URL or
-    /// an ExternalName Service always passes.
+    fn is_local(&self, destination: &Destination) -> bool {
+        let local = destination.resolve_locally(&self.simulated.local_services);
+        local.is_some()
+    }
+
+    /// Checks that a destination's Service exists and has a ready endpoint for the port. A URL, an
+    /// ExternalName Service and a local Service always pass.
     pub fn check_endpoints(&self, destination: &Destination) -> Result<(), NoEndpoints> {
-        destination.endpoint(&self.simulated)?;
+        if !self.is_local(destination) {
+            destination.endpoint(&self.simulated)?;
+        }
         Ok(())
     }
 
     fn resolve(&self, destination: &Destination) -> Result<(Route, String), EgressError> {
+        if let Some(local) = destination.resolve_locally(&self.simulated.local_services) {
+            return Ok(local);
+        }
         let (mut route, path) = destination.resolve(&self.simulated.services)?;
         if self.dials_endpoints {
             let endpoint = destination
@@ -150,9 +165,13 @@ impl Egress {
     /// Whether no real server can be behind a destination.
     ///
     /// That holds for a Service that only simulated pods could serve, in a cluster without real
-    /// nodes. In a sealed cluster it holds for every destination.
+    /// nodes. In a sealed cluster it holds for every destination. It never holds for a local
+    /// Service.
     pub fn is_simulated(&self, destination: &Destination) -> bool {
-        if self.seal().is_some() {
+        if self.is_local(destination) {
+            return false;
+        }
+        if self.simulated.seal.is_some() {
             return true;
         }
         if !self.simulated.is_whole_cluster() {
@@ -220,9 +239,9 @@ impl Egress {
             .body(Full::new(body))?;
         if let Some(users) = &self.webhook_users {
             // A user is named after the Service's port, even if an endpoint's is dialled.
-            let (named, _) = destination.resolve(&self.simulated.services)?;
+            let port = destination.service_port().unwrap_or(route.port);
             users
-                .add_credentials(named.port, &mut route, &mut request)
+                .add_credentials(port, &mut route, &mut request)
                 .await?;
         }
         configured::success(self.pool.call(&route, request, limits).await?)

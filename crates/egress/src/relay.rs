@@ -42,7 +42,8 @@ impl HostPort {
         is_same_host && self.port == other.port
     }
 
-    fn is_local(&self) -> bool {
+    /// Whether the host is a name or an address of the loopback device.
+    pub fn is_local(&self) -> bool {
         let is_local = |address: IpAddr| address.is_loopback() || address.is_unspecified();
         self.host == "localhost" || self.host.parse().is_ok_and(is_local)
     }

@@ -11,7 +11,7 @@ use skeg_schema::View;
 use skeg_schema::api::core::v1::{Node, Pod, Service};
 use skeg_schema::api::discovery::v1::{Endpoint, EndpointSlice};
 
-use crate::{EgressError, Seal};
+use crate::{EgressError, LocalServices, Seal};
 
 /// The view of a cluster that tells simulated addresses from real ones.
 pub(crate) struct Simulated {
@@ -25,6 +25,8 @@ pub(crate) struct Simulated {
     pub pods: Collection,
     /// With a seal, no address may be dialled.
     pub seal: Option<Seal>,
+    /// These may be dialled even then.
+    pub local_services: LocalServices,
 }
 
 /// The addresses of a simulated node.
@@ -68,6 +70,7 @@ impl Simulated {
             slices: collection_of(store, "discovery.k8s.io", "endpointslices"),
             pods: collection_of(store, "", "pods"),
             seal: None,
+            local_services: LocalServices::default(),
         }
     }
 

@@ -71,7 +71,7 @@ impl Contents {
         Ok(())
     }
 
-    fn knows_roles(&self) -> bool {
+    pub(crate) fn knows_roles(&self) -> bool {
         [ROLES, ROLE_BINDINGS, CLUSTER_ROLES, CLUSTER_ROLE_BINDINGS]
             .iter()
             .all(|resource| !self.unseen.contains(&resource.kind))
@@ -79,7 +79,7 @@ impl Contents {
 }
 
 /// The user as an API server sees them after `kubectl --as`.
-fn impersonated_user(name: &str, groups: &[String]) -> User {
+pub(crate) fn impersonated_user(name: &str, groups: &[String]) -> User {
     let mut user = User::new(name, &[]);
     user.groups = match users::split_service_account(name) {
         Some((namespace, _)) if groups.is_empty() => users::service_account_groups(namespace),

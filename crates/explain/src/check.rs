@@ -12,7 +12,6 @@ mod files;
 mod kinds;
 mod outcome;
 mod ports;
-mod secrets;
 mod sync;
 mod target;
 mod three_way;
@@ -98,7 +97,7 @@ pub async fn check(
         .changes
         .retain(|change| !artefacts.contains(&change.object));
     if may_show_secrets {
-        secrets::hide_in_report(&mut report, &forecast);
+        crate::secrets::hide_in_report(&mut report, &forecast);
     }
     replica.cluster.stop().await;
     Ok(report.sorted())

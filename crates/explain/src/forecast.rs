@@ -23,7 +23,10 @@ use self::history::{PREEMPTED, Recorder};
 use crate::Replica;
 use crate::diagnosis::{broken_links, cordon, diagnose, drain, extensions, has_links, latent};
 use crate::objects::{controller_of, is_cordoned, is_terminating, is_workload, node_name};
-use crate::report::{Availability, Basis, Code, Finding, ObjectRef, Report, Severity, listed};
+use crate::operators::Operators;
+use crate::report::{
+    Availability, Basis, Change, Code, Finding, ObjectRef, Report, Severity, listed,
+};
 use crate::world::World;
 
 /// A copy as it is before a change.
@@ -42,6 +45,12 @@ impl Baseline {
             world,
             recorder,
         }
+    }
+
+    /// What has changed since, while the change goes on.
+    pub(crate) fn changes_so_far(&self, replica: &Replica) -> Vec<Change> {
+        let now = replica.world();
+        Difference::between(&self.world, &now).describe(&self.world, &now, &HashMap::new())
     }
 
     /// Takes the pods on these nodes to serve no more, though their status will say so only later.
@@ -140,7 +149,9 @@ impl Forecast {
             skipped_calls: replica.skipped_calls.clone(),
             has_settled,
         };
-        replica.source.gaps.extend(forecast.absent_operators());
+        let operators = replica.source.operators.as_deref();
+        let gap = forecast.absent_operators(operators);
+        replica.source.gaps.extend(gap);
         forecast
     }
 
@@ -173,17 +184,22 @@ impl Forecast {
         old.is_some_and(|old| old["spec"]["template"] != workload["spec"]["template"])
     }
 
-    /// A gap for the custom resources that the change has touched, as nothing acts on them here.
-    fn absent_operators(&self) -> Option<String> {
+    /// A gap for the custom resources that the change has touched, if nothing acts on them here.
+    fn absent_operators(&self, operators: Option<&Operators>) -> Option<String> {
+        let is_unattended = |object: &&Value| {
+            let is_watched = |world| operators.is_some_and(|it| it.watch_kind_of(world, object));
+            let worlds = [&self.before, &self.after];
+            worlds.iter().any(|world| world.is_custom(object))
+                && !worlds.into_iter().any(is_watched)
+        };
         let written = self.difference.written.iter().map(|write| &write.new);
-        let kinds = written
-            .chain(&self.difference.removed)
-            .filter(|object| self.before.is_custom(object) || self.after.is_custom(object))
-            .map(Value::kind);
-        let kinds = listed(kinds.unique());
-        (!kinds.is_empty()).then(|| {
-            format!("No operator runs in the copy, so nothing acted on the changes to: {kinds}.")
-        })
+        let touched = written.chain(&self.difference.removed);
+        let kinds = listed(touched.filter(is_unattended).map(Value::kind).unique());
+        let why = match operators {
+            None => "No operator runs in the copy",
+            Some(_) => "No operator of this rehearsal watches them",
+        };
+        (!kinds.is_empty()).then(|| format!("{why}, so nothing acted on the changes to: {kinds}."))
     }
 
     /// The findings about an object after the change. A rollout that was still going on at the

@@ -12,6 +12,7 @@
 //! - `source` reads a cluster, and `caller` finds out what its user may do there.
 //! - `upgrade` finds what a newer Kubernetes would have against the source's objects.
 //! - `replica` runs the copy, and `world` is the copy at one moment.
+//! - `operators` follows the programs that run against a copy.
 //! - `diagnosis` says what is wrong with one object of a world.
 //! - `forecast` compares the worlds before and after a change.
 //! - `why`, `doctor`, `check` and `rehearse` are the commands, and `scenario` has the rehearsals
@@ -32,11 +33,13 @@ mod helm_record;
 mod isolation;
 mod manifests;
 mod objects;
+mod operators;
 mod rehearse;
 mod removed_apis;
 mod replica;
 mod report;
 mod scenario;
+mod secrets;
 mod source;
 mod upgrade;
 mod why;
@@ -47,7 +50,8 @@ pub use self::doctor::doctor;
 pub use self::helm::{Chart, InstalledValues};
 pub use self::isolation::check_arguments;
 pub use self::manifests::{Manifest, Tree, read_manifests};
-pub use self::rehearse::{CommandRun, Rehearsal};
+pub use self::operators::OperatorSettings;
+pub use self::rehearse::{CommandRun, Rehearsal, Role};
 pub use self::replica::{Motion, Replica};
 pub use self::report::{FailOn, Gate, Report};
 pub use self::scenario::{Scenario, play};

@@ -1,28 +1,34 @@
 //! `skeg rehearse`: what a command does to a copy of a cluster.
 //!
 //! The command line starts a [`Rehearsal`], runs the user's command against the copy, and then asks
-//! for the report.
+//! for the report. Any operators are started before the command, and run until the report is made.
+
+mod command_run;
 
 use std::ffi::OsStr;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
+use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
+use itertools::Itertools;
 use skeg_client::resources::API_SERVICES;
-use skeg_confine::{Blocked, Confinement, Obstacle};
-use skeg_egress::known_clusters;
-use skeg_object::value;
+use skeg_confine::{Confinement, Reach};
+use skeg_egress::{LocalService, known_clusters};
 use skeg_schema::View;
 use skeg_schema::api::apiregistration::v1::APIService;
 use tokio::process::Command;
 
-use crate::Replica;
+pub use self::command_run::{CommandRun, Role};
 use crate::diagnosis::drain;
 use crate::forecast::{Baseline, Forecast};
 use crate::isolation::isolated;
 use crate::objects::is_cordoned;
-use crate::report::{Code, Finding, Report, fold_sibling_pods};
+use crate::operators::release_leases;
+use crate::report::{Finding, Report, fold_sibling_pods, listed};
 use crate::world::World;
+use crate::{Replica, secrets};
 
 /// A copy of a cluster that is being watched while a command runs against it.
 pub struct Rehearsal {
@@ -32,23 +38,66 @@ pub struct Rehearsal {
 
 impl Rehearsal {
     /// Takes the copy's present state as the one to compare with.
-    pub async fn on(replica: Replica) -> Self {
-        Self {
+    pub async fn on(replica: Replica) -> Result<Self> {
+        if replica.source.operators.is_some() {
+            release_leases(&replica).await?;
+        }
+        Ok(Self {
             baseline: Baseline::take(&replica).await,
             replica,
-        }
+        })
     }
 
     /// A command that can find no cluster but the copy.
-    pub fn command(&self, program: &OsStr) -> Command {
-        isolated(program, self.replica.callers_kubeconfig())
+    pub fn command(&self, role: Role, program: &OsStr) -> Command {
+        let kubeconfig = match role {
+            Role::Command => self.replica.callers_kubeconfig(),
+            Role::Operator => self.replica.operators_kubeconfig(),
+        };
+        isolated(program, kubeconfig)
     }
 
-    /// What keeps a command from every cluster but the copy. `kubeconfig` is the value of
+    /// What keeps a program from every cluster but the copy. `kubeconfig` is the value of
     /// `--kubeconfig`.
-    pub fn confinement(&self, kubeconfig: Option<&Path>) -> Result<Confinement> {
+    pub fn confinement(&self, role: Role, kubeconfig: Option<&Path>) -> Result<Confinement> {
         let copy = self.replica.cluster.url().trim_start_matches("https://");
-        Ok(Confinement::new(copy.parse()?, known_clusters(kubeconfig))?)
+        let reach = match role {
+            Role::Command => Reach::Anywhere,
+            Role::Operator => Reach::ThisMachine,
+        };
+        let closed = known_clusters(kubeconfig);
+        Ok(Confinement::new(copy.parse()?, closed, reach)?)
+    }
+
+    /// Lets the copy call these Services, and writes a certificate for them to `folder`.
+    pub fn open_services(&self, services: Vec<LocalService>, folder: &Path) -> Result<()> {
+        Ok(self.replica.cluster.open_local_services(services, folder)?)
+    }
+
+    /// Waits until an operator sends a request after this call.
+    pub fn next_operator_request(&self) -> impl Future<Output = ()> + use<> {
+        let operators = self.replica.source.operators.as_ref();
+        let request = operators.map(|operators| operators.next_request());
+        OptionFuture::from(request).map(drop)
+    }
+
+    /// Waits, for at most `timeout`, until the operators have done what they do at their start.
+    pub async fn let_operators_settle(&mut self, timeout: Duration) {
+        self.replica.settle(timeout).await;
+    }
+
+    /// Notes what the operators have changed by themselves. Call it before the command starts.
+    pub fn note_operators_changes(&mut self) {
+        if self.replica.source.operators.is_none() {
+            return;
+        }
+        let changes = self.baseline.changes_so_far(&self.replica);
+        if !changes.is_empty() {
+            let objects = listed(changes.iter().map(|change| &change.object));
+            let note =
+                format!("Before the command ran, the operator by itself changed: {objects}.");
+            self.replica.source.notes.push(note);
+        }
     }
 
     /// Does most of the decoding that the report takes. Call it while the command runs.
@@ -56,26 +105,46 @@ impl Rehearsal {
         self.baseline.world.index_children();
     }
 
-    /// Lets the copy settle for at most `timeout`, and reports what has changed.
-    pub async fn finish(mut self, run: CommandRun, timeout: Duration) -> Report {
+    /// Lets the copy settle for at most `timeout`, and reports what has changed. `end_programs` is
+    /// called once the copy has no more need of the operators, and says how all programs went.
+    pub async fn finish(
+        mut self,
+        timeout: Duration,
+        end_programs: impl FnOnce() -> Result<Vec<CommandRun>>,
+    ) -> Result<Report> {
         let forecast = Forecast::since(self.baseline, &mut self.replica, timeout).await;
+        let runs = end_programs()?;
         let Forecast {
             after, difference, ..
         } = &forecast;
+        let command = runs.iter().find(|run| run.role == Role::Command);
+        let has_failed = command.is_some_and(|run| run.failure.is_some());
+
         let mut report = forecast.report(&self.replica);
         if report.changes.is_empty() {
-            let note = "The command changed nothing in the copy.";
-            report.notes.push(note.to_owned());
+            let actor = command.map_or(Role::Operator, |run| run.role);
+            let note = format!("The {actor} changed nothing in the copy.");
+            report.notes.push(note);
         }
-        report.notes.extend(unreachable_apis(after));
-        report.gaps.extend(run.gaps());
+        report.notes.extend(unreachable_apis(&self.replica, after));
+        report
+            .gaps
+            .extend(runs.iter().flat_map(CommandRun::gaps).unique());
 
-        let mut findings = run.findings();
+        let mut findings = runs.iter().flat_map(CommandRun::findings).collect_vec();
+        if let Some(operators) = &self.replica.source.operators {
+            findings.extend(operators.findings(after));
+            report.notes.push(format!(
+                "The operator was taken to be done after {:?} without a change; --quiet-period \
+                 waits longer.",
+                operators.quiet_period
+            ));
+        }
         findings.extend(forecast.consequences());
-        if run.failure.is_some() || findings.iter().any(Finding::is_webhook_outage) {
+        if has_failed || findings.iter().any(Finding::is_webhook_outage) {
             findings.extend(forecast.refusing_webhooks());
         }
-        if run.failure.is_some() {
+        if has_failed {
             // A failed command that has cordoned a node was most likely a drain that got stuck.
             for write in difference
                 .written
@@ -86,80 +155,24 @@ impl Rehearsal {
             }
         }
         report.findings = fold_sibling_pods(findings);
+        secrets::hide_in_report(&mut report, &forecast);
         // The process is about to end, and freeing a large cluster takes a while.
         std::mem::forget(forecast);
-        report.sorted()
+        Ok(report.sorted())
     }
 }
 
-/// How the user's command went.
-pub struct CommandRun {
-    /// The command's first word.
-    pub program: String,
-    /// A sentence about how it went wrong, if it did.
-    pub failure: Option<String>,
-    /// Whether processes that it had started were still running when it ended.
-    pub has_left_processes: bool,
-    /// What its confinement has stopped, or `None` if it had none.
-    pub blocked: Option<Blocked>,
-}
-
-impl CommandRun {
-    fn findings(&self) -> Vec<Finding> {
-        let command = value!({"kind": "Command", "metadata": {"name": (self.program.as_str())}});
-        let mut findings = Vec::new();
-        for (server, obstacle) in self.blocked.iter().flat_map(|blocked| &blocked.at_gate) {
-            if *obstacle == Obstacle::Cluster {
-                let cause = format!(
-                    "It tried to reach the real cluster at {server}, and was stopped. That part of \
-                     it was not rehearsed."
-                );
-                let fix = "Let it use the KUBECONFIG that it is given, and no other.";
-                findings.push(Finding::new(Code::ClusterBlocked, &command, cause).with_fix(fix));
-            }
-        }
-        if let Some(why) = &self.failure {
-            findings.push(Finding::new(Code::CommandFailed, &command, why));
-        }
-        findings
-    }
-
-    fn gaps(&self) -> Vec<String> {
-        let mut gaps = Vec::new();
-        if self.has_left_processes {
-            let gap =
-                "The command left processes running, and what they do later was not rehearsed.";
-            gaps.push(gap.to_owned());
-        }
-        let Some(blocked) = &self.blocked else {
-            let gap = "The command was not confined, so it may have changed a real cluster too.";
-            gaps.push(gap.to_owned());
-            return gaps;
-        };
-        for (server, obstacle) in &blocked.at_gate {
-            if *obstacle != Obstacle::Cluster {
-                gaps.push(format!(
-                    "The command was kept from {server}, as {obstacle}."
-                ));
-            }
-        }
-        if blocked.has_bypassed_proxy {
-            let gap = "The command tried to reach a host without HTTPS_PROXY, which failed.";
-            gaps.push(gap.to_owned());
-        }
-        gaps
-    }
-}
-
-/// A note for each aggregated API, as a copy opens no connection to its server.
-fn unreachable_apis(world: &World) -> impl Iterator<Item = String> {
+/// A note for each aggregated API that has no local Service, as a copy does not call its server.
+fn unreachable_apis(replica: &Replica, world: &World) -> Vec<String> {
     let aggregated = world
         .all(API_SERVICES)
-        .filter(|api| APIService::of(api).spec().service().is_set());
-    aggregated.map(|api| {
+        .filter(|api| APIService::of(api).spec().service().is_set())
+        .filter(|api| !replica.cluster.calls_api_service(api.name()));
+    let notes = aggregated.map(|api| {
         format!(
             "The aggregated API {} is not reachable from the copy, so any request to it failed.",
             api.name()
         )
-    })
+    });
+    notes.collect()
 }

@@ -29,6 +29,7 @@ pub(crate) use self::stopwatch::Stopwatch;
 use crate::caller::Permissions;
 use crate::diagnosis::extensions::webhook_names;
 use crate::objects::is_terminating;
+use crate::operators::Operators;
 use crate::report::{Finding, Report, Scope, counted, listed};
 use crate::source::{Contents, describe_left_out, prepare};
 use crate::upgrade::Upgrade;
@@ -80,6 +81,7 @@ pub struct Replica {
     scope: Scope,
     /// The kubeconfig of the user who makes the change, unless that is the administrator.
     callers_kubeconfig: Option<NamedTempFile>,
+    operators_kubeconfig: Option<NamedTempFile>,
     seal: Seal,
     /// The webhook calls that the copy did not make during the change.
     pub(crate) skipped_calls: BTreeSet<SkippedCall>,
@@ -129,9 +131,11 @@ impl Replica {
         }
         let pod_limit = Arc::new(PodLimit::for_source_with(objects.len()));
         let caller = source.permissions.as_ref().map(Permissions::caller);
+        let operator = source.operators.as_ref().map(Operators::account);
         config.copied = Some(Copied {
             version: source.version_to_serve(minor),
             caller: caller.clone(),
+            operator: operator.clone(),
             seal: seal.clone(),
             unseen: Arc::new(unseen),
             pod_limit: pod_limit.clone(),
@@ -148,15 +152,16 @@ impl Replica {
             std::mem::take(&mut source.origins),
         ));
         kubeconfig::choose_namespace(cluster.kubeconfig(), &source.namespace)?;
-        let callers_kubeconfig = caller
-            .map(|caller| kubeconfig::with_token(cluster.kubeconfig(), &caller.token))
-            .transpose()?;
+        let with_token = |token: String| kubeconfig::with_token(cluster.kubeconfig(), &token);
+        let callers_kubeconfig = caller.map(|it| with_token(it.token)).transpose()?;
+        let operators_kubeconfig = operator.map(|it| with_token(it.token)).transpose()?;
         let mut replica = Self {
             cluster,
             source,
             upgrade_obstacles: obstacles.findings,
             scope,
             callers_kubeconfig,
+            operators_kubeconfig,
             seal,
             skipped_calls: BTreeSet::new(),
             pod_limit,
@@ -177,6 +182,12 @@ impl Replica {
     /// The kubeconfig with which a program makes the change.
     pub(crate) fn callers_kubeconfig(&self) -> &Path {
         let own = self.callers_kubeconfig.as_ref();
+        own.map_or(self.cluster.kubeconfig(), NamedTempFile::path)
+    }
+
+    /// The kubeconfig with which an operator runs.
+    pub(crate) fn operators_kubeconfig(&self) -> &Path {
+        let own = self.operators_kubeconfig.as_ref();
         own.map_or(self.cluster.kubeconfig(), NamedTempFile::path)
     }
 
@@ -246,6 +257,21 @@ impl Replica {
 
     /// Like [`Self::settle`], without a timeout.
     pub(crate) async fn settled(&self) {
+        self.controllers_settled().await;
+        let Some(operators) = &self.source.operators else {
+            return;
+        };
+        loop {
+            let before = (self.last_write(), operators.progress());
+            tokio::time::sleep(operators.quiet_period).await;
+            if (self.last_write(), operators.progress()) == before {
+                return;
+            }
+            self.controllers_settled().await;
+        }
+    }
+
+    async fn controllers_settled(&self) {
         let pods = self.connection().informer(PODS);
         let workloads = [REPLICA_SETS, STATEFUL_SETS, DAEMON_SETS];
         let workloads = workloads.map(|resource| self.connection().informer(resource));

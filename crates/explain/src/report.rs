@@ -27,6 +27,8 @@ pub(crate) use self::scope::Scope;
 
 /// How many names a sentence lists.
 const MAX_LISTED: usize = 5;
+/// How much is kept of each end of a long message, such as one that quotes a whole pod template.
+const END_BYTES: usize = 160;
 
 /// The result of `why`, `doctor`, `check` or `rehearse`.
 #[derive(Default)]
@@ -273,4 +275,14 @@ pub(crate) fn listed<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> Str
 /// A number with its noun, such as `1 pod` or `2 pods`.
 pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Cuts the middle out of a long message.
+pub(crate) fn shortened(message: &str) -> String {
+    if message.len() <= 3 * END_BYTES {
+        return message.to_owned();
+    }
+    let head = &message[..message.floor_char_boundary(END_BYTES)];
+    let tail = &message[message.floor_char_boundary(message.len() - END_BYTES)..];
+    format!("{head} … {tail}")
 }

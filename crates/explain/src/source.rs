@@ -26,6 +26,7 @@ pub(crate) use self::left_out::describe_left_out;
 pub(crate) use self::prepare::prepare;
 use crate::caller::Permissions;
 use crate::manifests::Origin;
+use crate::operators::Operators;
 use crate::report::Commands;
 
 /// Where a copy's objects come from.
@@ -62,6 +63,8 @@ pub struct Contents {
     pub(crate) version: Option<Value>,
     /// Those of the user who makes the change, unless an administrator does.
     pub(crate) permissions: Option<Arc<Permissions>>,
+    /// What follows the operators that will run against the copy, if any will.
+    pub(crate) operators: Option<Arc<Operators>>,
     /// The source's minor version: the 34 of Kubernetes 1.34.
     pub(crate) minor: u8,
     /// Whether that is only the version of its newest kubelet, which may be older.
@@ -93,6 +96,7 @@ impl Default for Contents {
             remote: None,
             version: None,
             permissions: None,
+            operators: None,
             minor: Minor::DEFAULT.number(),
             is_minor_from_kubelets: false,
             is_offline: false,

@@ -78,6 +78,15 @@ impl Credential {
         Ok(issued)
     }
 
+    /// Whether a certificate in PEM came from [`Self::self_signed`].
+    pub fn is_self_signed(certificate: &str) -> bool {
+        let Ok(chain) = certificates(certificate) else {
+            return false;
+        };
+        let issuer = parse(&chain[0]).map(|leaf| leaf.issuer().to_string());
+        issuer.is_ok_and(|issuer| issuer == format!("CN={SELF_SIGNED_CA_NAME}"))
+    }
+
     /// Whether a certificate in PEM came from [`Self::self_signed`] and should be replaced, because
     /// it is about to expire or is not valid yet.
     pub fn is_stale_self_signed(certificate: &str, now: Time) -> bool {
@@ -90,8 +99,7 @@ impl Credential {
         let validity = leaf.validity();
         let fresh = validity.not_before.timestamp()
             ..validity.not_after.timestamp() - RENEW_SELF_SIGNED_WITHIN;
-        leaf.issuer().to_string() == format!("CN={SELF_SIGNED_CA_NAME}")
-            && !fresh.contains(&now.unix())
+        Self::is_self_signed(certificate) && !fresh.contains(&now.unix())
     }
 
     /// Writes the chain and the key to files that only their owner can read, creating the

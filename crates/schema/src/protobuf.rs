@@ -158,18 +158,31 @@ pub fn write_list_item(message: &[u8], out: &mut Vec<u8>) {
     put_bytes(LIST_ITEMS, message, out);
 }
 
-/// Appends one frame of a watch: its length, and an event such as `ADDED` about a whole `object`
-/// with its envelope.
-pub fn write_watch_event(event: &str, object: &[u8], out: &mut Vec<u8>) {
+/// Appends one frame of a watch: its length, and an event such as `ADDED`. `object` appends the
+/// event's whole object, with its envelope.
+pub fn write_watch_event<E>(
+    event: &str,
+    object: impl FnOnce(&mut Vec<u8>) -> Result<(), E>,
+    out: &mut Vec<u8>,
+) -> Result<(), E> {
+    // Two headers with the object's length come before it. With this much room for them, only an
+    // object under 128 bytes or over 16 KiB has to be moved.
+    const ROOM: [u8; 6] = [0; 6];
+
     let start = out.len();
     out.extend_from_slice(&[0; 4]);
     put_bytes(1, event.as_bytes(), out);
-    put_header(
-        2,
-        1 + wire::varint_len(object.len() as u64) + object.len(),
-        out,
-    );
-    put_bytes(1, object, out);
+    let room = out.len()..out.len() + ROOM.len();
+    out.extend_from_slice(&ROOM);
+    object(out)?;
+
+    let object_len = out.len() - room.end;
+    let mut headers = Vec::with_capacity(ROOM.len());
+    let raw_extension_len = 1 + wire::varint_len(object_len as u64) + object_len;
+    put_header(2, raw_extension_len, &mut headers);
+    put_header(1, object_len, &mut headers);
+    out.splice(room, headers);
     let len = (out.len() - start - 4) as u32;
     out[start..start + 4].copy_from_slice(&len.to_be_bytes());
+    Ok(())
 }

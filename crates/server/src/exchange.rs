@@ -192,6 +192,11 @@ impl Exchange {
         }
     }
 
+    /// The user who sent the request, once that is known.
+    pub(crate) fn user(&self) -> Option<Arc<User>> {
+        self.progress.lock().user.clone()
+    }
+
     /// Starts an audit event without a user, if the request has failed before it was authenticated.
     pub(crate) fn audit_unauthenticated(
         &self,

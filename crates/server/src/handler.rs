@@ -22,7 +22,8 @@ use crate::request::Request;
 use crate::response::{self, Response};
 use crate::route::RequestInfo;
 use crate::{
-    Result, Server, discovery, freshness, health, metrics, openapi, output, snapshot, zpages,
+    Answer, Result, Server, discovery, freshness, health, metrics, openapi, output, snapshot,
+    zpages,
 };
 
 /// What a request asks for.
@@ -98,6 +99,17 @@ impl Server {
             status = response.status().as_u16(),
             "answered"
         );
+        if let Some(observer) = &self.config.observer
+            && let Some(user) = exchange.user()
+        {
+            observer.answered(&Answer {
+                user: &user,
+                access: &access,
+                is_dry_run: request.query.get("dryRun").is_some(),
+                code: response.status().as_u16(),
+                error: response.extensions().get(),
+            });
+        }
         let response = exchange.send(response);
         payload.discard().await;
         response

@@ -23,6 +23,7 @@ mod identity;
 mod input;
 mod metrics;
 mod negotiation;
+mod observer;
 mod openapi;
 mod output;
 mod peers;
@@ -51,6 +52,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 pub use self::connection::Connections;
+pub use self::observer::{Answer, Observer};
 pub use self::priority_and_fairness::Limits;
 pub use self::streams::Streams;
 
@@ -87,6 +89,8 @@ pub struct Config {
     pub shutdown_delay: Duration,
     /// The server's flags by name, which `/flagz` shows.
     pub flags: BTreeMap<String, String>,
+    /// Is told of every request.
+    pub observer: Option<Arc<dyn Observer>>,
 }
 
 /// Static content at a non-resource path, such as the public keys of the service account issuer.

@@ -211,6 +211,8 @@ pub(crate) fn failure(request: &Request<'_>, error: &Status) -> Response {
         let seconds = HeaderValue::from(details.retry_after_seconds);
         response.headers_mut().insert(RETRY_AFTER, seconds);
     }
+    // This is for the observer, and is not sent.
+    response.extensions_mut().insert(error.clone());
     response
 }
 

@@ -1,6 +1,7 @@
 //! Waits for the command of `skeg run` or `skeg rehearse`, and passes signals on to it.
 
 use std::io;
+use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -59,4 +60,10 @@ fn forward(child: &Child, number: i32) {
         // This fails if the child has ended just now, which the caller sees next.
         kill_process(pid, signal).unwrap_or_default();
     }
+}
+
+/// The code that a shell would give: for a command that a signal killed, 128 plus its number.
+pub(crate) fn exit_code(status: ExitStatus) -> u8 {
+    let by_signal = status.signal().map(|signal| 128 + signal);
+    status.code().or(by_signal).unwrap_or(1) as u8
 }

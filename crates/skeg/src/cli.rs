@@ -54,6 +54,9 @@ enum Command {
     #[command(hide = true)]
     Confine {
         name: String,
+        /// Stay as the command's parent, and let calls in
+        #[arg(long)]
+        operator: bool,
         #[arg(last = true, required = true)]
         command: Vec<OsString>,
     },
@@ -138,11 +141,11 @@ fn execute(command: Command, log: Log) -> anyhow::Result<ExitCode> {
         Command::Apiserver(flags) => in_runtime(apiserver::apiserver(flags)),
         Command::Envtest { folder } => envtest::fill(&folder),
         Command::EnvtestEtcd(flags) => in_runtime(envtest::serve_etcd(&flags)),
-        Command::Confine { name, command } => {
-            // This returns only after a failure, which the rehearsal has been told of.
-            skeg_confine::enter(&name, &command)?;
-            Ok(ExitCode::FAILURE)
-        }
+        Command::Confine {
+            name,
+            operator,
+            command,
+        } => explain::confine(&name, operator, &command),
         Command::Join(command) => in_runtime(command.run(log)),
         Command::Snapshot(command) => in_runtime(command.run()),
         Command::Simulate(flags) => in_runtime(simulate::simulate(&flags, log)),

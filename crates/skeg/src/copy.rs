@@ -7,18 +7,21 @@ use std::io::{IsTerminal, Write};
 
 use anyhow::Result;
 use skeg_cluster::{Config, SchedulerProfile};
-use skeg_explain::{ClusterSource, Motion, Replica};
+use skeg_explain::{ClusterSource, Motion, OperatorSettings, Replica};
 
 /// Progress is shown after each so many objects. A smaller cluster is copied before anyone could
 /// read about it.
 const OBJECTS_PER_UPDATE: usize = 1000;
 
 /// The flags that overrule what a source says of itself.
+#[derive(Default)]
 pub(crate) struct Overrides<'a> {
     pub namespace: Option<&'a str>,
     pub scheduler_profile: Option<SchedulerProfile>,
     /// Who makes a change. Without this, the copy has only its administrator.
     pub caller: Option<&'a CallerFlags>,
+    /// How operators run against the copy, if any do.
+    pub operators: Option<OperatorSettings>,
 }
 
 /// The flags that say who makes a change.
@@ -48,6 +51,9 @@ pub(crate) async fn copy_of(
     }
     if let Some(CallerFlags { user, as_group }) = overrides.caller {
         contents.act_as(user.as_deref(), as_group).await?;
+    }
+    if let Some(settings) = &overrides.operators {
+        contents.admit_operators(settings)?;
     }
     Replica::start(contents, config, motion).await
 }

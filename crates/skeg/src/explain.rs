@@ -4,6 +4,8 @@
 //! and 2 if the command could not run.
 
 mod check;
+mod launch;
+mod operators;
 mod output;
 mod rehearse;
 mod source;
@@ -12,6 +14,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
+pub(crate) use self::launch::confine;
 use self::source::SourceFlags;
 use crate::stop::unless_stopped;
 
@@ -33,7 +36,7 @@ pub(crate) enum Command {
     /// Look for problems in a whole cluster, and list the worst first
     Doctor(SourceFlags),
     /// Run a command against a copy of a cluster, or lose or roll its nodes, and report what follows
-    Rehearse(rehearse::Flags),
+    Rehearse(Box<rehearse::Flags>),
 }
 
 impl Command {

@@ -16,6 +16,7 @@ mod kubelets;
 mod production;
 mod ranges;
 mod release;
+mod services;
 mod serving;
 mod syntax;
 #[cfg(test)]
@@ -33,6 +34,7 @@ pub(crate) use self::companions::CompanionFlags;
 pub(crate) use self::durations::duration;
 use self::durations::duration_or_zero;
 pub(crate) use self::etcd::EtcdFlags;
+pub(crate) use self::services::{CERT_DIR_VARIABLE, ServiceFlags};
 pub(crate) use self::syntax::{parse, parse_as};
 use crate::copy::{Overrides, copy_of};
 
@@ -74,6 +76,8 @@ pub(crate) struct ServerFlags {
     kubelets: kubelets::KubeletFlags,
     #[command(flatten, next_help_heading = "Aggregated APIs and peers")]
     aggregation: aggregation::AggregationFlags,
+    #[command(flatten, next_help_heading = "Local Services")]
+    services: ServiceFlags,
     #[command(flatten, next_help_heading = "Load, audit and encryption")]
     production: production::ProductionFlags,
     #[command(flatten)]
@@ -97,8 +101,11 @@ impl ServerFlags {
         };
         let interval = self.etcd_compaction_interval;
         let compaction_interval = (!interval.is_zero()).then_some(interval);
+        let data_dir = std::path::absolute(self.data_dir.as_deref().unwrap_or(data_dir))?;
         Ok(Config {
-            data_dir: std::path::absolute(self.data_dir.as_deref().unwrap_or(data_dir))?,
+            local_services: self.services.services()?,
+            service_cert_dir: self.services.cert_dir(&data_dir.join("services"))?,
+            data_dir,
             storage: match self.etcd.config()? {
                 Some(etcd) => Storage::Etcd(Etcd {
                     compaction_interval,
@@ -143,9 +150,8 @@ impl ClusterFlags {
         }
         let source = ClusterSource::Dump(self.companions.from.clone());
         let overrides = Overrides {
-            namespace: None,
-            caller: None,
             scheduler_profile: self.companions.scheduler_profile,
+            ..Overrides::default()
         };
         let replica = copy_of(&source, config, Motion::Running, overrides).await?;
         for remark in replica.remarks() {

@@ -3,13 +3,12 @@
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
-use std::os::unix::process::ExitStatusExt;
-use std::process::{ExitCode, ExitStatus};
+use std::process::ExitCode;
 
 use tokio::process::Command;
 
-use crate::child::{forwarded_signals, supervise};
-use crate::flags::ClusterFlags;
+use crate::child::{exit_code, forwarded_signals, supervise};
+use crate::flags::{CERT_DIR_VARIABLE, ClusterFlags};
 use crate::log::Log;
 
 /// The exit codes that a shell gives for a command that it cannot find, or cannot execute.
@@ -24,11 +23,14 @@ pub(crate) async fn run(
     // From here on a signal goes to the command, and cannot leave the temporary folder behind.
     let signals = forwarded_signals()?;
     let (config, _folder) = flags.throwaway()?;
+    let has_services = !config.local_services.is_empty();
+    let cert_dir = has_services.then(|| (CERT_DIR_VARIABLE, config.service_cert_dir.clone()));
     let cluster = flags.start(config).await?;
     let program = &command[0];
     let child = Command::new(program)
         .args(&command[1..])
         .env("KUBECONFIG", cluster.kubeconfig())
+        .envs(cert_dir)
         .spawn();
     let outcome = match child {
         Ok(mut child) => supervise(&mut child, signals).await,
@@ -47,10 +49,4 @@ pub(crate) async fn run(
             }
         }
     }))
-}
-
-/// The code that a shell would give: for a command that a signal killed, 128 plus its number.
-fn exit_code(status: ExitStatus) -> u8 {
-    let by_signal = status.signal().map(|signal| 128 + signal);
-    status.code().or(by_signal).unwrap_or(1) as u8
 }

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
+use skeg_testbed::interop::INTEROP;
 use skeg_testbed::ports::free_ports;
+use skeg_testbed::programs;
 use skeg_testbed::server::{Nodes, Program, Server};
-use skeg_testbed::{interop, programs};
 use tempfile::TempDir;
 use tokio::process::Command;
 
@@ -23,7 +24,8 @@ const MAKE_FRONT_PROXY: &str = "openssl req -x509 -newkey ec \
     -subj /CN=front-proxy-client -keyout proxy.key -out proxy.crt";
 
 pub(super) async fn build() -> Result<PathBuf> {
-    Ok(interop::build("build", &["./metrics-api"])
+    Ok(INTEROP
+        .build("build", &["./metrics-api"])
         .await?
         .join("metrics-api"))
 }

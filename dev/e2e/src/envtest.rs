@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use regex::Regex;
+use skeg_testbed::interop::INTEROP;
+use skeg_testbed::programs;
 use skeg_testbed::server::Program;
-use skeg_testbed::{interop, programs};
 use tempfile::TempDir;
 use tokio::process::Command;
 
@@ -40,17 +41,18 @@ pub(super) async fn build(report: &Report) -> Result<std::path::PathBuf> {
     let paths: Vec<_> = wanted
         .map(|package| format!("{MODULE}/pkg/{package}"))
         .collect();
-    interop::build(
-        "test -c -vet=off",
-        &paths.iter().map(String::as_str).collect::<Vec<_>>(),
-    )
-    .await
+    INTEROP
+        .build(
+            "test -c -vet=off",
+            &paths.iter().map(String::as_str).collect::<Vec<_>>(),
+        )
+        .await
 }
 
 pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     let programs = build(report).await?;
     let assets = TempDir::with_prefix("skeg-envtest-")?;
-    let source = interop::go(&["list", "-m", "-f", "{{.Dir}}", MODULE]).await?;
+    let source = INTEROP.folder_of(MODULE).await?;
     let exports = match &setting.program {
         Program::Upstream => {
             r#"export KUBEBUILDER_ASSETS=$CLIENTS TEST_ASSET_ETCD=$(command -v etcd)"#
@@ -78,7 +80,7 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
             .env("CLIENTS", &setting.clients)
             .env("SKEG", setting.skeg().await?)
             .env("ASSETS", assets.path());
-        command.current_dir(Path::new(source.trim()).join("pkg").join(package));
+        command.current_dir(Path::new(&source).join("pkg").join(package));
 
         let started = Instant::now();
         let log = programs::run(&mut command, LIMIT).await?;

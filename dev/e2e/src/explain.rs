@@ -40,8 +40,18 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     let shell = shell.with_variable("CLIENTS", setting.clients.display().to_string());
     let shell = shell.with_variable("EXAMPLES", project_path("examples").display().to_string());
     for area in [
-        "doctor", "why", "check", "charts", "rehearse", "outcomes", "reports", "fixes", "plans",
-        "gitops", "safety",
+        "doctor",
+        "why",
+        "check",
+        "charts",
+        "rehearse",
+        "outcomes",
+        "reports",
+        "fixes",
+        "plans",
+        "gitops",
+        "operators",
+        "safety",
     ] {
         for test in transcript::load(&format!("explain/{area}.txt"))? {
             report

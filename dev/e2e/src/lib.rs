@@ -18,6 +18,7 @@ mod join;
 mod kubeadm;
 mod leadership;
 mod nodes;
+mod operators;
 mod parity;
 mod protobuf;
 mod report;
@@ -106,6 +107,9 @@ enum Suite {
     Etcd,
     /// why, check, doctor and rehearse tell what upstream does; runs in a sandbox that needs root
     Explain,
+    /// rehearse --with tells what two real operators do on upstream; needs Go, and runs in a
+    /// sandbox that needs root
+    Operators,
     /// check tells what random changes do to upstream; needs the corpus and Python 3.11 with
     /// PyYAML, and runs in a sandbox that needs root
     Verdicts,
@@ -144,6 +148,7 @@ impl Suite {
             | Self::Leadership
             | Self::Envtest
             | Self::Explain
+            | Self::Operators
             | Self::Verdicts
             | Self::Workloads
             | Self::Histories => true,
@@ -272,6 +277,7 @@ async fn run_here_or_in_sandbox(
         match suite {
             Suite::Aggregation => drop(aggregation::build().await?),
             Suite::Join | Suite::Kubeadm => drop(install_upstream(&["kubeadm"]).await?),
+            Suite::Operators => drop(operators::build().await?),
             Suite::Envtest => drop(envtest::build(report).await?),
             _ => {}
         }
@@ -308,6 +314,7 @@ async fn run_suite(suite: Suite, setting: &Setting, report: &mut Report) -> Resu
         Suite::Aggregation => return aggregation::run(setting, report).await,
         Suite::Envtest => return envtest::run(setting, report).await,
         Suite::Explain => return explain::run(setting, report).await,
+        Suite::Operators => return operators::run(setting, report).await,
         Suite::Verdicts => return verdicts::run(setting, report).await,
         Suite::Corpus => return corpus::run(setting, report).await,
         Suite::Etcd => return etcd::run(setting, report).await,

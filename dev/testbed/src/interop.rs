@@ -1,5 +1,5 @@
-//! Builds the Go programs in `tools/interop`. That must happen outside any sandbox, because it
-//! needs the Go module proxy.
+//! Builds the Go programs that are run against Skeg. That must happen outside any sandbox, because
+//! it needs the Go module proxy.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,25 +12,44 @@ use crate::sandbox;
 
 const BUILD_LIMIT: Duration = Duration::from_secs(1200);
 
-/// Runs `go` in `tools/interop`, and returns its output.
-pub async fn go(arguments: &[&str]) -> Result<String> {
-    let mut go = Command::new("go");
-    go.current_dir(project_path("tools/interop"))
-        // `tools/upstream` builds the same libraries with this flag, so Go's cache has them.
-        .env("GOFLAGS", "-gcflags=all=-dwarf=false")
-        .args(arguments);
-    run(&mut go, BUILD_LIMIT).await?.success()
-}
+/// A Go module of this project, by its folder.
+#[derive(Clone, Copy)]
+pub struct Module(&'static str);
 
-/// Builds `packages` with `command`, which is `build` or `test -c`, and returns the folder of the
-/// programs. Inside a sandbox, they must have been built already.
-pub async fn build(command: &str, packages: &[&str]) -> Result<PathBuf> {
-    if !sandbox::is_inside() {
-        let command: Vec<_> = command
-            .split(' ')
-            .chain(["-o", "../../target/interop/"])
-            .collect();
-        go(&[&command, packages].concat()).await?;
+/// It has the same dependencies as upstream, so that Go's cache has most of them.
+pub const INTEROP: Module = Module("tools/interop");
+/// Real operators, which need newer ones.
+pub const OPERATORS: Module = Module("tools/operators");
+
+impl Module {
+    /// Runs `go` in the module, and returns its output.
+    async fn go(self, arguments: &[&str]) -> Result<String> {
+        let mut go = Command::new("go");
+        go.current_dir(project_path(self.0))
+            // `tools/upstream` builds the same libraries with this flag.
+            .env("GOFLAGS", "-gcflags=all=-dwarf=false")
+            .args(arguments);
+        run(&mut go, BUILD_LIMIT).await?.success()
     }
-    Ok(project_path("target/interop"))
+
+    /// The folder that holds the files of one of its dependencies, such as its charts.
+    pub async fn folder_of(self, dependency: &str) -> Result<String> {
+        let folder = self
+            .go(&["list", "-m", "-f", "{{.Dir}}", dependency])
+            .await?;
+        Ok(folder.trim().to_owned())
+    }
+
+    /// Builds `packages` with `command`, which is `build` or `test -c`, and returns the folder of
+    /// the programs. Inside a sandbox, they must have been built already.
+    pub async fn build(self, command: &str, packages: &[&str]) -> Result<PathBuf> {
+        if !sandbox::is_inside() {
+            let command: Vec<_> = command
+                .split(' ')
+                .chain(["-o", "../../target/interop/"])
+                .collect();
+            self.go(&[&command, packages].concat()).await?;
+        }
+        Ok(project_path("target/interop"))
+    }
 }

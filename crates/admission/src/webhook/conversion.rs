@@ -35,12 +35,12 @@ impl Converter for ConversionWebhooks {
         let Some(first) = objects.first() else {
             return Ok(objects);
         };
-        // A copy of a cluster opens no connection, so the call below fails. Its report says why.
-        if let Some(seal) = self.egress.seal() {
-            seal.note(SkippedCall::Conversion(first.kind().into()));
-        }
         let webhook = WebhookConversion::of(webhook);
         let destination = Destination::of(webhook.client_config().cast());
+        // A copy of a cluster opens no connection, so the call below fails. Its report says why.
+        if let Some(seal) = self.egress.seal_against(&destination) {
+            seal.note(SkippedCall::Conversion(first.kind().into()));
+        }
         let version = review::preferred_version(webhook.conversion_review_versions());
         let review = Review::new("apiextensions.k8s.io", version, "ConversionReview");
         let request = value!({"desiredAPIVersion": api_version, "objects": (objects.clone())});

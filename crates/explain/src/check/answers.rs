@@ -12,11 +12,8 @@ use skeg_object::{
 use skeg_registry::Resource;
 
 use crate::objects::what_deletion_loses;
-use crate::report::{Basis, Code, Commands, Finding};
+use crate::report::{Basis, Code, Commands, Finding, shortened};
 use crate::{Manifest, foreign_text};
-
-/// How much is kept of each end of a long message, such as one that quotes a whole pod template.
-const END_BYTES: usize = 160;
 
 /// A manifest, with its object as it is sent and the resource that it is sent to.
 pub(super) struct Sent<'a> {
@@ -143,14 +140,4 @@ impl Sent<'_> {
         self.finding(Code::ApiWarning, field, &warning.text)
             .with_basis(is_pod_security.then_some(Basis::PodSecurityWarning))
     }
-}
-
-/// Cuts the middle out of a long message.
-pub(super) fn shortened(message: &str) -> String {
-    if message.len() <= 3 * END_BYTES {
-        return message.to_owned();
-    }
-    let head = &message[..message.floor_char_boundary(END_BYTES)];
-    let tail = &message[message.floor_char_boundary(message.len() - END_BYTES)..];
-    format!("{head} … {tail}")
 }

@@ -19,7 +19,7 @@ use skeg_egress::SkippedCall;
 
 use self::hooks::StuckHook;
 use self::release::Release;
-use super::answers::shortened;
+
 use super::outcome::located;
 use super::trial::Trial;
 use crate::report::{Basis, Code, Finding, Severity};
@@ -219,7 +219,9 @@ fn helm_failed(release: &Release<'_>, message: &str) -> Finding {
     } else {
         ("Helm fails.", "")
     };
-    let lines = message.lines().map(|line| shortened(line.trim()));
+    let lines = message
+        .lines()
+        .map(|line| crate::report::shortened(line.trim()));
     Finding::new(Code::HelmFailed, &release.as_object(), cause)
         .with_evidence(lines)
         .with_fix(fix)

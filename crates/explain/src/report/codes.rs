@@ -90,6 +90,8 @@ codes! {
     SyncFailed "sync-failed" Error
     HelmFailed "helm-failed" Error
     CommandFailed "command-failed" Error
+    OperatorFailed "operator-failed" Error
+    OperatorRefused "operator-refused" Error
     ClusterBlocked "cluster-blocked" Error
 }
 

@@ -27,6 +27,12 @@ impl Scope {
             Motion::Frozen => vec!["logs", "metrics", "the network"],
             Motion::Running | Motion::Skipping => vec!["images", "what programs do", "the network"],
         };
+        if let Some(operators) = &source.operators {
+            not_examined = vec!["images", "what pods do", "the network"];
+            if operators.are_administrators() {
+                not_examined.push("the operator's permissions");
+            }
+        }
         if motion == Motion::Running && permissions.is_none() {
             not_examined.push("your permissions");
         }

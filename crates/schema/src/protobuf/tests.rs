@@ -50,20 +50,21 @@ fn a_list_built_from_messages_equals_one_encoded_whole() {
 
 #[test]
 fn a_watch_frame_holds_its_length_and_a_whole_object() {
-    let object =
-        value!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": ("n".repeat(200))}});
-    let mut frame = Vec::new();
-    write_watch_event(
-        "ADDED",
-        &encode(by_kind("v1", "ConfigMap").unwrap(), &object),
-        &mut frame,
-    );
-    let (len, event) = frame.split_first_chunk().unwrap();
-    assert_eq!(u32::from_be_bytes(*len) as usize, event.len());
-    assert_eq!(
-        decode_message(by_kind("v1", "WatchEvent").unwrap(), event),
-        Ok(value!({"type": "ADDED", "object": object}))
-    );
+    // Around these sizes, a length takes one more byte.
+    for size in (1..200).chain(16_300..16_400) {
+        let name = "n".repeat(size);
+        let object = value!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}});
+        let encoded = encode(by_kind("v1", "ConfigMap").unwrap(), &object);
+        let mut frame = Vec::new();
+        let append = |out: &mut Vec<u8>| std::io::Write::write_all(out, &encoded);
+        write_watch_event("ADDED", append, &mut frame).unwrap();
+        let (len, event) = frame.split_first_chunk().unwrap();
+        assert_eq!(u32::from_be_bytes(*len) as usize, event.len());
+        assert_eq!(
+            decode_message(by_kind("v1", "WatchEvent").unwrap(), event),
+            Ok(value!({"type": "ADDED", "object": object}))
+        );
+    }
 }
 
 #[test]

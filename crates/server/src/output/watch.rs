@@ -157,9 +157,7 @@ impl WatchEncoder {
         out: &mut Vec<u8>,
     ) -> Result<()> {
         if self.output.format == Format::Protobuf {
-            let mut whole = Vec::new();
-            object(&mut whole)?;
-            protobuf::write_watch_event(name, &whole, out);
+            protobuf::write_watch_event(name, object, out)?;
         } else {
             out.extend_from_slice(br#"{"type":""#);
             out.extend_from_slice(name.as_bytes());

@@ -135,7 +135,7 @@ impl Flags {
         } else {
             self.source.cluster()
         };
-        let (replica, _folder) = self.source.running_copy(source, &self.caller).await?;
+        let (replica, _folder) = self.source.running_copy(source, &self.caller, None).await?;
         let mut report = skeg_explain::check(replica, proposal, &crds, self.timeout).await?;
         report.shows_fields = self.diff;
         Ok(report)

@@ -1,24 +1,29 @@
 //! The flags of `skeg rehearse`, and the running of its command against the copy.
 
-use std::ffi::{OsStr, OsString};
-use std::fmt::Display;
+use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use anyhow::{Error, Result, anyhow};
-use rustix::process::{Signal, kill_process_group, test_kill_process_group};
+use anyhow::Result;
+use rustix::process::test_kill_process_group;
 use skeg_confine::Confined;
-use skeg_explain::{CommandRun, Rehearsal, Report, Scenario};
-use tokio::process::{Child, Command};
+use skeg_explain::{CommandRun, Rehearsal, Report, Role, Scenario};
+use tokio::process::Command;
 
+use super::launch::Launcher;
+use super::operators::OperatorFlags;
 use super::source::SourceFlags;
-use crate::child::{forwarded_signals, pid_of, supervise};
+use crate::child::{forwarded_signals, supervise};
 use crate::copy::CallerFlags;
 use crate::flags::duration;
 use crate::stop::unless_stopped;
 
+/// The flags that have no meaning in a scenario, which runs no program.
+const FOR_PROGRAMS: [&str; 5] = ["user", "unconfined", "command", "with", "service"];
+
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("change").required(true))]
+#[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
+#[command(group = clap::ArgGroup::new("scenario").conflicts_with_all(FOR_PROGRAMS))]
 pub(crate) struct Flags {
     #[command(flatten)]
     pub source: SourceFlags,
@@ -35,16 +40,18 @@ pub(crate) struct Flags {
     #[arg(long)]
     diff: bool,
     /// In place of a command: the nodes with these labels die at once
-    #[arg(long, value_name = "SELECTOR", group = "change", conflicts_with_all = ["user", "unconfined"])]
+    #[arg(long, value_name = "SELECTOR", groups = ["change", "scenario"])]
     lose: Option<String>,
     /// In place of a command: the nodes with these labels are drained and replaced, one by one
-    #[arg(long, value_name = "SELECTOR", group = "change", conflicts_with_all = ["user", "unconfined"])]
+    #[arg(long, value_name = "SELECTOR", groups = ["change", "scenario"])]
     roll: Option<String>,
     /// In place of a command: count the nodes that can go before a pod stays pending
-    #[arg(long, group = "change", conflicts_with_all = ["user", "unconfined", "diff"])]
+    #[arg(long, groups = ["change", "scenario"], conflicts_with = "diff")]
     spare_nodes: bool,
+    #[command(flatten, next_help_heading = "Operators")]
+    operators: OperatorFlags,
     /// The command and its arguments
-    #[arg(last = true, group = "change")]
+    #[arg(last = true, group = "change", help_heading = None)]
     command: Vec<OsString>,
 }
 
@@ -72,67 +79,72 @@ impl Flags {
 
     async fn rehearse_command(&self) -> Result<Report> {
         skeg_explain::check_arguments(&self.command)?;
-        let copy = self
-            .source
-            .running_copy(self.source.cluster(), &self.caller);
-        let (replica, _folder) = unless_stopped(copy).await?;
-        let rehearsal = Rehearsal::on(replica).await;
-        let run = self.run_command(&rehearsal).await?;
-        let report = rehearsal.finish(run, self.timeout);
-        unless_stopped(async { Ok(report.await) }).await
-    }
-
-    fn program(&self) -> &OsStr {
-        &self.command[0]
-    }
-
-    async fn run_command(&self, rehearsal: &Rehearsal) -> Result<CommandRun> {
-        let signals = forwarded_signals()?;
-        let (mut child, confined) = if self.unconfined {
-            let mut command = rehearsal.command(self.program());
-            (self.spawn(command.args(&self.command[1..]))?, None)
-        } else {
-            let (child, confined) = self.spawn_confined(rehearsal).await?;
-            (child, Some(confined))
+        // Many operators take their kubeconfig only as a flag, which is safe while they are confined.
+        if self.unconfined {
+            for line in self.operators.commands() {
+                skeg_explain::check_arguments(std::slice::from_ref(line))?;
+            }
+        }
+        let source = self.source.cluster();
+        let settings = self.operators.settings();
+        let copy = self.source.running_copy(source, &self.caller, settings);
+        let (replica, folder) = unless_stopped(copy).await?;
+        let mut rehearsal = Rehearsal::on(replica).await?;
+        let launcher = Launcher {
+            is_confined: !self.unconfined,
+            kubeconfig: self.source.kubeconfig.as_deref(),
         };
-        let group = pid_of(&child);
+        let operators = self
+            .operators
+            .start(&mut rehearsal, launcher, folder.path(), self.timeout);
+        let operators = unless_stopped(operators).await?;
+
+        let mut runs = Vec::new();
+        if !self.command.is_empty() {
+            rehearsal.note_operators_changes();
+            runs.push(self.run_command(&rehearsal, launcher).await?);
+        }
+        let end_programs = || {
+            runs.extend(operators.end()?);
+            Ok(runs)
+        };
+        unless_stopped(rehearsal.finish(self.timeout, end_programs)).await
+    }
+
+    async fn run_command(
+        &self,
+        rehearsal: &Rehearsal,
+        launcher: Launcher<'_>,
+    ) -> Result<CommandRun> {
+        let signals = forwarded_signals()?;
+        let prepare = |command: &mut Command| self.prepare(command);
+        let mut launched = launcher
+            .launch(rehearsal, Role::Command, &self.command, prepare)
+            .await?;
         rehearsal.prepare();
         let timeout = self.timeout;
-        let ending = tokio::time::timeout(timeout, supervise(&mut child, signals)).await;
+        let ending = tokio::time::timeout(timeout, supervise(&mut launched.child, signals)).await;
         let failure = if let Ok(status) = ending {
             let status = status?;
             (!status.success()).then(|| format!("It ended with {status}."))
         } else {
-            kill(&mut child).await?;
+            launched.kill_group();
+            launched.child.kill().await?;
             Some(format!(
                 "It was still running after {timeout:?}, and was stopped; --timeout gives it longer."
             ))
         };
+        let has_members = |group| test_kill_process_group(group).is_ok();
         Ok(CommandRun {
-            has_left_processes: failure.is_none()
-                && group.is_some_and(|it| test_kill_process_group(it).is_ok()),
-            program: self.program().to_string_lossy().into_owned(),
+            role: Role::Command,
+            has_left_processes: failure.is_none() && launched.group.is_some_and(has_members),
+            program: self.command[0].to_string_lossy().into_owned(),
             failure,
-            blocked: confined.map(Confined::close).transpose()?,
+            blocked: launched.confined.map(Confined::close).transpose()?,
         })
     }
 
-    /// Starts `skeg confine`, which leaves the network and then becomes the command.
-    async fn spawn_confined(&self, rehearsal: &Rehearsal) -> Result<(Child, Confined)> {
-        let confinement = rehearsal.confinement(self.source.kubeconfig.as_deref())?;
-        let mut helper = rehearsal.command(std::env::current_exe()?.as_os_str());
-        helper.args(["confine", confinement.name(), "--"]);
-        let child = self.spawn(helper.args(&self.command))?;
-        match confinement.attach(&child).await {
-            Ok(confined) => Ok((child, confined)),
-            Err(skeg_confine::Error::Execute(why)) => Err(self.cannot_run(why)),
-            Err(error) => Err(anyhow!(
-                "{error}; with --unconfined it runs anyway, and could then reach the real cluster"
-            )),
-        }
-    }
-
-    fn spawn(&self, command: &mut Command) -> Result<Child> {
+    fn prepare(&self, command: &mut Command) {
         // Standard output must hold nothing but the report.
         if self.source.output.is_for_a_program() {
             command.stdout(std::io::stderr());
@@ -142,18 +154,5 @@ impl Flags {
         if !std::io::stdin().is_terminal() {
             command.process_group(0);
         }
-        command.spawn().map_err(|error| self.cannot_run(error))
     }
-
-    fn cannot_run(&self, why: impl Display) -> Error {
-        anyhow!("cannot run {:?}: {why}", self.program())
-    }
-}
-
-async fn kill(child: &mut Child) -> std::io::Result<()> {
-    // This fails if the command has no group of its own.
-    if let Some(group) = pid_of(child) {
-        kill_process_group(group, Signal::KILL).unwrap_or_default();
-    }
-    child.kill().await
 }

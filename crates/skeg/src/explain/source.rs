@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use skeg_cluster::SchedulerProfile;
-use skeg_explain::{ClusterSource, Motion, Replica};
+use skeg_explain::{ClusterSource, Motion, OperatorSettings, Replica};
 use skeg_release::Minor;
 use tempfile::TempDir;
 
@@ -63,7 +63,8 @@ impl SourceFlags {
 
     /// Starts a copy in which nothing moves. The temporary folder holds the copy's keys.
     pub(super) async fn frozen_copy(&self) -> Result<(Replica, TempDir)> {
-        self.copy(self.cluster(), Motion::Frozen, None).await
+        self.copy(self.cluster(), Motion::Frozen, Overrides::default())
+            .await
     }
 
     /// Starts a copy of `source` on which `caller` can make a change.
@@ -71,23 +72,32 @@ impl SourceFlags {
         &self,
         source: ClusterSource,
         caller: &CallerFlags,
+        operators: Option<OperatorSettings>,
     ) -> Result<(Replica, TempDir)> {
-        self.copy(source, Motion::Running, Some(caller)).await
+        let users = Overrides {
+            caller: Some(caller),
+            operators,
+            ..Overrides::default()
+        };
+        self.copy(source, Motion::Running, users).await
     }
 
     /// Starts a copy whose clock can be moved forward.
     pub(super) async fn skipping_copy(&self) -> Result<(Replica, TempDir)> {
-        self.copy(self.cluster(), Motion::Skipping, None).await
+        self.copy(self.cluster(), Motion::Skipping, Overrides::default())
+            .await
     }
 
     async fn copy(
         &self,
         source: ClusterSource,
         motion: Motion,
-        caller: Option<&CallerFlags>,
+        users: Overrides<'_>,
     ) -> Result<(Replica, TempDir)> {
         let NoFlags { defaults } = crate::flags::parse(["skeg".into()])?;
         let (mut config, folder) = defaults.throwaway()?;
+        // Only `rehearse` calls local Services, once their processes have been started.
+        config.local_services.clear();
         config.release.minor = self.kubernetes_version;
         let namespace = self
             .namespace
@@ -96,7 +106,7 @@ impl SourceFlags {
         let overrides = Overrides {
             namespace: namespace.as_deref(),
             scheduler_profile: self.scheduler_profile,
-            caller,
+            ..users
         };
         Ok((copy_of(&source, config, motion, overrides).await?, folder))
     }

@@ -64,7 +64,8 @@ fn an_object_sent_as_protobuf_reads_the_same_in_each_format() {
         .get(&format!("{CONFIG_MAPS}?watch=1&timeoutSeconds=1"))
         .body;
     let mut expected = Vec::new();
-    protobuf::write_watch_event("ADDED", &created.body, &mut expected);
+    let append = |out: &mut Vec<u8>| std::io::Write::write_all(out, &created.body);
+    protobuf::write_watch_event("ADDED", append, &mut expected).unwrap();
     assert_eq!(frames, expected);
 }
 

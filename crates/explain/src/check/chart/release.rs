@@ -10,10 +10,10 @@ use skeg_schema::yaml;
 
 use crate::check::apply::Applier;
 use crate::check::kinds::is_crd;
-use crate::check::secrets;
 use crate::helm::{Chart, helm};
 use crate::helm_record::{self, Revision, revision_of, status_of};
 use crate::report::{Code, Finding};
+use crate::secrets;
 use crate::world::World;
 use crate::{Manifest, Replica};
 

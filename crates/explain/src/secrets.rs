@@ -1,7 +1,7 @@
-//! Hides secrets in what Helm says, and in a report about objects that Helm or Flux has rendered.
+//! Hides secrets in what Helm says, and in a report about objects that a program has written.
 //!
-//! Either may quote a Secret that was looked up. Helm may also quote the installed values, which it
-//! keeps in a Secret.
+//! Helm, Flux, a script or an operator may copy a Secret's value into another object. Helm may also
+//! quote the installed values, which it keeps in a Secret.
 
 use std::cmp::Reverse;
 
@@ -19,7 +19,7 @@ use crate::report::{Action, Code, Report};
 const MIN_SECRET_BYTES: usize = 6;
 
 /// Hides the installed `values`, and the data of the Secrets among `objects`.
-pub(super) fn hide<'a>(
+pub(crate) fn hide<'a>(
     error: &Error,
     values: &Value,
     objects: impl Iterator<Item = &'a Value>,
@@ -32,7 +32,7 @@ pub(super) fn hide<'a>(
 }
 
 /// Hides the data of the cluster's Secrets wherever a report quotes a field.
-pub(super) fn hide_in_report(report: &mut Report, forecast: &Forecast) {
+pub(crate) fn hide_in_report(report: &mut Report, forecast: &Forecast) {
     let stored = forecast
         .before
         .all(SECRETS)
@@ -43,6 +43,7 @@ pub(super) fn hide_in_report(report: &mut Report, forecast: &Forecast) {
         Code::ImmutableField,
         Code::PolicyDenied,
         Code::ApiWarning,
+        Code::OperatorRefused,
     ];
     for finding in report
         .findings

@@ -1,0 +1,24 @@
+//! Lets another part of the process follow what clients ask for, and how they are answered. A
+//! rehearsal learns this way what an operator does.
+
+use skeg_object::{Access, Status, User};
+
+/// Is told of every request of an authenticated user, once its response starts.
+pub trait Observer: Send + Sync {
+    /// It runs on the request's task, so it must not block.
+    fn answered(&self, answer: &Answer<'_>);
+}
+
+/// A request, and how it went.
+pub struct Answer<'a> {
+    /// The user who sent it, before any impersonation.
+    pub user: &'a User,
+    /// What it asked for.
+    pub access: &'a Access<'a>,
+    /// Whether it asked only to try a write.
+    pub is_dry_run: bool,
+    /// The response's status code.
+    pub code: u16,
+    /// Why it failed, if the response is a Status.
+    pub error: Option<&'a Status>,
+}
