@@ -1,9 +1,9 @@
 //! `skeg check`: applies manifests to a copy, as kubectl or Helm would, and gathers all that goes
 //! wrong.
 //!
-//! Unlike those tools, a check goes on after a failure. `files` applies manifests one by one,
-//! `sync` follows those of Flux and Argo CD, and `chart` runs Helm and then applies what Helm did not get to. `trial` makes each such write,
-//! and `outcome` judges what the controllers made of it all.
+//! Unlike those tools, a check goes on after a failure. `files` applies manifests one by one, and
+//! `sync` follows those of Flux and Argo CD. `chart` runs Helm, and then applies what Helm did not
+//! get to. `trial` makes each such write, and `outcome` judges what the controllers made of it all.
 
 mod answers;
 mod apply;
@@ -24,7 +24,7 @@ use skeg_client::resources::CRDS;
 
 pub use self::apply::Applier;
 use self::kinds::is_crd;
-use self::sync::Sync;
+use self::sync::Deployed;
 use self::trial::Trial;
 use crate::forecast::{Baseline, Forecast};
 use crate::report::Report;
@@ -38,8 +38,8 @@ pub enum Proposal {
         tree: Tree,
         /// The way in which they are applied.
         applier: Applier,
-        /// An earlier revision of them, which the cluster is taken to run.
-        base: Option<Tree>,
+        /// An earlier revision of them, which the cluster is taken to run, or why that cannot be read.
+        base: Option<Result<Tree>>,
     },
     /// The install or upgrade of a Helm chart.
     Chart(Chart),
@@ -60,25 +60,18 @@ pub async fn check(
     trial
         .install_crds(crds.iter().filter(|manifest| is_crd(manifest)))
         .await;
-    let mut sync = Sync::default();
-    if let Proposal::Files {
-        base: Some(base),
-        applier,
-        ..
-    } = &proposal
-    {
-        let notes = trial.replica.source.notes.len();
-        trial.apply_tree(base, applier, &mut sync, timeout).await;
-        trial.replica.settle(timeout).await;
-        // What is wrong with the earlier revision is no fault of the change.
-        trial.findings.clear();
-        trial.applied.clear();
-        trial.replica.source.notes.truncate(notes);
-    }
+    let earlier = match &proposal {
+        Proposal::Files {
+            base: Some(base),
+            applier,
+            ..
+        } => trial.deploy_base(base, applier, timeout).await,
+        _ => Deployed::default(),
+    };
     let baseline = Baseline::take(trial.replica).await;
     match &proposal {
         Proposal::Files { tree, applier, .. } => {
-            trial.apply_tree(tree, applier, &mut sync, timeout).await
+            trial.apply_tree(tree, applier, earlier, timeout).await;
         }
         Proposal::Chart(chart) => {
             trial.install(chart, &baseline.world, timeout).await?;
@@ -88,6 +81,7 @@ pub async fn check(
     let forecast = Forecast::since(baseline, trial.replica, timeout).await;
     let artefacts = trial.artefacts(&forecast);
     let may_show_secrets = trial.may_have_read_secrets;
+    let substituted = std::mem::take(&mut trial.substituted_secrets);
     let findings = trial.conclude(&forecast);
     let mut report = Report {
         findings,
@@ -97,7 +91,7 @@ pub async fn check(
         .changes
         .retain(|change| !artefacts.contains(&change.object));
     if may_show_secrets {
-        crate::secrets::hide_in_report(&mut report, &forecast);
+        crate::secrets::hide_in_report(&mut report, &forecast, &substituted);
     }
     replica.cluster.stop().await;
     Ok(report.sorted())

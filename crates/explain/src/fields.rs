@@ -5,8 +5,8 @@ use skeg_object::Value;
 
 use crate::report::{FieldChange, listed};
 
-/// The fields that Kubernetes or kubectl keep up to date, and that are left out.
-const BOOKKEEPING: [&str; 14] = [
+/// The fields that Kubernetes, kubectl, Flux or Argo CD keep up to date, and that are left out.
+const BOOKKEEPING: [&str; 19] = [
     "metadata.annotations.sim.skeg.dev/silent",
     "apiVersion",
     "kind",
@@ -21,6 +21,11 @@ const BOOKKEEPING: [&str; 14] = [
     "metadata.annotations.deployment.kubernetes.io/revision",
     "metadata.annotations.deprecated.daemonset.template.generation",
     "metadata.annotations.kubectl.kubernetes.io/last-applied-configuration",
+    "metadata.annotations.argocd.argoproj.io/tracking-id",
+    "metadata.labels.helm.toolkit.fluxcd.io/name",
+    "metadata.labels.helm.toolkit.fluxcd.io/namespace",
+    "metadata.labels.kustomize.toolkit.fluxcd.io/name",
+    "metadata.labels.kustomize.toolkit.fluxcd.io/namespace",
 ];
 /// A summary does not show a longer value.
 const MAX_VALUE_BYTES: usize = 60;

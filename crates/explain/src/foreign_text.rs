@@ -67,23 +67,22 @@ pub(crate) fn is_template_failure(message: &str) -> bool {
 }
 
 /// Whether Helm or kustomize has failed on something that Flux or Argo CD might have: a network, a
-/// credential, a chart's dependencies, or a file outside the kustomization's folder.
+/// credential, or a chart's dependencies.
 pub(crate) fn is_out_of_reach(message: &str) -> bool {
-    const MARKS: [&str; 12] = [
+    const MARKS: [&str; 11] = [
         "dial tcp",
         "proxyconnect",
         "cannot be reached",
         "failed to fetch",
         "failed to download",
         "failed to perform",
-        "unauthorized",
+        "401: unauthorized",
         "git fetch",
         "missing in charts/",
-        "security; file",
         "--enable-helm",
         "cannot run ",
     ];
-    MARKS.iter().any(|mark| message.contains(mark))
+    !is_template_failure(message) && MARKS.iter().any(|mark| message.contains(mark))
 }
 
 /// What Helm prints from its error on. Before that come its warnings and its log.

@@ -1,26 +1,27 @@
 //! What Flux's Kustomizations and HelmReleases, and Argo CD's Applications, would deploy.
 //!
 //! Such an object is a *deployer* here. `flux` and `argo` turn one into manifests or into a Helm
-//! release, from the `repository` in which its own manifest is. Nothing here writes to the copy.
+//! release, from the `repository` in which its own manifest is. `pruning` says what it deletes.
+//! Nothing here writes to the copy.
 
 mod argo;
+mod charts;
 mod flux;
+mod payload;
+mod pruning;
 mod repository;
-mod variables;
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Error;
 use skeg_object::Value;
-use skeg_schema::yaml;
-use tempfile::NamedTempFile;
 
-pub(crate) use self::argo::is_hook;
 pub(crate) use self::flux::release_of;
-use crate::report::ObjectRef;
+pub(crate) use self::payload::{CrdPolicy, Method, Objects, Payload, Recreate, Release, Step};
+pub(crate) use self::pruning::{Removal, deletes, inventory};
+use crate::report::{Finding, ObjectRef};
 use crate::world::World;
-use crate::{Chart, InstalledValues, Manifest, foreign_text};
+use crate::{Manifest, foreign_text};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -32,8 +33,8 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    pub(crate) fn of(object: &ObjectRef) -> Option<Self> {
-        match (object.group.as_str(), object.kind.as_str()) {
+    pub(crate) fn of(object: &Value) -> Option<Self> {
+        match (ObjectRef::of(object).group.as_str(), object.kind()) {
             ("kustomize.toolkit.fluxcd.io", "Kustomization") => Some(Self::Kustomization),
             ("helm.toolkit.fluxcd.io", "HelmRelease") => Some(Self::HelmRelease),
             ("argoproj.io", "Application") => Some(Self::Application),
@@ -45,44 +46,36 @@ impl Kind {
 
 /// Whether Flux or Argo CD defines an object's kind.
 pub(crate) fn is_of_a_gitops_tool(object: &Value) -> bool {
-    let reference = ObjectRef::of(object);
-    reference.group.ends_with(".fluxcd.io")
-        || Kind::of(&reference).is_some()
-        || reference.kind == "AppProject"
+    ObjectRef::of(object).group.ends_with(".fluxcd.io")
+        || Kind::of(object).is_some()
+        || object.kind() == "AppProject"
 }
 
-/// What a deployer can look up.
-pub(crate) struct Surroundings<'a> {
+/// One attempt to render a deployer.
+pub(crate) struct Renderer<'a> {
+    deployer: &'a Manifest,
     /// The copy as it is now.
-    pub world: &'a World,
+    world: &'a World,
     /// The objects of Flux that the change has, as the copy may not serve their kinds.
-    pub declared: &'a [Value],
+    declared: &'a [Manifest],
+    /// Whether another deployer may yet bring an optional input.
+    pub may_wait: bool,
+    pub remarks: Remarks,
 }
 
-/// What one deployer deploys.
-pub(crate) enum Payload {
-    Objects(Objects),
-    Release(Release),
-}
-
-/// Manifests, in the order in which they are applied.
-pub(crate) struct Objects {
-    pub manifests: Vec<Manifest>,
-    /// For those that name none.
-    pub namespace: String,
-    pub creates_namespace: bool,
-    pub field_manager: &'static str,
-}
-
-pub(crate) struct Release {
-    pub chart: Chart,
-    pub namespace: String,
-    /// The files that the chart's flags name.
-    _values: Vec<NamedTempFile>,
+/// What rendering has found besides the payload.
+#[derive(Default)]
+pub(crate) struct Remarks {
+    pub findings: Vec<Finding>,
+    pub gaps: Vec<String>,
+    /// The texts that it has taken from Secrets.
+    pub secrets: Vec<String>,
 }
 
 /// Why a deployer has no payload.
 pub(crate) enum Failure {
+    /// It needs this object, which another deployer may bring.
+    Missing(ObjectRef),
     /// Skeg cannot render it, for this reason, which ends a sentence. The real tool may.
     Unknown(String),
     /// The real tool would fail too.
@@ -110,167 +103,100 @@ fn unknown<T>(why: impl Into<String>) -> Result<T, Failure> {
     Err(Failure::Unknown(why.into()))
 }
 
-/// Refuses a deployer that sets one of these fields, as its payload would be wrong without them.
-fn refuse_fields(spec: &Value, names: &[&str]) -> Result<(), Failure> {
-    match names.iter().find(|name| !spec[**name].is_null()) {
-        Some(name) => unknown(format!("Skeg does not follow its {name}")),
+fn broken<T>(why: impl Into<String>) -> Result<T, Failure> {
+    Err(Failure::Broken(why.into()))
+}
+
+fn is_true(setting: &Value) -> bool {
+    *setting == Value::Bool(true)
+}
+
+/// Refuses settings with any other field than these, which are followed or have no bearing on the
+/// payload. `names` has spaces between them.
+fn allow_only(settings: &Value, names: &str) -> Result<(), Failure> {
+    let is_known = |name: &str| names.split_whitespace().any(|known| known == name);
+    let is_set = |value: &Value| !matches!(value, Value::Null | Value::Bool(false));
+    let mut fields = settings.entries();
+    match fields.find(|(name, value)| is_set(value) && !is_known(name)) {
+        Some((name, _)) => unknown(format!("Skeg does not follow its {name}")),
         None => Ok(()),
     }
 }
 
-pub(crate) fn render(
-    kind: Kind,
-    deployer: &Manifest,
-    around: &Surroundings<'_>,
-) -> Result<Payload, Failure> {
-    match kind {
-        Kind::Kustomization => flux::kustomization(deployer, around).map(Payload::Objects),
-        Kind::HelmRelease => flux::helm_release(deployer, around).map(Payload::Release),
-        Kind::Application => argo::application(deployer, around).map(Payload::Objects),
-        Kind::ApplicationSet => unknown("Skeg does not run its generators"),
+impl<'a> Renderer<'a> {
+    pub(crate) fn new(deployer: &'a Manifest, world: &'a World, declared: &'a [Manifest]) -> Self {
+        Self {
+            deployer,
+            world,
+            declared,
+            may_wait: false,
+            remarks: Remarks::default(),
+        }
+    }
+
+    fn spec(&self) -> &'a Value {
+        &self.deployer.object["spec"]
+    }
+
+    /// Notes something that Skeg has had to assume. `what` follows the deployer's name.
+    fn note_gap(&mut self, what: &str) {
+        let deployer = ObjectRef::of(&self.deployer.object);
+        self.remarks.gaps.push(format!("{deployer} {what}."));
+    }
+
+    fn note_other_revision(&mut self, folder: &repository::Folder) {
+        if let Some(revision) = &folder.other_revision {
+            self.note_gap(&format!(
+                "names the revision {revision}, but was rendered from the files at hand"
+            ));
+        }
+    }
+
+    pub(crate) fn render(&mut self) -> Result<Payload, Failure> {
+        match Kind::of(&self.deployer.object) {
+            Some(Kind::Kustomization) => self.kustomization().map(Payload::Objects),
+            Some(Kind::HelmRelease) => self.helm_release().map(Payload::Release),
+            Some(Kind::Application) => self.application().map(Payload::Objects),
+            Some(Kind::ApplicationSet) | None => unknown("Skeg does not run its generators"),
+        }
+    }
+
+    /// The folders of the repository that the deployer deploys, as absolute paths.
+    pub(crate) fn folders(&self) -> Vec<PathBuf> {
+        let folders = match Kind::of(&self.deployer.object) {
+            Some(Kind::Kustomization) => vec![self.kustomization_folder()],
+            Some(Kind::Application) => self.application_folders(),
+            _ => Vec::new(),
+        };
+        folders.into_iter().flatten().map(|it| it.path).collect()
     }
 }
 
-/// The folders of the repository that a deployer deploys.
-pub(crate) fn folders_of(deployer: &Manifest, around: &Surroundings<'_>) -> Vec<PathBuf> {
-    match Kind::of(&ObjectRef::of(&deployer.object)) {
-        Some(Kind::Kustomization) => Vec::from_iter(flux::folder_of(deployer, around).ok()),
-        Some(Kind::Application) => argo::sources(&deployer.object)
-            .iter()
-            .filter_map(|source| argo::folder_of(deployer, source).ok())
-            .collect(),
-        _ => Vec::new(),
-    }
+/// Whether Flux has been told to leave a deployer alone.
+pub(crate) fn is_suspended(deployer: &Value) -> bool {
+    is_true(&deployer["spec"]["suspend"])
 }
 
 /// The deployers that have to be ready before this one.
 pub(crate) fn dependencies(deployer: &Value) -> impl Iterator<Item = ObjectRef> {
-    deployer["spec"]["dependsOn"]
-        .items()
-        .iter()
-        .map(|other| ObjectRef {
-            namespace: other["namespace"]
-                .as_str()
-                .unwrap_or(deployer.namespace())
-                .into(),
+    let others = deployer["spec"]["dependsOn"].items().iter();
+    others.map(|other| {
+        let namespace = other["namespace"].as_str().unwrap_or(deployer.namespace());
+        ObjectRef {
+            namespace: namespace.into(),
             name: other["name"].text().into(),
             ..ObjectRef::of(deployer)
-        })
+        }
+    })
 }
 
-/// What a deployer's status says that it has deployed.
-pub(crate) fn inventory(deployer: &Value) -> Vec<ObjectRef> {
-    [flux::inventory(deployer), argo::inventory(deployer)].concat()
-}
-
-/// Whether a deployer deletes what it no longer renders.
-pub(crate) fn prunes(deployer: &Value) -> bool {
-    let spec = &deployer["spec"];
-    spec["prune"] == Value::Bool(true)
-        || spec["syncPolicy"]["automated"]["prune"] == Value::Bool(true)
-}
-
-/// Whether all that it has deployed goes with it.
-pub(crate) fn cascades(deployer: &Value) -> bool {
-    let mut finalizers = deployer["metadata"]["finalizers"].items().iter();
-    let flux_deletes = match deployer["spec"]["deletionPolicy"].text() {
-        "" | "MirrorPrune" => deployer["spec"]["prune"] == Value::Bool(true),
-        policy => policy != "Orphan",
-    };
-    flux_deletes
-        || finalizers.any(|it| {
-            it.text()
-                .starts_with("resources-finalizer.argocd.argoproj.io")
-        })
-}
-
-/// Whether an object is marked so that no deployer prunes it.
-pub(crate) fn is_kept(object: &Value) -> bool {
-    let flux = "kustomize.toolkit.fluxcd.io/prune";
-    let options = object
-        .annotation("argocd.argoproj.io/sync-options")
-        .unwrap_or_default();
-    [object.annotation(flux), object.label(flux)].contains(&Some("disabled"))
-        || options.contains("Prune=false")
-}
-
-/// Namespaces and CRDs come before the objects that need them, and configuration before workloads.
-fn rank(manifest: &Manifest) -> usize {
-    const FIRST: [&str; 8] = [
-        "CustomResourceDefinition",
-        "Namespace",
-        "ResourceQuota",
-        "LimitRange",
-        "PriorityClass",
-        "ServiceAccount",
-        "Secret",
-        "ConfigMap",
-    ];
-    FIRST
+/// The Git revisions that an Application or a GitRepository names. Skeg has only one: the checkout.
+pub(crate) fn git_revisions(object: &Value) -> Vec<&Value> {
+    if object.kind() == "GitRepository" {
+        return vec![&object["spec"]["ref"]];
+    }
+    let in_git = argo::sources(object)
         .iter()
-        .position(|kind| *kind == manifest.object.kind())
-        .unwrap_or(FIRST.len())
-}
-
-/// Helm's flags for values, with the files that they name.
-#[derive(Default)]
-struct Values {
-    flags: Vec<String>,
-    files: Vec<NamedTempFile>,
-}
-
-impl Values {
-    fn add_text(&mut self, text: &[u8]) -> std::io::Result<()> {
-        let mut file = NamedTempFile::new()?;
-        file.write_all(text)?;
-        self.flags
-            .push(format!("--values={}", file.path().display()));
-        self.files.push(file);
-        Ok(())
-    }
-
-    fn add(&mut self, values: &Value) -> std::io::Result<()> {
-        if values.is_null() {
-            Ok(())
-        } else {
-            self.add_text(&yaml::to_vec(values))
-        }
-    }
-
-    /// A chart with these values and no others, which takes over whatever is in its way.
-    fn chart(&self, reference: Vec<String>, release: &str) -> Result<Chart, Failure> {
-        // These come from a manifest, and go on Helm's command line.
-        if release.starts_with('-') || reference[0].starts_with('-') {
-            return Err(Failure::Broken(
-                "The name of its chart or release starts with a dash.".to_owned(),
-            ));
-        }
-        Ok(Chart {
-            reference,
-            values: self.flags.clone(),
-            flags: Vec::new(),
-            release: Some(release.to_owned()),
-            installed_values: InstalledValues::Reset,
-            takes_ownership: true,
-            forces_conflicts: false,
-            creates_namespace: false,
-        })
-    }
-}
-
-/// Helm's arguments for a chart in a chart repository or in an OCI registry.
-fn remote_chart(url: &str, name: &str, version: &str) -> Vec<String> {
-    let mut reference = if url.starts_with("http") {
-        vec![name.to_owned(), format!("--repo={url}")]
-    } else {
-        let path = format!(
-            "{}/{name}",
-            url.trim_start_matches("oci://").trim_end_matches('/')
-        );
-        vec![format!("oci://{}", path.trim_end_matches('/'))]
-    };
-    if !version.is_empty() {
-        reference.push(format!("--version={version}"));
-    }
-    reference
+        .filter(|source| source["chart"].is_null());
+    in_git.map(|source| &source["targetRevision"]).collect()
 }

@@ -1,7 +1,7 @@
 //! The `helm` program: its flags for a chart, running it against the copy, and reading its output.
 
 use std::path::Path;
-use std::process::Stdio;
+use std::process::{Output, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
@@ -9,6 +9,7 @@ use skeg_schema::yaml::AliasBudget;
 use tokio::io::AsyncWriteExt;
 
 use crate::isolation::isolated;
+use crate::manifests::kustomize::from_working_folder;
 use crate::manifests::{self, Document};
 use crate::report::Location;
 use crate::world::World;
@@ -16,6 +17,7 @@ use crate::{Manifest, Replica, foreign_text};
 
 /// Helm's own limit on its requests a second would be most of a check's time.
 const REQUEST_RATE: &str = "10000";
+const NOT_FOUND: &str = "cannot run helm, which a chart needs on the PATH";
 
 /// A chart to install or upgrade, as the command line names it.
 pub struct Chart {
@@ -57,8 +59,9 @@ impl Chart {
         words.into_iter().flatten().map(String::as_str)
     }
 
-    /// The flags that only a real install or upgrade takes.
-    pub(crate) fn installing_flags(&self) -> impl Iterator<Item = &str> {
+    /// The flags that only a real install or upgrade takes. Helm `has_conflicts` only with server-side
+    /// apply.
+    pub(crate) fn installing_flags(&self, has_conflicts: bool) -> impl Iterator<Item = &str> {
         let values = match self.installed_values {
             _ if self.release.is_none() => None,
             InstalledValues::Reuse => Some("--reuse-values"),
@@ -69,7 +72,7 @@ impl Chart {
         let flags = [
             values,
             self.takes_ownership.then_some("--take-ownership"),
-            self.forces_conflicts.then_some("--force-conflicts"),
+            (self.forces_conflicts && has_conflicts).then_some("--force-conflicts"),
             self.creates_namespace.then_some("--create-namespace"),
         ];
         flags.into_iter().flatten()
@@ -116,6 +119,13 @@ impl Chart {
     fn file_of(&self, source: &str) -> String {
         if let Some((_, path_in_chart)) = source.split_once('/') {
             let file = Path::new(&self.reference[0]).join(path_in_chart);
+            // A link leads to the original, if the chart is a mirror.
+            let real = file.canonicalize().map(from_working_folder);
+            if let Ok(real) = real.as_ref().map(|it| it.display())
+                && file.is_absolute()
+            {
+                return real.to_string();
+            }
             if file.is_file() {
                 return file.display().to_string();
             }
@@ -132,20 +142,29 @@ pub(crate) async fn helm(
     input: &str,
 ) -> Result<String> {
     let mut child = isolated("helm".as_ref(), kubeconfig)
-        .args(arguments)
         .arg(format!("--namespace={}", replica.source.namespace))
+        .args(arguments)
         .env("HELM_QPS", REQUEST_RATE)
         .env("HELM_BURST_LIMIT", REQUEST_RATE)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn()
-        .context("cannot run helm, which --chart needs on the PATH")?;
+        .context(NOT_FOUND)?;
     let stdin = child.stdin.take();
     // Helm may end without reading its input, so a failed write is no error.
     let feed = async move { stdin?.write_all(input.as_bytes()).await.ok() };
     let (output, _) = tokio::join!(child.wait_with_output(), feed);
-    let output = output?;
+    output_of(&output?)
+}
+
+/// Runs a command of Helm that needs no cluster, and returns its output.
+pub(crate) fn helm_alone<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Result<String> {
+    let output = std::process::Command::new("helm").args(arguments).output();
+    output_of(&output.context(NOT_FOUND)?)
+}
+
+fn output_of(output: &Output) -> Result<String> {
     let errors = String::from_utf8_lossy(&output.stderr);
     ensure!(
         output.status.success(),

@@ -6,6 +6,7 @@
 pub(crate) mod kustomize;
 mod lines;
 mod long_list;
+pub(crate) mod mirror;
 #[cfg(test)]
 mod tests;
 mod tree;

@@ -155,7 +155,7 @@ impl Rehearsal {
             }
         }
         report.findings = fold_sibling_pods(findings);
-        secrets::hide_in_report(&mut report, &forecast);
+        secrets::hide_in_report(&mut report, &forecast, &[]);
         // The process is about to end, and freeing a large cluster takes a while.
         std::mem::forget(forecast);
         Ok(report.sorted())

@@ -5,7 +5,6 @@
 
 use std::cmp::Reverse;
 
-use anyhow::{Error, anyhow};
 use itertools::Itertools;
 use skeg_client::resources::SECRETS;
 use skeg_object::Value;
@@ -18,57 +17,76 @@ use crate::report::{Action, Code, Report};
 /// A shorter text is no secret, and would be found all over the message.
 const MIN_SECRET_BYTES: usize = 6;
 
-/// Hides the installed `values`, and the data of the Secrets among `objects`.
+/// Hides in a program's message the scalars of `values`, and the data of the Secrets among `objects`.
 pub(crate) fn hide<'a>(
-    error: &Error,
+    message: &str,
     values: &Value,
     objects: impl Iterator<Item = &'a Value>,
-) -> Error {
-    let message = format!("{error:#}")
-        .lines()
-        .map(without_quoted_yaml)
-        .join("\n");
-    anyhow!(without(&secrets_in(values, objects), message))
+) -> String {
+    let message = message.lines().map(without_quoted_yaml).join("\n");
+    without(&secrets_in(values, objects), message)
 }
 
-/// Hides the data of the cluster's Secrets wherever a report quotes a field.
-pub(crate) fn hide_in_report(report: &mut Report, forecast: &Forecast) {
+/// Hides the data of the cluster's Secrets wherever a report quotes a field. `substituted` are texts
+/// that are known to have been copied from a Secret. A field that is one is hidden, however short.
+pub(crate) fn hide_in_report(report: &mut Report, forecast: &Forecast, substituted: &[String]) {
     let stored = forecast
         .before
         .all(SECRETS)
         .chain(forecast.after.all(SECRETS));
-    let secrets = secrets_in(&Value::Null, stored);
+    let secrets = secrets_in(&substituted.iter().map(String::as_str).collect(), stored);
     let quoting = [
         Code::InvalidField,
         Code::ImmutableField,
+        Code::UnknownField,
         Code::PolicyDenied,
+        Code::Refused,
         Code::ApiWarning,
+        Code::HelmFailed,
         Code::OperatorRefused,
     ];
-    for finding in report
-        .findings
-        .iter_mut()
-        .filter(|it| quoting.contains(&it.code))
-    {
-        finding.cause = without(&secrets, std::mem::take(&mut finding.cause));
+    let findings = report.findings.iter_mut();
+    for finding in findings.filter(|it| quoting.contains(&it.code)) {
+        for text in finding.evidence.iter_mut().chain([&mut finding.cause]) {
+            *text = without(&secrets, std::mem::take(text));
+        }
     }
     for change in report.changes.iter_mut().filter(|it| !it.fields.is_empty()) {
         for field in &mut change.fields {
-            for value in [&mut field.old, &mut field.new] {
-                let mut scalars = Vec::new();
-                collect_scalars(value, &mut scalars);
-                if scalars
-                    .iter()
-                    .cartesian_product(&secrets)
-                    .any(|(text, secret)| text.contains(secret))
-                {
-                    *value = fields::HIDDEN.into();
-                }
-            }
+            field.path = without(&secrets, std::mem::take(&mut field.path));
+            hide_within(&mut field.old, &secrets, substituted);
+            hide_within(&mut field.new, &secrets, substituted);
         }
         if change.action == Action::Changed {
             change.detail = fields::summary(&change.fields);
         }
+    }
+}
+
+fn hide_within(value: &mut Value, secrets: &[String], substituted: &[String]) {
+    match value {
+        Value::Str(text) if substituted.iter().any(|it| it == text.as_str()) => {
+            *value = fields::HIDDEN.into();
+        }
+        Value::Str(text) => *value = without(secrets, text.to_string()).into(),
+        Value::Int(number) if secrets.contains(&number.to_string()) => {
+            *value = fields::HIDDEN.into();
+        }
+        Value::List(items) => {
+            for item in items {
+                hide_within(item, secrets, substituted);
+            }
+        }
+        Value::Map(_) => {
+            let mut hidden = Value::map();
+            for (key, field) in value.entries() {
+                let mut field = field.clone();
+                hide_within(&mut field, secrets, substituted);
+                hidden.set(&without(secrets, key.to_owned()), field);
+            }
+            *value = hidden;
+        }
+        _ => {}
     }
 }
 
@@ -119,7 +137,7 @@ fn without_quoted_yaml(line: &str) -> String {
     line.to_owned()
 }
 
-fn collect_scalars(value: &Value, scalars: &mut Vec<String>) {
+pub(crate) fn collect_scalars(value: &Value, scalars: &mut Vec<String>) {
     match value {
         Value::Str(text) => scalars.push(text.to_string()),
         Value::Int(number) => scalars.push(number.to_string()),

@@ -84,6 +84,8 @@ pub(crate) struct World {
     pub pod_refusals: HashMap<Str, Status>,
     /// Whether it had nodes before a change, so that its pods are meant to run.
     pub had_nodes: bool,
+    /// Whether it stands for any cluster, so that it has no nodes and binds no claims.
+    pub is_offline: bool,
     /// The source's minor version, which may not be that of the copy.
     pub source_minor: u8,
     /// The kinds of which the source may have objects that were not read.
@@ -219,6 +221,7 @@ impl World {
             release: registry.release(),
             pod_refusals: HashMap::new(),
             had_nodes: false,
+            is_offline: source.is_offline,
             source_minor: source.minor,
             unseen: source.unseen.clone(),
             children: OnceCell::new(),

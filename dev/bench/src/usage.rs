@@ -96,6 +96,16 @@ impl Processes {
         self.memory("VmHWM:")
     }
 
+    /// Waits until the processes end, and returns the last peak memory that it has seen.
+    pub(super) async fn last_peak_memory(&self) -> Result<Measurement> {
+        let mut peak = self.peak_memory()?;
+        while let Ok(later) = self.peak_memory() {
+            peak = later;
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        Ok(peak)
+    }
+
     /// Waits until the peak memory exceeds `mebibytes`, or one of the processes has exited.
     pub(super) async fn wait_until_memory_exceeds(&self, mebibytes: f64) {
         while matches!(self.peak_memory(), Ok(Measurement::Mebibytes(peak)) if peak <= mebibytes) {

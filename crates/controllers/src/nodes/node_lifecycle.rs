@@ -6,7 +6,7 @@
 
 mod zones;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -68,6 +68,9 @@ struct NodeLifecycleController {
     /// When each node's last heartbeat was seen. That is by this process's clock, as a node's own
     /// may be wrong.
     last_heartbeat: Mutex<HashMap<Str, Instant>>,
+    /// The nodes whose pods have been marked since their last heartbeat. The failure of any other
+    /// node requeues them all, and their pods need not be read each time.
+    marked: Mutex<HashSet<Str>>,
     zones: Mutex<Zones>,
 }
 
@@ -79,6 +82,7 @@ pub(crate) async fn run(context: Context) {
         pods: context.informer(PODS),
         grace_period: context.settings.node_grace_period,
         last_heartbeat: Mutex::default(),
+        marked: Mutex::default(),
         zones: Mutex::default(),
     };
     Controller::new("node_lifecycle_controller")
@@ -121,7 +125,9 @@ impl NodeLifecycleController {
         };
         if change.is_removal() {
             self.last_heartbeat.lock().remove(&key.name);
+            self.marked.lock().remove(&key.name);
         } else if change.old.is_none() || heartbeat(node) != heartbeat(change.old_tree()) {
+            self.marked.lock().remove(&key.name);
             self.last_heartbeat
                 .lock()
                 .insert(key.name.clone(), Instant::now());
@@ -156,6 +162,7 @@ impl NodeLifecycleController {
         let heartbeat = last_heartbeat.get_mut(&lease.key.name)?;
         let had_timed_out = heartbeat.elapsed() > self.grace_period;
         *heartbeat = Instant::now();
+        self.marked.lock().remove(&lease.key.name);
         had_timed_out.then(|| Key::new("", &lease.key.name))
     }
 
@@ -186,16 +193,10 @@ impl NodeLifecycleController {
         }
         // A kubelet that still reports, even that its node is not ready, speaks for its pods. A pod
         // that cannot be marked must not keep the node from being tainted, so its error waits.
-        let mut marked = Ok(());
-        if time_left.is_none() {
-            let pods = self.pods.on_node(&key.name);
-            marked = write_all(
-                pods.iter()
-                    .map(|pod| self.mark_not_ready(pod.tree()))
-                    .collect(),
-            )
-            .await;
-        }
+        let marked = match time_left {
+            Some(_) => Ok(()),
+            None => self.mark_pods_not_ready(&key.name).await,
+        };
         let next_turn = self.set_taints(&mut node);
         for name in ["arch", "os"] {
             if let Some(label) = old.label(&format!("kubernetes.io/{name}")) {
@@ -211,6 +212,19 @@ impl NodeLifecycleController {
         marked?;
         let timeout = time_left.map_or(Action::await_change(), Action::requeue);
         Ok(timeout.min(next_turn))
+    }
+
+    async fn mark_pods_not_ready(&self, node: &Str) -> Result<()> {
+        if !self.marked.lock().insert(node.clone()) {
+            return Ok(());
+        }
+        let pods = self.pods.on_node(node);
+        let writes = pods.iter().map(|pod| self.mark_not_ready(pod.tree()));
+        let outcome = write_all(writes.collect()).await;
+        if outcome.is_err() {
+            self.marked.lock().remove(node);
+        }
+        outcome
     }
 
     async fn mark_not_ready(&self, mut pod: Value) -> Result<()> {

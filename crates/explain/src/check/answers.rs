@@ -95,16 +95,32 @@ impl Sent<'_> {
             && cause.reason == Problem::TooLong.reason()
             && self.is_copied_into_annotation
         {
-            let fix = "Use kubectl apply --server-side, which keeps no copy in an annotation.";
+            let fix = "Use kubectl apply --server-side, or in Argo CD the option ServerSideApply=true. \
+                       Neither keeps a copy in an annotation.";
             return self.finding(Code::InvalidField, field, text).with_fix(fix);
         }
         if !self.is_immutable(cause) {
             let quotes_nothing = cause.reason == Problem::Required.reason()
                 || cause.reason == Problem::TooLong.reason();
-            return self.invalid(field, &text, !quotes_nothing);
+            let finding = self.invalid(field, &text, !quotes_nothing);
+            return match self.quoted_key(cause) {
+                Some(key) => finding.at(self.manifest.location_of(&format!("{field}.{key}"))),
+                None => finding,
+            };
         }
         self.finding(Code::ImmutableField, field, text)
             .with_fix(self.keep_or_recreate())
+    }
+
+    /// The server names a whole map, such as `metadata.labels`, for a fault in one of its entries.
+    /// This is the entry whose key or value it quotes.
+    fn quoted_key(&self, cause: &Cause) -> Option<&str> {
+        let path = cause.field.split('.');
+        let map = path.fold(&self.object, |value, name| &value[name]);
+        let is_quoted = |text: &str| cause.message.contains(&format!(": {text:?}:"));
+        let mut entries = map.entries();
+        let (key, _) = entries.find(|(key, value)| is_quoted(key) || is_quoted(value.text()))?;
+        Some(key)
     }
 
     /// The fix for a change to an immutable field. It gives no command that would delete data.

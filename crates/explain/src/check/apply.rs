@@ -1,7 +1,7 @@
 //! Writes one manifest to the copy, with the requests that kubectl or Helm would make.
 //!
-//! Unknown fields, conflicts and missing permissions are reported and then got around, so that the rest of the manifest
-//! is checked too. `answers` words the findings.
+//! Unknown fields, conflicts and missing permissions are reported and then got around, so that the
+//! rest of the manifest is checked too. `answers` words the findings.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,6 +22,8 @@ const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 pub enum Applier {
     /// `kubectl apply`, on the client's side.
     Kubectl,
+    /// The same, built into a tool that has this field manager and wins every conflict.
+    KubectlOf(&'static str),
     /// Server-side apply, under this field manager.
     ServerSide(String),
     /// Helm's own three-way patches, which are all that it had before version 4.
@@ -34,7 +36,7 @@ impl Applier {
     fn options(&self) -> WriteOptions {
         let field_manager = match self {
             Self::Kubectl => "kubectl",
-            Self::Overriding(manager) => *manager,
+            Self::KubectlOf(manager) | Self::Overriding(manager) => *manager,
             Self::ServerSide(manager) => manager,
             Self::Helm => "helm",
         };
@@ -52,7 +54,12 @@ impl Applier {
     }
 
     fn is_client_side(&self) -> bool {
-        matches!(self, Self::Kubectl | Self::Helm)
+        matches!(self, Self::Kubectl | Self::KubectlOf(_) | Self::Helm)
+    }
+
+    /// Whether it keeps a copy of what it has applied in an annotation.
+    fn keeps_last_applied(&self) -> bool {
+        matches!(self, Self::Kubectl | Self::KubectlOf(_))
     }
 
     /// Whether a conflict is with this tool itself, or only with the placeholder that owns the
@@ -66,6 +73,7 @@ impl Applier {
                 "kubectl-last-applied",
             ],
             Self::Helm => &["helm"],
+            Self::KubectlOf(_) => return true,
             Self::ServerSide(_) | Self::Overriding(_) => &[],
         };
         let manager = owner.manager.as_str();
@@ -117,7 +125,7 @@ impl<'a> Write<'a> {
                 object,
                 resource,
                 commands: &replica.source.commands,
-                is_copied_into_annotation: matches!(applier, Applier::Kubectl),
+                is_copied_into_annotation: applier.keeps_last_applied(),
             },
             applier,
             findings: Vec::new(),
@@ -315,8 +323,10 @@ impl<'a> Write<'a> {
         let advice = "Otherwise the manifest overwrites that value.";
         self.report_conflicts(call, Severity::Warning, advice).await;
         // Without a readable annotation, the patch removes no field.
-        let last_applied = match (self.applier, live.annotation(LAST_APPLIED)) {
-            (Applier::Kubectl, Some(text)) => json::parse(text.as_bytes()).unwrap_or_default(),
+        let last_applied = match live.annotation(LAST_APPLIED) {
+            Some(text) if self.applier.keeps_last_applied() => {
+                json::parse(text.as_bytes()).unwrap_or_default()
+            }
             _ => Value::Null,
         };
         let (schema, patch_type) = if call.is_custom() {

@@ -19,10 +19,9 @@ use skeg_egress::SkippedCall;
 
 use self::hooks::StuckHook;
 use self::release::Release;
-
 use super::outcome::located;
 use super::trial::Trial;
-use crate::report::{Basis, Code, Finding, Severity};
+use crate::report::{Basis, Code, Finding, Severity, shortened};
 use crate::world::World;
 use crate::{Chart, Manifest, foreign_text};
 
@@ -35,6 +34,8 @@ impl Trial<'_> {
         timeout: Duration,
     ) -> Result<()> {
         self.may_have_read_secrets = true;
+        // These belong to the earlier steps of the change, unlike those of the dry runs below.
+        self.replica.record_skipped_calls();
         let mut release = Release::find(chart, self.replica, before).await?;
         // A preview may fail where the real command does not, as it has other values and no revision.
         let preview = release.preview(self.replica, before).await;
@@ -219,9 +220,7 @@ fn helm_failed(release: &Release<'_>, message: &str) -> Finding {
     } else {
         ("Helm fails.", "")
     };
-    let lines = message
-        .lines()
-        .map(|line| crate::report::shortened(line.trim()));
+    let lines = message.lines().map(|line| shortened(line.trim()));
     Finding::new(Code::HelmFailed, &release.as_object(), cause)
         .with_evidence(lines)
         .with_fix(fix)

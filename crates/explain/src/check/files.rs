@@ -3,33 +3,35 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use anyhow::Result;
 use itertools::Itertools;
 
 use super::apply::Applier;
 use super::kinds::{self, is_crd};
-use super::sync::Sync;
+use super::sync::{Deployed, Rollout, roots};
 use super::trial::Trial;
 use crate::report::{Code, Finding, ObjectRef, listed};
 use crate::{Manifest, Tree, gitops};
 
 impl Trial<'_> {
     /// Applies the manifests of a tree, and all that Flux or Argo CD would deploy because of them.
+    /// `earlier` is what the revision before it has deployed.
     pub(super) async fn apply_tree(
         &mut self,
         tree: &Tree,
         applier: &Applier,
-        sync: &mut Sync,
+        earlier: Deployed,
         timeout: Duration,
-    ) {
+    ) -> Deployed {
         if !tree.left_out.is_empty() {
             let paths = listed(tree.left_out.iter().map(|path| path.display()));
             let gap =
                 format!("These are no manifests, and kubectl apply would refuse them: {paths}.");
             self.replica.source.gaps.push(gap);
         }
-        let mut roots = Sync::roots(tree, self);
-        let is_deployer =
-            |manifest: &Manifest| gitops::Kind::of(&ObjectRef::of(&manifest.object)).is_some();
+        let before = self.replica.world();
+        let mut roots = roots(tree, &before);
+        let is_deployer = |manifest: &Manifest| gitops::Kind::of(&manifest.object).is_some();
         if roots.iter().any(is_deployer) {
             self.replica.source.follows_gitops = true;
             self.keep_one_of_each(&mut roots);
@@ -38,7 +40,41 @@ impl Trial<'_> {
                 .await;
         }
         self.apply_files(&roots, applier).await;
-        sync.run(self, &roots, timeout).await;
+        Rollout::new(self, before, earlier, timeout)
+            .run(&roots)
+            .await
+    }
+
+    /// Deploys the revision of `--base`. What is wrong with it is no fault of the change.
+    pub(super) async fn deploy_base(
+        &mut self,
+        base: &Result<Tree>,
+        applier: &Applier,
+        timeout: Duration,
+    ) -> Deployed {
+        let source = &mut self.replica.source;
+        let base = match base {
+            Ok(base) => base,
+            Err(error) => {
+                let why = error.to_string().lines().join(" ");
+                let gap = format!("The base cannot be read, so everything counts as new: {why}");
+                source.gaps.push(gap);
+                return Deployed::default();
+            }
+        };
+        let known_notes = source.notes.len();
+        let known_gaps = source.gaps.len();
+        let deployed = self
+            .apply_tree(base, applier, Deployed::default(), timeout)
+            .await;
+        self.replica.source.notes.truncate(known_notes);
+        self.replica.source.gaps.truncate(known_gaps);
+        self.replica.settle(timeout).await;
+        self.replica.forget_skipped_calls();
+        self.replica.skipped_calls.clear();
+        self.findings.clear();
+        self.applied.clear();
+        deployed
     }
 
     /// A repository often has a folder for each cluster, all with the same names in them.
@@ -48,7 +84,8 @@ impl Trial<'_> {
         let files = listed(repeated.map(|it| it.location().file).unique());
         if !files.is_empty() {
             let gap = format!(
-                "Objects that other files have too were left out of {files}. Check each cluster's folder by itself."
+                "Objects that other files have too were left out of {files}. Check each cluster's \
+                 folder by itself."
             );
             self.replica.source.gaps.push(gap);
         }

@@ -16,6 +16,7 @@ use super::trial::Trial;
 use crate::Manifest;
 use crate::diagnosis::limits::name_limit_ranges;
 use crate::forecast::Forecast;
+use crate::objects::controller_of;
 use crate::report::{Basis, Code, Finding, ObjectRef, fold_sibling_pods, listed};
 use crate::world::World;
 
@@ -73,7 +74,7 @@ impl Trial<'_> {
         Ok(())
     }
 
-    /// The new objects that only the check has made, and that are no part of its plan.
+    /// The objects that only the check has made, and that are no part of its plan.
     pub(super) fn artefacts(&self, forecast: &Forecast) -> HashSet<ObjectRef> {
         let after = &forecast.after;
         let is_artefact = |object: &&Value| {
@@ -95,7 +96,12 @@ impl Trial<'_> {
         let created = written
             .filter(|write| write.old.is_null())
             .map(|write| &write.new);
-        created.filter(is_artefact).map(ObjectRef::of).collect()
+        // The base's pods are no more real than the new ones.
+        let removed = forecast.difference.removed.iter().filter(|object| {
+            object.kind() == "Pod" && after.is_offline && controller_of(object).is_some()
+        });
+        let artefacts = created.filter(is_artefact).chain(removed);
+        artefacts.map(ObjectRef::of).collect()
     }
 
     /// All findings: first those from the writes, then those from what followed.

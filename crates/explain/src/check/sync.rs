@@ -1,388 +1,353 @@
 //! Does in the copy what Flux and Argo CD would do with the deployers among the manifests.
 //!
 //! Each deployer's payload may bring more deployers. Those tools try again until all is well, so a
-//! deployer here waits for its dependencies and for the kinds that it needs. What is no longer
-//! rendered is pruned last, as it may only have moved to another deployer.
+//! deployer here waits for its dependencies, its inputs and the kinds that it needs. `deploy` writes
+//! a payload. `prune` comes last, as an object may only have moved to another deployer.
+
+mod deploy;
+mod prune;
+mod roots;
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::Duration;
 
 use itertools::Itertools;
+use skeg_client::resources::SECRETS;
 use skeg_object::Value;
 use skeg_schema::builtin;
 
-use super::apply::{Applier, Mode};
+use self::prune::Dropped;
+pub(super) use self::roots::roots;
 use super::kinds::{defines, is_crd};
-use super::target::Target;
 use super::trial::Trial;
-use crate::gitops::{self, Failure, Kind, Objects, Payload, Surroundings};
-use crate::helm::helm;
+use crate::gitops::{self, Failure, Kind, Objects, Payload, Removal, Renderer};
 use crate::report::{Code, Finding, ObjectRef, Severity, listed};
-use crate::{Manifest, Tree};
+use crate::world::World;
+use crate::{Manifest, secrets};
 
 /// No real repository has so many, so a chart must be rendering new ones for ever.
 const MAX_DEPLOYERS: usize = 2000;
 
-/// What is known of a repository's deployers. It lasts from one revision to the next.
+/// What one revision of a repository has deployed.
 #[derive(Default)]
-pub(super) struct Sync {
-    /// The objects of Flux and Argo CD that manifests have declared.
-    declared: Vec<Value>,
-    /// What each deployer has deployed.
+pub(super) struct Deployed {
+    /// The objects of Flux and Argo CD that its manifests declare.
+    declared: Vec<Manifest>,
+    /// The objects that were applied without a deployer.
+    roots: Vec<ObjectRef>,
+    /// The objects of each Kustomization and Application.
     inventories: HashMap<ObjectRef, Vec<ObjectRef>>,
-    /// The rest holds for one revision.
-    queue: VecDeque<Manifest>,
-    seen: HashSet<ObjectRef>,
-    /// Every object that the revision has.
-    rendered: HashSet<ObjectRef>,
-    /// The objects that a deployer had, and prunes.
-    dropped: Vec<ObjectRef>,
-    /// Whether some deployer's payload is not known.
-    has_unrendered: bool,
+    /// The deployers whose payloads are not known.
+    unrendered: HashSet<ObjectRef>,
 }
 
-impl Sync {
-    /// The manifests that are applied directly: not those that a deployer among them deploys.
-    pub(super) fn roots(tree: &Tree, trial: &Trial<'_>) -> Vec<Manifest> {
-        let objects = tree.manifests().map(|manifest| &manifest.object);
-        let declared = objects
-            .filter(|it| gitops::is_of_a_gitops_tool(it))
-            .cloned()
-            .collect_vec();
-        let world = trial.replica.world();
-        let around = Surroundings {
-            world: &world,
-            declared: &declared,
-        };
-        let mut deployed = Vec::new();
-        for part in &tree.parts {
-            let folders = part
-                .manifests
-                .iter()
-                .flat_map(|it| gitops::folders_of(it, &around));
-            let folders = folders.filter_map(|folder| folder.canonicalize().ok());
-            // The first deployer deploys the folder that it is in itself.
-            let own = part.path.canonicalize().unwrap_or_default();
-            deployed.extend(folders.filter(|folder| !own.starts_with(folder)));
-        }
-        let roots = tree.parts.iter().filter(|part| {
-            let path = part.path.canonicalize().unwrap_or_default();
-            !deployed.iter().any(|folder| path.starts_with(folder))
-        });
-        roots
-            .flat_map(|part| part.manifests.iter().cloned())
-            .collect()
+impl Deployed {
+    fn declaration(&self, object: &ObjectRef) -> Option<&Value> {
+        let mut objects = self.declared.iter().map(|manifest| &manifest.object);
+        objects.rfind(|it| ObjectRef::of(it) == *object)
     }
+}
 
-    /// Takes note of manifests that have been applied, and returns the objects that they name.
-    fn note(&mut self, trial: &Trial<'_>, manifests: &[Manifest]) -> Vec<ObjectRef> {
-        let mut references = Vec::new();
-        for manifest in manifests {
-            let mut manifest = manifest.clone();
-            if gitops::is_of_a_gitops_tool(&manifest.object) {
-                if manifest.object.namespace().is_empty() {
-                    manifest
-                        .object
-                        .entry("metadata")
-                        .set("namespace", trial.replica.source.namespace.as_str());
-                }
-                self.declared.push(manifest.object.clone());
-            }
-            let target = trial.target_of(&manifest).map(|target| target.object);
-            let reference = target.unwrap_or_else(|| ObjectRef::of(&manifest.object));
-            if Kind::of(&reference).is_some() && self.seen.insert(reference.clone()) {
-                self.queue.push_back(manifest);
-            }
-            references.push(reference);
+/// What a deployer waits for. If no deployer can go on, the next round asks for less.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Patience {
+    /// Its dependencies, and whatever it lacks that another deployer may bring.
+    Everything,
+    Dependencies,
+    /// Nothing, as those that are left depend on each other.
+    Nothing,
+}
+
+/// The deployment of one revision.
+pub(super) struct Rollout<'t, 'r> {
+    trial: &'t mut Trial<'r>,
+    /// The copy before this revision.
+    before: World,
+    /// The revision of `--base`. It is empty without that flag.
+    earlier: Deployed,
+    current: Deployed,
+    /// The deployers that have yet to be deployed.
+    queue: VecDeque<Manifest>,
+    dropped: Vec<Dropped>,
+    timeout: Duration,
+}
+
+impl<'t, 'r> Rollout<'t, 'r> {
+    /// `before` is the copy as it was before the roots were applied.
+    pub(super) fn new(
+        trial: &'t mut Trial<'r>,
+        before: World,
+        earlier: Deployed,
+        timeout: Duration,
+    ) -> Self {
+        Self {
+            trial,
+            before,
+            earlier,
+            current: Deployed::default(),
+            queue: VecDeque::new(),
+            dropped: Vec::new(),
+            timeout,
         }
-        self.rendered.extend(references.iter().cloned());
-        references
     }
 
     /// Deploys all that follows from the `roots` of a revision, which have been applied.
-    pub(super) async fn run(
-        &mut self,
-        trial: &mut Trial<'_>,
-        roots: &[Manifest],
-        timeout: Duration,
-    ) {
-        self.seen.clear();
-        self.rendered.clear();
-        self.has_unrendered = false;
-        // The roots have no deployer. Only an earlier revision tells what they were.
-        let roots = self.note(trial, roots);
-        self.dropped = self
-            .inventories
-            .insert(ObjectRef::default(), roots)
-            .unwrap_or_default();
-
-        let mut waited = 0;
-        while let Some(deployer) = self.queue.pop_front() {
-            if self.seen.len() > MAX_DEPLOYERS {
-                let gap = format!(
+    pub(super) async fn run(mut self, roots: &[Manifest]) -> Deployed {
+        let namespace = self.trial.replica.source.namespace.clone();
+        self.current.roots = self.note(roots, &namespace);
+        let mut patience = Patience::Everything;
+        while !self.queue.is_empty() {
+            if self.current.declared.len() > MAX_DEPLOYERS {
+                self.note_gap(format!(
                     "Only the first {MAX_DEPLOYERS} objects of Flux and Argo CD were followed."
-                );
-                trial.replica.source.gaps.push(gap);
+                ));
                 break;
             }
-            // After a round in which all have waited for kinds, one goes ahead without them. After
-            // another, they must be waiting for each other.
-            let rounds = waited / (self.queue.len() + 1);
-            let is_done = (rounds > 1 || self.awaited(&deployer.object).is_none())
-                && self.deploy(trial, &deployer, rounds == 0, timeout).await;
-            if is_done {
-                waited = 0;
-            } else {
-                waited += 1;
-                self.queue.push_back(deployer);
+            patience = match (self.deploy_one(patience).await, patience) {
+                (true, _) => Patience::Everything,
+                (false, Patience::Everything) => Patience::Dependencies,
+                (false, _) => Patience::Nothing,
+            };
+        }
+        if !self.current.unrendered.is_empty() {
+            self.excuse_missing_kinds();
+        }
+        self.report_missing_dependencies();
+        self.prune().await;
+        self.current
+    }
+
+    fn note_gap(&mut self, gap: String) {
+        self.trial.replica.source.gaps.push(gap);
+    }
+
+    /// An object of Flux or Argo CD as it was before this revision.
+    fn earlier_version(&self, object: &ObjectRef) -> Option<&Value> {
+        let declared = self.earlier.declaration(object);
+        declared.or_else(|| self.before.find(object))
+    }
+
+    /// Takes note of manifests that have been applied, and returns the objects that they name.
+    fn note(&mut self, manifests: &[Manifest], namespace: &str) -> Vec<ObjectRef> {
+        let mut references = Vec::new();
+        for manifest in manifests {
+            let mut reference = ObjectRef::of(&manifest.object);
+            let resource = self.trial.served(&manifest.object);
+            if resource.is_some_and(|resource| !resource.namespaced) {
+                reference.namespace = "".into();
+            } else if reference.namespace.is_empty() {
+                reference.namespace = namespace.into();
             }
+            if gitops::is_of_a_gitops_tool(&manifest.object) {
+                self.declare(manifest.clone(), &reference);
+            }
+            references.push(reference);
         }
-        if self.has_unrendered {
-            excuse_missing_kinds(trial);
+        references
+    }
+
+    fn declare(&mut self, mut manifest: Manifest, reference: &ObjectRef) {
+        let metadata = manifest.object.entry("metadata");
+        metadata.set("namespace", reference.namespace.as_str());
+        let revisions = gitops::git_revisions(&manifest.object);
+        let earlier = self.earlier_version(reference);
+        if earlier.is_some_and(|earlier| gitops::git_revisions(earlier) != revisions) {
+            self.note_gap(format!(
+                "{reference} now names another Git revision, and Skeg has only the files at hand."
+            ));
         }
-        self.report_missing_dependencies(trial);
-        self.prune(trial).await;
+        if Kind::of(&manifest.object).is_some() && self.current.declaration(reference).is_none() {
+            self.queue.push_back(manifest.clone());
+        }
+        self.current.declared.push(manifest);
+    }
+
+    /// Deploys the first in the queue that need not wait. Returns false if all have to.
+    async fn deploy_one(&mut self, patience: Patience) -> bool {
+        for _ in 0..self.queue.len() {
+            let Some(deployer) = self.queue.pop_front() else {
+                break;
+            };
+            if self.try_to_deploy(&deployer, patience).await {
+                return true;
+            }
+            self.queue.push_back(deployer);
+        }
+        false
+    }
+
+    /// Returns false if the deployer has to wait.
+    async fn try_to_deploy(&mut self, deployer: &Manifest, patience: Patience) -> bool {
+        let reference = ObjectRef::of(&deployer.object);
+        if gitops::is_suspended(&deployer.object) {
+            let note = format!("{reference} is suspended, so it deploys nothing.");
+            self.trial.replica.source.notes.push(note);
+            let unchanged = self.earlier_inventory(&reference);
+            self.current.inventories.insert(reference, unchanged);
+            return true;
+        }
+        if let Some(other) = self.awaited(&deployer.object) {
+            if patience != Patience::Nothing {
+                return false;
+            }
+            let cause =
+                format!("It depends on {other}, and that in turn on it or on a circle of others.");
+            let finding = Finding::new(Code::SyncFailed, &deployer.object, cause);
+            let place = deployer.location_of("spec.dependsOn");
+            self.trial.findings.push(finding.at(place));
+        }
+
+        let world = self.trial.replica.world();
+        let may_wait = patience == Patience::Everything && !self.queue.is_empty();
+        let mut renderer = Renderer::new(deployer, &world, &self.current.declared);
+        renderer.may_wait = may_wait;
+        let payload = renderer.render();
+        let remarks = renderer.remarks;
+        match &payload {
+            Err(Failure::Missing(_)) if may_wait => return false,
+            Ok(Payload::Objects(objects)) if may_wait && self.lacks_kinds(objects) => return false,
+            _ => {}
+        }
+        self.trial.may_have_read_secrets = true;
+        self.trial.substituted_secrets.extend(remarks.secrets);
+        self.trial.findings.extend(remarks.findings);
+        self.trial.replica.source.gaps.extend(remarks.gaps);
+
+        let outcome = match payload {
+            Ok(Payload::Objects(objects)) => {
+                self.deploy_objects(&deployer.object, objects).await;
+                Ok(())
+            }
+            Ok(Payload::Release(release)) => self.deploy_release(&deployer.object, release).await,
+            Err(failure) => Err(failure),
+        };
+        match outcome {
+            Ok(()) => self.note_if_unknown_before(&reference),
+            Err(failure) => self.report_failure(deployer, failure, &world),
+        }
+        true
     }
 
     /// A dependency that has yet to be deployed.
     fn awaited(&self, deployer: &Value) -> Option<ObjectRef> {
-        let is_queued = |other: &ObjectRef| {
-            self.queue
-                .iter()
-                .any(|it| ObjectRef::of(&it.object) == *other)
-        };
-        gitops::dependencies(deployer).find(is_queued)
+        let queued = || self.queue.iter().map(|it| ObjectRef::of(&it.object));
+        gitops::dependencies(deployer).find(|other| queued().contains(other))
     }
 
-    /// Returns false if it `may_wait`, and needs a source or a kind that another deployer may bring.
-    async fn deploy(
-        &mut self,
-        trial: &mut Trial<'_>,
-        deployer: &Manifest,
-        may_wait: bool,
-        timeout: Duration,
-    ) -> bool {
+    /// Whether an object is of a kind that neither the copy nor the other objects define.
+    fn lacks_kinds(&self, objects: &Objects) -> bool {
+        let manifests = || objects.stages.iter().flatten().map(|step| &step.manifest);
+        let crds = manifests().filter(|it| is_crd(it)).collect_vec();
+        let is_undefined = |object: &Value| {
+            !gitops::is_of_a_gitops_tool(object)
+                && self.trial.served(object).is_none()
+                && !crds.iter().any(|crd| defines(&crd.object, object))
+        };
+        manifests().any(|manifest| is_undefined(&manifest.object))
+    }
+
+    /// What a deployer had deployed before this revision.
+    fn earlier_inventory(&self, deployer: &ObjectRef) -> Vec<ObjectRef> {
+        let known = self.earlier.inventories.get(deployer).cloned();
+        let in_status = || self.before.find(deployer).map(gitops::inventory);
+        known.or_else(in_status).unwrap_or_default()
+    }
+
+    /// Notes that a deployer has no more use for what it had before.
+    fn drop_inventory(&mut self, deployer: &Value, removal: Removal) {
+        for object in self.earlier_inventory(&ObjectRef::of(deployer)) {
+            self.dropped.push(Dropped {
+                object,
+                by: Some((deployer.clone(), removal)),
+            });
+        }
+    }
+
+    fn note_if_unknown_before(&mut self, deployer: &ObjectRef) {
+        if self.earlier.unrendered.contains(deployer) {
+            self.note_gap(format!(
+                "{deployer} could not be rendered in the base, so what it had there is not known."
+            ));
+        }
+    }
+
+    /// Whether the real cluster surely lacks an object that neither the copy nor the change has.
+    fn is_surely_missing(&self, object: &ObjectRef, world: &World) -> bool {
+        // The rest of the repository, or of the cluster, may have it.
+        self.current.unrendered.is_empty()
+            && !self.trial.replica.source.is_offline
+            && world.lacks(object)
+    }
+
+    fn report_failure(&mut self, deployer: &Manifest, failure: Failure, world: &World) {
         let reference = ObjectRef::of(&deployer.object);
-        let Some(kind) = Kind::of(&reference)
-            .filter(|_| deployer.object["spec"]["suspend"] != Value::Bool(true))
-        else {
-            trial
-                .replica
-                .source
-                .notes
-                .push(format!("{reference} is suspended, so it deploys nothing."));
-            return true;
+        let failure = match failure {
+            Failure::Missing(object) if self.is_surely_missing(&object, world) => {
+                Failure::Broken(format!("It needs the {object}, which does not exist."))
+            }
+            other => other,
         };
-        if let Some(other) = self.awaited(&deployer.object) {
-            let cause =
-                format!("It depends on {other}, and that in turn on it or on a circle of others.");
-            let finding = Finding::new(Code::SyncFailed, &deployer.object, cause);
-            trial
-                .findings
-                .push(finding.at(deployer.location_of("spec.dependsOn")));
+        let substituted = &self.trial.substituted_secrets;
+        let values = substituted.iter().map(String::as_str).collect();
+        let hide = |text: &str| secrets::hide(text, &values, world.all(SECRETS));
+        match failure {
+            Failure::Missing(object) => self.note_gap(format!(
+                "{reference} was not rendered, as it needs the {object}, which is not there."
+            )),
+            Failure::Unknown(why) => {
+                let why = hide(&why).lines().join(" ");
+                let why = why.trim_end_matches('.');
+                self.note_gap(format!("{reference} was not rendered, as {why}."));
+            }
+            Failure::Broken(why) => {
+                let cause = "It cannot be rendered.";
+                let finding = Finding::new(Code::SyncFailed, &deployer.object, cause)
+                    .with_evidence(hide(&why).lines())
+                    .at(deployer.location_of("spec"));
+                self.trial.findings.push(finding);
+            }
         }
-        trial.may_have_read_secrets = true;
-        let world = trial.replica.world();
-        let around = Surroundings {
-            world: &world,
-            declared: &self.declared,
+        self.current.unrendered.insert(reference);
+    }
+
+    fn report_missing_dependencies(&mut self) {
+        let world = self.trial.replica.world();
+        let latest = self.current.declared.iter().rev();
+        for deployer in latest.unique_by(|it| ObjectRef::of(&it.object)) {
+            for other in gitops::dependencies(&deployer.object) {
+                if self
+                    .current
+                    .declaration(&other)
+                    .or(world.find(&other))
+                    .is_some()
+                {
+                    continue;
+                }
+                let cause = format!("It waits for {other}, which does not exist.");
+                let mut finding = Finding::new(Code::SyncFailed, &deployer.object, cause)
+                    .at(deployer.location_of("spec.dependsOn"));
+                if !self.is_surely_missing(&other, &world) {
+                    finding.severity = Severity::Warning;
+                }
+                self.trial.findings.push(finding);
+            }
+        }
+    }
+
+    /// Turns the findings about custom kinds into a gap, as what was not rendered may have their
+    /// CRDs. A CRD's group has a dot.
+    fn excuse_missing_kinds(&mut self) {
+        let is_custom = |group: &str| {
+            group.contains('.') && builtin::resources().iter().all(|it| it.group != group)
         };
-        let outcome = match gitops::render(kind, deployer, &around) {
-            Err(Failure::Unknown(_)) if may_wait && !self.queue.is_empty() => return false,
-            Ok(Payload::Objects(objects)) if may_wait && lacks_kinds(trial, &objects.manifests) => {
-                return false;
-            }
-            Ok(Payload::Objects(objects)) => {
-                let known = self.inventories.get(&reference).cloned();
-                let old = known.or_else(|| world.find(&reference).map(gitops::inventory));
-                self.dropped.extend(
-                    old.into_iter()
-                        .flatten()
-                        .filter(|_| gitops::prunes(&deployer.object)),
-                );
-                let new = self.apply_objects(trial, objects).await;
-                self.inventories.insert(reference.clone(), new);
-                Ok(())
-            }
-            Ok(Payload::Release(release)) => {
-                let outer = std::mem::replace(
-                    &mut trial.replica.source.namespace,
-                    release.namespace.clone(),
-                );
-                let outcome = trial.install(&release.chart, &world, timeout).await;
-                trial.replica.source.namespace = outer;
-                outcome.map_err(Failure::from)
-            }
-            Err(failure) => Err(failure),
-        };
-        match outcome {
-            Ok(()) => return true,
-            Err(Failure::Unknown(why)) => {
-                let why = why.lines().join(" ");
-                let gap = format!(
-                    "{reference} was not rendered, as {}.",
-                    why.trim_end_matches('.')
-                );
-                trial.replica.source.gaps.push(gap);
-            }
-            Err(Failure::Broken(why)) => {
-                let finding =
-                    Finding::new(Code::SyncFailed, &deployer.object, "It cannot be rendered.");
-                trial.findings.push(
-                    finding
-                        .with_evidence(why.lines())
-                        .at(deployer.location_of("spec")),
-                );
-            }
+        let is_excused =
+            |it: &mut Finding| it.code == Code::MissingKind && is_custom(&it.object.group);
+        let excused = self.trial.findings.extract_if(.., is_excused);
+        let kinds = listed(excused.map(|finding| finding.object.kind).unique());
+        if !kinds.is_empty() {
+            self.note_gap(format!(
+                "{kinds} could not be checked, as the CRDs may come from what was not rendered."
+            ));
         }
-        self.has_unrendered = true;
-        true
-    }
-
-    async fn apply_objects(&mut self, trial: &mut Trial<'_>, objects: Objects) -> Vec<ObjectRef> {
-        let outer = std::mem::replace(
-            &mut trial.replica.source.namespace,
-            objects.namespace.clone(),
-        );
-        if objects.creates_namespace {
-            trial.ensure_namespace(&objects.namespace).await;
-        }
-        let is_argo = objects.field_manager.starts_with("argocd");
-        for manifest in &objects.manifests {
-            if is_argo && gitops::is_hook(&manifest.object) {
-                // This way of writing also takes a generateName.
-                trial.delete_hook(manifest).await;
-                trial
-                    .store(manifest, &Applier::Helm, None, Mode::AsSystem)
-                    .await;
-            } else {
-                let applier = Applier::Overriding(objects.field_manager);
-                trial.store(manifest, &applier, None, Mode::AsSystem).await;
-            }
-            if is_crd(manifest) {
-                trial.let_controllers_catch_up().await;
-            }
-        }
-        let references = self.note(trial, &objects.manifests);
-        trial.replica.source.namespace = outer;
-        references
-    }
-
-    fn report_missing_dependencies(&self, trial: &mut Trial<'_>) {
-        let world = trial.replica.world();
-        let deployers = self.declared.iter().rev().unique_by(|it| ObjectRef::of(it));
-        for deployer in deployers.filter(|it| self.seen.contains(&ObjectRef::of(it))) {
-            for missing in gitops::dependencies(deployer)
-                .filter(|it| !self.seen.contains(it) && world.find(it).is_none())
-            {
-                let cause = format!("It waits for {missing}, which does not exist.");
-                let finding = Finding::new(Code::SyncFailed, deployer, cause);
-                // The rest of the repository, or of the cluster, may have it.
-                let is_certain = !self.has_unrendered
-                    && !trial.replica.source.is_offline
-                    && world.lacks(&missing);
-                trial.findings.push(if is_certain {
-                    finding
-                } else {
-                    finding.with_severity(Severity::Warning)
-                });
-            }
-        }
-    }
-
-    async fn prune(&mut self, trial: &mut Trial<'_>) {
-        let world = trial.replica.world();
-        while let Some(reference) = self.dropped.pop() {
-            let declared = self
-                .declared
-                .iter()
-                .rfind(|it| ObjectRef::of(it) == reference);
-            let Some(object) = world.find(&reference).or(declared) else {
-                continue;
-            };
-            if gitops::is_kept(object) || !self.rendered.insert(reference.clone()) {
-                continue;
-            }
-            let kind = Kind::of(&reference);
-            if kind == Some(Kind::HelmRelease) {
-                uninstall(trial, object).await;
-            } else if kind.is_some() && gitops::cascades(object) {
-                let known = self.inventories.remove(&reference);
-                self.dropped
-                    .extend(known.unwrap_or_else(|| gitops::inventory(object)));
-            }
-            let Some(resource) = trial.served(object) else {
-                continue;
-            };
-            let target = Target {
-                replica: trial.replica,
-                resource,
-                object: reference,
-            };
-            // The finalizers of Flux and Argo CD wait for what has just been done.
-            let result = if gitops::is_of_a_gitops_tool(object) {
-                target.delete_at_once().await
-            } else {
-                target.delete(None).await
-            };
-            if let Err(error) = result
-                && error.code != 404
-            {
-                trial.findings.push(Finding::new(
-                    Code::Refused,
-                    object,
-                    format_args!("It cannot be pruned: {}", error.explanation()),
-                ));
-            }
-        }
-    }
-}
-
-/// Whether a manifest is of a kind that neither the copy nor the other manifests define.
-fn lacks_kinds(trial: &Trial<'_>, manifests: &[Manifest]) -> bool {
-    let crds = manifests.iter().filter(|it| is_crd(it)).collect_vec();
-    let objects = manifests.iter().map(|manifest| &manifest.object);
-    let mut unserved =
-        objects.filter(|it| !gitops::is_of_a_gitops_tool(it) && trial.served(it).is_none());
-    unserved.any(|object| !crds.iter().any(|crd| defines(&crd.object, object)))
-}
-
-/// Turns the findings about custom kinds into a gap, as what was not rendered may have their CRDs.
-fn excuse_missing_kinds(trial: &mut Trial<'_>) {
-    let is_custom = |finding: &Finding| {
-        builtin::resources()
-            .iter()
-            .all(|it| it.group != finding.object.group)
-    };
-    let excused = trial
-        .findings
-        .extract_if(.., |it| it.code == Code::MissingKind && is_custom(it));
-    let kinds = listed(excused.map(|finding| finding.object.kind).unique());
-    if !kinds.is_empty() {
-        let gap = format!(
-            "{kinds} could not be checked, as the CRDs may come from what was not rendered."
-        );
-        trial.replica.source.gaps.push(gap);
-    }
-}
-
-async fn uninstall(trial: &mut Trial<'_>, helm_release: &Value) {
-    let (namespace, name) = gitops::release_of(helm_release);
-    let outer = std::mem::replace(&mut trial.replica.source.namespace, namespace.to_owned());
-    // No release has a name that Helm would take for a flag.
-    let arguments = ["uninstall", "--no-hooks", name.trim_start_matches('-')];
-    let result = helm(
-        trial.replica,
-        trial.replica.cluster.kubeconfig(),
-        &arguments,
-        "",
-    )
-    .await;
-    trial.replica.source.namespace = outer;
-    if result.is_err() {
-        let gap = format!(
-            "The release {name} goes with its HelmRelease, and what it has could not be told."
-        );
-        trial.replica.source.gaps.push(gap);
     }
 }

@@ -13,7 +13,9 @@ use skeg_schema::api::core::v1::Service;
 
 use super::apply::{Applier, Mode, Outcome, Write};
 use super::kinds;
+use super::outcome::located;
 use super::target::Target;
+use crate::forecast::{observe, predicted_findings};
 use crate::report::{Code, Finding, ObjectRef, Severity};
 use crate::world::resources;
 use crate::{Manifest, Replica};
@@ -33,6 +35,8 @@ pub(super) struct Trial<'a> {
     pub knows_crds: bool,
     /// Whether Helm or Flux may have put the data of a Secret into another object.
     pub may_have_read_secrets: bool,
+    /// The texts that Flux has taken from Secrets.
+    pub substituted_secrets: Vec<String>,
     pub findings: Vec<Finding>,
     /// The objects that were stored, each with the manifest that it came from.
     pub applied: Vec<(ObjectRef, Manifest)>,
@@ -44,9 +48,36 @@ impl<'a> Trial<'a> {
             replica,
             knows_crds,
             may_have_read_secrets: false,
+            substituted_secrets: Vec::new(),
             findings: Vec::new(),
             applied: Vec::new(),
         }
+    }
+
+    /// Does `work` with another namespace for the objects that name none.
+    pub(super) async fn in_namespace<T>(
+        &mut self,
+        namespace: &str,
+        work: impl AsyncFnOnce(&mut Self) -> T,
+    ) -> T {
+        let outer = std::mem::replace(&mut self.replica.source.namespace, namespace.to_owned());
+        let outcome = work(self).await;
+        self.replica.source.namespace = outer;
+        outcome
+    }
+
+    /// Diagnoses the objects that were applied from the index `first` on, for a tool that waits for
+    /// them. They cannot count on anything that comes later.
+    pub(super) async fn judge_now(&self, first: usize) -> Vec<Finding> {
+        self.let_controllers_catch_up().await;
+        let world = observe(self.replica);
+        let mut findings = Vec::new();
+        for (reference, manifest) in &self.applied[first..] {
+            let objects = world.find(reference).into_iter();
+            let own = objects.flat_map(|object| predicted_findings(&world, object));
+            findings.extend(own.map(|finding| located(finding, manifest)));
+        }
+        findings
     }
 
     /// Writes one manifest to the copy as the caller, and notes what the server has against it.
@@ -268,7 +299,7 @@ impl<'a> Trial<'a> {
             &format!("The cluster serves {namesakes}.")
         } else if source.unseen.contains(&CRDS.kind) {
             return self.note_unchecked(object, "the cluster's CRDs are not known");
-        } else if source.is_offline && source.follows_gitops {
+        } else if source.is_offline && source.follows_gitops && group.contains('.') {
             return self.note_unchecked(object, "its CRD is not at hand");
         } else if source.is_offline {
             "Name the file of its CRD with --crds."

@@ -138,13 +138,17 @@ fn lost_definition(world: &World, crd: &Value) -> Option<Finding> {
     Some(finding.with_fix(format_args!("Keep the CRD, or save its objects. {KEEP}")))
 }
 
-/// A claim without a volume has no data, and that of an ephemeral volume is meant to go with its
-/// pod.
+/// A claim without a volume has no data, though offline it is taken to have one. That of an ephemeral
+/// volume is meant to go with its pod.
 fn lost_claim(world: &World, claim: &Value) -> Option<Finding> {
     let name = PersistentVolumeClaim::of(claim).spec().volume_name().get();
     let is_ephemeral = controller_of(claim).is_some_and(|owner| owner.kind().get() == PODS.kind);
-    if name.is_empty() || is_ephemeral {
+    if is_ephemeral || (name.is_empty() && !world.is_offline) {
         return None;
+    }
+    if name.is_empty() {
+        let cause = "It is deleted, and with it the data on its volume, unless that is retained.";
+        return Some(world.finding(Code::DataLoss, claim, cause).with_fix(KEEP));
     }
     let volume = world.get(PERSISTENT_VOLUMES, "", name);
     if volume.is_some_and(is_retained) {

@@ -1,56 +1,36 @@
-//! Argo CD's Application. It installs no Helm release, but applies what `helm template` prints.
+//! Argo CD's Application: the manifests of its sources, in the order of their phases and waves.
 
-use std::path::{Path, PathBuf};
-use std::process::Command;
+mod helm;
+mod kustomize;
 
-use anyhow::anyhow;
+use std::fs;
+
+use itertools::Itertools;
 use skeg_object::{Value, value};
+use skeg_schema::yaml;
 
-use super::{
-    Failure, Objects, Surroundings, Values, rank, refuse_fields, remote_chart, repository, unknown,
-};
-use crate::manifests::kustomize::{Base, build, kustomization_in};
-use crate::report::ObjectRef;
+use super::charts::ChartBuilder;
+use super::payload::rank;
+use super::repository::{self, Folder, GitSource};
+use super::{Failure, Method, Objects, Recreate, Renderer, Step};
+use super::{allow_only, broken, is_true, unknown};
+use crate::manifests::kustomize::{from_working_folder, kustomization_in};
 use crate::{Manifest, Tree};
 
+const FIELDS: &str =
+    "destination ignoreDifferences info project revisionHistoryLimit source sources syncPolicy";
+const SOURCE_FIELDS: &str =
+    "chart directory helm kustomize name path ref repoURL tagPrefix targetRevision";
 const OWN_CLUSTER: [&str; 2] = ["https://kubernetes.default.svc", "in-cluster"];
+/// A file with this comment is not read.
+const SKIP_MARK: &str = "+argocd:skip-file-rendering";
 
-pub(super) fn application(
-    deployer: &Manifest,
-    around: &Surroundings<'_>,
-) -> Result<Objects, Failure> {
-    let spec = &deployer.object["spec"];
-    let destination = &spec["destination"];
-    let cluster = destination["server"]
-        .as_str()
-        .unwrap_or(destination["name"].text());
-    if !OWN_CLUSTER.contains(&cluster.trim_end_matches('/')) {
-        return unknown(format!("it deploys to the cluster {cluster}"));
-    }
-    let namespace = destination["namespace"].as_str().unwrap_or("default");
-    let mut manifests = Vec::new();
-    // A source with only a `ref` holds values for another.
-    for source in sources(&deployer.object)
-        .iter()
-        .filter(|it| !it["path"].is_null() || !it["chart"].is_null())
-    {
-        manifests.extend(manifests_of(deployer, source, namespace, around)?);
-    }
-    manifests.retain(|manifest| phase(&manifest.object).is_some());
-    manifests.sort_by_key(|manifest| {
-        (
-            phase(&manifest.object),
-            wave(&manifest.object),
-            rank(manifest),
-        )
-    });
-    let mut options = spec["syncPolicy"]["syncOptions"].items().iter();
-    Ok(Objects {
-        manifests,
-        namespace: namespace.to_owned(),
-        creates_namespace: options.any(|option| *option == "CreateNamespace=true"),
-        field_manager: "argocd-controller",
-    })
+/// The parts of a sync, in their order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Phase {
+    Before,
+    Main,
+    After,
 }
 
 pub(super) fn sources(application: &Value) -> &[Value] {
@@ -61,188 +41,174 @@ pub(super) fn sources(application: &Value) -> &[Value] {
     }
 }
 
-pub(super) fn folder_of(deployer: &Manifest, source: &Value) -> Result<PathBuf, Failure> {
-    repository::folder(
-        deployer,
-        Some(source["repoURL"].text()),
-        source["path"].text(),
-    )
+/// The value of a sync option such as `Prune`. An object's own comes before its Application's.
+pub(super) fn sync_option<'a>(
+    application: &'a Value,
+    object: &'a Value,
+    name: &str,
+) -> Option<&'a str> {
+    let own = object.annotation("argocd.argoproj.io/sync-options");
+    let inherited = application["spec"]["syncPolicy"]["syncOptions"].items();
+    let own = own.unwrap_or_default().split(',');
+    let mut options = own.chain(inherited.iter().map(Value::text));
+    options.find_map(|option| option.trim().strip_prefix(name)?.strip_prefix('='))
 }
 
-fn manifests_of(
-    deployer: &Manifest,
-    source: &Value,
-    namespace: &str,
-    around: &Surroundings<'_>,
-) -> Result<Vec<Manifest>, Failure> {
-    refuse_fields(source, &["plugin"])?;
-    if let Some(name) = source["chart"].as_str() {
-        let reference = remote_chart(
-            source["repoURL"].text(),
-            name,
-            source["targetRevision"].text(),
-        );
-        return template(deployer, source, reference, namespace, around);
+impl Renderer<'_> {
+    pub(super) fn application(&mut self) -> Result<Objects, Failure> {
+        let application = &self.deployer.object;
+        allow_only(self.spec(), FIELDS)?;
+        let destination = &self.spec()["destination"];
+        let cluster = destination["server"]
+            .as_str()
+            .unwrap_or(destination["name"].text());
+        if !OWN_CLUSTER.contains(&cluster.trim_end_matches('/')) {
+            return unknown(format!("it deploys to the cluster {cluster}"));
+        }
+        let mut manifests = Vec::new();
+        for source in sources(application).iter().filter(|it| has_manifests(it)) {
+            manifests.extend(self.manifests_of(source)?);
+        }
+        manifests.retain(|manifest| phase(&manifest.object).is_some());
+        let stage = |manifest: &Manifest| (phase(&manifest.object), wave(&manifest.object));
+        manifests.sort_by_key(|manifest| (stage(manifest), rank(manifest)));
+        let stages = manifests.into_iter().chunk_by(stage);
+        let stages = stages
+            .into_iter()
+            .map(|(_, manifests)| manifests.map(|it| step(application, it)).collect());
+        Ok(Objects {
+            stages: stages.collect(),
+            namespace: Some(self.destination_namespace().to_owned()),
+            own_namespace: self.own_namespace(),
+            field_manager: "argocd-controller",
+        })
     }
-    let folder = folder_of(deployer, source)?;
-    if folder.join("Chart.yaml").is_file() {
-        let reference = vec![Path::new(".").join(folder).display().to_string()];
-        return template(deployer, source, reference, namespace, around);
+
+    fn destination_namespace(&self) -> &str {
+        let namespace = self.spec()["destination"]["namespace"].as_str();
+        namespace.unwrap_or("default")
     }
-    if kustomization_in(&folder).is_some() {
-        return Ok(build(
-            Base::Folder(&folder),
-            overlay(&source["kustomize"])?,
-        )?);
+
+    fn own_namespace(&self) -> Option<Value> {
+        let option = sync_option(&self.deployer.object, &Value::Null, "CreateNamespace");
+        let mut metadata = self.spec()["syncPolicy"]["managedNamespaceMetadata"].clone();
+        metadata.set("name", self.destination_namespace());
+        (option == Some("true"))
+            .then(|| value!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}))
     }
-    refuse_fields(&source["directory"], &["include", "exclude"])?;
-    let mut files = std::fs::read_dir(&folder)?.flatten();
+
+    pub(super) fn application_folders(&self) -> Vec<Result<Folder, Failure>> {
+        let sources = sources(&self.deployer.object).iter();
+        let in_git = sources.filter(|source| !source["path"].is_null());
+        in_git.map(|source| self.folder_of(source)).collect()
+    }
+
+    fn folder_of(&self, source: &Value) -> Result<Folder, Failure> {
+        let repository = GitSource {
+            url: source["repoURL"].text(),
+            revision: source["targetRevision"].text(),
+        };
+        repository::folder(self.deployer, Some(repository), source["path"].text())
+    }
+
+    fn manifests_of(&mut self, source: &Value) -> Result<Vec<Manifest>, Failure> {
+        allow_only(source, SOURCE_FIELDS)?;
+        if let Some(name) = source["chart"].as_str() {
+            let url = source["repoURL"].text();
+            let version = source["targetRevision"].text();
+            let chart = ChartBuilder::remote(url, name, version, self.release_name(source))?;
+            return self.template(source, chart);
+        }
+        let folder = self.folder_of(source)?;
+        self.note_other_revision(&folder);
+        let source = &self.with_overrides(source, &folder)?;
+        if folder.path.join("Chart.yaml").is_file() {
+            let chart = ChartBuilder::local(&folder, self.release_name(source))?;
+            return self.template(source, chart);
+        }
+        if kustomization_in(&folder.path).is_some() {
+            return kustomize::build(&folder, &source["kustomize"]);
+        }
+        read_directory(folder, &source["directory"])
+    }
+
+    /// Adds the settings in a folder's `.argocd-source` files, to which image updaters write.
+    fn with_overrides(&self, source: &Value, folder: &Folder) -> Result<Value, Failure> {
+        let mut source = source.clone();
+        let own = format!(".argocd-source-{}.yaml", self.deployer.object.name());
+        for name in [".argocd-source.yaml", &own] {
+            let Ok(text) = fs::read(folder.path.join(name)) else {
+                continue;
+            };
+            let overrides =
+                yaml::parse(&text).or_else(|error| broken(format!("{name}: {error}")))?;
+            for tool in ["helm", "kustomize", "directory"] {
+                for (field, value) in overrides[tool].entries() {
+                    source.entry(tool).set(field, value);
+                }
+            }
+        }
+        Ok(source)
+    }
+}
+
+/// A source with only a `ref` holds values for another.
+fn has_manifests(source: &Value) -> bool {
+    !source["path"].is_null() || !source["chart"].is_null()
+}
+
+fn read_directory(folder: Folder, settings: &Value) -> Result<Vec<Manifest>, Failure> {
+    allow_only(settings, "jsonnet recurse")?;
+    let mut files = fs::read_dir(&folder.path)?.flatten();
     if files.any(|file| file.path().extension().is_some_and(|it| it == "jsonnet")) {
         return unknown("Skeg does not evaluate Jsonnet");
     }
-    let is_recursive = source["directory"]["recurse"] == Value::Bool(true);
-    Ok(Tree::read(&[folder], is_recursive)?
-        .manifests()
-        .cloned()
-        .collect())
-}
-
-/// The kustomization that an Application's `kustomize` stands for.
-fn overlay(settings: &Value) -> Result<Value, Failure> {
-    let mut overlay = Value::map();
-    for (name, setting) in settings.entries() {
-        match name {
-            "namePrefix" | "nameSuffix" | "namespace" | "patches" | "components" | "replicas"
-            | "commonLabels" | "commonAnnotations" => overlay.set(name, setting),
-            "images" => overlay.set(
-                name,
-                setting
-                    .items()
-                    .iter()
-                    .map(|it| image(it.text()))
-                    .collect::<Value>(),
-            ),
-            _ => return unknown(format!("Skeg does not follow its {name}")),
-        }
-    }
-    Ok(overlay)
-}
-
-/// From `[OLD=]NEW[:TAG]`, or the same with `@DIGEST`.
-fn image(text: &str) -> Value {
-    let (old, new) = text
-        .split_once('=')
-        .map_or((None, text), |(old, new)| (Some(old), new));
-    let tagged = new.rsplit_once(':').filter(|(_, tag)| !tag.contains('/'));
-    let (name, field, version) = match (new.split_once('@'), tagged) {
-        (Some((name, digest)), _) => (name, "digest", digest),
-        (None, Some((name, tag))) => (name, "newTag", tag),
-        (None, None) => (new, "newTag", ""),
+    let is_read = |file: &std::path::Path| {
+        !fs::read_to_string(file).is_ok_and(|text| text.contains(SKIP_MARK))
     };
-    value!({"name": (old.unwrap_or(name)), "newName": name, field: version})
+    let path = from_working_folder(folder.path);
+    let tree = Tree::read_some(&[path], is_true(&settings["recurse"]), is_read)?;
+    Ok(tree.manifests().cloned().collect())
 }
 
-fn template(
-    deployer: &Manifest,
-    source: &Value,
-    reference: Vec<String>,
-    namespace: &str,
-    around: &Surroundings<'_>,
-) -> Result<Vec<Manifest>, Failure> {
-    let helm = &source["helm"];
-    refuse_fields(helm, &["fileParameters"])?;
-    let mut values = Values::default();
-    for name in helm["valueFiles"].items() {
-        let file = values_file(deployer, source, name.text())?;
-        if file.exists() || helm["ignoreMissingValueFiles"] != Value::Bool(true) {
-            values.flags.push(format!("--values={}", file.display()));
-        }
-    }
-    match &helm["valuesObject"] {
-        Value::Null => values.add_text(helm["values"].text().as_bytes())?,
-        object => values.add(object)?,
-    }
-    for parameter in helm["parameters"].items() {
-        let flag = if parameter["forceString"] == Value::Bool(true) {
-            "set-string"
-        } else {
-            "set"
-        };
-        values.flags.push(format!(
-            "--{flag}={}={}",
-            parameter["name"].text(),
-            parameter["value"].text()
-        ));
-    }
-    let release = helm["releaseName"]
-        .as_str()
-        .unwrap_or(deployer.object.name());
-    let chart = values.chart(reference, release)?;
-
-    let mut command = Command::new("helm");
-    command
-        .args(["template", release, "--skip-tests"])
-        .arg(format!("--namespace={namespace}"));
-    command
-        .args(chart.rendering_arguments())
-        .args(around.world.helm_capabilities());
-    command.args((helm["skipCrds"] != Value::Bool(true)).then_some("--include-crds"));
-    command.args(
-        (helm["skipSchemaValidation"] == Value::Bool(true)).then_some("--skip-schema-validation"),
-    );
-    let output = command.output()?;
-    if !output.status.success() {
-        return Err(anyhow!("{}", String::from_utf8_lossy(&output.stderr).trim()).into());
-    }
-    Ok(chart.read(&String::from_utf8_lossy(&output.stdout))?)
-}
-
-/// A file of the chart's own repository, or with `$NAME/` of the source that has this `ref`.
-fn values_file(deployer: &Manifest, source: &Value, name: &str) -> Result<PathBuf, Failure> {
-    let in_other = name.strip_prefix('$').and_then(|rest| rest.split_once('/'));
-    let (source, path) = match in_other {
-        Some((alias, path)) => match sources(&deployer.object)
-            .iter()
-            .find(|it| it["ref"] == alias)
-        {
-            Some(other) => (other, PathBuf::from(path)),
-            None => {
-                return Err(Failure::Broken(format!(
-                    "It has no source with the ref {alias}."
-                )));
-            }
-        },
-        None if source["chart"].is_null() && !name.contains("://") => {
-            (source, Path::new(source["path"].text()).join(name))
-        }
-        None => return unknown(format!("its values file {name} is not in this repository")),
+fn step(application: &Value, manifest: Manifest) -> Step {
+    let is_on = |name| sync_option(application, &manifest.object, name) == Some("true");
+    // A replace writes no copy of the manifest into an annotation either.
+    let method = if hook_events(&manifest.object).is_some() {
+        Method::Hook
+    } else if is_on("Replace") || is_on("ServerSideApply") {
+        Method::ServerSide
+    } else {
+        Method::ClientSide
     };
-    let folder = path.parent().unwrap_or(&path).to_string_lossy();
-    let folder = repository::folder(deployer, Some(source["repoURL"].text()), &folder)?;
-    Ok(folder.join(path.file_name().unwrap_or_default()))
+    let recreate = match (is_on("Force"), is_on("Replace")) {
+        (false, _) => Recreate::Never,
+        (true, false) => Recreate::IfImmutable,
+        (true, true) => Recreate::IfChanged,
+    };
+    Step {
+        manifest,
+        method,
+        recreate,
+    }
 }
 
-/// Whether Argo CD creates an object anew in each sync.
-pub(crate) fn is_hook(object: &Value) -> bool {
-    hook_events(object).is_some()
-}
-
+/// What makes an object a hook. Helm 2's `crd-install` does not.
 fn hook_events(object: &Value) -> Option<&str> {
-    object
-        .annotation("argocd.argoproj.io/hook")
-        .or(object.annotation("helm.sh/hook"))
+    let helms = object.annotation("helm.sh/hook");
+    let own = object.annotation("argocd.argoproj.io/hook");
+    own.or(helms.filter(|events| *events != "crd-install"))
 }
 
-/// When an object is applied: 0 before the others, 1 with them, 2 after them. A hook for another
-/// event, such as a deletion, has no phase.
-fn phase(object: &Value) -> Option<u8> {
+/// A hook for another event, such as a deletion, has no phase.
+fn phase(object: &Value) -> Option<Phase> {
     let Some(events) = hook_events(object) else {
-        return Some(1);
+        return Some(Phase::Main);
     };
     let phases = events.split(',').filter_map(|event| match event.trim() {
-        "PreSync" | "pre-install" | "pre-upgrade" => Some(0),
-        "Sync" => Some(1),
-        "PostSync" | "post-install" | "post-upgrade" => Some(2),
+        "PreSync" | "pre-install" | "pre-upgrade" => Some(Phase::Before),
+        "Sync" => Some(Phase::Main),
+        "PostSync" | "post-install" | "post-upgrade" => Some(Phase::After),
         _ => None,
     });
     phases.min()
@@ -253,16 +219,4 @@ fn wave(object: &Value) -> i64 {
         .annotation("argocd.argoproj.io/sync-wave")
         .or(object.annotation("helm.sh/hook-weight"));
     wave.and_then(|wave| wave.parse().ok()).unwrap_or(0)
-}
-
-pub(super) fn inventory(application: &Value) -> Vec<ObjectRef> {
-    let resources = application["status"]["resources"].items().iter();
-    let kept = resources.filter(|resource| resource["hook"] != Value::Bool(true));
-    kept.map(|resource| ObjectRef {
-        group: resource["group"].text().into(),
-        kind: resource.kind().into(),
-        namespace: resource["namespace"].text().into(),
-        name: resource["name"].text().into(),
-    })
-    .collect()
 }

@@ -1,316 +1,138 @@
-//! Flux's Kustomization and HelmRelease.
+//! What Flux's Kustomization and HelmRelease share: their sources, and their inputs from ConfigMaps
+//! and Secrets.
 
-use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+mod helm_release;
+mod kustomization;
+mod variables;
+
+use std::collections::BTreeMap;
+use std::path::Path;
 
 use skeg_client::resources::{CONFIG_MAPS, SECRETS};
 use skeg_object::Value;
 use skeg_schema::Bytes;
 
-use super::{
-    Failure, Objects, Release, Surroundings, Values, rank, refuse_fields, remote_chart, repository,
-    unknown, variables,
-};
-use crate::manifests::kustomize::{Base, build, kustomization_in};
+pub(crate) use self::helm_release::release_of;
+use super::repository::{self, Folder, GitSource};
+use super::{Failure, Renderer, is_true, unknown};
 use crate::report::ObjectRef;
-use crate::{Manifest, Tree};
 
 const SOURCE_GROUP: &str = "source.toolkit.fluxcd.io";
 /// `flux bootstrap` gives this name to the source from which it reads the cluster's own folder.
 const BOOTSTRAP_SOURCE: &str = "flux-system";
-/// A Kustomization's fields, each with its name in a `kustomization.yaml`.
-const OVERLAY_FIELDS: [(&str, &str); 6] = [
-    ("targetNamespace", "namespace"),
-    ("namePrefix", "namePrefix"),
-    ("nameSuffix", "nameSuffix"),
-    ("patches", "patches"),
-    ("images", "images"),
-    ("components", "components"),
-];
-
-pub(super) fn kustomization(
-    deployer: &Manifest,
-    around: &Surroundings<'_>,
-) -> Result<Objects, Failure> {
-    let spec = &deployer.object["spec"];
-    refuse_fields(spec, &["kubeConfig"])?;
-    let folder = folder_of(deployer, around)?;
-    let mut overlay = Value::map();
-    for (own, name) in OVERLAY_FIELDS
-        .into_iter()
-        .filter(|(own, _)| !spec[*own].is_null())
-    {
-        overlay.set(name, &spec[own]);
-    }
-    let mut manifests = if kustomization_in(&folder).is_some() {
-        build(Base::Folder(&folder), overlay)?
-    } else {
-        let plain = Tree::read(&[folder], true)?.manifests().cloned().collect();
-        if overlay == Value::map() {
-            plain
-        } else {
-            build(Base::Manifests(plain), overlay)?
-        }
-    };
-    let variables = variables_of(&deployer.object, around)?;
-    for manifest in &mut manifests {
-        hide_ciphertext(&mut manifest.object);
-        if !variables.is_empty() {
-            manifest.object = variables::substitute(&manifest.object, &variables)?;
-        }
-    }
-    manifests.sort_by_key(rank);
-    Ok(Objects {
-        manifests,
-        namespace: deployer.object.namespace().to_owned(),
-        creates_namespace: false,
-        field_manager: "kustomize-controller",
-    })
-}
-
 /// Stands for a value that only Flux can decrypt.
 const ENCRYPTED: &str = "encrypted-by-sops";
 
-/// Makes a Secret that SOPS has encrypted valid, with its keys and a stand-in for each value.
-fn hide_ciphertext(object: &mut Value) {
-    if object.kind() != SECRETS.kind || object.remove("sops").is_none() {
-        return;
-    }
-    let mut data = Value::map();
-    for field in ["data", "stringData"] {
-        for (key, _) in object.remove(field).unwrap_or_default().entries() {
-            data.set(key, ENCRYPTED);
+/// The data of a ConfigMap or a Secret, as text.
+type Data = BTreeMap<String, String>;
+
+/// Whether a label or an annotation gives kustomize-controller this instruction for an object.
+pub(super) fn is_marked(object: &Value, name: &str, value: &str) -> bool {
+    let key = format!("kustomize.toolkit.fluxcd.io/{name}");
+    let mut marks = [object.annotation(&key), object.label(&key)]
+        .into_iter()
+        .flatten();
+    marks.any(|mark| mark.eq_ignore_ascii_case(value))
+}
+
+/// Whether kustomize-controller neither writes nor deletes an object.
+pub(super) fn is_ignored(object: &Value) -> bool {
+    is_marked(object, "reconcile", "disabled") || is_marked(object, "ssa", "ignore")
+}
+
+impl<'a> Renderer<'a> {
+    /// The folder `path` of the source that a `sourceRef` names.
+    fn folder_in_source(&self, reference: &Value, path: &str) -> Result<Folder, Failure> {
+        let name = reference["name"].text();
+        match reference.kind() {
+            "GitRepository" if name == BOOTSTRAP_SOURCE => {
+                repository::folder(self.deployer, None, path)
+            }
+            "GitRepository" => {
+                let spec = &self.source(reference)?["spec"];
+                let revision = spec["ref"].entries().next().map(|(_, name)| name.text());
+                let source = GitSource {
+                    url: spec["url"].text(),
+                    revision: revision.unwrap_or_default(),
+                };
+                repository::folder(self.deployer, Some(source), path)
+            }
+            "ExternalArtifact" => match self.copied_from(name, path) {
+                Some((source, path)) => self.folder_in_source(source, &path),
+                None => unknown(format!("Skeg cannot tell what the artifact {name} holds")),
+            },
+            kind => unknown(format!("its source is the {kind} {name}")),
         }
     }
-    // Such a type demands a certain content, and can never be changed.
-    if object["type"] == "kubernetes.io/dockerconfigjson" {
-        data.set(".dockerconfigjson", "{}");
-    }
-    object.set("stringData", data);
-}
 
-pub(super) fn folder_of(
-    deployer: &Manifest,
-    around: &Surroundings<'_>,
-) -> Result<PathBuf, Failure> {
-    let spec = &deployer.object["spec"];
-    folder_in_source(deployer, &spec["sourceRef"], spec["path"].text(), around)
-}
-
-fn folder_in_source(
-    deployer: &Manifest,
-    reference: &Value,
-    path: &str,
-    around: &Surroundings<'_>,
-) -> Result<PathBuf, Failure> {
-    let name = reference["name"].text();
-    match reference.kind() {
-        "GitRepository" if name == BOOTSTRAP_SOURCE => repository::folder(deployer, None, path),
-        "GitRepository" => {
-            let url = source(&deployer.object, reference, around)?["spec"]["url"].text();
-            repository::folder(deployer, Some(url), path)
-        }
-        "ExternalArtifact" => match copied_from(name, path, around) {
-            Some((source, path)) => folder_in_source(deployer, source, &path, around),
-            None => unknown(format!("Skeg cannot tell what the artifact {name} holds")),
-        },
-        kind => unknown(format!("its source is the {kind} {name}")),
-    }
-}
-
-/// The source and the folder that an ArtifactGenerator copies as a whole to `path` of an artifact.
-fn copied_from<'a>(
-    artifact: &str,
-    path: &str,
-    around: &Surroundings<'a>,
-) -> Option<(&'a Value, String)> {
-    let path = Path::new(path.trim_start_matches("./"));
-    let mut generators = around
-        .declared
-        .iter()
-        .filter(|it| it.kind() == "ArtifactGenerator");
-    generators.find_map(|generator| {
-        let spec = &generator["spec"];
-        let rules = &spec["artifacts"]
-            .items()
-            .iter()
-            .find(|it| it["name"] == artifact)?["copy"];
-        rules.items().iter().find_map(|rule| {
-            let rest = path
-                .strip_prefix(rule["to"].text().strip_prefix("@artifact/")?)
-                .ok()?;
-            let (alias, folder) = rule["from"]
-                .text()
-                .strip_prefix('@')?
-                .strip_suffix("**")?
-                .split_once('/')?;
-            let source = spec["sources"]
-                .items()
-                .iter()
-                .find(|it| it["alias"] == alias && it.kind() == "GitRepository")?;
-            Some((source, format!("{folder}{}", rest.display())))
+    /// The source and the folder that an ArtifactGenerator copies whole to `path` of an artifact.
+    fn copied_from(&self, artifact: &str, path: &str) -> Option<(&'a Value, String)> {
+        let path = Path::new(path.trim_start_matches("./"));
+        let objects = self.declared.iter().map(|manifest| &manifest.object);
+        let mut generators = objects.filter(|it| it.kind() == "ArtifactGenerator");
+        generators.find_map(|generator| {
+            let spec = &generator["spec"];
+            let mut artifacts = spec["artifacts"].items().iter();
+            let rules = &artifacts.find(|it| it["name"] == artifact)?["copy"];
+            let mut rules = rules.items().iter();
+            rules.find_map(|rule| origin_by_rule(spec, rule, path))
         })
-    })
-}
+    }
 
-/// The object that a `sourceRef` or a `chartRef` names, from the change or from the cluster.
-fn source<'a>(
-    deployer: &Value,
-    reference: &Value,
-    around: &Surroundings<'a>,
-) -> Result<&'a Value, Failure> {
-    let wanted = ObjectRef {
-        group: SOURCE_GROUP.into(),
-        kind: reference.kind().into(),
-        namespace: reference["namespace"]
-            .as_str()
-            .unwrap_or(deployer.namespace())
-            .into(),
-        name: reference["name"].text().into(),
-    };
-    let declared = around
-        .declared
-        .iter()
-        .rfind(|it| ObjectRef::of(it) == wanted);
-    let found = declared.or_else(|| around.world.find(&wanted));
-    found.ok_or_else(|| Failure::Unknown(format!("its source, the {wanted}, is not known")))
-}
-
-/// The data of the ConfigMap or Secret that `substituteFrom` or `valuesFrom` names.
-fn data_of(
-    deployer: &Value,
-    reference: &Value,
-    around: &Surroundings<'_>,
-) -> Result<HashMap<String, String>, Failure> {
-    let resource = if reference.kind() == SECRETS.kind {
-        SECRETS
-    } else {
-        CONFIG_MAPS
-    };
-    let name = reference["name"].text();
-    let Some(object) = around.world.get(resource, deployer.namespace(), name) else {
-        if reference["optional"] == Value::Bool(true) {
-            return Ok(HashMap::new());
-        }
-        return unknown(format!(
-            "it needs the {} {name}, which is not there",
-            resource.kind
-        ));
-    };
-    let mut data = HashMap::new();
-    for (key, value) in object["data"].entries() {
-        let text = match Bytes::decode(value).filter(|_| object.kind() == SECRETS.kind) {
-            Some(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
-            None => value.text().to_owned(),
+    /// The object that a `sourceRef` or a `chartRef` names, from the change or from the cluster.
+    fn source(&self, reference: &Value) -> Result<&'a Value, Failure> {
+        let own_namespace = self.deployer.object.namespace();
+        let wanted = ObjectRef {
+            group: SOURCE_GROUP.into(),
+            kind: reference.kind().into(),
+            namespace: reference["namespace"]
+                .as_str()
+                .unwrap_or(own_namespace)
+                .into(),
+            name: reference["name"].text().into(),
         };
-        if text == ENCRYPTED {
-            return unknown(format!("it needs the Secret {name}, which is encrypted"));
+        let mut declared = self.declared.iter().map(|manifest| &manifest.object);
+        let found = declared.rfind(|it| ObjectRef::of(it) == wanted);
+        let found = found.or_else(|| self.world.find(&wanted));
+        found.ok_or(Failure::Missing(wanted))
+    }
+
+    /// The data that an entry of `substituteFrom` or `valuesFrom` names. It is `None` if the entry
+    /// is optional, and there is no such object.
+    fn data_of(&mut self, reference: &Value) -> Result<Option<Data>, Failure> {
+        let is_secret = reference.kind() == SECRETS.kind;
+        let resource = if is_secret { SECRETS } else { CONFIG_MAPS };
+        let name = reference["name"].text();
+        let wanted = ObjectRef::named(resource, self.deployer.object.namespace(), name);
+        let Some(object) = self.world.find(&wanted) else {
+            if self.may_wait || !is_true(&reference["optional"]) {
+                return Err(Failure::Missing(wanted));
+            }
+            return Ok(None);
+        };
+        let mut data = Data::new();
+        for (key, value) in object["data"].entries() {
+            let text = match Bytes::decode(value).filter(|_| is_secret) {
+                Some(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
+                None => value.text().to_owned(),
+            };
+            if text == ENCRYPTED {
+                return unknown(format!("it needs the Secret {name}, which is encrypted"));
+            }
+            self.remarks.secrets.extend(is_secret.then(|| text.clone()));
+            data.insert(key.to_owned(), text);
         }
-        data.insert(key.to_owned(), text);
+        Ok(Some(data))
     }
-    Ok(data)
 }
 
-fn variables_of(
-    deployer: &Value,
-    around: &Surroundings<'_>,
-) -> Result<HashMap<String, String>, Failure> {
-    let post_build = &deployer["spec"]["postBuild"];
-    let mut variables = HashMap::new();
-    for reference in post_build["substituteFrom"].items() {
-        variables.extend(data_of(deployer, reference, around)?);
-    }
-    let inline = post_build["substitute"].entries();
-    variables.extend(inline.map(|(name, value)| (name.to_owned(), value.text().to_owned())));
-    Ok(variables)
-}
-
-/// The namespace and the name of the release that a HelmRelease stands for.
-pub(crate) fn release_of(helm_release: &Value) -> (&str, String) {
-    let spec = &helm_release["spec"];
-    let target = spec["targetNamespace"].as_str();
-    let name = match (spec["releaseName"].as_str(), target) {
-        (Some(name), _) => name.to_owned(),
-        (None, Some(target)) => format!("{target}-{}", helm_release.name()),
-        (None, None) => helm_release.name().to_owned(),
-    };
-    (target.unwrap_or(helm_release.namespace()), name)
-}
-
-pub(super) fn helm_release(
-    deployer: &Manifest,
-    around: &Surroundings<'_>,
-) -> Result<Release, Failure> {
-    let object = &deployer.object;
-    let spec = &object["spec"];
-    refuse_fields(spec, &["kubeConfig", "postRenderers"])?;
-    refuse_fields(&spec["chart"]["spec"], &["valuesFiles"])?;
-    let (namespace, name) = release_of(object);
-    let storage = spec["storageNamespace"]
-        .as_str()
-        .unwrap_or(object.namespace());
-    if storage != namespace && !crate::helm_record::history(around.world, storage, &name).is_empty()
-    {
-        return unknown("Helm cannot upgrade a release whose records are in another namespace");
-    }
-
-    let mut values = Values::default();
-    for reference in spec["valuesFrom"].items() {
-        refuse_fields(reference, &["targetPath"])?;
-        let data = data_of(object, reference, around)?;
-        if let Some(text) = data.get(reference["valuesKey"].as_str().unwrap_or("values.yaml")) {
-            values.add_text(text.as_bytes())?;
-        }
-    }
-    values.add(&spec["values"])?;
-    let mut chart = values.chart(chart_reference(deployer, around)?, &name)?;
-    chart.creates_namespace = spec["install"]["createNamespace"] == Value::Bool(true);
-    Ok(Release {
-        chart,
-        namespace: namespace.to_owned(),
-        _values: values.files,
-    })
-}
-
-fn chart_reference(deployer: &Manifest, around: &Surroundings<'_>) -> Result<Vec<String>, Failure> {
-    let spec = &deployer.object["spec"];
-    if spec["chartRef"].kind() == "OCIRepository" {
-        let source = &source(&deployer.object, &spec["chartRef"], around)?["spec"];
-        refuse_fields(&source["ref"], &["digest"])?;
-        let version = source["ref"]["semver"]
-            .as_str()
-            .unwrap_or(source["ref"]["tag"].text());
-        return Ok(remote_chart(source["url"].text(), "", version));
-    }
-    refuse_fields(spec, &["chartRef"])?;
-    let chart = &spec["chart"]["spec"];
-    if chart["sourceRef"].kind() == "HelmRepository" {
-        let url = source(&deployer.object, &chart["sourceRef"], around)?["spec"]["url"].text();
-        return Ok(remote_chart(
-            url,
-            chart["chart"].text(),
-            chart["version"].text(),
-        ));
-    }
-    let folder = folder_in_source(deployer, &chart["sourceRef"], chart["chart"].text(), around)?;
-    Ok(vec![Path::new(".").join(folder).display().to_string()])
-}
-
-/// Each entry's id is `NAMESPACE_NAME_GROUP_KIND`, and a colon in a name is spelled `__`.
-pub(super) fn inventory(kustomization: &Value) -> Vec<ObjectRef> {
-    let entries = kustomization["status"]["inventory"]["entries"]
-        .items()
-        .iter();
-    let parse = |entry: &Value| {
-        let (namespace, rest) = entry["id"].text().split_once('_')?;
-        let (rest, kind) = rest.rsplit_once('_')?;
-        let (name, group) = rest.rsplit_once('_')?;
-        Some(ObjectRef {
-            group: group.into(),
-            kind: kind.into(),
-            namespace: namespace.into(),
-            name: name.replace("__", ":").into(),
-        })
-    };
-    entries.filter_map(parse).collect()
+/// Follows a rule such as `{from: "@git/apps/**", to: "@artifact/apps/"}` backwards.
+fn origin_by_rule<'a>(spec: &'a Value, rule: &Value, path: &Path) -> Option<(&'a Value, String)> {
+    let to = rule["to"].text().strip_prefix("@artifact/")?;
+    let rest = path.strip_prefix(to).ok()?;
+    let from = rule["from"].text().strip_prefix('@')?.strip_suffix("**")?;
+    let (alias, folder) = from.split_once('/')?;
+    let mut sources = spec["sources"].items().iter();
+    let source = sources.find(|it| it["alias"] == alias && it.kind() == "GitRepository")?;
+    Some((source, format!("{folder}{}", rest.display())))
 }

@@ -3,53 +3,92 @@
 use std::path::{Component, Path, PathBuf};
 use std::process::Command;
 
-use super::{Failure, unknown};
+use super::{Failure, broken, unknown};
 use crate::Manifest;
-use crate::manifests::kustomize::from_working_folder;
 
-/// The folder `path` of the Git repository at `url`, if that is the deployer's own. Without a `url`
-/// it is taken to be.
+/// A folder of the repository. Both paths are absolute, and have no symbolic links.
+pub(super) struct Folder {
+    pub root: PathBuf,
+    pub path: PathBuf,
+    /// The branch or tag that its source names, unless that is the usual one.
+    pub other_revision: Option<String>,
+}
+
+/// A Git repository, as a deployer names it.
+#[derive(Clone, Copy)]
+pub(super) struct GitSource<'a> {
+    pub url: &'a str,
+    pub revision: &'a str,
+}
+
+/// The revisions for which the checkout is taken to stand.
+const USUAL_REVISIONS: [&str; 4] = ["", "HEAD", "main", "master"];
+
+/// The folder `path` of a Git repository, if that is the deployer's own. Without a `source` it is
+/// taken to be.
 pub(super) fn folder(
     deployer: &Manifest,
-    url: Option<&str>,
+    source: Option<GitSource<'_>>,
     path: &str,
-) -> Result<PathBuf, Failure> {
+) -> Result<Folder, Failure> {
+    let url = source.map(|source| source.url);
+    let revision = source.map(|source| source.revision);
+    let other_revision = revision.filter(|revision| !USUAL_REVISIONS.contains(revision));
     let Ok(file) = Path::new(deployer.origin.file()).canonicalize() else {
         return unknown("its manifest is in no repository");
     };
     let path = Path::new(path.trim_start_matches('/'));
-    if path.components().any(|part| part == Component::ParentDir) {
-        return unknown("its path leads out of the repository");
-    }
-    let checkout = file.ancestors().find(|folder| folder.join(".git").exists());
-    let remotes = checkout.map(remotes).unwrap_or_default();
-    let is_named = url.is_some_and(|url| remotes.contains(&owner_and_name(url)));
-    let elsewhere = || {
-        unknown(format!(
-            "its source {} is not this repository",
-            url.unwrap_or("flux-system")
-        ))
-    };
-    // Where no remote tells, only a folder of that very name does.
-    let has_name = path
-        .components()
-        .any(|part| matches!(part, Component::Normal(_)));
-    if url.is_some() && !is_named && !(remotes.is_empty() && has_name) {
-        return elsewhere();
-    }
-    let mut roots = file.ancestors().skip(1);
-    let Some(root) = checkout.or_else(|| roots.find(|root| has_name && root.join(path).is_dir()))
-    else {
-        return elsewhere();
+    let Some(root) = own_root(&file, url, path) else {
+        let source = url.unwrap_or("flux-system");
+        return unknown(format!("its source {source} is not this repository"));
     };
     match root.join(path).canonicalize() {
-        Ok(folder) if folder.starts_with(root) => Ok(from_working_folder(folder)),
+        Ok(path) if path.starts_with(root) => Ok(Folder {
+            root: root.to_owned(),
+            path,
+            other_revision: other_revision.map(str::to_owned),
+        }),
         Ok(_) => unknown("its path leads out of the repository"),
-        Err(_) if url.is_some() && !is_named => elsewhere(),
-        Err(_) => Err(Failure::Broken(format!(
-            "The repository has no folder {}.",
-            path.display()
-        ))),
+        Err(_) if let Some(revision) = other_revision => unknown(format!(
+            "its folder is not here, but may be in the revision {revision}"
+        )),
+        Err(_) => broken(format!("The repository has no folder {}.", path.display())),
+    }
+}
+
+/// The root of the repository that holds `file`, if that is the source at `url`.
+fn own_root<'a>(file: &'a Path, url: Option<&str>, path: &Path) -> Option<&'a Path> {
+    // Where Git cannot tell, a folder of that very name does. Any repository has the folder `.`.
+    let has_name = path
+        .components()
+        .any(|it| matches!(it, Component::Normal(_)));
+    let has_folder = |root: &&Path| has_name && root.join(path).is_dir();
+    let Some(checkout) = file.ancestors().find(|it| it.join(".git").exists()) else {
+        return file.ancestors().skip(1).find(has_folder);
+    };
+    let Some(url) = url else {
+        return Some(checkout);
+    };
+    match &remotes(checkout)[..] {
+        [] => Some(checkout).filter(has_folder),
+        remotes => remotes.contains(&owner_and_name(url)).then_some(checkout),
+    }
+}
+
+impl Folder {
+    /// The files in it that Flux leaves out of its source, by `.sourceignore` files and `patterns`.
+    pub(super) fn ignored_files(&self, patterns: &str) -> Vec<PathBuf> {
+        let mut git = Command::new("git");
+        git.arg("-C").arg(&self.path);
+        git.args(["ls-files", "-z", "--cached", "--others", "--ignored"]);
+        git.arg("--exclude-per-directory=.sourceignore");
+        let patterns = patterns.lines().filter(|line| !line.starts_with('#'));
+        git.args(patterns.map(|pattern| format!("--exclude={pattern}")));
+        // Without Git, every file counts.
+        let output = git.output().map(|output| output.stdout).unwrap_or_default();
+        let names = String::from_utf8_lossy(&output);
+        let names = names.split_terminator('\0');
+        names.map(|name| self.path.join(name)).collect()
     }
 }
 

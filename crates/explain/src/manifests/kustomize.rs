@@ -5,68 +5,143 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use skeg_object::{Value, value};
 use skeg_schema::yaml::{self, AliasBudget};
 use tempfile::TempDir;
 
+use super::mirror::Mirror;
 use super::{Manifest, read_file, split};
 
 const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 /// With `originAnnotations`, kustomize says here which file an object comes from.
 const ORIGIN: &str = "config.kubernetes.io/origin";
 
-/// What to build.
-pub(crate) enum Base<'a> {
-    /// A folder that has a kustomization.
-    Folder(&'a Path),
-    Manifests(Vec<Manifest>),
-}
-
 pub(crate) fn kustomization_in(folder: &Path) -> Option<PathBuf> {
     let mut files = FILE_NAMES.iter().map(|name| folder.join(name));
     files.find(|file| file.is_file())
 }
 
-/// Builds `base` under one more kustomization, which has the fields of `overlay`, such as `patches`.
-pub(crate) fn build(base: Base<'_>, mut overlay: Value) -> Result<Vec<Manifest>> {
+/// Builds a folder as `kubectl apply -k` does.
+pub(crate) fn build(folder: &Path) -> Result<Vec<Manifest>> {
+    let file = kustomization_in(folder)
+        .with_context(|| format!("{}: the folder has no kustomization.yaml", folder.display()))?;
+    // One more kustomization asks for the origins. It can name a folder only by a relative path.
     let scratch = TempDir::new()?;
-    let mut sources = Sources {
-        scratch: scratch.path().canonicalize()?,
-        by_path: HashMap::new(),
-    };
-    let mut name = "the kustomization".to_owned();
-    let resource = match base {
-        Base::Folder(folder) => {
-            let file = kustomization_in(folder).with_context(|| {
-                format!("{}: the folder has no kustomization.yaml", folder.display())
-            })?;
-            name = file.display().to_string();
-            let components = overlay["components"].items().iter();
-            let components: Result<Vec<_>> = components
-                .map(|it| sources.path_to(&folder.join(it.text())))
-                .collect();
-            overlay.set("components", components?);
-            sources.path_to(folder)?
-        }
-        Base::Manifests(manifests) => {
-            let file = "manifests.yaml";
-            let documents: Vec<_> = manifests
-                .iter()
-                .map(|it| yaml::to_vec(&it.object))
-                .collect();
-            fs::write(sources.scratch.join(file), documents.join(&b"---\n"[..]))?;
-            sources.by_path.insert(file.to_owned(), manifests);
-            file.to_owned()
-        }
-    };
-    overlay.set("resources", value!([resource]));
-    overlay.set("buildMetadata", value!(["originAnnotations"]));
-    fs::write(sources.scratch.join(FILE_NAMES[0]), yaml::to_vec(&overlay))?;
+    let top = scratch.path().canonicalize()?;
+    let up = "../".repeat(top.components().count() - 1);
+    let path = format!(
+        "{up}{}",
+        folder.canonicalize()?.strip_prefix("/")?.display()
+    );
+    let kustomization = value!({"resources": [path], "buildMetadata": ["originAnnotations"]});
+    fs::write(top.join(FILE_NAMES[0]), yaml::to_vec(&kustomization))?;
+    run(&top, &file, &[])
+}
 
+/// A folder's kustomization, which Flux and Argo CD change before they build it. The folder itself
+/// stays as it is.
+pub(crate) struct Edited {
+    root: PathBuf,
+    /// The original's file, which need not exist.
+    file: PathBuf,
+    mirror: Mirror,
+    kustomization: Value,
+}
+
+impl Edited {
+    /// `folder` is within the repository at `root`. Without a kustomization, it gets an empty one.
+    pub(crate) fn of(root: &Path, folder: &Path) -> Result<Self> {
+        let existing = kustomization_in(folder);
+        let mut kustomization = Value::map();
+        if let Some(file) = &existing {
+            let name = from_working_folder(file.clone());
+            let bytes = fs::read(file)?;
+            let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+            kustomization = yaml::parse(text.as_bytes())
+                .map_err(|error| anyhow!("{}: {error}", name.display()))?;
+        }
+        Ok(Self {
+            root: root.to_owned(),
+            file: existing.unwrap_or_else(|| folder.join(FILE_NAMES[0])),
+            mirror: Mirror::of(root, folder)?,
+            kustomization,
+        })
+    }
+
+    /// Sets a field, unless `value` is null.
+    pub(crate) fn replace(&mut self, field: &str, value: &Value) {
+        if !value.is_null() {
+            self.kustomization.set(field, value);
+        }
+    }
+
+    /// Sets keys of a field that holds a map.
+    pub(crate) fn merge(&mut self, field: &str, map: &Value) {
+        for (key, value) in map.entries() {
+            self.kustomization.entry(field).set(key, value);
+        }
+    }
+
+    /// Adds items to a field that holds a list.
+    pub(crate) fn append(&mut self, field: &str, items: &[Value]) {
+        if !items.is_empty() {
+            let all = [self.kustomization[field].items(), items].concat();
+            self.kustomization.set(field, all);
+        }
+    }
+
+    /// The item with this name in a list such as `images`, which is added if there is none.
+    pub(crate) fn entry_named(&mut self, field: &str, name: &str) -> &mut Value {
+        let is_named = |item: &Value| item["name"] == name;
+        if !self.kustomization[field].items().iter().any(is_named) {
+            self.append(field, &[value!({"name": name})]);
+        }
+        let items = self.kustomization.entry(field).as_list_mut();
+        let entry = items.and_then(|items| items.iter_mut().find(|item| is_named(item)));
+        entry.expect("it was there, or has just been added")
+    }
+
+    /// Adds files and folders below the kustomization's own, by their absolute paths.
+    pub(crate) fn add_resources(&mut self, paths: &[PathBuf]) -> Result<()> {
+        let mut names = Vec::new();
+        for path in paths {
+            let relative = path.strip_prefix(self.file.with_file_name(""))?;
+            names.push(format!("./{}", relative.display()).into());
+        }
+        self.append("resources", &names);
+        Ok(())
+    }
+
+    pub(crate) fn add_components(&mut self, paths: &Value, may_be_missing: bool) {
+        let mut paths = paths.items().to_vec();
+        paths.retain(|path| !may_be_missing || self.mirror.folder().join(path.text()).exists());
+        self.append("components", &paths);
+    }
+
+    pub(crate) fn build(mut self) -> Result<Vec<Manifest>> {
+        self.append("buildMetadata", &["originAnnotations".into()]);
+        let name = self.file.file_name().unwrap_or_default().to_string_lossy();
+        self.mirror
+            .write(&name, &yaml::to_vec(&self.kustomization))?;
+        // Flux builds with this flag, and the mirror's links need it too.
+        let flags = ["--load-restrictor=LoadRestrictionsNone"];
+        let file = from_working_folder(self.file.clone());
+        run(self.mirror.folder(), &file, &flags).map_err(|error| {
+            let mirrored = self.mirror.root().display().to_string();
+            let root = self.root.display().to_string();
+            anyhow!(error.to_string().replace(&mirrored, &root))
+        })
+    }
+}
+
+/// Builds the kustomization in `folder`, which stands for the user's `file`.
+fn run(folder: &Path, file: &Path, flags: &[&str]) -> Result<Vec<Manifest>> {
+    let name = file.display().to_string();
     let output = Command::new("kubectl")
         .arg("kustomize")
-        .arg(&sources.scratch)
+        .arg(folder)
+        .args(flags)
         .output()
         .with_context(|| format!("cannot run kubectl, which {name} needs on the PATH"))?;
     ensure!(
@@ -80,6 +155,10 @@ pub(crate) fn build(base: Base<'_>, mut overlay: Value) -> Result<Vec<Manifest>>
         document.start.is_rendered = true;
         manifests.extend(document.objects(&aliases)?);
     }
+    let mut sources = Sources {
+        top: folder,
+        by_path: HashMap::new(),
+    };
     for manifest in &mut manifests {
         sources.trace(manifest);
     }
@@ -87,23 +166,14 @@ pub(crate) fn build(base: Base<'_>, mut overlay: Value) -> Result<Vec<Manifest>>
 }
 
 /// The files from which a kustomization is built.
-struct Sources {
+struct Sources<'a> {
     /// The folder of the topmost kustomization.
-    scratch: PathBuf,
+    top: &'a Path,
     /// Their manifests, by their paths from that folder.
     by_path: HashMap<String, Vec<Manifest>>,
 }
 
-impl Sources {
-    /// kustomize takes a folder only by a relative path.
-    fn path_to(&self, folder: &Path) -> Result<String> {
-        let absolute = folder
-            .canonicalize()
-            .with_context(|| folder.display().to_string())?;
-        let up = "../".repeat(self.scratch.components().count() - 1);
-        Ok(format!("{up}{}", absolute.strip_prefix("/")?.display()))
-    }
-
+impl Sources<'_> {
     /// Gives a built manifest the place of its source. One that was generated or fetched keeps its
     /// line in kustomize's output.
     fn trace(&mut self, built: &mut Manifest) {
@@ -120,7 +190,7 @@ impl Sources {
             return;
         };
         let sources = self.by_path.entry(path.to_owned()).or_insert_with(|| {
-            let file = self.scratch.join(path).canonicalize().unwrap_or_default();
+            let file = self.top.join(path).canonicalize().unwrap_or_default();
             read_file(&from_working_folder(file), &AliasBudget::default()).unwrap_or_default()
         });
         // A kustomization may add a prefix and a suffix to a name.

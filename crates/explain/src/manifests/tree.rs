@@ -6,12 +6,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use itertools::Itertools;
-use skeg_object::Value;
 use skeg_schema::yaml::{self, AliasBudget};
 
-use super::kustomize::{Base, build, kustomization_in};
+use super::kustomize::{build, kustomization_in};
 use super::{Manifest, files_in, read_file};
 
 /// The manifests of some files and folders.
@@ -20,6 +19,7 @@ pub struct Tree {
     pub(crate) parts: Vec<Part>,
     /// The files that are no manifests, and the charts.
     pub(crate) left_out: Vec<PathBuf>,
+    empty_folders: Vec<PathBuf>,
 }
 
 /// What one file or one kustomization gives.
@@ -31,6 +31,15 @@ pub(crate) struct Part {
 impl Tree {
     /// An error names every file that cannot be read.
     pub fn read(paths: &[PathBuf], is_recursive: bool) -> Result<Self> {
+        Self::read_some(paths, is_recursive, |_| true)
+    }
+
+    /// Reads only the files and kustomizations for which `is_read` holds.
+    pub(crate) fn read_some(
+        paths: &[PathBuf],
+        is_recursive: bool,
+        is_read: impl Fn(&Path) -> bool,
+    ) -> Result<Self> {
         let aliases = AliasBudget::default();
         let mut tree = Self::default();
         let mut failures = Vec::new();
@@ -38,14 +47,12 @@ impl Tree {
             let found = tree
                 .walk(path, is_recursive)
                 .map_err(|error| anyhow!("{}: {error}", path.display()))?;
-            ensure!(
-                !found.is_empty(),
-                "{}: the folder has no .json, .yaml or .yml file with a manifest",
-                path.display()
-            );
-            for entry in without_bases(found) {
+            if found.is_empty() {
+                tree.empty_folders.push(path.clone());
+            }
+            for entry in without_bases(found).into_iter().filter(|it| is_read(it)) {
                 let manifests = if entry.is_dir() {
-                    build(Base::Folder(&entry), Value::map())
+                    build(&entry)
                 } else {
                     read_file(&entry, &aliases)
                 };
@@ -67,17 +74,25 @@ impl Tree {
     pub fn build(folder: &Path) -> Result<Self> {
         let part = Part {
             path: folder.to_owned(),
-            manifests: build(Base::Folder(folder), Value::map())?,
+            manifests: build(folder)?,
         };
         Ok(Self {
             parts: vec![part],
-            left_out: Vec::new(),
+            ..Self::default()
         })
     }
 
-    /// Whether it has no object at all.
-    pub fn is_empty(&self) -> bool {
-        self.manifests().next().is_none()
+    /// Fails if it has nothing to check, or if one of the folders that were named has not.
+    pub fn ensure_not_empty(&self) -> Result<()> {
+        if let Some(folder) = self.empty_folders.first() {
+            let folder = folder.display();
+            bail!("{folder}: the folder has no .json, .yaml or .yml file with a manifest");
+        }
+        ensure!(
+            self.manifests().next().is_some(),
+            "there is no object to check"
+        );
+        Ok(())
     }
 
     pub(crate) fn manifests(&self) -> impl Iterator<Item = &Manifest> {
@@ -120,11 +135,14 @@ fn is_other_yaml(file: &Path) -> bool {
     let starts_manifest = |line: &str| {
         line.starts_with("apiVersion") || line.starts_with("kind:") || line.contains("{apiVersion")
     };
-    !text
-        .trim_start_matches('\u{feff}')
-        .lines()
-        .any(starts_manifest)
-        && !text.contains("\"apiVersion\"")
+    let mut lines = text.trim_start_matches('\u{feff}').lines();
+    // Values may hold manifests further down. In a file that is not YAML, those may be its own.
+    let has_manifest = if yaml::parse(text.as_bytes()).is_ok() {
+        lines.any(starts_manifest)
+    } else {
+        lines.map(str::trim_start).any(starts_manifest)
+    };
+    !has_manifest && !text.contains("\"apiVersion\"")
 }
 
 /// Drops what a kustomization among `entries` includes, and the components that none does.

@@ -60,6 +60,7 @@ struct Known {
     /// A pod has another name in each run, so this is its topmost owner.
     root: ObjectRef,
     cause: String,
+    evidence: Vec<String>,
 }
 
 impl Known {
@@ -68,6 +69,7 @@ impl Known {
             .items()
             .last()
             .unwrap_or(&finding["object"]);
+        let evidence = finding["evidence"].items().iter();
         Self {
             code: finding["code"].text().to_owned(),
             severity: finding["severity"].text().to_owned(),
@@ -78,6 +80,7 @@ impl Known {
                 name: root["name"].text().into(),
             },
             cause: finding["cause"].text().to_owned(),
+            evidence: evidence.map(|line| line.text().to_owned()).collect(),
         }
     }
 
@@ -85,8 +88,28 @@ impl Known {
     fn resembles(&self, finding: &Finding) -> bool {
         let is_worse =
             finding.severity == Severity::Error && self.severity != Severity::Error.name();
-        self.code == finding.code.name() && self.root == *finding.root() && !is_worse
+        // These findings say only in their evidence what has failed.
+        let needs_evidence = matches!(finding.code, Code::SyncFailed | Code::HelmFailed);
+        self.code == finding.code.name()
+            && self.root == *finding.root()
+            && !is_worse
+            && says_the_same(&self.cause, &finding.cause)
+            && (!needs_evidence
+                || says_the_same(&self.evidence.join(" "), &finding.evidence.join(" ")))
     }
+}
+
+/// Whether two sentences differ only in what changes from run to run: counts, times, generated
+/// names, and plurals.
+fn says_the_same(one: &str, other: &str) -> bool {
+    fn lasting_words(text: &str) -> impl Iterator<Item = &str> {
+        let is_field = |word: &str| word.contains('[');
+        let varies = |word: &str| word.contains(|c: char| c.is_ascii_digit() || c == '-');
+        let words = text.split_whitespace();
+        let lasting = words.filter(move |word| is_field(word) || !varies(word));
+        lasting.map(|word| word.trim_end_matches(['.', ',', 's']))
+    }
+    lasting_words(one).eq(lasting_words(other))
 }
 
 impl Gate {
@@ -120,8 +143,7 @@ impl Gate {
                 .iter()
                 .any(|code| code == finding.code.name())
         });
-        // A cause may have a count or a time in it, so it need not be the same. But each known
-        // finding excuses only one, and those whose causes are the same go first.
+        // Each known finding excuses only one, and those whose causes are exactly the same go first.
         for needs_same_cause in [true, false] {
             report.set_aside(Excuse::Baseline, |finding| {
                 let position = self.baseline.iter().position(|known| {

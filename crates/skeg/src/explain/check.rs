@@ -6,7 +6,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use skeg_explain::{
     Applier, Chart, ClusterSource, InstalledValues, Proposal, Report, Tree, read_manifests,
 };
@@ -146,11 +146,12 @@ impl Flags {
             Some(folder) => Tree::build(folder)?,
             None => Tree::read(&self.filename, self.recursive)?,
         };
-        ensure!(!tree.is_empty(), "there is no object to check");
+        // A change may delete every manifest, or bring the first.
         let base = self.base.as_slice();
-        let base = (!base.is_empty())
-            .then(|| Tree::read(base, self.recursive))
-            .transpose()?;
+        let base = (!base.is_empty()).then(|| Tree::read(base, self.recursive));
+        if base.is_none() {
+            tree.ensure_not_empty()?;
+        }
         let applier = if self.server_side {
             Applier::ServerSide(self.field_manager.clone())
         } else {

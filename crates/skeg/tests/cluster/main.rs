@@ -24,6 +24,7 @@ mod kubeconfigs;
 mod library;
 mod limits;
 mod load;
+mod local_services;
 mod output;
 mod reading;
 mod releases;

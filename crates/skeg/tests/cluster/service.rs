@@ -2,6 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::net::TcpListener;
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use rustls::crypto::aws_lc_rs::default_provider;
@@ -27,18 +28,6 @@ impl Service {
     ) -> Self {
         let files = Files::new();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let [certificate, key] =
-            ["apiserver.crt", "apiserver.key"].map(|name| std::fs::read(files.path(name)).unwrap());
-        let (chain, key) = chain_and_key(&certificate, &key);
-        let tls = ServerConfig::builder_with_provider(default_provider().into())
-            .with_safe_default_protocol_versions();
-        let tls = Arc::new(
-            tls.unwrap()
-                .with_no_client_auth()
-                .with_single_cert(chain, key)
-                .unwrap(),
-        );
-
         let service = Self {
             url: format!("https://{}", listener.local_addr().unwrap()),
             files,
@@ -46,18 +35,13 @@ impl Service {
         };
         let base = service.url.clone();
         let bodies = service.bodies.clone();
-        let answers: Arc<Answers> = Arc::new(move |path, body| {
+        let record = move |path: &str, body: &Value| {
             bodies.lock().unwrap().push(body.clone());
             answers(&format!("{base}{path}"), body)
-        });
-        std::thread::spawn(move || {
-            for socket in listener.incoming() {
-                let mut stream =
-                    StreamOwned::new(ServerConnection::new(tls.clone()).unwrap(), socket.unwrap());
-                let answers = answers.clone();
-                std::thread::spawn(move || while exchange(&mut stream, &*answers).is_ok() {});
-            }
-        });
+        };
+        let [certificate, key] =
+            ["apiserver.crt", "apiserver.key"].map(|it| service.files.path(it));
+        serve(listener, &certificate, &key, record);
         service
     }
 
@@ -83,6 +67,34 @@ impl Service {
     pub(crate) fn received(&self) -> Vec<Value> {
         std::mem::take(&mut self.bodies.lock().unwrap())
     }
+}
+
+/// Answers on threads of its own, with the certificate and the key in these files.
+pub(crate) fn serve(
+    listener: TcpListener,
+    certificate: &Path,
+    key: &Path,
+    answers: impl Fn(&str, &Value) -> (u16, Value) + Send + Sync + 'static,
+) {
+    let [certificate, key] = [certificate, key].map(|file| std::fs::read(file).unwrap());
+    let (chain, key) = chain_and_key(&certificate, &key);
+    let tls = ServerConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()
+        .unwrap();
+    let tls = Arc::new(
+        tls.with_no_client_auth()
+            .with_single_cert(chain, key)
+            .unwrap(),
+    );
+    let answers = Arc::new(answers);
+    std::thread::spawn(move || {
+        for socket in listener.incoming() {
+            let connection = ServerConnection::new(tls.clone()).unwrap();
+            let mut stream = StreamOwned::new(connection, socket.unwrap());
+            let answers = answers.clone();
+            std::thread::spawn(move || while exchange(&mut stream, &*answers).is_ok() {});
+        }
+    });
 }
 
 fn exchange(stream: &mut (impl Read + Write), answers: &Answers) -> io::Result<()> {

@@ -170,7 +170,8 @@ impl<'a> Release<'a> {
             None => vec!["install", self.name],
         };
         arguments.extend(self.chart.rendering_arguments());
-        arguments.extend(self.chart.installing_flags());
+        let is_server_side = !matches!(self.applier, Applier::Helm);
+        arguments.extend(self.chart.installing_flags(is_server_side));
         let timeout = format!("--timeout={}ms", timeout.as_millis());
         arguments.push(&timeout);
         helm(replica, replica.callers_kubeconfig(), &arguments, "").await
@@ -269,6 +270,23 @@ impl<'a> Release<'a> {
         )
     }
 
+    /// A template with the label and annotations by which Helm knows the objects of a release.
+    pub(super) fn marked(&self, template: &Manifest) -> Manifest {
+        let mut manifest = template.clone();
+        let metadata = manifest.object.entry("metadata");
+        // What is no map is left for the server to refuse.
+        let is_map = |field: &str| metadata[field].is_null() || metadata[field].as_map().is_some();
+        if is_map("labels") && is_map("annotations") {
+            metadata
+                .entry("labels")
+                .set("app.kubernetes.io/managed-by", "Helm");
+            let annotations = metadata.entry("annotations");
+            annotations.set("meta.helm.sh/release-name", self.name);
+            annotations.set("meta.helm.sh/release-namespace", self.namespace.as_str());
+        }
+        manifest
+    }
+
     /// What a finding about the release as a whole names.
     pub(super) fn as_object(&self) -> Value {
         let metadata = value!({"namespace": (self.namespace.as_str()), "name": (self.name)});
@@ -279,6 +297,11 @@ impl<'a> Release<'a> {
     pub(super) fn without_secrets(&self, error: &Error, world: &World) -> Error {
         let stored = world.all(skeg_client::resources::SECRETS);
         let rendered = self.manifests.iter().map(|manifest| &manifest.object);
-        secrets::hide(error, self.installed.values(), stored.chain(rendered))
+        let message = format!("{error:#}");
+        Error::msg(secrets::hide(
+            &message,
+            self.installed.values(),
+            stored.chain(rendered),
+        ))
     }
 }

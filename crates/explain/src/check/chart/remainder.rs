@@ -11,9 +11,7 @@ use super::release::{Release, lists};
 use crate::Manifest;
 use crate::check::apply::Applier;
 use crate::check::kinds::{self, is_crd};
-use crate::check::outcome::located;
 use crate::check::trial::Trial;
-use crate::forecast::{observe, predicted_findings};
 use crate::report::{Code, Finding, ObjectRef};
 use crate::world::World;
 
@@ -56,7 +54,8 @@ impl Trial<'_> {
                 self.check_adoption(release, manifest).await;
             }
             let previous = previous.map(|manifest| &manifest.object);
-            self.apply(manifest, &release.applier, previous).await;
+            self.apply(&release.marked(manifest), &release.applier, previous)
+                .await;
             if is_crd(manifest) {
                 self.let_controllers_catch_up().await;
             }
@@ -122,17 +121,9 @@ impl Trial<'_> {
     async fn run_pre_hooks(&mut self, release: &Release<'_>, before: &World) {
         let first_hook = self.applied.len();
         self.run_hooks(release, "pre", before).await;
-        self.let_controllers_catch_up().await;
-        let world = observe(self.replica);
-        for (reference, hook) in &self.applied[first_hook..] {
-            let Some(object) = world.find(reference) else {
-                continue;
-            };
-            for finding in predicted_findings(&world, object) {
-                self.findings
-                    .push(located(finding, hook).with_evidence([RUNS_FIRST]));
-            }
-        }
+        let findings = self.judge_now(first_hook).await.into_iter();
+        self.findings
+            .extend(findings.map(|finding| finding.with_evidence([RUNS_FIRST])));
     }
 
     async fn run_hooks(&mut self, release: &Release<'_>, phase: &str, before: &World) {

@@ -188,3 +188,65 @@ fn a_workload_with_large_pods_gets_only_some_of_them() {
     );
     assert!(!output.contains("still changing"), "{output}");
 }
+
+#[test]
+fn a_change_is_warned_of_what_its_service_or_ingress_would_name_in_vain() {
+    let ingress = |more: &str| {
+        format!(
+            "---\n{{apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {{name: front}}, spec: {{{more}
+              defaultBackend: {{service: {{name: web, port: {{number: 80}}}}}}}}}}\n"
+        )
+    };
+    let service = "---\n{apiVersion: v1, kind: Service, metadata: {name: web},
+        spec: {selector: {app: web}, ports: [{port: 80, targetPort: 8080}]}}";
+    let change = ingress("ingressClassName: typo, tls: [{secretName: absent}],") + service;
+    let folder = folder_with(&[
+        ("dump.yaml", include_str!("latent.yaml")),
+        ("ingress.yaml", &ingress("")),
+        ("change.yaml", &change),
+    ]);
+    let words = "check --from dump.yaml --from ingress.yaml -f change.yaml";
+    let output = run(folder.path(), words).output;
+    for cause in [
+        "It names the IngressClass typo, which does not exist.",
+        "It names the Secret default/absent, which does not exist.",
+        "Its targetPort 8080 is not among the ports that its pods declare.",
+    ] {
+        assert!(output.contains(cause), "{output}");
+    }
+}
+
+#[test]
+fn a_claim_that_the_base_had_is_taken_to_hold_data() {
+    let claim = "---\n{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data},
+        spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}";
+    let folder = folder_with(&[("old.yaml", claim), ("new.yaml", "")]);
+    let words = "check --offline --base old.yaml -f new.yaml -o json";
+    assert_eq!(run(folder.path(), words).findings(), ["data-loss data"]);
+}
+
+#[test]
+fn a_manifest_that_is_indented_and_broken_is_not_taken_for_other_yaml() {
+    let folder = folder_with(&[
+        (
+            "a.yaml",
+            "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}",
+        ),
+        ("values.yaml", "extra:\n  apiVersion: v1\n"),
+        (
+            "b.yaml",
+            "  apiVersion: v1\n  kind: ConfigMap\n  metadata: {name: b\n",
+        ),
+    ]);
+    let outcome = run(folder.path(), "check --offline -f .");
+    assert_eq!(outcome.stderr, "skeg: ./b.yaml:3: unclosed bracket '{'\n");
+}
+
+#[test]
+fn a_bad_label_is_found_at_its_own_line() {
+    let manifest = "apiVersion: v1\nkind: Namespace\nmetadata:\n  name: a\n  labels:\n    a: b
+    example.com/team: two words\n";
+    let folder = folder_with(&[("a.yaml", manifest)]);
+    let findings = run(folder.path(), "check --offline -f a.yaml -o json").findings();
+    assert_eq!(findings, ["invalid-field a:7"]);
+}

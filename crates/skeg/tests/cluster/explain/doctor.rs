@@ -150,3 +150,18 @@ fn doctor_reports_each_unhealthy_workload_by_its_cause_and_errors_first() {
         "{findings:?}"
     );
 }
+
+#[test]
+fn lesser_signs_of_trouble_are_reported_too() {
+    let folder = folder_with(&[("dump.yaml", include_str!("latent.yaml"))]);
+    assert_eq!(
+        run(folder.path(), "doctor --from dump.yaml -o json").findings(),
+        [
+            "pod-not-ready new-on-lost-node",
+            "claim-unbound long-unbound",
+            "condition-failed failed-backup",
+            "condition-failed unseen-change",
+            "condition-failed warned-of",
+        ]
+    );
+}

@@ -102,6 +102,35 @@ fn a_baseline_excuses_only_what_it_has_and_can_be_renewed() {
 }
 
 #[test]
+fn a_mended_fault_in_the_baseline_excuses_no_other_of_its_object() {
+    let service =
+        |spec| format!("apiVersion: v1\nkind: Service\nmetadata: {{name: a}}\nspec: {spec}");
+    let folder = folder_with(&[(
+        "app.yaml",
+        &service("{ports: [{port: 70000, targetPort: 1}]}"),
+    )]);
+    let save = |name: &str, text: &str| std::fs::write(folder.path().join(name), text).unwrap();
+    save(
+        "known.json",
+        &run(folder.path(), &format!("{CHECK} -o json")).output,
+    );
+    let findings = || {
+        run(
+            folder.path(),
+            &format!("{CHECK} -o json --baseline known.json"),
+        )
+        .findings()
+    };
+    save(
+        "app.yaml",
+        &service("{ports: [{port: 70001, targetPort: 1}]}"),
+    );
+    assert!(findings().is_empty());
+    save("app.yaml", &service("{ports: [{port: 80, protocol: UPD}]}"));
+    assert_eq!(findings(), ["invalid-field a:4"]);
+}
+
+#[test]
 fn a_name_stays_text_in_markdown_and_in_sarif() {
     let folder = folder_with(&[("my app.yaml", FAULTY)]);
     let markdown = run(folder.path(), "check --offline -f . -o markdown").output;
