@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use skeg_kinds::conditions;
 use skeg_object::{Str, Value};
-use skeg_registry::{Object, Projection};
+use skeg_registry::{Object, Projection, Result};
 
 use super::names::{self, Claim};
 
@@ -43,15 +43,14 @@ impl CrdIndex {
 }
 
 impl Projection for CrdIndex {
+    fn parse(stored: &Object) -> Result<Value> {
+        stored.crd_outline()
+    }
+
     fn put(&mut self, source: usize, mut crd: Value, _: Object) {
         let name = Str::from(crd.name());
         self.remove(source, "", &name);
         crd.entry("spec").remove("versions");
-        let metadata = crd.entry("metadata");
-        metadata.remove("managedFields");
-        metadata
-            .entry("annotations")
-            .remove("kubectl.kubernetes.io/last-applied-configuration");
 
         for claim in names::held_by(&crd) {
             self.holders.entry(claim).or_default().insert(name.clone());

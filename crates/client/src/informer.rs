@@ -40,7 +40,7 @@ struct State {
     revision: u64,
     entries: BTreeSet<ByKey>,
     by_owner: Index,
-    /// Kept only for a kind that has a `spec.nodeName`, as reading that field may cost a parse.
+    /// Kept only for a built-in kind that has a `spec.nodeName`, as reading that field may cost a parse.
     by_node: Option<Index>,
     /// The objects without a controller, by namespace.
     orphans: Index,

@@ -147,9 +147,11 @@ impl Transport for Local {
         let Some(stored) = versions.first() else {
             return Informer::empty();
         };
-        let has_node_name = stored
-            .rules()
-            .is_ok_and(|rules| rules.strategy.selectable(NODE_FIELD).is_some());
+        // Asking a custom resource would build its schema, which is large and may never be needed.
+        let has_node_name = !stored.is_custom()
+            && stored
+                .rules()
+                .is_ok_and(|rules| rules.strategy.selectable(NODE_FIELD).is_some());
         let supervisor = self.0.store().supervisor();
         Informer::of(stored.collection().clone(), has_node_name, supervisor)
     }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use skeg_admission::PodRefusals;
 use skeg_aggregation::Aggregator;
@@ -16,6 +17,7 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use crate::background::Background;
+use crate::control::{self, Controls};
 use crate::copy::{self, LeftOut};
 use crate::identity_lease::IdentityLease;
 use crate::network::{Network, Presence};
@@ -23,13 +25,16 @@ use crate::production::Facilities;
 use crate::storage::Opened;
 use crate::wiring::{self, Preflight};
 use crate::{
-    Config, KeySource, StartError, Storage, companions, folder, release, storage, tasks, threads,
+    Config, KeySource, StartError, Storage, Testing, companions, folder, release, storage, tasks,
+    threads,
 };
 
 /// A running cluster.
 pub struct Cluster {
     url: String,
     kubeconfig: PathBuf,
+    test_kubeconfig: Option<PathBuf>,
+    controls: Option<Arc<Controls>>,
     registry: Arc<Registry>,
     pod_refusals: PodRefusals,
     local_services: LocalServices,
@@ -77,7 +82,7 @@ impl Cluster {
             advertised: addresses.advertised,
             publishes_endpoints: config.serving.publishes_endpoints,
         };
-        let parts = wiring::build(config, &store, release, preflight, &addresses, &network)?;
+        let mut parts = wiring::build(config, &store, release, preflight, &addresses, &network)?;
         // An upgrade cannot be undone, so it waits until the flags are known to fit the version.
         release::remember(&store, release).await?;
         let registry = parts.server.registry.clone();
@@ -86,7 +91,11 @@ impl Cluster {
             .map_err(StartError::Bootstrap)?;
 
         let mut background = Background::new(&registry);
-        tasks::store_default_objects(&mut background, &parts.server, &network).await?;
+        match config.inheritance() {
+            // A fork has just the objects of its checkpoint, even if defaults are missing there.
+            Some(inheritance) => registry.advance_clock(inheritance.seconds_ahead),
+            None => tasks::store_default_objects(&mut background, &parts.server, &network).await?,
+        }
         let presence = Presence::announce(&registry, &network).await;
         tasks::spawn_all(&mut background, config, &parts, network);
         let families = &registry.metrics().families;
@@ -98,8 +107,17 @@ impl Cluster {
                 families,
                 parts.controllers,
                 &advertised,
+                Duration::from_secs(registry.seconds_ahead().unsigned_abs()),
             )
             .await?;
+
+        let controls = Controls::new(config, &registry, &parts.local_services, companions.clock());
+        let controls = controls.map(Arc::new);
+        parts.server.faults = controls.as_ref().map(|controls| controls.faults.clone());
+        parts.server.control = controls.clone().map(|controls| controls as _);
+        let kubeconfig = config.data_dir.join("kubeconfig");
+        let write = |testing: &Testing| control::write_kubeconfig(&kubeconfig, &testing.token);
+        let test_kubeconfig = config.testing.as_ref().map(write).transpose()?;
 
         let identity_lease = IdentityLease::announce(&registry, parts.identity);
         let (stop, stopped) = oneshot::channel();
@@ -109,7 +127,9 @@ impl Cluster {
         let server = tokio::spawn(skeg_server::serve(parts.server, listener, stopped));
         let cluster = Self {
             url: format!("https://{}", addresses.local),
-            kubeconfig: config.data_dir.join("kubeconfig"),
+            kubeconfig,
+            test_kubeconfig,
+            controls,
             registry,
             pod_refusals: parts.pod_refusals,
             local_services: parts.local_services,
@@ -173,6 +193,11 @@ impl Cluster {
         &self.kubeconfig
     }
 
+    /// The kubeconfig of the administrator who gets no faults. Only a throwaway cluster has one.
+    pub fn test_kubeconfig(&self) -> Option<&Path> {
+        self.test_kubeconfig.as_deref()
+    }
+
     /// Whether no task has work just now. Ask from a thread that runs none of them.
     pub fn is_idle(&self) -> bool {
         self.companions.is_idle() && threads::is_idle(&tokio::runtime::Handle::current())
@@ -180,7 +205,7 @@ impl Cluster {
 
     /// Waits until the scheduler, the controllers and the simulated nodes have no work that is due
     /// within `horizon`.
-    pub async fn idle(&self, horizon: std::time::Duration) {
+    pub async fn idle(&self, horizon: Duration) {
         self.companions.idle(horizon).await;
     }
 
@@ -189,12 +214,17 @@ impl Cluster {
     /// # Panics
     ///
     /// Without [`Companions::can_skip_time`](crate::Companions::can_skip_time).
-    pub async fn skip_time(&self, duration: std::time::Duration) {
-        self.companions.skip_time(duration).await;
+    pub async fn skip_time(&self, duration: Duration) {
+        if let Some(clock) = self.companions.clock() {
+            clock.advance(duration).await;
+        }
     }
 
     /// Lets the requests in progress finish, and closes the store.
     pub async fn stop(mut self) {
+        if let Some(controls) = &self.controls {
+            controls.close().await;
+        }
         tokio::join!(self.presence.withdraw(), self.identity_lease.withdraw());
         drop(self.stop);
         self.companions.stop().await;

@@ -9,6 +9,7 @@ use skeg_object::User;
 use skeg_registry::{Component, Families};
 use skeg_runtime::{LeaderElector, Manager};
 use skeg_sim::Simulator;
+use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -63,13 +64,15 @@ impl Companions {
         components
     }
 
-    /// `address` is this replica's own, by which a Lease names its holder.
+    /// `address` is this replica's own, by which a Lease names its holder. Their clock starts so far
+    /// `ahead`.
     pub(crate) async fn start(
         &self,
         manager: &Manager,
         families: &Families,
         settings: Option<skeg_controllers::Settings>,
         address: &str,
+        ahead: Duration,
     ) -> Result<Running, StartError> {
         let mut running = Running {
             manager: manager.clone(),
@@ -79,6 +82,7 @@ impl Companions {
             tasks: JoinSet::new(),
             threads: None,
             can_skip_time: self.can_skip_time,
+            ahead,
         };
         if let Some(count) = self.simulated_nodes {
             let grace_period = self.node_grace_period;
@@ -148,6 +152,7 @@ pub(crate) struct Running {
     /// the last requests uses.
     threads: Option<CompanionThreads>,
     can_skip_time: bool,
+    ahead: Duration,
 }
 
 impl Running {
@@ -160,9 +165,8 @@ impl Running {
     ) -> Result<(), StartError> {
         let threads = match self.threads.take() {
             Some(threads) => threads,
-            None if self.can_skip_time => {
-                CompanionThreads::start_with_movable_clock().map_err(StartError::Threads)?
-            }
+            None if self.can_skip_time => CompanionThreads::start_with_movable_clock(self.ahead)
+                .map_err(StartError::Threads)?,
             None => CompanionThreads::start().map_err(StartError::Threads)?,
         };
         let threads = self.threads.insert(threads).handle.clone();
@@ -192,25 +196,21 @@ impl Running {
         self.threads.iter().all(|threads| is_idle(&threads.handle))
     }
 
+    /// Their clock, unless none of them runs.
+    pub(crate) fn clock(&self) -> Option<MovableClock> {
+        Some(MovableClock {
+            manager: self.manager.clone(),
+            threads: self.threads.as_ref()?.handle.clone(),
+            can_move: self.can_skip_time,
+        })
+    }
+
     /// As [`Manager::idle`], by the companions' own clock.
     pub(crate) async fn idle(&self, horizon: Duration) {
-        let manager = self.manager.clone();
-        self.run(async move { manager.idle(horizon).await }).await;
-    }
-
-    pub(crate) async fn skip_time(&self, duration: Duration) {
-        assert!(self.can_skip_time, "these companions run on real time");
-        self.run(advance_clock(duration)).await;
-    }
-
-    /// Runs `work` on the companions' threads, until it ends or this future is dropped.
-    async fn run(&self, work: impl Future<Output = ()> + Send + 'static) {
-        let Some(threads) = &self.threads else {
-            return work.await;
-        };
-        let mut task = JoinSet::new();
-        task.spawn_on(work, &threads.handle);
-        task.join_all().await;
+        match self.clock() {
+            Some(clock) => clock.idle(horizon).await,
+            None => self.manager.idle(horizon).await,
+        }
     }
 
     /// Stops the companions, and releases their Leases.
@@ -218,5 +218,32 @@ impl Running {
         self.stop.send_replace(());
         self.tasks.shutdown().await;
         while self.elections.join_next().await.is_some() {}
+    }
+}
+
+/// The clock of the companions' threads.
+pub(crate) struct MovableClock {
+    manager: Manager,
+    threads: Handle,
+    can_move: bool,
+}
+
+impl MovableClock {
+    /// As [`Manager::idle`], by this clock.
+    pub(crate) async fn idle(&self, horizon: Duration) {
+        let manager = self.manager.clone();
+        self.run(async move { manager.idle(horizon).await }).await;
+    }
+
+    pub(crate) async fn advance(&self, duration: Duration) {
+        assert!(self.can_move, "these companions run on real time");
+        self.run(advance_clock(duration)).await;
+    }
+
+    /// Runs `work` on the companions' threads, until it ends or this future is dropped.
+    async fn run(&self, work: impl Future<Output = ()> + Send + 'static) {
+        let mut task = JoinSet::new();
+        task.spawn_on(work, &self.threads);
+        task.join_all().await;
     }
 }

@@ -7,12 +7,14 @@ use skeg_admission::TolerationSeconds;
 use skeg_allocator::Ranges;
 use skeg_egress::LocalService;
 
+use crate::control::Inheritance;
 use crate::{
     Accounts, Aggregation, Companions, Copied, Identity, KeySource, Kubelets, Production,
-    ReleaseRequest, Serving, Storage,
+    ReleaseRequest, Serving, Storage, Testing,
 };
 
 /// The configuration of one cluster.
+#[derive(Clone)]
 pub struct Config {
     /// Holds the embedded store and the cluster's own keys and kubeconfig, if it has them.
     pub data_dir: PathBuf,
@@ -52,6 +54,15 @@ pub struct Config {
     pub companions: Companions,
     /// Set if the cluster is a copy of another.
     pub copied: Option<Copied>,
+    /// Set if it is a throwaway cluster, which tests can control. It must then be in memory.
+    pub testing: Option<Testing>,
     /// The flags that this was made from, by name, for `/flagz`.
     pub flags: BTreeMap<String, String>,
+}
+
+impl Config {
+    /// What the cluster takes over from another, if it is a fork.
+    pub(crate) fn inheritance(&self) -> Option<&Inheritance> {
+        self.testing.as_ref()?.inheritance.as_ref()
+    }
 }

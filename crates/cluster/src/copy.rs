@@ -9,7 +9,8 @@ use skeg_kinds::simulation::Unseen;
 use skeg_object::{Path, Status, Str, User, Value, json};
 use skeg_registry::{Authorizer, Encoded, Registry, StoreWrite, bypass_commit};
 use skeg_schema::Mistyped;
-use skeg_server::{Document, Observer};
+use skeg_server::Document;
+use skeg_testkit::Observer;
 
 use crate::{Config, StartError, Storage};
 
@@ -17,6 +18,7 @@ use crate::{Config, StartError, Storage};
 const BATCH_SIZE: usize = 256;
 
 /// The settings that make a cluster a copy.
+#[derive(Clone)]
 pub struct Copied {
     /// Keeps it from opening connections, and records the calls that it would have made.
     pub seal: Seal,

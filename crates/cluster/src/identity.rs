@@ -12,13 +12,15 @@ use skeg_authn::{
 };
 use skeg_authz::{Authorization, AuthorizationWebhook, Mode, UnionAuthorizer};
 use skeg_egress::review::WebhookSettings;
+use skeg_object::User;
 use skeg_pki::{ClusterPki, Reloading, RotatingPki};
 use skeg_registry::Store;
 use skeg_release::{Feature, Release};
 use tokio::sync::Notify;
 
+use crate::control::test_user;
 use crate::keys::Keys;
-use crate::{Accounts, Caller, Copied, Operator, StartError};
+use crate::{Accounts, Caller, Config, StartError};
 
 const CLIENT_CA_FLAG: &str = "--client-ca-file";
 const PROXY_CA_FLAG: &str = "--requestheader-client-ca-file";
@@ -60,15 +62,27 @@ pub(crate) struct AuthFiles {
     anonymous: Anonymous,
     authorization: Authorization,
     caller: Option<Caller>,
-    operator: Option<Operator>,
+    /// The users for whom Skeg itself has made a token.
+    token_users: Vec<(String, User)>,
 }
 
 impl AuthFiles {
-    /// Also lets in the users for whom a copy of a cluster was made.
-    pub(crate) fn with_users_of(self, copied: Option<&Copied>) -> Self {
+    /// Also lets in the users of a copy of a cluster, and that of a throwaway cluster's tests.
+    pub(crate) fn with_users_of(self, config: &Config) -> Self {
+        let copied = config.copied.as_ref();
+        let caller = copied.and_then(|copied| copied.caller.clone());
+        let operator = copied.and_then(|copied| copied.operator.clone());
+        let token_users = [
+            caller.clone().map(|caller| (caller.token, caller.user)),
+            operator.map(|operator| (operator.token, operator.user)),
+            config
+                .testing
+                .as_ref()
+                .map(|it| (it.token.clone(), test_user())),
+        ];
         Self {
-            caller: copied.and_then(|copied| copied.caller.clone()),
-            operator: copied.and_then(|copied| copied.operator.clone()),
+            caller,
+            token_users: token_users.into_iter().flatten().collect(),
             ..self
         }
     }
@@ -106,7 +120,7 @@ impl AuthFiles {
             issuers,
             authorization,
             caller: None,
-            operator: None,
+            token_users: Vec::new(),
         })
     }
 
@@ -125,11 +139,8 @@ impl AuthFiles {
         if let Some(file) = self.token_file {
             tokens.push(Box::new(file));
         }
-        if let Some(Caller { token, user, .. }) = &self.caller {
-            tokens.push(Box::new(TokenFile::single(token, user.clone())));
-        }
-        if let Some(Operator { token, user, .. }) = &self.operator {
-            tokens.push(Box::new(TokenFile::single(token, user.clone())));
+        for (token, user) in self.token_users {
+            tokens.push(Box::new(TokenFile::single(&token, user)));
         }
         tokens.push(Box::new(account_tokens));
         if config.bootstrap_tokens {

@@ -12,6 +12,7 @@ use crate::keys::Keys;
 use crate::pem_files::{self, Pem};
 
 /// The values of the `--kubelet-*` flags.
+#[derive(Clone)]
 pub struct Kubelets {
     /// The CA of kubelets' serving certificates. Without one, those are not checked.
     pub ca_file: Option<PathBuf>,

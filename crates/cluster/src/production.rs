@@ -17,6 +17,7 @@ use skeg_supervisor::Supervisor;
 use crate::StartError;
 
 /// The values of the flags for load limits, audit and encryption.
+#[derive(Clone)]
 pub struct Production {
     /// How many requests may run at once, and for how long.
     pub limits: Limits,

@@ -134,7 +134,10 @@ pub(crate) async fn open(config: &Config, options: Options) -> Result<Opened, St
     let folder = &config.data_dir;
     match &config.storage {
         Storage::Memory => Ok(Opened {
-            store: Store::in_memory(options),
+            store: match config.inheritance() {
+                Some(inheritance) => Store::fork(&inheritance.start, options),
+                None => Store::in_memory(options),
+            },
             release: config.release.resolve_for_new()?,
             lock: None,
         }),

@@ -55,10 +55,13 @@ impl CompanionThreads {
         })
     }
 
-    /// Starts a single thread, as tokio can move the clock only of such a runtime.
-    pub(crate) fn start_with_movable_clock() -> std::io::Result<Self> {
+    /// Starts a single thread, as tokio can move the clock only of such a runtime. That starts so
+    /// far `ahead`.
+    pub(crate) fn start_with_movable_clock(ahead: Duration) -> std::io::Result<Self> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let handle = runtime.handle().clone();
+        // Tasks run in the order in which they are spawned, so no other sees the earlier time.
+        runtime.spawn(advance_clock(ahead));
         let (stop, stopped) = oneshot::channel();
         std::thread::Builder::new()
             .name("skeg-companions".to_owned())

@@ -19,6 +19,7 @@ use skeg_egress::{Egress, LocalServices, Seal};
 use skeg_registry::{Action, Hook, Plugins, Registry, Store};
 use skeg_release::Release;
 use skeg_subresources::pods::{Bindings, Evictions};
+use skeg_testkit::Observer;
 
 use crate::aggregation::ProxyClientFiles;
 use crate::identity::AuthFiles;
@@ -50,8 +51,7 @@ impl Preflight {
         Ok(Self {
             keys: KeyFiles::read(config)?,
             proxy_client: ProxyClientFiles::read(&config.aggregation, config.keys)?,
-            auth: AuthFiles::read(&config.identity, &config.accounts)?
-                .with_users_of(config.copied.as_ref()),
+            auth: AuthFiles::read(&config.identity, &config.accounts)?.with_users_of(config),
             admission: read_admission(config)?,
             kubelet_client: KubeletClientFiles::read(&config.kubelets)?,
             // This comes last, as it creates the audit log.
@@ -120,10 +120,7 @@ pub(crate) fn build(
         tokens,
     )?;
 
-    let local_services = LocalServices::default();
-    if !config.local_services.is_empty() {
-        local_services.open(config.local_services.clone(), &config.service_cert_dir)?;
-    }
+    let local_services = local_services(config)?;
     let egress = || service_egress(config, store, &local_services);
     let pod_refusals = PodRefusals::default();
     let mut plugins = Plugins::new(authorizers.clone());
@@ -171,6 +168,8 @@ pub(crate) fn build(
         own_certificates: keys.own.as_ref().map(|own| own.pki.clone()),
         tls: keys.tls,
         observer: observer(config),
+        faults: None,
+        control: None,
     };
     let controllers = keys.own.map(|own| skeg_controllers::Settings {
         ca_certificate: own.server_roots,
@@ -201,8 +200,23 @@ fn documents(config: &Config, issuer: &Issuer, address: &str) -> Vec<skeg_server
     documents
 }
 
-/// What follows the requests of the operators that run against a copy.
-fn observer(config: &Config) -> Option<Arc<dyn skeg_server::Observer>> {
+/// A fork calls the same processes as the cluster that it comes from.
+fn local_services(config: &Config) -> Result<LocalServices, StartError> {
+    if let Some(inheritance) = config.inheritance() {
+        return Ok(inheritance.local_services.clone());
+    }
+    let services = LocalServices::default();
+    if !config.local_services.is_empty() {
+        services.open(config.local_services.clone(), &config.service_cert_dir)?;
+    }
+    Ok(services)
+}
+
+/// What follows the requests: for the RBAC report, or for a rehearsal with operators.
+fn observer(config: &Config) -> Option<Arc<dyn Observer>> {
+    if let Some(testing) = &config.testing {
+        return Some(testing.rbac_report.clone()?);
+    }
     let operator = config.copied.as_ref()?.operator.as_ref()?;
     Some(operator.observer.clone())
 }

@@ -110,6 +110,12 @@ impl Remote {
         self.exchange(request, json::to_vec(review).into()).await
     }
 
+    /// Sends a request with a body in JSON to a path that is no resource's.
+    pub async fn call(&self, method: Method, path: &str, body: &Value) -> Result<Value> {
+        let request = self.request(method, path, JSON).header(CONTENT_TYPE, JSON);
+        self.exchange(request, json::to_vec(body).into()).await
+    }
+
     /// Lists a resource page by page, and passes each object to `take`. An empty `namespace` means
     /// all namespaces. Returns the list's resourceVersion.
     pub async fn list(

@@ -122,7 +122,7 @@ impl Replica {
             .controllers
             .without(&TIME_DRIVEN_CONTROLLERS);
         config.companions.scheduler = config.companions.scheduler.map(|_| source.profile);
-        config.companions.can_skip_time = motion == Motion::Skipping;
+        config.companions.can_skip_time = motion == Motion::Skipping || config.testing.is_some();
         if motion == Motion::Frozen {
             config.companions = Companions::default();
         }

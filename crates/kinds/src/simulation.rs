@@ -1,6 +1,8 @@
 //! The annotations, labels and taints that mark simulated nodes and copied objects. They are
 //! defined here because the scheduler, admission, the controllers and `skeg-sim` all read them.
 
+pub mod answers;
+
 use std::collections::{BTreeSet, HashSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 

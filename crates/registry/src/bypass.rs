@@ -2,7 +2,7 @@
 //!
 //! An ordinary write is authorized, defaulted, admitted, validated and committed. The API server
 //! itself must sometimes skip some of those steps. Each such write goes through a function in this
-//! file, so a search for `bypass` finds them all. No HTTP request can ask for one.
+//! file, so a search for `bypass` finds them all. No request for a resource can ask for one.
 //!
 //! | Function | Skips | Used for |
 //! | --- | --- | --- |
@@ -10,18 +10,22 @@
 //! | [`Registry::bypass_bootstrap`] | admission | the default namespaces, roles and other objects that every cluster has |
 //! | [`Call::bypass_create`] | admission | the IPAddress that is committed together with its Service |
 //! | [`Call::bypass_update`] | admission, validation, field tracking | binding a pod; the label that records a legacy token's use |
+//! | [`Call::bypass_touch`] | every step | a conflict that a test has asked for |
+//! | [`Registry::bypass_reset`] | every step | taking a throwaway cluster back to a checkpoint |
 //! | [`bypass_commit`] | every step | importing a copy; an upgrade; the API servers' leases; freeing leaked cluster IPs and node ports |
 //!
 //! A restore from a snapshot is not among them, as it writes to a store that no server has open.
 
+use std::sync::Arc;
+
 use futures_util::future::join_all;
 use skeg_kinds::Write;
 use skeg_object::{Status, Value};
-use skeg_store::CommitError;
+use skeg_store::{Checkpoint, CommitError};
 
 use crate::call::status_of_failed_commit;
 use crate::write::{BodyOrigin, fill_system_fields};
-use crate::{Attempt, Call, Operation, Registry, Result, Store, StoreWrite, WriteOptions};
+use crate::{Attempt, Call, Encoded, Operation, Registry, Result, Store, StoreWrite, WriteOptions};
 
 /// Commits writes exactly as they are given. The caller answers for their bytes being valid.
 #[expect(clippy::disallowed_methods, reason = "this is the door for raw writes")]
@@ -31,6 +35,12 @@ pub async fn bypass_commit(store: &Store, writes: Vec<StoreWrite>) -> Result<(),
 }
 
 impl Registry {
+    /// Brings back the objects of a checkpoint, and returns how many writes that took.
+    pub async fn bypass_reset(&self, checkpoint: Arc<Checkpoint<Encoded>>) -> Result<usize> {
+        let reset = self.store().reset(checkpoint, Encoded::is_same_object);
+        reset.await.map_err(status_of_failed_commit)
+    }
+
     /// Creates or replaces built-in objects without admission, as they may depend on each other.
     ///
     /// The embedded store takes them in one commit. On etcd each has a commit of its own, and a 409
@@ -68,6 +78,21 @@ impl Call<'_> {
         self
     }
 
+    /// Stores the object once more as it is, so that it gets a new resourceVersion. It does nothing
+    /// if there is no such object, or if someone else has just written it.
+    pub async fn bypass_touch(&self) -> Result<()> {
+        let collection = self.resource().collection();
+        let key = self.resource().key(self.namespace(), self.name())?;
+        let Some(record) = collection.get(&key) else {
+            return Ok(());
+        };
+        let write = StoreWrite::update(collection, key, record.revision, record.object.clone());
+        match bypass_commit(self.registry().store(), vec![write]).await {
+            Ok(()) | Err(CommitError::Conflict { .. }) => Ok(()),
+            Err(error) => Err(status_of_failed_commit(error)),
+        }
+    }
+
     /// Returns the writes that would create `object` without admission, for the caller to commit.
     /// If the object exists by then, that commit conflicts.
     pub async fn bypass_create(
@@ -79,7 +104,7 @@ impl Call<'_> {
         self.ensure_name_matches(&mut object)?;
         self.update_managed_fields(None, &mut object, options)
             .await?;
-        fill_system_fields(&mut object, self.name());
+        fill_system_fields(&mut object, self.name(), self.registry().now());
         let attempt = self.attempt(self.name(), None, options, &Value::map);
         self.apply_strategy(&attempt, &mut object, Write::create(self.release()))
             .await?;

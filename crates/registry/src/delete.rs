@@ -5,7 +5,7 @@
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use skeg_kinds::{DeletionAction, Propagation};
-use skeg_object::{Status, Time, Value, value};
+use skeg_object::{Status, Value, value};
 
 use crate::call::Live;
 use crate::{
@@ -207,7 +207,7 @@ impl Call<'_> {
             &mut marked,
             options.grace_period_seconds,
             propagation(options),
-            Time::now(),
+            self.registry().now(),
         );
         if disposal != DeletionAction::Underway {
             self.mutate(&attempt, None).await?;

@@ -10,11 +10,16 @@ use parking_lot::{MappedRwLockReadGuard, RwLock, RwLockReadGuard, RwLockWriteGua
 use skeg_object::{Str, Value};
 
 use crate::resource::split_key;
-use crate::{Collection, Object, Store, collection_of};
+use crate::{Collection, Object, Result, Store, collection_of};
 
 /// The state in a [`Mirror`], built from parsed objects. In each method, `source` is the position
 /// of the object's collection among those that the mirror was given.
 pub trait Projection {
+    /// Parses what [`Self::put`] needs of an object.
+    fn parse(stored: &Object) -> Result<Value> {
+        stored.tree()
+    }
+
     /// Takes in an object that was created or updated.
     fn put(&mut self, source: usize, tree: Value, stored: Object);
 
@@ -50,7 +55,7 @@ impl<P: Projection> Index for P {
         new: Option<Object>,
     ) {
         if let Some(stored) = new {
-            match stored.tree() {
+            match P::parse(&stored) {
                 Ok(tree) => return self.put(source, tree, stored),
                 Err(error) => {
                     tracing::error!(?namespace, ?name, %error, "cannot read a stored object")

@@ -36,6 +36,8 @@ struct Inner {
     /// bytes as they are. A read in that version then needs no parse.
     settled_for: AtomicU64,
     protobuf: protobuf_cache::Slot,
+    /// See [`Object::crd_outline`].
+    outline: OnceLock<Box<Value>>,
 }
 
 /// What label and field selectors look at, kept beside the JSON so that they need no parse.
@@ -99,6 +101,7 @@ impl Encoded {
             header,
             settled_for: AtomicU64::default(),
             protobuf: protobuf_cache::Slot::default(),
+            outline: OnceLock::new(),
         }))
     }
 
@@ -117,6 +120,15 @@ impl Encoded {
     /// The start of its JSON, at least as far as `uid`. Reading it needs no decompression.
     pub(crate) fn start(&self) -> &[u8] {
         self.0.json.start()
+    }
+
+    /// Whether the two are versions of one object, and so have the same name and uid.
+    pub(crate) fn is_same_object(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+    }
+
+    fn identity(&self) -> &[u8] {
+        &self.start()[self.0.body_at..self.0.version_at.unwrap_or(self.0.body_at)]
     }
 
     pub(crate) fn is_settled_for(&self, resource: u64) -> bool {
@@ -233,16 +245,38 @@ impl Object {
         self.tree_without(MANAGED_FIELDS)
     }
 
+    /// Parses a CRD without its schemas, managed fields and kubectl's copy of it, which are nearly
+    /// all of it. The result is kept, so the forks of a cluster need not parse the CRD again.
+    pub fn crd_outline(&self) -> Result<Value> {
+        let cache = &self.encoded.0.outline;
+        if let Some(outline) = cache.get() {
+            return Ok(self.with_revision(Value::clone(outline)));
+        }
+        let mut crd = self.tree_without_managed_fields()?;
+        let versions = crd.entry("spec").entry("versions").as_list_mut();
+        for version in versions.into_iter().flatten() {
+            version.remove("schema");
+        }
+        if let Some(annotations) = crd.entry("metadata").get_mut("annotations") {
+            annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        }
+        cache.get_or_init(|| Box::new(crd.clone()));
+        Ok(crd)
+    }
+
     fn tree_without(&self, skipped: &[&str]) -> Result<Value> {
-        let mut tree = json::parse_trusted_without(&self.encoded.bytes(), skipped)
-            .map_err(Status::internal)?;
+        let tree = json::parse_trusted_without(&self.encoded.bytes(), skipped);
+        Ok(self.with_revision(tree.map_err(Status::internal)?))
+    }
+
+    fn with_revision(&self, mut tree: Value) -> Value {
         if self.revision > 0 {
             tree.entry("metadata").set(
                 "resourceVersion",
                 Str::from(itoa::Buffer::new().format(self.revision)),
             );
         }
-        Ok(tree)
+        tree
     }
 
     /// Appends its JSON, with the resourceVersion, to `out`.

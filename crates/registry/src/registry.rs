@@ -1,11 +1,12 @@
 //! The entry to the pipeline. The HTTP server and the in-process client both begin a request here.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
 use skeg_audit::{Audit, Level};
 use skeg_kinds::Settings;
-use skeg_object::{Access, Decision, User, split_api_version};
+use skeg_object::{Access, Decision, Time, User, split_api_version};
 use skeg_release::Release;
 
 use crate::call::status_of_failed_commit;
@@ -44,6 +45,8 @@ pub struct Registry {
     /// The user as whom the API server makes its own requests.
     system: User,
     metrics: Metrics,
+    /// How far a test has moved the cluster's clock forward.
+    seconds_ahead: AtomicI64,
 }
 
 impl Registry {
@@ -59,7 +62,23 @@ impl Registry {
             release,
             catalog,
             system,
+            seconds_ahead: AtomicI64::new(0),
         }
+    }
+
+    /// The time for the timestamps of objects.
+    pub fn now(&self) -> Time {
+        Time::now().plus_seconds(self.seconds_ahead())
+    }
+
+    /// How far [`Self::now`] is ahead of the system's time.
+    pub fn seconds_ahead(&self) -> i64 {
+        self.seconds_ahead.load(Ordering::Relaxed)
+    }
+
+    /// Moves [`Self::now`] forward.
+    pub fn advance_clock(&self, seconds: i64) {
+        self.seconds_ahead.fetch_add(seconds, Ordering::Relaxed);
     }
 
     /// The release of Kubernetes that the cluster is.

@@ -134,6 +134,11 @@ impl Watch {
         self.initial.is_some() && self.bookmarks
     }
 
+    /// Whether its next events are initial ones. The objects that are left may turn out to be none.
+    pub fn is_starting(&self) -> bool {
+        self.initial.is_some()
+    }
+
     /// Returns a channel that closes once the initial events have been taken, or `None` if the
     /// watch sends none.
     pub fn started(&mut self) -> Option<oneshot::Receiver<()>> {

@@ -57,6 +57,7 @@ pub(crate) struct Exchange {
 struct Progress {
     /// The authenticated user, before any impersonation.
     user: Option<Arc<User>>,
+    acting_user: Option<Arc<User>>,
     /// Keeps the connection from being closed as idle.
     busy: Option<InFlight>,
     seats: Option<Execution>,
@@ -192,9 +193,13 @@ impl Exchange {
         }
     }
 
-    /// The user who sent the request, once that is known.
-    pub(crate) fn user(&self) -> Option<Arc<User>> {
-        self.progress.lock().user.clone()
+    /// Records the user after any impersonation, for the observer.
+    pub(crate) fn set_acting_user(&self, user: &Arc<User>) {
+        self.progress.lock().acting_user = Some(user.clone());
+    }
+
+    pub(crate) fn acting_user(&self) -> Option<Arc<User>> {
+        self.progress.lock().acting_user.clone()
     }
 
     /// Starts an audit event without a user, if the request has failed before it was authenticated.

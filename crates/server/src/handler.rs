@@ -12,6 +12,7 @@ use http::Method;
 use hyper::body::{Body, Incoming};
 use skeg_object::{Access, Status, User};
 use skeg_release::Feature;
+use skeg_testkit::Answer;
 
 use crate::connection::ClientConnection;
 use crate::exchange::{self, Exchange};
@@ -19,10 +20,11 @@ use crate::input::RequestBody;
 use crate::priority_and_fairness::RetryAfter;
 use crate::query::Query;
 use crate::request::Request;
+use crate::resources::Unchanged;
 use crate::response::{self, Response};
 use crate::route::RequestInfo;
 use crate::{
-    Answer, Result, Server, discovery, freshness, health, metrics, openapi, output, snapshot,
+    Result, Server, control, discovery, freshness, health, metrics, openapi, output, snapshot,
     zpages,
 };
 
@@ -100,12 +102,13 @@ impl Server {
             "answered"
         );
         if let Some(observer) = &self.config.observer
-            && let Some(user) = exchange.user()
+            && let Some(user) = exchange.acting_user()
         {
             observer.answered(&Answer {
                 user: &user,
                 access: &access,
                 is_dry_run: request.query.get("dryRun").is_some(),
+                has_changed_nothing: response.extensions().get::<Unchanged>().is_some(),
                 code: response.status().as_u16(),
                 error: response.extensions().get(),
             });
@@ -141,6 +144,9 @@ impl Server {
         exchange.set_user(&sender, connection, request, access)?;
         freshness?;
         let user = self.impersonate(sender, request.head, access).await?;
+        if self.config.observer.is_some() {
+            exchange.set_acting_user(&user);
+        }
         if let Err(RetryAfter(seconds)) = exchange.queue(self, &user, access, request).await {
             return Ok(response::too_many_requests(request, seconds));
         }
@@ -157,8 +163,23 @@ impl Server {
             Some(api) => {
                 Box::pin(self.proxy_to_extension_server(&api, &user, request, payload)).await
             }
+            None if let Some(path) = path.strip_prefix(control::PREFIX) => {
+                Box::pin(self.serve_control(&user, path, request, payload)).await
+            }
             None => self.serve_path(&user, path, request).await,
         }
+    }
+
+    /// Refuses a user who may not do everything. For a path that shows or changes every object,
+    /// access to it is not enough: a monitoring role may well allow every non-resource URL.
+    pub(crate) async fn require_administrator(&self, user: &User) -> Result<()> {
+        let everything = Access {
+            verb: "*",
+            group: "*",
+            resource: "*",
+            ..Access::default()
+        };
+        self.registry().authorize_request(user, &everything).await
     }
 
     /// Serves a non-resource path, such as discovery, OpenAPI, health checks and metrics.

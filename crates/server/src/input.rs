@@ -56,7 +56,7 @@ impl RequestBody {
     }
 
     /// Reads the whole body, up to the size limit.
-    async fn bytes(&mut self) -> Result<Bytes> {
+    pub(crate) async fn bytes(&mut self) -> Result<Bytes> {
         let Some(body) = &mut self.body else {
             return Ok(Bytes::new());
         };

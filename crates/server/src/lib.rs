@@ -14,8 +14,10 @@
 
 mod aggregation;
 mod connection;
+mod control;
 mod discovery;
 mod exchange;
+mod faults;
 mod freshness;
 mod handler;
 mod health;
@@ -23,7 +25,6 @@ mod identity;
 mod input;
 mod metrics;
 mod negotiation;
-mod observer;
 mod openapi;
 mod output;
 mod peers;
@@ -48,11 +49,12 @@ use skeg_aggregation::Aggregator;
 use skeg_authn::Authenticator;
 use skeg_pki::{RotatingPki, Tls};
 use skeg_registry::Registry;
+use skeg_testkit::{Faults, Observer};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 pub use self::connection::Connections;
-pub use self::observer::{Answer, Observer};
+pub use self::control::Control;
 pub use self::priority_and_fairness::Limits;
 pub use self::streams::Streams;
 
@@ -91,6 +93,10 @@ pub struct Config {
     pub flags: BTreeMap<String, String>,
     /// Is told of every request.
     pub observer: Option<Arc<dyn Observer>>,
+    /// Decides which requests go wrong. Only a throwaway cluster has it.
+    pub faults: Option<Arc<Faults>>,
+    /// Answers the control API. Only a throwaway cluster has it.
+    pub control: Option<Arc<dyn Control>>,
 }
 
 /// Static content at a non-resource path, such as the public keys of the service account issuer.

@@ -12,6 +12,10 @@ use crate::response::{self, Response};
 use crate::route::RequestInfo;
 use crate::{Result, Server};
 
+/// Marks the response to a write that has left its object as it was. It is not sent.
+#[derive(Clone)]
+pub(crate) struct Unchanged;
+
 impl Server {
     /// Has the registry authorize and resolve a request, then performs it and adds its warnings.
     pub(crate) async fn serve_resource(
@@ -41,14 +45,19 @@ impl Server {
         if lacks_namespace || (route.has_extra_segments && call.subresource() != "proxy") {
             return Err(Status::no_such_resource());
         }
-        let outcome = self.perform(&call, request, payload).await;
+        let outcome = match self.faults_for(user) {
+            Some(faults) => {
+                Box::pin(self.perform_with_faults(faults, &call, request, payload)).await
+            }
+            None => self.perform(&call, request, payload).await,
+        };
         let mut response = outcome.unwrap_or_else(|error| output::failure(request, &error));
         response::add_warnings(&mut response, &call.take_warnings());
         Ok(response)
     }
 
     /// Dispatches an authorized call by its subresource and verb.
-    async fn perform(
+    pub(crate) async fn perform(
         &self,
         call: &Call<'_>,
         request: &Request<'_>,
@@ -63,6 +72,9 @@ impl Server {
         }
         let output = Output::negotiate(request, call)?;
         let options = || query.write_options(request.header(USER_AGENT));
+        let is_observed_write =
+            self.config.observer.is_some() && matches!(call.access().verb, "update" | "patch");
+        let revision_before = is_observed_write.then(|| self.registry().store().revision());
         // The futures of writes are boxed. They are large, and every read would carry their size.
         let reply = match call.access().verb {
             "get" => {
@@ -75,7 +87,7 @@ impl Server {
             }
             "watch" => {
                 let watch = call.watch(&query.list_options()?).await?;
-                return output.watch(self, request, watch);
+                return output.watch(self, request, watch, self.watch_faults(call));
             }
             "create" => {
                 let object = payload.object(request, call).await?;
@@ -105,6 +117,10 @@ impl Server {
                 )));
             }
         };
-        output.reply(request, &reply)
+        let mut response = output.reply(request, &reply)?;
+        if revision_before.is_some_and(|before| (1..=before).contains(&reply.object.revision())) {
+            response.extensions_mut().insert(Unchanged);
+        }
+        Ok(response)
     }
 }

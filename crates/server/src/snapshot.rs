@@ -1,6 +1,6 @@
 //! The `/snapshot` endpoint, from which `skeg snapshot save` downloads a backup of the store.
 
-use skeg_object::{Access, Status, User};
+use skeg_object::{Status, User};
 use skeg_registry::SERVER_STATE;
 
 use crate::response::{self, Response};
@@ -8,18 +8,7 @@ use crate::{Result, Server};
 
 /// Streams a backup of the store to a user who may do everything.
 pub(crate) async fn stream(server: &Server, user: &User) -> Result<Response> {
-    // Access to the path is not enough: a backup holds every Secret, and a monitoring role may well
-    // allow every non-resource URL.
-    let everything = Access {
-        verb: "*",
-        group: "*",
-        resource: "*",
-        ..Access::default()
-    };
-    server
-        .registry()
-        .authorize_request(user, &everything)
-        .await?;
+    server.require_administrator(user).await?;
     let pieces = server
         .registry()
         .store()

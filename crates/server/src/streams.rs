@@ -8,6 +8,7 @@ mod channels;
 mod links;
 mod logs;
 mod proxies;
+mod simulated;
 mod tunnel;
 
 use std::io;
@@ -21,7 +22,7 @@ use skeg_egress::{Body, Egress, body_of};
 use skeg_object::{Access, Decision, Status};
 use skeg_registry::Call;
 use skeg_release::Feature;
-use skeg_subresources::streams::Kubelets;
+use skeg_subresources::streams::{Kubelets, Session};
 use tokio::io::{AsyncWriteExt, WriteHalf};
 
 use crate::input::RequestBody;
@@ -63,10 +64,16 @@ impl Server {
         let options = request.query.to_object(call.schema()?)?;
         let options = call.connect(options).await?;
         authorize_session(call).await?;
-        let location = kubelets.session(call, &options).await?;
-        if upgrade_of(request).is_none() {
+        let session = kubelets.session(call, &options).await?;
+        let Some(upgrade) = upgrade_of(request) else {
             return Err(Status::bad_request("Upgrade request required"));
-        }
+        };
+        let location = match session {
+            Session::At(location) => location,
+            Session::Simulated(answer) => {
+                return self.answer_exec(request, upgrade, &answer, &options);
+            }
+        };
         let release = call.release();
         let translates = release.is_enabled(Feature::TranslateStreamCloseWebsocketRequests);
         let tunnels = release.is_enabled(Feature::PortForwardWebsockets);

@@ -2,6 +2,7 @@
 //! behaves. An annotation that cannot be used is ignored, with a warning Event.
 
 use skeg_kinds::core::pod::all_containers;
+use skeg_kinds::simulation::answers::{self, InvalidAnswer};
 use skeg_object::Value;
 use skeg_runtime::EventRecorder;
 use skeg_schema::api::core::v1::Pod;
@@ -25,6 +26,8 @@ enum InvalidAnnotation {
     NotNumbers,
     #[error("the pod has no such container")]
     UnknownContainer,
+    #[error(transparent)]
+    Answer(#[from] InvalidAnswer),
 }
 
 type Parsed<T> = Result<T, InvalidAnnotation>;
@@ -44,6 +47,7 @@ pub(crate) struct Script {
     pub run_time: Option<RunTime>,
     pub exit_code: Option<i64>,
     pub crash_loop: bool,
+    pub oom_kill: bool,
     pub never_ready: bool,
     pub missing_images: Vec<String>,
     /// The containers that exit or stay unready. If this is empty, the pod's main ones do.
@@ -54,7 +58,6 @@ impl Script {
     /// Reads a pod's script. Also returns a warning for each annotation that is ignored.
     pub(crate) fn of(pod: &Value) -> (Self, Vec<String>) {
         let mut script = Self::default();
-        let mut indexes = None;
         let warnings = read_each(pod, |name, text| {
             match name {
                 "start-delay" => script.start_delay = seconds(text)?,
@@ -68,28 +71,31 @@ impl Script {
                     script.missing_images = words(text).map(str::to_owned).collect()
                 }
                 "containers" => script.containers = containers(pod, text)?,
-                "indexes" => indexes = Some(numbers(text)?),
-                "as-is" => {}
-                _ => return Err(InvalidAnnotation::UnknownName("pod")),
+                "oom-kill" => script.oom_kill = flag(text)?,
+                _ => check_other(pod, name, text)?,
             }
             Ok(())
         });
-        // With `indexes`, the script is only for those pods of an indexed Job or a StatefulSet.
-        if let Some(indexes) = indexes
-            && !index_of(pod).is_some_and(|index| indexes.contains(&index))
-        {
+        if !answers::is_script_for(pod) {
             script = Self::default();
         }
         (script, warnings)
     }
 }
 
-fn index_of(pod: &Value) -> Option<u32> {
-    let in_job = pod.label("batch.kubernetes.io/job-completion-index");
-    in_job
-        .or(pod.label("apps.kubernetes.io/pod-index"))?
-        .parse()
-        .ok()
+/// Checks one of a pod's annotations that are read elsewhere.
+fn check_other(pod: &Value, name: &str, text: &str) -> Parsed<()> {
+    match name {
+        "as-is" | "log" => {}
+        "exec" => drop(answers::parse_exec(text)?),
+        "usage" => drop(answers::parse_usage(text)?),
+        "indexes" => drop(answers::parse_indexes(text).ok_or(InvalidAnnotation::NotNumbers)?),
+        _ => {
+            let container = name.strip_prefix("log.");
+            containers(pod, container.ok_or(InvalidAnnotation::UnknownName("pod"))?)?;
+        }
+    }
+    Ok(())
 }
 
 /// Whether a node is scripted to send no heartbeats, as if it had died.
@@ -149,12 +155,6 @@ fn seconds(text: &str) -> Parsed<i64> {
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(',').map(str::trim)
-}
-
-fn numbers(text: &str) -> Parsed<Vec<u32>> {
-    words(text)
-        .map(|word| word.parse().or(Err(InvalidAnnotation::NotNumbers)))
-        .collect()
 }
 
 fn containers(pod: &Value, text: &str) -> Parsed<Vec<String>> {

@@ -12,7 +12,7 @@ use tracing::Level;
 
 use crate::flags::ClusterFlags;
 use crate::log::Log;
-use crate::{apiserver, envtest, explain, flags, help, join, run, simulate, snapshot, up};
+use crate::{apiserver, control, envtest, explain, flags, help, join, run, simulate, snapshot, up};
 
 /// A Kubernetes control plane in one binary
 #[derive(Parser)]
@@ -29,19 +29,18 @@ enum Command {
     /// Run a cluster in the foreground, until Ctrl-C
     Up(ClusterFlags),
     /// Run one command against a throwaway cluster, with KUBECONFIG set
-    Run {
-        #[command(flatten)]
-        flags: ClusterFlags,
-        /// The command and its arguments
-        #[arg(last = true, required = true)]
-        command: Vec<OsString>,
-    },
+    Run(run::Flags),
+    #[command(flatten)]
+    Control(control::Command),
     #[command(flatten)]
     Explain(explain::Command),
     /// Run only the API server, with the flags and defaults of kube-apiserver
     Apiserver(apiserver::Flags),
     /// Set up a folder with which controller-runtime's envtest runs Skeg, and print the variables
     /// to export
+    ///
+    /// A suite that sets DownloadBinaryAssets ignores the variables, and tests upstream. For such a
+    /// suite, DIR must be the folder that it downloads into, such as bin/1.37.2-linux-amd64.
     Envtest {
         /// The folder for KUBEBUILDER_ASSETS, which is created if it is missing
         #[arg(value_name = "DIR")]
@@ -136,7 +135,8 @@ fn execute(command: Command, log: Log) -> anyhow::Result<ExitCode> {
     raise_file_limit();
     match command {
         Command::Up(flags) => in_runtime(up::up(&flags, log)),
-        Command::Run { flags, command } => in_runtime(run::run(&flags, &command, log)),
+        Command::Run(flags) => in_runtime(run::run(&flags, log)),
+        Command::Control(command) => in_runtime(command.run()),
         Command::Explain(command) => in_runtime(command.run()),
         Command::Apiserver(flags) => in_runtime(apiserver::apiserver(flags)),
         Command::Envtest { folder } => envtest::fill(&folder),

@@ -27,7 +27,7 @@ mod values;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use skeg_cluster::{Cluster, Companions, Config, Etcd, KeySource, Storage};
+use skeg_cluster::{Cluster, Companions, Config, Etcd, KeySource, Storage, Testing};
 use skeg_explain::{ClusterSource, Motion};
 
 pub(crate) use self::companions::CompanionFlags;
@@ -128,6 +128,7 @@ impl ServerFlags {
             toleration_seconds: self.api.toleration_seconds(),
             companions: companions.unwrap_or_default(),
             copied: None,
+            testing: None,
             flags: self.values.0.clone(),
         })
     }
@@ -161,7 +162,7 @@ impl ClusterFlags {
     }
 
     /// The configuration of a cluster on any free port, with a temporary folder for its keys.
-    /// Unless flags name a store, its objects stay in memory.
+    /// Unless flags name a store, its objects stay in memory, and tests can control it.
     pub(crate) fn throwaway(&self) -> anyhow::Result<(Config, tempfile::TempDir)> {
         let folder = tempfile::TempDir::with_prefix("skeg-");
         let folder =
@@ -169,6 +170,8 @@ impl ClusterFlags {
         let mut config = self.config(folder.path(), 0)?;
         if matches!(config.storage, Storage::Folder) && self.server.data_dir.is_none() {
             config.storage = Storage::Memory;
+            config.testing = Some(Testing::default());
+            config.companions.can_skip_time = true;
         }
         Ok((config, folder))
     }

@@ -23,6 +23,7 @@ mod apiserver;
 mod child;
 mod cli;
 mod cluster;
+mod control;
 mod copy;
 mod envtest;
 mod explain;

@@ -1,7 +1,8 @@
-//! The subset of SPDY/3.1 that a client of a kubelet needs for `exec` and `attach`.
+//! The subset of SPDY/3.1 that `exec` and `attach` need: as the client of a kubelet, and as the
+//! server for a simulated pod.
 //!
 //! This crate only encodes and decodes frames; `skeg-server` does the I/O. Kubernetes does not use
-//! SPDY's flow control, and puts nothing into the headers of a reply, so those are never
+//! SPDY's flow control, and puts nothing into the headers of a reply. Headers are never
 //! decompressed.
 
 #![warn(missing_docs)]
@@ -32,6 +33,11 @@ const GOAWAY: u16 = 7;
 /// Something that the peer has sent.
 #[derive(Debug, PartialEq)]
 pub enum Event {
+    /// The peer asks to open a stream (`SYN_STREAM`).
+    Opened {
+        /// The stream's ID.
+        stream: u32,
+    },
     /// The peer accepted a stream (`SYN_REPLY`).
     Accepted {
         /// The stream's ID.
@@ -131,6 +137,7 @@ impl Decoder {
             let stream = body.get_u32() & STREAM_MASK;
             input.advance(HEADER_BYTES + length);
             match frame_type {
+                SYN_STREAM => return Ok(Some(Event::Opened { stream })),
                 SYN_REPLY => {
                     self.current = Some(DataFrame {
                         stream,
@@ -170,6 +177,29 @@ pub fn open<'a>(
         frame(control(SYN_STREAM), 0, &body, &mut out);
     }
     Ok(out)
+}
+
+/// Accepts the streams of one connection.
+pub struct Acceptor(Compress);
+
+impl Default for Acceptor {
+    fn default() -> Self {
+        Self(Compress::new(Compression::none(), true))
+    }
+}
+
+impl Acceptor {
+    /// Encodes the `SYN_REPLY` frame for a stream.
+    pub fn accept(&mut self, stream: u32) -> Result<Vec<u8>, flate2::CompressError> {
+        let mut body = Vec::with_capacity(64);
+        body.put_u32(stream);
+        let no_headers = 0_u32.to_be_bytes();
+        self.0
+            .compress_vec(&no_headers, &mut body, FlushCompress::Sync)?;
+        let mut out = Vec::new();
+        frame(control(SYN_REPLY), 0, &body, &mut out);
+        Ok(out)
+    }
 }
 
 /// Appends the data frames that carry `bytes` on a stream.

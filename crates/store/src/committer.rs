@@ -18,7 +18,7 @@ use tokio::sync::oneshot;
 use self::group::Group;
 use crate::backend::Backend;
 use crate::record::WallTime;
-use crate::state::Shared;
+use crate::state::{Shared, State};
 use crate::{
     BoxError, Change, CommitError, OpenFailure, Options, Record, Stored, Unavailable, Write,
 };
@@ -45,8 +45,15 @@ pub(crate) struct Commit<O> {
 
 pub(crate) enum Message<O> {
     Commit(Commit<O>),
+    /// A commit whose writes depend on all that came before it.
+    Computed {
+        writes: ComputeWrites<O>,
+        reply: oneshot::Sender<Outcome<O>>,
+    },
     Close,
 }
+
+pub(crate) type ComputeWrites<O> = Box<dyn FnOnce(&State<O>) -> Vec<Write<O>> + Send>;
 
 /// When a record expires, the index of its table, and its key. They sort by time.
 type Expiry = (WallTime, usize, Arc<str>);
@@ -214,6 +221,15 @@ impl<O: Stored> Committer<O> {
                 Some(Message::Commit(Commit { writes, reply })) => {
                     replies.push((reply, group.stage(writes)))
                 }
+                Some(Message::Computed { writes, reply }) if replies.is_empty() => {
+                    let writes = writes(&self.shared.state.read());
+                    replies.push((reply, group.stage(writes)));
+                }
+                // It has to see this group's writes, and so starts the next group.
+                Some(computed @ Message::Computed { .. }) => {
+                    self.waiting.push_front(computed);
+                    break;
+                }
                 Some(Message::Close) => self.is_closing = true,
                 None => break,
             }
@@ -282,9 +298,9 @@ impl<O: Stored> Committer<O> {
     fn refuse_waiting(&mut self, cause: &Arc<str>) {
         for message in self.waiting.drain(..) {
             match message {
-                Message::Commit(commit) => {
+                Message::Commit(Commit { reply, .. }) | Message::Computed { reply, .. } => {
                     let refusal = Unavailable::Failed(cause.clone());
-                    drop(commit.reply.send(Err(refusal.into())));
+                    drop(reply.send(Err(refusal.into())));
                 }
                 Message::Close => self.is_closing = true,
             }

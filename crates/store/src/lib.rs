@@ -21,6 +21,7 @@
 
 mod backend;
 mod backup;
+mod checkpoint;
 mod collection;
 mod committer;
 mod contents;
@@ -45,6 +46,7 @@ mod write;
 
 pub use backend::{Decrypted, Transformer};
 pub use backup::{Backup, salvage_folder, save_folder};
+pub use checkpoint::Checkpoint;
 pub use collection::Collection;
 pub use embedded::{DATA_FILE, FolderLock, Loss};
 pub use error::{

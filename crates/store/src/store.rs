@@ -13,7 +13,8 @@ use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
 use crate::backend::{Backend, FIRST_REVISION, Volatile};
-use crate::committer::{Commit, Committer, Message};
+use crate::checkpoint::{Checkpoint, Reset};
+use crate::committer::{Commit, Committer, ComputeWrites, Message};
 use crate::contents::Contents;
 use crate::etcd::Replica;
 use crate::state::{Shared, State};
@@ -128,6 +129,45 @@ impl<O: Stored> Store<O> {
     /// An empty store that persists nothing.
     pub fn in_memory(options: Options) -> Self {
         Self::start(State::new(), FIRST_REVISION, Box::new(Volatile), options)
+    }
+
+    /// A store in memory that starts with the records of a checkpoint, and shares them with it.
+    pub fn fork(checkpoint: &Checkpoint<O>, options: Options) -> Self {
+        let revision = checkpoint.revision();
+        Self::start(checkpoint.to_state(), revision, Box::new(Volatile), options)
+    }
+
+    /// The records as they are now.
+    pub fn checkpoint(&self) -> Checkpoint<O> {
+        Checkpoint::of(&self.0.shared.state.read())
+    }
+
+    /// Brings back the records of a checkpoint in one commit, and returns how many writes that took.
+    /// Revisions go on rising, so watchers see each write. `is_same` says whether two values at one
+    /// key are versions of one thing.
+    ///
+    /// Only a store in memory allows this.
+    pub async fn reset(
+        &self,
+        checkpoint: Arc<Checkpoint<O>>,
+        is_same: fn(&O, &O) -> bool,
+    ) -> Result<usize, CommitError>
+    where
+        O: Clone,
+    {
+        let (Engine::Embedded { inbox, .. }, None) = (&self.0.engine, &self.0.file) else {
+            let reason = "only a store in memory can be reset".to_owned();
+            return Err(CommitError::Rejected { write: 0, reason });
+        };
+        let reset = Reset {
+            checkpoint,
+            is_same,
+        };
+        let writes: ComputeWrites<O> = Box::new(move |state| reset.writes(state));
+        let (reply, outcome) = oneshot::channel();
+        drop(inbox.send(Message::Computed { writes, reply }));
+        let changes = outcome.await.map_err(|_| Unavailable::Closed)??;
+        Ok(changes.len())
     }
 
     pub(crate) fn start(

@@ -98,8 +98,17 @@ impl<O: Stored> Write<O> {
         expected: Option<u64>,
         object: Option<O>,
     ) -> Self {
+        Self::to(collection.identity.clone(), key, expected, object)
+    }
+
+    pub(crate) fn to(
+        collection: Arc<CollectionId>,
+        key: Arc<str>,
+        expected: Option<u64>,
+        object: Option<O>,
+    ) -> Self {
         Self {
-            collection: collection.identity.clone(),
+            collection,
             key,
             expected,
             object,

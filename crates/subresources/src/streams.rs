@@ -4,13 +4,15 @@
 mod kubelet;
 mod pods;
 mod proxies;
+mod simulated;
 
 use skeg_egress::Route;
+pub use skeg_kinds::simulation::answers::ExecAnswer;
 use skeg_object::{Status, Value};
 use skeg_registry::{Call, Result};
 
 pub use self::kubelet::{Kubelets, Pem};
-pub use self::pods::Log;
+pub use self::pods::{Log, Session};
 pub use self::proxies::Proxied;
 
 /// An endpoint of a kubelet's API.

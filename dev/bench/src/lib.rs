@@ -12,6 +12,7 @@ mod corpus;
 mod custom;
 mod flood;
 mod floor;
+mod forks;
 mod overload;
 mod pods;
 mod rehearsal;
@@ -58,6 +59,8 @@ enum Part {
     Overload,
     /// A drain on the dump of a large cluster; Skeg alone
     Rehearsal,
+    /// Resets and forks of a cluster with the CRDs in --corpus; Skeg alone
+    Forks,
     /// A cluster of --nodes, and a tenth of it; Skeg alone, and only when named
     Scale,
     /// Pods that are replaced for --minutes; Skeg alone, and only when named
@@ -65,7 +68,7 @@ enum Part {
 }
 
 impl Part {
-    const USUAL: [Part; 9] = [
+    const USUAL: [Part; 10] = [
         Part::Api,
         Part::Custom,
         Part::Corpus,
@@ -74,6 +77,7 @@ impl Part {
         Part::Floor,
         Part::Overload,
         Part::Rehearsal,
+        Part::Forks,
         Part::Flood,
     ];
 
@@ -81,7 +85,12 @@ impl Part {
     fn is_compared(self) -> bool {
         !matches!(
             self,
-            Part::Floor | Part::Overload | Part::Rehearsal | Part::Scale | Part::Churn
+            Part::Floor
+                | Part::Overload
+                | Part::Rehearsal
+                | Part::Forks
+                | Part::Scale
+                | Part::Churn
         )
     }
 
@@ -97,6 +106,7 @@ impl Part {
             Part::Floor => floor::measure(&mut rows).await,
             Part::Overload => overload::measure(setting, &mut rows).await,
             Part::Rehearsal => rehearsal::measure(setting, &mut rows).await,
+            Part::Forks => forks::measure(setting, &mut rows).await,
             Part::Scale => scale::measure(setting, &mut rows).await,
             Part::Churn => churn::measure(setting, &mut rows).await,
         };

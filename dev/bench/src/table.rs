@@ -61,6 +61,9 @@ impl Measurement {
         let cell = |text, cost| Cell { text, cost };
         match self {
             Measurement::Time(time) => vec![cell(format!("{time:.1?}"), time.as_secs_f64())],
+            Measurement::Mebibytes(size) if size < 10.0 => {
+                vec![cell(format!("{size:.1} MiB"), size)]
+            }
             Measurement::Mebibytes(size) => vec![cell(format!("{size:.0} MiB"), size)],
             Measurement::Growth(times) => vec![cell(format!("{times:.2}×"), times)],
             Measurement::Load { cpu_each, rate } => {

@@ -1,4 +1,5 @@
-//! `cargo xtask dist`: builds a release archive, laid out to be unpacked into `/usr/local`.
+//! `cargo xtask dist`: builds a release archive, laid out to be unpacked into `/usr/local`, and
+//! the packages for testing from other languages.
 
 mod licences;
 
@@ -33,6 +34,9 @@ pub struct Options {
     /// A skeg to pack in place of a fresh release build
     #[arg(long, value_name = "PATH")]
     built: Option<PathBuf>,
+    /// Also build the packages for Python, Node.js and Go; needs pip and npm
+    #[arg(long)]
+    packages: bool,
 }
 
 /// Builds the archive in `target/dist`, and prints its path.
@@ -41,7 +45,11 @@ pub async fn run(options: &Options) -> Result<()> {
         Some(built) => std::path::absolute(built)?,
         None => build_skeg(true).await?,
     };
-    let archive = pack(&skeg, &project_path("target/dist")).await?;
+    let folder = project_path("target/dist");
+    let archive = pack(&skeg, &folder).await?;
+    if options.packages {
+        output(Command::new(project_path("packages/build")).args([&skeg, &folder])).await?;
+    }
     println!("{}", archive.display());
     Ok(())
 }

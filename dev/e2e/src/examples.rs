@@ -1,5 +1,5 @@
-//! The `examples` suite: runs the scripts in `examples` as a user would. Each script fails if one
-//! of its steps does. The Rust example is run by `cargo test` instead.
+//! The `examples` suite: runs the scripts in `examples` as a user would, and the examples of the
+//! packages. Each script fails if one of its steps does. The Rust example is run by `cargo test` instead.
 
 use std::env;
 use std::os::unix::fs::symlink;
@@ -16,6 +16,14 @@ use super::{Report, Setting};
 /// The time limit of a script. It is long because Go may have to compile controller-runtime.
 const LIMIT: Duration = Duration::from_secs(1200);
 
+const SCRIPTS: [&str; 5] = [
+    "examples/chart/run",
+    "examples/operator/go/run",
+    "examples/faults/run",
+    "packages/test",
+    "examples/small-cluster/run",
+];
+
 pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     let folder = TempDir::with_prefix("skeg-examples-")?;
     symlink(setting.skeg().await?, folder.path().join("skeg"))?;
@@ -23,15 +31,15 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
     let ours = [folder.path().to_owned(), setting.clients.clone()];
     let path = env::join_paths(ours.into_iter().chain(env::split_paths(&inherited)))?;
 
-    for example in ["chart", "operator/go", "small-cluster"] {
-        let name = format!("examples: {example}");
-        if example == "small-cluster"
+    for script in SCRIPTS {
+        let name = format!("examples: {script}");
+        if script.contains("small-cluster")
             && let Some(why) = sandbox::obstacle().await
         {
             report.missing_prerequisite(&name, super::Prerequisite::Sandbox, why);
             continue;
         }
-        let mut script = Command::new(project_path(&format!("examples/{example}/run")));
+        let mut script = Command::new(project_path(script));
         let run = async {
             let outcome = programs::run(script.env("PATH", &path), LIMIT).await?;
             outcome.success()?;

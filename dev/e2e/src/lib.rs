@@ -69,7 +69,7 @@ enum Suite {
     Clients,
     /// The release archive, unpacked elsewhere, works
     Install,
-    /// The scripts in examples; needs Go, and one runs in a sandbox that needs root
+    /// The scripts in examples, and the packages; needs Go, pip and npm, and one runs in a sandbox that needs root
     Examples,
     /// Live admission and conversion webhooks on loopback
     Webhooks,

@@ -8,6 +8,7 @@ mod behavior;
 mod decision;
 mod metrics;
 mod replica_calculator;
+mod simulated_metrics;
 #[cfg(test)]
 mod tests;
 

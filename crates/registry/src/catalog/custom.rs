@@ -340,6 +340,10 @@ fn deprecation(
 }
 
 impl Projection for Definitions {
+    fn parse(stored: &Object) -> Result<Value> {
+        stored.crd_outline()
+    }
+
     fn put(&mut self, source: usize, tree: Value, stored: Object) {
         let crd = CustomResourceDefinition::of(&tree);
         if !skeg_kinds::conditions::holds(&tree, "Established") {

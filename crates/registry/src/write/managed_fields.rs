@@ -2,7 +2,7 @@
 //! `skeg-patch`; this file gives them the call's schema, field manager and conversions.
 
 use skeg_kinds::Ownable;
-use skeg_object::{Status, Time, Value};
+use skeg_object::{Status, Value};
 use skeg_patch::{ApplyError, FieldManager, Tracked};
 use skeg_release::Minor;
 
@@ -25,7 +25,7 @@ impl Call<'_> {
         let versions = is_own_kind.then_some(versions as _);
         let schema = self.schema()?;
         let subresource = self.subresource();
-        let now = Time::now();
+        let now = self.registry().now();
         Ok(FieldManager {
             schema,
             api_version,

@@ -81,7 +81,7 @@ impl Call<'_> {
             name: &name,
             ..attempt
         };
-        fill_system_fields(&mut object, &name);
+        fill_system_fields(&mut object, &name, self.registry().now());
         let write = Write {
             sent_without_labels,
             ..Write::create(self.release())
@@ -417,13 +417,13 @@ impl Call<'_> {
 }
 
 /// Gives a new object its name, uid and creationTimestamp.
-pub(crate) fn fill_system_fields(object: &mut Value, name: &str) {
+pub(crate) fn fill_system_fields(object: &mut Value, name: &str, now: Time) {
     let mut buffer = uuid::Uuid::encode_buffer();
     let uid = uuid::Uuid::new_v4().hyphenated().encode_lower(&mut buffer);
     let metadata = object.entry("metadata");
     metadata.set("name", name);
     metadata.set("uid", &*uid);
-    metadata.set("creationTimestamp", Time::now());
+    metadata.set("creationTimestamp", now);
 }
 
 /// Removes the metadata that only the server may set from a new object.

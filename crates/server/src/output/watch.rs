@@ -4,7 +4,7 @@
 use std::future::ready;
 
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::{Stream, StreamExt, stream};
 use skeg_object::Status;
 use skeg_registry::{Event, Watch};
 use skeg_release::Feature;
@@ -13,6 +13,7 @@ use skeg_schema::protobuf;
 
 use super::{Output, write_tree};
 use crate::exchange::Exchange;
+use crate::faults::WatchFaults;
 use crate::negotiation::Format;
 use crate::request::Request;
 use crate::response::{self, Response};
@@ -37,6 +38,7 @@ struct WatchEncoder {
     has_started: bool,
     /// A chunk that has reached this size takes no more events.
     chunk_bytes: usize,
+    faults: Option<WatchFaults>,
 }
 
 impl Output {
@@ -46,6 +48,7 @@ impl Output {
         server: &Server,
         request: &Request<'_>,
         mut watch: Watch,
+        faults: Option<WatchFaults>,
     ) -> Result<Response> {
         // The watch keeps its flow control seats while it is initializing.
         if let Some(started) = watch.started()
@@ -53,52 +56,104 @@ impl Output {
         {
             exchange.keep_seats_until(started);
         }
-        let format = self.format;
         let is_compressed = watch.is_watch_list()
             && request.release.is_enabled(Feature::WatchListCompression)
             && response::accepts_gzip(request);
-        let handshake = Handshake::of(request)?;
-        // On a WebSocket, each event must be a message of its own.
-        let chunk_bytes = if handshake.is_some() { 1 } else { CHUNK_BYTES };
-        let encoder = WatchEncoder {
-            output: self,
-            watch: Some(watch),
-            pending: Vec::new().into_iter(),
-            has_started: false,
-            chunk_bytes,
-        };
+        let mut encoder = WatchEncoder::new(self, Some(watch));
+        let restart = faults.as_ref().map(WatchFaults::next_restart);
+        encoder.faults = faults;
+        if Handshake::of(request)?.is_some() {
+            // On a WebSocket, each event must be a message of its own.
+            encoder.chunk_bytes = 1;
+        }
+        let format = encoder.output.format;
         let chunks = stream::unfold(encoder, |mut encoder| async move {
             Some((encoder.next().await?, encoder))
         });
-        if let Some(handshake) = handshake {
-            let messages = chunks
+        let chunks = match restart {
+            Some(restart) => chunks.take_until(restart).left_stream(),
+            None => chunks.right_stream(),
+        };
+        respond(server, request, format, is_compressed, chunks)
+    }
+
+    /// Responds with a watch whose only event is an error.
+    pub(crate) fn failed_watch(
+        self,
+        server: &Server,
+        request: &Request<'_>,
+        error: Status,
+    ) -> Result<Response> {
+        let format = self.format;
+        let mut event = Vec::new();
+        WatchEncoder::new(self, None).fail(&error, &mut event);
+        respond(server, request, format, false, stream::iter([event.into()]))
+    }
+}
+
+fn respond(
+    server: &Server,
+    request: &Request<'_>,
+    format: Format,
+    is_compressed: bool,
+    chunks: impl Stream<Item = Bytes> + Send + 'static,
+) -> Result<Response> {
+    if let Some(handshake) = Handshake::of(request)? {
+        let messages =
+            chunks
                 .filter(|event| ready(!event.is_empty()))
                 .map(move |event| match format {
                     Format::Protobuf => Ok(Message::Binary(event.slice(LENGTH_BYTES..))),
                     _ => websocket::text(event),
                 });
-            // A browser drops the connection unless the server selects one of its subprotocols.
-            let protocol = handshake.protocols.first().copied();
-            return Ok(server.send_only(handshake, protocol, messages));
-        }
-        let media_type = match format {
-            Format::Protobuf => "application/vnd.kubernetes.protobuf;stream=watch",
-            format => format.media_type(),
-        };
-        let chunks = chunks.take_until(server.stopped());
-        if is_compressed {
-            return Ok(response::streamed_as_gzip(media_type, chunks));
-        }
-        Ok(response::streamed(200, media_type, chunks.map(Ok)))
+        // A browser drops the connection unless the server selects one of its subprotocols.
+        let protocol = handshake.protocols.first().copied();
+        return Ok(server.send_only(handshake, protocol, messages));
     }
+    let media_type = match format {
+        Format::Protobuf => "application/vnd.kubernetes.protobuf;stream=watch",
+        format => format.media_type(),
+    };
+    let chunks = chunks.take_until(server.stopped());
+    if is_compressed {
+        return Ok(response::streamed_as_gzip(media_type, chunks));
+    }
+    Ok(response::streamed(200, media_type, chunks.map(Ok)))
 }
 
 impl WatchEncoder {
+    fn new(output: Output, watch: Option<Watch>) -> Self {
+        Self {
+            output,
+            watch,
+            pending: Vec::new().into_iter(),
+            has_started: false,
+            chunk_bytes: CHUNK_BYTES,
+            faults: None,
+        }
+    }
+
+    /// Waits for the next events. Faults strike only changes, and not the initial objects.
+    async fn next_events(&mut self) -> Option<Result<Vec<Event>>> {
+        let watch = self.watch.as_mut()?;
+        let is_starting = watch.is_starting();
+        let events = watch.next().await?;
+        if let Some(faults) = &self.faults
+            && let Ok([first, ..]) = events.as_deref()
+            && !is_starting
+            && !matches!(first, Event::Bookmark(_))
+            && let Err(error) = faults.before_events().await?
+        {
+            return Some(Err(error));
+        }
+        Some(events)
+    }
+
     /// Waits for events, and returns the next chunk. Returns `None` when the watch has ended.
     async fn next(&mut self) -> Option<Bytes> {
         let mut chunk = Vec::new();
         if self.pending.as_slice().is_empty() {
-            match self.watch.as_mut()?.next().await? {
+            match self.next_events().await? {
                 Ok(events) => self.pending = events.into_iter(),
                 Err(error) => self.fail(&error, &mut chunk),
             }

@@ -27,26 +27,41 @@ use crate::{Result, Server};
 /// The WebSocket subprotocol that is translated.
 pub(super) const PROTOCOL: &str = "v5.channel.k8s.io";
 /// The subprotocol spoken to the kubelet. It is version 5 without the close signal.
-const KUBELET_PROTOCOL: &str = "v4.channel.k8s.io";
+pub(super) const KUBELET_PROTOCOL: &str = "v4.channel.k8s.io";
 
 /// The SPDY stream type of each channel. The first byte of a WebSocket message is its channel.
 const STREAM_TYPES: [&str; 5] = ["stdin", "stdout", "stderr", "error", "resize"];
 const STDIN: u8 = 0;
-const STDOUT: u8 = 1;
-const STDERR: u8 = 2;
-const STATUS: u8 = 3;
+pub(super) const STDOUT: u8 = 1;
+pub(super) const STDERR: u8 = 2;
+pub(super) const STATUS: u8 = 3;
 const RESIZE: u8 = 4;
 /// The close signal. The byte after it is the channel to close.
 const CLOSE: u8 = 255;
 
 /// The timeout from sending the request to the kubelet until it has accepted every stream.
-const OPENING_TIMEOUT: Duration = Duration::from_secs(60);
+pub(super) const OPENING_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_STATUS_BYTES: usize = 1 << 20;
 const READ_BYTES: usize = 32 << 10;
 
 /// Returns the SPDY stream ID of a channel. Streams that a client opens have odd IDs.
 fn stream_of(channel: u8) -> u32 {
     u32::from(channel) * 2 + 1
+}
+
+/// The channels of a session, in the order in which client-go opens their SPDY streams.
+pub(super) fn channels_of(options: PodExecOptions<'_>) -> Vec<u8> {
+    // A terminal merges stderr into stdout.
+    let tty = options.tty().get();
+    let channels = [
+        (STATUS, true),
+        (STDIN, options.stdin().get()),
+        (STDOUT, options.stdout().get()),
+        (STDERR, options.stderr().get() && !tty),
+        (RESIZE, tty),
+    ];
+    let wanted = channels.into_iter().filter(|(_, is_wanted)| *is_wanted);
+    wanted.map(|(channel, _)| channel).collect()
 }
 
 impl Server {
@@ -57,22 +72,10 @@ impl Server {
         location: Location,
         options: &Value,
     ) -> Response {
-        let options = PodExecOptions::of(options);
-        // A terminal merges stderr into stdout.
-        let tty = options.tty().get();
-        let mut channels = Vec::new();
-        for (channel, is_wanted) in [
-            (STDIN, options.stdin().get()),
-            (STDOUT, options.stdout().get()),
-            (STDERR, options.stderr().get() && !tty),
-            (STATUS, true),
-            (RESIZE, tty),
-        ] {
-            if is_wanted {
-                channels.push(channel);
-            }
-        }
         let streams = &self.config.streams;
+        let mut channels = channels_of(PodExecOptions::of(options));
+        // The IDs of SPDY streams must rise.
+        channels.sort_unstable();
         let session = Session {
             egress: streams.egress.clone(),
             connect_timeout: streams.kubelets.connect_timeout,
@@ -150,11 +153,7 @@ impl Session {
             .map_err(Status::internal)?;
 
         // Data is lost if it is sent before its stream has been accepted.
-        let mut events = Events {
-            from,
-            decoder: Decoder::default(),
-            buffer: BytesMut::new(),
-        };
+        let mut events = Events::new(from);
         for _ in &self.channels {
             let Event::Accepted { .. } = events.next().await? else {
                 return Err(Status::internal("the kubelet refused a stream"));
@@ -226,15 +225,23 @@ impl Session {
     }
 }
 
-/// Reads and decodes the SPDY frames that the kubelet sends.
-struct Events {
+/// Reads and decodes the SPDY frames that the other end sends.
+pub(super) struct Events {
     from: ReadHalf<Socket>,
     decoder: Decoder,
     buffer: BytesMut,
 }
 
 impl Events {
-    async fn next(&mut self) -> Result<Event> {
+    pub(super) fn new(from: ReadHalf<Socket>) -> Self {
+        Self {
+            from,
+            decoder: Decoder::default(),
+            buffer: BytesMut::new(),
+        }
+    }
+
+    pub(super) async fn next(&mut self) -> Result<Event> {
         loop {
             let decoded = self.decoder.decode(&mut self.buffer);
             if let Some(event) = decoded.map_err(Status::internal)? {
@@ -252,7 +259,7 @@ fn connection_lost() -> Status {
     Status::internal("the connection to the kubelet ended before the process did")
 }
 
-fn message(channel: u8, bytes: &[u8]) -> Message {
+pub(super) fn message(channel: u8, bytes: &[u8]) -> Message {
     Message::binary([&[channel], bytes].concat())
 }
 

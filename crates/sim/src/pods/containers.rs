@@ -195,7 +195,10 @@ impl<'a> Process<'a> {
         } else {
             &unscripted
         };
-        let code = script.exit_code.or(script.crash_loop.then_some(1));
+        let killed = script.oom_kill.then_some(KILLED);
+        let code = killed
+            .or(script.exit_code)
+            .or(script.crash_loop.then_some(1));
         match script.run_time {
             Some(RunTime::Forever) => None,
             Some(RunTime::Seconds(seconds)) => Some((seconds, code.unwrap_or(0))),
@@ -290,6 +293,14 @@ impl<'a> Process<'a> {
             .filter(|&(seconds, _)| step.has_passed(since, seconds))
         {
             self.terminate(code, step.now);
+            if self.script.oom_kill && self.is_scripted() {
+                self.edit()
+                    .state()
+                    .terminated()
+                    .edit()
+                    .reason()
+                    .set("OOMKilled");
+            }
         } else {
             let is_ready = self.passes_probes();
             self.edit().ready().set(is_ready);

@@ -98,6 +98,8 @@ impl SourceFlags {
         let (mut config, folder) = defaults.throwaway()?;
         // Only `rehearse` calls local Services, once their processes have been started.
         config.local_services.clear();
+        // A rehearsed command is not to reset the copy.
+        config.testing = None;
         config.release.minor = self.kubernetes_version;
         let namespace = self
             .namespace

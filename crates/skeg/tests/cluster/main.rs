@@ -37,3 +37,4 @@ mod service;
 mod simulation;
 mod snapshots;
 mod streams;
+mod throwaway;

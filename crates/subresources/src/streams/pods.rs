@@ -2,20 +2,29 @@
 //! paths of the kubelet's API.
 
 use skeg_egress::Security;
+use skeg_kinds::simulation::answers::ExecAnswer;
 use skeg_kinds::simulation::is_simulated;
 use skeg_object::{FieldError, GroupName, Path, Status, Value, value};
 use skeg_registry::{Call, Result};
 use skeg_schema::api::core::v1::{Pod, PodExecOptions, PodLogOptions, PodPortForwardOptions};
 
-use super::{Kubelets, Location, fetch};
+use super::{Kubelets, Location, fetch, simulated};
 
 /// The source of a container's log.
 pub enum Log {
     /// There is no log, because the pod has not been scheduled.
     Unscheduled,
-    /// The pod is on a simulated node, and this line is its whole log.
-    Simulated(String),
+    /// The pod is on a simulated node, and this is the requested part of its log.
+    Simulated(Vec<u8>),
     /// A kubelet serves the log at this location.
+    At(Location),
+}
+
+/// The other end of an `exec`, `attach` or `portforward`.
+pub enum Session {
+    /// The pod is on a simulated node, and its annotation has this answer to the command.
+    Simulated(ExecAnswer),
+    /// A kubelet serves the session at this location.
     At(Location),
 }
 
@@ -37,10 +46,7 @@ impl Kubelets {
             return Ok(Log::Unscheduled);
         };
         if is_simulated(&node) {
-            return Ok(Log::Simulated(format!(
-                "{}, so container {container} has no log\n",
-                simulated(&pod, &node)
-            )));
+            return Ok(Log::Simulated(simulated::log(&pod, container, view)));
         }
         let mut route = self.route_to(&node)?;
         if view.insecure_skip_tls_verify_backend().get() {
@@ -85,8 +91,8 @@ impl Kubelets {
         }))
     }
 
-    /// Returns the kubelet's endpoint for an `exec`, `attach` or `portforward` with these options.
-    pub async fn session(&self, call: &Call<'_>, options: &Value) -> Result<Location> {
+    /// Finds the other end for an `exec`, `attach` or `portforward` with these options.
+    pub async fn session(&self, call: &Call<'_>, options: &Value) -> Result<Session> {
         let pod = fetch(call, "pods", call.name()).await?;
         let action = call.subresource();
         let path = match action {
@@ -103,15 +109,17 @@ impl Kubelets {
         };
         let node = node_of(call, &pod).await?.ok_or_else(unassigned)?;
         if is_simulated(&node) {
-            let why = simulated(&pod, &node);
-            return Err(Status::bad_request(format_args!(
-                "{why}, so {action} has no process to reach"
-            )));
+            if action != "exec" {
+                let why = simulated::location(&pod);
+                let why = format!("{why}, so {action} has no process to reach");
+                return Err(Status::bad_request(why));
+            }
+            let options = PodExecOptions::of(options);
+            let container = container(&pod, options.container().get())?;
+            return simulated::exec(&pod, container, options).map(Session::Simulated);
         }
-        Ok(Location {
-            route: self.route_to(&node)?,
-            path,
-        })
+        let route = self.route_to(&node)?;
+        Ok(Session::At(Location { route, path }))
     }
 }
 
@@ -121,15 +129,6 @@ pub(super) async fn node_of(call: &Call<'_>, pod: &Value) -> Result<Option<Value
         "" => Ok(None),
         name => fetch(call, "nodes", name).await.map(Some),
     }
-}
-
-/// Returns the start of a message that says that a pod is on a simulated node.
-pub(super) fn simulated(pod: &Value, node: &Value) -> String {
-    format!(
-        "pod {} is on the simulated node {}",
-        pod.name(),
-        node.name()
-    )
 }
 
 /// Validates a PodLogOptions.

@@ -10,7 +10,8 @@ use skeg_object::{Status, Value};
 use skeg_registry::{Call, Result};
 use skeg_schema::api::core::v1::{Endpoints, Pod, Service};
 
-use super::pods::{node_of, simulated};
+use super::pods::node_of;
+use super::simulated;
 use super::{Kubelets, fetch};
 
 /// The backend of a `proxy` request.
@@ -141,7 +142,7 @@ async fn refuse_simulated(call: &Call<'_>, pod: &Value) -> Result<()> {
     match node_of(call, pod).await {
         Ok(Some(node)) if is_simulated(&node) => Err(Status::bad_request(format_args!(
             "{}, so nothing listens at its address",
-            simulated(pod, &node)
+            simulated::location(pod)
         ))),
         Err(error) if is_server_error(&error) => Err(error),
         _ => Ok(()),

@@ -14,6 +14,7 @@ use skeg_schema::api::autoscaling::v2::{
 use skeg_schema::api::core::v1::Pod;
 
 use super::metrics::{MetricError, Metrics, Sample};
+use super::simulated_metrics;
 use crate::util::is_deleted;
 use crate::workloads::pod_summary::PodSummary;
 
@@ -125,10 +126,11 @@ impl Workload<'_> {
                 target,
             )?,
             _ => {
-                let samples = metrics
-                    .per_pod(self.namespace, &self.selector, spec)
-                    .await
-                    .map_err(unknown)?;
+                let mut samples = simulated_metrics::samples(&self.pods, spec, self.now);
+                if samples.is_empty() {
+                    let measured = metrics.per_pod(self.namespace, &self.selector, spec);
+                    samples = measured.await.map_err(unknown)?;
+                }
                 self.for_pods(
                     &samples,
                     target,

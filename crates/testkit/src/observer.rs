@@ -1,5 +1,5 @@
 //! Lets another part of the process follow what clients ask for, and how they are answered. A
-//! rehearsal learns this way what an operator does.
+//! rehearsal and the RBAC report learn this way what an operator does.
 
 use skeg_object::{Access, Status, User};
 
@@ -11,12 +11,14 @@ pub trait Observer: Send + Sync {
 
 /// A request, and how it went.
 pub struct Answer<'a> {
-    /// The user who sent it, before any impersonation.
+    /// The user as whom it was made, after any impersonation.
     pub user: &'a User,
     /// What it asked for.
     pub access: &'a Access<'a>,
     /// Whether it asked only to try a write.
     pub is_dry_run: bool,
+    /// Whether it was an update or a patch that succeeded, and left the object as it was.
+    pub has_changed_nothing: bool,
     /// The response's status code.
     pub code: u16,
     /// Why it failed, if the response is a Status.
