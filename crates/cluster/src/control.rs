@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use skeg_egress::LocalServices;
 use skeg_object::{Status, Value, json, names, value};
 use skeg_registry::{Encoded, Registry};
-use skeg_testkit::{FaultLog, Faults, RbacReport};
+use skeg_testkit::{FaultLog, Faults, RbacReport, Rule};
 
 use self::forks::Forks;
 pub(crate) use self::forks::Inheritance;
@@ -164,7 +164,17 @@ impl Controls {
     }
 
     fn add_fault(&self, rule: &Value) -> Result<Value, Status> {
-        let rule = serde_json::from_slice(&json::to_vec(rule)).map_err(Status::bad_request)?;
+        let rule: serde_json::Value =
+            serde_json::from_slice(&json::to_vec(rule)).map_err(Status::bad_request)?;
+        let rule: Rule = serde_json::from_value(rule).map_err(Status::bad_request)?;
+        let groups = self.registry.catalog().groups();
+        let versions = groups.iter().flat_map(|group| &group.versions);
+        let mut served = versions.flat_map(|(_, resources)| resources);
+        if !served.any(|resource| rule.is_for(resource)) {
+            let why = "the cluster serves no such resource; give its plural name, such as \
+                       deployments, deployments.apps or pods/status";
+            return Err(Status::bad_request(why));
+        }
         self.faults.add(rule).map_err(Status::bad_request)?;
         Ok(self.describe_faults())
     }

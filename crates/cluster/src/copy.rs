@@ -30,17 +30,15 @@ pub struct Copied {
     pub version: Option<Value>,
     /// The user who makes the change that is tried on it, unless that is its administrator.
     pub caller: Option<Caller>,
-    /// The user of the operators that run against it, if any do.
-    pub operator: Option<Operator>,
+    /// The users of the operators that run against it, if any do.
+    pub operators: Option<OperatorAccounts>,
 }
 
-/// The user of the operators that run against a copy.
+/// The users of the operators that run against a copy.
 #[derive(Clone)]
-pub struct Operator {
-    /// Their name and groups.
-    pub user: User,
-    /// The bearer token by which the copy knows them.
-    pub token: String,
+pub struct OperatorAccounts {
+    /// Each one's bearer token and user.
+    pub users: Vec<(String, User)>,
     /// Follows their requests.
     pub observer: Arc<dyn Observer>,
 }

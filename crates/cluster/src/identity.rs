@@ -71,10 +71,10 @@ impl AuthFiles {
     pub(crate) fn with_users_of(self, config: &Config) -> Self {
         let copied = config.copied.as_ref();
         let caller = copied.and_then(|copied| copied.caller.clone());
-        let operator = copied.and_then(|copied| copied.operator.clone());
+        let operators = copied.and_then(|copied| copied.operators.as_ref());
+        let operators = operators.into_iter().flat_map(|it| it.users.clone());
         let token_users = [
             caller.clone().map(|caller| (caller.token, caller.user)),
-            operator.map(|operator| (operator.token, operator.user)),
             config
                 .testing
                 .as_ref()
@@ -82,7 +82,7 @@ impl AuthFiles {
         ];
         Self {
             caller,
-            token_users: token_users.into_iter().flatten().collect(),
+            token_users: token_users.into_iter().flatten().chain(operators).collect(),
             ..self
         }
     }

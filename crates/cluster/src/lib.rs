@@ -71,7 +71,7 @@ pub use self::cluster::Cluster;
 pub use self::companions::Companions;
 pub use self::config::Config;
 pub use self::control::Testing;
-pub use self::copy::{Caller, Copied, Fault, LeftOut, Operator};
+pub use self::copy::{Caller, Copied, Fault, LeftOut, OperatorAccounts};
 pub use self::error::StartError;
 pub use self::identity::Identity;
 pub use self::join::Site;

@@ -217,8 +217,8 @@ fn observer(config: &Config) -> Option<Arc<dyn Observer>> {
     if let Some(testing) = &config.testing {
         return Some(testing.rbac_report.clone()?);
     }
-    let operator = config.copied.as_ref()?.operator.as_ref()?;
-    Some(operator.observer.clone())
+    let operators = config.copied.as_ref()?.operators.as_ref()?;
+    Some(operators.observer.clone())
 }
 
 /// What keeps a copy of a cluster from opening any connection.

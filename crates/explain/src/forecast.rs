@@ -79,7 +79,7 @@ pub(crate) struct Forecast {
     /// The webhook calls that the copy did not make during the change.
     skipped_calls: BTreeSet<SkippedCall>,
     /// Whether the copy came to rest before the timeout.
-    has_settled: bool,
+    pub has_settled: bool,
 }
 
 /// The world of a copy whose controllers run, with the reasons for which they were refused pods.

@@ -1,7 +1,7 @@
 //! Follows the operators of `rehearse --with`, by the requests that they send to the copy.
 //!
-//! Skeg cannot look into another program. So an operator counts as started once it has sent a
-//! request, as responsible for the kinds that it watches, and as done once it has been quiet for a
+//! Skeg cannot look into another program. So an operator counts as started once it has asked
+//! for objects, as responsible for the kinds that it watches, and as done once it has been quiet for a
 //! while.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,25 +11,28 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use parking_lot::Mutex;
 use skeg_client::resources::{LEASES, SECRETS};
-use skeg_cluster::{Answer, Observer, Operator};
-use skeg_object::{Status, Str, User, Value, value};
+use skeg_cluster::{Answer, Observer, OperatorAccounts};
+use skeg_object::{Access, Status, Str, User, Value, join_api_version, value};
 use skeg_registry::{PatchType, WriteOptions};
 use tokio::sync::watch;
 
 use crate::Replica;
 use crate::caller::impersonated_user;
-use crate::report::{Code, Finding, ObjectRef, shortened};
+use crate::report::{Code, Finding, ObjectRef, listed, shortened};
 use crate::source::Contents;
 use crate::world::World;
 
 /// The operators' user, unless `--with-as` names one.
 const ADMINISTRATOR: &str = "skeg:operator";
-/// The codes of the refusals that a retry does not mend.
-const LASTING_REFUSALS: [u16; 3] = [400, 403, 422];
+const UID_PREFIX: &str = "skeg-operator-";
+/// The codes of the refusals that a retry does not mend. In a copy, a 500 is from a webhook.
+const LASTING_REFUSALS: [u16; 4] = [400, 403, 422, 500];
 
 /// How operators run against a copy.
 #[derive(Clone)]
 pub struct OperatorSettings {
+    /// How many there are.
+    pub count: usize,
     /// The user whose roles they have. Without one, they may do anything.
     pub user: Option<String>,
     /// For how long nothing has to happen before they count as done.
@@ -40,12 +43,14 @@ pub struct OperatorSettings {
 pub(crate) struct Operators {
     user: User,
     pub quiet_period: Duration,
-    /// Counts their requests, without the renewals of their Leases.
-    requests: watch::Sender<usize>,
+    /// For each, whether it has asked for any objects but Leases.
+    has_started: Vec<watch::Sender<bool>>,
+    /// The resources that they have asked for, and that the copy does not serve.
+    unserved: Mutex<BTreeSet<String>>,
     /// The group and the plural name of each resource that they have watched.
     watched: Mutex<BTreeSet<(Str, Str)>>,
     /// The latest refusal of each request that has not succeeded since.
-    refusals: Mutex<BTreeMap<Target, Refused>>,
+    refusals: Mutex<BTreeMap<Target, Status>>,
 }
 
 /// What a request is about. The name is empty for a whole collection.
@@ -56,12 +61,7 @@ struct Target {
     subresource: Str,
     namespace: Str,
     name: Str,
-    is_write: bool,
-}
-
-struct Refused {
     verb: Str,
-    error: Status,
 }
 
 impl Contents {
@@ -80,7 +80,10 @@ impl Contents {
         self.operators = Some(Arc::new(Operators {
             user,
             quiet_period: settings.quiet_period,
-            requests: watch::Sender::default(),
+            has_started: (0..settings.count)
+                .map(|_| watch::Sender::default())
+                .collect(),
+            unserved: Mutex::default(),
             watched: Mutex::default(),
             refusals: Mutex::default(),
         }));
@@ -91,15 +94,21 @@ impl Contents {
 impl Observer for Operators {
     fn answered(&self, answer: &Answer<'_>) {
         let access = answer.access;
-        if answer.user.name != self.user.name {
+        let Some(has_started) = self.index_of(answer.user).map(|it| &self.has_started[it]) else {
+            return;
+        };
+        if !access.is_resource() {
             return;
         }
         if access.resource != LEASES.plural {
-            self.requests.send_modify(|count| *count += 1);
+            has_started.send_replace(true);
         }
         // An operator goes on without its Events, and tries a write to learn whether it would fail.
-        if !access.is_resource() || access.resource == "events" || answer.is_dry_run {
+        if access.resource == "events" || answer.is_dry_run {
             return;
+        }
+        if matches!(access.verb, "list" | "watch") {
+            self.note_whether_served(access, answer.code != 404);
         }
         let mut target = Target {
             group: access.group.into(),
@@ -107,7 +116,7 @@ impl Observer for Operators {
             subresource: access.subresource.into(),
             namespace: access.namespace.into(),
             name: access.name.into(),
-            is_write: !matches!(access.verb, "get" | "list" | "watch"),
+            verb: access.verb.into(),
         };
         let Some(error) = answer.error else {
             if access.verb == "watch" {
@@ -117,39 +126,65 @@ impl Observer for Operators {
             self.refusals.lock().remove(&target);
             return;
         };
-        if LASTING_REFUSALS.contains(&answer.code) {
+        // Only a create needs something to exist that it does not name: its namespace and its kind.
+        if answer.code == 404 && target.is_create() {
+            self.refusals.lock().insert(target, error.clone());
+        } else if LASTING_REFUSALS.contains(&answer.code) {
             // The path of a create has no name.
             if let Some(details) = error.details.as_ref().filter(|_| target.name.is_empty()) {
                 target.name = details.name.as_str().into();
             }
-            let refused = Refused {
-                verb: access.verb.into(),
-                error: error.clone(),
-            };
-            self.refusals.lock().insert(target, refused);
+            self.refusals.lock().insert(target, error.clone());
         }
     }
 }
 
 impl Operators {
-    /// Their account in a copy.
-    pub(crate) fn account(self: &Arc<Self>) -> Operator {
-        Operator {
-            user: self.user.clone(),
-            token: uuid::Uuid::new_v4().to_string(),
+    /// Their accounts in a copy. All have one name, and the UID tells them apart.
+    pub(crate) fn accounts(self: &Arc<Self>) -> OperatorAccounts {
+        let account = |index: usize| {
+            let mut user = self.user.clone();
+            user.uid = format!("{UID_PREFIX}{index}").into();
+            (uuid::Uuid::new_v4().to_string(), user)
+        };
+        OperatorAccounts {
+            users: (0..self.has_started.len()).map(account).collect(),
             observer: self.clone(),
         }
+    }
+
+    fn index_of(&self, user: &User) -> Option<usize> {
+        let index = user.uid.strip_prefix(UID_PREFIX)?.parse().ok()?;
+        (index < self.has_started.len()).then_some(index)
+    }
+
+    fn note_whether_served(&self, access: &Access<'_>, is_served: bool) {
+        let api_version = join_api_version(access.group, access.version);
+        let resource = format!("{} in {api_version}", access.resource);
+        if is_served {
+            self.unserved.lock().remove(&resource);
+        } else {
+            self.unserved.lock().insert(resource);
+        }
+    }
+
+    /// An operator may only look whether an API is there, so this is no finding.
+    pub(crate) fn unserved_gap(&self) -> Option<String> {
+        let resources = listed(self.unserved.lock().iter());
+        (!resources.is_empty()).then(|| {
+            format!("The operator may need what it asked for, and is not served: {resources}.")
+        })
     }
 
     pub(crate) fn are_administrators(&self) -> bool {
         self.user.in_group(User::MASTERS)
     }
 
-    /// Waits for a request that comes after this call.
-    pub(crate) fn next_request(&self) -> impl Future<Output = ()> + use<> {
-        let mut requests = self.requests.subscribe();
-        // The sender lives as long as the copy.
-        async move { requests.changed().await.unwrap_or_default() }
+    /// Waits until the one at `index` has asked for objects.
+    pub(crate) async fn started(&self, index: usize) {
+        let mut has_started = self.has_started[index].subscribe();
+        // This cannot fail, because `self` holds the sender.
+        drop(has_started.wait_for(|&has_started| has_started).await);
     }
 
     /// A number that grows while they are starting, or are being refused something new.
@@ -171,36 +206,39 @@ impl Operators {
         let refusals = self.refusals.lock();
         let findings = refusals
             .iter()
-            .filter_map(|(target, refused)| refused.finding(target, world));
+            .filter_map(|(target, error)| target.finding(error, world));
         findings.collect()
     }
 }
 
-impl Refused {
-    fn finding(&self, target: &Target, world: &World) -> Option<Finding> {
+impl Target {
+    fn is_create(&self) -> bool {
+        self.verb == "create" && self.subresource.is_empty()
+    }
+
+    fn finding(&self, error: &Status, world: &World) -> Option<Finding> {
         let mut resources = world.tables.iter().map(|table| &table.resource);
-        let resource =
-            resources.find(|it| it.group == target.group && it.plural == target.resource);
+        let resource = resources.find(|it| it.group == self.group && it.plural == self.resource);
         let reference = ObjectRef {
-            group: target.group.clone(),
-            kind: resource.map_or(&target.resource, |it| &it.kind).clone(),
-            namespace: target.namespace.clone(),
-            name: match target.name.as_str() {
+            group: self.group.clone(),
+            kind: resource.map_or(&self.resource, |it| &it.kind).clone(),
+            namespace: self.namespace.clone(),
+            name: match self.name.as_str() {
                 "" => "*".into(),
                 name => name.into(),
             },
         };
         let stored = world.find(&reference);
-        if self.verb == "create" && target.subresource.is_empty() && stored.is_some() {
+        if self.is_create() && stored.is_some() {
             // A later try has succeeded.
             return None;
         }
-        let is_unauthorized = Code::of_refusal(self.error.refusal) == Code::Forbidden;
+        let is_unauthorized = Code::of_refusal(error.refusal) == Code::Forbidden;
         // The message might quote the data that was refused.
-        let why = if target.resource == SECRETS.plural && self.error.code != 403 {
+        let why = if self.resource == SECRETS.plural && error.code != 403 {
             "it is not valid".to_owned()
         } else {
-            shortened(self.error.explanation())
+            shortened(error.explanation())
         };
         let cause = format!("The operator's {} is refused: {why}", self.verb);
         let mut finding =

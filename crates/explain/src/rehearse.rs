@@ -10,8 +10,6 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use futures_util::FutureExt;
-use futures_util::future::OptionFuture;
 use itertools::Itertools;
 use skeg_client::resources::API_SERVICES;
 use skeg_confine::{Confinement, Reach};
@@ -52,7 +50,7 @@ impl Rehearsal {
     pub fn command(&self, role: Role, program: &OsStr) -> Command {
         let kubeconfig = match role {
             Role::Command => self.replica.callers_kubeconfig(),
-            Role::Operator => self.replica.operators_kubeconfig(),
+            Role::Operator(index) => self.replica.operators_kubeconfig(index),
         };
         isolated(program, kubeconfig)
     }
@@ -63,7 +61,7 @@ impl Rehearsal {
         let copy = self.replica.cluster.url().trim_start_matches("https://");
         let reach = match role {
             Role::Command => Reach::Anywhere,
-            Role::Operator => Reach::ThisMachine,
+            Role::Operator(_) => Reach::ThisMachine,
         };
         let closed = known_clusters(kubeconfig);
         Ok(Confinement::new(copy.parse()?, closed, reach)?)
@@ -74,11 +72,11 @@ impl Rehearsal {
         Ok(self.replica.cluster.open_local_services(services, folder)?)
     }
 
-    /// Waits until an operator sends a request after this call.
-    pub fn next_operator_request(&self) -> impl Future<Output = ()> + use<> {
-        let operators = self.replica.source.operators.as_ref();
-        let request = operators.map(|operators| operators.next_request());
-        OptionFuture::from(request).map(drop)
+    /// Waits until the operator at `index` has asked for objects.
+    pub async fn operator_started(&self, index: usize) {
+        if let Some(operators) = &self.replica.source.operators {
+            operators.started(index).await;
+        }
     }
 
     /// Waits, for at most `timeout`, until the operators have done what they do at their start.
@@ -122,7 +120,7 @@ impl Rehearsal {
 
         let mut report = forecast.report(&self.replica);
         if report.changes.is_empty() {
-            let actor = command.map_or(Role::Operator, |run| run.role);
+            let actor = command.map_or(Role::Operator(0), |run| run.role);
             let note = format!("The {actor} changed nothing in the copy.");
             report.notes.push(note);
         }
@@ -134,11 +132,14 @@ impl Rehearsal {
         let mut findings = runs.iter().flat_map(CommandRun::findings).collect_vec();
         if let Some(operators) = &self.replica.source.operators {
             findings.extend(operators.findings(after));
-            report.notes.push(format!(
-                "The operator was taken to be done after {:?} without a change; --quiet-period \
-                 waits longer.",
-                operators.quiet_period
-            ));
+            report.gaps.extend(operators.unserved_gap());
+            if forecast.has_settled {
+                report.notes.push(format!(
+                    "The operator was taken to be done after {:?} without a change; \
+                     --quiet-period waits longer.",
+                    operators.quiet_period
+                ));
+            }
         }
         findings.extend(forecast.consequences());
         if has_failed || findings.iter().any(Finding::is_webhook_outage) {

@@ -81,7 +81,7 @@ pub struct Replica {
     scope: Scope,
     /// The kubeconfig of the user who makes the change, unless that is the administrator.
     callers_kubeconfig: Option<NamedTempFile>,
-    operators_kubeconfig: Option<NamedTempFile>,
+    operators_kubeconfigs: Vec<NamedTempFile>,
     seal: Seal,
     /// The webhook calls that the copy did not make during the change.
     pub(crate) skipped_calls: BTreeSet<SkippedCall>,
@@ -131,11 +131,11 @@ impl Replica {
         }
         let pod_limit = Arc::new(PodLimit::for_source_with(objects.len()));
         let caller = source.permissions.as_ref().map(Permissions::caller);
-        let operator = source.operators.as_ref().map(Operators::account);
+        let operators = source.operators.as_ref().map(Operators::accounts);
         config.copied = Some(Copied {
             version: source.version_to_serve(minor),
             caller: caller.clone(),
-            operator: operator.clone(),
+            operators: operators.clone(),
             seal: seal.clone(),
             unseen: Arc::new(unseen),
             pod_limit: pod_limit.clone(),
@@ -154,14 +154,17 @@ impl Replica {
         kubeconfig::choose_namespace(cluster.kubeconfig(), &source.namespace)?;
         let with_token = |token: String| kubeconfig::with_token(cluster.kubeconfig(), &token);
         let callers_kubeconfig = caller.map(|it| with_token(it.token)).transpose()?;
-        let operators_kubeconfig = operator.map(|it| with_token(it.token)).transpose()?;
+        let operators = operators.into_iter().flat_map(|it| it.users);
+        let operators_kubeconfigs = operators
+            .map(|(token, _)| with_token(token))
+            .collect::<Result<_, _>>()?;
         let mut replica = Self {
             cluster,
             source,
             upgrade_obstacles: obstacles.findings,
             scope,
             callers_kubeconfig,
-            operators_kubeconfig,
+            operators_kubeconfigs,
             seal,
             skipped_calls: BTreeSet::new(),
             pod_limit,
@@ -185,10 +188,9 @@ impl Replica {
         own.map_or(self.cluster.kubeconfig(), NamedTempFile::path)
     }
 
-    /// The kubeconfig with which an operator runs.
-    pub(crate) fn operators_kubeconfig(&self) -> &Path {
-        let own = self.operators_kubeconfig.as_ref();
-        own.map_or(self.cluster.kubeconfig(), NamedTempFile::path)
+    /// The kubeconfig with which the operator at `index` runs.
+    pub(crate) fn operators_kubeconfig(&self, index: usize) -> &Path {
+        self.operators_kubeconfigs[index].path()
     }
 
     /// Lets the controllers finish what the source had left undone, and notes if that changed the

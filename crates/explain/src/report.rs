@@ -29,6 +29,8 @@ pub(crate) use self::scope::Scope;
 const MAX_LISTED: usize = 5;
 /// How much is kept of each end of a long message, such as one that quotes a whole pod template.
 const END_BYTES: usize = 160;
+/// What stands for the middle of a shortened message.
+pub(crate) const CUT_MARK: &str = " … ";
 
 /// The result of `why`, `doctor`, `check` or `rehearse`.
 #[derive(Default)]
@@ -284,5 +286,5 @@ pub(crate) fn shortened(message: &str) -> String {
     }
     let head = &message[..message.floor_char_boundary(END_BYTES)];
     let tail = &message[message.floor_char_boundary(message.len() - END_BYTES)..];
-    format!("{head} … {tail}")
+    format!("{head}{CUT_MARK}{tail}")
 }

@@ -12,7 +12,7 @@ use skeg_schema::Bytes;
 
 use crate::fields;
 use crate::forecast::Forecast;
-use crate::report::{Action, Code, Report};
+use crate::report::{Action, CUT_MARK, Code, Report};
 
 /// A shorter text is no secret, and would be found all over the message.
 const MIN_SECRET_BYTES: usize = 6;
@@ -103,6 +103,13 @@ fn secrets_in<'a>(values: &Value, objects: impl Iterator<Item = &'a Value>) -> V
             .filter_map(|(_, data)| Bytes::decode(data));
         secrets.extend(decoded.filter_map(|bytes| String::from_utf8(bytes).ok()));
     }
+    // A shell drops the newline that ends many a value, and a message escapes what it quotes.
+    let spellings = secrets.iter().flat_map(|secret| {
+        let trimmed = secret.trim();
+        let quoted = Value::from(trimmed).to_string();
+        [trimmed.to_owned(), quoted[1..quoted.len() - 1].to_owned()]
+    });
+    secrets.extend(spellings.collect_vec());
     secrets.retain(|secret| secret.len() >= MIN_SECRET_BYTES);
     let distinct = secrets.into_iter().unique();
     distinct
@@ -114,7 +121,27 @@ fn without(secrets: &[String], mut text: String) -> String {
     for secret in secrets {
         text = text.replace(secret, fields::HIDDEN);
     }
-    text
+    let Some((mut head, mut tail)) = text.split_once(CUT_MARK) else {
+        return text;
+    };
+    // The middle of a long message has been cut out, perhaps from within a secret.
+    let whole_length = head.len() + tail.len();
+    for secret in secrets {
+        let ends = (MIN_SECRET_BYTES..=secret.len().min(head.len())).rev();
+        let mut starts = ends.filter_map(|end| secret.get(..end));
+        head = starts
+            .find_map(|start| head.strip_suffix(start))
+            .unwrap_or(head);
+        let lengths = (MIN_SECRET_BYTES..=secret.len().min(tail.len())).rev();
+        let mut rests = lengths.filter_map(|length| secret.get(secret.len() - length..));
+        tail = rests
+            .find_map(|rest| tail.strip_prefix(rest))
+            .unwrap_or(tail);
+    }
+    if head.len() + tail.len() == whole_length {
+        return text;
+    }
+    format!("{head}{}{CUT_MARK}{tail}", fields::HIDDEN)
 }
 
 /// Cuts a message of Helm's YAML parser where it begins to quote the document. That may be a part
@@ -152,7 +179,23 @@ pub(crate) fn collect_scalars(value: &Value, scalars: &mut Vec<String>) {
 
 #[cfg(test)]
 mod tests {
+    use skeg_object::value;
+
     use super::*;
+    use crate::report::shortened;
+
+    #[test]
+    fn a_secret_is_hidden_when_it_is_trimmed_escaped_or_cut() {
+        let long: String = (0..200).map(|number| format!("{number}é")).collect();
+        let values = value!(["hunter2\n", r#"pa"ss\word"#, (long.as_str())]);
+        let hidden = |message: &str| hide(&shortened(message), &values, [].into_iter());
+        assert_eq!(hidden("it is hunter2."), "it is <hidden>.");
+        assert_eq!(hidden(r#"it is "pa\"ss\\word""#), r#"it is "<hidden>""#);
+        assert_eq!(
+            hidden(&format!("it is {long}: bad")),
+            "it is <hidden> … : bad"
+        );
+    }
 
     #[test]
     fn a_yaml_error_keeps_its_file_and_cause_and_quotes_no_value() {

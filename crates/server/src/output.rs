@@ -31,6 +31,8 @@ pub(crate) struct Output {
     conversion: Conversion,
     include: Include,
     resource: Arc<Resource>,
+    /// How far the cluster's clock has been moved, for the ages in a Table.
+    seconds_ahead: i64,
 }
 
 impl Output {
@@ -72,6 +74,7 @@ impl Output {
             format,
             conversion,
             include,
+            seconds_ahead: call.registry().seconds_ahead(),
             resource: call.resource().clone(),
         })
     }

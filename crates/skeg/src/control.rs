@@ -44,7 +44,7 @@ pub(crate) enum Command {
     },
     /// Move the clock of a throwaway cluster forward, and print its new time
     AdvanceClock {
-        /// How far, in whole seconds, such as 90s or 2h
+        /// How far, in whole seconds, such as 90s or 2h; at most 24h
         #[arg(value_parser = duration)]
         duration: Duration,
         #[command(flatten)]

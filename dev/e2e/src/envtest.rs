@@ -1,106 +1,160 @@
-//! The `envtest` suite: runs controller-runtime's own tests, unmodified, with only the environment
-//! variables that point envtest at Skeg.
+//! The `envtest` suite: runs the tests of controller-runtime and of three real operators, unmodified,
+//! with only the environment variables that point envtest at Skeg.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use regex::Regex;
-use skeg_testbed::interop::INTEROP;
-use skeg_testbed::programs;
+use skeg_testbed::interop::{INTEROP, Module, OPERATORS};
+use skeg_testbed::programs::{self, project_path};
 use skeg_testbed::server::Program;
 use tempfile::TempDir;
 use tokio::process::Command;
 
 use super::{Report, Setting};
 
-const MODULE: &str = "sigs.k8s.io/controller-runtime";
-const PACKAGES: [&str; 9] = [
-    "builder",
-    "cache",
-    "client",
-    "client/apiutil",
-    "controller",
-    "controller/controllerutil",
-    "envtest",
-    "manager",
-    "webhook",
-];
-/// The specs to skip, because they download Kubernetes 1.28 and test that instead.
-const OF_ANOTHER_SERVER: &str = "/aggregatedDiscovery=false";
-const LIMIT: Duration = Duration::from_secs(600);
-
-fn title(package: &str) -> String {
-    format!("envtest: controller-runtime's pkg/{package}")
+/// Someone else's Go module, with the packages whose tests are run.
+struct Project {
+    name: &'static str,
+    /// The module of ours that pins its version.
+    pinned_by: Module,
+    module: &'static str,
+    packages: &'static [&'static str],
 }
 
-pub(super) async fn build(report: &Report) -> Result<std::path::PathBuf> {
-    let wanted = PACKAGES
-        .iter()
-        .filter(|package| report.selects(&title(package)));
-    let paths: Vec<_> = wanted
-        .map(|package| format!("{MODULE}/pkg/{package}"))
-        .collect();
-    INTEROP
-        .build(
-            "test -c -vet=off",
-            &paths.iter().map(String::as_str).collect::<Vec<_>>(),
-        )
-        .await
+const PROJECTS: [Project; 4] = [
+    Project {
+        name: "controller-runtime",
+        pinned_by: INTEROP,
+        module: "sigs.k8s.io/controller-runtime",
+        packages: &[
+            "pkg/builder",
+            "pkg/cache",
+            "pkg/client",
+            "pkg/client/apiutil",
+            "pkg/controller",
+            "pkg/controller/controllerutil",
+            "pkg/envtest",
+            "pkg/manager",
+            "pkg/webhook",
+        ],
+    },
+    Project {
+        name: "LeaderWorkerSet",
+        pinned_by: OPERATORS,
+        module: "sigs.k8s.io/lws",
+        packages: &[WITH_LEAST_ROLES, "test/integration/webhooks"],
+    },
+    Project {
+        name: "trust-manager",
+        pinned_by: OPERATORS,
+        module: "github.com/cert-manager/trust-manager",
+        packages: &["test/integration/bundle"],
+    },
+    Project {
+        name: "KubeRay",
+        pinned_by: OPERATORS,
+        module: "github.com/ray-project/kuberay/ray-operator",
+        packages: &["controllers/ray"],
+    },
+];
+/// This package also runs with only the roles that `--rbac-report` has written for it.
+const WITH_LEAST_ROLES: &str = "test/integration/controllers";
+/// The specs to skip, because they download Kubernetes 1.28 and test that instead.
+const OF_ANOTHER_SERVER: &str = "/aggregatedDiscovery=false";
+const LIMIT: Duration = Duration::from_secs(1200);
+
+impl Project {
+    fn title(&self, package: &str) -> String {
+        format!("envtest: {}'s {package}", self.name)
+    }
+
+    fn selected(&self, report: &Report) -> Vec<&'static str> {
+        let packages = self.packages.iter().copied();
+        packages
+            .filter(|it| report.selects(&self.title(it)))
+            .collect()
+    }
+}
+
+pub(super) async fn build(report: &Report) -> Result<()> {
+    for project in &PROJECTS {
+        for package in project.selected(report) {
+            let path = format!("{}/{package}", project.module);
+            project
+                .pinned_by
+                .build("test -c -vet=off", &[&path])
+                .await?;
+        }
+    }
+    Ok(())
 }
 
 pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
-    let programs = build(report).await?;
-    let assets = TempDir::with_prefix("skeg-envtest-")?;
-    let source = INTEROP.folder_of(MODULE).await?;
-    let exports = match &setting.program {
+    build(report).await?;
+    let with_envtest = match &setting.program {
         Program::Upstream => {
-            r#"export KUBEBUILDER_ASSETS=$CLIENTS TEST_ASSET_ETCD=$(command -v etcd)"#
+            r#"KUBEBUILDER_ASSETS=$CLIENTS TEST_ASSET_ETCD=$(command -v etcd) exec "$@""#
         }
-        Program::Skeg(_) => r#"eval "$(PATH=$CLIENTS "$SKEG" envtest "$ASSETS")""#,
+        Program::Skeg(_) => r#"eval "$(PATH=$CLIENTS "$SKEG" envtest "$FOLDER")"; exec "$@""#,
     };
-    let passed = Regex::new(r"-- (\d+) Passed|--- PASS: \S+/")?;
-    for package in PACKAGES {
-        if !report.selects(&title(package)) {
-            continue;
+    for project in &PROJECTS {
+        for package in project.selected(report) {
+            let source = project.pinned_by.folder_of(project.module).await?;
+            let folder = Path::new(&source).join(package);
+            let title = project.title(package);
+            run_tests(setting, report, &title, &folder, with_envtest).await?;
+            if package == WITH_LEAST_ROLES && matches!(setting.program, Program::Skeg(_)) {
+                let title = format!("{title}, with the least roles");
+                let script = include_str!("../sessions/files/least-roles.sh");
+                run_tests(setting, report, &title, &folder, script).await?;
+            }
         }
-        let test_binary = Path::new(package).with_extension("test");
-        let program = programs.join(test_binary.file_name().unwrap_or_default());
-        let mut command = Command::new("bash");
-        command
-            .args(["-c", &format!(r#"{exports}; exec "$@""#), "bash"])
-            .arg(program);
-        command.args([
+    }
+    Ok(())
+}
+
+/// Runs the tests of the package in `source`. `script` gets their command line as its arguments.
+async fn run_tests(
+    setting: &Setting,
+    report: &mut Report,
+    title: &str,
+    source: &Path,
+    script: &str,
+) -> Result<()> {
+    let folder = TempDir::with_prefix("skeg-envtest-")?;
+    let name = source.file_name().unwrap_or_default();
+    let program = project_path("target/interop").join(name);
+    let mut command = Command::new("bash");
+    command
+        .args(["-c", script, "bash"])
+        .arg(program.with_extension("test"))
+        .args([
             "-test.v",
             "-ginkgo.no-color",
             "-test.skip",
             OF_ANOTHER_SERVER,
-        ]);
-        command
-            .env("CLIENTS", &setting.clients)
-            .env("SKEG", setting.skeg().await?)
-            .env("ASSETS", assets.path());
-        command.current_dir(Path::new(&source).join("pkg").join(package));
+        ])
+        .env("CLIENTS", &setting.clients)
+        .env("SKEG", setting.skeg().await?)
+        .env("FOLDER", folder.path())
+        .current_dir(source);
 
-        let started = Instant::now();
-        let log = programs::run(&mut command, LIMIT).await?;
-        let mut count: usize = 0;
-        for captures in passed.captures_iter(&log.text) {
-            // Ginkgo prints a total, and `go test` prints a line for each subtest.
-            count += match captures.get(1) {
-                Some(total) => total.as_str().parse()?,
-                None => 1,
-            };
-        }
-        let outcome = log.success().and_then(|log| {
-            ensure!(count > 0, "no spec ran:\n{log}");
-            Ok(())
-        });
-        report.record(
-            &format!("{}: {count} specs pass", title(package)),
-            started,
-            outcome,
-        );
+    let started = Instant::now();
+    let log = programs::run(&mut command, LIMIT).await?;
+    let mut count: usize = 0;
+    for captures in Regex::new(r"-- (\d+) Passed|--- PASS: \S+/")?.captures_iter(&log.text) {
+        // Ginkgo prints a total, and `go test` prints a line for each subtest.
+        count += match captures.get(1) {
+            Some(total) => total.as_str().parse()?,
+            None => 1,
+        };
     }
+    let outcome = log.success().and_then(|log| {
+        ensure!(count > 0, "no spec ran:\n{log}");
+        Ok(())
+    });
+    report.record(&format!("{title}: {count} specs pass"), started, outcome);
     Ok(())
 }

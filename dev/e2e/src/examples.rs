@@ -16,10 +16,11 @@ use super::{Report, Setting};
 /// The time limit of a script. It is long because Go may have to compile controller-runtime.
 const LIMIT: Duration = Duration::from_secs(1200);
 
-const SCRIPTS: [&str; 5] = [
+const SCRIPTS: [&str; 6] = [
     "examples/chart/run",
     "examples/operator/go/run",
     "examples/faults/run",
+    "examples/java/run",
     "packages/test",
     "examples/small-cluster/run",
 ];

@@ -69,7 +69,7 @@ enum Suite {
     Clients,
     /// The release archive, unpacked elsewhere, works
     Install,
-    /// The scripts in examples, and the packages; needs Go, pip and npm, and one runs in a sandbox that needs root
+    /// The scripts in examples, and the packages; needs Go, pip, npm and Maven, and one runs in a sandbox that needs root
     Examples,
     /// Live admission and conversion webhooks on loopback
     Webhooks,
@@ -278,7 +278,7 @@ async fn run_here_or_in_sandbox(
             Suite::Aggregation => drop(aggregation::build().await?),
             Suite::Join | Suite::Kubeadm => drop(install_upstream(&["kubeadm"]).await?),
             Suite::Operators => drop(operators::build().await?),
-            Suite::Envtest => drop(envtest::build(report).await?),
+            Suite::Envtest => envtest::build(report).await?,
             _ => {}
         }
         let name = suite.name();

@@ -8,7 +8,7 @@ use skeg_registry::collection_of;
 
 use super::Controls;
 
-const MAX_SECONDS: i64 = 7 * 24 * 3600;
+const MAX_SECONDS: i64 = 24 * 3600;
 /// A CronJob may be due every minute.
 const LONGEST_STEP: i64 = 60;
 /// How long the controllers get for what has come due in one step. An operator that keeps them busy
@@ -20,8 +20,11 @@ impl Controls {
         let seconds = body["seconds"]
             .as_int()
             .filter(|it| (0..=MAX_SECONDS).contains(it));
-        let refusal =
-            || Status::bad_request(format_args!("seconds must be from 0 to {MAX_SECONDS}"));
+        let refusal = || {
+            Status::bad_request(format_args!(
+                "give a whole number of seconds, from 0 to {MAX_SECONDS}"
+            ))
+        };
         let mut left = seconds.ok_or_else(refusal)?;
         let _alone = self.moving_clock.lock().await;
         while left > 0 {

@@ -12,15 +12,16 @@ use crate::report::{Code, Finding};
 pub enum Role {
     /// It makes the change, and ends.
     Command,
-    /// It reacts to the change, and should run until the rehearsal is over.
-    Operator,
+    /// It reacts to the change, and should run until the rehearsal is over. This is its index
+    /// among the operators.
+    Operator(usize),
 }
 
 impl fmt::Display for Role {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Command => "command",
-            Self::Operator => "operator",
+            Self::Operator(_) => "operator",
         })
     }
 }
@@ -43,7 +44,7 @@ impl CommandRun {
     pub(super) fn findings(&self) -> Vec<Finding> {
         let (kind, code) = match self.role {
             Role::Command => ("Command", Code::CommandFailed),
-            Role::Operator => ("Operator", Code::OperatorFailed),
+            Role::Operator(_) => ("Operator", Code::OperatorFailed),
         };
         let program = value!({"kind": kind, "metadata": {"name": (self.program.as_str())}});
         let mut findings = Vec::new();
@@ -88,7 +89,7 @@ impl CommandRun {
                     Role::Command => {
                         "The command tried to reach a host without HTTPS_PROXY, which failed."
                     }
-                    Role::Operator => {
+                    Role::Operator(_) => {
                         "The operator tried to reach a pod or another host, which failed."
                     }
                 }

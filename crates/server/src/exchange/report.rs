@@ -61,7 +61,9 @@ impl Drop for Exchange {
         self.meters
             .record(self.registry.metrics(), &self.labels, &sample);
 
-        if time > SLOW && !self.is_long_running {
+        // Moving a throwaway cluster's clock is meant to take a while.
+        let is_control = self.uri.path().starts_with(crate::control::PREFIX);
+        if time > SLOW && !self.is_long_running && !is_control {
             let uri = self
                 .uri
                 .path_and_query()

@@ -99,7 +99,7 @@ impl Output {
         layout: Layout,
     ) -> Result<Chunks> {
         let is_custom = self.resource.is_custom();
-        let now = Time::now();
+        let now = Time::now().plus_seconds(self.seconds_ahead);
         let mut table = None;
         let opening = if let Conversion::Table(api_version) = self.conversion {
             let rules = self.resource.rules()?;

@@ -83,7 +83,11 @@ impl Output {
             &metadata,
             with_columns.then_some(&layout),
         ));
-        let row = layout.row(strategy, &tree, Time::now());
+        let row = layout.row(
+            strategy,
+            &tree,
+            Time::now().plus_seconds(self.seconds_ahead),
+        );
         self.write_row(api_version, schema, row, tree, out);
         out.extend_from_slice(b"]}");
         Ok(())

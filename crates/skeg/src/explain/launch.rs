@@ -50,7 +50,7 @@ impl Launcher<'_> {
         let confinement = rehearsal.confinement(role, self.kubeconfig)?;
         let mut helper = rehearsal.command(role, std::env::current_exe()?.as_os_str());
         helper.args(["confine", confinement.name()]);
-        if role == Role::Operator {
+        if matches!(role, Role::Operator(_)) {
             helper.arg("--operator");
         }
         let child = spawn(helper.arg("--").args(words))?;

@@ -49,6 +49,7 @@ impl OperatorFlags {
 
     pub(super) fn settings(&self) -> Option<OperatorSettings> {
         (!self.with.is_empty()).then(|| OperatorSettings {
+            count: self.with.len(),
             user: self.with_as.clone(),
             quiet_period: self.quiet_period,
         })
@@ -95,6 +96,7 @@ pub(super) struct Operators {
 }
 
 struct Operator {
+    role: Role,
     /// The first word of its command.
     program: String,
     launched: Launched,
@@ -123,7 +125,9 @@ impl Operators {
         launcher: Launcher<'_>,
         limit: Duration,
     ) -> Result<()> {
-        let output = self.temporary.join(format!("{}.log", self.running.len()));
+        let index = self.running.len();
+        let role = Role::Operator(index);
+        let output = self.temporary.join(format!("{index}.log"));
         let stdout = File::create(&output)?;
         let stderr = stdout.try_clone()?;
         let prepare = |command: &mut Command| {
@@ -133,10 +137,10 @@ impl Operators {
             command.process_group(0);
         };
         let silent_services = self.silent_services().await.len();
-        let request = rehearsal.next_operator_request();
         let words = ["sh".into(), "-c".into(), line.clone()];
-        let launched = launcher.launch(rehearsal, Role::Operator, &words, prepare);
+        let launched = launcher.launch(rehearsal, role, &words, prepare);
         let mut operator = Operator {
+            role,
             program: program_of(&line.to_string_lossy()),
             launched: launched.await?,
             output,
@@ -154,14 +158,14 @@ impl Operators {
         };
         let sign_of_life = async {
             tokio::select! {
-                () = request => {}
+                () = rehearsal.operator_started(index) => {}
                 () = starts_to_listen => {}
                 _ = operator.launched.child.wait() => {}
             }
         };
         if timeout(limit, sign_of_life).await.is_err() {
             operator.failure = Some(format!(
-                "It sent the copy no request within {limit:?}; --timeout gives it longer."
+                "It asked the copy for no objects within {limit:?}; --timeout gives it longer."
             ));
         }
         self.running.push(operator);
@@ -218,7 +222,7 @@ impl Operator {
         }
         let confined = self.launched.confined.take();
         Ok(CommandRun {
-            role: Role::Operator,
+            role: self.role,
             program: self.program.clone(),
             failure: self.failure.clone(),
             has_left_processes: false,

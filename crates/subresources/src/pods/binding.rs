@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use skeg_kinds::conditions::Condition;
-use skeg_object::{GroupName, Status, Time, Value, names};
+use skeg_object::{GroupName, Status, Value, names};
 use skeg_registry::{Action, Attempt, DeleteOptions, Result};
 use skeg_release::{Feature, Minor};
 use skeg_schema::View;
@@ -78,7 +78,7 @@ impl Action for Bindings {
                 reason: "",
                 message: "",
             }
-            .set(pod, Time::now());
+            .set(pod, attempt.call.registry().now());
             Ok(())
         };
         pods.bypass_update(attempt.dry_run, bind)

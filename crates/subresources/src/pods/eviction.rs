@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use skeg_kinds::conditions::{self, Condition};
 use skeg_object::selector::LabelSelector;
-use skeg_object::{Cause, GroupName, Status, Time, Value};
+use skeg_object::{Cause, GroupName, Status, Value};
 use skeg_registry::{
     Action, Attempt, DeleteOptions, ListOptions, Registry, Result, StoreWrite, WriteOptions,
 };
@@ -65,7 +65,7 @@ impl Action for Evictions {
                 reason,
                 message,
             }
-            .set(&mut pod, Time::now());
+            .set(&mut pod, registry.now());
             // The PDB's update and the deletion are one commit, so no disruption is spent on a pod
             // that stays.
             if pods.delete_amended(pod, writes, &options).await? {
@@ -161,12 +161,12 @@ async fn decrement_budget(
         message: "",
     };
     if left == 0 {
-        exhausted.set(&mut object, Time::now());
+        exhausted.set(&mut object, registry.now());
     }
     let mut budget = PodDisruptionBudgetMut::of(&mut object);
     let mut status = budget.status();
     status.disruptions_allowed().set(left);
-    status.disrupted_pods().insert(pod, Time::now());
+    status.disrupted_pods().insert(pod, registry.now());
     for mut condition in status
         .conditions()
         .iter()

@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 use skeg_object::Access;
+use skeg_registry::Resource;
 
 use super::{Fault, Occasion};
 
@@ -67,6 +68,23 @@ impl Rule {
             return Err(InvalidRule::Impossible(self.fault, verb.to_owned()));
         }
         Ok(())
+    }
+
+    /// Whether it could strike a request for this resource, or for one of its subresources.
+    pub fn is_for(&self, resource: &Resource) -> bool {
+        let Some(text) = &self.resource else {
+            return true;
+        };
+        let subresources = resource.subresources.iter().map(|it| it.name.as_str());
+        subresources.chain([""]).any(|subresource| {
+            let access = Access {
+                group: &resource.group,
+                resource: &resource.plural,
+                subresource,
+                ..Access::default()
+            };
+            names(text, &access)
+        })
     }
 
     pub(super) fn remaining(&self) -> u64 {

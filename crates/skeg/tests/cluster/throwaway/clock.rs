@@ -46,9 +46,12 @@ fn a_cron_job_runs_for_each_hour_that_is_skipped_and_nodes_stay_ready() {
         .parse()
         .unwrap();
     assert!(created >= later);
+    let tables = client.with("Accept", "application/json;as=Table;v=v1;g=meta.k8s.io");
+    let table = tables.get("/api/v1/namespaces/default").expect(200);
+    assert_eq!(table["rows"][0]["cells"][2], "120m");
     let events = client.get("/api/v1/events?fieldSelector=reason=NodeNotReady");
     assert_eq!(events.expect(200)["items"].items().first(), None);
-    assert!(!run.command(&["advance-clock", "169h"]).status.success());
+    assert!(!run.command(&["advance-clock", "25h"]).status.success());
 }
 
 #[test]

@@ -54,6 +54,14 @@ fn a_rule_that_could_never_strike_is_refused() {
             "a get cannot have the fault conflict",
         ),
         (["fault", "conflict", "--verb=post"], "is not a verb"),
+        (
+            ["fault", "conflict", "--resource=deployment"],
+            "serves no such resource",
+        ),
+        (
+            ["fault", "conflict", "--resource=pods/state"],
+            "serves no such resource",
+        ),
         (["fault", "conflict", "--count=0"], "at least 1"),
         (["fault", "fire", "--count=1"], "unknown variant `fire`"),
     ] {
