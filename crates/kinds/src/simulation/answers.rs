@@ -86,7 +86,7 @@ pub fn parse_exec(text: &str) -> Result<Vec<ExecAnswer>, InvalidAnswer> {
 
 fn read_exec_answer(item: &Value) -> Option<ExecAnswer> {
     let mut fields = item.as_map()?.keys();
-    if !fields.all(|field| EXEC_FIELDS.contains(&field.as_ref())) {
+    if !fields.all(|field| EXEC_FIELDS.contains(&field)) {
         return None;
     }
     let text = |field: &str| match &item[field] {
