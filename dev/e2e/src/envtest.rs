@@ -64,7 +64,7 @@ const WITH_LEAST_ROLES: &str = "test/integration/controllers";
 /// The specs to skip, because they download Kubernetes 1.28 and test that instead.
 const OF_ANOTHER_SERVER: &str = "/aggregatedDiscovery=false";
 /// A spec of LeaderWorkerSet that reads a StatefulSet without waiting for its controller to write it.
-/// It loses that race on upstream about half of the time, and on Skeg always.
+/// It often loses that race on upstream, and always on Skeg.
 const RACY: &str = "resize should update the size of the replicas";
 const LIMIT: Duration = Duration::from_secs(1200);
 
