@@ -6,14 +6,16 @@
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock, Weak};
+use std::task::{Poll, ready};
 
+use futures_channel::mpsc;
 use futures_util::{Stream, StreamExt, stream};
 use parking_lot::{Mutex, MutexGuard};
 use skeg_object::selector::{LabelSelector, Operator};
 use skeg_registry::{Collection, Object};
 use skeg_supervisor::Supervisor;
-use tokio::sync::{mpsc, watch};
-use tokio::task::AbortHandle;
+use tokio::sync::watch;
+use tokio::task::{AbortHandle, coop};
 
 use crate::entry::ByKey;
 use crate::index::{BY_LABEL, Index, label_term};
@@ -46,7 +48,8 @@ struct State {
     orphans: Index,
     /// The custom indexes that have been used so far.
     indexes: Vec<(&'static Indexer, Index)>,
-    /// Each listener gets the entry before a change and the entry after it.
+    /// Each listener gets the entry before a change and the entry after it. A cluster has hundreds
+    /// of listeners that never hear anything, and tokio's channel would take a kilobyte for each.
     listeners: Vec<mpsc::UnboundedSender<[Option<Arc<Entry>>; 2]>>,
 }
 
@@ -217,14 +220,18 @@ impl Informer {
     /// Yields each existing object as an addition, and then every change. Changes queue up without
     /// a limit, so take them promptly.
     pub fn changes(&self) -> impl Stream<Item = Change> + Send + Unpin + use<> {
-        let (sender, mut receiver) = mpsc::unbounded_channel();
+        let (sender, mut receiver) = mpsc::unbounded();
         let mut state = self.state();
         let existing = stream::iter(state.all()).map(|entry| [None, Some(entry)]);
         state.listeners.push(sender);
         let informer = self.clone();
         let later = stream::poll_fn(move |context| {
             let _kept_alive = &informer;
-            receiver.poll_recv(context)
+            // A listener with a long backlog must let other tasks run.
+            let budget = ready!(coop::poll_proceed(context));
+            let change = ready!(receiver.poll_next_unpin(context));
+            budget.made_progress();
+            Poll::Ready(change)
         });
         existing
             .chain(later)
@@ -320,7 +327,7 @@ impl State {
             self.update_indexes(new, Index::insert);
         }
         self.listeners
-            .retain(|listener| listener.send([old.clone(), new.clone()]).is_ok());
+            .retain(|listener| listener.unbounded_send([old.clone(), new.clone()]).is_ok());
     }
 
     fn update_indexes(&mut self, entry: &Arc<Entry>, update: fn(&mut Index, &str, &Arc<Entry>)) {

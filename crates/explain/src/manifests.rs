@@ -287,6 +287,11 @@ impl Document {
     /// Tries the quick parsers first. If they fail, the YAML parser says what is wrong.
     fn parse(&self, aliases: &AliasBudget) -> Result<Value> {
         aliases.allow_for(&self.text);
+        if self.text.len() >= long_list::MIN_BYTES
+            && let Some(value) = json::SharingParser::default().parse(&self.text)
+        {
+            return Ok(value);
+        }
         if let Ok(value) = json::parse(self.text.as_bytes()) {
             return Ok(value);
         }

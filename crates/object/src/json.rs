@@ -3,6 +3,7 @@
 
 mod positions;
 mod read;
+mod sharing;
 #[cfg(test)]
 mod tests;
 mod write;
@@ -12,4 +13,5 @@ pub use read::{
     Document, MAX_DEPTH, MAX_INPUT_DEPTH, MAX_TRUSTED_DEPTH, RepeatedKey, Syntax, SyntaxError,
     parse, parse_document, parse_trusted, parse_trusted_without,
 };
+pub use sharing::SharingParser;
 pub use write::{to_vec, write, write_str};

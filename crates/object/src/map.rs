@@ -3,6 +3,8 @@
 use std::cmp::Ordering;
 use std::fmt;
 
+use ecow::EcoVec;
+
 use crate::{Str, Value};
 
 /// Up to this size a linear scan, which mostly compares lengths, is faster than a binary search.
@@ -11,31 +13,57 @@ const SCAN_LIMIT: usize = 16;
 /// A JSON object. Its entries are sorted by key in one allocation, so equal maps are equal slices
 /// and a merge takes one pass.
 ///
+/// Clones share that allocation until one of them is edited. So a clone of a whole object costs next
+/// to nothing, and an edit copies only the maps on the way to it. Every method that takes `&mut self`
+/// counts as an edit, so read through `&self` wherever nothing may change.
+///
 /// An insert moves the later entries: collect a large map from an iterator instead.
-#[derive(Clone, Default, PartialEq)]
-pub struct Map(Vec<(Str, Value)>);
+#[derive(Clone, Default)]
+pub struct Map(EcoVec<(Str, Value)>);
 
 impl Map {
     /// An empty map.
     pub const fn new() -> Self {
-        Self(Vec::new())
+        Self(EcoVec::new())
     }
 
     /// Builds a map from entries in any order. If several have the same key, the last wins and
     /// `repeated` is called with that key.
-    pub fn from_entries(mut entries: Vec<(Str, Value)>, mut repeated: impl FnMut(&str)) -> Self {
-        if !entries.is_sorted_by(|a, b| order(&a.0, &b.0).is_lt()) {
-            entries.sort_by(|a, b| order(&a.0, &b.0));
-            entries.dedup_by(|later, kept| {
-                let same = later.0 == kept.0;
-                if same {
-                    repeated(&kept.0);
-                    kept.1 = later.1.take();
-                }
-                same
-            });
+    pub fn from_entries(
+        entries: impl IntoIterator<Item = (Str, Value)>,
+        repeated: impl FnMut(&str),
+    ) -> Self {
+        Self(EcoVec::from_iter(entries)).sorted(repeated)
+    }
+
+    /// Brings entries that are in any order into the order of their keys.
+    fn sorted(mut self, mut repeated: impl FnMut(&str)) -> Self {
+        if self.has_ascending_keys() {
+            return self;
         }
-        Self(entries)
+        self.0.make_mut().sort_by(|a, b| order(&a.0, &b.0));
+        if self.has_ascending_keys() {
+            return self;
+        }
+        let mut entries = Vec::from_iter(self.0);
+        entries.dedup_by(|later, kept| {
+            let same = later.0 == kept.0;
+            if same {
+                repeated(&kept.0);
+                kept.1 = later.1.take();
+            }
+            same
+        });
+        Self(entries.into())
+    }
+
+    fn has_ascending_keys(&self) -> bool {
+        self.0.is_sorted_by(|a, b| order(&a.0, &b.0).is_lt())
+    }
+
+    /// Whether one is an unedited clone of the other. They are then equal, without a look inside.
+    pub fn is_shared_with(&self, other: &Self) -> bool {
+        std::ptr::eq(self.as_slice(), other.as_slice())
     }
 
     /// The number of entries.
@@ -70,7 +98,7 @@ impl Map {
 
     /// The value under `key`, for editing.
     pub fn get_mut(&mut self, key: &str) -> Option<&mut Value> {
-        self.position(key).map(|at| &mut self.0[at].1)
+        self.position(key).map(|at| &mut self.0.make_mut()[at].1)
     }
 
     /// Whether there is an entry under `key`.
@@ -84,7 +112,7 @@ impl Map {
             self.0.insert(at, (key.into(), Value::Null));
             at
         });
-        &mut self.0[at].1
+        &mut self.0.make_mut()[at].1
     }
 
     /// Sets the value under `key`.
@@ -99,7 +127,7 @@ impl Map {
 
     /// Keeps the entries for which `keep` returns true.
     pub fn retain(&mut self, mut keep: impl FnMut(&str, &mut Value) -> bool) {
-        self.0.retain_mut(|(key, value)| keep(key, value));
+        self.0.retain(|(key, value)| keep(key, value));
     }
 
     /// The entries in key order.
@@ -114,7 +142,8 @@ impl Map {
 
     /// Iterates over the entries in key order, for editing their values.
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (&str, &mut Value)> {
-        self.0.iter_mut().map(|(key, value)| (key.as_str(), value))
+        let entries = self.0.make_mut().iter_mut();
+        entries.map(|(key, value)| (key.as_str(), value))
     }
 
     /// Iterates over the keys in order.
@@ -140,17 +169,27 @@ fn order(a: &str, b: &str) -> Ordering {
 
 impl From<Vec<(Str, Value)>> for Map {
     fn from(entries: Vec<(Str, Value)>) -> Self {
-        Self::from_entries(entries, |_| ())
+        Self(entries.into()).sorted(|_| ())
+    }
+}
+
+impl<const N: usize> From<[(Str, Value); N]> for Map {
+    fn from(entries: [(Str, Value); N]) -> Self {
+        Self(entries.into()).sorted(|_| ())
+    }
+}
+
+impl PartialEq for Map {
+    fn eq(&self, other: &Self) -> bool {
+        self.is_shared_with(other) || self.0 == other.0
     }
 }
 
 impl<K: Into<Str>, V: Into<Value>> FromIterator<(K, V)> for Map {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
-        entries
-            .into_iter()
-            .map(|(key, value)| (key.into(), value.into()))
-            .collect::<Vec<_>>()
-            .into()
+        let mut map = Self::new();
+        map.extend(entries);
+        map
     }
 }
 
@@ -162,13 +201,13 @@ impl<K: Into<Str>, V: Into<Value>> Extend<(K, V)> for Map {
                 .into_iter()
                 .map(|(key, value)| (key.into(), value.into())),
         );
-        *self = std::mem::take(&mut self.0).into();
+        *self = std::mem::take(self).sorted(|_| ());
     }
 }
 
 impl IntoIterator for Map {
     type Item = (Str, Value);
-    type IntoIter = std::vec::IntoIter<(Str, Value)>;
+    type IntoIter = ecow::vec::IntoIter<(Str, Value)>;
 
     fn into_iter(self) -> Self::IntoIter {
         self.0.into_iter()
@@ -178,5 +217,20 @@ impl IntoIterator for Map {
 impl fmt::Debug for Map {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_map().entries(self.iter()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::value;
+
+    #[test]
+    fn an_edit_of_a_clone_copies_only_the_maps_on_its_way() {
+        let pod = value!({"spec": {"nodeName": "a"}, "status": {"phase": "Pending"}});
+        let mut edited = pod.clone();
+        edited.entry("status").set("phase", "Running");
+        assert_eq!(pod["status"]["phase"], "Pending");
+        assert!(edited["spec"].is_shared_with(&pod["spec"]));
+        assert!(!edited["status"].is_shared_with(&pod["status"]));
     }
 }

@@ -35,7 +35,7 @@ macro_rules! value {
     (null) => { $crate::Value::Null };
     ([ $($item:tt),* $(,)? ]) => { $crate::Value::List(vec![$($crate::value!($item)),*]) };
     ({ $($key:tt : $item:tt),* $(,)? }) => {
-        $crate::Value::Map($crate::Map::from(vec![
+        $crate::Value::Map($crate::Map::from([
             $(($crate::Str::from($key), $crate::value!($item))),*
         ]))
     };
@@ -127,6 +127,11 @@ impl Value {
         } else {
             None
         }
+    }
+
+    /// Whether both are maps, and [one is a clone of the other](Map::is_shared_with).
+    pub fn is_shared_with(&self, other: &Self) -> bool {
+        matches!((self, other), (Self::Map(a), Self::Map(b)) if a.is_shared_with(b))
     }
 
     /// The string, or `""` for a value of any other type.

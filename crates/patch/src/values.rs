@@ -12,6 +12,7 @@ use crate::PatchError;
 /// Equality in which 1 and 1.0 are the same, as they are once stored.
 pub(crate) fn equivalent(a: &Value, b: &Value) -> bool {
     match (a, b) {
+        _ if a.is_shared_with(b) => true,
         (Value::Int(_), Value::Float(_)) | (Value::Float(_), Value::Int(_)) => {
             a.as_float() == b.as_float()
         }

@@ -31,6 +31,7 @@ mod reinvocation;
 mod resource;
 mod selection;
 pub mod trace;
+mod tree_cache;
 mod watch;
 mod write;
 

@@ -4,19 +4,26 @@
 //! splice in the resourceVersion, which is known only at commit.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use memchr::memmem;
-use skeg_object::{Map, Status, Str, Value, json};
+use skeg_object::json::{self, SharingParser, SyntaxError};
+use skeg_object::{Map, Status, Str, Value};
 use skeg_schema::{Schema, protobuf};
 use skeg_store::{BoxError, Stored};
 
 use crate::packed::Packed;
-use crate::{Record, Result, protobuf_cache};
+use crate::{Record, Result, protobuf_cache, tree_cache};
 
 const MANAGED_FIELDS: &[&str] = &["metadata", "managedFields"];
+
+thread_local! {
+    /// Parses the kinds that are held compressed, whose objects are many and alike.
+    static SHARING_PARSER: RefCell<SharingParser> = RefCell::default();
+}
 
 /// A stored object's JSON, without its resourceVersion. Clones share the bytes.
 #[derive(Clone)]
@@ -36,6 +43,7 @@ struct Inner {
     /// bytes as they are. A read in that version then needs no parse.
     settled_for: AtomicU64,
     protobuf: protobuf_cache::Slot,
+    tree: tree_cache::Ticket,
     /// See [`Object::crd_outline`].
     outline: OnceLock<Box<Value>>,
 }
@@ -51,14 +59,15 @@ pub(crate) struct Header {
 impl Header {
     fn of(tree: &Value) -> Self {
         let fields = skeg_kinds::strategy(tree.api_version(), tree.kind()).fields(tree);
-        let fields: Map = fields
+        // A map from a `Vec` has no spare capacity, which matters for what every object keeps.
+        let fields: Vec<_> = fields
             .into_iter()
             .filter(|(_, value)| !value.is_empty())
+            .map(|(name, value)| (name.into(), value.into()))
             .collect();
-        // Cloning drops the spare capacity, which matters for something kept with every object.
         Self {
             labels: tree["metadata"]["labels"].clone(),
-            fields: Value::from(fields).clone(),
+            fields: Map::from(fields).into(),
         }
     }
 }
@@ -101,20 +110,46 @@ impl Encoded {
             header,
             settled_for: AtomicU64::default(),
             protobuf: protobuf_cache::Slot::default(),
+            tree: tree_cache::Ticket::default(),
             outline: OnceLock::new(),
         }))
     }
 
+    /// Keeps the tree that this was encoded from for a while, so that its readers need no parse.
+    pub(crate) fn keep_tree(&self, tree: Value) {
+        debug_assert!(
+            json::parse_trusted(&self.bytes()).is_ok_and(|parsed| parsed == tree),
+            "a {} does not read back as it was written",
+            tree.kind()
+        );
+        self.0.tree.keep(tree, self.size());
+    }
+
+    /// The value tree, by the cheapest way. The value at the path `unneeded` may be left out.
+    fn tree(&self, unneeded: &[&str]) -> Result<Value, SyntaxError> {
+        if let Some(tree) = self.0.tree.tree() {
+            return Ok(tree);
+        }
+        let json = self.bytes();
+        if self.0.json.is_compressed()
+            && let Ok(text) = str::from_utf8(&json)
+            && let Some(tree) = SHARING_PARSER.with_borrow_mut(|parser| parser.parse(text))
+        {
+            return Ok(tree);
+        }
+        json::parse_trusted_without(&json, unneeded)
+    }
+
     pub(crate) fn header(&self) -> &Header {
-        self.0.header.get_or_init(|| {
-            match json::parse_trusted_without(&self.bytes(), MANAGED_FIELDS) {
+        self.0
+            .header
+            .get_or_init(|| match self.tree(MANAGED_FIELDS) {
                 Ok(tree) => Header::of(&tree),
                 Err(error) => {
                     tracing::error!(%error, "cannot read the labels of a stored object");
                     Header::default()
                 }
-            }
-        })
+            })
     }
 
     /// The start of its JSON, at least as far as `uid`. Reading it needs no decompression.
@@ -234,15 +269,23 @@ impl Object {
         self.encoded.size() + 48
     }
 
-    /// Parses the whole object.
+    /// The whole object as a value tree.
     pub fn tree(&self) -> Result<Value> {
-        self.tree_without(&[])
+        let tree = self.encoded.tree(&[]).map_err(Status::internal)?;
+        Ok(self.with_revision(tree))
     }
 
-    /// Parses the object without its managed fields, which would be half of the work. The result
+    /// The object without its managed fields, which would be half of a parse. The result
     /// can be sent as an update: one without managed fields keeps those that are stored.
     pub fn tree_without_managed_fields(&self) -> Result<Value> {
-        self.tree_without(MANAGED_FIELDS)
+        let mut tree = self
+            .encoded
+            .tree(MANAGED_FIELDS)
+            .map_err(Status::internal)?;
+        if let Some(metadata) = tree.get_mut("metadata") {
+            metadata.remove("managedFields");
+        }
+        Ok(self.with_revision(tree))
     }
 
     /// Parses a CRD without its schemas, managed fields and kubectl's copy of it, which are nearly
@@ -262,11 +305,6 @@ impl Object {
         }
         cache.get_or_init(|| Box::new(crd.clone()));
         Ok(crd)
-    }
-
-    fn tree_without(&self, skipped: &[&str]) -> Result<Value> {
-        let tree = json::parse_trusted_without(&self.encoded.bytes(), skipped);
-        Ok(self.with_revision(tree.map_err(Status::internal)?))
     }
 
     fn with_revision(&self, mut tree: Value) -> Value {

@@ -78,6 +78,10 @@ impl Packed {
             .map_or(self.held.len(), |rest| rest.at + rest.length)
     }
 
+    pub(crate) fn is_compressed(&self) -> bool {
+        self.rest.is_some()
+    }
+
     /// As much of the text as is not compressed.
     pub(crate) fn start(&self) -> &[u8] {
         &self.held[..self.rest.as_ref().map_or(self.held.len(), |rest| rest.at)]

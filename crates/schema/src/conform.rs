@@ -3,6 +3,9 @@
 //!
 //! This is Skeg's decoding step. It checks types, drops unknown fields and empty `omitempty`
 //! fields, adds the fields that Go always writes, and normalizes quantities, times and base64.
+//!
+//! A write is conformed several times, and is mostly canonical already. So the walk only reads, and
+//! returns a replacement for what is not. The rest stays shared with the object's earlier version.
 
 #[cfg(test)]
 mod tests;
@@ -105,74 +108,102 @@ impl<'s> Conform<'s> {
             .get_or_insert_with(|| Mistyped::new(self.root, schema, value, place));
     }
 
+    /// Conforms a value in place.
     pub(crate) fn value(&mut self, schema: &Schema, value: &mut Value, place: &Place<'_>) {
-        match (&schema.codec, schema.ty, &mut *value) {
-            (Codec::Custom, ..) => self.prune(schema, value, place),
-            (_, Type::Str, Value::Str(_)) => {}
-            (Codec::Raw | Codec::FieldSet, ..) => normalize_numbers(value),
-            (Codec::Wrapped, _, Value::Null) => *value = Value::List(Vec::new()),
-            (_, _, Value::Null) => *value = schema.zero(),
+        if schema.is_custom() {
+            self.prune(schema, value, place);
+        } else if let Some(replacement) = self.replacement(schema, value, place) {
+            *value = replacement;
+        }
+    }
+
+    /// The canonical form of a value of a built-in type, unless it has that form already.
+    fn replacement(&mut self, schema: &Schema, value: &Value, place: &Place<'_>) -> Option<Value> {
+        match (&schema.codec, schema.ty, value) {
+            (_, Type::Str, Value::Str(_)) => None,
+            (Codec::Raw | Codec::FieldSet, ..) => with_normal_numbers(value),
+            (Codec::Wrapped, _, Value::Null) => Some(Value::List(Vec::new())),
+            (_, _, Value::Null) => Some(schema.zero()),
             (Codec::Struct(layout), _, Value::Map(map)) => {
                 self.structure(schema, layout.always, map, place)
             }
             (_, Type::List, Value::List(items)) => {
-                if let Some(schema) = schema.items.as_deref() {
-                    for (at, item) in items.iter_mut().enumerate() {
-                        self.value(schema, item, &place.index(at));
-                    }
-                }
+                let schema = schema.items.as_deref()?;
+                replace_items(items, |at, item| {
+                    self.replacement(schema, item, &place.index(at))
+                })
             }
             (_, Type::Map, Value::Map(map)) => {
-                if let Some(schema) = schema.values.as_deref() {
-                    for (key, item) in map.iter_mut() {
-                        self.value(schema, item, &place.field(key));
-                    }
-                }
+                let schema = schema.values.as_deref()?;
+                replace_values(map, |key, item| {
+                    self.replacement(schema, item, &place.field(key))
+                })
             }
-            (Codec::SchemaOr(_, Alternative::Bool), _, Value::Bool(_)) => {}
+            (Codec::SchemaOr(_, Alternative::Bool), _, Value::Bool(_)) => None,
             (Codec::SchemaOr(inner, _), _, Value::Map(_))
             | (Codec::SchemaOr(_, Alternative::List(inner)), _, Value::List(_)) => {
                 // Upstream's decoders for these union types drop unknown fields without reporting
                 // them.
                 let reported = self.unknown.len();
-                self.value(inner, value, place);
+                let replacement = self.replacement(inner, value, place);
                 self.unknown.truncate(reported);
+                replacement
             }
-            (_, ty, _) => {
-                if scalar(ty, value).is_none() {
-                    self.mistyped(schema, value, place);
-                }
-            }
+            (_, ty, _) => respelled(ty, value).unwrap_or_else(|| {
+                self.mistyped(schema, value, place);
+                None
+            }),
         }
     }
 
     /// Conforms a struct. `always` has a bit for each field that must be added if it is missing.
-    fn structure(&mut self, schema: &Schema, always: u64, map: &mut Map, place: &Place<'_>) {
+    fn structure(
+        &mut self,
+        schema: &Schema,
+        always: u64,
+        map: &Map,
+        place: &Place<'_>,
+    ) -> Option<Value> {
         let mut next = 0;
         let mut missing = always;
-        map.retain(|key, value| {
+        let mut edited: Option<Map> = None;
+        let mut has_unknown_fields = false;
+        for (key, value) in map.iter() {
             let Some(at) = schema.seek(&mut next, key) else {
                 self.unknown(&place.field(key));
-                return false;
+                has_unknown_fields = true;
+                continue;
             };
             missing &= !(1 << at);
-            self.field(&schema.fields[at], value, &place.field(key))
-        });
+            match self.field(&schema.fields[at], value, &place.field(key)) {
+                Edit::Keep => {}
+                Edit::Set(value) => edited.get_or_insert_with(|| map.clone()).insert(key, value),
+                Edit::Remove => drop(edited.get_or_insert_with(|| map.clone()).remove(key)),
+            }
+        }
+        if has_unknown_fields {
+            let edited = edited.get_or_insert_with(|| map.clone());
+            edited.retain(|key, _| schema.field(key).is_some());
+        }
         while missing != 0 {
             let field = &schema.fields[missing.trailing_zeros() as usize];
-            map.insert(&field.name, field.unset());
+            let edited = edited.get_or_insert_with(|| map.clone());
+            edited.insert(&field.name, field.unset());
             missing &= missing - 1;
         }
+        edited.map(Value::Map)
     }
 
-    /// Conforms one field of a struct, and returns whether the field is kept.
-    fn field(&mut self, field: &Field, value: &mut Value, place: &Place<'_>) -> bool {
+    /// Conforms one field of a struct.
+    fn field(&mut self, field: &Field, given: &Value, place: &Place<'_>) -> Edit {
         let schema = &*field.schema;
         let go = field.go;
-        if !value.is_null() {
-            self.value(schema, value, place);
-        }
-        let unset = match (&*value, schema.ty) {
+        let replacement = match given {
+            Value::Null => None,
+            _ => self.replacement(schema, given, place),
+        };
+        let value = replacement.as_ref().unwrap_or(given);
+        let is_unset = match (value, schema.ty) {
             (Value::Null, _) => true,
             (Value::List(items), Type::List | Type::Any) if items.is_empty() => {
                 match schema.codec {
@@ -187,11 +218,50 @@ impl<'s> Conform<'s> {
             (_, Type::Any) => false,
             _ => go.omitted && !go.pointer && is_zero(value),
         };
-        if unset && !go.omitted {
-            *value = field.unset();
-        }
-        !(unset && go.omitted)
+        let replacement = match is_unset {
+            true if go.omitted => return Edit::Remove,
+            true => Some(field.unset()).filter(|unset| unset != given),
+            false => replacement,
+        };
+        replacement.map_or(Edit::Keep, Edit::Set)
     }
+}
+
+/// What becomes of one field of a struct.
+enum Edit {
+    Keep,
+    Set(Value),
+    Remove,
+}
+
+/// A copy of a list with the replacements that `replace` gives, or `None` if it gives none.
+fn replace_items(
+    items: &[Value],
+    mut replace: impl FnMut(usize, &Value) -> Option<Value>,
+) -> Option<Value> {
+    let mut edited = None;
+    for (at, item) in items.iter().enumerate() {
+        if let Some(replacement) = replace(at, item) {
+            edited.get_or_insert_with(|| items.to_vec())[at] = replacement;
+        }
+    }
+    edited.map(Value::List)
+}
+
+/// Like [`replace_items`], for the values of a map.
+fn replace_values(
+    map: &Map,
+    mut replace: impl FnMut(&str, &Value) -> Option<Value>,
+) -> Option<Value> {
+    let mut edited = None;
+    for (key, item) in map.iter() {
+        if let Some(replacement) = replace(key, item) {
+            edited
+                .get_or_insert_with(|| map.clone())
+                .insert(key, replacement);
+        }
+    }
+    edited.map(Value::Map)
 }
 
 /// Whether this is the zero value of a Go scalar.
@@ -203,9 +273,10 @@ pub(crate) fn is_zero(value: &Value) -> bool {
     }
 }
 
-/// Conforms a scalar, or returns `None` if it is not of the type `ty`.
-fn scalar(ty: Type, value: &mut Value) -> Option<()> {
-    let respelled = match (ty, &*value) {
+/// Conforms a scalar. Returns `None` if it is not of the type `ty`, and `Some(None)` if it is already
+/// canonical.
+fn respelled(ty: Type, value: &Value) -> Option<Option<Value>> {
+    let respelled = match (ty, value) {
         (Type::Bool, Value::Bool(_))
         | (Type::Int64 | Type::Float, Value::Int(_))
         | (Type::IntOrString, Value::Str(_)) => None,
@@ -231,10 +302,7 @@ fn scalar(ty: Type, value: &mut Value) -> Option<()> {
         }
         _ => return None,
     };
-    if let Some(respelled) = respelled {
-        *value = respelled;
-    }
-    Some(())
+    Some(respelled)
 }
 
 /// The float as an integer, if it has no fractional part and is in range.
@@ -244,19 +312,18 @@ pub(crate) fn whole(number: f64) -> Option<i64> {
 
 /// Turns each `1.0` into the `1` that would be read back after storing it.
 pub(crate) fn normalize_numbers(value: &mut Value) {
+    if let Some(replacement) = with_normal_numbers(value) {
+        *value = replacement;
+    }
+}
+
+/// What [`normalize_numbers`] makes of a value, unless it leaves it as it is.
+fn with_normal_numbers(value: &Value) -> Option<Value> {
     match value {
-        Value::Float(number) => *value = whole(*number).map_or(Value::Float(*number), Value::Int),
-        Value::List(items) => {
-            for item in items {
-                normalize_numbers(item);
-            }
-        }
-        Value::Map(map) => {
-            for (_, item) in map.iter_mut() {
-                normalize_numbers(item);
-            }
-        }
-        _ => {}
+        Value::Float(number) => whole(*number).map(Value::Int),
+        Value::List(items) => replace_items(items, |_, item| with_normal_numbers(item)),
+        Value::Map(map) => replace_values(map, |_, item| with_normal_numbers(item)),
+        _ => None,
     }
 }
 

@@ -36,16 +36,22 @@ pub(super) fn selector(owner: &Value) -> Option<LabelSelector> {
 
 /// The objects in `dependents` whose ControllerRef points to `owner`.
 pub(super) fn controlled_by(dependents: &Informer, owner: &Value) -> Vec<Arc<Entry>> {
-    let mut entries = dependents.owned_by(owner.uid());
-    entries.retain(|entry| is_controlled_by(entry, owner));
+    let namespace = owner.namespace();
+    let uid = owner.uid();
+    let mut entries = dependents.owned_by(uid);
+    entries.retain(|entry| has_controller(entry, namespace, uid));
     entries
 }
 
 pub(super) fn is_controlled_by(dependent: &Entry, owner: &Value) -> bool {
-    dependent.key.namespace == owner.namespace()
+    has_controller(dependent, owner.namespace(), owner.uid())
+}
+
+fn has_controller(dependent: &Entry, namespace: &str, uid: &str) -> bool {
+    dependent.key.namespace == namespace
         && dependent
             .controller()
-            .is_some_and(|controller| controller.uid == owner.uid())
+            .is_some_and(|controller| controller.uid == uid)
 }
 
 /// Creates a dependent, unless its owner's selector would not match it. The owner would release

@@ -5,8 +5,8 @@ use skeg_cluster::STACK_BYTES;
 use skeg_object::Value;
 use skeg_schema::yaml::{self, AliasBudget};
 
-/// A shorter text is not worth the threads.
-const MIN_BYTES: usize = 1 << 20;
+/// A shorter text is not worth a parser of its own.
+pub(super) const MIN_BYTES: usize = 1 << 20;
 const ITEMS: &str = "\nitems:\n";
 /// kubectl indents all but the start of an item, and the fields of the list itself.
 const ITEM_START: &str = "\n- ";

@@ -124,6 +124,7 @@ fn run(text: &str, room: usize, skipped: &[&str]) -> Result<Document, SyntaxErro
         room,
         skipped,
         duplicates: &mut duplicates,
+        entries: &mut Vec::new(),
     }
     .deserialize(&mut input)?;
     input.end()?;
@@ -163,6 +164,8 @@ struct Node<'a> {
     room: usize,
     skipped: &'a [&'a str],
     duplicates: &'a mut Vec<Vec<Step>>,
+    /// The entries so far of all the maps that are open. A map is allocated once its size is known.
+    entries: &'a mut Vec<(Str, Value)>,
 }
 
 impl Node<'_> {
@@ -180,6 +183,7 @@ impl Node<'_> {
             room: self.room,
             skipped: &[],
             duplicates: self.duplicates,
+            entries: self.entries,
         });
         for steps in self.duplicates[first_new..].iter_mut() {
             steps.push(step());
@@ -241,7 +245,7 @@ impl<'de> Visitor<'de> for Node<'_> {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut input: A) -> Result<Value, A::Error> {
         self.enter()?;
-        let mut entries = Vec::new();
+        let first = self.entries.len();
         while let Some(key) = input.next_key::<Str>()? {
             let skipped = match self.skipped {
                 [last] if key == *last => {
@@ -255,8 +259,9 @@ impl<'de> Visitor<'de> for Node<'_> {
                 || Step::key(&key),
                 |node| input.next_value_seed(Node { skipped, ..node }),
             )?;
-            entries.push((key, value));
+            self.entries.push((key, value));
         }
+        let entries = self.entries.drain(first..);
         Ok(Value::Map(Map::from_entries(entries, |key| {
             if self.duplicates.len() < MAX_REPORTED_DUPLICATES {
                 self.duplicates.push(vec![Step::key(key)]);

@@ -46,8 +46,12 @@ fn walk(
     };
 
     for (name, old, new) in join(old_parts.entries(), new_parts.entries()) {
-        // An unchanged scalar or list needs no look at the schema, and no keys written out.
-        let is_unchanged = old.is_some_and(|old| old.as_map().is_none()) && old == new;
+        // What is unchanged needs no look at the schema, and no keys written out. Maps are not
+        // compared in depth here, as that would be done again at each level.
+        let is_unchanged = match (old, new) {
+            (Some(old @ Value::Map(_)), Some(new)) => old.is_shared_with(new),
+            _ => old == new,
+        };
         if !is_unchanged {
             diff.push(|| step::field(name), walk(old, new, shape.field(name))?);
         }

@@ -176,6 +176,6 @@ impl FieldSet {
             .children
             .into_iter()
             .map(|(step, child)| (step, child.encode_child()));
-        Value::Map(own.into_iter().chain(children).collect::<Vec<_>>().into())
+        Value::Map(own.into_iter().chain(children).collect())
     }
 }

@@ -30,6 +30,8 @@ pub(crate) struct Plan {
     /// The object to answer with, in its stored form. It still has its revision from before the
     /// write.
     object: Object,
+    /// The tree that `object` was encoded from, if others are likely to read it soon.
+    tree: Option<Value>,
 }
 
 impl Call<'_> {
@@ -196,14 +198,16 @@ impl Call<'_> {
         } else {
             self.removal(&attempt, live, live.record.revision).await?
         };
+        let (encoded, _) = self
+            .encode(&mut object, Some(live), Limits::DELETION)
+            .await?;
         Ok(Plan {
             writes,
             object: Object {
-                encoded: self
-                    .encode(&mut object, Some(live), Limits::DELETION)
-                    .await?,
+                encoded,
                 revision: live.record.revision,
             },
+            tree: None,
         })
     }
 
@@ -324,7 +328,7 @@ impl Call<'_> {
         live: Option<&Live>,
     ) -> Result<Plan> {
         let resource = self.resource();
-        let encoded = self
+        let (encoded, stored) = self
             .encode(&mut object, live, Limits::of(attempt, live))
             .await?;
         let answer = Object {
@@ -342,6 +346,7 @@ impl Call<'_> {
             return Ok(Plan {
                 writes: Vec::new(),
                 object: answer,
+                tree: None,
             });
         }
         let mut write = match live {
@@ -360,22 +365,26 @@ impl Call<'_> {
         if live.is_none() && resource.is_custom() {
             write = self.require_unchanged_crd(attempt, write)?;
         }
-        if resource.rules()?.strategy.traits().expires {
+        // Nobody in this process reads Events, which are the kind that expires.
+        let expires = resource.rules()?.strategy.traits().expires;
+        if expires {
             write = write.expiring_after(self.registry().config.event_time_to_live);
         }
         Ok(Plan {
             writes: self.with_companions(write, attempt, Some(&object)).await?,
             object: answer,
+            tree: (!expires).then_some(stored),
         })
     }
 
-    /// Converts the object to its storage version, and encodes it within `limits`.
+    /// Converts the object to its storage version, and encodes it within `limits`. Also returns the
+    /// tree of that version.
     async fn encode(
         &self,
         object: &mut Value,
         live: Option<&Live>,
         limits: Limits<'_>,
-    ) -> Result<Encoded> {
+    ) -> Result<(Encoded, Value)> {
         let resource = self.resource();
         resource
             .rules()?
@@ -401,13 +410,22 @@ impl Call<'_> {
         if in_this_version {
             resource.settle(&encoded);
         }
-        Ok(encoded)
+        Ok((encoded, stored.clone()))
     }
 
     /// Commits a plan. Returns the object as it now stands, or `None` if another writer came first.
-    pub(crate) async fn execute(&self, Plan { writes, object }: Plan) -> Result<Option<Object>> {
+    pub(crate) async fn execute(&self, plan: Plan) -> Result<Option<Object>> {
+        let Plan {
+            writes,
+            object,
+            tree,
+        } = plan;
         if writes.is_empty() {
             return Ok(Some(object));
+        }
+        // Informers hear of the write before the commit returns.
+        if let Some(tree) = tree {
+            object.encoded.keep_tree(tree);
         }
         Ok(self
             .commit(writes)

@@ -1,0 +1,66 @@
+//! Keeps the value trees of the objects that were written last.
+//!
+//! Soon after a write, the scheduler, several controllers and the object's next write all read it.
+//! They share the tree that the write has made, and none of them parses the JSON. The whole process
+//! has one such cache, and the oldest tree is dropped first.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use skeg_object::Value;
+
+const CAPACITY: usize = 512;
+/// An object with longer JSON is not kept. So the trees stand for at most 8 MiB of JSON.
+const LONGEST_JSON: usize = 16 << 10;
+
+/// The trees with their serial numbers. Each has the slot of its number modulo [`CAPACITY`].
+static SLOTS: [Mutex<Option<(u64, Value)>>; CAPACITY] = [const { Mutex::new(None) }; CAPACITY];
+static NEXT_SERIAL: AtomicU64 = AtomicU64::new(1);
+
+/// An object's claim to its tree: the tree's serial number, or 0 if none was kept.
+#[derive(Default)]
+pub(crate) struct Ticket(AtomicU64);
+
+impl Ticket {
+    pub(crate) fn keep(&self, tree: Value, json_bytes: usize) {
+        if json_bytes > LONGEST_JSON {
+            return;
+        }
+        let serial = NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
+        let _dropped_outside_the_lock = slot(serial).lock().replace((serial, tree));
+        self.0.store(serial, Ordering::Relaxed);
+    }
+
+    /// The tree, unless later ones have pushed it out.
+    pub(crate) fn tree(&self) -> Option<Value> {
+        let serial = self.0.load(Ordering::Relaxed);
+        match &*slot(serial).lock() {
+            Some((kept, tree)) if *kept == serial => Some(tree.clone()),
+            _ => None,
+        }
+    }
+}
+
+fn slot(serial: u64) -> &'static Mutex<Option<(u64, Value)>> {
+    &SLOTS[serial as usize % CAPACITY]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ticket_gives_its_own_tree_or_none() {
+        let tickets = Vec::from_iter((0..=CAPACITY).map(|_| Ticket::default()));
+        for (number, ticket) in tickets.iter().enumerate() {
+            assert_eq!(ticket.tree(), None);
+            ticket.keep(number.into(), 100);
+            assert_eq!(ticket.tree(), Some(number.into()));
+        }
+        assert_eq!(tickets[0].tree(), None);
+
+        let large = Ticket::default();
+        large.keep(Value::map(), LONGEST_JSON + 1);
+        assert_eq!(large.tree(), None);
+    }
+}
