@@ -9,6 +9,7 @@ mod test_user;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use http::Method;
@@ -27,6 +28,10 @@ use crate::companions::MovableClock;
 pub(crate) type Checkpoint = skeg_store::Checkpoint<Encoded>;
 
 const MAX_CHECKPOINTS: usize = 1000;
+/// An operator that keeps the controllers busy must not hold up a reset, or the clock.
+const IDLE_TIMEOUT: Duration = Duration::from_millis(500);
+/// After a reset, all that the controllers have left to write is a backlog of Events.
+const BACKLOG_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What a throwaway cluster shares with its forks.
 #[derive(Clone)]
@@ -157,16 +162,32 @@ impl Controls {
     }
 
     async fn reset(&self, name: &str) -> Result<Value, Status> {
-        let writes = self.registry.bypass_reset(self.checkpoint(name)?).await?;
+        let checkpoint = self.checkpoint(name)?;
+        let mut writes = 0;
+        // A write that a controller has under way would land after the reset. If they have too much
+        // to do to come to rest, an earlier reset takes that work away.
+        if !self.let_controllers_finish(IDLE_TIMEOUT).await {
+            writes += self.registry.bypass_reset(checkpoint.clone()).await?;
+            self.let_controllers_finish(BACKLOG_TIMEOUT).await;
+        }
+        writes += self.registry.bypass_reset(checkpoint).await?;
         self.faults.clear();
         let revision = self.registry.store().revision().to_string();
         Ok(value!({"writes": (writes as i64), "resourceVersion": revision}))
     }
 
+    /// Waits for the controllers to do all that is due, and returns whether they have.
+    async fn let_controllers_finish(&self, timeout: Duration) -> bool {
+        let Some(clock) = &self.clock else {
+            return true;
+        };
+        let idle = clock.idle(Duration::ZERO);
+        tokio::time::timeout(timeout, idle).await.is_ok()
+    }
+
     fn add_fault(&self, rule: &Value) -> Result<Value, Status> {
-        let rule: serde_json::Value =
+        let rule: Rule =
             serde_json::from_slice(&json::to_vec(rule)).map_err(Status::bad_request)?;
-        let rule: Rule = serde_json::from_value(rule).map_err(Status::bad_request)?;
         let groups = self.registry.catalog().groups();
         let versions = groups.iter().flat_map(|group| &group.versions);
         let mut served = versions.flat_map(|(_, resources)| resources);

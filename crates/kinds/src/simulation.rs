@@ -17,6 +17,9 @@ use crate::net::Cidr;
 /// label and taint.
 pub const MARK: &str = "sim.skeg.dev/node";
 
+/// The start of a simulated container's ID, and of its node's runtime version.
+pub const RUNTIME_PREFIX: &str = "simulated://";
+
 /// The addresses that simulated load balancers get. Both ranges are reserved for documentation.
 pub const BALANCER_RANGES: [Cidr; 2] = [
     Cidr {

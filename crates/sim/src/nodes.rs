@@ -6,7 +6,7 @@ use std::time::Duration;
 use skeg_client::resources::{LEASES, NODES};
 use skeg_client::{Key, Result, unless_gone};
 use skeg_kinds::conditions;
-use skeg_kinds::simulation::{MARK, is_reserved, is_simulated};
+use skeg_kinds::simulation::{MARK, RUNTIME_PREFIX, is_reserved, is_simulated};
 use skeg_object::{Value, value};
 use skeg_release::{Feature, Release};
 use skeg_runtime::{Action, Clock, Controller, EventRecorder};
@@ -250,7 +250,7 @@ fn fill_status(node: &mut Value, release: Release) {
     info.kubelet_version()
         .set_if_unset(release.minor().patch_release());
     info.container_runtime_version()
-        .set_if_unset(concat!("simulated://", env!("CARGO_PKG_VERSION")));
+        .set_if_unset(format!("{RUNTIME_PREFIX}{}", env!("CARGO_PKG_VERSION")));
     info.os_image().set_if_unset("Simulated");
 }
 

@@ -155,9 +155,12 @@ impl<O: Stored> Store<O> {
     where
         O: Clone,
     {
-        let (Engine::Embedded { inbox, .. }, None) = (&self.0.engine, &self.0.file) else {
-            let reason = "only a store in memory can be reset".to_owned();
-            return Err(CommitError::Rejected { write: 0, reason });
+        let inbox = match &self.0.engine {
+            Engine::Embedded { inbox, .. } if self.0.file.is_none() => inbox,
+            _ => {
+                let reason = "only a store in memory can be reset".to_owned();
+                return Err(CommitError::Rejected { write: 0, reason });
+            }
         };
         let reset = Reset {
             checkpoint,

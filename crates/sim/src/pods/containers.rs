@@ -1,5 +1,6 @@
 //! The states of one simulated container: waiting, running, terminated, and perhaps waiting again.
 
+use skeg_kinds::simulation::RUNTIME_PREFIX;
 use skeg_object::{Time, Value, value};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{Container, ContainerStatus, ContainerStatusMut, Pod};
@@ -249,7 +250,11 @@ impl<'a> Process<'a> {
             return self.wait("CreateContainerConfigError", &why.to_string());
         }
         let restarts = self.view().restart_count().get() + i64::from(self.has_run());
-        let id = format!("simulated://{}-{}-{restarts}", self.pod.uid(), self.name());
+        let id = format!(
+            "{RUNTIME_PREFIX}{}-{}-{restarts}",
+            self.pod.uid(),
+            self.name()
+        );
         let is_ready = !self.spec.readiness_probe().is_set() && self.passes_probes();
         let mut status = self.edit();
         status
@@ -259,7 +264,7 @@ impl<'a> Process<'a> {
         status.restart_count().set(restarts);
         status.container_id().set(id);
         status.image().set(image);
-        status.image_id().set(format!("simulated://{image}"));
+        status.image_id().set(format!("{RUNTIME_PREFIX}{image}"));
         status.started().set(true);
         status.ready().set(is_ready);
         self.report_resources();

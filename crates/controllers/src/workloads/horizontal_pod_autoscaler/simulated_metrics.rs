@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use skeg_kinds::simulation::answers;
+use skeg_kinds::simulation::{RUNTIME_PREFIX, answers};
 use skeg_object::{Str, Time, Value};
 use skeg_schema::View;
 use skeg_schema::api::autoscaling::v2::MetricSpec;
@@ -27,7 +27,7 @@ fn usage(pod: &Value, resource: &str, container: Option<&str>) -> Option<i64> {
     // A real pod's annotation must not stand in for what is measured of it.
     let count = statuses
         .chain(status.container_statuses())
-        .filter(|it| it.container_id().get().starts_with("simulated://"))
+        .filter(|it| it.container_id().get().starts_with(RUNTIME_PREFIX))
         .filter(|it| it.state().running().is_set())
         .filter(|it| container.is_none_or(|name| it.name() == name))
         .count();

@@ -182,3 +182,32 @@ fn a_fork_has_its_own_controllers_and_nodes_until_it_is_stopped() {
     assert!(!run.command(&["fork", "--stop"]).status.success());
     assert_eq!(run.tester().get(&dials).code, 200);
 }
+
+#[test]
+fn no_write_of_a_controller_lands_after_a_reset() {
+    let run = Run::start(&["--nodes=5"]);
+    let client = run.tester();
+    let within = |resource| format!("/api/v1/namespaces/default/{resource}");
+    holds(|| client.get(&within("serviceaccounts/default")).code == 200).unwrap();
+    run.succeeds(&["checkpoint", "start"]);
+    // The few pods come to rest before the reset, and the many do not.
+    for replicas in [3, 500] {
+        let template = value!({
+            "metadata": {"labels": {"app": "web"}},
+            "spec": {"containers": [{"name": "web", "image": "web"}]},
+        });
+        let mut controller = named("web");
+        controller.set("spec", value!({"replicas": replicas, "template": template}));
+        client.create(&within("replicationcontrollers"), controller);
+        holds(|| !client.get(&within("pods?limit=1")).expect(200)["items"][0].is_null()).unwrap();
+
+        let reset = client.send("POST", "/skeg/v1/checkpoints/start/reset", "");
+        reset.expect(200);
+        // This returns once the controllers are idle.
+        let tick = client.send("POST", "/skeg/v1/clock", r#"{"seconds": 1}"#);
+        tick.expect(200);
+        for left in ["pods", "events?fieldSelector=involvedObject.kind!=Node"] {
+            assert_eq!(client.get(&within(left)).expect(200)["items"], value!([]));
+        }
+    }
+}
