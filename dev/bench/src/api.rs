@@ -26,53 +26,53 @@ pub(super) async fn measure(
     rows: &mut Rows,
 ) -> Result<()> {
     let start = Measurement::Time(median_start(program).await?);
-    rows.add("empty folder to ready", start, &[TimesBetter(50.0)]);
+    rows.add("empty folder to ready", start, &[TimesBetter(120.0)]);
     let server = Server::start(program).await?;
     tokio::time::sleep(SETTLING_TIME).await;
     let idle = Processes(server.pids()?).resident_memory()?;
-    rows.add("idle memory", idle, &[]);
+    rows.add("idle memory", idle, &[TimesBetter(22.0)]);
 
     let clients = Clients::connect(&server).await?;
     let pods = Pods::prepare(&clients, setting.options.pods.get()).await?;
     rows.add(
         "create a pod",
         pods.create().await?,
-        &[TimesBetter(10.0), TimesBetter(5.0)],
+        &[TimesBetter(20.0), TimesBetter(5.0)],
     );
     rows.add(
         "apply a Deployment",
         apply(&clients).await?,
-        &[TimesBetter(10.0), TimesBetter(5.0)],
+        &[TimesBetter(30.0), TimesBetter(5.0)],
     );
     rows.add(
         "get a pod",
         pods.get().await?,
-        &[TimesBetter(20.0), TimesBetter(5.0)],
+        &[TimesBetter(25.0), TimesBetter(5.0)],
     );
     rows.add(
         "list all pods, JSON",
         pods.list(JSON).await?,
-        &[TimesBetter(20.0)],
+        &[TimesBetter(18.0)],
     );
     rows.add(
         "list all pods, protobuf",
         pods.list(PROTOBUF).await?,
-        &[TimesBetter(10.0)],
+        &[TimesBetter(15.0)],
     );
     rows.add(
         "deliver an update to a watcher, JSON",
         pods.watch(JSON).await?,
-        &[TimesBetter(10.0)],
+        &[TimesBetter(15.0)],
     );
     rows.add(
         "deliver an update to a watcher, protobuf",
         pods.watch(PROTOBUF).await?,
-        &[TimesBetter(10.0)],
+        &[TimesBetter(12.0)],
     );
     rows.add(
         "peak memory",
         clients.processes.peak_memory()?,
-        &[TimesBetter(8.0)],
+        &[TimesBetter(15.0)],
     );
     Ok(())
 }

@@ -46,7 +46,7 @@ pub(super) async fn measure(
     rows.add(
         "create and schedule a pod",
         placed,
-        &[Target::None, Target::TimesBetter(10.0)],
+        &[Target::None, Target::TimesBetter(20.0)],
     );
     Ok(())
 }

@@ -20,6 +20,7 @@ mod scale;
 mod shop;
 mod table;
 mod usage;
+mod variety;
 mod watcher;
 
 use std::os::unix::process::CommandExt;
@@ -43,6 +44,8 @@ const SETTLING_TIME: Duration = Duration::from_secs(2);
 enum Part {
     /// The start, and pods and Deployments on the API server alone
     Api,
+    /// Pods that differ, from the templates in --corpus
+    Variety,
     /// Custom resources
     Custom,
     /// Applying the stacks in --corpus, and listing their CRDs
@@ -68,8 +71,9 @@ enum Part {
 }
 
 impl Part {
-    const USUAL: [Part; 10] = [
+    const USUAL: [Part; 11] = [
         Part::Api,
+        Part::Variety,
         Part::Custom,
         Part::Corpus,
         Part::Etcd,
@@ -98,6 +102,7 @@ impl Part {
         let mut rows = Rows::of(program.name());
         let outcome = match self {
             Part::Api => api::measure(program, setting, &mut rows).await,
+            Part::Variety => variety::measure(program, setting, &mut rows).await,
             Part::Custom => custom::measure(program, &mut rows).await,
             Part::Corpus => corpus::measure(program, setting, &mut rows).await,
             Part::Etcd => api::measure_on_etcd(program, setting, &mut rows).await,
