@@ -1,7 +1,6 @@
-"""Puts the program that SKEG_BINARY names into the wheel, which is then for this platform only."""
+"""Puts the program that SKEG_BINARY names into the wheel, which is then for one platform only."""
 
 import os
-import sysconfig
 from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
@@ -9,7 +8,6 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 class BinaryHook(BuildHookInterface[Any]):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
-        build_data["tag"] = f"py3-none-{platform}"
+        build_data["tag"] = f"py3-none-{os.environ['SKEG_WHEEL_PLATFORM']}"
         build_data["pure_python"] = False
         build_data["shared_scripts"] = {os.environ["SKEG_BINARY"]: "skeg"}

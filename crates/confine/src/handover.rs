@@ -9,18 +9,19 @@ use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::net::TcpListener;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustix::net::{
-    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, SocketFlags, SocketType, recvmsg, sendmsg, socket_with,
+    RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage,
+    SendFlags, recvmsg, sendmsg,
 };
+use tokio::net::TcpSocket;
 use tokio::process::Child;
 
 use crate::Error;
+use crate::system::{CLOSE_ON_EXEC, abstract_address};
 
 const PORT: u8 = 0;
 const PROXY: u8 = 1;
@@ -64,7 +65,7 @@ pub(crate) struct Sender(UnixStream);
 
 impl Sender {
     pub(crate) fn connect(name: &str) -> io::Result<Self> {
-        UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?).map(Self)
+        UnixStream::connect_addr(&abstract_address(name)?).map(Self)
     }
 
     pub(crate) fn send_port(&self, listener: &TcpListener) -> io::Result<()> {
@@ -90,12 +91,11 @@ impl Sender {
     pub(crate) fn supply_sockets(&mut self) -> io::Result<()> {
         let mut request = [0];
         while self.0.read(&mut request)? > 0 {
-            let family = match request {
-                [IPV4] => AddressFamily::INET,
-                _ => AddressFamily::INET6,
+            let socket = match request {
+                [IPV4] => TcpSocket::new_v4(),
+                _ => TcpSocket::new_v6(),
             };
-            let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-            match socket_with(family, SocketType::STREAM, flags, None) {
+            match socket {
                 Ok(socket) => self.send(request[0], socket)?,
                 // The system may lack IPv6. The answer then comes without a socket.
                 Err(_) => self.0.write_all(&request)?,
@@ -133,7 +133,7 @@ pub(crate) struct Rendezvous {
 impl Rendezvous {
     pub(crate) fn open() -> io::Result<Self> {
         let name = format!("skeg-{}", uuid::Uuid::new_v4());
-        let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
+        let listener = UnixListener::bind_addr(&abstract_address(&name)?)?;
         listener.set_nonblocking(true)?;
         let listener = listener.try_into()?;
         Ok(Self { name, listener })
@@ -195,8 +195,8 @@ fn read_message(stream: &UnixStream) -> io::Result<Option<(u8, Option<OwnedFd>)>
     let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let data = &mut [IoSliceMut::new(&mut tag)];
-    let flags = RecvFlags::CMSG_CLOEXEC;
-    if rustix::io::retry_on_intr(|| recvmsg(stream, data, &mut control, flags))?.bytes == 0 {
+    if rustix::io::retry_on_intr(|| recvmsg(stream, data, &mut control, CLOSE_ON_EXEC))?.bytes == 0
+    {
         return Ok(None);
     }
     let descriptor = control.drain().find_map(|message| match message {

@@ -21,6 +21,9 @@ mod inbound;
 mod listeners;
 mod namespace;
 mod relay;
+#[cfg_attr(target_os = "linux", path = "linux.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "unsupported.rs")]
+mod system;
 
 use std::fs::File;
 use std::io;

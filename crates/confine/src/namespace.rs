@@ -2,17 +2,16 @@
 //! That of an operator stays as its parent instead, to let calls in.
 
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus};
 
-use nix::sched::{CloneFlags, unshare};
-use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
-use rustix::process::{Signal, getegid, geteuid, kill_current_process_group};
+use rustix::process::{Signal, kill_current_process_group};
 
 use crate::handover::Sender;
+use crate::system::{bring_up_loopback, leave_network};
 use crate::{Error, listeners};
 
 /// Confines this process, which must have only one thread, and executes `command` in it. `name` is
@@ -73,52 +72,6 @@ fn confine(sender: &Sender) -> io::Result<SocketAddr> {
 
 fn during(step: &str) -> impl Fn(io::Error) -> io::Error {
     move |error| io::Error::other(format!("{step}: {error}"))
-}
-
-/// Without root, this takes a user namespace too. The command keeps its user and group in it.
-fn leave_network() -> io::Result<()> {
-    if unshare(CloneFlags::CLONE_NEWNET).is_ok() {
-        return Ok(());
-    }
-    let user = geteuid().as_raw();
-    let group = getegid().as_raw();
-    unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNET)?;
-    // The kernel takes a map of groups from an ordinary user only after this.
-    fs::write("/proc/self/setgroups", "deny")?;
-    fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
-    fs::write("/proc/self/gid_map", format!("{group} {group} 1"))
-}
-
-/// Does what `ip link set lo up` does. See rtnetlink(7) for the message.
-fn bring_up_loopback() -> io::Result<()> {
-    const MESSAGE_BYTES: u32 = 32;
-    const RTM_NEWLINK: u16 = 16;
-    const NLM_F_REQUEST_AND_ACK: u16 = 5;
-    const LOOPBACK_INDEX: u32 = 1;
-    const IFF_UP: u32 = 1;
-
-    let mut request = Vec::new();
-    request.extend(MESSAGE_BYTES.to_ne_bytes());
-    request.extend(RTM_NEWLINK.to_ne_bytes());
-    request.extend(NLM_F_REQUEST_AND_ACK.to_ne_bytes());
-    // The sequence number, the sender, the address family and the device's type.
-    request.extend([0; 12]);
-    request.extend(LOOPBACK_INDEX.to_ne_bytes());
-    // The flags, and the mask of those to change.
-    request.extend(IFF_UP.to_ne_bytes());
-    request.extend(IFF_UP.to_ne_bytes());
-
-    let flags = SocketFlags::CLOEXEC;
-    let socket = socket_with(AddressFamily::NETLINK, SocketType::RAW, flags, None)?;
-    rustix::io::write(&socket, &request)?;
-    // The answer is a header of 16 bytes, and then 0 or a negated error number.
-    let mut answer = [0; 20];
-    rustix::io::read(&socket, &mut answer)?;
-    let [.., first, second, third, fourth] = answer;
-    match i32::from_ne_bytes([first, second, third, fourth]) {
-        0 => Ok(()),
-        negated => Err(io::Error::from_raw_os_error(-negated)),
-    }
 }
 
 /// Programs differ in whether they read these variables in upper or in lower case.

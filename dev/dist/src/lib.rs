@@ -2,18 +2,26 @@
 //! the packages for testing from other languages.
 
 mod licences;
+mod platform;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use skeg_testbed::programs::{build_skeg, project_path};
 use skeg_testbed::{metadata, programs};
 use tempfile::TempDir;
 use tokio::process::Command;
 
+pub use self::platform::Platform;
+
 const STEP_LIMIT: Duration = Duration::from_secs(300);
+const GNU_TAR: &str = if cfg!(target_os = "macos") {
+    "gtar"
+} else {
+    "tar"
+};
 const MANUAL: [&str; 6] = [
     "README.md",
     "CONTRIBUTING.md",
@@ -31,6 +39,10 @@ const COMPLETIONS: [(&str, &str); 3] = [
 /// The command line of `cargo xtask dist`.
 #[derive(clap::Args)]
 pub struct Options {
+    /// Build for this platform, into a folder of its name; may be repeated [default: this machine,
+    /// with its own C library]
+    #[arg(long, value_name = "TARGET")]
+    target: Vec<Platform>,
     /// A skeg to pack in place of a fresh release build
     #[arg(long, value_name = "PATH")]
     built: Option<PathBuf>,
@@ -39,37 +51,64 @@ pub struct Options {
     packages: bool,
 }
 
-/// Builds the archive in `target/dist`, and prints its path.
+/// Builds the archives in `target/dist`, and prints their paths.
 pub async fn run(options: &Options) -> Result<()> {
-    let skeg = match &options.built {
-        Some(built) => std::path::absolute(built)?,
-        None => build_skeg(true).await?,
+    ensure!(
+        options.built.is_none() || options.target.len() <= 1,
+        "the program of --built is for one platform, so give at most one --target"
+    );
+    if options.target.is_empty() {
+        return distribute(options, None).await;
+    }
+    for &platform in &options.target {
+        distribute(options, Some(platform)).await?;
+    }
+    Ok(())
+}
+
+async fn distribute(options: &Options, platform: Option<Platform>) -> Result<()> {
+    let skeg = match (&options.built, platform) {
+        (Some(built), _) => std::path::absolute(built)?,
+        (None, Some(platform)) => platform.build().await?,
+        (None, None) => build_skeg(true).await?,
     };
-    let folder = project_path("target/dist");
-    let archive = pack(&skeg, &folder).await?;
+    let target = platform.map(Platform::target);
+    let folder = project_path("target/dist").join(target.unwrap_or_default());
+    let archive = pack(&skeg, platform, &folder).await?;
     if options.packages {
-        output(Command::new(project_path("packages/build")).args([&skeg, &folder])).await?;
+        let mut build = Command::new(project_path("packages/build"));
+        output(build.args([&skeg, &folder]).args(target)).await?;
     }
     println!("{}", archive.display());
     Ok(())
 }
 
 /// Writes the archive of the binary `skeg` and its checksum into `folder`. Returns the archive's
-/// path.
-pub async fn pack(skeg: &Path, folder: &Path) -> Result<PathBuf> {
+/// path. Without a `platform`, the binary is an ordinary build for this machine.
+pub async fn pack(skeg: &Path, platform: Option<Platform>, folder: &Path) -> Result<PathBuf> {
     let about_cargo = metadata::run_cargo("-vV")?;
     let host = about_cargo
         .lines()
         .find_map(|line| line.strip_prefix("host: "))
         .context("cargo names no host")?;
+    let target = platform.map_or(host, |platform| platform.target());
     let stage = TempDir::with_prefix("skeg-dist-")?;
-    let name = format!("skeg-{}-{host}", env!("CARGO_PKG_VERSION"));
-    lay_out(skeg, &stage.path().join(&name), host).await?;
+    let name = format!("skeg-{}-{target}", env!("CARGO_PKG_VERSION"));
+    let mut licences = licences::of_dependencies(target)?;
+    if platform.is_some_and(Platform::is_static) {
+        licences += &licences::of_musl().await?;
+    }
+    let runnable = if platform.is_none_or(Platform::is_this_machine) {
+        skeg.to_owned()
+    } else {
+        build_skeg(false).await?
+    };
+    lay_out(skeg, &runnable, &licences, &stage.path().join(&name)).await?;
 
     fs::create_dir_all(folder)?;
     let folder = folder.canonicalize()?;
     let archive = format!("{name}.tar.gz");
-    let mut tar = Command::new("tar");
+    let mut tar = Command::new(GNU_TAR);
     // Fix the owners and modes, because root unpacks them as they are in the archive.
     tar.args([
         "--owner=0",
@@ -88,7 +127,8 @@ pub async fn pack(skeg: &Path, folder: &Path) -> Result<PathBuf> {
 }
 
 /// Fills `root` with the binary, the systemd unit, man pages, shell completions and documentation.
-async fn lay_out(skeg: &Path, root: &Path, host: &str) -> Result<()> {
+/// `runnable` is a build that this machine can run, and writes the man pages and completions.
+async fn lay_out(skeg: &Path, runnable: &Path, licences: &str, root: &Path) -> Result<()> {
     let place = |path: &str| -> Result<PathBuf> {
         let path = root.join(path);
         if let Some(folder) = path.parent() {
@@ -100,9 +140,9 @@ async fn lay_out(skeg: &Path, root: &Path, host: &str) -> Result<()> {
     let unit = project_path("packaging/skeg.service");
     fs::copy(unit, place("lib/systemd/system/skeg.service")?)?;
     let man_pages = root.join("share/man/man1");
-    output(Command::new(skeg).arg("man-pages").arg(man_pages)).await?;
+    output(Command::new(runnable).arg("man-pages").arg(man_pages)).await?;
     for (shell, path) in COMPLETIONS {
-        let script = output(Command::new(skeg).args(["completions", shell])).await?;
+        let script = output(Command::new(runnable).args(["completions", shell])).await?;
         fs::write(place(path)?, script)?;
     }
     let mut git = Command::new("git");
@@ -113,7 +153,6 @@ async fn lay_out(skeg: &Path, root: &Path, host: &str) -> Result<()> {
         let target = place(&format!("share/doc/skeg/{page}"))?;
         fs::copy(project_path(page), target)?;
     }
-    let licences = licences::of_dependencies(host)?;
     fs::write(place("share/doc/skeg/THIRD-PARTY-LICENSES")?, licences)?;
     Ok(())
 }

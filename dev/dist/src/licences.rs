@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use skeg_testbed::metadata;
 use skeg_testbed::metadata::Package;
+use tokio::process::Command;
 
 /// How many folder levels are searched. A crate that wraps a C library keeps that library's licence
 /// in a subfolder.
@@ -16,17 +17,18 @@ const NAMES: [&str; 5] = ["LICENSE", "LICENCE", "COPYING", "COPYRIGHT", "NOTICE"
 
 /// Returns a list of the dependencies, followed by each distinct licence text under the crates that
 /// have it.
-pub(super) fn of_dependencies(host: &str) -> Result<String> {
+pub(super) fn of_dependencies(target: &str) -> Result<String> {
     // Build dependencies count too, because one of them supplies the descriptions in OpenAPI.
-    let tree =
-        metadata::run_cargo("tree --locked --package skeg --edges normal,build --prefix none")?;
+    let tree = metadata::run_cargo(&format!(
+        "tree --locked --package skeg --edges normal,build --prefix none --target {target}"
+    ))?;
     let used: BTreeSet<_> = tree
         .lines()
         .filter_map(|line| line.split(" (").next())
         .collect();
     let mut page = "Skeg is built with these crates.\n\n".to_owned();
     let mut texts = BTreeMap::<_, Vec<_>>::new();
-    let packages: Vec<Package> = metadata::packages(&format!("--filter-platform {host}"))?;
+    let packages: Vec<Package> = metadata::packages(&format!("--filter-platform {target}"))?;
     for package in packages {
         let Package { name, version, .. } = &package;
         let title = format!("{name} v{version}");
@@ -47,15 +49,22 @@ pub(super) fn of_dependencies(host: &str) -> Result<String> {
         }
     }
     for (text, titles) in texts {
-        writeln!(
-            page,
-            "\n{:=<100}\n{}\n\n{}",
-            "",
-            titles.join(", "),
-            text.trim_end()
-        )?;
+        page += &section(&titles.join(", "), &text);
     }
     Ok(page)
+}
+
+/// The licence of the C library in a static build. Zig supplies that library.
+pub(super) async fn of_musl() -> Result<String> {
+    let mut python = Command::new("python3");
+    python.args(["-c", "import ziglang; print(ziglang.__path__[0])"]);
+    let zig = super::output(&mut python).await?;
+    let file = Path::new(zig.trim()).join("lib/libc/musl/COPYRIGHT");
+    Ok(section("musl", &fs::read_to_string(file)?))
+}
+
+fn section(title: &str, text: &str) -> String {
+    format!("\n{:=<100}\n{title}\n\n{}\n", "", text.trim_end())
 }
 
 fn notices(folder: &Path, depth: usize) -> Result<Vec<PathBuf>> {

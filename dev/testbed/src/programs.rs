@@ -56,17 +56,18 @@ pub fn cargo() -> std::process::Command {
 
 /// Builds the `skeg` binary and returns its path.
 pub async fn build_skeg(release: bool) -> Result<PathBuf> {
-    let mut build = Command::from(cargo());
-    build.args([
-        "build",
-        "--package",
-        "skeg",
-        "--message-format",
-        "json-render-diagnostics",
-    ]);
+    let mut build = cargo();
+    build.arg("build");
     if release {
         build.arg("--release");
     }
+    build_skeg_with(build).await
+}
+
+/// Builds `skeg` with a command such as `cargo build --release`, and returns the binary's path.
+pub async fn build_skeg_with(build: std::process::Command) -> Result<PathBuf> {
+    let mut build = Command::from(build);
+    build.args(["--package=skeg", "--message-format=json-render-diagnostics"]);
     let output = build
         .stdout(Stdio::piped())
         .kill_on_drop(true)

@@ -47,7 +47,9 @@ impl Launcher<'_> {
             let child = spawn(rehearsal.command(role, &words[0]).args(&words[1..]))?;
             return Ok(Launched::new(child, None));
         }
-        let confinement = rehearsal.confinement(role, self.kubeconfig)?;
+        let confinement = rehearsal
+            .confinement(role, self.kubeconfig)
+            .map_err(cannot_confine)?;
         let mut helper = rehearsal.command(role, std::env::current_exe()?.as_os_str());
         helper.args(["confine", confinement.name()]);
         if matches!(role, Role::Operator(_)) {
@@ -57,11 +59,13 @@ impl Launcher<'_> {
         match confinement.attach(&child).await {
             Ok(confined) => Ok(Launched::new(child, Some(confined))),
             Err(skeg_confine::Error::Execute(why)) => Err(cannot_run(&why)),
-            Err(error) => Err(anyhow!(
-                "{error}; with --unconfined it runs anyway, and could then reach the real cluster"
-            )),
+            Err(error) => Err(cannot_confine(error)),
         }
     }
+}
+
+fn cannot_confine(why: impl Display) -> anyhow::Error {
+    anyhow!("{why}; with --unconfined it runs anyway, and could then reach the real cluster")
 }
 
 impl Launched {
