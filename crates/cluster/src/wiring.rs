@@ -141,10 +141,15 @@ pub(crate) fn build(
     plugins.components = config.companions.components();
     plugins.audit = facilities.audit;
     plugins.metrics = facilities.metrics;
+    let registry_config = skeg_registry::Config {
+        keeps_trees: config.companions.scheduler.is_some()
+            || !config.companions.controllers.is_empty(),
+        ..config.registry
+    };
     let registry = Arc::new(Registry::new(
         store.clone(),
         release,
-        config.registry,
+        registry_config,
         plugins,
     ));
     future_registry.get_or_init(|| Arc::downgrade(&registry));

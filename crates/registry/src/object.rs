@@ -117,12 +117,13 @@ impl Encoded {
 
     /// Keeps the tree that this was encoded from for a while, so that its readers need no parse.
     pub(crate) fn keep_tree(&self, tree: Value) {
+        let json = self.bytes();
         debug_assert!(
-            json::parse_trusted(&self.bytes()).is_ok_and(|parsed| parsed == tree),
+            json::parse_trusted(&json).is_ok_and(|parsed| parsed == tree),
             "a {} does not read back as it was written",
             tree.kind()
         );
-        self.0.tree.keep(tree, self.size());
+        self.0.tree.keep(tree, &json);
     }
 
     /// The value tree, by the cheapest way. The value at the path `unneeded` may be left out.

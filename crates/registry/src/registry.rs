@@ -23,6 +23,9 @@ pub struct Config {
     /// A watch that names no timeout lasts between this many seconds and twice as many, so that
     /// clients do not all reconnect at once. With 0, it lasts as long as its client stays.
     pub watch_seconds: u64,
+    /// Whether the trees of recent writes are kept. That pays only if controllers or a scheduler run
+    /// in this process, and read them.
+    pub keeps_trees: bool,
 }
 
 impl Default for Config {
@@ -31,6 +34,7 @@ impl Default for Config {
             settings: Settings::default(),
             event_time_to_live: Some(Duration::from_secs(3600)),
             watch_seconds: 1800,
+            keeps_trees: false,
         }
     }
 }

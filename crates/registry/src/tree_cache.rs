@@ -10,20 +10,26 @@ use parking_lot::Mutex;
 use skeg_object::Value;
 
 const CAPACITY: usize = 512;
-/// An object with longer JSON is not kept. So the trees stand for at most 8 MiB of JSON.
+/// An object with longer JSON is not kept.
 const LONGEST_JSON: usize = 16 << 10;
+/// Nor is one with more values. A running pod has about 500, and each takes up to 130 bytes. So the
+/// cache holds at most about 64 MiB, and far less if the trees share their maps.
+const MOST_VALUES: usize = 1000;
 
 /// The trees with their serial numbers. Each has the slot of its number modulo [`CAPACITY`].
 static SLOTS: [Mutex<Option<(u64, Value)>>; CAPACITY] = [const { Mutex::new(None) }; CAPACITY];
 static NEXT_SERIAL: AtomicU64 = AtomicU64::new(1);
 
-/// An object's claim to its tree: the tree's serial number, or 0 if none was kept.
+/// Says where to look for an object's tree. It holds the tree's serial number, or 0 if none was kept.
 #[derive(Default)]
 pub(crate) struct Ticket(AtomicU64);
 
 impl Ticket {
-    pub(crate) fn keep(&self, tree: Value, json_bytes: usize) {
-        if json_bytes > LONGEST_JSON {
+    /// Puts the tree that `json` was encoded from into the cache, unless it is too large.
+    pub(crate) fn keep(&self, tree: Value, json: &[u8]) {
+        // Each value follows one of these marks, and counting them is quicker than a walk.
+        let values = || memchr::memchr3_iter(b'{', b'[', b',', json).count();
+        if json.len() > LONGEST_JSON || values() > MOST_VALUES {
             return;
         }
         let serial = NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
@@ -54,13 +60,15 @@ mod tests {
         let tickets = Vec::from_iter((0..=CAPACITY).map(|_| Ticket::default()));
         for (number, ticket) in tickets.iter().enumerate() {
             assert_eq!(ticket.tree(), None);
-            ticket.keep(number.into(), 100);
+            ticket.keep(number.into(), b"1");
             assert_eq!(ticket.tree(), Some(number.into()));
         }
         assert_eq!(tickets[0].tree(), None);
 
-        let large = Ticket::default();
-        large.keep(Value::map(), LONGEST_JSON + 1);
-        assert_eq!(large.tree(), None);
+        for json in [b"a".repeat(LONGEST_JSON + 1), b"[0],".repeat(MOST_VALUES)] {
+            let large = Ticket::default();
+            large.keep(Value::map(), &json);
+            assert_eq!(large.tree(), None);
+        }
     }
 }

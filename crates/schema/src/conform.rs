@@ -149,7 +149,7 @@ impl<'s> Conform<'s> {
                 self.unknown.truncate(reported);
                 replacement
             }
-            (_, ty, _) => respelled(ty, value).unwrap_or_else(|| {
+            (_, ty, _) => respelled(ty, value).unwrap_or_else(|WrongType| {
                 self.mistyped(schema, value, place);
                 None
             }),
@@ -273,36 +273,41 @@ pub(crate) fn is_zero(value: &Value) -> bool {
     }
 }
 
-/// Conforms a scalar. Returns `None` if it is not of the type `ty`, and `Some(None)` if it is already
-/// canonical.
-fn respelled(ty: Type, value: &Value) -> Option<Option<Value>> {
+/// A scalar that is not of its field's type.
+struct WrongType;
+
+/// The canonical form of a scalar, unless it has that form already.
+fn respelled(ty: Type, value: &Value) -> Result<Option<Value>, WrongType> {
     let respelled = match (ty, value) {
         (Type::Bool, Value::Bool(_))
         | (Type::Int64 | Type::Float, Value::Int(_))
         | (Type::IntOrString, Value::Str(_)) => None,
         (Type::Int32 | Type::IntOrString, Value::Int(number)) => {
-            i32::try_from(*number).ok()?;
+            i32::try_from(*number).or(Err(WrongType))?;
             None
         }
         (Type::Float, Value::Float(number)) => whole(*number).map(Value::Int),
         (Type::Quantity, Value::Str(text)) if text.trim().len() == text.len() => {
-            Quantity::respell(text).ok()?.map(Value::from)
+            Quantity::respell(text).or(Err(WrongType))?.map(Value::from)
         }
         (Type::Quantity, Value::Str(text)) => Some(quantity(text.trim())?),
         (Type::Quantity, Value::Int(_) | Value::Float(_)) => Some(quantity(&value.to_string())?),
         (Type::Time | Type::MicroTime, Value::Str(text)) => time(text, ty == Type::MicroTime)?,
         (Type::Bytes, Value::Str(text)) if is_canonical_base64(text.as_bytes()) => None,
-        (Type::Bytes, Value::Str(text)) => Some(BASE64.encode(decode_base64(text).ok()?).into()),
+        (Type::Bytes, Value::Str(text)) => {
+            let bytes = decode_base64(text).or(Err(WrongType))?;
+            Some(BASE64.encode(bytes).into())
+        }
         (Type::Bytes, Value::List(items)) => {
             let bytes: Option<Vec<u8>> = items
                 .iter()
                 .map(|item| item.as_int()?.try_into().ok())
                 .collect();
-            Some(BASE64.encode(bytes?).into())
+            Some(BASE64.encode(bytes.ok_or(WrongType)?).into())
         }
-        _ => return None,
+        _ => return Err(WrongType),
     };
-    Some(respelled)
+    Ok(respelled)
 }
 
 /// The float as an integer, if it has no fractional part and is in range.
@@ -327,25 +332,21 @@ fn with_normal_numbers(value: &Value) -> Option<Value> {
     }
 }
 
-fn quantity(text: &str) -> Option<Value> {
-    Some(
-        Quantity::respell(text)
-            .ok()?
-            .map_or_else(|| text.into(), Value::from),
-    )
+fn quantity(text: &str) -> Result<Value, WrongType> {
+    let respelled = Quantity::respell(text).or(Err(WrongType))?;
+    Ok(respelled.map_or_else(|| text.into(), Value::from))
 }
 
-/// Normalizes a time. Returns `None` if the text is not a time, and `Some(None)` if it is already
-/// canonical.
-fn time(text: &str, micro: bool) -> Option<Option<Value>> {
-    let time: Time = text.parse().ok()?;
+/// The canonical form of a time, unless it has that form already.
+fn time(text: &str, micro: bool) -> Result<Option<Value>, WrongType> {
+    let time: Time = text.parse().or(Err(WrongType))?;
     let decimals = text
         .get(20..)
         .filter(|_| text[19..].starts_with(['.', ',']))
         .unwrap_or_default();
     let decimals = decimals.bytes().take_while(u8::is_ascii_digit).count();
     if micro && decimals != 6 {
-        return None;
+        return Err(WrongType);
     }
     let canonical = text.ends_with('Z')
         && if micro {
@@ -353,7 +354,7 @@ fn time(text: &str, micro: bool) -> Option<Option<Value>> {
         } else {
             decimals == 0
         };
-    Some(match time.unix() {
+    Ok(match time.unix() {
         ZERO_TIME if !micro || time.nanos() == 0 => Some(Value::Null),
         _ if canonical => None,
         _ if micro => Some(time.to_micro_string().into()),

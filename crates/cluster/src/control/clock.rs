@@ -6,11 +6,14 @@ use skeg_client::resources::NODES;
 use skeg_object::{Status, Value, value};
 use skeg_registry::collection_of;
 
-use super::{Controls, IDLE_TIMEOUT};
+use super::Controls;
 
 const MAX_SECONDS: i64 = 24 * 3600;
 /// A CronJob may be due every minute.
 const LONGEST_STEP: i64 = 60;
+/// How long the controllers get for what has come due in one step. An operator that keeps them busy
+/// must not keep the clock from moving.
+const STEP_TIMEOUT: Duration = Duration::from_millis(500);
 
 impl Controls {
     pub(super) async fn advance_clock(&self, body: &Value) -> Result<Value, Status> {
@@ -31,8 +34,11 @@ impl Controls {
                 clock
                     .advance(Duration::from_secs(step.unsigned_abs()))
                     .await;
+                let idle = clock.idle(Duration::ZERO);
+                tokio::time::timeout(STEP_TIMEOUT, idle)
+                    .await
+                    .unwrap_or_default();
             }
-            self.let_controllers_finish(IDLE_TIMEOUT).await;
             left -= step;
         }
         Ok(value!({"now": (self.registry.now())}))

@@ -76,6 +76,9 @@ impl SharingParser {
     }
 
     /// Reads a map, or skips it if it is the same as the last one at this place.
+    ///
+    /// The earlier text is one whole map, so an input that starts with it has that map next. At the
+    /// same depth, it is also known to be within the limit on nesting.
     fn shared_map(&mut self, input: &mut Input<'_>, place: Place) -> Option<Map> {
         if let Some(earlier) = &self.earlier[place.slot()]
             && earlier.depth == place.depth

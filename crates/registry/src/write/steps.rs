@@ -365,15 +365,16 @@ impl Call<'_> {
         if live.is_none() && resource.is_custom() {
             write = self.require_unchanged_crd(attempt, write)?;
         }
-        // Nobody in this process reads Events, which are the kind that expires.
         let expires = resource.rules()?.strategy.traits().expires;
         if expires {
             write = write.expiring_after(self.registry().config.event_time_to_live);
         }
+        // No controller reads Events, which are the kind that expires.
+        let is_read_soon = self.registry().config.keeps_trees && !expires;
         Ok(Plan {
             writes: self.with_companions(write, attempt, Some(&object)).await?,
             object: answer,
-            tree: (!expires).then_some(stored),
+            tree: is_read_soon.then_some(stored),
         })
     }
 
