@@ -111,7 +111,7 @@ impl Cluster {
             )
             .await?;
 
-        let controls = Controls::new(config, &registry, &parts.local_services, companions.clock());
+        let controls = Controls::new(config, &registry, &parts.local_services, &companions);
         let controls = controls.map(Arc::new);
         parts.server.faults = controls.as_ref().map(|controls| controls.faults.clone());
         parts.server.control = controls.clone().map(|controls| controls as _);

@@ -1,6 +1,8 @@
 //! Starts and stops the companions of the API server: the scheduler, the controllers and the
 //! simulated nodes. Each runs either always, or only while this replica holds its Lease.
 
+mod tasks;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +15,7 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+pub(crate) use self::tasks::Tasks;
 use crate::StartError;
 use crate::threads::{CompanionThreads, advance_clock, is_idle};
 
@@ -79,7 +82,7 @@ impl Companions {
             candidate: self.elects_leaders.then(|| address.to_owned()),
             stop: watch::Sender::new(()),
             elections: JoinSet::new(),
-            tasks: JoinSet::new(),
+            tasks: Tasks::default(),
             threads: None,
             can_skip_time: self.can_skip_time,
             ahead,
@@ -98,9 +101,11 @@ impl Companions {
                 tracing::warn!(error = ?error.message, "cannot create the simulated nodes");
             }
             let user = simulator.user().clone();
-            running.add("skeg-simulator", user, move |manager, tasks| {
-                new_simulator(manager).start(manager, tasks);
-            })?;
+            running
+                .add("skeg-simulator", user, move |manager, tasks| {
+                    new_simulator(manager).start(manager, tasks);
+                })
+                .await?;
         }
         if let Some(settings) = settings
             && !self.controllers.is_empty()
@@ -108,27 +113,31 @@ impl Companions {
             let controllers = self.controllers.clone();
             let settings = Arc::new(settings);
             let user = system_user("system:kube-controller-manager");
-            running.add("kube-controller-manager", user, move |manager, tasks| {
-                controllers.start(manager, &settings, tasks);
-            })?;
+            running
+                .add("kube-controller-manager", user, move |manager, tasks| {
+                    controllers.start(manager, &settings, tasks);
+                })
+                .await?;
         }
         if let Some(profile) = self.scheduler {
             let metrics = Arc::new(skeg_scheduler::Metrics::new(families));
             let configuration = self.scheduler_configuration.clone();
             let user = system_user("system:kube-scheduler");
-            running.add("kube-scheduler", user, move |manager, tasks| {
-                let connection = manager.connection().clone();
-                let metrics = metrics.clone();
-                let configuration = configuration.clone();
-                manager.spawn(tasks, SCHEDULER_TASK, move || {
-                    skeg_scheduler::run(
-                        connection.clone(),
-                        profile,
-                        configuration.clone(),
-                        metrics.clone(),
-                    )
-                });
-            })?;
+            running
+                .add("kube-scheduler", user, move |manager, tasks| {
+                    let connection = manager.connection().clone();
+                    let metrics = metrics.clone();
+                    let configuration = configuration.clone();
+                    manager.spawn(tasks, SCHEDULER_TASK, move || {
+                        skeg_scheduler::run(
+                            connection.clone(),
+                            profile,
+                            configuration.clone(),
+                            metrics.clone(),
+                        )
+                    });
+                })
+                .await?;
         }
         Ok(running)
     }
@@ -147,7 +156,7 @@ pub(crate) struct Running {
     stop: watch::Sender<()>,
     elections: JoinSet<()>,
     /// The tasks that run without an election.
-    tasks: JoinSet<()>,
+    pub tasks: Tasks,
     /// The threads outlast [`Self::stop`], as they may drive a connection to a webhook that one of
     /// the last requests uses.
     threads: Option<CompanionThreads>,
@@ -157,7 +166,7 @@ pub(crate) struct Running {
 
 impl Running {
     /// Calls `start` at once, or with leader election each time that `user` acquires the Lease.
-    fn add(
+    async fn add(
         &mut self,
         lease: &'static str,
         user: User,
@@ -177,7 +186,10 @@ impl Running {
         };
         let connection = self.manager.connection();
         let Some(address) = &self.candidate else {
-            lead(connection, &mut self.tasks);
+            let connection = connection.clone();
+            self.tasks
+                .start(move |tasks| lead(&connection, tasks))
+                .await;
             return Ok(());
         };
         let identity = Identity {
@@ -216,7 +228,7 @@ impl Running {
     /// Stops the companions, and releases their Leases.
     pub(crate) async fn stop(&mut self) {
         self.stop.send_replace(());
-        self.tasks.shutdown().await;
+        self.tasks.stop_for_good().await;
         while self.elections.join_next().await.is_some() {}
     }
 }

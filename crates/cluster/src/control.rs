@@ -9,7 +9,6 @@ mod test_user;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use http::Method;
@@ -23,15 +22,11 @@ use self::forks::Forks;
 pub(crate) use self::forks::Inheritance;
 pub(crate) use self::test_user::{test_user, write_kubeconfig};
 use crate::Config;
-use crate::companions::MovableClock;
+use crate::companions::{MovableClock, Running, Tasks};
 
 pub(crate) type Checkpoint = skeg_store::Checkpoint<Encoded>;
 
 const MAX_CHECKPOINTS: usize = 1000;
-/// An operator that keeps the controllers busy must not hold up a reset, or the clock.
-const IDLE_TIMEOUT: Duration = Duration::from_millis(500);
-/// After a reset, all that the controllers have left to write is a backlog of Events.
-const BACKLOG_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What a throwaway cluster shares with its forks.
 #[derive(Clone)]
@@ -68,6 +63,8 @@ pub(crate) struct Controls {
     registry: Arc<Registry>,
     local_services: LocalServices,
     pub faults: Arc<Faults>,
+    /// The tasks of the controllers, the scheduler and the simulated nodes.
+    companions: Tasks,
     /// `None` if no controller, scheduler or simulated node runs.
     clock: Option<MovableClock>,
     /// Only one request moves the clock at a time.
@@ -82,7 +79,7 @@ impl Controls {
         config: &Config,
         registry: &Arc<Registry>,
         local_services: &LocalServices,
-        clock: Option<MovableClock>,
+        companions: &Running,
     ) -> Option<Self> {
         let testing = config.testing.clone()?;
         let inherited = testing
@@ -94,7 +91,8 @@ impl Controls {
             registry: registry.clone(),
             local_services: local_services.clone(),
             faults: Arc::new(Faults::new(testing.seed, testing.fault_log.clone())),
-            clock,
+            companions: companions.tasks.clone(),
+            clock: companions.clock(),
             moving_clock: tokio::sync::Mutex::default(),
             checkpoints: Mutex::new(inherited.unwrap_or_default()),
             forks: Forks::default(),
@@ -163,37 +161,27 @@ impl Controls {
 
     async fn reset(&self, name: &str) -> Result<Value, Status> {
         let checkpoint = self.checkpoint(name)?;
-        let mut writes = 0;
-        // A write that a controller has under way would land after the reset. If they have too much
-        // to do to come to rest, an earlier reset takes that work away.
-        if !self.let_controllers_finish(IDLE_TIMEOUT).await {
-            writes += self.registry.bypass_reset(checkpoint.clone()).await?;
-            self.let_controllers_finish(BACKLOG_TIMEOUT).await;
-        }
-        writes += self.registry.bypass_reset(checkpoint).await?;
+        // The controllers start anew. Otherwise a write that one has under way would land after the
+        // reset, and they would remember what has been undone, such as an owner's deletion.
+        let stopped = self.companions.stop_for_now().await;
+        let writes = self.registry.bypass_reset(checkpoint).await?;
+        drop(stopped);
         self.faults.clear();
         let revision = self.registry.store().revision().to_string();
         Ok(value!({"writes": (writes as i64), "resourceVersion": revision}))
     }
 
-    /// Waits for the controllers to do all that is due, and returns whether they have.
-    async fn let_controllers_finish(&self, timeout: Duration) -> bool {
-        let Some(clock) = &self.clock else {
-            return true;
-        };
-        let idle = clock.idle(Duration::ZERO);
-        tokio::time::timeout(timeout, idle).await.is_ok()
-    }
-
     fn add_fault(&self, rule: &Value) -> Result<Value, Status> {
-        let rule: Rule =
-            serde_json::from_slice(&json::to_vec(rule)).map_err(Status::bad_request)?;
+        // Read straight from the text, an error would name a line and column that nobody wrote.
+        let rule: Rule = serde_json::from_slice(&json::to_vec(rule))
+            .and_then(serde_json::from_value)
+            .map_err(Status::bad_request)?;
         let groups = self.registry.catalog().groups();
         let versions = groups.iter().flat_map(|group| &group.versions);
         let mut served = versions.flat_map(|(_, resources)| resources);
         if !served.any(|resource| rule.is_for(resource)) {
             let why = "the cluster serves no such resource; give its plural name, such as \
-                       deployments, deployments.apps or pods/status";
+                       deployments, deployments.apps or pods/status, and a namespace only if it has one";
             return Err(Status::bad_request(why));
         }
         self.faults.add(rule).map_err(Status::bad_request)?;

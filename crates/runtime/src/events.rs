@@ -17,7 +17,8 @@ use skeg_schema::api::core::v1::ObjectReference;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use crate::{Clock, PendingWork, track};
+use crate::manager::spawn_for_current_task;
+use crate::{Clock, PendingWork};
 
 /// Beyond this many unwritten events, new ones are dropped, so that they never slow their source.
 const BACKLOG: usize = 1000;
@@ -30,7 +31,8 @@ const MAX_MESSAGE_BYTES: usize = 1024;
 const BURST: f64 = 25.0;
 const REFILL_INTERVAL: Duration = Duration::from_secs(300);
 
-/// Records the Events of one component. Clones share one writer, which ends with the last of them.
+/// Records the Events of one component. Clones share one writer, which ends with the last of them,
+/// or with the controller that made it.
 #[derive(Clone)]
 pub struct EventRecorder(mpsc::Sender<Occurrence>);
 
@@ -54,10 +56,10 @@ impl EventRecorder {
             component: component.into(),
             host: host.into(),
         };
-        tokio::spawn(track(async move {
+        spawn_for_current_task(async move {
             // The writer is started again after a panic.
             while task.attempt(writer.run(&mut receiver)).await.is_none() {}
-        }));
+        });
         Self(sender)
     }
 

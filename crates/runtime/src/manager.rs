@@ -8,13 +8,20 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use prometheus::core::Collector;
 use skeg_client::Connection;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use crate::activity::Activity;
+use crate::activity::{Activity, track};
 use crate::metrics::QueueRegistry;
+
+tokio::task_local! {
+    /// Closes when the current task ends. It is unset outside of a manager's tasks.
+    static LIFETIME: watch::Receiver<()>;
+}
 
 /// Supervises the tasks that it starts, collects their metrics, and knows when they are idle.
 /// Clones share all of that.
@@ -61,7 +68,9 @@ impl Manager {
     {
         let supervised = self.connection.supervisor().keep(name, start);
         let measured = self.queues.clone().scope(supervised);
-        tasks.spawn(self.activity.clone().track(measured));
+        let (alive, lifetime) = watch::channel(());
+        let work = LIFETIME.scope(lifetime, measured).map(|()| drop(alive));
+        tasks.spawn(self.activity.clone().track(work));
     }
 
     /// Waits until the tasks have handled every write so far, and have no reconcile in flight and
@@ -76,4 +85,19 @@ impl Manager {
     pub fn metrics(&self) -> Box<dyn Collector> {
         Box::new(self.queues.clone())
     }
+}
+
+/// Spawns work that belongs to the current task of a manager, and is dropped when that task ends.
+pub(crate) fn spawn_for_current_task(work: impl Future<Output = ()> + Send + 'static) {
+    let Ok(mut lifetime) = LIFETIME.try_with(Clone::clone) else {
+        tokio::spawn(work);
+        return;
+    };
+    tokio::spawn(track(async move {
+        tokio::select! {
+            biased;
+            _ = lifetime.changed() => {}
+            () = work => {}
+        }
+    }));
 }

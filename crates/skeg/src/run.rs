@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use skeg_cluster::{Config, RbacReport, Testing};
 use tokio::process::Command;
 
@@ -46,7 +46,7 @@ pub(crate) async fn run(flags: &Flags, log: Log) -> Result<ExitCode> {
     // A path that cannot be written shows before the tests run, and an old report stays until then.
     let report_file = flags.rbac_report.as_ref().map(|path| {
         let file = File::options().append(true).create(true).open(path);
-        file.with_context(|| format!("--rbac-report: cannot write {}", path.display()))
+        file.map_err(|error| anyhow!("--rbac-report: cannot write {}: {error}", path.display()))
     });
     let report_file = report_file.transpose()?;
     let has_services = !config.local_services.is_empty();
@@ -110,7 +110,8 @@ impl Flags {
 fn write_report(report: &RbacReport, mut file: File) -> Result<()> {
     // This fails for what is no regular file, such as a terminal, which has nothing to remove.
     file.set_len(0).unwrap_or_default();
-    file.write_all(&report.to_yaml()).context("--rbac-report")?;
+    file.write_all(&report.to_yaml())
+        .map_err(|error| anyhow!("--rbac-report: {error}"))?;
     print_lines(&report.remarks());
     Ok(())
 }

@@ -22,7 +22,7 @@ impl Controls {
             .filter(|it| (0..=MAX_SECONDS).contains(it));
         let refusal = || {
             Status::bad_request(format_args!(
-                "give a whole number of seconds, from 0 to {MAX_SECONDS}"
+                "give a whole number of seconds, from 0 to {MAX_SECONDS}, which is 24 hours"
             ))
         };
         let mut left = seconds.ok_or_else(refusal)?;

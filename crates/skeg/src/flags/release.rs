@@ -1,6 +1,6 @@
 //! The flags that choose which Kubernetes a cluster is: its version, feature gates and APIs.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, anyhow, bail};
 use skeg_cluster::ReleaseRequest;
 use skeg_release::{Choices, Minor, RuntimeConfig};
 
@@ -70,7 +70,10 @@ impl ReleaseFlags {
 fn minor_in_environment() -> Result<Option<Minor>> {
     const VARIABLE: &str = "SKEG_KUBERNETES_VERSION";
     match std::env::var_os(VARIABLE).filter(|text| !text.is_empty()) {
-        Some(text) => Ok(Some(text.to_string_lossy().parse().context(VARIABLE)?)),
+        Some(text) => match text.to_string_lossy().parse() {
+            Ok(minor) => Ok(Some(minor)),
+            Err(error) => Err(anyhow!("{VARIABLE}: {error}")),
+        },
         None => Ok(None),
     }
 }

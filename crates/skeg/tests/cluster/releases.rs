@@ -89,6 +89,21 @@ fn the_environment_does_not_change_an_existing_cluster() {
 }
 
 #[test]
+fn a_bad_version_in_the_environment_is_refused_with_the_reason() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = up(folder.path(), &[]);
+    let output = command
+        .env("SKEG_KUBERNETES_VERSION", "2.0")
+        .output()
+        .unwrap();
+    let error = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        error.contains("SKEG_KUBERNETES_VERSION: ") && error.contains("1.34"),
+        "{error}"
+    );
+}
+
+#[test]
 fn an_upgrade_can_be_undone_while_it_emulates_the_older_version() {
     let mut server = Server::with(&[VERSION, "1.36"]);
     let trial = [VERSION, "1.37", "--emulated-version=1.36"];

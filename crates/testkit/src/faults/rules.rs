@@ -5,6 +5,7 @@ use skeg_object::Access;
 use skeg_registry::Resource;
 
 use super::{Fault, Occasion};
+use crate::TEST_USER;
 
 const VERBS: [&str; 8] = [
     "get",
@@ -44,6 +45,9 @@ pub enum InvalidRule {
     /// It could never apply.
     #[error("a {1} cannot have the fault {0}")]
     Impossible(Fault, String),
+    /// It is for the one user who is spared.
+    #[error("the user {TEST_USER} never gets a fault")]
+    TestUser,
     /// Its count is 0.
     #[error("the count must be at least 1")]
     NoCount,
@@ -56,6 +60,9 @@ impl Rule {
     pub(super) fn check(&self) -> Result<(), InvalidRule> {
         if self.count == 0 {
             return Err(InvalidRule::NoCount);
+        }
+        if self.user.as_deref() == Some(TEST_USER) {
+            return Err(InvalidRule::TestUser);
         }
         let Some(verb) = self.verb.as_deref() else {
             return Ok(());
@@ -75,6 +82,10 @@ impl Rule {
         let Some(text) = &self.resource else {
             return true;
         };
+        // A request for a Namespace counts as being in that namespace.
+        if self.namespace.is_some() && !resource.namespaced && resource.plural != "namespaces" {
+            return false;
+        }
         let subresources = resource.subresources.iter().map(|it| it.name.as_str());
         subresources.chain([""]).any(|subresource| {
             let access = Access {

@@ -183,22 +183,65 @@ fn a_fork_has_its_own_controllers_and_nodes_until_it_is_stopped() {
     assert_eq!(run.tester().get(&dials).code, 200);
 }
 
+fn within(resource: &str) -> String {
+    format!("/api/v1/namespaces/default/{resource}")
+}
+
+/// A ReplicationController.
+fn web(replicas: i32) -> Value {
+    let template = value!({
+        "metadata": {"labels": {"app": "web"}},
+        "spec": {"containers": [{"name": "web", "image": "web"}]},
+    });
+    let mut controller = named("web");
+    controller.set("spec", value!({"replicas": replicas, "template": template}));
+    controller
+}
+
+#[test]
+fn controllers_remember_nothing_of_what_a_reset_has_undone() {
+    let run = Run::start(&["--nodes=1"]);
+    let client = run.tester();
+    let items = |resource| client.get(&within(resource)).expect(200)["items"].clone();
+    let web_path = within("replicationcontrollers/web");
+    client.create(&within("replicationcontrollers"), web(1));
+    holds(|| items("pods")[0]["status"]["phase"] == "Running").unwrap();
+    run.succeeds(&["advance-clock", "1s"]);
+    run.succeeds(&["checkpoint", "start"]);
+    let pod = items("pods")[0].clone();
+
+    // The spam filter lets 25 Events about one object pass.
+    for _ in 0..30 {
+        let creations = || items("events?fieldSelector=reason=SuccessfulCreate");
+        let before = creations().items().len();
+        client.merge(&web_path, value!({"spec": {"replicas": 2}}));
+        holds(|| creations().items().len() > before).unwrap();
+        client
+            .send(
+                "DELETE",
+                &web_path,
+                r#"{"propagationPolicy": "Background"}"#,
+            )
+            .expect(200);
+        holds(|| items("pods").items().is_empty()).unwrap();
+        run.succeeds(&["reset", "start"]);
+    }
+    run.succeeds(&["advance-clock", "1s"]);
+    let pods = items("pods");
+    assert_eq!(
+        Vec::from_iter(pods.items().iter().map(Value::uid)),
+        [pod.uid()]
+    );
+}
+
 #[test]
 fn no_write_of_a_controller_lands_after_a_reset() {
     let run = Run::start(&["--nodes=5"]);
     let client = run.tester();
-    let within = |resource| format!("/api/v1/namespaces/default/{resource}");
     holds(|| client.get(&within("serviceaccounts/default")).code == 200).unwrap();
     run.succeeds(&["checkpoint", "start"]);
-    // The few pods come to rest before the reset, and the many do not.
     for replicas in [3, 500] {
-        let template = value!({
-            "metadata": {"labels": {"app": "web"}},
-            "spec": {"containers": [{"name": "web", "image": "web"}]},
-        });
-        let mut controller = named("web");
-        controller.set("spec", value!({"replicas": replicas, "template": template}));
-        client.create(&within("replicationcontrollers"), controller);
+        client.create(&within("replicationcontrollers"), web(replicas));
         holds(|| !client.get(&within("pods?limit=1")).expect(200)["items"][0].is_null()).unwrap();
 
         let reset = client.send("POST", "/skeg/v1/checkpoints/start/reset", "");

@@ -63,6 +63,10 @@ fn a_rule_that_could_never_strike_is_refused() {
             "serves no such resource",
         ),
         (["fault", "conflict", "--count=0"], "at least 1"),
+        (
+            ["fault", "conflict", "--user=skeg:test"],
+            "never gets a fault",
+        ),
         (["fault", "fire", "--count=1"], "unknown variant `fire`"),
     ] {
         let errors = String::from_utf8(run.command(&words).stderr).unwrap();
