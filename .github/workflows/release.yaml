@@ -26,6 +26,9 @@ jobs:
       RUSTUP_TOOLCHAIN: "1.95"
     steps:
       - uses: actions/checkout@v4
+      - name: Compare the tag with the version
+        if: github.ref_type == 'tag'
+        run: grep --fixed-strings --line-regexp "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
@@ -50,6 +53,8 @@ jobs:
           mkdir release
           mv "target/dist/$TARGET"/skeg-*.tar.gz* release
           tar -czf "release/packages-$TARGET.tar.gz" -C target/dist "$TARGET"
+          cd release
+          sha256sum "packages-$TARGET.tar.gz" >"packages-$TARGET.tar.gz.sha256"
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.target }}

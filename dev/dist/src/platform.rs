@@ -51,14 +51,20 @@ impl Platform {
         let needs_zig = self.is_static() || OS != "macos";
         build.arg(if needs_zig { "zigbuild" } else { "build" });
         build.args(["--release", "--locked", "--target", self.target()]);
-        if needs_zig && !self.is_static() {
-            // Zig has no frameworks, and only a Mac may have Apple's SDK.
-            let stubs = project_path("packaging/macos");
-            build.env(
-                "CARGO_ENCODED_RUSTFLAGS",
-                format!("-Lframework={}", stubs.display()),
-            );
+        if needs_zig {
+            build.env("CARGO_ENCODED_RUSTFLAGS", self.flag_for_zig());
         }
         build_skeg_with(build).await
+    }
+
+    /// The flag that rustc needs to link with Zig.
+    fn flag_for_zig(self) -> String {
+        if self.is_static() {
+            // Zig brings the C library, so Rust must not look for its own.
+            "-Clink-self-contained=no".to_owned()
+        } else {
+            // Zig has no frameworks, and only a Mac may have Apple's SDK.
+            format!("-Lframework={}", project_path("packaging/macos").display())
+        }
     }
 }
