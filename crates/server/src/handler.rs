@@ -108,6 +108,8 @@ impl Server {
                 user: &user,
                 access: &access,
                 is_dry_run: request.query.get("dryRun").is_some(),
+                object: response.extensions().get(),
+                store: self.registry().store(),
                 has_changed_nothing: response.extensions().get::<Unchanged>().is_some(),
                 code: response.status().as_u16(),
                 error: response.extensions().get(),

@@ -121,6 +121,9 @@ impl Server {
         if revision_before.is_some_and(|before| (1..=before).contains(&reply.object.revision())) {
             response.extensions_mut().insert(Unchanged);
         }
+        if self.config.observer.is_some() {
+            response.extensions_mut().insert(reply.object);
+        }
         Ok(response)
     }
 }

@@ -2,6 +2,7 @@
 //! rehearsal and the RBAC report learn this way what an operator does.
 
 use skeg_object::{Access, Status, User};
+use skeg_registry::{Object, Store};
 
 /// Is told of every request of an authenticated user, once its response starts.
 pub trait Observer: Send + Sync {
@@ -21,6 +22,10 @@ pub struct Answer<'a> {
     pub has_changed_nothing: bool,
     /// The response's status code.
     pub code: u16,
+    /// The one object that the response holds, if it does.
+    pub object: Option<&'a Object>,
+    /// The store of the cluster that answered.
+    pub store: &'a Store,
     /// Why it failed, if the response is a Status.
     pub error: Option<&'a Status>,
 }

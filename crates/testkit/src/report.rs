@@ -3,6 +3,7 @@
 //! This file records the requests. `roles` turns them into the least roles, `surplus` compares those
 //! with the roles that a user has, and `waste` finds hot loops and writes that change nothing.
 
+mod grants;
 mod roles;
 mod surplus;
 mod waste;
@@ -17,6 +18,7 @@ use skeg_schema::yaml;
 use self::waste::Writes;
 use crate::{Answer, Observer, TEST_USER};
 
+const RBAC: &str = "rbac.authorization.k8s.io";
 /// What every user may do by the default roles, beside discovery.
 const SELF_REVIEWS: [&str; 3] = [
     "selfsubjectaccessreviews",
@@ -78,6 +80,9 @@ impl Observer for RbacReport {
         if answer.code == 201 {
             client.needed.insert(permission("create"));
         }
+        client
+            .needed
+            .extend(grants::passed_on_by(answer).unwrap_or_default());
         client.writes.add(answer);
     }
 }

@@ -5,9 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 use skeg_object::{Str, Value, users, value};
 
-use super::Permission;
+use super::{Permission, RBAC};
 
-const RBAC: &str = "rbac.authorization.k8s.io";
 const ADMINISTRATOR: &str = "skeg-admin";
 
 /// Roles, each followed by its binding. The cluster's administrator gets no bindings, as the
@@ -104,12 +103,11 @@ fn rules(permissions: &[&Permission]) -> Vec<Value> {
     resources.into_iter().map(rule).collect()
 }
 
-/// RBAC lets a user grant only what they hold, which their own requests do not show.
+/// Says why the roles may hold more than the user has asked for.
 pub(super) fn remark_on_escalation(needed: &BTreeSet<Permission>) -> Option<String> {
     let writes_roles = needed
         .iter()
         .any(|it| it.group == RBAC && matches!(it.verb.as_str(), "create" | "update" | "patch"));
-    let remark = "writes roles or bindings, and so also needs what those grant, or the verbs \
-                  escalate and bind.";
+    let remark = "writes roles or bindings, so its own roles also hold what those grant.";
     writes_roles.then(|| remark.to_owned())
 }

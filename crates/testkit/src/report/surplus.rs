@@ -2,14 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use itertools::{Itertools, iproduct};
+use itertools::Itertools;
 use skeg_object::{Str, Value, users};
-use skeg_registry::{Object, Store, collection_of, look_up};
-use skeg_schema::api::rbac::v1::{Role, RoleBinding};
+use skeg_registry::{Object, Store, collection_of};
+use skeg_schema::api::rbac::v1::RoleBinding;
 
-use super::Permission;
-
-const RBAC: &str = "rbac.authorization.k8s.io";
+use super::grants::{permissions_of, role_of};
+use super::{Permission, RBAC};
 
 /// What the bindings that name a user allow, each with its role. Those of the user's groups are left
 /// out, as they are not the operator's own.
@@ -21,7 +20,16 @@ pub(super) fn granted_to(user: &str, store: &Store) -> Vec<(String, Permission)>
             .iter()
             .flat_map(|record| Object::from(&**record).tree());
         for binding in bindings.filter(|binding| names(binding, user)) {
-            granted.extend(granted_by(&binding, store).into_iter().flatten());
+            let Some(role) = role_of(&binding, store) else {
+                continue;
+            };
+            let title = match role.namespace() {
+                "" => format!("ClusterRole {}", role.name()),
+                namespace => format!("Role {namespace}/{}", role.name()),
+            };
+            for permission in permissions_of(&role, binding.namespace()) {
+                granted.push((title.clone(), permission));
+            }
         }
     }
     granted
@@ -37,40 +45,6 @@ fn names(binding: &Value, user: &str) -> bool {
         }
         _ => false,
     })
-}
-
-/// Returns `None` if the binding's role does not exist.
-fn granted_by(binding: &Value, store: &Store) -> Option<Vec<(String, Permission)>> {
-    let reference = RoleBinding::of(binding).role_ref();
-    let name = reference.name().get();
-    let (plural, namespace, title) = match reference.kind().get() {
-        "Role" => (
-            "roles",
-            binding.namespace(),
-            format!("Role {}/{name}", binding.namespace()),
-        ),
-        _ => ("clusterroles", "", format!("ClusterRole {name}")),
-    };
-    let role = look_up(&collection_of(store, RBAC, plural), namespace, name)?;
-    let role = role.tree().ok()?;
-    let mut granted = Vec::new();
-    for rule in Role::of(&role).rules() {
-        let groups = rule.api_groups().strs().collect_vec();
-        let resources = iproduct!(groups, rule.resources().strs().collect_vec());
-        let paths = rule.non_resource_urls().strs().map(|path| ("", path));
-        for (group, resource) in resources.chain(paths) {
-            for verb in rule.verbs().strs() {
-                let permission = Permission {
-                    namespace: binding.namespace().into(),
-                    group: group.into(),
-                    resource: resource.into(),
-                    verb: verb.into(),
-                };
-                granted.push((title.clone(), permission));
-            }
-        }
-    }
-    Some(granted)
 }
 
 /// A line for each resource of each role that has unused verbs. A wildcard always counts as unused.

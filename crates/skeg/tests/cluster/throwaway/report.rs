@@ -22,6 +22,15 @@ fn operate(operator: &Client) {
     })
     .unwrap();
     operator.get("/version").expect(200);
+    // It reads neither Secrets nor pods, but must be allowed to in order to grant that.
+    let rule = value!({"apiGroups": [""], "resources": ["secrets"], "verbs": ["get"]});
+    let role = value!({"metadata": {"name": "helper"}, "rules": [rule]});
+    operator.create(&format!("{RBAC}/namespaces/default/roles"), role);
+    let binding = value!({
+        "metadata": {"name": "helper"}, "subjects": [{"kind": "User", "name": "helper"}],
+        "roleRef": {"kind": "ClusterRole", "name": "system:heapster"},
+    });
+    operator.create(&format!("{RBAC}/namespaces/default/rolebindings"), binding);
     for _ in 0..3 {
         operator.merge(&format!("{CONFIG_MAPS}/a"), value!({"data": {"a": "b"}}));
     }
@@ -34,7 +43,9 @@ fn the_written_roles_suffice_and_grant_no_more() {
     let rule = value!({
         "apiGroups": [""], "resources": ["configmaps", "nodes"], "verbs": ["create", "list", "patch"],
     });
-    let role = value!({"metadata": {"name": "wide"}, "rules": [rule]});
+    let to_grant =
+        value!({"apiGroups": ["rbac.authorization.k8s.io"], "resources": ["*"], "verbs": ["*"]});
+    let role = value!({"metadata": {"name": "wide"}, "rules": [rule, to_grant]});
     run.tester().create(&format!("{RBAC}/clusterroles"), role);
     let binding = value!({
         "metadata": {"name": "wide"}, "roleRef": {"kind": "ClusterRole", "name": "wide"},
