@@ -24,10 +24,7 @@ const MAKE_FRONT_PROXY: &str = "openssl req -x509 -newkey ec \
     -subj /CN=front-proxy-client -keyout proxy.key -out proxy.crt";
 
 pub(super) async fn build() -> Result<PathBuf> {
-    Ok(INTEROP
-        .build("build", &["./metrics-api"])
-        .await?
-        .join("metrics-api"))
+    Ok(INTEROP.build(&["./metrics-api"]).await?.join("metrics-api"))
 }
 
 pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {

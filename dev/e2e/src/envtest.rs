@@ -1,7 +1,7 @@
-//! The `envtest` suite: runs the tests of controller-runtime and of three real operators, unmodified,
+//! The `envtest` suite: runs the tests of controller-runtime and of four real operators, unmodified,
 //! with only the environment variables that point envtest at Skeg.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -23,7 +23,7 @@ struct Project {
     packages: &'static [&'static str],
 }
 
-const PROJECTS: [Project; 4] = [
+const PROJECTS: [Project; 5] = [
     Project {
         name: "controller-runtime",
         pinned_by: INTEROP,
@@ -44,7 +44,13 @@ const PROJECTS: [Project; 4] = [
         name: "LeaderWorkerSet",
         pinned_by: OPERATORS,
         module: "sigs.k8s.io/lws",
-        packages: &[WITH_LEAST_ROLES, "test/integration/webhooks"],
+        packages: &["test/integration/controllers", "test/integration/webhooks"],
+    },
+    Project {
+        name: "JobSet",
+        pinned_by: OPERATORS,
+        module: "sigs.k8s.io/jobset",
+        packages: &["test/integration/controller", "test/integration/webhook"],
     },
     Project {
         name: "trust-manager",
@@ -56,21 +62,29 @@ const PROJECTS: [Project; 4] = [
         name: "KubeRay",
         pinned_by: OPERATORS,
         module: "github.com/ray-project/kuberay/ray-operator",
-        packages: &["controllers/ray"],
+        packages: &[WITH_LEAST_ROLES],
     },
 ];
 /// This package also runs with only the roles that `--rbac-report` has written for it.
-const WITH_LEAST_ROLES: &str = "test/integration/controllers";
+const WITH_LEAST_ROLES: &str = "controllers/ray";
 /// The specs to skip, because they download Kubernetes 1.28 and test that instead.
 const OF_ANOTHER_SERVER: &str = "/aggregatedDiscovery=false";
 /// A spec of LeaderWorkerSet that reads a StatefulSet without waiting for its controller to write it.
 /// It often loses that race on upstream, and always on Skeg.
 const RACY: &str = "resize should update the size of the replicas";
+/// A spec of JobSet that expects a refusal from a webhook which its suite does not start.
+const FAILS_ON_UPSTREAM: &str = "rejects updates to parallelism and completions";
 const LIMIT: Duration = Duration::from_secs(1200);
 
 impl Project {
     fn title(&self, package: &str) -> String {
         format!("envtest: {}'s {package}", self.name)
+    }
+
+    /// The program that holds a package's tests. Two projects may have packages of one name.
+    fn program(&self, package: &str) -> PathBuf {
+        let folder = project_path("target/interop/envtest").join(self.name);
+        folder.join(package).with_extension("test")
     }
 
     fn selected(&self, report: &Report) -> Vec<&'static str> {
@@ -85,10 +99,8 @@ pub(super) async fn build(report: &Report) -> Result<()> {
     for project in &PROJECTS {
         for package in project.selected(report) {
             let path = format!("{}/{package}", project.module);
-            project
-                .pinned_by
-                .build("test -c -vet=off", &[&path])
-                .await?;
+            let program = project.program(package);
+            project.pinned_by.build_tests(&path, &program).await?;
         }
     }
     Ok(())
@@ -107,39 +119,39 @@ pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {
             let source = project.pinned_by.folder_of(project.module).await?;
             let folder = Path::new(&source).join(package);
             let title = project.title(package);
-            run_tests(setting, report, &title, &folder, with_envtest).await?;
+            let program = project.program(package);
+            run_tests(setting, report, &title, &folder, &program, with_envtest).await?;
             if package == WITH_LEAST_ROLES && matches!(setting.program, Program::Skeg(_)) {
                 let title = format!("{title}, with the least roles");
                 let script = include_str!("../sessions/files/least-roles.sh");
-                run_tests(setting, report, &title, &folder, script).await?;
+                run_tests(setting, report, &title, &folder, &program, script).await?;
             }
         }
     }
     Ok(())
 }
 
-/// Runs the tests of the package in `source`. `script` gets their command line as its arguments.
+/// Runs `program`, the tests of the package in `source`. `script` gets their command line as its arguments.
 async fn run_tests(
     setting: &Setting,
     report: &mut Report,
     title: &str,
     source: &Path,
+    program: &Path,
     script: &str,
 ) -> Result<()> {
     let folder = TempDir::with_prefix("skeg-envtest-")?;
-    let name = source.file_name().unwrap_or_default();
-    let program = project_path("target/interop").join(name);
     let mut command = Command::new("bash");
     command
         .args(["-c", script, "bash"])
-        .arg(program.with_extension("test"))
+        .arg(program)
         .args([
             "-test.v",
             "-ginkgo.no-color",
             "-test.skip",
             OF_ANOTHER_SERVER,
         ])
-        .args(["-ginkgo.skip", RACY])
+        .args(["-ginkgo.skip", RACY, "-ginkgo.skip", FAILS_ON_UPSTREAM])
         .env("CLIENTS", &setting.clients)
         .env("SKEG", setting.skeg().await?)
         .env("FOLDER", folder.path())

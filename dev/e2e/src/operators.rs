@@ -17,7 +17,7 @@ const TRUST_MANAGER: &str = "github.com/cert-manager/trust-manager";
 pub(super) async fn build() -> Result<PathBuf> {
     let lws = format!("{LWS}/cmd");
     let trust_manager = format!("{TRUST_MANAGER}/cmd/trust-manager");
-    OPERATORS.build("build", &[&lws, &trust_manager]).await
+    OPERATORS.build(&[&lws, &trust_manager]).await
 }
 
 pub(super) async fn run(setting: &Setting, report: &mut Report) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Builds the Go programs that are run against Skeg. That must happen outside any sandbox, because
 //! it needs the Go module proxy.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -40,16 +40,23 @@ impl Module {
         Ok(folder.trim().to_owned())
     }
 
-    /// Builds `packages` with `command`, which is `build` or `test -c`, and returns the folder of
-    /// the programs. Inside a sandbox, they must have been built already.
-    pub async fn build(self, command: &str, packages: &[&str]) -> Result<PathBuf> {
+    /// Builds `packages`, and returns the folder of the programs. Inside a sandbox, they must have
+    /// been built already.
+    pub async fn build(self, packages: &[&str]) -> Result<PathBuf> {
         if !sandbox::is_inside() {
-            let command: Vec<_> = command
-                .split(' ')
-                .chain(["-o", "../../target/interop/"])
-                .collect();
+            let command = ["build", "-o", "../../target/interop/"];
             self.go(&[&command, packages].concat()).await?;
         }
         Ok(project_path("target/interop"))
+    }
+
+    /// Compiles the tests of a package into `program`. In a sandbox, that must have been done.
+    pub async fn build_tests(self, package: &str, program: &Path) -> Result<()> {
+        if !sandbox::is_inside() {
+            let program = program.to_string_lossy();
+            self.go(&["test", "-c", "-vet=off", "-o", &program, package])
+                .await?;
+        }
+        Ok(())
     }
 }
