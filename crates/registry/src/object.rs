@@ -63,7 +63,7 @@ impl Header {
         let fields: Vec<_> = fields
             .into_iter()
             .filter(|(_, value)| !value.is_empty())
-            .map(|(name, value)| (name.into(), value.into()))
+            .map(|(name, value)| (name, value.into()))
             .collect();
         Self {
             labels: tree["metadata"]["labels"].clone(),
