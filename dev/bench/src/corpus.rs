@@ -18,8 +18,7 @@ pub(super) async fn measure(
     setting: &Setting<'_>,
     rows: &mut Rows,
 ) -> Result<()> {
-    let Some(corpus) = &setting.options.corpus else {
-        eprintln!("{}: left out the corpus: no --corpus", program.name());
+    let Some(corpus) = setting.corpus_for(program.name(), "the corpus") else {
         return Ok(());
     };
     let server = Server::start(program).await?;

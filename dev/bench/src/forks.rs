@@ -25,8 +25,7 @@ const FORK_TIME: &[Target] = &[Target::within(Duration::from_millis(20))];
 const FORK_MEMORY: &[Target] = &[Target::AtMost(Measurement::Mebibytes(5.0))];
 
 pub(super) async fn measure(setting: &Setting<'_>, rows: &mut Rows) -> Result<()> {
-    let Some(corpus) = &setting.options.corpus else {
-        eprintln!("skeg: left out the forks: no --corpus");
+    let Some(corpus) = setting.corpus_for("skeg", "the forks") else {
         return Ok(());
     };
     for (name, flag) in [("API server", "--api-only"), ("one node", "--nodes=1")] {

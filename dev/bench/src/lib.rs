@@ -24,7 +24,7 @@ mod variety;
 mod watcher;
 
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -169,6 +169,15 @@ struct Setting<'a> {
 impl Setting<'_> {
     fn skeg(&self) -> Program {
         Program::Skeg(self.skeg.clone())
+    }
+
+    /// The folder of `--corpus`. Without one, this says that `part` is left out.
+    fn corpus_for(&self, server: &str, part: &str) -> Option<&Path> {
+        let corpus = self.options.corpus.as_deref();
+        if corpus.is_none() {
+            eprintln!("{server}: left out {part}: no --corpus");
+        }
+        corpus
     }
 }
 

@@ -25,11 +25,7 @@ pub(super) async fn measure(
     setting: &Setting<'_>,
     rows: &mut Rows,
 ) -> Result<()> {
-    let Some(corpus) = &setting.options.corpus else {
-        eprintln!(
-            "{}: left out the pods that differ: no --corpus",
-            program.name()
-        );
+    let Some(corpus) = setting.corpus_for(program.name(), "the pods that differ") else {
         return Ok(());
     };
     let pods = pods_of(corpus)?;
