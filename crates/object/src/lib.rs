@@ -9,6 +9,7 @@
 
 mod access;
 mod cause;
+pub mod counters;
 mod field;
 pub mod formats;
 pub mod json;
@@ -28,7 +29,7 @@ mod value;
 pub use access::{Access, Decision, User};
 pub use cause::{FieldOwner, FieldRefusal, Refusal, Warning, WarningCause};
 pub use field::{Errors, FieldError, Path, Problem, go_float, without_glued_value};
-pub use map::Map;
+pub use map::{Map, is_same_key};
 pub use meta::{GroupName, join_api_version, split_api_version};
 pub use pattern::{Pattern, PatternError, PatternSize};
 pub use printable::{printable, printable_line};

@@ -5,7 +5,7 @@ use std::fmt;
 
 use ecow::EcoVec;
 
-use crate::{Str, Value};
+use crate::{Str, Value, counters};
 
 /// Up to this size a linear scan, which mostly compares lengths, is faster than a binary search.
 const SCAN_LIMIT: usize = 16;
@@ -41,7 +41,7 @@ impl Map {
         if self.has_ascending_keys() {
             return self;
         }
-        self.0.make_mut().sort_by(|a, b| order(&a.0, &b.0));
+        self.edit().make_mut().sort_by(|a, b| order(&a.0, &b.0));
         if self.has_ascending_keys() {
             return self;
         }
@@ -55,6 +55,15 @@ impl Map {
             same
         });
         Self(entries.into())
+    }
+
+    /// The entries, for an edit. That will copy them if they are shared.
+    #[inline]
+    fn edit(&mut self) -> &mut EcoVec<(Str, Value)> {
+        if !self.0.is_unique() {
+            counters::MAP_COPIES.increment();
+        }
+        &mut self.0
     }
 
     fn has_ascending_keys(&self) -> bool {
@@ -86,7 +95,7 @@ impl Map {
         if self.len() > SCAN_LIMIT {
             self.search(key).ok()
         } else {
-            self.0.iter().position(|entry| entry.0 == key)
+            self.0.iter().position(|entry| is_same_key(&entry.0, key))
         }
     }
 
@@ -98,7 +107,8 @@ impl Map {
 
     /// The value under `key`, for editing.
     pub fn get_mut(&mut self, key: &str) -> Option<&mut Value> {
-        self.position(key).map(|at| &mut self.0.make_mut()[at].1)
+        let at = self.position(key)?;
+        Some(&mut self.edit().make_mut()[at].1)
     }
 
     /// Whether there is an entry under `key`.
@@ -108,11 +118,25 @@ impl Map {
 
     /// The value under `key`, added as null if it is missing.
     pub fn entry(&mut self, key: &str) -> &mut Value {
-        let at = self.search(key).unwrap_or_else(|at| {
-            self.0.insert(at, (key.into(), Value::Null));
+        let at = self.position(key).unwrap_or_else(|| {
+            let at = self.0.partition_point(|entry| order(&entry.0, key).is_lt());
+            self.edit().insert(at, (key.into(), Value::Null));
             at
         });
-        &mut self.0.make_mut()[at].1
+        &mut self.edit().make_mut()[at].1
+    }
+
+    /// As [`Self::insert`], and quick for a key that sorts after all the others.
+    pub fn push(&mut self, key: Str, value: Value) {
+        if self
+            .0
+            .last()
+            .is_none_or(|last| order(&last.0, &key).is_lt())
+        {
+            self.edit().push((key, value));
+        } else {
+            self.insert(&key, value);
+        }
     }
 
     /// Sets the value under `key`.
@@ -122,12 +146,12 @@ impl Map {
 
     /// Removes an entry, and returns its value.
     pub fn remove(&mut self, key: &str) -> Option<Value> {
-        self.position(key).map(|at| self.0.remove(at).1)
+        self.position(key).map(|at| self.edit().remove(at).1)
     }
 
     /// Keeps the entries for which `keep` returns true.
     pub fn retain(&mut self, mut keep: impl FnMut(&str, &mut Value) -> bool) {
-        self.0.retain(|(key, value)| keep(key, value));
+        self.edit().retain(|(key, value)| keep(key, value));
     }
 
     /// The entries in key order.
@@ -142,7 +166,7 @@ impl Map {
 
     /// Iterates over the entries in key order, for editing their values.
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (&str, &mut Value)> {
-        let entries = self.0.make_mut().iter_mut();
+        let entries = self.edit().make_mut().iter_mut();
         entries.map(|(key, value)| (key.as_str(), value))
     }
 
@@ -155,6 +179,24 @@ impl Map {
     pub fn values(&self) -> impl Iterator<Item = &Value> {
         self.iter().map(|(_, value)| value)
     }
+}
+
+/// Whether two keys are equal. A key of a usual length is compared as its first and its last bytes,
+/// which may overlap. That takes less time than a call to `memcmp`.
+#[inline]
+pub fn is_same_key(a: &str, b: &str) -> bool {
+    fn have_same_ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        a.first_chunk::<N>() == b.first_chunk() && a.last_chunk::<N>() == b.last_chunk()
+    }
+    let a = a.as_bytes();
+    let b = b.as_bytes();
+    a.len() == b.len()
+        && match a.len() {
+            4..8 => have_same_ends::<4>(a, b),
+            8..16 => have_same_ends::<8>(a, b),
+            16..=32 => have_same_ends::<16>(a, b),
+            _ => a == b,
+        }
 }
 
 /// Compares two keys. Most differ in their first byte, so checking that first spares a call to
@@ -196,7 +238,7 @@ impl<K: Into<Str>, V: Into<Value>> FromIterator<(K, V)> for Map {
 /// Later entries replace earlier ones.
 impl<K: Into<Str>, V: Into<Value>> Extend<(K, V)> for Map {
     fn extend<I: IntoIterator<Item = (K, V)>>(&mut self, entries: I) {
-        self.0.extend(
+        self.edit().extend(
             entries
                 .into_iter()
                 .map(|(key, value)| (key.into(), value.into())),
@@ -222,7 +264,30 @@ impl fmt::Debug for Map {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
     use crate::value;
+
+    #[test]
+    fn keys_that_differ_in_any_one_place_are_not_the_same() {
+        for length in 0..40 {
+            let key = "a".repeat(length);
+            assert!(is_same_key(&key, &key.clone()));
+            assert!(!is_same_key(&key, &format!("{key}a")));
+            for at in 0..length {
+                let other = format!("{}b{}", &key[..at], &key[at + 1..]);
+                assert!(!is_same_key(&key, &other), "{other}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_push_in_any_order_keeps_the_keys_sorted_and_distinct() {
+        let mut map = Map::new();
+        for (key, number) in [("b", 1), ("c", 2), ("a", 3), ("c", 4)] {
+            map.push(key.into(), number.into());
+        }
+        assert_eq!(Value::Map(map), value!({"a": 3, "b": 1, "c": 4}));
+    }
 
     #[test]
     fn an_edit_of_a_clone_copies_only_the_maps_on_its_way() {

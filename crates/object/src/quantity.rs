@@ -196,7 +196,30 @@ impl<'a> Parts<'a> {
             && !round
     }
 
+    /// The amount of an everyday quantity such as `100m` or `128Mi`, which cannot overflow and needs
+    /// no rounding.
+    fn everyday_nanos(&self) -> Option<i128> {
+        let number: u16 = self
+            .whole
+            .parse()
+            .ok()
+            .filter(|_| self.fraction.is_empty())?;
+        let unit = match (self.notation, self.power) {
+            (Notation::Binary, power @ 1..=4) => NANOS << (10 * power),
+            (Notation::Decimal, power @ -9..=9) => 10_i64.pow((power + 9) as u32).into(),
+            _ => return None,
+        };
+        Some(i128::from(number) * unit)
+    }
+
     fn quantity(&self) -> Result<Quantity, QuantityError> {
+        match self.everyday_nanos() {
+            Some(nanos) if !self.negative => Ok(Quantity::from_nanos(nanos, self.notation)),
+            _ => self.by_long_multiplication(),
+        }
+    }
+
+    fn by_long_multiplication(&self) -> Result<Quantity, QuantityError> {
         let binary = self.notation == Notation::Binary;
         let mut digits: Vec<u8> = self
             .whole
@@ -355,6 +378,19 @@ impl Eq for Quantity {}
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_short_way_to_an_amount_agrees_with_the_long_one() {
+        for suffix in DECIMAL.into_iter().chain(BINARY) {
+            for number in ["0", "1", "-1", "+07", "1.", "1.5", "1000", "65535", "65536"] {
+                let text = format!("{number}{suffix}");
+                let parts = Parts::split(&text).unwrap();
+                let [short, long] = [parts.quantity(), parts.by_long_multiplication()]
+                    .map(|quantity| quantity.map(|it| (it.nanos, it.notation)));
+                assert_eq!(short, long, "{text}");
+            }
+        }
+    }
 
     #[test]
     fn quantities_are_spelled_as_upstream_spells_them() {

@@ -82,16 +82,16 @@ impl FromStr for Time {
         let local: DateTime = text[..text.len() - zone.len()]
             .parse()
             .map_err(|_| TimeError)?;
+        if zone == "Z" {
+            return Ok(Self(local));
+        }
         let offset = zone_offset(zone).ok_or(TimeError)?;
         local.checked_sub(offset).map(Self).map_err(|_| TimeError)
     }
 }
 
-/// Parses a zone of the form `Z`, `+01:00` or `-01:00`.
+/// Parses a zone of the form `+01:00` or `-01:00`.
 fn zone_offset(zone: &str) -> Option<SignedDuration> {
-    if zone == "Z" {
-        return Some(SignedDuration::ZERO);
-    }
     let hours: i64 = zone.get(1..3)?.parse().ok()?;
     let minutes: i64 = zone.get(4..6)?.parse().ok()?;
     if hours > 24 || minutes > 60 {

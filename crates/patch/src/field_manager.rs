@@ -78,7 +78,7 @@ impl FieldManager<'_> {
         let entries = match supplied {
             Some(supplied) if entry::is_reset(&supplied) => Some(Vec::new()),
             // Entries that do not decode are ignored in favour of the live object's.
-            supplied => supplied.and_then(|list| entry::decode(list).ok()),
+            supplied => supplied.and_then(|list| entry::decode(&list).ok()),
         };
         let mut entries = entries
             .or_else(|| entry::read(live?).ok())

@@ -110,7 +110,7 @@ impl FieldManager<'_> {
         live: &Value,
         recorded: Option<Value>,
     ) -> Result<Vec<Entry>, ManagedFieldsError> {
-        let mut entries = entry::decode(recorded.unwrap_or_default())?;
+        let mut entries = entry::decode(&recorded.unwrap_or_default())?;
         if entries.is_empty() {
             Self {
                 manager: FIRST_OWNER,

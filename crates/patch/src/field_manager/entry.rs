@@ -61,7 +61,7 @@ impl Entry {
         text
     }
 
-    fn decode(mut value: Value) -> Result<Self, ManagedFieldsError> {
+    fn decode(value: &Value) -> Result<Self, ManagedFieldsError> {
         let operation = match value["operation"].text() {
             "Apply" => Operation::Apply,
             "Update" => Operation::Update,
@@ -79,7 +79,7 @@ impl Entry {
             api_version: value["apiVersion"].text().into(),
             subresource: value["subresource"].text().into(),
             time: value["time"].as_str().and_then(|time| time.parse().ok()),
-            fields: FieldSet::decode(value.remove("fieldsV1").unwrap_or_default())?,
+            fields: FieldSet::decode(&value["fieldsV1"])?,
         })
     }
 
@@ -96,35 +96,26 @@ impl Entry {
             ("manager", self.manager.into()),
             ("operation", operation.into()),
             ("subresource", self.subresource.into()),
-            (
-                "time",
-                self.time
-                    .map(|time| time.to_string())
-                    .unwrap_or_default()
-                    .into(),
-            ),
+            ("time", self.time.into()),
         ];
         entries
             .into_iter()
-            .filter(|(_, value): &(_, Value)| *value != "")
+            .filter(|(_, value): &(_, Value)| !value.is_null() && *value != "")
             .collect::<Map>()
             .into()
     }
 }
 
 /// Decodes a list of entries. If several have the same identity, the last one wins.
-pub(super) fn decode(list: Value) -> Result<Vec<Entry>, ManagedFieldsError> {
-    let Value::List(list) = list else {
-        return Ok(Vec::new());
-    };
-    let mut entries: Vec<_> = list.into_iter().rev().map(Entry::decode).try_collect()?;
+pub(super) fn decode(list: &Value) -> Result<Vec<Entry>, ManagedFieldsError> {
+    let mut entries: Vec<_> = list.items().iter().rev().map(Entry::decode).try_collect()?;
     entries.sort_by(|a, b| a.identity().cmp(&b.identity()));
     entries.dedup_by(|a, b| a.identity() == b.identity());
     Ok(entries)
 }
 
 pub(super) fn read(object: &Value) -> Result<Vec<Entry>, ManagedFieldsError> {
-    decode(object[METADATA][MANAGED_FIELDS].clone())
+    decode(&object[METADATA][MANAGED_FIELDS])
 }
 
 /// Takes the list of entries out of an object.

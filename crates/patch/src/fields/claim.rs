@@ -61,10 +61,7 @@ fn walk(value: &Value, shape: Shape<'_>) -> Result<FieldSet, SchemaViolation> {
 /// only if its value is a scalar, atomic, null or an empty map. Otherwise it owns just what is
 /// inside. It always owns an entry that the schema does not name, such as a label.
 fn entries(map: &Map, shape: Shape<'_>) -> Result<FieldSet, SchemaViolation> {
-    let mut set = FieldSet {
-        member: map.is_empty(),
-        children: Vec::with_capacity(map.len()),
-    };
+    let mut set = FieldSet::leaf(map.is_empty());
     for (name, value) in map.iter() {
         let step = step::field(name);
         let declared = shape.declared(name);
@@ -74,7 +71,9 @@ fn entries(map: &Map, shape: Shape<'_>) -> Result<FieldSet, SchemaViolation> {
         let mut child = field
             .and_then(|field| walk(value, field))
             .map_err(|violation| violation.below(&step))?;
-        child.member |= declared.is_none();
+        if declared.is_none() {
+            child.set_member(true);
+        }
         set.push(|| step, child);
     }
     Ok(set)
@@ -87,24 +86,20 @@ fn keyed_items(items: &[Value], shape: Shape<'_>) -> Result<FieldSet, SchemaViol
     let steps =
         step::items(items, shape).map_err(|error| SchemaViolation::new(error.to_string()))?;
     for (step, item) in steps.into_iter().zip(items) {
-        let child = walk(item, shape.item()).map_err(|violation| violation.below(&step))?;
-        children.push((
-            step,
-            FieldSet {
-                member: true,
-                ..child
-            },
-        ));
+        let mut child = walk(item, shape.item()).map_err(|violation| violation.below(&step))?;
+        child.set_member(true);
+        children.push((step, child));
     }
     children.sort_by(|a, b| a.0.cmp(&b.0));
-    match children.windows(2).find(|pair| pair[0].0 == pair[1].0) {
-        Some(pair) => Err(SchemaViolation::new(format!(
-            "duplicate entries for key {}",
-            step::describe(&pair[0].0)
-        ))),
-        None => Ok(FieldSet {
-            member: false,
-            children,
-        }),
+    if let Some(pair) = children.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+        let key = step::describe(&pair[0].0);
+        return Err(SchemaViolation::new(format!(
+            "duplicate entries for key {key}"
+        )));
     }
+    let mut set = FieldSet::default();
+    for (step, child) in children {
+        set.push(|| step, child);
+    }
+    Ok(set)
 }

@@ -35,14 +35,16 @@ fn walk(
     let parts = |value| Option::map_or(value, Parts::None, |value| shape.parts(value));
     let old_parts = parts(old);
     let new_parts = parts(new);
-    let mut diff = Diff::default();
-    diff.removed.member = new.is_none();
-    diff.changed.member = match old.zip(new) {
+    let is_changed = match old.zip(new) {
         None => old.is_none(),
         Some((old, new)) => {
             let whole = matches!(old_parts, Parts::Whole) || matches!(new_parts, Parts::Whole);
             (whole || old_parts.is_empty() && new_parts.is_empty()) && !equivalent(old, new)
         }
+    };
+    let mut diff = Diff {
+        changed: FieldSet::leaf(is_changed),
+        removed: FieldSet::leaf(new.is_none()),
     };
 
     for (name, old, new) in join(old_parts.entries(), new_parts.entries()) {
@@ -110,11 +112,12 @@ fn same_key<'a>(
     };
     match (old.len() > 1, new.len() > 1) {
         (true, true) => {
-            diff.changed.member =
-                old.len() != new.len() || old.iter().zip(new).any(|(a, b)| !equivalent(a.1, b.1))
+            let differ =
+                old.len() != new.len() || old.iter().zip(new).any(|(a, b)| !equivalent(a.1, b.1));
+            diff.changed.set_member(differ);
         }
-        (true, false) => diff.removed.member = true,
-        (false, true) => diff.changed.member = true,
+        (true, false) => diff.removed.set_member(true),
+        (false, true) => diff.changed.set_member(true),
         (false, false) => {}
     }
     Ok(diff)

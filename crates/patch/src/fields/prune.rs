@@ -12,9 +12,10 @@ use crate::shape::{Parts, Shape};
 pub(crate) fn with_parents(mut set: FieldSet, shape: Shape<'_>) -> FieldSet {
     set.edit_children(|step, child| {
         if !child.is_empty() {
-            child.member |= step::field_name(step)
-                .and_then(|name| shape.declared(name))
-                .is_some();
+            let declared = step::field_name(step).and_then(|name| shape.declared(name));
+            if declared.is_some() {
+                child.set_member(true);
+            }
             *child = with_parents(std::mem::take(child), below(shape, step));
         }
     });
@@ -24,16 +25,15 @@ pub(crate) fn with_parents(mut set: FieldSet, shape: Shape<'_>) -> FieldSet {
 /// Replaces the parts of each field that the schema has since made atomic by the field itself, so
 /// that whoever owned a part now owns the whole.
 pub(crate) fn collapse_atomic(set: &mut FieldSet, shape: Shape<'_>) {
-    for (step, child) in set
-        .children
-        .iter_mut()
-        .filter(|(_, child)| !child.is_empty())
-    {
+    set.edit_children(|step, child| {
+        if child.is_empty() {
+            return;
+        }
         match below(shape, step) {
             shape if shape.is_atomic() => *child = FieldSet::leaf(true),
             shape => collapse_atomic(child, shape),
         }
-    }
+    });
 }
 
 fn below<'s>(shape: Shape<'s>, step: &str) -> Shape<'s> {
@@ -61,10 +61,10 @@ pub(crate) fn remove(
         let Some(unwanted) = unwanted.child(step) else {
             return true;
         };
-        if !unwanted.member && outcome.is_ok() {
-            outcome = remove(part, unwanted, below(shape, step));
+        if !unwanted.is_member() && outcome.is_ok() {
+            outcome = remove(part, &unwanted, below(shape, step));
         }
-        !unwanted.member
+        !unwanted.is_member()
     };
     match value {
         Value::Map(map) => map.retain(|name, part| survives(&step::field(name), part)),

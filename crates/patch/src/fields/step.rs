@@ -35,7 +35,7 @@ pub(super) fn items(items: &[Value], list: Shape<'_>) -> Result<Vec<Str>, Manage
             write_key(item, &keys, list.item(), &mut text)
         };
         written
-            .map(|()| Str::from_utf8_lossy(&text))
+            .map(|()| from_json(&text))
             .map_err(|error| ManagedFieldsError::IdentifyItem { index, error })
     });
     steps.collect()
@@ -78,11 +78,11 @@ fn write_key(
 
 /// Rewrites a step from a client in its canonical spelling. Returns `None` for an unknown type of
 /// step, which a later release may have added.
-pub(super) fn canonical(step: Str) -> Result<Option<Str>, ManagedFieldsError> {
-    let invalid = || ManagedFieldsError::InvalidPathElement(step.clone());
+pub(super) fn canonical(step: &str) -> Result<Option<Str>, ManagedFieldsError> {
+    let invalid = || ManagedFieldsError::InvalidPathElement(step.into());
     let parse = |text: &str| json::parse(text.as_bytes()).map_err(|_| invalid());
     let (prefix, value) = match step.split_at_checked(2).ok_or_else(invalid)? {
-        ("f:", _) => return Ok(Some(step)),
+        ("f:", _) => return Ok(Some(step.into())),
         ("k:", text) => match parse(text)? {
             key @ Value::Map(_) => ("k:", key),
             _ => return Err(invalid()),
@@ -95,7 +95,42 @@ pub(super) fn canonical(step: Str) -> Result<Option<Str>, ManagedFieldsError> {
     let mut text = Vec::with_capacity(step.len());
     text.extend(prefix.as_bytes());
     json::write(&value, &mut text);
-    Ok(Some(Str::from_utf8_lossy(&text)))
+    Ok(Some(from_json(&text)))
+}
+
+/// JSON that was just written is always UTF-8. The standard library checks that far more quickly
+/// than `Str` does.
+fn from_json(text: &[u8]) -> Str {
+    String::from_utf8_lossy(text).as_ref().into()
+}
+
+/// Whether [`canonical`] would return the step as it is. This knows only the everyday steps, such as
+/// `f:name` and `k:{"port":80,"protocol":"TCP"}`, and needs no parser for them.
+pub(super) fn is_plainly_canonical(step: &str) -> bool {
+    let Some(fields) = step.strip_prefix("k:{").and_then(|it| it.strip_suffix('}')) else {
+        return step.starts_with("f:");
+    };
+    let mut last_name = &b""[..];
+    for field in fields.as_bytes().split(|&byte| byte == b',') {
+        let mut halves = field.splitn(2, |&byte| byte == b':');
+        let name = halves.next().unwrap_or_default();
+        let value = halves.next().unwrap_or_default();
+        let is_plain = is_plain_string(name) && (is_plain_string(value) || is_plain_number(value));
+        if !is_plain || name <= last_name {
+            return false;
+        }
+        last_name = name;
+    }
+    true
+}
+
+fn is_plain_string(json: &[u8]) -> bool {
+    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-._/".contains(byte);
+    matches!(json, [b'"', text @ .., b'"'] if text.iter().all(is_plain))
+}
+
+fn is_plain_number(json: &[u8]) -> bool {
+    matches!(json, [b'1'..=b'9', rest @ ..] if rest.len() < 9 && rest.iter().all(u8::is_ascii_digit))
 }
 
 /// Formats a step for messages: `.name`, `[port=80]`, `[="item"]` or `[0]`.
@@ -117,5 +152,35 @@ pub(super) fn describe(step: &str) -> String {
         ),
         ("v", value) => format!("[={}]", show(&parse(value))),
         (_, index) => format!("[{index}]"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_step_that_is_taken_for_canonical_is() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let marks = b"{}:,\"\\ <-.0e19az";
+        let mut plain = 0;
+        for _ in 0..20_000 {
+            let mut text = br#"k:{"a":"b/c","aa":80,"z":""}"#.to_vec();
+            for _ in 0..random.usize(1..3) {
+                let at = random.usize(..text.len());
+                let mark = marks[random.usize(..marks.len())];
+                match random.u8(..3) {
+                    0 => text.insert(at, mark),
+                    1 => text[at] = mark,
+                    _ => drop(text.remove(at)),
+                }
+            }
+            let step = str::from_utf8(&text).unwrap();
+            if is_plainly_canonical(step) {
+                plain += 1;
+                assert_eq!(canonical(step).ok().flatten().as_deref(), Some(step));
+            }
+        }
+        assert!(plain > 1000, "{plain}");
     }
 }

@@ -82,7 +82,7 @@ impl<'a> Object<'a> {
     /// A line for each entry, with its manager and fields.
     pub(super) fn owners(&self) -> Vec<String> {
         let describe = |entry: &Value| {
-            let paths = FieldSet::decode(entry["fieldsV1"].clone()).unwrap().paths();
+            let paths = FieldSet::decode(&entry["fieldsV1"]).unwrap().paths();
             format!(
                 "{}: {}",
                 entry["manager"].text(),
