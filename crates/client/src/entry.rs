@@ -130,22 +130,25 @@ struct Metadata {
 impl Metadata {
     /// Reads the metadata alone, which is far quicker than parsing the whole object.
     fn of(object: &Object) -> Self {
+        if let Some(metadata) = object.cached_metadata() {
+            return Self::from_value(&metadata);
+        }
         let json = object.metadata_onwards();
         let strict = Self::deserialize(&mut serde_json::Deserializer::from_slice(&json));
         // Another server may order its fields differently, or send `null` for an empty list.
         strict.unwrap_or_else(|_| {
-            Self::from_tree(&parsed(object.tree_without_managed_fields(), "an object"))
+            let tree = parsed(object.tree_without_managed_fields(), "an object");
+            Self::from_value(&tree["metadata"])
         })
     }
 
-    fn from_tree(tree: &Value) -> Self {
-        let metadata = &tree["metadata"];
+    fn from_value(metadata: &Value) -> Self {
         let owners = metadata["ownerReferences"].items().iter();
         let finalizers = metadata["finalizers"].items().iter();
         Self {
-            namespace: tree.namespace().into(),
-            name: tree.name().into(),
-            uid: tree.uid().into(),
+            namespace: metadata["namespace"].text().into(),
+            name: metadata["name"].text().into(),
+            uid: metadata["uid"].text().into(),
             owner_references: owners.map(Owner::from_value).collect(),
             finalizers: finalizers.map(|name| name.text().into()).collect(),
             deletion_timestamp: (!metadata["deletionTimestamp"].is_null()).then_some(IgnoredAny),

@@ -37,7 +37,10 @@ pub(crate) async fn run(context: Context) {
     let resource = context.once_served(POD_GROUPS).await;
     let pods = context.informer(PODS);
     let controller = Controller::new("podgroupprotection").watch_with(&pods, |change| {
-        Vec::from_iter(change.old.as_deref().and_then(active_group_of))
+        // A pod's group never changes, so only the pod's end can free it.
+        let has_ended = change.is_removal() || change.entry().has_finished();
+        let ended = change.old.as_deref().filter(|_| has_ended);
+        Vec::from_iter(ended.and_then(active_group_of))
     });
     let is_used = |group: &Entry| !active_pods_of(&pods, &group.key).is_empty();
     protect(&context, &resource, FINALIZER, controller, is_used).await;

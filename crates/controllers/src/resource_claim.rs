@@ -111,7 +111,7 @@ impl ResourceClaimController {
 
     fn claims_of_done_pod(&self, change: &Change) -> Vec<Key> {
         let pod = change.entry();
-        if !has_claims(pod) || !(change.is_removal() || is_done(pod)) {
+        if !(change.is_removal() || is_done(pod)) || !has_claims(pod) {
             return Vec::new();
         }
         keys_mentioning(&self.claims, &pod.key.namespace, &pod.uid)

@@ -1,7 +1,7 @@
 //! Validation of resource names and quantities (a `ResourceList`), and of fields such as
 //! `maxUnavailable` that hold a count or a percentage. Pods, quotas and workloads share it.
 
-use skeg_object::{Errors, Quantity, names};
+use skeg_object::{Errors, Quantity, Value, names};
 use skeg_schema::{Amount, Dict, IntOrString, Slot, View};
 
 use crate::check::Check;
@@ -27,6 +27,17 @@ const OBJECT_COUNTS: [&str; 9] = [
 
 /// Rounds each quantity up to a thousandth, as upstream's `SetDefaults_ResourceList` does.
 pub(crate) fn round(list: Slot<'_, Dict<'static, Amount<'static>>>) {
+    // Only a fraction, an exponent or the suffixes `u` and `n` can be finer than that. Looking for
+    // them first leaves a list that is shared with an earlier version uncopied.
+    let may_be_finer = |amount: &Value| amount.text().contains(['.', 'e', 'E', 'u', 'n']);
+    if !list
+        .view()
+        .as_slice()
+        .iter()
+        .any(|(_, amount)| may_be_finer(amount))
+    {
+        return;
+    }
     for (_, amount) in list.iter() {
         let Ok(exact) = amount.text().parse::<Quantity>() else {
             continue;

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use skeg_object::{Errors, FieldError, Path, Value, Warning, names};
 use skeg_release::Release;
 use skeg_schema::api::meta::v1::ObjectMeta;
-use skeg_schema::{Mistyped, Schema};
+use skeg_schema::{Mistyped, Schema, Stage};
 
 use crate::strategy::{content, restore};
 use crate::{Ownable, Strategy, Write, metadata, net, wording};
@@ -31,9 +31,27 @@ impl Rules<'_> {
     /// Fills in defaults, and brings the object into canonical form with [`Schema::conform`], which
     /// drops unknown fields and normalizes quantities and times.
     pub fn complete(&self, object: &mut Value) -> Result<(), Mistyped> {
-        self.strategy.default(object, self.release);
-        self.schema.conform(object)?;
+        self.complete_edit(object, &Value::Null)
+    }
+
+    /// As [`Self::complete`], but skips what the object has in common with `completed`. That is an
+    /// earlier version which has been through this step, or null.
+    pub fn complete_edit(&self, object: &mut Value, completed: &Value) -> Result<(), Mistyped> {
+        self.default_edit(object, completed);
+        self.schema.conform_edit(object, completed, Stage::Stored)?;
         Ok(())
+    }
+
+    /// The first half of [`Self::complete_edit`]: fills in defaults.
+    pub fn default_edit(&self, object: &mut Value, completed: &Value) {
+        match completed.get("spec") {
+            Some(spec) if object["spec"] == *spec => {
+                // The later steps can then tell at a glance that it is unchanged.
+                object.set("spec", spec);
+                self.strategy.default_except_spec(object, self.release);
+            }
+            _ => self.strategy.default(object, self.release),
+        }
     }
 
     /// Prepares and validates an object that [`Self::complete`] has defaulted, so that it can be
@@ -113,7 +131,8 @@ impl Rules<'_> {
             restore(object.entry("metadata"), &old["metadata"], "generation");
         }
         self.strategy.prepare(object, write);
-        self.schema.conform_but_nulls(object)?;
+        self.schema
+            .conform_edit(object, write.completed, Stage::Validation)?;
 
         let advances = |old| !write.is_status() && self.strategy.advances_generation(object, old);
         if traits.generation && write.old.is_none_or(advances) {

@@ -14,6 +14,8 @@ pub struct Write<'a> {
     pub release: Release,
     /// The stored object, unless this is a create.
     pub old: Option<&'a Value>,
+    /// The stored object again if it is known to be in canonical form, and otherwise null.
+    pub completed: &'a Value,
     /// The subresource that is written. It is empty for the object itself, and for its `scale`.
     pub subresource: &'a str,
     /// The API server's configuration.
@@ -29,6 +31,7 @@ impl Write<'_> {
         Self {
             release,
             old: None,
+            completed: &Value::Null,
             subresource: "",
             settings: Settings::default(),
             sent_without_labels: false,
@@ -183,6 +186,12 @@ pub trait Strategy: Send + Sync {
     /// Fills in what is unset. It runs after decoding and again before storing, so it must be
     /// idempotent.
     fn default(&self, _object: &mut Value, _release: Release) {}
+
+    /// As [`Self::default`], for an object whose `spec` has its defaults already. A kind with a large
+    /// spec and a busy status overrides this to save time.
+    fn default_except_spec(&self, object: &mut Value, release: Release) {
+        self.default(object, release);
+    }
 
     /// Sets the fields that the server owns, and drops those that this write may not set. Upstream
     /// calls this `PrepareForCreate` and `PrepareForUpdate`.

@@ -100,7 +100,7 @@ impl Call<'_> {
         object: Value,
         options: &WriteOptions,
     ) -> Result<Vec<StoreWrite>> {
-        let mut object = self.decode(object.into(), options, BodyOrigin::Request)?;
+        let mut object = self.decode(object.into(), &Value::Null, options, BodyOrigin::Request)?;
         self.ensure_name_matches(&mut object)?;
         self.update_managed_fields(None, &mut object, options)
             .await?;

@@ -72,6 +72,18 @@ impl Reply {
 pub(crate) struct Live {
     pub record: Arc<Record>,
     pub tree: Value,
+    is_completed: bool,
+}
+
+impl Live {
+    /// The tree if it is known to have today's defaults and canonical form, and otherwise null. A
+    /// write need not check again what it shares with that.
+    pub(crate) fn completed(live: Option<&Self>) -> &Value {
+        match live {
+            Some(live) if live.is_completed => &live.tree,
+            _ => &Value::Null,
+        }
+    }
 }
 
 impl<'a> Call<'a> {
@@ -327,7 +339,33 @@ impl<'a> Call<'a> {
             }
             outcome => outcome?,
         };
-        Ok(Some(Live { record, tree }))
+        let is_completed = self.is_completed(&record);
+        Ok(Some(Live {
+            record,
+            tree,
+            is_completed,
+        }))
+    }
+
+    /// As [`Self::live`], but only for an object that is [completed](Live::completed). It needs no
+    /// conversion.
+    pub(crate) fn completed_live(&self, name: &str) -> Option<Live> {
+        let record = self.record(name).ok()??;
+        if !self.is_completed(&record) {
+            return None;
+        }
+        let tree = Object::from(&*record).tree().ok()?;
+        Some(Live {
+            record,
+            tree,
+            is_completed: true,
+        })
+    }
+
+    /// Whether this server has written the object of a built-in kind in the call's version. One from
+    /// the disk or from another server may have the defaults of another release.
+    fn is_completed(&self, record: &Record) -> bool {
+        !self.resource.is_custom() && record.object.is_settled_for(self.resource.id)
     }
 
     /// The action that answers a POST to this call's path, if there is one.

@@ -264,6 +264,7 @@ fn built_in(store: &Store, release: Release, facts: builtin::Resource) -> Resour
             .or_else(|| facts.deprecation_warning(release)),
         release,
         collection: collection_of(store, facts.group, facts.plural),
+        id: crate::resource::new_id(),
         origin: Origin::BuiltIn {
             opening: format!(r#"{{"kind":"{kind}","apiVersion":"{api_version}","#),
             rules: OnceLock::new(),

@@ -8,14 +8,14 @@ use std::cell::RefCell;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use bytes::Bytes;
 use memchr::memmem;
 use skeg_object::json::{self, SharingParser, SyntaxError};
-use skeg_object::{Map, Status, Str, Value};
+use skeg_object::{Map, Status, Str, Value, counters};
 use skeg_schema::{Schema, protobuf};
 use skeg_store::{BoxError, Stored};
 
 use crate::packed::Packed;
+use crate::protobuf_cache::Message;
 use crate::{Record, Result, protobuf_cache, tree_cache};
 
 const MANAGED_FIELDS: &[&str] = &["metadata", "managedFields"];
@@ -39,11 +39,14 @@ struct Inner {
     /// Filled in when a selector first needs it, for objects loaded at a start, which then parses
     /// nothing, and for Events, which are many and rarely selected.
     header: OnceLock<Header>,
-    /// The id of the custom resource version whose pruning and defaulting are known to leave these
-    /// bytes as they are. A read in that version then needs no parse.
+    /// The id of the resource whose pruning and defaulting are known to leave these bytes as they
+    /// are. A read of a custom object in that version then needs no parse, and a write of a built-in
+    /// one skips what it leaves unchanged.
     settled_for: AtomicU64,
     protobuf: protobuf_cache::Slot,
     tree: tree_cache::Ticket,
+    /// Whether its tree is small enough for the cache.
+    has_small_tree: bool,
     /// See [`Object::crd_outline`].
     outline: OnceLock<Box<Value>>,
 }
@@ -86,10 +89,11 @@ impl Encoded {
         } else {
             Header::of(tree).into()
         };
-        Self::from_json(&json, header)
+        counters::ENCODES.increment();
+        Self::from_json(&json, header, !expires && tree_cache::is_small(&json))
     }
 
-    fn from_json(json: &[u8], header: OnceLock<Header>) -> Self {
+    fn from_json(json: &[u8], header: OnceLock<Header>, has_small_tree: bool) -> Self {
         // Quotes inside strings are escaped, so the first match of each pattern is the real key.
         let after = |from: usize, pattern: &[u8]| {
             memmem::find(&json[from..], pattern).map(|at| from + at + pattern.len())
@@ -111,19 +115,26 @@ impl Encoded {
             settled_for: AtomicU64::default(),
             protobuf: protobuf_cache::Slot::default(),
             tree: tree_cache::Ticket::default(),
+            has_small_tree,
             outline: OnceLock::new(),
         }))
     }
 
     /// Keeps the tree that this was encoded from for a while, so that its readers need no parse.
     pub(crate) fn keep_tree(&self, tree: Value) {
-        let json = self.bytes();
         debug_assert!(
-            json::parse_trusted(&json).is_ok_and(|parsed| parsed == tree),
+            json::parse_trusted(&self.bytes()).is_ok_and(|parsed| parsed == tree),
             "a {} does not read back as it was written",
             tree.kind()
         );
-        self.0.tree.keep(tree, &json);
+        if self.0.has_small_tree {
+            self.0.tree.keep(tree);
+        }
+    }
+
+    /// Whether the two have the same bytes. Most that differ do so in length, and are not unpacked.
+    pub(crate) fn has_same_json(&self, other: &Self) -> bool {
+        self.size() == other.size() && self.bytes() == other.bytes()
     }
 
     /// The value tree, by the cheapest way. The value at the path `unneeded` may be left out.
@@ -131,6 +142,7 @@ impl Encoded {
         if let Some(tree) = self.0.tree.tree() {
             return Ok(tree);
         }
+        counters::PARSES.increment();
         let json = self.bytes();
         if self.0.json.is_compressed()
             && let Ok(text) = str::from_utf8(&json)
@@ -194,7 +206,7 @@ fn is_held_compressed(opening: &[u8]) -> bool {
 
 impl Stored for Encoded {
     fn load(_key: &str, bytes: &[u8]) -> Result<Self, BoxError> {
-        let encoded = Self::from_json(bytes, OnceLock::new());
+        let encoded = Self::from_json(bytes, OnceLock::new(), false);
         if encoded.0.version_at.is_none() {
             return Err("it is not an object with a uid".into());
         }
@@ -242,6 +254,16 @@ impl Object {
             &self.encoded.start()[..self.encoded.0.version_at.unwrap_or(0)],
             self.revision,
         )
+    }
+
+    /// Whether the two are one and the same in memory, at one revision.
+    pub fn is_shared_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.encoded.0, &other.encoded.0) && self.revision == other.revision
+    }
+
+    /// Its `metadata` without the resourceVersion, if that needs no parse.
+    pub fn cached_metadata(&self) -> Option<Value> {
+        Some(self.encoded.0.tree.tree()?["metadata"].clone())
     }
 
     /// Its JSON from the value of `metadata` on, for a reader that stops at the end of that value.
@@ -343,10 +365,15 @@ impl Object {
 
     /// Its protobuf message, without an envelope. Recent encodings are cached, so that all watchers
     /// share one.
-    pub fn protobuf(&self, schema: &Schema) -> Result<Bytes> {
+    pub fn protobuf(&self, schema: &Schema) -> Result<Message> {
         self.encoded.0.protobuf.get_or_encode(self.revision, || {
+            counters::ENCODES.increment();
             let message = protobuf::message(schema, &self.tree()?);
-            Ok(Bytes::copy_from_slice(&message))
+            if !self.encoded.0.json.is_compressed() {
+                return Ok(Packed::plain(&message));
+            }
+            let opening = &self.encoded.start()[..self.encoded.0.body_at];
+            Ok(Packed::new(&message, &[b"protobuf ", opening].concat(), 0))
         })
     }
 }

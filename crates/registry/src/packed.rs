@@ -1,4 +1,4 @@
-//! Holds the JSON of pods and Events compressed in memory.
+//! Holds the JSON and the protobuf of pods and Events compressed in memory.
 //!
 //! Most of a pod is like any other pod. So each is compressed with LZ4, using an earlier object of
 //! its kind as the dictionary, and takes little more room than what differs from that one.
@@ -22,6 +22,7 @@ const LONGEST_TEXT: usize = 32 << 10;
 static DICTIONARIES: Mutex<Vec<Dictionary>> = Mutex::new(Vec::new());
 
 struct Dictionary {
+    series: Box<[u8]>,
     text: Arc<[u8]>,
     poor_uses: usize,
 }
@@ -50,8 +51,8 @@ impl Packed {
         }
     }
 
-    /// Compresses `text` from `at` on, unless it is long. The dictionary is an earlier text that
-    /// also starts with `series`, which is the opening that names the kind.
+    /// Compresses `text` from `at` on, unless it is long. The dictionary is an earlier text of
+    /// the same `series`, which names the kind and the format.
     pub(crate) fn new(text: &[u8], series: &[u8], at: usize) -> Self {
         if text.len() > LONGEST_TEXT {
             return Self::plain(text);
@@ -76,6 +77,11 @@ impl Packed {
         self.rest
             .as_ref()
             .map_or(self.held.len(), |rest| rest.at + rest.length)
+    }
+
+    /// How much memory it takes, without its dictionary.
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.held.len()
     }
 
     pub(crate) fn is_compressed(&self) -> bool {
@@ -119,12 +125,13 @@ impl Packed {
 fn dictionary_for(text: &[u8], series: &[u8]) -> (usize, Arc<[u8]>) {
     let mut dictionaries = DICTIONARIES.lock();
     let fresh = || Dictionary {
+        series: series.into(),
         text: text.into(),
         poor_uses: 0,
     };
     let index = dictionaries
         .iter()
-        .position(|dictionary| dictionary.text.starts_with(series))
+        .position(|dictionary| *dictionary.series == *series)
         .unwrap_or(dictionaries.len());
     match dictionaries.get_mut(index) {
         Some(dictionary) if dictionary.poor_uses < MAX_POOR_USES => {}

@@ -1,19 +1,44 @@
 //! Caches the protobuf encodings of objects, so that many watchers of one change share one
 //! encoding. The whole process has one memory budget, and the oldest encodings are dropped first.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock, Weak};
 
-use bytes::Bytes;
 use parking_lot::Mutex;
 
 use crate::Result;
+use crate::packed::Packed;
 
 const BUDGET: usize = 32 << 20;
+/// About how many bytes an encoding takes besides its own.
+const OVERHEAD: usize = 160;
+
+/// An object's protobuf message. That of a pod or an Event is held compressed, as its JSON is.
+#[derive(Clone)]
+pub struct Message(Arc<Packed>);
+
+impl Message {
+    /// Its length in bytes, for which it is not unpacked.
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The message itself.
+    pub fn bytes(&self) -> Cow<'_, [u8]> {
+        self.0.read_from(0)
+    }
+}
+
+impl From<&[u8]> for Message {
+    fn from(bytes: &[u8]) -> Self {
+        Self(Arc::new(Packed::plain(bytes)))
+    }
+}
 
 /// An encoding, and the revision that it was made with. A deletion sends the same object again with
 /// a later revision, and then needs a new encoding.
-type Entry = Mutex<Option<(u64, Bytes)>>;
+type Entry = Mutex<Option<(u64, Message)>>;
 
 /// The cached encodings with their sizes, oldest first, and their total.
 struct Ledger {
@@ -34,8 +59,9 @@ impl Slot {
     pub(crate) fn get_or_encode(
         &self,
         revision: u64,
-        encode: impl FnOnce() -> Result<Bytes>,
-    ) -> Result<Bytes> {
+        encode: impl FnOnce() -> Result<Packed>,
+    ) -> Result<Message> {
+        let encode = || encode().map(Arc::new).map(Message);
         if revision == 0 {
             return encode();
         }
@@ -47,7 +73,9 @@ impl Slot {
         let message = encode()?;
         *kept = Some((revision, message.clone()));
         drop(kept);
-        LEDGER.lock().charge(entry, message.len());
+        LEDGER
+            .lock()
+            .charge(entry, message.0.held_bytes() + OVERHEAD);
         Ok(message)
     }
 }
@@ -76,11 +104,12 @@ mod tests {
     fn an_encoding_is_shared_until_its_revision_changes_or_the_budget_is_spent() {
         let slot = Slot::default();
         let read = |revision, fresh: &'static str| {
-            slot.get_or_encode(revision, || Ok(fresh.into())).unwrap()
+            let message = slot.get_or_encode(revision, || Ok(Packed::plain(fresh.as_bytes())));
+            String::from_utf8(message.unwrap().bytes().into()).unwrap()
         };
         assert_eq!([read(7, "a"), read(7, "b"), read(8, "c")], ["a", "a", "c"]);
         Slot::default()
-            .get_or_encode(1, || Ok(vec![0; BUDGET].into()))
+            .get_or_encode(1, || Ok(Packed::plain(&vec![0; BUDGET])))
             .unwrap();
         assert_eq!(read(8, "d"), "d");
     }

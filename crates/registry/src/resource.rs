@@ -1,6 +1,7 @@
 //! A served resource: its names, its schema and strategy, and the conversion between its version
 //! and the one in which objects are stored.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use base64::Engine;
@@ -47,6 +48,8 @@ pub struct Resource {
     pub(crate) release: Release,
     pub(crate) collection: Collection,
     pub(crate) origin: Origin,
+    /// Unique to this version in this cluster, and new each time that a CRD changes.
+    pub(crate) id: u64,
 }
 
 /// A subresource, as discovery lists it.
@@ -72,9 +75,13 @@ pub(crate) enum Origin {
     },
     Custom {
         kind: Arc<CustomKind>,
-        /// Unique to this version, and new each time that the CRD changes.
-        id: u64,
     },
+}
+
+/// An id that no other [`Resource`] in this process has.
+pub(crate) fn new_id() -> u64 {
+    static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+    NEXT_ID.fetch_add(1, Ordering::Relaxed)
 }
 
 impl Resource {
@@ -207,7 +214,7 @@ impl Resource {
             Origin::BuiltIn { opening, .. } => {
                 stored.encoded.start().starts_with(opening.as_bytes())
             }
-            Origin::Custom { id, .. } => stored.encoded.is_settled_for(*id),
+            Origin::Custom { .. } => stored.encoded.is_settled_for(self.id),
         }
     }
 
@@ -276,22 +283,14 @@ impl Resource {
                     (decorator.apply)(&mut tree);
                 }
                 let encoded = Encoded::new(self.rules()?.schema, &tree);
-                if encoded.bytes() == object.encoded.bytes() {
-                    self.settle(&object.encoded);
+                if self.is_custom() && encoded.bytes() == object.encoded.bytes() {
+                    object.encoded.settle_for(self.id);
                 }
                 object.encoded = encoded;
                 pace.step().await;
             }
         }
         Ok(())
-    }
-
-    /// Notes that a read in this version would not change `encoded`, so that later reads skip the
-    /// parse.
-    pub(crate) fn settle(&self, encoded: &Encoded) {
-        if let Origin::Custom { id, .. } = self.origin {
-            encoded.settle_for(id);
-        }
     }
 
     /// Parses an object in the version that it is stored in. A custom object is pruned and

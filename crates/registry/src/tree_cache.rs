@@ -24,14 +24,16 @@ static NEXT_SERIAL: AtomicU64 = AtomicU64::new(1);
 #[derive(Default)]
 pub(crate) struct Ticket(AtomicU64);
 
+/// Whether the tree that `json` was encoded from may be kept.
+pub(crate) fn is_small(json: &[u8]) -> bool {
+    // Each value follows one of these marks, and counting them is quicker than a walk.
+    let marks = |mark| memchr::memchr_iter(mark, json).count();
+    json.len() <= LONGEST_JSON && marks(b'{') + marks(b'[') + marks(b',') <= MOST_VALUES
+}
+
 impl Ticket {
-    /// Puts the tree that `json` was encoded from into the cache, unless it is too large.
-    pub(crate) fn keep(&self, tree: Value, json: &[u8]) {
-        // Each value follows one of these marks, and counting them is quicker than a walk.
-        let values = || memchr::memchr3_iter(b'{', b'[', b',', json).count();
-        if json.len() > LONGEST_JSON || values() > MOST_VALUES {
-            return;
-        }
+    /// Puts a tree into the cache. It must be [small](is_small).
+    pub(crate) fn keep(&self, tree: Value) {
         let serial = NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
         let _dropped_outside_the_lock = slot(serial).lock().replace((serial, tree));
         self.0.store(serial, Ordering::Relaxed);
@@ -60,15 +62,16 @@ mod tests {
         let tickets = Vec::from_iter((0..=CAPACITY).map(|_| Ticket::default()));
         for (number, ticket) in tickets.iter().enumerate() {
             assert_eq!(ticket.tree(), None);
-            ticket.keep(number.into(), b"1");
+            ticket.keep(number.into());
             assert_eq!(ticket.tree(), Some(number.into()));
         }
         assert_eq!(tickets[0].tree(), None);
+    }
 
-        for json in [b"a".repeat(LONGEST_JSON + 1), b"[0],".repeat(MOST_VALUES)] {
-            let large = Ticket::default();
-            large.keep(Value::map(), &json);
-            assert_eq!(large.tree(), None);
-        }
+    #[test]
+    fn a_long_text_is_too_large_and_so_is_one_of_many_values() {
+        assert!(is_small(&b"a".repeat(LONGEST_JSON)));
+        assert!(!is_small(&b"a".repeat(LONGEST_JSON + 1)));
+        assert!(!is_small(&b"[0],".repeat(MOST_VALUES)));
     }
 }

@@ -45,7 +45,7 @@ impl Call<'_> {
         options.validate("CreateOptions", None)?;
         // Defaulting may add labels, and the strategy for Jobs must know if the client sent none.
         let sent_without_labels = lacks_labels(&body.value);
-        let mut object = self.decode(body, options, BodyOrigin::Request)?;
+        let mut object = self.decode(body, &Value::Null, options, BodyOrigin::Request)?;
         self.ensure_namespace_matches(&mut object)?;
         // A POST to a subresource keeps the uid, which is a precondition on the parent object.
         if self.subresource().is_empty() {
@@ -76,9 +76,11 @@ impl Call<'_> {
     /// Replaces an object, or its subresource.
     pub async fn update(&self, body: Document, options: &WriteOptions) -> Result<Reply> {
         options.validate("UpdateOptions", None)?;
-        let mut object = self.decode(body, options, BodyOrigin::Request)?;
+        let live = self.completed_live(self.name());
+        let completed = Live::completed(live.as_ref());
+        let mut object = self.decode(body, completed, options, BodyOrigin::Request)?;
         self.ensure_name_matches(&mut object)?;
-        self.modify(&Proposal::Replace(object), options).await
+        self.modify(&Proposal::Replace(object), live, options).await
     }
 
     /// Patches an object, or its subresource. A server-side apply creates a missing object.
@@ -99,14 +101,14 @@ impl Call<'_> {
             self.handle_strict_errors(strict_errors, options)
                 .map_err(decode::bad_patch)?;
         }
-        self.modify(&Proposal::Patch(patch_type, patch), options)
+        self.modify(&Proposal::Patch(patch_type, patch), None, options)
             .await
     }
 
     /// The writes that would create or replace `object`, for the caller to commit together with
     /// others.
     pub async fn stage(&self, object: Value, options: &WriteOptions) -> Result<Vec<StoreWrite>> {
-        let mut object = self.decode(object.into(), options, BodyOrigin::Request)?;
+        let mut object = self.decode(object.into(), &Value::Null, options, BodyOrigin::Request)?;
         self.ensure_name_matches(&mut object)?;
         let live = self.live(self.name()).await?;
         self.update_managed_fields(live.as_ref().map(|live| &live.tree), &mut object, options)
@@ -119,15 +121,25 @@ impl Call<'_> {
         Ok(plan.writes)
     }
 
-    /// Runs an update or a patch until it commits without a conflict.
-    async fn modify(&self, proposal: &Proposal, options: &WriteOptions) -> Result<Reply> {
+    /// Runs an update or a patch until it commits without a conflict. `just_read` is the stored object,
+    /// if the caller has it at hand.
+    async fn modify(
+        &self,
+        proposal: &Proposal,
+        mut just_read: Option<Live>,
+        options: &WriteOptions,
+    ) -> Result<Reply> {
         // Of the subresources that take another kind than their parent, only `scale` can be
         // updated. The others get a 501.
         if self.subresource_with_own_kind().is_some() && !self.is_scale() {
             return Err(self.not_implemented());
         }
         loop {
-            let (code, plan) = match self.live(self.name()).await? {
+            let live = match just_read.take() {
+                Some(live) => Some(live),
+                None => self.live(self.name()).await?,
+            };
+            let (code, plan) = match live {
                 Some(live) => (200, self.plan_change(proposal, &live, options).await?),
                 None => (201, self.plan_create_on_update(proposal, options).await?),
             };
@@ -153,7 +165,9 @@ impl Call<'_> {
             None
         };
         let old = scale.as_ref().unwrap_or(&live.tree);
-        let proposed = self.propose(proposal, Some(old), options).await?;
+        let proposed = self
+            .propose(proposal, Some(old), Live::completed(Some(live)), options)
+            .await?;
         self.plan_update(proposed, live, old, options).await
     }
 
@@ -172,7 +186,7 @@ impl Call<'_> {
             return Err(self.not_found(self.name()));
         }
         self.authorize_as("create").await?;
-        let object = self.propose(proposal, None, options).await?;
+        let object = self.propose(proposal, None, &Value::Null, options).await?;
         self.check_uid(&object, "")?;
         let sent_without_labels =
             matches!(proposal, Proposal::Patch(_, config) if lacks_labels(&config.value));
@@ -203,6 +217,7 @@ impl Call<'_> {
         &self,
         proposal: &Proposal,
         old: Option<&Value>,
+        completed: &Value,
         options: &WriteOptions,
     ) -> Result<Value> {
         let mut object = match proposal {
@@ -225,7 +240,7 @@ impl Call<'_> {
                     duplicates: patch.duplicates.clone(),
                     syntax,
                 };
-                self.decode(document, options, origin)?
+                self.decode(document, completed, options, origin)?
             }
         };
         self.ensure_name_matches(&mut object)?;

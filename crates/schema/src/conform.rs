@@ -45,30 +45,45 @@ impl Schema {
     /// prunes, and checks types only in `apiVersion`, `kind` and `metadata`: the rest is left to
     /// validation.
     pub fn conform(&self, value: &mut Value) -> Result<Vec<Path>, Mistyped> {
-        Conform::new(self).run(value)
+        self.conform_edit(value, &Value::Null, Stage::Stored)
     }
 
-    /// Like [`Self::conform`], for a request that has not been stored yet. Until then, Go tells an
-    /// empty list from a nil one in a field that it always writes, and both field managers and
-    /// webhooks see the difference.
+    /// Like [`Self::conform`], for the [`Stage::Request`].
     pub fn conform_request(&self, value: &mut Value) -> Result<Vec<Path>, Mistyped> {
-        Conform {
-            keeps_empty: true,
-            ..Conform::new(self)
-        }
-        .run(value)
+        self.conform_edit(value, &Value::Null, Stage::Request)
     }
 
-    /// Like [`Self::conform`], but keeps a null in a custom field that is not nullable, so that
+    /// Like [`Self::conform`], for any stage of a write. `canonical` is an earlier version that is
+    /// known to conform, or null. The maps that `value` shares with it are skipped.
+    pub fn conform_edit(
+        &self,
+        value: &mut Value,
+        canonical: &Value,
+        stage: Stage,
+    ) -> Result<Vec<Path>, Mistyped> {
+        let mut walk = Conform {
+            root: self,
+            unknown: Vec::new(),
+            mistyped: None,
+            stage,
+        };
+        walk.value(self, value, canonical, &Place::Root(&Path::default()));
+        walk.mistyped.map_or(Ok(walk.unknown), Err)
+    }
+}
+
+/// How far a write has come, which decides a few details of the canonical form.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    /// It has been decoded. Until it is stored, Go tells an empty list from a nil one in a field
+    /// that it always writes, and both field managers and webhooks see the difference.
+    Request,
+    /// It is about to be validated. A null in a custom field that is not nullable is kept, so that
     /// validation rejects it. Upstream drops such nulls only when it decodes a request body, and so
     /// never from the result of an apply.
-    pub fn conform_but_nulls(&self, value: &mut Value) -> Result<Vec<Path>, Mistyped> {
-        Conform {
-            keeps_nulls: true,
-            ..Conform::new(self)
-        }
-        .run(value)
-    }
+    Validation,
+    /// It is stored.
+    Stored,
 }
 
 /// One walk over a value, with the unknown fields and the first type error that it has found.
@@ -76,26 +91,10 @@ pub(crate) struct Conform<'s> {
     root: &'s Schema,
     unknown: Vec<Path>,
     mistyped: Option<Mistyped>,
-    keeps_empty: bool,
-    pub(crate) keeps_nulls: bool,
+    pub(crate) stage: Stage,
 }
 
-impl<'s> Conform<'s> {
-    fn new(root: &'s Schema) -> Self {
-        Self {
-            root,
-            unknown: Vec::new(),
-            mistyped: None,
-            keeps_empty: false,
-            keeps_nulls: false,
-        }
-    }
-
-    fn run(mut self, value: &mut Value) -> Result<Vec<Path>, Mistyped> {
-        self.value(self.root, value, &Place::Root(&Path::default()));
-        self.mistyped.map_or(Ok(self.unknown), Err)
-    }
-
+impl Conform<'_> {
     pub(crate) fn unknown(&mut self, place: &Place<'_>) {
         if self.unknown.len() < MAX_REPORTED_UNKNOWN {
             self.unknown.push(place.path());
@@ -108,35 +107,49 @@ impl<'s> Conform<'s> {
             .get_or_insert_with(|| Mistyped::new(self.root, schema, value, place));
     }
 
-    /// Conforms a value in place.
-    pub(crate) fn value(&mut self, schema: &Schema, value: &mut Value, place: &Place<'_>) {
+    /// Conforms a value in place. Here and below, `canonical` is what the earlier version has at the
+    /// same place.
+    pub(crate) fn value(
+        &mut self,
+        schema: &Schema,
+        value: &mut Value,
+        canonical: &Value,
+        place: &Place<'_>,
+    ) {
         if schema.is_custom() {
             self.prune(schema, value, place);
-        } else if let Some(replacement) = self.replacement(schema, value, place) {
+        } else if let Some(replacement) = self.replacement(schema, value, canonical, place) {
             *value = replacement;
         }
     }
 
     /// The canonical form of a value of a built-in type, unless it has that form already.
-    fn replacement(&mut self, schema: &Schema, value: &Value, place: &Place<'_>) -> Option<Value> {
+    fn replacement(
+        &mut self,
+        schema: &Schema,
+        value: &Value,
+        canonical: &Value,
+        place: &Place<'_>,
+    ) -> Option<Value> {
         match (&schema.codec, schema.ty, value) {
             (_, Type::Str, Value::Str(_)) => None,
+            _ if value.is_shared_with(canonical) => None,
             (Codec::Raw | Codec::FieldSet, ..) => with_normal_numbers(value),
             (Codec::Wrapped, _, Value::Null) => Some(Value::List(Vec::new())),
             (_, _, Value::Null) => Some(schema.zero()),
             (Codec::Struct(layout), _, Value::Map(map)) => {
-                self.structure(schema, layout.always, map, place)
+                self.structure(schema, layout.always, map, canonical, place)
             }
             (_, Type::List, Value::List(items)) => {
                 let schema = schema.items.as_deref()?;
                 replace_items(items, |at, item| {
-                    self.replacement(schema, item, &place.index(at))
+                    self.replacement(schema, item, &canonical[at], &place.index(at))
                 })
             }
             (_, Type::Map, Value::Map(map)) => {
                 let schema = schema.values.as_deref()?;
                 replace_values(map, |key, item| {
-                    self.replacement(schema, item, &place.field(key))
+                    self.replacement(schema, item, &Value::Null, &place.field(key))
                 })
             }
             (Codec::SchemaOr(_, Alternative::Bool), _, Value::Bool(_)) => None,
@@ -145,7 +158,7 @@ impl<'s> Conform<'s> {
                 // Upstream's decoders for these union types drop unknown fields without reporting
                 // them.
                 let reported = self.unknown.len();
-                let replacement = self.replacement(inner, value, place);
+                let replacement = self.replacement(inner, value, canonical, place);
                 self.unknown.truncate(reported);
                 replacement
             }
@@ -162,6 +175,7 @@ impl<'s> Conform<'s> {
         schema: &Schema,
         always: u64,
         map: &Map,
+        canonical: &Value,
         place: &Place<'_>,
     ) -> Option<Value> {
         let mut next = 0;
@@ -175,7 +189,12 @@ impl<'s> Conform<'s> {
                 continue;
             };
             missing &= !(1 << at);
-            match self.field(&schema.fields[at], value, &place.field(key)) {
+            // Only maps are shared, so a scalar needs no lookup.
+            let canonical = match value {
+                Value::Map(_) | Value::List(_) => &canonical[key],
+                _ => &Value::Null,
+            };
+            match self.field(&schema.fields[at], value, canonical, &place.field(key)) {
                 Edit::Keep => {}
                 Edit::Set(value) => edited.get_or_insert_with(|| map.clone()).insert(key, value),
                 Edit::Remove => drop(edited.get_or_insert_with(|| map.clone()).remove(key)),
@@ -195,14 +214,21 @@ impl<'s> Conform<'s> {
     }
 
     /// Conforms one field of a struct.
-    fn field(&mut self, field: &Field, given: &Value, place: &Place<'_>) -> Edit {
+    fn field(
+        &mut self,
+        field: &Field,
+        given: &Value,
+        canonical: &Value,
+        place: &Place<'_>,
+    ) -> Edit {
         let schema = &*field.schema;
         let go = field.go;
         let replacement = match given {
             Value::Null => None,
-            _ => self.replacement(schema, given, place),
+            _ => self.replacement(schema, given, canonical, place),
         };
         let value = replacement.as_ref().unwrap_or(given);
+        let is_request = self.stage == Stage::Request;
         let is_unset = match (value, schema.ty) {
             (Value::Null, _) => true,
             (Value::List(items), Type::List | Type::Any) if items.is_empty() => {
@@ -210,8 +236,8 @@ impl<'s> Conform<'s> {
                     Codec::Raw | Codec::FieldSet => false,
                     // An autoscaler's `policies` get a default if they are absent, but are invalid
                     // if they are empty.
-                    _ if self.keeps_empty && field.name == "policies" => false,
-                    _ => go.omitted || !(go.keeps_empty || self.keeps_empty),
+                    _ if is_request && field.name == "policies" => false,
+                    _ => go.omitted || !(go.keeps_empty || is_request),
                 }
             }
             (Value::Map(map), Type::Map) => map.is_empty(),

@@ -32,6 +32,7 @@ pub mod api {
     include!(concat!(env!("OUT_DIR"), "/api.rs"));
 }
 
+pub use conform::Stage;
 pub use custom::{
     MetadataRule, NumberFormats, check_status_root, check_structural, rule_field_path,
 };

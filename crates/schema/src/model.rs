@@ -4,7 +4,7 @@
 use std::fmt;
 use std::ops::Deref;
 
-use skeg_object::{Map, Pattern, Str, Value};
+use skeg_object::{Map, Pattern, Str, Value, is_same_key};
 
 use crate::builtin::Scheme;
 
@@ -325,7 +325,7 @@ impl Schema {
         let at = *next
             + self.fields[*next..]
                 .iter()
-                .position(|field| field.name == key)?;
+                .position(|field| is_same_key(&field.name, key))?;
         *next = at + 1;
         Some(at)
     }

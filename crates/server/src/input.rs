@@ -189,6 +189,7 @@ fn parse(format: Format, schema: &Schema, body: &Bytes) -> Result<Document> {
     let malformed = |name, why: &dyn Display| {
         Status::bad_request(format_args!("the body is not valid {name}: {why}"))
     };
+    skeg_object::counters::PARSES.increment();
     match format {
         Format::Json => Ok(Document {
             syntax: json::Syntax::Json(body.clone()),

@@ -263,6 +263,7 @@ pub(crate) fn page(server: &Server, request: &Request<'_>) -> Result<Response> {
     report_tasks(registry, &measured);
     server.flow.report(&measured, registry);
     process::report(&measured);
+    process::report_work_on_objects(&measured);
     report_certificates(server, &measured);
     report_key_fetches(server, &measured);
     let minor = registry.release().minor();

@@ -5,6 +5,7 @@
 
 mod layout;
 mod list;
+mod shared_chunks;
 mod table;
 mod watch;
 
@@ -19,6 +20,7 @@ use skeg_registry::{Call, Object, Reply, Resource};
 use skeg_schema::api::meta::v1 as meta;
 use skeg_schema::{Schema, builtin, protobuf, yaml};
 
+pub(crate) use self::shared_chunks::SharedChunks;
 use self::table::Include;
 use crate::Result;
 use crate::negotiation::{Conversion, Format, negotiate, not_acceptable};
@@ -108,7 +110,12 @@ impl Output {
         match (self.conversion, self.format) {
             (Conversion::Unconverted, Format::Protobuf) => {
                 let message = object.protobuf(resource.rules()?.schema)?;
-                protobuf::write_envelope(&resource.api_version, &resource.kind, &message, out);
+                protobuf::write_envelope(
+                    &resource.api_version,
+                    &resource.kind,
+                    &message.bytes(),
+                    out,
+                );
             }
             (Conversion::Unconverted, _) => object.write_json(out),
             (conversion, _) => self.write_converted(

@@ -20,6 +20,11 @@ pub trait Transformer: Send + Sync {
     fn encrypt(&self, collection: &str, key: &str, plain: &[u8])
     -> Result<Option<Bytes>, BoxError>;
 
+    /// False if [`Self::encrypt`] leaves every value of this collection as it is.
+    fn encrypts(&self, _collection: &str) -> bool {
+        true
+    }
+
     /// Turns a persisted value back into the plain one.
     fn decrypt(&self, collection: &str, key: &str, stored: &[u8]) -> Result<Decrypted, BoxError>;
 

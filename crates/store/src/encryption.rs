@@ -106,6 +106,10 @@ impl Transformer for Encryption {
         Ok(Some([prefix.as_bytes(), &encrypted].concat().into()))
     }
 
+    fn encrypts(&self, collection: &str) -> bool {
+        !matches!(self.providers_of(collection)[0], ProviderKey::Identity)
+    }
+
     fn decrypt(&self, collection: &str, key: &str, stored: &[u8]) -> Result<Decrypted, BoxError> {
         for (index, provider) in self.providers_of(collection).iter().enumerate() {
             if let Some(mut decrypted) = provider.decrypt(key, stored)? {

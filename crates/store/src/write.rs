@@ -133,7 +133,9 @@ impl<O: Stored> Write<O> {
         if !is_inside {
             return Err(format!("the key {key:?} is outside the collection {prefix:?}").into());
         }
-        if let (Some(transformer), Some(object)) = (transformer, &self.object) {
+        if let Some(transformer) = transformer.filter(|it| it.encrypts(prefix))
+            && let Some(object) = &self.object
+        {
             self.encrypted = transformer.encrypt(prefix, &self.key, &object.bytes())?;
         }
         Ok(())

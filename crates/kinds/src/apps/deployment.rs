@@ -34,6 +34,8 @@ impl Strategy for Deployments {
         }
     }
 
+    fn default_except_spec(&self, _: &mut Value, _: Release) {}
+
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
         pod::prepare_template(object, write, workload::TEMPLATE);
         workload::DEPLOYMENT_REPLICA_SET_TERMINATING_REPLICAS.drop_disabled_fields(

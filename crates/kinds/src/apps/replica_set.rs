@@ -22,6 +22,8 @@ impl Strategy for ReplicaSets {
         pod::default_template(set.spec().template(), release);
     }
 
+    fn default_except_spec(&self, _: &mut Value, _: Release) {}
+
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
         pod::prepare_template(object, write, workload::TEMPLATE);
         workload::DEPLOYMENT_REPLICA_SET_TERMINATING_REPLICAS.drop_disabled_fields(

@@ -36,6 +36,8 @@ impl Strategy for StatefulSets {
         default_spec(StatefulSetMut::of(object).spec(), release);
     }
 
+    fn default_except_spec(&self, _: &mut Value, _: Release) {}
+
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {
         pod::prepare_template(object, write, workload::TEMPLATE);
         MAX_UNAVAILABLE_STATEFUL_SET.drop_disabled_fields(object, write.old, write.release);

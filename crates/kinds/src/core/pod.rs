@@ -153,10 +153,15 @@ impl Strategy for Pods {
     }
 
     fn default(&self, object: &mut Value, release: Release) {
+        defaults::default_pod_spec(PodMut::of(object).spec(), release);
+        self.default_except_spec(object, release);
+    }
+
+    fn default_except_spec(&self, object: &mut Value, release: Release) {
         if !release.is_at_least(Minor::V1_37) {
             drop_init_container_annotations(object);
         }
-        defaults::default_pod(PodMut::of(object), release);
+        defaults::default_status(PodMut::of(object).status());
     }
 
     fn prepare(&self, object: &mut Value, write: &Write<'_>) {

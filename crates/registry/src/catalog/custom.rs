@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use skeg_kinds::CustomStrategy;
@@ -257,7 +257,6 @@ impl Definitions {
         version: CustomResourceDefinitionVersion<'_>,
         kind: &Arc<CustomKind>,
     ) -> Resource {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let group = crd.spec().group().get();
         let names = crd.status().accepted_names();
         let api_version = join_api_version(group, version.name().get());
@@ -301,10 +300,8 @@ impl Definitions {
             collection: self
                 .store
                 .collection(&super::custom_prefix(group, names.plural().get())),
-            origin: Origin::Custom {
-                kind: kind.clone(),
-                id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
-            },
+            origin: Origin::Custom { kind: kind.clone() },
+            id: crate::resource::new_id(),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use skeg_object::json::{self, Document, RepeatedKey, Syntax};
 use skeg_object::{GroupName, Path, Status, Value, split_api_version, without_glued_value};
-use skeg_schema::{Mistyped, Schema};
+use skeg_schema::{Mistyped, Stage};
 
 use crate::{Call, Result, WriteOptions, trace};
 
@@ -51,10 +51,12 @@ pub(super) fn bad_patch(why: impl Display) -> Status {
 }
 
 impl Call<'_> {
-    /// Checks the types of the fields, drops unknown ones, and fills in defaults.
+    /// Checks the types of the fields, drops unknown ones, and fills in defaults. What the body has
+    /// in common with the [completed](crate::call::Live::completed) stored object is skipped.
     pub(crate) fn decode(
         &self,
         body: Document,
+        completed: &Value,
         options: &WriteOptions,
         origin: BodyOrigin,
     ) -> Result<Value> {
@@ -84,13 +86,19 @@ impl Call<'_> {
         }
         self.check_type(&mut object).map_err(refuse)?;
         skeg_patch::preserve_reset(&mut object, self.schema()?);
-        let keeps_nulls = origin == BodyOrigin::Apply && self.is_custom();
-        let conform = if keeps_nulls {
-            Schema::conform_but_nulls
+        let stage = if origin == BodyOrigin::Apply && self.is_custom() {
+            Stage::Validation
         } else {
-            Schema::conform_request
+            Stage::Request
         };
-        let unknown = conform(self.schema()?, &mut object).map_err(|mut error| {
+        // A `Scale` has nothing in common with its workload.
+        let completed = match self.subresource_with_own_kind() {
+            Some(_) => &Value::Null,
+            None => completed,
+        };
+        let schema = self.schema()?;
+        let conform = |object: &mut Value| schema.conform_edit(object, completed, stage);
+        let unknown = conform(&mut object).map_err(|mut error| {
             error.path = self.shown_path(error.path.as_str()).into();
             refuse(DecodeError::Mistyped(error))
         })?;
@@ -105,8 +113,8 @@ impl Call<'_> {
                 .chain(self.faulty_fields(&duplicates, &unknown, &syntax));
         self.handle_strict_errors(strict_errors, options)
             .map_err(refuse)?;
-        self.set_defaults(&mut object)?;
-        conform(self.schema()?, &mut object).map_err(Status::bad_request)?;
+        self.set_defaults(&mut object, completed)?;
+        conform(&mut object).map_err(Status::bad_request)?;
         if self.is_requested && origin == BodyOrigin::Request {
             trace::received(self.schema()?, &object);
         }
@@ -195,22 +203,18 @@ impl Call<'_> {
 
     /// Fills in the defaults of an object of the call's kind, and brings it into canonical form.
     pub fn complete(&self, object: &mut Value) -> Result<()> {
-        self.set_defaults(object)?;
+        self.set_defaults(object, &Value::Null)?;
         self.schema()?
             .conform_request(object)
             .map_err(Status::bad_request)?;
         Ok(())
     }
 
-    fn set_defaults(&self, object: &mut Value) -> Result<()> {
+    fn set_defaults(&self, object: &mut Value, completed: &Value) -> Result<()> {
         match self.subresource_with_own_kind() {
             Some(endpoint) => skeg_kinds::strategy(&endpoint.api_version, &endpoint.kind)
                 .default(object, self.release()),
-            None => self
-                .resource()
-                .rules()?
-                .strategy
-                .default(object, self.release()),
+            None => self.resource().rules()?.default_edit(object, completed),
         }
         Ok(())
     }

@@ -6,11 +6,10 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 
-use skeg_kinds::Write;
+use skeg_kinds::{Rules, Write};
 use skeg_object::{GroupName, Path, Status, Str, Time, Value, Warning, names, split_api_version};
 use skeg_schema::View;
 use skeg_schema::api::meta::v1::{ObjectMeta, OwnerReference};
-use skeg_store::Stored;
 
 use crate::call::Live;
 use crate::limits::{Limits, is_terminating};
@@ -173,6 +172,7 @@ impl Call<'_> {
         let stored = self.with_hidden_fields(live)?;
         let write = Write {
             old: Some(&stored),
+            completed: Live::completed(Some(live)),
             ..Write::create(self.release())
         };
         self.apply_strategy(&attempt, &mut object, write).await?;
@@ -339,7 +339,7 @@ impl Call<'_> {
         // equal.
         let store = self.registry().store();
         let is_same = |live: &Live| {
-            live.record.object.bytes() == encoded.bytes()
+            live.record.object.has_same_json(&encoded)
                 && !store.is_stale(resource.collection(), &live.record)
         };
         if attempt.dry_run || live.is_some_and(is_same) {
@@ -387,10 +387,15 @@ impl Call<'_> {
         limits: Limits<'_>,
     ) -> Result<(Encoded, Value)> {
         let resource = self.resource();
-        resource
-            .rules()?
-            .complete(object)
+        let rules = resource.rules()?;
+        rules
+            .complete_edit(object, Live::completed(live))
             .map_err(Status::internal)?;
+        debug_assert!(
+            resource.is_custom() || is_complete(&rules, object),
+            "a {} lacks a default, or is not in canonical form",
+            object.kind()
+        );
         limits.check_depth(object)?;
         let mut converted = None;
         if resource.api_version != resource.storage_api_version {
@@ -405,11 +410,11 @@ impl Call<'_> {
         stored.entry("metadata").remove("resourceVersion");
         let schema = resource
             .rules_in(stored.api_version())
-            .map_or(resource.rules()?.schema, |rules| rules.schema);
+            .map_or(rules.schema, |rules| rules.schema);
 
         let encoded = limits.encode(resource, schema, stored)?;
         if in_this_version {
-            resource.settle(&encoded);
+            encoded.settle_for(resource.id);
         }
         Ok((encoded, stored.clone()))
     }
@@ -433,6 +438,12 @@ impl Call<'_> {
             .await?
             .map(|revision| Object { revision, ..object }))
     }
+}
+
+/// Whether nothing was missed by completing only the parts of an object that have changed.
+fn is_complete(rules: &Rules<'_>, object: &Value) -> bool {
+    let mut again = object.clone();
+    rules.complete(&mut again).is_ok() && again == *object
 }
 
 /// Gives a new object its name, uid and creationTimestamp.

@@ -4,7 +4,7 @@
 use skeg_object::Value;
 
 use crate::Schema;
-use crate::conform::{Conform, normalize_numbers};
+use crate::conform::{Conform, Stage, normalize_numbers};
 use crate::place::Place;
 
 impl Conform<'_> {
@@ -39,12 +39,12 @@ impl Conform<'_> {
                     Some(child) if value.is_null() => {
                         return child.nullable
                             || child.default.is_some()
-                            || (self.keeps_nulls && child.is_custom());
+                            || (self.stage == Stage::Validation && child.is_custom());
                     }
                     Some(child) if child.is_custom() => {
                         self.prune_below(Some(child), false, value, &place)
                     }
-                    Some(child) => self.value(child, value, &place),
+                    Some(child) => self.value(child, value, &Value::Null, &place),
                     None if preserve => normalize_numbers(value),
                     None => {
                         self.unknown(&place);

@@ -1,10 +1,12 @@
-//! Prometheus' standard `process_*` metrics, read from `/proc`.
+//! The metrics of the whole process: Prometheus' standard `process_*`, read from `/proc`, and how
+//! often objects were parsed and encoded.
 
 use std::fs;
 
 use prometheus::CounterVec;
 use rustix::param::{clock_ticks_per_second, page_size};
 use rustix::process::{Resource, getrlimit};
+use skeg_object::counters;
 use skeg_registry::Families;
 
 const NO_LABELS: &[&str] = &[];
@@ -79,5 +81,29 @@ pub(super) fn report(families: &Families) {
             .gauge(definition)
             .with_label_values(NO_LABELS)
             .set(value);
+    }
+}
+
+/// Adds the counts of [`counters`] to `families`.
+pub(super) fn report_work_on_objects(families: &Families) {
+    let counts = [
+        (
+            "skeg_object_parses_total Objects that were parsed",
+            &counters::PARSES,
+        ),
+        (
+            "skeg_object_encodes_total Objects that were encoded",
+            &counters::ENCODES,
+        ),
+        (
+            "skeg_object_map_copies_total Shared maps that were copied for an edit",
+            &counters::MAP_COPIES,
+        ),
+    ];
+    for (definition, counter) in counts {
+        let family = families.add(definition, CounterVec::new);
+        family
+            .with_label_values(NO_LABELS)
+            .inc_by(counter.get() as f64);
     }
 }

@@ -9,7 +9,7 @@ use std::time::Instant;
 use bytes::Bytes;
 use skeg_object::{Status, Str, Time, Value, value};
 use skeg_registry::trace::{self, Phase};
-use skeg_registry::{Object, Pace, Page};
+use skeg_registry::{Message, Object, Pace, Page};
 use skeg_schema::api::meta::v1 as meta;
 use skeg_schema::protobuf::{self, ListFrame};
 
@@ -158,7 +158,7 @@ impl Output {
         let mut lengths = Vec::with_capacity(items.len());
         let mut pace = Pace::default();
         for item in &items {
-            lengths.push(self.message_of(item)?.len());
+            lengths.push(self.message_of(item)?.size());
             pace.step().await;
         }
         let (api_version, kind) = self.kind_of_list();
@@ -167,19 +167,20 @@ impl Output {
         let ListFrame { opening, closing } = ListFrame::new(&list, lengths);
         let write = move |item: Object, out: &mut Vec<u8>| {
             let message = self.message_of(&item)?;
-            protobuf::write_list_item(&message, out);
-            Ok(message.len())
+            protobuf::write_list_item(&message.bytes(), out);
+            Ok(message.size())
         };
         Ok(chunks(opening, items.into_iter(), write, closing, size))
     }
 
     /// Returns the protobuf message of one item.
-    fn message_of(&self, item: &Object) -> Result<Bytes> {
+    fn message_of(&self, item: &Object) -> Result<Message> {
         let Conversion::MetadataList(api_version) = self.conversion else {
             return item.protobuf(self.resource.rules()?.schema);
         };
         let metadata = metadata_of(item.tree()?, api_version);
-        Ok(protobuf::message(meta::PartialObjectMetadata::schema(), &metadata).into())
+        let message = protobuf::message(meta::PartialObjectMetadata::schema(), &metadata);
+        Ok(message.as_slice().into())
     }
 }
 

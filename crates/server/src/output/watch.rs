@@ -2,6 +2,7 @@
 //! WebSocket messages.
 
 use std::future::ready;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
@@ -11,10 +12,10 @@ use skeg_release::Feature;
 use skeg_schema::api::meta::v1 as meta;
 use skeg_schema::protobuf;
 
-use super::{Output, write_tree};
+use super::{Output, SharedChunks, write_tree};
 use crate::exchange::Exchange;
 use crate::faults::WatchFaults;
-use crate::negotiation::Format;
+use crate::negotiation::{Conversion, Format};
 use crate::request::Request;
 use crate::response::{self, Response};
 use crate::websocket::{self, Handshake, Message};
@@ -39,6 +40,8 @@ struct WatchEncoder {
     /// A chunk that has reached this size takes no more events.
     chunk_bytes: usize,
     faults: Option<WatchFaults>,
+    /// `None` if it converts its objects, and so has no chunk in common with another watch.
+    shared: Option<Arc<SharedChunks>>,
 }
 
 impl Output {
@@ -62,6 +65,9 @@ impl Output {
         let mut encoder = WatchEncoder::new(self, Some(watch));
         let restart = faults.as_ref().map(WatchFaults::next_restart);
         encoder.faults = faults;
+        if encoder.output.conversion == Conversion::Unconverted {
+            encoder.shared = Some(server.shared_chunks.clone());
+        }
         if Handshake::of(request)?.is_some() {
             // On a WebSocket, each event must be a message of its own.
             encoder.chunk_bytes = 1;
@@ -89,6 +95,10 @@ impl Output {
         WatchEncoder::new(self, None).fail(&error, &mut event);
         respond(server, request, format, false, stream::iter([event.into()]))
     }
+}
+
+fn estimated_size(event: &Event) -> usize {
+    event.object().size() + FRAME_BYTES
 }
 
 fn respond(
@@ -130,6 +140,7 @@ impl WatchEncoder {
             has_started: false,
             chunk_bytes: CHUNK_BYTES,
             faults: None,
+            shared: None,
         }
     }
 
@@ -151,17 +162,46 @@ impl WatchEncoder {
 
     /// Waits for events, and returns the next chunk. Returns `None` when the watch has ended.
     async fn next(&mut self) -> Option<Bytes> {
-        let mut chunk = Vec::new();
         if self.pending.as_slice().is_empty() {
             match self.next_events().await? {
                 Ok(events) => self.pending = events.into_iter(),
-                Err(error) => self.fail(&error, &mut chunk),
+                Err(error) => {
+                    let mut chunk = Vec::new();
+                    self.fail(&error, &mut chunk);
+                    return Some(chunk.into());
+                }
             }
         }
-        chunk.reserve(self.next_chunk_size());
-        while chunk.len() < self.chunk_bytes
+        let events = self.take_events_for_chunk();
+        let format = self.output.format;
+        if let Some(chunk) = self.shared.as_ref().and_then(|it| it.find(format, &events)) {
+            return Some(chunk);
+        }
+        let chunk = self.encode(&events);
+        let has_failed = self.watch.is_none();
+        if !has_failed && let Some(shared) = &self.shared {
+            shared.keep(format, events, &chunk);
+        }
+        Some(chunk)
+    }
+
+    /// Takes as many pending events as fill one chunk, going by their stored size.
+    fn take_events_for_chunk(&mut self) -> Vec<Event> {
+        let mut events = Vec::new();
+        let mut size = 0;
+        while size < self.chunk_bytes
             && let Some(event) = self.pending.next()
         {
+            size += estimated_size(&event);
+            events.push(event);
+        }
+        events
+    }
+
+    /// Encodes events up to the first that fails, which ends the watch.
+    fn encode(&mut self, events: &[Event]) -> Bytes {
+        let mut chunk = Vec::with_capacity(events.iter().map(estimated_size).sum());
+        for event in events {
             let with_columns = !self.has_started;
             self.has_started = true;
             let start = chunk.len();
@@ -170,21 +210,10 @@ impl WatchEncoder {
             if let Err(error) = self.frame(event.name(), object, &mut chunk) {
                 chunk.truncate(start);
                 self.fail(&error, &mut chunk);
-            }
-        }
-        Some(chunk.into())
-    }
-
-    /// Estimates the size of the pending events that fit in one chunk.
-    fn next_chunk_size(&self) -> usize {
-        let mut size = 0;
-        for event in self.pending.as_slice() {
-            size += event.object().size() + FRAME_BYTES;
-            if size >= self.chunk_bytes + FRAME_BYTES {
                 break;
             }
         }
-        size
+        chunk.into()
     }
 
     /// Ends the watch with an `ERROR` event.

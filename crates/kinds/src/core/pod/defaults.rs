@@ -5,8 +5,8 @@ use skeg_object::{Value, value};
 use skeg_release::{Feature, Release};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::{
-    ContainerMut, ContainerStatusMut, DownwardAPIVolumeFileMut, HTTPGetActionMut, PodMut,
-    PodSpecMut, ProbeMut, ResourceRequirementsMut, VolumeMut, VolumeSourceMut,
+    ContainerMut, ContainerStatusMut, DownwardAPIVolumeFileMut, HTTPGetActionMut, PodSpecMut,
+    PodStatusMut, ProbeMut, ResourceRequirementsMut, VolumeMut, VolumeSourceMut,
 };
 
 use super::pod_level;
@@ -14,10 +14,9 @@ use crate::amounts::round;
 
 const FILE_MODE: i64 = 0o644;
 
-/// Applies the defaults of a Pod. Templates get only [`default_spec`], so that a later release can
+/// Applies the defaults of a Pod's spec. Templates get only [`default_spec`], so that a later release can
 /// change the others without restarting every workload.
-pub(super) fn default_pod(mut pod: PodMut<'_>, release: Release) {
-    let mut spec = pod.spec();
+pub(super) fn default_pod_spec(mut spec: PodSpecMut<'_>, release: Release) {
     let on_host_network = spec.view().host_network().get();
     let complete = |mut container: ContainerMut<'_>| {
         default_requests_to_limits(container.resources());
@@ -38,8 +37,9 @@ pub(super) fn default_pod(mut pod: PodMut<'_>, release: Release) {
         spec.termination_grace_period_seconds().set(1);
     }
     default_spec(spec, release);
+}
 
-    let mut status = pod.status();
+pub(super) fn default_status(mut status: PodStatusMut<'_>) {
     round(status.allocated_resources());
     if let Some(resources) = status.resources().existing() {
         round_requirements(resources);
