@@ -13,6 +13,7 @@ mod custom;
 mod flood;
 mod floor;
 mod forks;
+mod kwok;
 mod overload;
 mod pods;
 mod rehearsal;
@@ -64,6 +65,8 @@ enum Part {
     Rehearsal,
     /// Resets and forks of a cluster with the CRDs in --corpus; Skeg alone
     Forks,
+    /// 10,000 running pods, beside upstream with kwok; needs root and Go, and only when named
+    Kwok,
     /// A cluster of --nodes, and a tenth of it; Skeg alone, and only when named
     Scale,
     /// Pods that are replaced for --minutes; Skeg alone, and only when named
@@ -112,6 +115,7 @@ impl Part {
             Part::Overload => overload::measure(setting, &mut rows).await,
             Part::Rehearsal => rehearsal::measure(setting, &mut rows).await,
             Part::Forks => forks::measure(setting, &mut rows).await,
+            Part::Kwok => kwok::measure(program, setting, &mut rows).await,
             Part::Scale => scale::measure(setting, &mut rows).await,
             Part::Churn => churn::measure(setting, &mut rows).await,
         };
@@ -196,7 +200,10 @@ pub async fn run(options: &Options) -> Result<()> {
         Some(built) => std::path::absolute(built)?,
         None => build_skeg(true).await?,
     };
-    let needs_sandbox = |part: &Part| matches!(part, Part::Cluster | Part::Overload);
+    if options.parts.contains(&Part::Kwok) && !options.alone {
+        kwok::install().await?;
+    }
+    let needs_sandbox = |part: &Part| matches!(part, Part::Cluster | Part::Overload | Part::Kwok);
     if options.parts.iter().any(needs_sandbox) && !sandbox::is_inside() {
         let mut arguments: Vec<_> = std::env::args_os().skip(1).collect();
         if options.built.is_none() {
@@ -227,5 +234,34 @@ pub async fn run(options: &Options) -> Result<()> {
     }
     let missed = table::print(&parts, candidate.name());
     ensure!(missed == 0, "{missed} targets were missed");
+    Ok(())
+}
+
+/// Puts a build of Skeg under everyday loads, so that it records a profile for the compiler. This
+/// needs neither upstream nor root.
+pub async fn train(skeg: &Path) -> Result<()> {
+    #[derive(clap::Parser)]
+    struct Arguments {
+        #[command(flatten)]
+        options: Options,
+    }
+    let arguments = [
+        "bench",
+        "api",
+        "custom",
+        "scale",
+        "--pods=3000",
+        "--nodes=200",
+    ];
+    let Arguments { options } = clap::Parser::try_parse_from(arguments)?;
+    let setting = Setting {
+        options: &options,
+        skeg: skeg.to_owned(),
+        // None of these parts runs it.
+        kubectl: "kubectl".into(),
+    };
+    for part in &options.parts {
+        part.measure(&setting.skeg(), &setting).await?;
+    }
     Ok(())
 }

@@ -81,6 +81,10 @@ async fn measure_at(
         Target::AtMost(Measurement::Mebibytes(2048.0)),
     );
 
+    for (name, count) in work_for_each_pod(&client, NAMESPACES * deployments * REPLICAS).await? {
+        add(name, count, Target::None);
+    }
+
     let (reads, writes) = single_requests(&client, &shops[0].namespace).await?;
     add("get a pod, p99", reads, P99);
     add("patch a pod, p99", writes, P99);
@@ -135,6 +139,28 @@ async fn measure_at(
         Target::None,
     ));
     Ok(growing)
+}
+
+/// Divides the server's counts so far by the number of pods. They include the work on the pods'
+/// Events and owners, and on the nodes. A build without those metrics gives no figures.
+async fn work_for_each_pod(
+    client: &Client,
+    pods: usize,
+) -> Result<Vec<(&'static str, Measurement)>> {
+    let metrics = client.get("/metrics", "text/plain").await?;
+    let metrics = str::from_utf8(&metrics)?;
+    let mut figures = Vec::new();
+    for (name, metric) in [
+        ("parses for each pod", "skeg_object_parses_total "),
+        ("encodes for each pod", "skeg_object_encodes_total "),
+        ("maps copied for each pod", "skeg_object_map_copies_total "),
+    ] {
+        if let Some(total) = metrics.lines().find_map(|line| line.strip_prefix(metric)) {
+            let total: f64 = total.parse()?;
+            figures.push((name, Measurement::Count(total / pods as f64)));
+        }
+    }
+    Ok(figures)
 }
 
 async fn single_requests(client: &Client, namespace: &str) -> Result<(Measurement, Measurement)> {

@@ -40,6 +40,8 @@ impl Rows {
 pub(super) enum Measurement {
     Time(Duration),
     Mebibytes(f64),
+    /// How often something happens on average.
+    Count(f64),
     /// The ratio of one cost to an earlier or smaller one.
     Growth(f64),
     /// A load's result, in two cells: the server's CPU time per operation, and operations per
@@ -65,6 +67,7 @@ impl Measurement {
                 vec![cell(format!("{size:.1} MiB"), size)]
             }
             Measurement::Mebibytes(size) => vec![cell(format!("{size:.0} MiB"), size)],
+            Measurement::Count(count) => vec![cell(format!("{count:.1}"), count)],
             Measurement::Growth(times) => vec![cell(format!("{times:.2}×"), times)],
             Measurement::Load { cpu_each, rate } => {
                 let decimals = if rate < 0.1 { 3 } else { 1 };

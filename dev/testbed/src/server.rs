@@ -151,7 +151,8 @@ impl Server {
         Ok(server)
     }
 
-    async fn wait_for_nodes(&mut self, count: u16) -> Result<()> {
+    /// Waits until there are `count` nodes that can take pods.
+    pub async fn wait_for_nodes(&mut self, count: u16) -> Result<()> {
         let client = self.connect().await?;
         loop {
             if let Some(simulator) = &mut self.simulator

@@ -1,0 +1,132 @@
+//! Sets Skeg beside [kwok](https://kwok.sigs.k8s.io), the usual way to get a large cluster without
+//! machines: upstream's control plane, with a controller that plays the kubelets.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use serde_json::json;
+use skeg_testbed::programs::{project_path, run};
+use skeg_testbed::server::{Nodes, Program, Server};
+use tokio::process::{Child, Command};
+
+use super::Setting;
+use super::shop::{REPLICAS, Workload};
+use super::table::{Measurement, Rows};
+use super::usage::{Processes, timed};
+
+const MODULE: &str = "sigs.k8s.io/kwok";
+const VERSION: &str = "v0.8.0";
+/// kwok's quickest set of stages, in which a pod is ready after one write.
+const STAGES: [&str; 3] = [
+    "node/fast/node-initialize.yaml",
+    "node/heartbeat-with-lease/node-heartbeat-with-lease.yaml",
+    "pod/fast/pod-ready.yaml",
+];
+const BUILD_LIMIT: Duration = Duration::from_secs(1800);
+const NODES: u16 = 500;
+const PODS: usize = 10_000;
+
+fn folder() -> PathBuf {
+    project_path("target/kwok").join(VERSION)
+}
+
+/// Builds kwok from its Go module, unless that has been done. It needs the network, and so must
+/// come before the sandbox.
+pub(super) async fn install() -> Result<()> {
+    let stages_file = folder().join("stages.yaml");
+    if stages_file.exists() {
+        return Ok(());
+    }
+    fs::create_dir_all(folder())?;
+    let mut build = Command::new("go");
+    build.args(["install", &format!("{MODULE}/cmd/kwok@{VERSION}")]);
+    build.env("GOBIN", folder().canonicalize()?);
+    run(&mut build, BUILD_LIMIT).await?.success()?;
+
+    let mut ask = Command::new("go");
+    let cache = run(ask.args(["env", "GOMODCACHE"]), BUILD_LIMIT)
+        .await?
+        .success()?;
+    let source = PathBuf::from(cache.trim()).join(format!("{MODULE}@{VERSION}/kustomize/stage"));
+    let mut stages = Vec::new();
+    for stage in STAGES {
+        stages.push(fs::read_to_string(source.join(stage))?);
+    }
+    Ok(fs::write(stages_file, stages.join("\n---\n"))?)
+}
+
+pub(super) async fn measure(
+    program: &Program,
+    setting: &Setting<'_>,
+    rows: &mut Rows,
+) -> Result<()> {
+    let started = Instant::now();
+    let (server, kwok) = match program {
+        Program::Skeg(_) => {
+            let nodes = Nodes::with_default_grace(NODES);
+            (
+                Server::start_cluster(program, &setting.skeg, nodes).await?,
+                None,
+            )
+        }
+        Program::Upstream => {
+            let mut server = Server::start_without_nodes(program, Vec::new()).await?;
+            let kwok = start_kwok(&mut server).await?;
+            (server, Some(kwok))
+        }
+    };
+    let start = Measurement::Time(started.elapsed());
+    rows.add("beside kwok: empty folder to 500 ready nodes", start, &[]);
+
+    let mut processes = Processes(server.pids()?);
+    processes.0.extend(kwok.iter().filter_map(Child::id));
+    let shop = Workload {
+        client: &server.connect().await?,
+        namespace: "shop".to_owned(),
+        deployments: PODS.div_ceil(REPLICAS),
+    };
+    let fill = async {
+        shop.open().await?;
+        shop.settled().await
+    };
+    rows.add(
+        "beside kwok: 10,000 pods are running",
+        timed(fill).await?,
+        &[],
+    );
+    rows.add("beside kwok: peak memory", processes.peak_memory()?, &[]);
+    Ok(())
+}
+
+/// Starts kwok's controller, creates its nodes, and waits until they can take pods.
+async fn start_kwok(server: &mut Server) -> Result<Child> {
+    let log = folder().join("kwok.log");
+    let mut command = Command::new(folder().join("kwok"));
+    command
+        .args(["--manage-all-nodes", "--node-lease-duration-seconds=40"])
+        .arg("--config")
+        .arg(folder().join("stages.yaml"))
+        .arg("--kubeconfig")
+        .arg(server.kubeconfig());
+    let kwok = command
+        .stderr(File::create(&log)?)
+        .kill_on_drop(true)
+        .spawn()?;
+
+    let client = server.connect().await?;
+    let resources = json!({"cpu": "32", "memory": "256Gi", "pods": "110"});
+    for number in 1..=NODES {
+        let name = format!("node-{number}");
+        let node = json!({
+            "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name}},
+            "status": {"allocatable": resources, "capacity": resources},
+        });
+        client.create("/api/v1/nodes", node.to_string()).await?;
+    }
+    timed(server.wait_for_nodes(NODES))
+        .await
+        .with_context(|| format!("kwok's nodes did not become ready; see {}", log.display()))?;
+    Ok(kwok)
+}
