@@ -3,6 +3,7 @@
 
 mod licences;
 mod platform;
+mod profile;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -15,6 +16,7 @@ use tempfile::TempDir;
 use tokio::process::Command;
 
 pub use self::platform::Platform;
+use self::platform::build_release;
 
 const STEP_LIMIT: Duration = Duration::from_secs(300);
 const GNU_TAR: &str = if cfg!(target_os = "macos") {
@@ -46,6 +48,10 @@ pub struct Options {
     /// A skeg to pack in place of a fresh release build
     #[arg(long, value_name = "PATH")]
     built: Option<PathBuf>,
+    /// Build twice, and let a profile of the first build guide the second; only for this machine,
+    /// on Linux
+    #[arg(long, conflicts_with = "built")]
+    profile_guided: bool,
     /// Also build the packages for Python, Node.js and Go; needs pip and npm
     #[arg(long)]
     packages: bool,
@@ -57,6 +63,12 @@ pub async fn run(options: &Options) -> Result<()> {
         options.built.is_none() || options.target.len() <= 1,
         "the program of --built is for one platform, so give at most one --target"
     );
+    let can_train =
+        cfg!(target_os = "linux") && options.target.iter().all(|it| it.is_this_machine());
+    ensure!(
+        can_train || !options.profile_guided,
+        "--profile-guided runs the program that it builds, and so needs Linux on the target's processor"
+    );
     if options.target.is_empty() {
         return distribute(options, None).await;
     }
@@ -67,10 +79,15 @@ pub async fn run(options: &Options) -> Result<()> {
 }
 
 async fn distribute(options: &Options, platform: Option<Platform>) -> Result<()> {
-    let skeg = match (&options.built, platform) {
-        (Some(built), _) => std::path::absolute(built)?,
-        (None, Some(platform)) => platform.build().await?,
-        (None, None) => build_skeg(true).await?,
+    let build = async |flags: Vec<String>| match platform {
+        Some(platform) => platform.build(flags).await,
+        None if flags.is_empty() => build_skeg(true).await,
+        None => build_release("build", &host()?, &flags).await,
+    };
+    let skeg = match &options.built {
+        Some(built) => std::path::absolute(built)?,
+        None if options.profile_guided => profile::build_guided(build).await?,
+        None => build(Vec::new()).await?,
     };
     let target = platform.map(Platform::target);
     let folder = project_path("target/dist").join(target.unwrap_or_default());
@@ -86,12 +103,8 @@ async fn distribute(options: &Options, platform: Option<Platform>) -> Result<()>
 /// Writes the archive of the binary `skeg` and its checksum into `folder`. Returns the archive's
 /// path. Without a `platform`, the binary is an ordinary build for this machine.
 pub async fn pack(skeg: &Path, platform: Option<Platform>, folder: &Path) -> Result<PathBuf> {
-    let about_cargo = metadata::run_cargo("-vV")?;
-    let host = about_cargo
-        .lines()
-        .find_map(|line| line.strip_prefix("host: "))
-        .context("cargo names no host")?;
-    let target = platform.map_or(host, |platform| platform.target());
+    let host = host()?;
+    let target = platform.map_or(host.as_str(), |platform| platform.target());
     let stage = TempDir::with_prefix("skeg-dist-")?;
     let name = format!("skeg-{}-{target}", env!("CARGO_PKG_VERSION"));
     let mut licences = licences::of_dependencies(target)?;
@@ -124,6 +137,15 @@ pub async fn pack(skeg: &Path, platform: Option<Platform>, folder: &Path) -> Res
     let checksum = output(Command::new("sha256sum").arg(&archive).current_dir(&folder)).await?;
     fs::write(folder.join(format!("{archive}.sha256")), checksum)?;
     Ok(folder.join(archive))
+}
+
+/// The target of an ordinary build on this machine.
+fn host() -> Result<String> {
+    let about_cargo = metadata::run_cargo("-vV")?;
+    let host = about_cargo
+        .lines()
+        .find_map(|line| line.strip_prefix("host: "));
+    Ok(host.context("cargo names no host")?.to_owned())
 }
 
 /// Fills `root` with the binary, the systemd unit, man pages, shell completions and documentation.

@@ -44,17 +44,15 @@ impl Platform {
         os == OS && self.target().starts_with(ARCH)
     }
 
-    /// Makes a release build. Zig is the C compiler and the linker, except that a Mac builds for
-    /// macOS with its own.
-    pub(crate) async fn build(self) -> Result<PathBuf> {
-        let mut build = cargo();
-        let needs_zig = self.is_static() || OS != "macos";
-        build.arg(if needs_zig { "zigbuild" } else { "build" });
-        build.args(["--release", "--locked", "--target", self.target()]);
-        if needs_zig {
-            build.env("CARGO_ENCODED_RUSTFLAGS", self.flag_for_zig());
+    /// Makes a release build, with more flags for rustc. Zig is the C compiler and the linker, except
+    /// that a Mac builds for macOS with its own.
+    pub(crate) async fn build(self, mut flags: Vec<String>) -> Result<PathBuf> {
+        if self.is_static() || OS != "macos" {
+            flags.push(self.flag_for_zig());
+            build_release("zigbuild", self.target(), &flags).await
+        } else {
+            build_release("build", self.target(), &flags).await
         }
-        build_skeg_with(build).await
     }
 
     /// The flag that rustc needs to link with Zig.
@@ -67,4 +65,16 @@ impl Platform {
             format!("-Lframework={}", project_path("packaging/macos").display())
         }
     }
+}
+
+/// Runs a Cargo command that builds Skeg. Naming a target keeps the flags from build scripts.
+pub(crate) async fn build_release(
+    command: &str,
+    target: &str,
+    flags: &[String],
+) -> Result<PathBuf> {
+    let mut build = cargo();
+    build.args([command, "--release", "--locked", "--target", target]);
+    build.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
+    build_skeg_with(build).await
 }
