@@ -40,10 +40,10 @@ jobs:
           go-version-file: packages/go/go.mod
           cache: false
       - uses: azure/setup-kubectl@v4
-      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --target "$TARGET"
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --target "$TARGET" --component llvm-tools
       - if: runner.os == 'Linux'
         run: pip install --requirement packaging/zig-requirements.txt
-      - run: cargo xtask dist --target "$TARGET" --packages
+      - run: cargo xtask dist --target "$TARGET" --packages ${{ runner.os == 'Linux' && '--profile-guided' || '' }}
       - name: Test the archive
         run: packaging/test-archive "target/dist/$TARGET"/skeg-*.tar.gz
       - name: Test the packages

@@ -31,20 +31,21 @@ impl Rules<'_> {
     /// Fills in defaults, and brings the object into canonical form with [`Schema::conform`], which
     /// drops unknown fields and normalizes quantities and times.
     pub fn complete(&self, object: &mut Value) -> Result<(), Mistyped> {
-        self.complete_edit(object, &Value::Null)
+        self.complete_changes(object, &Value::Null)
     }
 
-    /// As [`Self::complete`], but skips what the object has in common with `completed`. That is an
+    /// As [`Self::complete`], but skips what the object has in common with `defaulted`. That is an
     /// earlier version which has been through this step, or null.
-    pub fn complete_edit(&self, object: &mut Value, completed: &Value) -> Result<(), Mistyped> {
-        self.default_edit(object, completed);
-        self.schema.conform_edit(object, completed, Stage::Stored)?;
+    pub fn complete_changes(&self, object: &mut Value, defaulted: &Value) -> Result<(), Mistyped> {
+        self.default_changes(object, defaulted);
+        self.schema
+            .conform_changes(object, defaulted, Stage::Stored)?;
         Ok(())
     }
 
-    /// The first half of [`Self::complete_edit`]: fills in defaults.
-    pub fn default_edit(&self, object: &mut Value, completed: &Value) {
-        match completed.get("spec") {
+    /// The first half of [`Self::complete_changes`]: fills in defaults.
+    pub fn default_changes(&self, object: &mut Value, defaulted: &Value) {
+        match defaulted.get("spec") {
             Some(spec) if object["spec"] == *spec => {
                 // The later steps can then tell at a glance that it is unchanged.
                 object.set("spec", spec);
@@ -132,7 +133,7 @@ impl Rules<'_> {
         }
         self.strategy.prepare(object, write);
         self.schema
-            .conform_edit(object, write.completed, Stage::Validation)?;
+            .conform_changes(object, write.defaulted, Stage::Validation)?;
 
         let advances = |old| !write.is_status() && self.strategy.advances_generation(object, old);
         if traits.generation && write.old.is_none_or(advances) {

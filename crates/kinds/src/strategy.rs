@@ -15,7 +15,7 @@ pub struct Write<'a> {
     /// The stored object, unless this is a create.
     pub old: Option<&'a Value>,
     /// The stored object again if it is known to be in canonical form, and otherwise null.
-    pub completed: &'a Value,
+    pub defaulted: &'a Value,
     /// The subresource that is written. It is empty for the object itself, and for its `scale`.
     pub subresource: &'a str,
     /// The API server's configuration.
@@ -31,7 +31,7 @@ impl Write<'_> {
         Self {
             release,
             old: None,
-            completed: &Value::Null,
+            defaulted: &Value::Null,
             subresource: "",
             settings: Settings::default(),
             sent_without_labels: false,

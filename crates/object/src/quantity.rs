@@ -196,9 +196,9 @@ impl<'a> Parts<'a> {
             && !round
     }
 
-    /// The amount of an everyday quantity such as `100m` or `128Mi`, which cannot overflow and needs
+    /// A fast path to the amount of a quantity such as `100m` or `128Mi`, which cannot overflow and needs
     /// no rounding.
-    fn everyday_nanos(&self) -> Option<i128> {
+    fn simple_nanos(&self) -> Option<i128> {
         let number: u16 = self
             .whole
             .parse()
@@ -213,7 +213,7 @@ impl<'a> Parts<'a> {
     }
 
     fn quantity(&self) -> Result<Quantity, QuantityError> {
-        match self.everyday_nanos() {
+        match self.simple_nanos() {
             Some(nanos) if !self.negative => Ok(Quantity::from_nanos(nanos, self.notation)),
             _ => self.by_long_multiplication(),
         }

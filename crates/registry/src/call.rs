@@ -72,15 +72,15 @@ impl Reply {
 pub(crate) struct Live {
     pub record: Arc<Record>,
     pub tree: Value,
-    is_completed: bool,
+    is_defaulted: bool,
 }
 
 impl Live {
     /// The tree if it is known to have today's defaults and canonical form, and otherwise null. A
     /// write need not check again what it shares with that.
-    pub(crate) fn completed(live: Option<&Self>) -> &Value {
+    pub(crate) fn defaulted(live: Option<&Self>) -> &Value {
         match live {
-            Some(live) if live.is_completed => &live.tree,
+            Some(live) if live.is_defaulted => &live.tree,
             _ => &Value::Null,
         }
     }
@@ -339,32 +339,32 @@ impl<'a> Call<'a> {
             }
             outcome => outcome?,
         };
-        let is_completed = self.is_completed(&record);
+        let is_defaulted = self.is_defaulted(&record);
         Ok(Some(Live {
             record,
             tree,
-            is_completed,
+            is_defaulted,
         }))
     }
 
-    /// As [`Self::live`], but only for an object that is [completed](Live::completed). It needs no
+    /// As [`Self::live`], but only for an object that is [defaulted](Live::defaulted). It needs no
     /// conversion.
-    pub(crate) fn completed_live(&self, name: &str) -> Option<Live> {
+    pub(crate) fn defaulted_live(&self, name: &str) -> Option<Live> {
         let record = self.record(name).ok()??;
-        if !self.is_completed(&record) {
+        if !self.is_defaulted(&record) {
             return None;
         }
         let tree = Object::from(&*record).tree().ok()?;
         Some(Live {
             record,
             tree,
-            is_completed: true,
+            is_defaulted: true,
         })
     }
 
-    /// Whether this server has written the object of a built-in kind in the call's version. One from
-    /// the disk or from another server may have the defaults of another release.
-    fn is_completed(&self, record: &Record) -> bool {
+    /// Whether this server has written the object of a built-in kind in the call's version. One that
+    /// was read from the disk or from etcd may have the defaults of another release.
+    fn is_defaulted(&self, record: &Record) -> bool {
         !self.resource.is_custom() && record.object.is_settled_for(self.resource.id)
     }
 

@@ -9,7 +9,7 @@ mod tests;
 use std::collections::HashMap;
 
 use bytes::Bytes;
-use skeg_object::{Value, json, split_api_version};
+use skeg_object::{Value, counters, json, split_api_version};
 use skeg_release::Release;
 use skeg_schema::builtin::Scheme;
 use skeg_schema::{Schema, builtin, protobuf};
@@ -140,6 +140,8 @@ impl Codec<Encoded> for EtcdCodec {
     }
 
     fn encode(&self, collection: &str, object: &Encoded) -> Result<Bytes, BoxError> {
+        counters::PARSES.increment();
+        counters::ENCODES.increment();
         let tree = json::parse_trusted(&object.bytes())?;
         let mut text = match self.built_in.get(collection) {
             None => json::to_vec(&tree),
@@ -159,6 +161,7 @@ impl Codec<Encoded> for EtcdCodec {
     }
 
     fn decode(&self, collection: &str, value: &[u8]) -> Result<Encoded, BoxError> {
+        counters::PARSES.increment();
         let stored_kind = self.built_in.get(collection);
         let tree = match stored_kind.filter(|_| value.starts_with(protobuf::MAGIC)) {
             Some(stored_kind) => protobuf::decode(stored_kind.schema(stored_kind.in_etcd)?, value)?,

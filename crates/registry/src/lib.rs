@@ -52,7 +52,7 @@ pub use pace::{Pace, give_way};
 pub use plugin::{
     Action, Admission, Attempt, Authorizer, Converter, Hook, Operation, Plugins, Verdict,
 };
-pub use protobuf_cache::Message;
+pub use protobuf_cache::ProtobufMessage;
 pub use registry::{Config, Registry};
 pub use reinvocation::Invocations;
 pub use resource::{Resource, Subresource};

@@ -15,8 +15,9 @@ use skeg_schema::{Schema, protobuf};
 use skeg_store::{BoxError, Stored};
 
 use crate::packed::Packed;
-use crate::protobuf_cache::Message;
-use crate::{Record, Result, protobuf_cache, tree_cache};
+use crate::protobuf_cache::ProtobufMessage;
+use crate::tree_cache::Ticket;
+use crate::{Record, Result, protobuf_cache};
 
 const MANAGED_FIELDS: &[&str] = &["metadata", "managedFields"];
 
@@ -44,9 +45,7 @@ struct Inner {
     /// one skips what it leaves unchanged.
     settled_for: AtomicU64,
     protobuf: protobuf_cache::Slot,
-    tree: tree_cache::Ticket,
-    /// Whether its tree is small enough for the cache.
-    has_small_tree: bool,
+    tree: Ticket,
     /// See [`Object::crd_outline`].
     outline: OnceLock<Box<Value>>,
 }
@@ -84,16 +83,15 @@ impl Encoded {
         let expires = skeg_kinds::strategy(tree.api_version(), tree.kind())
             .traits()
             .expires;
-        let header = if expires {
-            OnceLock::new()
-        } else {
-            Header::of(tree).into()
-        };
         counters::ENCODES.increment();
-        Self::from_json(&json, header, !expires && tree_cache::is_small(&json))
+        if expires {
+            Self::from_json(&json, OnceLock::new(), Ticket::default())
+        } else {
+            Self::from_json(&json, Header::of(tree).into(), Ticket::for_json(&json))
+        }
     }
 
-    fn from_json(json: &[u8], header: OnceLock<Header>, has_small_tree: bool) -> Self {
+    fn from_json(json: &[u8], header: OnceLock<Header>, tree: Ticket) -> Self {
         // Quotes inside strings are escaped, so the first match of each pattern is the real key.
         let after = |from: usize, pattern: &[u8]| {
             memmem::find(&json[from..], pattern).map(|at| from + at + pattern.len())
@@ -114,8 +112,7 @@ impl Encoded {
             header,
             settled_for: AtomicU64::default(),
             protobuf: protobuf_cache::Slot::default(),
-            tree: tree_cache::Ticket::default(),
-            has_small_tree,
+            tree,
             outline: OnceLock::new(),
         }))
     }
@@ -127,9 +124,7 @@ impl Encoded {
             "a {} does not read back as it was written",
             tree.kind()
         );
-        if self.0.has_small_tree {
-            self.0.tree.keep(tree);
-        }
+        self.0.tree.keep(tree);
     }
 
     /// Whether the two have the same bytes. Most that differ do so in length, and are not unpacked.
@@ -142,6 +137,15 @@ impl Encoded {
         if let Some(tree) = self.0.tree.tree() {
             return Ok(tree);
         }
+        if !self.0.tree.was_kept() {
+            return self.parse(unneeded);
+        }
+        let tree = self.parse(&[])?;
+        self.0.tree.keep(tree.clone());
+        Ok(tree)
+    }
+
+    fn parse(&self, unneeded: &[&str]) -> Result<Value, SyntaxError> {
         counters::PARSES.increment();
         let json = self.bytes();
         if self.0.json.is_compressed()
@@ -206,7 +210,7 @@ fn is_held_compressed(opening: &[u8]) -> bool {
 
 impl Stored for Encoded {
     fn load(_key: &str, bytes: &[u8]) -> Result<Self, BoxError> {
-        let encoded = Self::from_json(bytes, OnceLock::new(), false);
+        let encoded = Self::from_json(bytes, OnceLock::new(), Ticket::default());
         if encoded.0.version_at.is_none() {
             return Err("it is not an object with a uid".into());
         }
@@ -261,7 +265,7 @@ impl Object {
         Arc::ptr_eq(&self.encoded.0, &other.encoded.0) && self.revision == other.revision
     }
 
-    /// Its `metadata` without the resourceVersion, if that needs no parse.
+    /// Its `metadata` without the resourceVersion, if its tree is in the cache.
     pub fn cached_metadata(&self) -> Option<Value> {
         Some(self.encoded.0.tree.tree()?["metadata"].clone())
     }
@@ -365,7 +369,7 @@ impl Object {
 
     /// Its protobuf message, without an envelope. Recent encodings are cached, so that all watchers
     /// share one.
-    pub fn protobuf(&self, schema: &Schema) -> Result<Message> {
+    pub fn protobuf(&self, schema: &Schema) -> Result<ProtobufMessage> {
         self.encoded.0.protobuf.get_or_encode(self.revision, || {
             counters::ENCODES.increment();
             let message = protobuf::message(schema, &self.tree()?);

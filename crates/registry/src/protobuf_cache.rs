@@ -10,15 +10,16 @@ use parking_lot::Mutex;
 use crate::Result;
 use crate::packed::Packed;
 
+/// The dictionaries of compressed encodings come on top. There is at most one for 32 encodings.
 const BUDGET: usize = 32 << 20;
 /// About how many bytes an encoding takes besides its own.
 const OVERHEAD: usize = 160;
 
 /// An object's protobuf message. That of a pod or an Event is held compressed, as its JSON is.
 #[derive(Clone)]
-pub struct Message(Arc<Packed>);
+pub struct ProtobufMessage(Arc<Packed>);
 
-impl Message {
+impl ProtobufMessage {
     /// Its length in bytes, for which it is not unpacked.
     pub fn size(&self) -> usize {
         self.0.len()
@@ -30,7 +31,7 @@ impl Message {
     }
 }
 
-impl From<&[u8]> for Message {
+impl From<&[u8]> for ProtobufMessage {
     fn from(bytes: &[u8]) -> Self {
         Self(Arc::new(Packed::plain(bytes)))
     }
@@ -38,7 +39,7 @@ impl From<&[u8]> for Message {
 
 /// An encoding, and the revision that it was made with. A deletion sends the same object again with
 /// a later revision, and then needs a new encoding.
-type Entry = Mutex<Option<(u64, Message)>>;
+type Entry = Mutex<Option<(u64, ProtobufMessage)>>;
 
 /// The cached encodings with their sizes, oldest first, and their total.
 struct Ledger {
@@ -60,8 +61,8 @@ impl Slot {
         &self,
         revision: u64,
         encode: impl FnOnce() -> Result<Packed>,
-    ) -> Result<Message> {
-        let encode = || encode().map(Arc::new).map(Message);
+    ) -> Result<ProtobufMessage> {
+        let encode = || encode().map(Arc::new).map(ProtobufMessage);
         if revision == 0 {
             return encode();
         }

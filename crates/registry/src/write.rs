@@ -76,9 +76,9 @@ impl Call<'_> {
     /// Replaces an object, or its subresource.
     pub async fn update(&self, body: Document, options: &WriteOptions) -> Result<Reply> {
         options.validate("UpdateOptions", None)?;
-        let live = self.completed_live(self.name());
-        let completed = Live::completed(live.as_ref());
-        let mut object = self.decode(body, completed, options, BodyOrigin::Request)?;
+        let live = self.defaulted_live(self.name());
+        let defaulted = Live::defaulted(live.as_ref());
+        let mut object = self.decode(body, defaulted, options, BodyOrigin::Request)?;
         self.ensure_name_matches(&mut object)?;
         self.modify(&Proposal::Replace(object), live, options).await
     }
@@ -166,7 +166,7 @@ impl Call<'_> {
         };
         let old = scale.as_ref().unwrap_or(&live.tree);
         let proposed = self
-            .propose(proposal, Some(old), Live::completed(Some(live)), options)
+            .propose(proposal, Some(old), Live::defaulted(Some(live)), options)
             .await?;
         self.plan_update(proposed, live, old, options).await
     }
@@ -217,7 +217,7 @@ impl Call<'_> {
         &self,
         proposal: &Proposal,
         old: Option<&Value>,
-        completed: &Value,
+        defaulted: &Value,
         options: &WriteOptions,
     ) -> Result<Value> {
         let mut object = match proposal {
@@ -240,7 +240,7 @@ impl Call<'_> {
                     duplicates: patch.duplicates.clone(),
                     syntax,
                 };
-                self.decode(document, completed, options, origin)?
+                self.decode(document, defaulted, options, origin)?
             }
         };
         self.ensure_name_matches(&mut object)?;

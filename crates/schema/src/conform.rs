@@ -45,17 +45,17 @@ impl Schema {
     /// prunes, and checks types only in `apiVersion`, `kind` and `metadata`: the rest is left to
     /// validation.
     pub fn conform(&self, value: &mut Value) -> Result<Vec<Path>, Mistyped> {
-        self.conform_edit(value, &Value::Null, Stage::Stored)
+        self.conform_changes(value, &Value::Null, Stage::Stored)
     }
 
     /// Like [`Self::conform`], for the [`Stage::Request`].
     pub fn conform_request(&self, value: &mut Value) -> Result<Vec<Path>, Mistyped> {
-        self.conform_edit(value, &Value::Null, Stage::Request)
+        self.conform_changes(value, &Value::Null, Stage::Request)
     }
 
     /// Like [`Self::conform`], for any stage of a write. `canonical` is an earlier version that is
     /// known to conform, or null. The maps that `value` shares with it are skipped.
-    pub fn conform_edit(
+    pub fn conform_changes(
         &self,
         value: &mut Value,
         canonical: &Value,

@@ -117,7 +117,7 @@ struct Server {
     meters: Arc<metrics::RequestMetrics>,
     health: health::Meters,
     rerouted_requests: prometheus::IntCounterVec,
-    shared_chunks: Arc<output::SharedChunks>,
+    chunk_sharing: output::ChunkSharing,
     started: skeg_object::Time,
     /// Set when a shutdown begins, to make `/readyz` fail.
     is_shutting_down: AtomicBool,
@@ -139,7 +139,7 @@ pub async fn serve(config: Config, listener: TcpListener, stop: impl Future<Outp
         meters,
         openapi: openapi::Documents::default(),
         health: health::Meters::new(),
-        shared_chunks: Arc::default(),
+        chunk_sharing: output::ChunkSharing::default(),
         started: skeg_object::Time::now(),
         is_shutting_down: false.into(),
         stopping,

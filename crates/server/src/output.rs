@@ -20,7 +20,7 @@ use skeg_registry::{Call, Object, Reply, Resource};
 use skeg_schema::api::meta::v1 as meta;
 use skeg_schema::{Schema, builtin, protobuf, yaml};
 
-pub(crate) use self::shared_chunks::SharedChunks;
+pub(crate) use self::shared_chunks::ChunkSharing;
 use self::table::Include;
 use crate::Result;
 use crate::negotiation::{Conversion, Format, negotiate, not_acceptable};

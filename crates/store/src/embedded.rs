@@ -129,14 +129,19 @@ pub(crate) fn open(
 }
 
 /// Has the kernel read the file from start to end into its cache. A disk does that far faster than
-/// the scattered reads of the rows. The kernel takes such advice only for a short stretch at a time.
+/// the scattered reads of the rows. One call of `fadvise` starts only a short read.
 #[cfg(target_os = "linux")]
 fn read_ahead(file: File) -> io::Result<()> {
     use rustix::fs::{Advice, fadvise};
-    const STRETCH: u64 = 128 << 10;
+    const BYTES_PER_CALL: u64 = 128 << 10;
 
-    for offset in (0..file.metadata()?.len()).step_by(STRETCH as usize) {
-        fadvise(&file, offset, STRETCH.try_into().ok(), Advice::WillNeed)?;
+    for offset in (0..file.metadata()?.len()).step_by(BYTES_PER_CALL as usize) {
+        fadvise(
+            &file,
+            offset,
+            BYTES_PER_CALL.try_into().ok(),
+            Advice::WillNeed,
+        )?;
     }
     Ok(())
 }

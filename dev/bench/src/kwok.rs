@@ -1,18 +1,23 @@
 //! Sets Skeg beside [kwok](https://kwok.sigs.k8s.io), the usual way to get a large cluster without
 //! machines: upstream's control plane, with a controller that plays the kubelets.
+//!
+//! The control plane is that of `tools/upstream`, and not of `kwokctl`. So both sides have flow
+//! control, and renew their nodes' Leases as often as a kubelet does.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use skeg_testbed::programs::{project_path, run};
 use skeg_testbed::server::{Nodes, Program, Server};
 use tokio::process::{Child, Command};
 
 use super::Setting;
-use super::shop::{REPLICAS, Workload};
+use super::clients::CLIENTS;
+use super::shop::Workload;
 use super::table::{Measurement, Rows};
 use super::usage::{Processes, timed};
 
@@ -26,7 +31,8 @@ const STAGES: [&str; 3] = [
 ];
 const BUILD_LIMIT: Duration = Duration::from_secs(1800);
 const NODES: u16 = 500;
-const PODS: usize = 10_000;
+/// With 30 replicas each, these make the first count above 10,000 pods.
+const DEPLOYMENTS: usize = 334;
 
 fn folder() -> PathBuf {
     project_path("target/kwok").join(VERSION)
@@ -85,14 +91,14 @@ pub(super) async fn measure(
     let shop = Workload {
         client: &server.connect().await?,
         namespace: "shop".to_owned(),
-        deployments: PODS.div_ceil(REPLICAS),
+        deployments: DEPLOYMENTS,
     };
     let fill = async {
         shop.open().await?;
         shop.settled().await
     };
     rows.add(
-        "beside kwok: 10,000 pods are running",
+        "beside kwok: 10,020 pods are running",
         timed(fill).await?,
         &[],
     );
@@ -117,14 +123,19 @@ async fn start_kwok(server: &mut Server) -> Result<Child> {
 
     let client = server.connect().await?;
     let resources = json!({"cpu": "32", "memory": "256Gi", "pods": "110"});
-    for number in 1..=NODES {
+    let create = async |number| {
         let name = format!("node-{number}");
         let node = json!({
             "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name}},
             "status": {"allocatable": resources, "capacity": resources},
         });
-        client.create("/api/v1/nodes", node.to_string()).await?;
-    }
+        client.create("/api/v1/nodes", node.to_string()).await
+    };
+    let creations = stream::iter(1..=NODES).map(create);
+    creations
+        .buffer_unordered(CLIENTS)
+        .try_collect::<Vec<_>>()
+        .await?;
     timed(server.wait_for_nodes(NODES))
         .await
         .with_context(|| format!("kwok's nodes did not become ready; see {}", log.display()))?;

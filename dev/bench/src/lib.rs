@@ -200,7 +200,8 @@ pub async fn run(options: &Options) -> Result<()> {
         Some(built) => std::path::absolute(built)?,
         None => build_skeg(true).await?,
     };
-    if options.parts.contains(&Part::Kwok) && !options.alone {
+    let runs_upstream = !options.alone || matches!(options.against, Against::Upstream);
+    if options.parts.contains(&Part::Kwok) && runs_upstream {
         kwok::install().await?;
     }
     let needs_sandbox = |part: &Part| matches!(part, Part::Cluster | Part::Overload | Part::Kwok);

@@ -75,6 +75,8 @@ pub(crate) async fn build_release(
 ) -> Result<PathBuf> {
     let mut build = cargo();
     build.args([command, "--release", "--locked", "--target", target]);
-    build.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
+    if !flags.is_empty() {
+        build.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
+    }
     build_skeg_with(build).await
 }

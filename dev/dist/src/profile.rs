@@ -10,7 +10,8 @@ use tokio::process::Command;
 
 use crate::output;
 
-/// The targets of indirect calls are written only at a regular exit, so neither build may expect them.
+/// Value profiles, such as the targets of indirect calls, are written only at exit, and the benchmark
+/// kills its servers. Both builds must agree that there are none.
 const NO_VALUE_PROFILES: &str = "-Cllvm-args=-disable-vp";
 
 /// Makes the optimised program for this machine. `build` makes a release build, with the given flags

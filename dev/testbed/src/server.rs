@@ -160,6 +160,7 @@ impl Server {
             {
                 bail!("the simulator ended with {status}");
             }
+            let asked = Instant::now();
             let list = client.get_json("/api/v1/nodes").await?;
             let nodes = list["items"].as_array().into_iter().flatten();
             let schedulable = nodes.filter(|node| {
@@ -169,7 +170,8 @@ impl Server {
             if schedulable.count() == usize::from(count) {
                 return Ok(());
             }
-            sleep(Duration::from_millis(20)).await;
+            // The lists must not take much of the time of a server that is being measured.
+            sleep(Duration::from_millis(20).max(3 * asked.elapsed())).await;
         }
     }
 

@@ -76,12 +76,13 @@ impl FieldSet {
     }
 
     pub(super) fn child(&self, step: &str) -> Option<Self> {
-        self.0.as_ref()?.get(step).map(Self::held_as)
+        self.0.as_ref()?.get(step).map(Self::from_stored)
     }
 
     /// The subtrees in the order of their steps. Each has at least one member.
     fn children(&self) -> impl Iterator<Item = (&Str, Self)> {
-        self.steps().map(|(step, held)| (step, Self::held_as(held)))
+        self.steps()
+            .map(|(step, held)| (step, Self::from_stored(held)))
     }
 
     fn steps(&self) -> impl Iterator<Item = &(Str, Value)> {
@@ -89,11 +90,11 @@ impl FieldSet {
         entries.iter().skip(self.is_member().into())
     }
 
-    fn held_as(value: &Value) -> Self {
+    fn from_stored(value: &Value) -> Self {
         Self(value.as_map().cloned())
     }
 
-    fn is_still(&self, held: &Value) -> bool {
+    fn is_unchanged_from(&self, held: &Value) -> bool {
         let both = self.0.as_ref().zip(held.as_map());
         both.is_some_and(|(now, before)| now.is_shared_with(before))
     }
@@ -103,9 +104,9 @@ impl FieldSet {
     pub(super) fn edit_children(&mut self, mut edit: impl FnMut(&str, &mut Self)) {
         let mut edited = None;
         for (index, (step, held)) in self.steps().enumerate() {
-            let mut child = Self::held_as(held);
+            let mut child = Self::from_stored(held);
             edit(step, &mut child);
-            if edited.is_some() || !child.is_still(held) {
+            if edited.is_some() || !child.is_unchanged_from(held) {
                 let edited = edited.get_or_insert_with(|| self.with_first_children(index));
                 edited.push(|| step.clone(), child);
             }
@@ -193,7 +194,7 @@ impl FieldSet {
     /// Reads FieldsV1.
     pub(crate) fn decode(value: &Value) -> Result<Self, ManagedFieldsError> {
         if is_canonical(value) {
-            Ok(Self::held_as(value))
+            Ok(Self::from_stored(value))
         } else {
             Self::canonicalize(value)
         }

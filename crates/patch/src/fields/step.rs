@@ -104,9 +104,12 @@ fn from_json(text: &[u8]) -> Str {
     String::from_utf8_lossy(text).as_ref().into()
 }
 
-/// Whether [`canonical`] would return the step as it is. This knows only the everyday steps, such as
-/// `f:name` and `k:{"port":80,"protocol":"TCP"}`, and needs no parser for them.
+/// Whether [`canonical`] would return the step as it is. This is a fast path without a parser, so
+/// it knows only simple steps, such as `f:name`, `v:"item"` and `k:{"port":80,"protocol":"TCP"}`.
 pub(super) fn is_plainly_canonical(step: &str) -> bool {
+    if let Some(value) = step.strip_prefix("v:") {
+        return is_plain_string(value.as_bytes());
+    }
     let Some(fields) = step.strip_prefix("k:{").and_then(|it| it.strip_suffix('}')) else {
         return step.starts_with("f:");
     };
@@ -125,7 +128,7 @@ pub(super) fn is_plainly_canonical(step: &str) -> bool {
 }
 
 fn is_plain_string(json: &[u8]) -> bool {
-    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-._/".contains(byte);
+    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-._/:".contains(byte);
     matches!(json, [b'"', text @ .., b'"'] if text.iter().all(is_plain))
 }
 
@@ -165,7 +168,8 @@ mod tests {
         let marks = b"{}:,\"\\ <-.0e19az";
         let mut plain = 0;
         for _ in 0..20_000 {
-            let mut text = br#"k:{"a":"b/c","aa":80,"z":""}"#.to_vec();
+            let steps = [r#"k:{"a":"b/c","aa":80,"z":"::1"}"#, r#"v:"a.b/c""#];
+            let mut text = Vec::from(steps[random.usize(..steps.len())]);
             for _ in 0..random.usize(1..3) {
                 let at = random.usize(..text.len());
                 let mark = marks[random.usize(..marks.len())];

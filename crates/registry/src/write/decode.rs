@@ -52,11 +52,11 @@ pub(super) fn bad_patch(why: impl Display) -> Status {
 
 impl Call<'_> {
     /// Checks the types of the fields, drops unknown ones, and fills in defaults. What the body has
-    /// in common with the [completed](crate::call::Live::completed) stored object is skipped.
+    /// in common with the [defaulted](crate::call::Live::defaulted) stored object is skipped.
     pub(crate) fn decode(
         &self,
         body: Document,
-        completed: &Value,
+        defaulted: &Value,
         options: &WriteOptions,
         origin: BodyOrigin,
     ) -> Result<Value> {
@@ -92,12 +92,12 @@ impl Call<'_> {
             Stage::Request
         };
         // A `Scale` has nothing in common with its workload.
-        let completed = match self.subresource_with_own_kind() {
+        let defaulted = match self.subresource_with_own_kind() {
             Some(_) => &Value::Null,
-            None => completed,
+            None => defaulted,
         };
         let schema = self.schema()?;
-        let conform = |object: &mut Value| schema.conform_edit(object, completed, stage);
+        let conform = |object: &mut Value| schema.conform_changes(object, defaulted, stage);
         let unknown = conform(&mut object).map_err(|mut error| {
             error.path = self.shown_path(error.path.as_str()).into();
             refuse(DecodeError::Mistyped(error))
@@ -113,7 +113,7 @@ impl Call<'_> {
                 .chain(self.faulty_fields(&duplicates, &unknown, &syntax));
         self.handle_strict_errors(strict_errors, options)
             .map_err(refuse)?;
-        self.set_defaults(&mut object, completed)?;
+        self.set_defaults(&mut object, defaulted)?;
         conform(&mut object).map_err(Status::bad_request)?;
         if self.is_requested && origin == BodyOrigin::Request {
             trace::received(self.schema()?, &object);
@@ -210,11 +210,11 @@ impl Call<'_> {
         Ok(())
     }
 
-    fn set_defaults(&self, object: &mut Value, completed: &Value) -> Result<()> {
+    fn set_defaults(&self, object: &mut Value, defaulted: &Value) -> Result<()> {
         match self.subresource_with_own_kind() {
             Some(endpoint) => skeg_kinds::strategy(&endpoint.api_version, &endpoint.kind)
                 .default(object, self.release()),
-            None => self.resource().rules()?.default_edit(object, completed),
+            None => self.resource().rules()?.default_changes(object, defaulted),
         }
         Ok(())
     }

@@ -172,7 +172,7 @@ impl Call<'_> {
         let stored = self.with_hidden_fields(live)?;
         let write = Write {
             old: Some(&stored),
-            completed: Live::completed(Some(live)),
+            defaulted: Live::defaulted(Some(live)),
             ..Write::create(self.release())
         };
         self.apply_strategy(&attempt, &mut object, write).await?;
@@ -389,7 +389,7 @@ impl Call<'_> {
         let resource = self.resource();
         let rules = resource.rules()?;
         rules
-            .complete_edit(object, Live::completed(live))
+            .complete_changes(object, Live::defaulted(live))
             .map_err(Status::internal)?;
         debug_assert!(
             resource.is_custom() || is_complete(&rules, object),

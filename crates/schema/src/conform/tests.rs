@@ -1,8 +1,8 @@
 //! Tests of the canonical form of built-in types.
 
-use skeg_object::json;
+use skeg_object::{Path, json, value};
 
-use crate::builtin;
+use crate::{Stage, builtin};
 
 /// The canonical JSON of `text` as the struct `name`, or the path of the error.
 fn conformed(name: &str, text: &str) -> Result<String, String> {
@@ -142,4 +142,25 @@ fn every_resource_has_schemas_for_its_stored_version_and_its_subresources() {
             );
         }
     }
+}
+
+#[test]
+fn only_what_is_shared_with_the_canonical_version_is_skipped() {
+    let schema = crate::api::core::v1::Pod::schema();
+    let container = |name| value!({"name": name, "resources": {"limits": {"cpu": "0.5"}}});
+    // This is not canonical, which shows where the walk has been.
+    let earlier = value!({"spec": {"containers": [(container("a")), (container("b"))]}});
+    let mut pod = earlier.clone();
+    let containers = pod.entry("spec").entry("containers").as_list_mut().unwrap();
+    containers[1] = container("b");
+    containers[1].set("imagee", "b");
+    containers.push(earlier["spec"]["containers"][0].clone());
+
+    let unknown = schema
+        .conform_changes(&mut pod, &earlier, Stage::Stored)
+        .unwrap();
+    assert_eq!(unknown, [Path::from("spec.containers[1].imagee")]);
+    let containers = pod["spec"]["containers"].items().iter();
+    let limits = containers.map(|container| container["resources"]["limits"]["cpu"].text());
+    assert_eq!(Vec::from_iter(limits), ["0.5", "500m", "500m"]);
 }

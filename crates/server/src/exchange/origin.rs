@@ -26,7 +26,7 @@ pub(crate) fn assign_id(headers: &mut HeaderMap) -> HeaderValue {
         return id.clone();
     }
     let mut id = HeaderValue::from_str(&skeg_audit::new_id()).expect("a UUID is plain text");
-    // This keeps it out of HTTP/2's table of headers, where it would push out those that repeat.
+    // This keeps it out of HPACK's dynamic table, where it would push out headers that repeat.
     id.set_sensitive(true);
     // The insertion fails if the client has filled the header map, which must not cause a panic.
     drop(headers.try_insert(AUDIT_ID, id.clone()));

@@ -9,7 +9,7 @@ use std::time::Instant;
 use bytes::Bytes;
 use skeg_object::{Status, Str, Time, Value, value};
 use skeg_registry::trace::{self, Phase};
-use skeg_registry::{Message, Object, Pace, Page};
+use skeg_registry::{Object, Pace, Page, ProtobufMessage};
 use skeg_schema::api::meta::v1 as meta;
 use skeg_schema::protobuf::{self, ListFrame};
 
@@ -174,7 +174,7 @@ impl Output {
     }
 
     /// Returns the protobuf message of one item.
-    fn message_of(&self, item: &Object) -> Result<Message> {
+    fn message_of(&self, item: &Object) -> Result<ProtobufMessage> {
         let Conversion::MetadataList(api_version) = self.conversion else {
             return item.protobuf(self.resource.rules()?.schema);
         };

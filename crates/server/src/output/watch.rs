@@ -12,7 +12,8 @@ use skeg_release::Feature;
 use skeg_schema::api::meta::v1 as meta;
 use skeg_schema::protobuf;
 
-use super::{Output, SharedChunks, write_tree};
+use super::shared_chunks::SharedChunks;
+use super::{Output, write_tree};
 use crate::exchange::Exchange;
 use crate::faults::WatchFaults;
 use crate::negotiation::{Conversion, Format};
@@ -40,7 +41,7 @@ struct WatchEncoder {
     /// A chunk that has reached this size takes no more events.
     chunk_bytes: usize,
     faults: Option<WatchFaults>,
-    /// `None` if it converts its objects, and so has no chunk in common with another watch.
+    /// `None` if it sends Tables or metadata in place of the objects. Such chunks are not shared.
     shared: Option<Arc<SharedChunks>>,
 }
 
@@ -66,7 +67,7 @@ impl Output {
         let restart = faults.as_ref().map(WatchFaults::next_restart);
         encoder.faults = faults;
         if encoder.output.conversion == Conversion::Unconverted {
-            encoder.shared = Some(server.shared_chunks.clone());
+            encoder.shared = Some(server.chunk_sharing.join());
         }
         if Handshake::of(request)?.is_some() {
             // On a WebSocket, each event must be a message of its own.
