@@ -11,7 +11,7 @@ mod scan;
 mod staged_file;
 
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::{self, Write};
+use std::io::{self, BufReader, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
@@ -28,6 +28,7 @@ pub(crate) const UNFINISHED_FILE: &str = "store.redb.new";
 const ROOT_UID: u32 = 0;
 /// With less free space, a store whose write has failed stays unhealthy.
 const MIN_FREE_BYTES: u64 = 512 << 10;
+const READ_AHEAD_BYTES: usize = 128 << 10;
 
 pub(crate) struct Embedded {
     database: Database,
@@ -105,11 +106,8 @@ pub(crate) fn open(
     let lock = FolderLock::create(folder)?;
     let path = folder.join(DATA_FILE);
     if path.try_exists()? {
-        #[cfg(target_os = "linux")]
-        {
-            let file = File::open(&path)?;
-            std::thread::Builder::new().spawn(|| read_ahead(file))?;
-        }
+        let file = File::open(&path)?;
+        std::thread::Builder::new().spawn(|| read_ahead(file))?;
     } else {
         start_file(folder)?;
         finish_file(folder)?;
@@ -128,22 +126,13 @@ pub(crate) fn open(
     ))
 }
 
-/// Has the kernel read the file from start to end into its cache. A disk does that far faster than
-/// the scattered reads of the rows. One call of `fadvise` starts only a short read.
-#[cfg(target_os = "linux")]
-fn read_ahead(file: File) -> io::Result<()> {
-    use rustix::fs::{Advice, fadvise};
-    const BYTES_PER_CALL: u64 = 128 << 10;
-
-    for offset in (0..file.metadata()?.len()).step_by(BYTES_PER_CALL as usize) {
-        fadvise(
-            &file,
-            offset,
-            BYTES_PER_CALL.try_into().ok(),
-            Advice::WillNeed,
-        )?;
-    }
-    Ok(())
+/// Reads the file from start to end into the kernel's cache. A disk does that far faster than the
+/// scattered reads of the rows.
+fn read_ahead(file: File) -> io::Result<u64> {
+    io::copy(
+        &mut BufReader::with_capacity(READ_AHEAD_BYTES, file),
+        &mut io::sink(),
+    )
 }
 
 impl Embedded {
