@@ -10,7 +10,6 @@ use skeg_kinds::{Decorator, Rules, Strategy};
 use skeg_object::{GroupName, Status, Str, Value, names};
 use skeg_release::{Feature, Release};
 use skeg_schema::{Schema, builtin};
-use skeg_store::Stored;
 
 use crate::catalog::CustomKind;
 use crate::{Collection, Encoded, Object, Pace, Record, Result};
@@ -283,7 +282,7 @@ impl Resource {
                     (decorator.apply)(&mut tree);
                 }
                 let encoded = Encoded::new(self.rules()?.schema, &tree);
-                if self.is_custom() && encoded.bytes() == object.encoded.bytes() {
+                if self.is_custom() && encoded.has_same_json(&object.encoded) {
                     object.encoded.settle_for(self.id);
                 }
                 object.encoded = encoded;
