@@ -3,16 +3,18 @@
 
 mod acknowledged;
 pub(crate) mod database;
+mod header;
 pub(crate) mod medium;
 mod pages;
 pub(crate) mod row;
 pub(crate) mod salvage;
 mod scan;
 mod staged_file;
+mod verified;
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, BufReader, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use self::database::Database;
@@ -127,12 +129,18 @@ pub(crate) fn open(
 }
 
 /// Reads the file from start to end into the kernel's cache. A disk does that far faster than the
-/// scattered reads of the rows.
-fn read_ahead(file: File) -> io::Result<u64> {
-    io::copy(
-        &mut BufReader::with_capacity(READ_AHEAD_BYTES, file),
-        &mut io::sink(),
-    )
+/// scattered reads of the rows. Linux moves no bytes for a copy to `/dev/null`, so this costs
+/// little if the cache has the file already.
+fn read_ahead(file: File) -> io::Result<()> {
+    let mut null = File::options().write(true).open("/dev/null")?;
+    // A careless chroot has a plain file there, which must not get the Secrets.
+    if null.metadata()?.file_type().is_char_device() {
+        io::copy(
+            &mut BufReader::with_capacity(READ_AHEAD_BYTES, file),
+            &mut null,
+        )?;
+    }
+    Ok(())
 }
 
 impl Embedded {

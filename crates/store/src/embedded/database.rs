@@ -6,12 +6,14 @@ use std::sync::Arc;
 
 use redb::backends::InMemoryBackend;
 use redb::{
-    BackendError, Builder, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition,
+    BackendError, Builder, ReadableDatabase, ReadableTable, ReadableTableMetadata, StorageBackend,
+    TableDefinition,
 };
 
 use super::medium::Medium;
 use super::scan::{Scan, Visitor};
 use super::staged_file::StagedFile;
+use super::verified::PageReader;
 use super::{DATA_FILE, acknowledged, damaged, row};
 use crate::backend::{Backend, FIRST_REVISION, Mutation};
 use crate::{BoxError, OpenFailure};
@@ -107,7 +109,7 @@ impl OpenDatabase {
     /// Opens and checks the file. Nothing is written to it until [`Self::release`].
     fn verify(
         medium: Arc<dyn Medium>,
-        read: impl FnOnce(Scan<'_>) -> Result<(), OpenFailure>,
+        read: impl FnOnce(&Scan<'_>) -> Result<(), OpenFailure>,
     ) -> Result<Self, OpenFailure> {
         let file = StagedFile::new(medium)?;
         // redb would take an empty file for a new database.
@@ -127,13 +129,16 @@ impl OpenDatabase {
 
     fn load(
         file: StagedFile,
-        read: impl FnOnce(Scan<'_>) -> Result<(), OpenFailure>,
+        read: impl FnOnce(&Scan<'_>) -> Result<(), OpenFailure>,
     ) -> Result<Self, OpenFailure> {
         let acknowledged = acknowledged::read(&file)?.unwrap_or(0);
+        // The scan below verifies the rows. After a crash, redb must read them first, to find the
+        // last commit that is whole and the pages that are free.
+        let needs_full_check = PageReader::new(&file).needs_full_check()?;
         let mut builder = Builder::new();
         let database = builder
             .set_cache_size(CACHE_BYTES)
-            .set_check_integrity_on_open(true)
+            .set_check_integrity_on_open(needs_full_check)
             .create_with_backend(file.clone())?;
         let transaction = database.begin_read()?;
         let meta = transaction.open_table(META)?;
@@ -149,7 +154,16 @@ impl OpenDatabase {
                 supported: FORMAT,
             });
         }
+        let scan = Scan::new(&file)?;
+        read(&scan)?;
         let rows = transaction.open_table(ROWS)?;
+        let found = scan.rows_read();
+        let stated = rows.len()?;
+        if found != stated {
+            return Err(damaged(format!(
+                "it has {stated} records, and {found} can be read"
+            )));
+        }
         let head =
             number(REVISION_KEY)?.max(rows.last()?.map_or(0, |(revision, _)| revision.value()));
         if head < acknowledged {
@@ -157,7 +171,6 @@ impl OpenDatabase {
                 "revision {acknowledged} was acknowledged, and only {head} can be read"
             )));
         }
-        read(Scan::new(rows.iter()?))?;
         Ok(Self {
             database,
             file,
@@ -166,7 +179,7 @@ impl OpenDatabase {
     }
 
     /// Writes the mutations with one transaction and one fsync. redb's quick repair is left off: it
-    /// would add a second fsync to each commit, to save a walk that `load` makes anyway.
+    /// would add a second fsync to each commit, to shorten only the start after a crash.
     fn write(&self, mutations: &[Mutation<'_>]) -> Result<(), redb::Error> {
         let transaction = self.database.begin_write()?;
         let mut rows = transaction.open_table(ROWS)?;
@@ -222,7 +235,7 @@ impl Backend for Database {
 
     fn reopen(&mut self) -> Result<Option<u64>, OpenFailure> {
         self.open = None;
-        let open = OpenDatabase::verify(self.medium.clone(), |_| Ok(()))?;
+        let open = OpenDatabase::verify(self.medium.clone(), |scan| scan.in_order(|_, _| Ok(())))?;
         open.release()?;
         Ok(Some(self.open.insert(open).revision))
     }

@@ -1,13 +1,15 @@
-//! Reads the pages of a damaged redb file directly, for `salvage.rs`. The layout is version 3, as
-//! redb's design document describes it.
+//! The layout of a redb file: its header, and the pages of its B-trees. It is version 3, as redb's
+//! design document describes it. `scan.rs` reads a sound file with this, and `salvage.rs` a damaged
+//! one.
 //!
 //! Any byte may be wrong, so nothing here trusts a length or an offset.
 
+use std::ops::Range;
+
 use twox_hash::XxHash3_128;
 
-const PAGE_SIZE: usize = 4096;
-const PAGES_IN_REGION: u64 = 1 << 20;
-const SLOT_OFFSETS: [usize; 2] = [64, 192];
+pub(super) const PAGE_SIZE: usize = 4096;
+pub(super) const PAGES_IN_REGION: u64 = 1 << 20;
 const LEAF: u8 = 1;
 const BRANCH: u8 = 2;
 /// The keys of `rows`, and the values of `meta`.
@@ -22,36 +24,46 @@ pub(super) struct Pointer {
     pub(super) is_trusted: bool,
 }
 
-/// One of the two commit slots in the file's header, which point at the two latest commits.
-pub(super) struct Slot {
-    /// 0 if the slot is damaged.
-    pub(super) transaction: u64,
-    tables: Pointer,
+/// The size of a table's keys and of its values, where that is fixed. A page lists where each of
+/// the others ends.
+#[derive(Clone, Copy)]
+pub(super) struct PairSizes {
+    key_size: Option<usize>,
+    value_size: Option<usize>,
 }
 
-/// Which of a leaf's keys and values have a fixed size.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Fixed {
-    Neither,
-    Keys,
-    Values,
+/// A table's entry in a list of tables.
+pub(super) struct Table {
+    /// `None` if the table is empty.
+    pub(super) root: Option<Pointer>,
+    pub(super) sizes: PairSizes,
 }
 
 /// A key and a value. Both are empty if their offsets are wrong.
-type Pair<'a> = (&'a [u8], &'a [u8]);
+pub(super) type Pair<'a> = (&'a [u8], &'a [u8]);
 
-/// A page of the table `rows`.
+/// A page of a B-tree.
 pub(super) enum Node<'a> {
-    Branch(Vec<Pointer>),
-    Leaf { page: &'a [u8], is_intact: bool },
-    Unreadable,
+    Branch {
+        children: Vec<Pointer>,
+        is_intact: bool,
+    },
+    Leaf {
+        pairs: Vec<Pair<'a>>,
+        is_intact: bool,
+    },
 }
 
-fn bytes_at<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
+pub(super) fn bytes_at<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
     bytes.get(offset..)?.first_chunk().copied()
 }
 
-fn number(bytes: &[u8]) -> Option<u64> {
+pub(super) fn u32_at(bytes: &[u8], offset: usize) -> Option<u32> {
+    bytes_at(bytes, offset).map(u32::from_le_bytes)
+}
+
+/// Reads a key of `rows`, or a value of `meta`.
+pub(super) fn number(bytes: &[u8]) -> Option<u64> {
     bytes.try_into().ok().map(u64::from_le_bytes)
 }
 
@@ -60,114 +72,124 @@ pub(super) fn count(page: &[u8]) -> usize {
     bytes_at(page, 2).map_or(0, u16::from_le_bytes).into()
 }
 
-impl Pointer {
-    fn read(bytes: &[u8], number_at: usize, checksum_at: usize, is_trusted: bool) -> Option<Self> {
-        let number = u64::from_le_bytes(bytes_at(bytes, number_at)?);
+impl PairSizes {
+    /// A list of tables, which has each table's definition under its name.
+    pub(super) const TABLE_LIST: Self = Self {
+        key_size: None,
+        value_size: None,
+    };
+    pub(super) const ROWS: Self = Self {
+        key_size: Some(NUMBER_SIZE),
+        value_size: None,
+    };
+    pub(super) const META: Self = Self {
+        key_size: None,
+        value_size: Some(NUMBER_SIZE),
+    };
+}
+
+impl Table {
+    /// Reads a definition. `is_trusted` says whether the page that holds it is intact.
+    pub(super) fn read(definition: &[u8], is_trusted: bool) -> Option<Self> {
+        let is_set = |flag_at: usize| definition.get(flag_at).is_some_and(|&flag| flag != 0);
+        let fixed_size = |flag_at: usize| {
+            let size = u32_at(definition, flag_at + 1)?;
+            is_set(flag_at).then_some(size as usize)
+        };
+        let root = Pointer::read(definition, 10, 18, is_trusted)?;
         Some(Self {
-            number,
+            root: is_set(9).then_some(root),
+            sizes: PairSizes {
+                key_size: fixed_size(42),
+                value_size: fixed_size(47),
+            },
+        })
+    }
+}
+
+impl Pointer {
+    pub(super) fn read(
+        bytes: &[u8],
+        number_at: usize,
+        checksum_at: usize,
+        is_trusted: bool,
+    ) -> Option<Self> {
+        Some(Self {
+            number: u64::from_le_bytes(bytes_at(bytes, number_at)?),
             checksum: u128::from_le_bytes(bytes_at(bytes, checksum_at)?),
             is_trusted,
         })
     }
 
-    /// The file from the start of the page on.
-    fn follow(self, file: &[u8]) -> Option<&[u8]> {
+    /// Where the page is in the file. One of order n is 2ⁿ times as long as the smallest.
+    pub(super) fn extent(self) -> Range<u64> {
         let order = self.number >> 59;
-        let index = self.number & (PAGES_IN_REGION - 1) >> order;
-        let region = self.number >> 20 & (PAGES_IN_REGION - 1);
-        let page = 1 + region * PAGES_IN_REGION + (index << order);
-        file.get(usize::try_from(page).ok()?.checked_mul(PAGE_SIZE)?..)
+        let index = self.number & ((PAGES_IN_REGION - 1) >> order);
+        let region = (self.number >> 20) & (PAGES_IN_REGION - 1);
+        // The first page of the file is its header.
+        let first = 1 + region * PAGES_IN_REGION + (index << order);
+        let start = first * PAGE_SIZE as u64;
+        start..start + ((PAGE_SIZE as u64) << order)
     }
 
+    /// The file from the start of the page on.
+    pub(super) fn follow(self, file: &[u8]) -> Option<&[u8]> {
+        file.get(usize::try_from(self.extent().start).ok()?..)
+    }
+
+    /// Reads the page that this points at, and compares its checksum. `None` if it has no
+    /// entries, or more than fit.
+    pub(super) fn node(self, page: &[u8], sizes: PairSizes) -> Option<Node<'_>> {
+        if page.first() == Some(&BRANCH) {
+            return self.branch(page, sizes);
+        }
+        let (pairs, end) = leaf(page, count(page), sizes)?;
+        let is_intact = self.matches(page, end);
+        Some(Node::Leaf { pairs, is_intact })
+    }
+
+    /// A branch has the checksums of its children, their page numbers, and the keys between them.
+    fn branch(self, page: &[u8], sizes: PairSizes) -> Option<Node<'_>> {
+        let keys = count(page);
+        let child_count = keys + 1;
+        let numbers_at = 8 + 16 * child_count;
+        let keys_at = numbers_at + 8 * child_count;
+        let end = match sizes.key_size {
+            Some(size) => keys_at + size * keys,
+            None => u32_at(page, keys_at + 4 * keys.checked_sub(1)?)? as usize,
+        };
+        let is_intact = self.matches(page, end);
+        let child = |index| Self::read(page, numbers_at + 8 * index, 8 + 16 * index, is_intact);
+        Some(Node::Branch {
+            children: (0..child_count).map(child).collect::<Option<_>>()?,
+            is_intact,
+        })
+    }
+
+    /// The checksum covers a page as far as it is used.
     fn matches(self, page: &[u8], end: usize) -> bool {
         page.get(..end)
             .is_some_and(|used| XxHash3_128::oneshot(used) == self.checksum)
     }
-
-    /// The value of `key` in a table that is one leaf, and whether that leaf is intact.
-    fn look_up<'a>(self, file: &'a [u8], fixed: Fixed, key: &str) -> Option<(&'a [u8], bool)> {
-        let page = self.follow(file)?;
-        let (pairs, end) = leaf(page, count(page), fixed)?;
-        let is_intact = self.matches(page, end);
-        let (_, value) = pairs
-            .into_iter()
-            .find(|(found, _)| *found == key.as_bytes())?;
-        (is_intact || self.is_trusted).then_some((value, is_intact))
-    }
-
-    /// A page that fails its checksum is still read, unless it may not be the page that was meant.
-    pub(super) fn node(self, file: &[u8]) -> Node<'_> {
-        let Some(page) = self.follow(file) else {
-            return Node::Unreadable;
-        };
-        if page.first() == Some(&BRANCH) {
-            let children = count(page) + 1;
-            let numbers_at = 8 + 16 * children;
-            let is_intact = self.matches(
-                page,
-                numbers_at + 8 * children + NUMBER_SIZE * (children - 1),
-            );
-            let child = |index| Self::read(page, numbers_at + 8 * index, 8 + 16 * index, is_intact);
-            let pointers = (0..children).map(child).collect::<Option<_>>();
-            return pointers
-                .filter(|_| is_intact || self.is_trusted)
-                .map_or(Node::Unreadable, Node::Branch);
-        }
-        let is_intact =
-            leaf(page, count(page), Fixed::Keys).is_some_and(|(_, end)| self.matches(page, end));
-        if is_intact || self.is_trusted {
-            Node::Leaf { page, is_intact }
-        } else {
-            Node::Unreadable
-        }
-    }
-}
-
-impl Slot {
-    pub(super) fn both(file: &[u8]) -> impl Iterator<Item = Self> {
-        SLOT_OFFSETS.into_iter().filter_map(|offset| {
-            let slot = file.get(offset..)?;
-            let is_intact =
-                XxHash3_128::oneshot(slot.get(..112)?) == u128::from_le_bytes(bytes_at(slot, 112)?);
-            let transaction = if is_intact {
-                u64::from_le_bytes(bytes_at(slot, 104)?)
-            } else {
-                0
-            };
-            Some(Self {
-                transaction,
-                tables: Pointer::read(slot, 8, 16, is_intact)?,
-            })
-        })
-    }
-
-    /// The root of a table. `None` if it is empty, or cannot be found.
-    pub(super) fn root(&self, file: &[u8], table: &str) -> Option<Pointer> {
-        let (definition, is_intact) = self.tables.look_up(file, Fixed::Neither, table)?;
-        Pointer::read(definition, 10, 18, is_intact).filter(|_| definition[9] != 0)
-    }
-
-    /// An entry of a table of numbers, if that is intact.
-    pub(super) fn number(&self, file: &[u8], table: &str, key: &str) -> Option<u64> {
-        let (value, is_intact) = self.root(file, table)?.look_up(file, Fixed::Values, key)?;
-        number(value).filter(|_| is_intact)
-    }
 }
 
 /// The pairs of a leaf that has `count` of them, and where the last ends.
-fn leaf(page: &[u8], count: usize, fixed: Fixed) -> Option<(Vec<Pair<'_>>, usize)> {
-    let listed_end =
-        |place: usize| bytes_at(page, 4 + 4 * place).map(|end| u32::from_le_bytes(end) as usize);
-    let keys_at = 4 + 4 * count * if fixed == Fixed::Neither { 2 } else { 1 };
-    let key_end = |index: usize| match fixed {
-        Fixed::Keys => Some(keys_at + NUMBER_SIZE * (index + 1)),
-        _ => listed_end(index),
+///
+/// A leaf lists the ends of its keys and then those of its values, unless they have a fixed size.
+/// The keys follow, and then the values.
+fn leaf(page: &[u8], count: usize, sizes: PairSizes) -> Option<(Vec<Pair<'_>>, usize)> {
+    let listed_end = |place: usize| u32_at(page, 4 + 4 * place).map(|end| end as usize);
+    let listed = |size: Option<usize>| if size.is_some() { 0 } else { count };
+    let listed_keys = listed(sizes.key_size);
+    let keys_at = 4 + 4 * (listed_keys + listed(sizes.value_size));
+    let key_end = |index: usize| match sizes.key_size {
+        Some(size) => Some(keys_at + size * (index + 1)),
+        None => listed_end(index),
     };
     let values_at = key_end(count.checked_sub(1)?)?;
-    let value_end = |index: usize| match fixed {
-        Fixed::Neither => listed_end(count + index),
-        Fixed::Keys => listed_end(index),
-        Fixed::Values => Some(values_at + NUMBER_SIZE * (index + 1)),
+    let value_end = |index: usize| match sizes.value_size {
+        Some(size) => Some(values_at + size * (index + 1)),
+        None => listed_end(listed_keys + index),
     };
 
     let mut pairs = Vec::new();
@@ -186,7 +208,7 @@ fn leaf(page: &[u8], count: usize, fixed: Fixed) -> Option<(Vec<Pair<'_>>, usize
 
 /// The revisions and bytes in a leaf of the table `rows`, if it has `count` of them.
 pub(super) fn rows(page: &[u8], count: usize) -> impl Iterator<Item = (u64, &[u8])> {
-    let (pairs, _) = leaf(page, count, Fixed::Keys).unwrap_or_default();
+    let (pairs, _) = leaf(page, count, PairSizes::ROWS).unwrap_or_default();
     pairs
         .into_iter()
         .map(|(key, value)| (number(key).unwrap_or_default(), value))

@@ -10,7 +10,8 @@ use std::collections::BTreeMap;
 use redb::TableHandle;
 
 use super::database::{META, REVISION_KEY, ROWS};
-use super::pages::{self, Node, Pointer, Slot};
+use super::header::Slot;
+use super::pages::{self, Node, PairSizes, Pointer, Table};
 use super::{acknowledged, row};
 use crate::backend::Row;
 
@@ -156,7 +157,7 @@ impl<'a> Salvage<'a> {
 impl<'a> Walk<'a> {
     fn of(file: &'a [u8], slot: &Slot, acknowledged: u64) -> Self {
         let mut entries = Vec::new();
-        match slot.root(file, ROWS.name()) {
+        match root_of(file, slot, ROWS.name()) {
             Some(root) => descend(file, root, &mut entries),
             None => entries.push(Entry::Hole),
         }
@@ -167,7 +168,7 @@ impl<'a> Walk<'a> {
         });
         let head = revisions
             .max()
-            .map(|last| last.max(slot.number(file, META.name(), REVISION_KEY).unwrap_or(0)));
+            .map(|last| last.max(noted_revision(file, slot).unwrap_or(0)));
         Self {
             entries,
             head: head.unwrap_or(0),
@@ -176,17 +177,54 @@ impl<'a> Walk<'a> {
     }
 }
 
-/// Walks the tree below `pointer`. It cannot loop, since a damaged page leads on only to pages
+/// The value of `key` in a table that is one leaf, and whether that leaf is intact.
+fn look_up<'a>(
+    file: &'a [u8],
+    root: Pointer,
+    sizes: PairSizes,
+    key: &str,
+) -> Option<(&'a [u8], bool)> {
+    let Node::Leaf { pairs, is_intact } = root.node(root.follow(file)?, sizes)? else {
+        return None;
+    };
+    let (_, value) = pairs
+        .into_iter()
+        .find(|(found, _)| *found == key.as_bytes())?;
+    (is_intact || root.is_trusted).then_some((value, is_intact))
+}
+
+/// The root of a table. `None` if it is empty, or cannot be found.
+fn root_of(file: &[u8], slot: &Slot, table: &str) -> Option<Pointer> {
+    let (definition, is_intact) = look_up(file, slot.tables, PairSizes::TABLE_LIST, table)?;
+    Table::read(definition, is_intact)?.root
+}
+
+/// The revision in the table `meta`, if that is intact.
+fn noted_revision(file: &[u8], slot: &Slot) -> Option<u64> {
+    let root = root_of(file, slot, META.name())?;
+    let (value, is_intact) = look_up(file, root, PairSizes::META, REVISION_KEY)?;
+    pages::number(value).filter(|_| is_intact)
+}
+
+/// Walks the tree below `pointer`. A page that fails its checksum is still read, unless it may not
+/// be the page that was meant. The walk cannot loop, since a damaged page leads on only to pages
 /// whose checksums it has right.
 fn descend<'a>(file: &'a [u8], pointer: Pointer, entries: &mut Vec<Entry<'a>>) {
-    match pointer.node(file) {
-        Node::Branch(children) => {
+    let page = pointer.follow(file).unwrap_or_default();
+    match pointer.node(page, PairSizes::ROWS) {
+        Some(Node::Branch {
+            children,
+            is_intact,
+        }) if is_intact || pointer.is_trusted => {
             for child in children {
                 descend(file, child, entries);
             }
         }
-        Node::Leaf { page, is_intact } => entries.extend(read_leaf(page, is_intact)),
-        Node::Unreadable => entries.push(Entry::Hole),
+        Some(Node::Leaf {
+            is_intact: true, ..
+        }) => entries.extend(read_leaf(page, true)),
+        _ if pointer.is_trusted => entries.extend(read_leaf(page, false)),
+        _ => entries.push(Entry::Hole),
     }
 }
 

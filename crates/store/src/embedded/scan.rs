@@ -1,33 +1,56 @@
-//! Reads all rows of a data file at a start, on one thread or two.
+//! Reads and verifies all rows of a data file at a start, on one thread or two.
 
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::{panic, thread};
 
-use parking_lot::Mutex;
-use redb::{AccessGuard, Range};
-
+use super::pages::{self, Pair, PairSizes, Pointer};
+use super::staged_file::StagedFile;
+use super::verified::{Page, PageReader};
 use super::{damaged, row};
 use crate::OpenFailure;
 use crate::backend::Row;
 
-/// How much a thread reads in one turn.
-const BATCH_BYTES: usize = 128 << 10;
-
-type Entry<'a> = (AccessGuard<'a, u64>, AccessGuard<'a, &'static [u8]>);
+/// The table is split until it has this many parts, or only leaves, so that both threads end at
+/// about one time. Tests split less, so that the parts of their small tables have branches too.
+const ENOUGH_SUBTREES: usize = if cfg!(test) { 2 } else { 256 };
 
 /// A function that is called with each persisted row and its revision.
 pub(crate) trait Visitor: FnMut(u64, Row<'_>) -> Result<(), OpenFailure> {}
 
 impl<F: FnMut(u64, Row<'_>) -> Result<(), OpenFailure>> Visitor for F {}
 
-/// A failure, with the revision of the row that caused it.
-type Failure = (u64, OpenFailure);
+/// A failure, with the index of the subtree that caused it.
+type Failure = (usize, OpenFailure);
 
-/// The rows that are still to be read. A failure empties it, which stops every thread.
-pub(super) struct Scan<'a>(Mutex<Option<Range<'a, u64, &'static [u8]>>>);
+/// The table `rows`, as subtrees that threads take in turn.
+pub(super) struct Scan<'a> {
+    file: &'a StagedFile,
+    /// In the order of their revisions.
+    subtrees: Vec<Pointer>,
+    /// The index of the first subtree that no thread has taken.
+    next: AtomicUsize,
+    rows_read: AtomicU64,
+}
 
 impl<'a> Scan<'a> {
-    pub(super) fn new(entries: Range<'a, u64, &'static [u8]>) -> Self {
-        Self(Some(entries).into())
+    pub(super) fn new(file: &'a StagedFile) -> Result<Self, OpenFailure> {
+        let mut reader = PageReader::new(file);
+        let mut subtrees = Vec::from_iter(reader.root_of_rows()?);
+        while subtrees.len() < ENOUGH_SUBTREES
+            && let Some(children) = level_below(&mut reader, &subtrees)?
+        {
+            subtrees = children;
+        }
+        Ok(Self {
+            file,
+            subtrees,
+            next: AtomicUsize::new(0),
+            rows_read: AtomicU64::new(0),
+        })
+    }
+
+    pub(super) fn rows_read(&self) -> u64 {
+        self.rows_read.load(Ordering::Relaxed)
     }
 
     pub(super) fn in_order(&self, visit: impl Visitor) -> Result<(), OpenFailure> {
@@ -35,11 +58,14 @@ impl<'a> Scan<'a> {
     }
 
     /// Visits each row once, in no fixed order, and reports the failure that [`Self::in_order`]
-    /// would. More threads would mostly wait, as only one can read from the file at a time.
+    /// would.
     pub(super) fn on_two_threads(
         &self,
         visit: impl Visitor + Sync + Copy,
     ) -> Result<(), OpenFailure> {
+        if self.subtrees.len() < 2 {
+            return self.in_order(visit);
+        }
         thread::scope(|scope| {
             let other = thread::Builder::new().spawn_scoped(scope, || self.visit_share(visit))?;
             let outcomes = [
@@ -51,48 +77,53 @@ impl<'a> Scan<'a> {
             let earliest = outcomes
                 .into_iter()
                 .filter_map(Result::err)
-                .min_by_key(|(revision, _)| *revision);
+                .min_by_key(|(index, _)| *index);
             earliest.map_or(Ok(()), |(_, failure)| Err(failure))
         })
     }
 
-    /// Visits the rows that no other thread takes.
+    /// Visits the rows of the subtrees that no other thread takes.
     fn visit_share(&self, mut visit: impl Visitor) -> Result<(), Failure> {
-        // A failure to read sorts after that of any row that was read.
-        while let Some(batch) = self
-            .next_batch()
-            .map_err(|cause| (u64::MAX, cause.into()))?
-        {
-            for (revision, bytes) in batch {
-                let revision = revision.value();
-                let row = row::decode(revision, bytes.value()).ok_or_else(|| {
-                    damaged(format!(
-                        "the record at revision {revision} fails its checksum"
-                    ))
-                });
-                if let Err(failure) = row.and_then(|row| visit(revision, row)) {
-                    *self.0.lock() = None;
-                    return Err((revision, failure));
-                }
+        let mut reader = PageReader::new(self.file);
+        loop {
+            let index = self.next.fetch_add(1, Ordering::Relaxed);
+            let Some(&subtree) = self.subtrees.get(index) else {
+                return Ok(());
+            };
+            let outcome = reader.walk(subtree, PairSizes::ROWS, |pair| {
+                self.rows_read.fetch_add(1, Ordering::Relaxed);
+                visit_row(pair, &mut visit)
+            });
+            if let Err(failure) = outcome {
+                // The other thread stops after its present subtree.
+                self.next.store(self.subtrees.len(), Ordering::Relaxed);
+                return Err((index, failure));
             }
         }
-        Ok(())
     }
+}
 
-    fn next_batch(&self) -> redb::Result<Option<Vec<Entry<'a>>>> {
-        let mut rest = self.0.lock();
-        let mut batch = Vec::new();
-        let mut bytes = 0;
-        let Some(mut entries) = rest.take() else {
-            return Ok(None);
-        };
-        while bytes < BATCH_BYTES
-            && let Some((revision, row)) = entries.next().transpose()?
-        {
-            bytes += row.value().len();
-            batch.push((revision, row));
+/// The children of all pages of one level of the tree. `None` if the level has a leaf, or is empty.
+fn level_below(
+    reader: &mut PageReader<'_>,
+    level: &[Pointer],
+) -> Result<Option<Vec<Pointer>>, OpenFailure> {
+    let mut below = Vec::new();
+    for &pointer in level {
+        match reader.page(pointer, PairSizes::ROWS)? {
+            Page::Branch(children) => below.extend(children),
+            Page::Leaf(_) => return Ok(None),
         }
-        *rest = Some(entries);
-        Ok(Some(batch).filter(|batch| !batch.is_empty()))
     }
+    Ok(Some(below).filter(|below| !below.is_empty()))
+}
+
+fn visit_row((key, value): Pair<'_>, visit: &mut impl Visitor) -> Result<(), OpenFailure> {
+    let revision = pages::number(key).unwrap_or_default();
+    let row = row::decode(revision, value).ok_or_else(|| {
+        damaged(format!(
+            "the record at revision {revision} fails its checksum"
+        ))
+    })?;
+    visit(revision, row)
 }

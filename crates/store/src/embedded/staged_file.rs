@@ -6,7 +6,7 @@
 use std::io;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use parking_lot::RwLock;
 use redb::{BackendError, StorageBackend};
 
 use super::medium::Medium;
@@ -32,7 +32,7 @@ struct Held {
 #[derive(Clone, Debug)]
 pub(super) struct StagedFile {
     file: Arc<dyn Medium>,
-    held: Arc<Mutex<Option<Held>>>,
+    held: Arc<RwLock<Option<Held>>>,
 }
 
 impl StagedFile {
@@ -46,14 +46,14 @@ impl StagedFile {
         };
         Ok(Self {
             file,
-            held: Arc::new(Mutex::new(Some(held))),
+            held: Arc::new(RwLock::new(Some(held))),
         })
     }
 
     /// Performs the held operations in their order, which keeps redb's crash safety, and lets later
     /// ones through.
     pub(super) fn release(&self) -> Result<(), BackendError> {
-        let mut held = self.held.lock();
+        let mut held = self.held.write();
         if let Some(held) = &mut *held {
             held.is_spoilt = true;
         }
@@ -72,13 +72,13 @@ impl StagedFile {
 impl StorageBackend for StagedFile {
     fn len(&self) -> Result<u64, BackendError> {
         self.held
-            .lock()
+            .read()
             .as_ref()
             .map_or_else(|| self.file.len(), |held| Ok(held.length))
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
-        let held = self.held.lock();
+        let held = self.held.read();
         let Some(held) = &*held else {
             return self.file.read(offset, out);
         };
@@ -107,7 +107,7 @@ impl StorageBackend for StagedFile {
     }
 
     fn set_len(&self, length: u64) -> Result<(), BackendError> {
-        let Some(held) = &mut *self.held.lock() else {
+        let Some(held) = &mut *self.held.write() else {
             return self.file.set_len(length);
         };
         held.operations.push(Operation::SetLength(length));
@@ -116,7 +116,7 @@ impl StorageBackend for StagedFile {
     }
 
     fn sync_data(&self) -> Result<(), BackendError> {
-        let Some(held) = &mut *self.held.lock() else {
+        let Some(held) = &mut *self.held.write() else {
             return self.file.sync_or_evict();
         };
         held.operations.push(Operation::Sync);
@@ -124,7 +124,7 @@ impl StorageBackend for StagedFile {
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
-        let Some(held) = &mut *self.held.lock() else {
+        let Some(held) = &mut *self.held.write() else {
             return self.file.write(offset, data);
         };
         held.operations.push(Operation::Write(offset, data.into()));

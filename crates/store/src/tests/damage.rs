@@ -1,4 +1,4 @@
-//! Damage to the file of a server that was killed.
+//! Damage to the file of a server that was killed, or stopped.
 
 use std::fs;
 
@@ -42,6 +42,14 @@ fn folder_with(file: &[u8]) -> TempDir {
     let folder = tempdir().unwrap();
     fs::write(folder.path().join(DATA_FILE), file).unwrap();
     folder
+}
+
+/// The file as a start and a stop leave it.
+fn closed(file: &[u8]) -> Vec<u8> {
+    let folder = folder_with(file);
+    let store = Store::<Text>::open(&folder, Options::default()).unwrap();
+    store.close();
+    fs::read(folder.path().join(DATA_FILE)).unwrap()
 }
 
 fn flipped_at(file: &[u8], words: &str) -> Vec<u8> {
@@ -116,9 +124,12 @@ fn check_salvage(file: &[u8], expected: &Contents, story: &str) -> usize {
 }
 
 #[tokio::test]
-async fn a_flipped_bit_after_a_kill_is_refused_or_harmless_and_a_salvage_names_what_it_costs() {
-    for ends_with_deletion in [false, true] {
-        let (whole, expected) = killed(ends_with_deletion).await;
+async fn a_flipped_bit_is_refused_or_harmless_and_a_salvage_names_what_it_costs() {
+    for (ends_with_deletion, is_closed) in [(false, false), (true, false), (true, true)] {
+        let (mut whole, expected) = killed(ends_with_deletion).await;
+        if is_closed {
+            whole = closed(&whole);
+        }
         let mut random = fastrand::Rng::with_seed(1);
         let used_pages = (4096..whole.len())
             .step_by(4096)
@@ -147,6 +158,64 @@ async fn a_flipped_bit_after_a_kill_is_refused_or_harmless_and_a_salvage_names_w
         }
         assert!(refusals > 30, "only {refusals} flips were noticed");
     }
+}
+
+/// A start trusts what a closed file says about its free pages. If that were wrong, the first
+/// writes would overwrite live records.
+#[tokio::test]
+async fn a_flipped_bit_in_a_closed_file_is_refused_or_harms_no_later_write() {
+    let (after_kill, _) = killed(true).await;
+    let whole = closed(&after_kill);
+    let folder = folder_with(&whole);
+    let open = |folder: &TempDir| Store::<Text>::open(folder, Options::default());
+
+    let write_and_restart = async |folder: &TempDir, store: Store<Text>| {
+        let pods = store.collection(PODS);
+        let value = "z".repeat(3000);
+        let writes = (0..30).map(|index| write(&pods, &pod(&format!("z{index}")), Some(&value)));
+        store.commit(writes.collect()).await.unwrap();
+        store.close();
+        open(folder).map(|restarted| contents(&restarted))
+    };
+    let expected = write_and_restart(&folder, open(&folder).unwrap()).await;
+    let expected = expected.unwrap();
+
+    let mut random = fastrand::Rng::with_seed(1);
+    // What redb has written on closing is mostly maps of free pages, with long runs of one byte.
+    let is_from_closing = |&index: &usize| {
+        after_kill.get(index) != Some(&whole[index]) && whole[index] != whole[index - 1]
+    };
+    let from_closing = (4096..whole.len()).filter(is_from_closing).step_by(5);
+    let mut refusals = 0;
+    for index in (9..32).chain(from_closing) {
+        let mut file = whole.clone();
+        file[index] ^= 1 << random.u8(..8);
+        let folder = folder_with(&file);
+        let Ok(store) = open(&folder) else {
+            refusals += 1;
+            continue;
+        };
+        let found = write_and_restart(&folder, store).await;
+        assert!(found.is_ok_and(|found| found == expected), "byte {index}");
+    }
+    assert!(refusals > 30, "only {refusals} flips were noticed");
+}
+
+/// No row's own checksum covers these keys. With a wrong one, a later deletion would miss its row.
+#[tokio::test]
+async fn a_wrong_key_in_a_branch_of_a_closed_file_is_refused() {
+    let (after_kill, _) = killed(true).await;
+    let mut file = closed(&after_kill);
+    for page in file.chunks_mut(4096).filter(|page| page[0] == 2) {
+        let children = usize::from(page[2]) + 1;
+        // redb's own tables are small, and their branches have fewer children.
+        if children > 4 {
+            page[8 + 24 * children] ^= 1;
+        }
+    }
+    let refusal = Store::<Text>::open(folder_with(&file), Options::default()).err();
+    let message = refusal.unwrap().to_string();
+    assert!(message.contains("fails its checksum"), "{message}");
 }
 
 #[tokio::test]

@@ -289,6 +289,34 @@ async fn a_read_that_fails_at_a_start_is_told_as_such_and_loses_nothing() {
 }
 
 #[tokio::test]
+async fn a_start_reads_a_closed_file_once_and_tells_of_any_read_that_fails() {
+    const RECORDS: usize = 40;
+    let disk = Disk::new();
+    let store = disk.open();
+    // Each has a page of its own, and together they are more than redb caches.
+    for index in 0..RECORDS {
+        put(&store, &index.to_string(), &"x".repeat(100_000)).await;
+    }
+    store.close();
+    for reads in 0..2 * RECORDS {
+        let disk = disk.after_kill();
+        disk.fail(Fault::FailedRead, reads);
+        match disk.try_open() {
+            Ok(restarted) => {
+                let is_pending = disk.0.lock().fault.is_some();
+                assert!(is_pending, "read {reads} failed unnoticed");
+                return assert!(contents(&restarted) == contents(&store));
+            }
+            Err(failure) => assert!(
+                matches!(failure, OpenFailure::Io(_)),
+                "read {reads}: {failure}"
+            ),
+        }
+    }
+    panic!("a start has read the records twice");
+}
+
+#[tokio::test]
 async fn of_two_records_that_fail_at_once_a_start_names_the_earlier() {
     let disk = Disk::new();
     let store = disk.open();

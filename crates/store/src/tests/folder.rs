@@ -7,6 +7,7 @@ use std::time::Duration;
 use tempfile::{TempDir, tempdir};
 
 use super::*;
+use crate::backend::Row;
 use crate::embedded::database::META;
 use crate::embedded::{DATA_FILE, UNFINISHED_FILE};
 use crate::{CommitError, Decrypted, Gone, Scope, Transformer, Unavailable};
@@ -80,6 +81,35 @@ async fn records_survive_a_restart_and_earlier_revisions_are_gone() {
         );
         assert!(collection.watch(last, Scope::default()).is_ok());
     }
+}
+
+#[tokio::test]
+async fn a_tree_of_three_levels_is_read_whole_after_a_stop() {
+    let folder = tempdir().unwrap();
+    let store = open(&folder);
+    let pods = store.collection(PODS);
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..5 {
+        let mut writes = Vec::new();
+        for index in 0..600 {
+            let value = "x".repeat(random.usize(..10_000));
+            if random.bool() {
+                writes.push(write(&pods, &pod(&index.to_string()), Some(&value)));
+            }
+        }
+        store.commit(writes).await.unwrap();
+    }
+    store.close();
+    assert!(contents(&open(&folder)) == contents(&store));
+
+    let mut revisions = Vec::new();
+    let note = |revision, _: Row<'_>| {
+        revisions.push(revision);
+        Ok(())
+    };
+    crate::embedded::inspect(folder.path(), note).unwrap();
+    assert_eq!(revisions.len(), contents(&store).len());
+    assert!(revisions.is_sorted());
 }
 
 #[tokio::test]
