@@ -11,6 +11,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::Hash;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use skeg_client::resources::{NODES, PODS};
 use skeg_client::{Key, Resource};
 use skeg_object::{Str, Value};
@@ -19,17 +20,19 @@ use skeg_schema::api::core::v1 as core;
 
 use self::family::{Families, Family};
 pub use self::host::Host;
-pub(crate) use self::host::{HostView, Node};
+pub(crate) use self::host::{HOSTNAME, HostView, Node, ZONE};
 use self::objects::Objects;
 use self::pod::Pod;
 use crate::cluster_events::ClusterEvents;
 use crate::pod_group::PodGroup;
+use crate::scores::ScoreCache;
 use crate::{Configuration, Placement};
 
 /// What the scheduler knows of a cluster.
 #[derive(Default)]
 pub struct Snapshot {
-    /// The release whose rules apply.
+    /// The release whose rules apply. It and the configuration must stay as they are once a pod has
+    /// been scored, as the cached scores rest on them.
     pub(crate) release: Release,
     pub(crate) configuration: Configuration,
     /// The nodes, each in a numbered slot. A host keeps its slot while it has a Node or any pods.
@@ -58,6 +61,8 @@ pub struct Snapshot {
     /// devices are not free yet.
     pub(crate) winding_down: Vec<Arc<Placement>>,
     pub(crate) objects: Objects,
+    /// Scoring fills this in, though it only reads the rest.
+    pub(crate) score_cache: Mutex<ScoreCache>,
 }
 
 /// Whether a pod has succeeded or failed. It then takes up no room.
@@ -165,6 +170,7 @@ impl Snapshot {
 
     fn set_node(&mut self, name: &str, node: Option<Node>) -> ClusterEvents {
         let slot = self.slot(name);
+        self.score_cache.get_mut().forget(slot);
         let host = &mut self.hosts[slot];
         let existed = std::mem::replace(&mut host.exists, node.is_some());
         let old = std::mem::replace(&mut host.node, node.unwrap_or_default());
@@ -207,6 +213,7 @@ impl Snapshot {
         }
         self.placed.insert(pod.key.clone(), slot);
         self.hosts[slot].add(pod);
+        self.score_cache.get_mut().forget(slot);
         events
     }
 
@@ -219,6 +226,7 @@ impl Snapshot {
     fn take(&mut self, key: &Key) -> Option<(Pod, usize)> {
         let slot = self.placed.remove(key)?;
         let pod = self.hosts[slot].take(key)?;
+        self.score_cache.get_mut().forget(slot);
         self.families.leave(&pod.family, slot);
         if let Some(group) = pod.group.as_deref()
             && let Some(members) = self.placed_in_group.get_mut(group)

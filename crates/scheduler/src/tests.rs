@@ -130,7 +130,10 @@ fn each_case_ends_as_written_whatever_the_seed() {
         let (name, fields) = rest.split_once(' ').unwrap_or((rest, ""));
         match word {
             "=" => (snapshot, title) = (three_nodes(), rest),
-            "@" => snapshot.release = Release::of(rest.parse().unwrap()),
+            "@" => {
+                snapshot.release = Release::of(rest.parse().unwrap());
+                snapshot.score_cache = Default::default();
+            }
             "?" => pod = object("Pod", name, fields),
             "!" => {
                 let placement = placement(&pod, &snapshot);
@@ -279,20 +282,74 @@ fn a_snapshot_that_has_followed_changes_judges_like_a_new_one() {
 }
 
 #[test]
+fn reused_scores_are_those_of_a_new_snapshot() {
+    // Each differs from the first in one thing that a node's own scores depend on.
+    let specs = [
+        "containers: [{}]",
+        "containers: [{}, {}]",
+        "containers: [{resources: {requests: {cpu: 100m, memory: 200Mi}}}]",
+        "containers: [{}], tolerations: [{operator: Exists}]",
+        "containers: [{}], affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution:
+            [{weight: 1, preference: {matchExpressions: [{key: disk, operator: Exists}]}}]}}",
+    ];
+    let nodes = [
+        "",
+        "metadata: {labels: {disk: ssd}}",
+        "spec: {taints: [{key: slow, effect: PreferNoSchedule}]}",
+    ];
+    let scores = |pod: &Value, snapshot: &Snapshot| {
+        let hosts = ["a", "b", "c"].map(|name| snapshot.host(name));
+        let hosts = Vec::from_iter(hosts.into_iter().flatten());
+        let candidate = Candidate::new(pod);
+        Attempt::new(&candidate, snapshot).unwrap().scores(&hosts)
+    };
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut followed = Snapshot::default();
+    let mut objects = std::collections::BTreeMap::new();
+    let mut spec = specs[0];
+    for step in 0..1000 {
+        let node = random.choice(["a", "b", "c"]).unwrap();
+        let changed = if random.bool() {
+            object("Node", node, random.choice(nodes).unwrap())
+        } else {
+            let fields = format!("spec: {{nodeName: {node}, {THREE_CPUS}}}");
+            object("Pod", &random.u8(..3).to_string(), &fields)
+        };
+        let key = Key::of(&changed);
+        let is_deleted = random.u8(..4) == 0;
+        let now = if is_deleted { &Value::Null } else { &changed };
+        followed.apply(changed.kind(), &key, now);
+        objects.insert(key, now.clone());
+        let mut fresh = Snapshot::default();
+        for object in objects.values() {
+            fresh.insert(object);
+        }
+
+        if random.u8(..3) == 0 {
+            spec = random.choice(specs).unwrap();
+        }
+        let pod = object("Pod", "pending", &format!("spec: {{{spec}}}"));
+        assert_eq!(scores(&pod, &followed), scores(&pod, &fresh), "step {step}");
+    }
+}
+
+#[test]
 fn most_allocated_packs_pods_where_the_default_spreads_them() {
     let one_cpu = "containers: [{resources: {requests: {cpu: '1', memory: 1Gi}}}]";
-    let mut snapshot = three_nodes();
-    snapshot.insert(&object(
-        "Pod",
-        "first",
-        &format!("spec: {{nodeName: b, {one_cpu}}}"),
-    ));
+    let with_a_pod_on_b = |configuration| {
+        let mut snapshot = three_nodes();
+        snapshot.configuration = configuration;
+        let fields = format!("spec: {{nodeName: b, {one_cpu}}}");
+        snapshot.insert(&object("Pod", "first", &fields));
+        snapshot
+    };
     let pod = object("Pod", "second", &format!("spec: {{{one_cpu}}}"));
+    let snapshot = with_a_pod_on_b(Configuration::default());
     assert!((0..8).all(|seed| outcome(&pod, &snapshot, seed) != "b"));
 
     let file = "apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
 profiles: [{pluginConfig: [{name: NodeResourcesFit, args: {scoringStrategy: {type: MostAllocated}}}]}]";
-    snapshot.configuration = Configuration::parse(file.as_bytes()).unwrap();
+    let snapshot = with_a_pod_on_b(Configuration::parse(file.as_bytes()).unwrap());
     assert!((0..8).all(|seed| outcome(&pod, &snapshot, seed) == "b"));
 }

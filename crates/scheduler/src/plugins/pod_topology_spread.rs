@@ -8,13 +8,12 @@ use skeg_schema::api::core::v1::{Pod, TopologySpreadConstraint};
 
 use super::node_constraints::NodeConstraints;
 use crate::reasons::{Reason, Verdict};
-use crate::snapshot::HostView;
 use crate::snapshot::family::{self, Family};
+use crate::snapshot::{HOSTNAME, HostView, ZONE};
 use crate::{Host, Snapshot};
 
-const HOSTNAME: &str = "kubernetes.io/hostname";
 /// The topology key and `maxSkew` of each default constraint.
-const DEFAULTS: [(&str, i64); 2] = [(HOSTNAME, 3), ("topology.kubernetes.io/zone", 5)];
+const DEFAULTS: [(&str, i64); 2] = [(HOSTNAME, 3), (ZONE, 5)];
 
 struct Constraint<'a> {
     /// The topology key.

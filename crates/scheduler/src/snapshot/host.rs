@@ -11,10 +11,16 @@ use skeg_schema::api::core::v1::{self as core, Taint};
 use super::amounts::Amounts;
 use super::pod::Pod;
 
+pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
+pub(crate) const ZONE: &str = "topology.kubernetes.io/zone";
+
 /// The fields of a Node that the plugins read.
 #[derive(Default)]
 pub(crate) struct Node {
     pub labels: Value,
+    /// Two of the labels again. Spreading reads them for every pod, on hundreds of nodes.
+    hostname: Option<Str>,
+    zone: Option<Str>,
     pub is_cordoned: bool,
     pub is_simulated: bool,
     pub runs_real_pods: bool,
@@ -43,8 +49,11 @@ impl Node {
                 .strs()
                 .map(move |name| (name.into(), image.size_bytes().get()))
         });
+        let labels = node.metadata().labels().to_value();
         Self {
-            labels: node.metadata().labels().to_value(),
+            hostname: labels[HOSTNAME].as_str().map(Str::from),
+            zone: labels[ZONE].as_str().map(Str::from),
+            labels,
             is_cordoned: node.spec().unschedulable().get(),
             is_simulated: is_simulated(tree),
             runs_real_pods: runs_real_pods(tree),
@@ -112,7 +121,11 @@ impl Host {
     }
 
     pub(crate) fn label(&self, key: &str) -> Option<&str> {
-        self.node.labels[key].as_str()
+        match key {
+            HOSTNAME => self.node.hostname.as_deref(),
+            ZONE => self.node.zone.as_deref(),
+            _ => self.node.labels[key].as_str(),
+        }
     }
 
     /// Whether a node selector matches this node.
