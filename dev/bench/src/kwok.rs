@@ -9,14 +9,14 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
+use skeg_testbed::client::Client;
 use skeg_testbed::programs::{project_path, run};
 use skeg_testbed::server::{Nodes, Program, Server};
 use tokio::process::{Child, Command};
 
 use super::Setting;
-use super::clients::CLIENTS;
+use super::clients::Clients;
 use super::shop::Workload;
 use super::table::{Measurement, Rows};
 use super::usage::{Processes, timed};
@@ -121,21 +121,19 @@ async fn start_kwok(server: &mut Server) -> Result<Child> {
         .kill_on_drop(true)
         .spawn()?;
 
-    let client = server.connect().await?;
     let resources = json!({"cpu": "32", "memory": "256Gi", "pods": "110"});
-    let create = async |number| {
+    let create = async |client: &Client, number| {
         let name = format!("node-{number}");
         let node = json!({
             "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name}},
             "status": {"allocatable": resources, "capacity": resources},
         });
-        client.create("/api/v1/nodes", node.to_string()).await
+        client.create("/api/v1/nodes", node.to_string()).await?;
+        Ok(())
     };
-    let creations = stream::iter(1..=NODES).map(create);
-    creations
-        .buffer_unordered(CLIENTS)
-        .try_collect::<Vec<_>>()
-        .await?;
+    let clients = Clients::connect(server).await?;
+    let is_wanted = |number| number < usize::from(NODES);
+    clients.run_concurrently(is_wanted, create).await?;
     timed(server.wait_for_nodes(NODES))
         .await
         .with_context(|| format!("kwok's nodes did not become ready; see {}", log.display()))?;

@@ -75,6 +75,28 @@ fn shows(admin: &Client, series: &str) {
     eventually(check).unwrap_or_else(|page| panic!("{series} is not in\n{page}"));
 }
 
+#[test]
+fn a_write_counts_its_parse_and_its_encode() {
+    let server = Server::start();
+    let admin = server.admin();
+    let counts = || {
+        let page = admin.get("/metrics").text();
+        ["parses", "encodes", "map_copies"].map(|what| {
+            let series = format!("skeg_object_{what}_total ");
+            let count = page.lines().find_map(|line| line.strip_prefix(&series));
+            count.unwrap().parse::<u64>().unwrap()
+        })
+    };
+    let [parses_before, encodes_before, _] = counts();
+    for _ in 0..20 {
+        post(&admin, "").expect(201);
+    }
+    let [parses, encodes, map_copies] = counts();
+    assert!(parses >= parses_before + 20, "{parses}");
+    assert!(encodes >= encodes_before + 20, "{encodes}");
+    assert!(map_copies > 0);
+}
+
 /// Gives Ann a priority level of one seat. Returns the UIDs of her FlowSchema and of that level.
 fn confine(admin: &Client, response: Value) -> [String; 2] {
     let limited = value!({"nominalConcurrencyShares": 0, "limitResponse": response});
