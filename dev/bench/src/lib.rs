@@ -20,6 +20,7 @@ mod rehearsal;
 mod scale;
 mod shop;
 mod table;
+mod training;
 mod usage;
 mod variety;
 mod watcher;
@@ -34,6 +35,7 @@ use skeg_testbed::programs::{build_skeg, cargo, install_upstream};
 use skeg_testbed::sandbox;
 use skeg_testbed::server::{Against, Program};
 use table::Rows;
+pub use training::Training;
 
 /// The collection of the pods that the benchmarks create.
 const PODS: &str = "/api/v1/namespaces/bench/pods";
@@ -235,34 +237,5 @@ pub async fn run(options: &Options) -> Result<()> {
     }
     let missed = table::print(&parts, candidate.name());
     ensure!(missed == 0, "{missed} targets were missed");
-    Ok(())
-}
-
-/// Puts a build of Skeg under everyday loads, so that it records a profile for the compiler. This
-/// needs neither upstream nor root.
-pub async fn train(skeg: &Path) -> Result<()> {
-    #[derive(clap::Parser)]
-    struct Arguments {
-        #[command(flatten)]
-        options: Options,
-    }
-    let arguments = [
-        "bench",
-        "api",
-        "custom",
-        "scale",
-        "--pods=3000",
-        "--nodes=200",
-    ];
-    let Arguments { options } = clap::Parser::try_parse_from(arguments)?;
-    let setting = Setting {
-        options: &options,
-        skeg: skeg.to_owned(),
-        // None of these parts runs it.
-        kubectl: "kubectl".into(),
-    };
-    for part in &options.parts {
-        part.measure(&setting.skeg(), &setting).await?;
-    }
     Ok(())
 }

@@ -2,6 +2,7 @@
 //! the packages for testing from other languages.
 
 mod licences;
+mod order;
 mod platform;
 mod profile;
 

@@ -48,6 +48,13 @@ impl Platform {
     /// that a Mac builds for macOS with its own.
     pub(crate) async fn build(self, mut flags: Vec<String>) -> Result<PathBuf> {
         if self.is_static() || OS != "macos" {
+            if flags
+                .iter()
+                .any(|flag| flag.starts_with("-Cprofile-generate"))
+            {
+                let linker = project_path("packaging/zig-linker");
+                flags.push(format!("-Clinker={}", linker.display()));
+            }
             flags.push(self.flag_for_zig());
             build_release("zigbuild", self.target(), &flags).await
         } else {

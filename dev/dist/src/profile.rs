@@ -1,13 +1,15 @@
 //! Profile-guided optimisation. A first build counts which code runs under the benchmark's loads.
-//! The second build inlines that code and packs it together, which saves both time and memory.
+//! The second build inlines that code, which saves time, and orders it, which saves memory.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use skeg_bench::Training;
 use skeg_testbed::programs::project_path;
 use tokio::process::Command;
 
+use crate::order::FunctionOrder;
 use crate::output;
 
 /// Value profiles, such as the targets of indirect calls, are written only at exit, and the benchmark
@@ -34,17 +36,31 @@ pub(crate) async fn build_guided(
         "-Cllvm-args=-runtime-counter-relocation".to_owned(),
         NO_VALUE_PROFILES.to_owned(),
     ]);
-    skeg_bench::train(&counting.await?).await?;
+    let counting = counting.await?;
 
+    // The counts of all runs add up.
     let profile = folder.join("skeg.profdata");
-    output(
-        Command::new(profdata)
-            .args(["merge", "-o"])
-            .args([&profile, &counts]),
-    )
-    .await?;
-    let guided = format!("-Cprofile-use={}", profile.display());
-    build(vec![guided, NO_VALUE_PROFILES.to_owned()]).await
+    let train = async |training: Training| {
+        training.run(&counting).await?;
+        let mut merge = Command::new(&profdata);
+        output(merge.args(["merge", "-o"]).args([&profile, &counts])).await
+    };
+    let mut order = FunctionOrder::default();
+    for idle in [Training::IdleApiServer, Training::IdleCluster] {
+        train(idle).await?;
+        let mut show = Command::new(&profdata);
+        order.add_group(&output(show.args(["show", "--covered"]).arg(&profile)).await?);
+    }
+    train(Training::Loads).await?;
+
+    let script = folder.join("order.ld");
+    fs::write(&script, order.linker_script()?)?;
+    build(vec![
+        format!("-Cprofile-use={}", profile.display()),
+        format!("-Clink-arg=-T{}", script.display()),
+        NO_VALUE_PROFILES.to_owned(),
+    ])
+    .await
 }
 
 /// Finds the tool that merges the counts. It must be of the same LLVM as rustc, so the toolchain's
