@@ -66,6 +66,9 @@ impl<O: Stored> Collection<O> {
 
     /// The collection as it was at `revision`. This undoes each change since then, so it takes
     /// longer the more there were.
+    ///
+    /// As in etcd, a revision expires with its age even if this collection has not changed since.
+    /// So a continue token expires, whatever is written to the resource that it lists.
     pub fn snapshot_at(&self, revision: u64) -> Result<Snapshot<O>, SnapshotError> {
         let state = self.shared.state.read();
         if revision > state.revision {
@@ -73,6 +76,12 @@ impl<O: Stored> Collection<O> {
                 requested: revision,
                 current: state.revision,
             });
+        }
+        if revision < state.compacted_at {
+            return Err(SnapshotError::Gone(Gone {
+                requested: revision,
+                oldest: state.compacted_at,
+            }));
         }
         let table = &state.tables[self.identity.index];
         let later: Vec<_> = table.changes_since(revision)?.cloned().collect();

@@ -50,17 +50,26 @@ impl Retention {
         self.by_age.first().map(|(since, _)| *since)
     }
 
-    /// Forgets the next change that must go, if any must, and returns the index of its table.
-    pub(crate) fn evict(
-        &mut self,
-        too_old: impl Fn(Instant) -> bool,
-        budget: usize,
-    ) -> Option<usize> {
-        let table = match self.by_age.first() {
-            Some(&(since, table)) if too_old(since) => table,
-            _ if self.bytes > budget => self.by_size.last()?.1,
-            _ => return None,
-        };
+    /// Forgets the oldest change if it is too old, and returns the index of its table.
+    pub(crate) fn evict_if_too_old(&mut self, too_old: impl Fn(Instant) -> bool) -> Option<usize> {
+        let &(since, table) = self.by_age.first()?;
+        if !too_old(since) {
+            return None;
+        }
+        self.evict_from(table)
+    }
+
+    /// Forgets a change of the largest table if history is over `budget`, and returns that table's
+    /// index.
+    pub(crate) fn evict_if_over(&mut self, budget: usize) -> Option<usize> {
+        if self.bytes <= budget {
+            return None;
+        }
+        let &(_, table) = self.by_size.last()?;
+        self.evict_from(table)
+    }
+
+    fn evict_from(&mut self, table: usize) -> Option<usize> {
         let share = &mut self.shares[table];
         let oldest = share.changes.pop_front()?;
         self.by_age.remove(&(oldest.since, table));

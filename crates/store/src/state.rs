@@ -130,6 +130,12 @@ impl<O> Table<O> {
         Ok(self.history.range(start..))
     }
 
+    fn drop_oldest_change(&mut self) -> Option<Arc<Change<O>>> {
+        let change = self.history.pop_front()?;
+        self.oldest = self.oldest.max(change.revision);
+        Some(change)
+    }
+
     /// Makes history start at `revision`, because something changed before then that history does
     /// not show. Every open watch then ends with a 410, and its client lists again.
     pub(crate) fn interrupt(&mut self, revision: u64, woken: &mut Vec<Arc<Subscription>>) {
@@ -156,6 +162,9 @@ pub(crate) struct State<O> {
     pub(crate) tables: Vec<Table<O>>,
     by_prefix: HashMap<Arc<str>, usize>,
     opened_at: u64,
+    /// The revision of the last change, in any collection, that has left history for its age. It
+    /// stands for etcd's compaction revision.
+    pub(crate) compacted_at: u64,
     retention: Retention,
 }
 
@@ -166,6 +175,7 @@ impl<O: Stored> State<O> {
             tables: Vec::new(),
             by_prefix: HashMap::new(),
             opened_at: 0,
+            compacted_at: 0,
             retention: Retention::default(),
         }
     }
@@ -246,12 +256,14 @@ impl<O: Stored> State<O> {
     /// the lock.
     fn compact(&mut self, too_old: impl Fn(Instant) -> bool, budget: usize) -> Vec<Arc<Change<O>>> {
         let mut dropped = Vec::new();
-        while let Some(index) = self.retention.evict(&too_old, budget) {
-            let table = &mut self.tables[index];
-            if let Some(change) = table.history.pop_front() {
-                table.oldest = table.oldest.max(change.revision);
-                dropped.push(change);
-            }
+        while let Some(index) = self.retention.evict_if_too_old(&too_old) {
+            dropped.extend(self.tables[index].drop_oldest_change());
+        }
+        if let Some(last) = dropped.iter().map(|change| change.revision).max() {
+            self.compacted_at = self.compacted_at.max(last);
+        }
+        while let Some(index) = self.retention.evict_if_over(budget) {
+            dropped.extend(self.tables[index].drop_oldest_change());
         }
         dropped
     }

@@ -55,6 +55,7 @@ async fn a_busy_collection_drops_its_own_history_and_not_that_of_others() {
     }
     assert!(pods.changes_since(store.revision() - 10).is_err());
     assert_eq!(nodes.changes_since(1).unwrap().len(), 3);
+    assert!(nodes.snapshot_at(1).is_ok());
 }
 
 #[tokio::test]
@@ -75,6 +76,35 @@ async fn old_history_is_dropped_without_further_writes() {
         }
     );
     assert_eq!(pods.snapshot_at(revision).unwrap().iter().len(), 1);
+}
+
+#[tokio::test]
+async fn a_snapshot_expires_with_its_age_though_its_collection_has_not_changed() {
+    let (store, pods) = in_memory(Options {
+        history_age: Duration::from_millis(10),
+        ..Options::default()
+    });
+    let listed_at = put(&store, "a", "").await;
+    let nodes = store.collection("/registry/nodes");
+    store
+        .commit(vec![write(&nodes, "/registry/nodes/a", Some(""))])
+        .await
+        .unwrap();
+    while nodes.changes_since(listed_at).is_ok() {
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+
+    let expired = Gone {
+        requested: listed_at,
+        oldest: store.revision(),
+    };
+    assert_eq!(
+        pods.snapshot_at(listed_at).err(),
+        Some(crate::SnapshotError::Gone(expired))
+    );
+    assert!(pods.snapshot_at(store.revision()).is_ok());
+    // A watch misses nothing, so its client need not list again.
+    assert_eq!(pods.changes_since(listed_at).unwrap().len(), 0);
 }
 
 #[tokio::test]
