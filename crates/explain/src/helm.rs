@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::{Output, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Error, Result, anyhow, ensure};
 use itertools::Itertools;
 use skeg_schema::yaml::AliasBudget;
 use tokio::io::AsyncWriteExt;
@@ -17,7 +17,6 @@ use crate::{Manifest, Replica, foreign_text};
 
 /// Helm's own limit on its requests a second would be most of a check's time.
 const REQUEST_RATE: &str = "10000";
-const NOT_FOUND: &str = "cannot run helm, which a chart needs on the PATH";
 
 /// A chart to install or upgrade, as the command line names it.
 pub struct Chart {
@@ -150,7 +149,7 @@ pub(crate) async fn helm(
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn()
-        .context(NOT_FOUND)?;
+        .map_err(|error| cannot_start(&error))?;
     let stdin = child.stdin.take();
     // Helm may end without reading its input, so a failed write is no error.
     let feed = async move { stdin?.write_all(input.as_bytes()).await.ok() };
@@ -161,7 +160,11 @@ pub(crate) async fn helm(
 /// Runs a command of Helm that needs no cluster, and returns its output.
 pub(crate) fn helm_alone<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Result<String> {
     let output = std::process::Command::new("helm").args(arguments).output();
-    output_of(&output.context(NOT_FOUND)?)
+    output_of(&output.map_err(|error| cannot_start(&error))?)
+}
+
+fn cannot_start(cause: &std::io::Error) -> Error {
+    anyhow!("cannot run helm, which a chart needs on the PATH: {cause}")
 }
 
 fn output_of(output: &Output) -> Result<String> {

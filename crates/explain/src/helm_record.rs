@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use flate2::read::GzDecoder;
 use skeg_client::Resource;
 use skeg_client::resources::{CONFIG_MAPS, SECRETS};
@@ -52,7 +52,7 @@ impl Revision {
         let content = unpack(record);
         content
             .map(Self)
-            .with_context(|| format!("cannot read Helm's {}", ObjectRef::of(record)))
+            .map_err(|error| anyhow!("cannot read Helm's {}: {error}", ObjectRef::of(record)))
     }
 
     /// The rendered templates without the hooks, as `helm get manifest` prints them.
@@ -107,4 +107,24 @@ fn unpack(record: &Value) -> Result<Value> {
         MAX_UNPACKED_BYTES >> 20
     );
     Ok(json::parse(&text)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use skeg_object::value;
+
+    use super::*;
+
+    #[test]
+    fn the_error_for_a_damaged_record_says_what_is_wrong_with_it() {
+        let record = value!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": "sh.helm.release.v1.web.v1"},
+            "data": {"release": "!"},
+        });
+        let message = Revision::read(&record).err().unwrap().to_string();
+        assert!(message.contains("sh.helm.release.v1.web.v1"), "{message}");
+        assert!(message.ends_with("its data is not base64"), "{message}");
+    }
 }

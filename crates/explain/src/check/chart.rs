@@ -56,7 +56,9 @@ impl Trial<'_> {
             let change = release.install(self.replica, timeout);
             hooks::watch(self.replica, before, change).await
         };
-        let has_revision = release.read_new_revision(&self.replica.world())?;
+        let has_revision = release
+            .read_new_revision(&self.replica.world())
+            .map_err(|error| release.without_secrets(&error, before))?;
         for stuck in stuck_hooks {
             self.report_stuck_hook(&release, stuck, before.has_nodes());
         }

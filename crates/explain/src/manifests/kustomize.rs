@@ -143,7 +143,7 @@ fn run(folder: &Path, file: &Path, flags: &[&str]) -> Result<Vec<Manifest>> {
         .arg(folder)
         .args(flags)
         .output()
-        .with_context(|| format!("cannot run kubectl, which {name} needs on the PATH"))?;
+        .map_err(|error| anyhow!("cannot run kubectl, which {name} needs on the PATH: {error}"))?;
     ensure!(
         output.status.success(),
         "kubectl kustomize fails for {name}: {}",

@@ -1,6 +1,7 @@
 //! Input and flags with which none of the commands can run.
 
 use super::{DUMP, Outcome, folder_with, run};
+use crate::server::skeg;
 
 #[test]
 fn what_cannot_run_ends_with_2_and_one_line() {
@@ -44,6 +45,29 @@ fn what_cannot_run_ends_with_2_and_one_line() {
             status == 2 && stderr.lines().count() == 1 && stderr.contains(cause),
             "{words}: {stderr}"
         );
+    }
+}
+
+#[test]
+fn a_program_that_cannot_start_is_named_with_the_cause() {
+    // The two programs are there, and are not executable.
+    let folder = folder_with(&[
+        ("helm", ""),
+        ("kubectl", ""),
+        ("kustomization.yaml", "resources: []"),
+        ("Chart.yaml", "{apiVersion: v2, name: web, version: 1.0.0}"),
+    ]);
+    for (flags, program) in [("-k .", "kubectl"), ("--chart . --release web", "helm")] {
+        let mut check = skeg();
+        check.current_dir(folder.path()).env("PATH", folder.path());
+        check.args(["check", "--offline"]).args(flags.split(' '));
+        let Outcome { status, stderr, .. } = Outcome::of(&mut check);
+        assert_eq!(status, 2, "{stderr}");
+        assert!(
+            stderr.contains(&format!("cannot run {program}")),
+            "{stderr}"
+        );
+        assert!(stderr.contains("Permission denied"), "{stderr}");
     }
 }
 
