@@ -26,6 +26,7 @@ mod limits;
 mod load;
 mod local_services;
 mod output;
+mod parses;
 mod reading;
 mod releases;
 mod reviewers;
