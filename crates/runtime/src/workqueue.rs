@@ -4,7 +4,7 @@
 //! queue takes them out and reports how each reconcile ended.
 
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::hash::Hash;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -34,8 +34,12 @@ struct Shared<K> {
 struct State<K> {
     /// The keys that can be taken, in order.
     ready: VecDeque<K>,
-    /// The keys that need a reconcile, and since when. Each is either in `ready`, or goes there
-    /// when its current reconcile ends.
+    /// The keys that are taken before those in `ready`, in order.
+    urgent: VecDeque<K>,
+    /// The keys that go to `urgent`, and not to `ready`, when their current reconcile ends.
+    urgent_when_done: HashSet<K>,
+    /// The keys that need a reconcile, and since when. Each is either in `ready` or `urgent`, or
+    /// goes there when its current reconcile ends.
     dirty: HashMap<K, Instant>,
     /// The keys that are being reconciled, and since when.
     processing: HashMap<K, Instant>,
@@ -58,6 +62,8 @@ impl<K> Default for WorkQueue<K> {
     fn default() -> Self {
         let state = State {
             ready: VecDeque::new(),
+            urgent: VecDeque::new(),
+            urgent_when_done: HashSet::new(),
             dirty: HashMap::new(),
             processing: HashMap::new(),
             timers: BTreeSet::new(),
@@ -76,6 +82,13 @@ impl<K: Clone + Ord + Hash + Send + 'static> WorkQueue<K> {
     /// Enqueues a key. If it is being reconciled now, it is reconciled once more afterwards.
     pub fn add(&self, key: K) {
         self.0.state.lock().add(key);
+        self.0.added.notify_one();
+    }
+
+    /// As [`Self::add`], but ahead of all keys that are not urgent. A key that is already waiting
+    /// keeps its place.
+    pub fn add_urgent(&self, key: K) {
+        self.0.state.lock().add_urgent(key);
         self.0.added.notify_one();
     }
 
@@ -139,6 +152,17 @@ impl<K: Clone + Ord + Hash> State<K> {
         self.counters.adds += 1;
     }
 
+    fn add_urgent(&mut self, key: K) {
+        if self.processing.contains_key(&key) {
+            self.urgent_when_done.insert(key.clone());
+            self.add(key);
+        } else if let Entry::Vacant(vacant) = self.dirty.entry(key) {
+            self.urgent.push_back(vacant.key().clone());
+            vacant.insert(Instant::now());
+            self.counters.adds += 1;
+        }
+    }
+
     fn add_after(&mut self, key: K, delay: Duration) {
         self.counters.retries += 1;
         let time = Instant::now() + delay.min(MAX_DELAY);
@@ -164,7 +188,7 @@ impl<K: Clone + Ord + Hash> State<K> {
             self.due_at.remove(&key);
             self.add(key);
         }
-        let key = self.ready.pop_front()?;
+        let key = self.urgent.pop_front().or_else(|| self.ready.pop_front())?;
         if let Some(added) = self.dirty.remove(&key) {
             self.counters
                 .queue_duration
@@ -178,7 +202,9 @@ impl<K: Clone + Ord + Hash> State<K> {
         if let Some(started) = self.processing.remove(key) {
             self.counters.work_duration.observe(started.elapsed());
         }
-        if self.dirty.contains_key(key) {
+        if self.urgent_when_done.remove(key) {
+            self.urgent.push_back(key.clone());
+        } else if self.dirty.contains_key(key) {
             self.ready.push_back(key.clone());
         }
     }
@@ -194,5 +220,43 @@ impl<K: Send> Measured for Shared<K> {
             sample.unfinished_work += running_for;
             sample.longest_running = sample.longest_running.max(running_for);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn take_all(queue: &WorkQueue<char>) -> String {
+        std::iter::from_fn(|| queue.take()).collect()
+    }
+
+    #[test]
+    fn urgent_keys_come_first_and_a_waiting_key_keeps_its_one_place() {
+        let queue = WorkQueue::default();
+        queue.add('a');
+        queue.add('b');
+        for key in ['c', 'b', 'd', 'c'] {
+            queue.add_urgent(key);
+        }
+        queue.add('d');
+        assert_eq!(take_all(&queue), "cdab");
+    }
+
+    #[test]
+    fn an_urgent_key_waits_for_the_end_of_its_reconcile_and_is_urgent_only_once() {
+        let queue = WorkQueue::default();
+        queue.add('a');
+        assert_eq!(queue.take(), Some('a'));
+        queue.add_urgent('a');
+        assert_eq!(queue.take(), None);
+
+        queue.add('b');
+        queue.succeeded('a', Action::await_change());
+        assert_eq!(queue.take(), Some('a'));
+
+        queue.add('a');
+        queue.succeeded('a', Action::await_change());
+        assert_eq!(take_all(&queue), "ba");
     }
 }

@@ -18,7 +18,7 @@ use skeg_client::{Change, DeleteOptions, Entry, Informer, Key, Operation, Result
 use skeg_kinds::net::parse_ip;
 use skeg_kinds::simulation::is_left_as_is;
 use skeg_object::Str;
-use skeg_runtime::{Action, Clock, Controller, EventRecorder};
+use skeg_runtime::{Action, Clock, Controller, EventRecorder, WorkQueue};
 use skeg_schema::View;
 use skeg_schema::api::core::v1::Pod;
 use tokio::time::Instant;
@@ -40,6 +40,7 @@ const FORGOTTEN_AFTER: Duration = Duration::from_secs(10);
 struct Kubelet {
     simulator: Simulator,
     recorder: EventRecorder,
+    queue: WorkQueue,
     pods: Informer,
     dependencies: Dependencies,
     certificates: PodCertificates,
@@ -59,6 +60,7 @@ pub(crate) async fn run(simulator: Simulator) {
     simulator.fleet.read_all().await;
     let kubelet = Kubelet {
         recorder: simulator.recorder("kubelet"),
+        queue: WorkQueue::default(),
         pods: simulator.informer(PODS),
         dependencies: Dependencies::new(&simulator),
         certificates: PodCertificates::new(&simulator).await,
@@ -68,11 +70,11 @@ pub(crate) async fn run(simulator: Simulator) {
         refused: Mutex::default(),
         lingering: Mutex::default(),
     };
-    let mut controller = Controller::new("simulated-pods")
+    let mut controller = Controller::with_queue("simulated-pods", kubelet.queue.clone())
         .watch_with(&kubelet.simulator.fleet.nodes, |change| {
             kubelet.on_node_change(change)
         })
-        .watch_if(&kubelet.pods, |change| !change.entry().node().is_empty());
+        .watch_with(&kubelet.pods, |change| kubelet.on_pod_change(change));
     let dependencies = kubelet.dependencies.informers().into_iter();
     for needed in dependencies.chain([&kubelet.certificates.requests]) {
         controller = controller.watch_with(needed, |change| {
@@ -89,6 +91,24 @@ pub(crate) async fn run(simulator: Simulator) {
 }
 
 impl Kubelet {
+    /// A pod that is under way goes ahead of those that have just arrived. Its steps then follow each
+    /// other while its tree is still in the cache, however many pods wait.
+    fn on_pod_change(&self, change: &Change) -> Vec<Key> {
+        let pod = change.entry();
+        if pod.node().is_empty() {
+            return Vec::new();
+        }
+        let was_on_node = change
+            .old
+            .as_ref()
+            .is_some_and(|old| !old.node().is_empty());
+        if was_on_node {
+            self.queue.add_urgent(pod.key.clone());
+            return Vec::new();
+        }
+        vec![pod.key.clone()]
+    }
+
     /// Finds the pods that a change to a node concerns: its own, and those refused because of real
     /// nodes.
     fn on_node_change(&self, change: &Change) -> Vec<Key> {
