@@ -1,9 +1,9 @@
 //! Measures the costs that no server can avoid, as a baseline for the other figures: a response
-//! over TLS and HTTP/2, and an append with its fsync.
+//! over TLS and HTTP/2, an append with its fsync, and one pass over a data file.
 
 use std::convert::Infallible;
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::Ipv4Addr;
 use std::path::Path;
 use std::sync::Arc;
@@ -29,13 +29,14 @@ use tokio_rustls::TlsAcceptor;
 
 use super::clients::{CLIENTS, Clients, READING_TIME, length_of};
 use super::pods::{UPDATES, WATCHERS};
-use super::table::Rows;
+use super::table::{Measurement, Rows};
 use super::usage::Processes;
 
 /// The approximate size of one of the benchmark's pods as JSON.
 const POD_BYTES: usize = 4650;
 const LIST_BYTES: usize = 10_000 * POD_BYTES;
 const APPENDS: usize = 5000;
+const BLOCK_BYTES: usize = 1 << 20;
 
 pub(super) async fn measure(rows: &mut Rows) -> Result<()> {
     let folder = TempDir::with_prefix("skeg-floor-")?;
@@ -99,6 +100,28 @@ pub(super) async fn measure(rows: &mut Rows) -> Result<()> {
         &[],
     );
     Ok(())
+}
+
+/// Measures the time to write as many bytes as `file` has, in order and with one fsync.
+pub(super) fn time_to_write_like(file: &Path) -> Result<Measurement> {
+    let blocks = file.metadata()?.len().div_ceil(BLOCK_BYTES as u64);
+    let block = vec![1; BLOCK_BYTES];
+    let mut scratch = tempfile::tempfile()?;
+    let started = Instant::now();
+    for _ in 0..blocks {
+        scratch.write_all(&block)?;
+    }
+    scratch.sync_data()?;
+    Ok(Measurement::Time(started.elapsed()))
+}
+
+/// Measures the time to read `file` from its start to its end.
+pub(super) fn time_to_read(file: &Path) -> Result<Measurement> {
+    let mut file = File::open(file)?;
+    let mut block = vec![0; BLOCK_BYTES];
+    let started = Instant::now();
+    while file.read(&mut block)? > 0 {}
+    Ok(Measurement::Time(started.elapsed()))
 }
 
 /// Runs the baseline server on loopback. It answers `/N` with N bytes from a prepared buffer, and

@@ -17,7 +17,7 @@ use tokio::process::{Child, Command};
 
 use super::Setting;
 use super::clients::Clients;
-use super::shop::Workload;
+use super::shop::{REPLICAS, Workload, list_running_pods};
 use super::table::{Measurement, Rows};
 use super::usage::{Processes, timed};
 
@@ -30,9 +30,7 @@ const STAGES: [&str; 3] = [
     "pod/fast/pod-ready.yaml",
 ];
 const BUILD_LIMIT: Duration = Duration::from_secs(1800);
-const NODES: u16 = 500;
-/// With 30 replicas each, these make the first count above 10,000 pods.
-const DEPLOYMENTS: usize = 334;
+const PODS_PER_NODE: usize = 20;
 
 fn folder() -> PathBuf {
     project_path("target/kwok").join(VERSION)
@@ -40,7 +38,7 @@ fn folder() -> PathBuf {
 
 /// Builds kwok from its Go module, unless that has been done. It needs the network, and so must
 /// come before the sandbox.
-pub(super) async fn install() -> Result<()> {
+pub async fn install() -> Result<()> {
     let stages_file = folder().join("stages.yaml");
     if stages_file.exists() {
         return Ok(());
@@ -68,10 +66,15 @@ pub(super) async fn measure(
     setting: &Setting<'_>,
     rows: &mut Rows,
 ) -> Result<()> {
+    let least_pods = setting.options.pods.get();
+    let node_count = u16::try_from(least_pods.div_ceil(PODS_PER_NODE))?;
+    let deployments = least_pods.div_ceil(REPLICAS);
+    let pods = deployments * REPLICAS;
+
     let started = Instant::now();
     let (server, kwok) = match program {
         Program::Skeg(_) => {
-            let nodes = Nodes::with_default_grace(NODES);
+            let nodes = Nodes::with_default_grace(node_count);
             (
                 Server::start_cluster(program, &setting.skeg, nodes).await?,
                 None,
@@ -79,35 +82,40 @@ pub(super) async fn measure(
         }
         Program::Upstream => {
             let mut server = Server::start_without_nodes(program, Vec::new()).await?;
-            let kwok = start_kwok(&mut server).await?;
+            let kwok = start_kwok(&mut server, node_count).await?;
             (server, Some(kwok))
         }
     };
     let start = Measurement::Time(started.elapsed());
-    rows.add("beside kwok: empty folder to 500 ready nodes", start, &[]);
+    rows.add(
+        format!("beside kwok: empty folder to {node_count} ready nodes"),
+        start,
+        &[],
+    );
 
     let mut processes = Processes(server.pids()?);
     processes.0.extend(kwok.iter().filter_map(Child::id));
     let shop = Workload {
         client: &server.connect().await?,
         namespace: "shop".to_owned(),
-        deployments: DEPLOYMENTS,
+        deployments,
     };
     let fill = async {
         shop.open().await?;
         shop.settled().await
     };
     rows.add(
-        "beside kwok: 10,020 pods are running",
+        format!("beside kwok: {pods} pods are running"),
         timed(fill).await?,
         &[],
     );
     rows.add("beside kwok: peak memory", processes.peak_memory()?, &[]);
-    Ok(())
+    // This comes last, as the list would add to the peak memory.
+    list_running_pods(shop.client, pods).await
 }
 
 /// Starts kwok's controller, creates its nodes, and waits until they can take pods.
-async fn start_kwok(server: &mut Server) -> Result<Child> {
+async fn start_kwok(server: &mut Server, node_count: u16) -> Result<Child> {
     let log = folder().join("kwok.log");
     let mut command = Command::new(folder().join("kwok"));
     command
@@ -132,9 +140,9 @@ async fn start_kwok(server: &mut Server) -> Result<Child> {
         Ok(())
     };
     let clients = Clients::connect(server).await?;
-    let is_wanted = |number| number < usize::from(NODES);
+    let is_wanted = |number| number < usize::from(node_count);
     clients.run_concurrently(is_wanted, create).await?;
-    timed(server.wait_for_nodes(NODES))
+    timed(server.wait_for_nodes(node_count))
         .await
         .with_context(|| format!("kwok's nodes did not become ready; see {}", log.display()))?;
     Ok(kwok)

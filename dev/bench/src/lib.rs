@@ -21,6 +21,7 @@ mod scale;
 mod shop;
 mod table;
 mod training;
+mod trial;
 mod usage;
 mod variety;
 mod watcher;
@@ -31,11 +32,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 pub use floor::serve_bare;
+pub use kwok::install as install_kwok;
 use skeg_testbed::programs::{build_skeg, cargo, install_upstream};
 use skeg_testbed::sandbox;
 use skeg_testbed::server::{Against, Program};
 use table::Rows;
 pub use training::Training;
+pub use trial::run_trial;
 
 /// The collection of the pods that the benchmarks create.
 const PODS: &str = "/api/v1/namespaces/bench/pods";
@@ -67,7 +70,7 @@ enum Part {
     Rehearsal,
     /// Resets and forks of a cluster with the CRDs in --corpus; Skeg alone
     Forks,
-    /// 10,000 running pods, beside upstream with kwok; needs root and Go, and only when named
+    /// Running --pods, beside upstream with kwok; needs root and Go, and only when named
     Kwok,
     /// A cluster of --nodes, and a tenth of it; Skeg alone, and only when named
     Scale,
@@ -132,7 +135,7 @@ pub struct Options {
     /// What to measure
     #[arg(value_enum, default_values_t = Part::USUAL)]
     parts: Vec<Part>,
-    /// How many pods to create on the API server alone
+    /// How many pods to create on the API server alone, and beside kwok
     #[arg(long, value_name = "N", default_value = "10000")]
     pods: std::num::NonZeroUsize,
     /// The nodes of the large cluster, which has 30 pods for each

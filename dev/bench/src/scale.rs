@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use http::Method;
-use memchr::memmem;
 use serde_json::{Value, json};
-use skeg_testbed::client::{Client, JSON, next_chunk};
+use skeg_testbed::client::{Client, JSON};
 use skeg_testbed::server::{Nodes, Server};
 
 use super::Setting;
 use super::clients::p99;
-use super::shop::{POLL_INTERVAL, REPLICAS, Workload, deployments_in};
+use super::floor::{time_to_read, time_to_write_like};
+use super::shop::{POLL_INTERVAL, REPLICAS, Workload, deployments_in, list_running_pods};
 use super::table::{Measurement, Rows, Target};
 use super::usage::{Processes, timed};
 
@@ -88,7 +88,11 @@ async fn measure_at(
     let (reads, writes) = single_requests(&client, &shops[0].namespace).await?;
     add("get a pod, p99", reads, P99);
     add("patch a pod, p99", writes, P99);
-    let list = timed(list_all(&client, NAMESPACES * deployments * REPLICAS)).await?;
+    let list = timed(list_running_pods(
+        &client,
+        NAMESPACES * deployments * REPLICAS,
+    ))
+    .await?;
     add(
         "list all pods",
         list,
@@ -111,6 +115,9 @@ async fn measure_at(
     ));
 
     // Restart now, while the cluster still has its full size.
+    for (name, floor) in floors(&mut server).await? {
+        add(name, floor, Target::None);
+    }
     server.restart().await?;
     add(
         "restart to ready",
@@ -163,6 +170,23 @@ async fn work_for_each_pod(
     Ok(figures)
 }
 
+/// Measures what no change to the controllers or the scheduler could save. Filling the cluster
+/// must at least write its data file, and a restart must at least read it.
+async fn floors(server: &mut Server) -> Result<[(&'static str, Measurement); 3]> {
+    server.restart_without_controllers().await?;
+    let memory = Processes(server.pids()?).resident_memory()?;
+
+    let file = server.data_file();
+    Ok([
+        ("floor: memory of the API server alone", memory),
+        (
+            "floor: write the data file's size",
+            time_to_write_like(&file)?,
+        ),
+        ("floor: read the data file", time_to_read(&file)?),
+    ])
+}
+
 async fn single_requests(client: &Client, namespace: &str) -> Result<(Measurement, Measurement)> {
     let pods = format!("/api/v1/namespaces/{namespace}/pods");
     let page = client
@@ -182,26 +206,6 @@ async fn single_requests(client: &Client, namespace: &str) -> Result<(Measuremen
         writes.push(since.elapsed());
     }
     Ok((p99(reads), p99(writes)))
-}
-
-/// Streams the list of all pods, and checks that `pods` of them are Running.
-async fn list_all(client: &Client, pods: usize) -> Result<()> {
-    const RUNNING: &[u8] = br#""phase":"Running""#;
-    let mut body = client.stream("/api/v1/pods", JSON).await?;
-    let finder = memmem::Finder::new(RUNNING);
-    let mut running = 0;
-    let mut unread = Vec::new();
-    while let Some(chunk) = next_chunk(&mut body).await? {
-        unread.extend_from_slice(&chunk);
-        running += finder.find_iter(&unread).count();
-        // Keep a tail, in case a match spans two chunks.
-        unread.drain(..unread.len().saturating_sub(RUNNING.len() - 1));
-    }
-    ensure!(
-        running == pods,
-        "the list holds {running} of {pods} running pods"
-    );
-    Ok(())
 }
 
 async fn collect_garbage(client: &Client, namespace: &str) -> Result<()> {

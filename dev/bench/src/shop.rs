@@ -3,9 +3,10 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use memchr::memmem;
 use serde_json::{Value, json};
-use skeg_testbed::client::Client;
+use skeg_testbed::client::{Client, JSON, next_chunk};
 
 pub(super) const REPLICAS: usize = 30;
 /// The end of the image name in `pod.json`, which a rollout replaces.
@@ -91,4 +92,24 @@ impl Workload<'_> {
     fn path_of(&self, number: usize) -> String {
         format!("{}/web-{number}", deployments_in(&self.namespace))
     }
+}
+
+/// Streams the list of all pods, and checks that `pods` of them are Running.
+pub(super) async fn list_running_pods(client: &Client, pods: usize) -> Result<()> {
+    const RUNNING: &[u8] = br#""phase":"Running""#;
+    let mut body = client.stream("/api/v1/pods", JSON).await?;
+    let finder = memmem::Finder::new(RUNNING);
+    let mut running = 0;
+    let mut unread = Vec::new();
+    while let Some(chunk) = next_chunk(&mut body).await? {
+        unread.extend_from_slice(&chunk);
+        running += finder.find_iter(&unread).count();
+        // Keep a tail, in case a match spans two chunks.
+        unread.drain(..unread.len().saturating_sub(RUNNING.len() - 1));
+    }
+    ensure!(
+        running == pods,
+        "the list holds {running} of {pods} running pods"
+    );
+    Ok(())
 }

@@ -33,6 +33,13 @@ impl Rows {
             targets: targets.into(),
         });
     }
+
+    /// Each row's name with the number in its first cell.
+    pub(super) fn figures(self) -> impl Iterator<Item = (String, f64)> {
+        self.rows
+            .into_iter()
+            .map(|row| (row.name, row.figure.cost()))
+    }
 }
 
 /// A measured value.

@@ -6,7 +6,9 @@ use std::path::Path;
 use anyhow::Result;
 use skeg_testbed::server::{Nodes, Program, Server};
 
-use super::{Options, SETTLING_TIME, Setting};
+use super::{SETTLING_TIME, run_trial};
+
+const LOADS: [&str; 5] = ["api", "custom", "scale", "--pods=3000", "--nodes=200"];
 
 /// One run that adds to a profile.
 pub enum Training {
@@ -27,36 +29,9 @@ impl Training {
             Self::IdleCluster => {
                 Server::start_cluster(&program, skeg, Nodes::with_default_grace(1)).await?
             }
-            Self::Loads => return run_loads(skeg).await,
+            Self::Loads => return run_trial(&LOADS, &program, skeg).await.map(drop),
         };
         tokio::time::sleep(SETTLING_TIME).await;
         Ok(())
     }
-}
-
-async fn run_loads(skeg: &Path) -> Result<()> {
-    #[derive(clap::Parser)]
-    struct Arguments {
-        #[command(flatten)]
-        options: Options,
-    }
-    let arguments = [
-        "bench",
-        "api",
-        "custom",
-        "scale",
-        "--pods=3000",
-        "--nodes=200",
-    ];
-    let Arguments { options } = clap::Parser::try_parse_from(arguments)?;
-    let setting = Setting {
-        options: &options,
-        skeg: skeg.to_owned(),
-        // None of these parts runs it.
-        kubectl: "kubectl".into(),
-    };
-    for part in &options.parts {
-        part.measure(&setting.skeg(), &setting).await?;
-    }
-    Ok(())
 }

@@ -5,6 +5,7 @@
 
 mod aggregation;
 mod alike;
+mod benchmarks;
 mod clients;
 mod controllers;
 pub(crate) mod corpus;
@@ -119,6 +120,9 @@ enum Suite {
     Workloads,
     /// The suites of tools/parity, beside upstream; needs Python 3.11 with PyYAML
     Parity,
+    /// The benchmark's longest parts work at a small size; needs the corpus and Go, and runs in a
+    /// sandbox that needs root
+    Benchmarks,
 }
 
 impl Suite {
@@ -136,6 +140,7 @@ impl Suite {
                 | Self::Join
                 | Self::Kubeadm
                 | Self::Leadership
+                | Self::Benchmarks
         )
     }
 
@@ -151,6 +156,7 @@ impl Suite {
             | Self::Operators
             | Self::Verdicts
             | Self::Workloads
+            | Self::Benchmarks
             | Self::Histories => true,
             Self::Clients | Self::Scenarios | Self::Aggregation => {
                 matches!(against, Against::Upstream)
@@ -278,6 +284,7 @@ async fn run_here_or_in_sandbox(
             Suite::Aggregation => drop(aggregation::build().await?),
             Suite::Join | Suite::Kubeadm => drop(install_upstream(&["kubeadm"]).await?),
             Suite::Operators => drop(operators::build().await?),
+            Suite::Benchmarks => skeg_bench::install_kwok().await?,
             Suite::Envtest => envtest::build(report).await?,
             _ => {}
         }
@@ -319,6 +326,7 @@ async fn run_suite(suite: Suite, setting: &Setting, report: &mut Report) -> Resu
         Suite::Corpus => return corpus::run(setting, report).await,
         Suite::Etcd => return etcd::run(setting, report).await,
         Suite::Parity => return parity::run(setting, report).await,
+        Suite::Benchmarks => return benchmarks::run(setting, report).await,
     };
     for (title, file, helm) in transcripts {
         let server = Server::start(&setting.program).await?;

@@ -233,6 +233,14 @@ impl Server {
         self.launch().await
     }
 
+    /// Restarts the API server alone. The next restart is of the whole cluster again.
+    pub async fn restart_without_controllers(&mut self) -> Result<()> {
+        let nodes = self.nodes.take();
+        let outcome = self.restart().await;
+        self.nodes = nodes;
+        outcome
+    }
+
     /// Ends Skeg with SIGKILL, and starts it again on the same data.
     pub async fn kill_and_restart(&mut self) -> Result<()> {
         self.child
